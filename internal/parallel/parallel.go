@@ -1,0 +1,52 @@
+// Package parallel spreads numbered tasks over goroutines.
+package parallel
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// Threads turns a thread option into a count: zero means all cores.
+func Threads(option int) int {
+	if option > 0 {
+		return option
+	}
+	return runtime.GOMAXPROCS(0)
+}
+
+// Do runs task(worker, i) for every i below tasks, with worker below workers.
+// Tasks start in order and none starts after a failure, so the error returned
+// is that of the lowest failing task, whatever the number of workers.
+func Do(ctx context.Context, workers, tasks int, task func(worker, i int) error) error {
+	var (
+		next     atomic.Int64
+		group    sync.WaitGroup
+		mu       sync.Mutex
+		failedAt = tasks
+		failure  error
+	)
+	work := func(worker int) {
+		for i := int(next.Add(1) - 1); i < tasks; i = int(next.Add(1) - 1) {
+			err := ctx.Err()
+			if err == nil {
+				err = task(worker, i)
+			}
+			if err != nil {
+				next.Store(int64(tasks))
+				mu.Lock()
+				if i < failedAt {
+					failedAt, failure = i, err
+				}
+				mu.Unlock()
+			}
+		}
+	}
+	for worker := 1; worker < min(workers, tasks); worker++ {
+		group.Go(func() { work(worker) })
+	}
+	work(0)
+	group.Wait()
+	return failure
+}

@@ -1,0 +1,208 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"syscall"
+
+	"github.com/rowremap/remap/internal/fault"
+)
+
+// Local is the file system. It takes paths and file:// URLs.
+type Local struct{}
+
+var urlScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
+
+// LocalPath returns the path that a location stands for, and refuses other schemes.
+func LocalPath(location string) (string, error) {
+	match := urlScheme.FindStringSubmatch(location)
+	if match == nil {
+		return location, nil
+	}
+	if match[1] != "file" {
+		return "", fault.Unsupported("%s:// locations are not supported; use a local path", match[1])
+	}
+	path, err := url.PathUnescape(location[len(match[0]):])
+	if err != nil {
+		return "", fault.Invalid("%s: %w", location, err)
+	}
+	return path, nil
+}
+
+// Open implements Store.
+func (Local) Open(_ context.Context, name string) (OpenFile, error) {
+	path, err := LocalPath(name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fault.Invalid("%s is not a regular file", path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return localFile{file, info.Size()}, nil
+}
+
+type localFile struct {
+	*os.File
+	size int64
+}
+
+func (f localFile) Size() int64 { return f.size }
+
+func (f localFile) ReadRange(ctx context.Context, dst []byte, offset int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	_, err := f.ReadAt(dst, offset)
+	if err == io.EOF {
+		return &fs.PathError{Op: "read", Path: f.Name(), Err: io.ErrUnexpectedEOF}
+	}
+	return err
+}
+
+// Size implements Store.
+func (Local) Size(_ context.Context, name string) (int64, error) {
+	path, err := LocalPath(name)
+	if err != nil {
+		return 0, err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+// List implements Store.
+func (Local) List(_ context.Context, dir string) ([]string, error) {
+	path, err := LocalPath(dir)
+	if err != nil {
+		return nil, err
+	}
+	folder, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return folder.Readdirnames(0)
+}
+
+// Delete implements Store.
+func (Local) Delete(_ context.Context, name string) error {
+	path, err := LocalPath(name)
+	if err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+// Create implements Store. It makes the folders that are missing.
+func (Local) Create(ctx context.Context, name string, mode Mode) (Draft, error) {
+	path, err := LocalPath(name)
+	if err != nil {
+		return nil, err
+	}
+	if mode == Replace {
+		if target, err := filepath.EvalSymlinks(path); err == nil {
+			path = target
+		}
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			return nil, fault.Invalid("%s exists and is not a regular file", path)
+		}
+	}
+	if err := makeDurableFolder(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	// Stock Lance passes over names that start with ".tmp" when it lists versions.
+	temporary := filepath.Join(filepath.Dir(path), ".tmp-remap-"+rand.Text())
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return nil, renamed(err, path)
+	}
+	return &localDraft{ctx: ctx, file: file, path: path, mode: mode}, nil
+}
+
+type localDraft struct {
+	ctx  context.Context
+	file *os.File
+	path string
+	mode Mode
+}
+
+func (d *localDraft) Write(data []byte) (int, error) {
+	if err := d.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := d.file.Write(data)
+	return n, renamed(err, d.path)
+}
+
+func (d *localDraft) Commit() error {
+	defer d.Abort()
+	if err := errors.Join(d.ctx.Err(), renamed(d.file.Sync(), d.path), renamed(d.file.Close(), d.path)); err != nil {
+		return err
+	}
+	// A rename would silently replace what a racing writer created; a link fails.
+	publish := os.Link
+	if d.mode == Replace {
+		publish = os.Rename
+	}
+	if err := publish(d.file.Name(), d.path); err != nil {
+		return &fs.PathError{Op: "create", Path: d.path, Err: errors.Unwrap(err)}
+	}
+	return syncFolder(filepath.Dir(d.path))
+}
+
+func (d *localDraft) Abort() {
+	_ = d.file.Close()
+	_ = os.Remove(d.file.Name())
+}
+
+// renamed reports a temporary file's error under the name that the user knows.
+func renamed(err error, path string) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return &fs.PathError{Op: pathErr.Op, Path: path, Err: pathErr.Err}
+	}
+	return err
+}
+
+func makeDurableFolder(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(path)
+	if err := makeDurableFolder(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(parent)
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	// Some network file systems cannot sync a folder, and say so this way.
+	if err := folder.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+// Package store is the narrow view of storage that everything else uses: ranged
+// reads, files that appear whole or not at all, listing and deleting.
+package store
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/rowremap/remap/internal/fault"
+)
+
+// File is an immutable file that may be read from several goroutines.
+type File interface {
+	// Name is the location, for error messages.
+	Name() string
+	Size() int64
+	// ReadRange fills all of dst from offset, or fails.
+	ReadRange(ctx context.Context, dst []byte, offset int64) error
+}
+
+// OpenFile is a File that holds a resource.
+type OpenFile interface {
+	File
+	io.Closer
+}
+
+// Draft is a file being written. Nothing is visible before Commit.
+type Draft interface {
+	io.Writer
+	// Commit makes the file durable and visible. An error other than
+	// fs.ErrExist leaves it open whether the file appeared.
+	Commit() error
+	// Abort discards the draft. After Commit it does nothing.
+	Abort()
+}
+
+// Mode says what Commit does when the name is taken.
+type Mode int
+
+const (
+	// Exclusive fails with fs.ErrExist, even against a racing process.
+	Exclusive Mode = iota
+	// Replace swaps the old file for the new one atomically.
+	Replace
+)
+
+// Store is a place that holds files. Missing files give fs.ErrNotExist.
+type Store interface {
+	Open(ctx context.Context, name string) (OpenFile, error)
+	Size(ctx context.Context, name string) (int64, error)
+	Create(ctx context.Context, name string, mode Mode) (Draft, error)
+	// List returns the names, without dir, of what dir holds.
+	List(ctx context.Context, dir string) ([]string, error)
+	Delete(ctx context.Context, name string) error
+}
+
+// Join appends slash-separated parts to a location.
+func Join(location string, parts ...string) string {
+	return strings.TrimRight(location, "/") + "/" + strings.Join(parts, "/")
+}
+
+// CheckRelative refuses a stored path that would lead out of its folder.
+func CheckRelative(path string) error {
+	if !filepath.IsLocal(path) {
+		return fault.Corrupt("the path %q leads out of its folder", path)
+	}
+	return nil
+}
+
+// ReadAll returns a whole file, and refuses one of more than limit bytes.
+func ReadAll(ctx context.Context, s Store, name string, limit int64) ([]byte, error) {
+	file, err := s.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if file.Size() > limit {
+		return nil, fault.Unsupported("%s: %d bytes, above the limit of %d for such a file", name, file.Size(), limit)
+	}
+	data := make([]byte, file.Size())
+	return data, file.ReadRange(ctx, data, 0)
+}
+
+// WriteAll creates a file with the given content.
+func WriteAll(ctx context.Context, s Store, name string, mode Mode, data []byte) error {
+	draft, err := s.Create(ctx, name, mode)
+	if err != nil {
+		return err
+	}
+	defer draft.Abort()
+	if _, err := draft.Write(data); err != nil {
+		return err
+	}
+	return draft.Commit()
+}
+
+// Exists reports whether there is a file of that name.
+func Exists(ctx context.Context, s Store, name string) (bool, error) {
+	_, err := s.Size(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Bytes is a File held in memory.
+type Bytes struct {
+	Location string
+	Data     []byte
+}
+
+// Name implements File.
+func (b Bytes) Name() string { return b.Location }
+
+// Size implements File.
+func (b Bytes) Size() int64 { return int64(len(b.Data)) }
+
+// ReadRange implements File.
+func (b Bytes) ReadRange(_ context.Context, dst []byte, offset int64) error {
+	if offset < 0 || offset > b.Size() || copy(dst, b.Data[offset:]) < len(dst) {
+		return &fs.PathError{Op: "read", Path: b.Location, Err: io.ErrUnexpectedEOF}
+	}
+	return nil
+}

@@ -1,0 +1,223 @@
+package simd
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+)
+
+var edgeLengths = []int{0, 1, 7, 8, 9, 15, 16, 17, 63, 64, 65, 1023, 65535, 65536, 65537, 1<<18 + 65}
+
+// randomLabels draws runs of about the given length from labels below limit.
+func randomLabels(rng *rand.Rand, n, limit, run int, nulls float64) []uint16 {
+	labels := make([]uint16, n)
+	current := uint16(0)
+	for i := range labels {
+		if rng.IntN(run) == 0 {
+			current = uint16(rng.IntN(limit))
+		}
+		labels[i] = current
+		if rng.Float64() < nulls {
+			labels[i] = Null
+		}
+	}
+	return labels
+}
+
+func eachShape(t *testing.T, check func(t *testing.T, labels []uint16)) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, n := range edgeLengths {
+		for _, shape := range []struct {
+			limit, run int
+			nulls      float64
+		}{{1000, 1, 0.125}, {65535, 1, 0}, {3, 40, 0}, {40, 100, 0.3}, {1, 1, 0}, {2, 1, 0.9}, {1, 1, 1}} {
+			labels := randomLabels(rng, n, shape.limit, shape.run, shape.nulls)
+			t.Run(fmt.Sprint(n, shape), func(t *testing.T) { check(t, labels) })
+		}
+	}
+}
+
+// CI sets REMAP_EXPECT_KERNELS, so that a run meant for one CPU path cannot pass on another.
+func TestKernelChoice(t *testing.T) {
+	allowed := []string{"avx2", "neon", "go"}
+	if want := os.Getenv("REMAP_EXPECT_KERNELS"); want != "" {
+		allowed = []string{want}
+	}
+	if !slices.Contains(allowed, Kernels()) {
+		t.Fatalf("kernels are %q, want one of %q", Kernels(), allowed)
+	}
+}
+
+func TestPackMatchesLance(t *testing.T) {
+	var values [Group]uint16
+	for i := range values {
+		values[i] = uint16(i)
+	}
+	packed := make([]byte, 1280)
+	Pack(packed, &values, 10)
+	if sum := crc32.ChecksumIEEE(packed); sum != 0x4f599626 {
+		t.Fatalf("checksum %#x differs from that of a group that Lance packed", sum)
+	}
+}
+
+func TestPackAndUnpackFollowTheLayout(t *testing.T) {
+	rng := rand.New(rand.NewPCG(3, 4))
+	for width := range 17 {
+		packed := make([]byte, 128*width)
+		for i := range packed {
+			packed[i] = byte(rng.Uint32())
+		}
+		var want, got [Group]uint16
+		for lane := range 64 {
+			for bit := range 16 * width {
+				r := bit / width
+				word := binary.LittleEndian.Uint16(packed[2*(bit/16*64+lane):])
+				want[128*(r%8)+64*(r/8)+lane] |= word >> (bit % 16) & 1 << (bit % width)
+			}
+		}
+		got[5] = 99
+		if Unpack(&got, packed, width); got != want {
+			t.Errorf("Unpack is wrong at width %d", width)
+		}
+		again := slices.Repeat([]byte{0xAA}, len(packed))
+		if Pack(again, &want, width); !slices.Equal(again, packed) {
+			t.Errorf("Pack is wrong at width %d", width)
+		}
+	}
+}
+
+func TestBlendNulls(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 6))
+	for _, share := range []float64{0, 0.125, 1} {
+		got := [Group]uint16(randomLabels(rng, Group, 65535, 1, 0))
+		want, wantNulls := got, 0
+		var levels [Group]uint16
+		for i := range levels {
+			if rng.Float64() < share {
+				levels[i], want[i] = 1, Null
+				wantNulls++
+			}
+		}
+		var packed [Group / 8]byte
+		Pack(packed[:], &levels, 1)
+		if nulls := BlendNulls(&got, &packed); got != want || nulls != wantNulls {
+			t.Errorf("share %v: %d nulls, want %d; labels equal: %v", share, nulls, wantNulls, got == want)
+		}
+	}
+}
+
+func TestCountAndTally(t *testing.T) {
+	eachShape(t, func(t *testing.T, labels []uint16) {
+		want, got := new(Counters[uint32]), new(Counters[uint32])
+		for _, label := range labels {
+			want[label]++
+		}
+		if Tally(labels, got); *got != *want {
+			t.Error("Tally is wrong")
+		}
+		for _, label := range []uint16{0, 1, 0x8000, Null} {
+			if n := Count(labels, label); n != int(want[label]) {
+				t.Errorf("Count(%d) = %d, want %d", label, n, want[label])
+			}
+		}
+	})
+}
+
+func TestLookup(t *testing.T) {
+	rng := rand.New(rand.NewPCG(7, 8))
+	for _, size := range []int{1, 15, 16, 17, 300} {
+		table := randomLabels(rng, size, 65536, 1, 0)
+		for _, n := range edgeLengths {
+			indices := randomLabels(rng, n, size, 1, 0)
+			got := slices.Clone(indices)
+			if !Lookup(got, table) || !slices.EqualFunc(got, indices, func(v, i uint16) bool { return v == table[i] }) {
+				t.Fatalf("wrong for %d values and %d entries", n, size)
+			}
+			for _, outside := range []uint16{uint16(size), 0x1000, Null} {
+				if copy(got, indices) > 0 {
+					got[rng.IntN(n)] = outside
+					if Lookup(got, table) {
+						t.Fatalf("index %d passed in a table of %d", outside, size)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestSweep(t *testing.T) {
+	eachShape(t, func(t *testing.T, labels []uint16) {
+		checkSweep(t, labels, uint64(0xFFFF_0000_FFFF_FFF0), 1<<32)
+		checkSweep(t, labels, uint32(0x7FFF_FFF0), 1<<14)
+	})
+}
+
+func checkSweep[T uint32 | uint64](t *testing.T, labels []uint16, first, stride T) {
+	next := new(Counters[T])
+	for label := range next {
+		next[label] = first + T(label)*stride/2
+	}
+	wantNext := *next
+	want := make([]T, len(labels)+1) // the last must stay untouched
+	for i, label := range labels {
+		want[i] = ^T(0)
+		if label != Null {
+			want[i] = wantNext[label]
+			wantNext[label]++
+		}
+	}
+	got := make([]T, len(want))
+	if Sweep(got, labels, next); !slices.Equal(got, want) || !slices.Equal(next[:Null], wantNext[:Null]) {
+		t.Errorf("wrong with %T counters", first)
+	}
+}
+
+func TestKernelsDoNotAllocate(t *testing.T) {
+	labels := make([]uint16, Group)
+	dst, next, packed := make([]uint64, Group), new(Counters[uint64]), make([]byte, 1280)
+	allocations := testing.AllocsPerRun(10, func() {
+		Unpack((*[Group]uint16)(labels), packed, 10)
+		BlendNulls((*[Group]uint16)(labels), (*[128]byte)(packed))
+		Lookup(labels, []uint16{0})
+		Count(labels, 0)
+		Sweep(dst, labels, next)
+	})
+	if allocations != 0 {
+		t.Fatalf("%v allocations", allocations)
+	}
+}
+
+func BenchmarkKernel(b *testing.B) {
+	const rows = 65536
+	rng := rand.New(rand.NewPCG(9, 10))
+	uniform, runs := randomLabels(rng, rows, 1000, 1, 0.125), randomLabels(rng, rows, 1000, 1000, 0.125)
+	group, packed := new([Group]uint16), make([]byte, 1280)
+	indices, table := make([]uint16, Group), make([]uint16, 16)
+	dst, next := make([]uint64, rows), new(Counters[uint64])
+	next[Null] = ^uint64(0)
+	for _, kernel := range []struct {
+		name         string
+		rows         int
+		chosen, twin func()
+	}{
+		{"unpack", Group, func() { Unpack(group, packed, 10) }, func() { unpackGo(group, packed, 10) }},
+		{"blend", Group, func() { BlendNulls(group, (*[128]byte)(packed)) }, func() { blendNullsGo(group, (*[128]byte)(packed)) }},
+		{"count", rows, func() { Count(uniform, 7) }, func() { countGo(uniform, 7) }},
+		{"lookup", Group, func() { Lookup(indices, table) }, func() { lookupGo(indices, table) }},
+		{"sweep-uniform", rows, func() { Sweep(dst, uniform, next) }, func() { sweepGo(dst, uniform, next) }},
+		{"sweep-runs", rows, func() { Sweep(dst, runs, next) }, func() { sweepGo(dst, runs, next) }},
+	} {
+		for i, run := range []func(){kernel.chosen, kernel.twin} {
+			b.Run(kernel.name+"/"+[]string{Kernels(), "twin"}[i], func(b *testing.B) {
+				for b.Loop() {
+					run()
+				}
+				b.ReportMetric(float64(b.Elapsed())/float64(b.N*kernel.rows), "ns/row")
+			})
+		}
+	}
+}

@@ -1,0 +1,35 @@
+//go:build (amd64 || arm64) && !purego
+
+package simd
+
+// `go test -bench Kernel ./simd` times each of these beside its twin;
+// docs/performance.md has the gains.
+
+// unpackVector takes a width from 1 to 16.
+//
+//go:noescape
+func unpackVector(dst *[Group]uint16, src *byte, width int)
+
+//go:noescape
+func blendNullsVector(labels *[Group]uint16, levels *[Group / 8]byte) int
+
+// countVector takes a positive multiple of 64 labels, at most 1<<18.
+//
+//go:noescape
+func countVector(labels *uint16, n int, label uint16) int
+
+// lookupVector takes a positive multiple of 16 values and returns the highest.
+//
+//go:noescape
+func lookupVector(values *uint16, n int, planes *[32]byte) int
+
+// sweep64Vector takes a positive multiple of 16 labels. Sixteen rows that hold
+// one label and nulls are handled at once, other rows one by one.
+//
+//go:noescape
+func sweep64Vector(dst *uint64, labels *uint16, n int, next *uint64)
+
+// sweep32Vector is sweep64Vector for 32-bit counters.
+//
+//go:noescape
+func sweep32Vector(dst *uint32, labels *uint16, n int, next *uint32)
