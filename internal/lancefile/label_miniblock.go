@@ -1,0 +1,188 @@
+package lancefile
+
+import (
+	"context"
+
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/simd"
+)
+
+// packedLevels is how stock Lance and we store the levels of a nullable column.
+var packedLevels = fixedCodec{kind: outOfLinePacked, size: 2, width: 1}
+
+// One entry per value, and one that writers may add for null.
+const maxLabelDictionary = 1<<16 + 1
+
+type miniBlockLabels struct {
+	file           *File
+	layout         *pb.MiniBlockLayout
+	data           span
+	chunks         chunkTable
+	values, levels fixedCodec
+	dictionary     []uint16
+}
+
+func openMiniBlockLabels(ctx context.Context, f *File, p *page, layout *pb.MiniBlockLayout) (labelPage, error) {
+	m := &miniBlockLabels{file: f, layout: layout}
+	if err := m.parseCodecs(p.rows); err != nil {
+		return nil, err
+	}
+	var err error
+	if m.data, err = p.buffer(1); err != nil {
+		return nil, err
+	}
+	words, err := f.read(ctx, p.buffers[0], new([]byte))
+	if err != nil {
+		return nil, err
+	}
+	if m.chunks, err = parseChunkTable(words, layout, m.data.size); err != nil {
+		return nil, err
+	}
+	if layout.Dictionary != nil {
+		err = fault.At(m.readDictionary(ctx, p), "dictionary")
+	}
+	return m, err
+}
+
+func (m *miniBlockLabels) parseCodecs(rows int64) (err error) {
+	layout := m.layout
+	nullable, err := isNullableItem(layout.Layers)
+	if err != nil {
+		return err
+	}
+	if m.values, err = parseFixed(layout.ValueCompression); err != nil {
+		return err
+	}
+	if layout.DefCompression != nil {
+		if m.levels, err = parseFixed(layout.DefCompression); err != nil {
+			return err
+		}
+	}
+	switch {
+	case layout.NumItems != uint64(rows):
+		return fault.Corrupt("%d values for %d rows", layout.NumItems, rows)
+	case layout.RepCompression != nil, nullable != (layout.DefCompression != nil), nullable && m.levels.size != 2:
+		return fault.Corrupt("its levels do not fit its layers")
+	case layout.NumBuffers != uint64(m.values.buffers()):
+		return fault.Corrupt("%d value buffers, expected %d", layout.NumBuffers, m.values.buffers())
+	case layout.Dictionary == nil && m.values.size != 2:
+		return fault.Corrupt("%d-bit values, expected 16", 8*m.values.size)
+	}
+	return nil
+}
+
+func (m *miniBlockLabels) readDictionary(ctx context.Context, p *page) error {
+	codec, err := parseFixed(m.layout.Dictionary)
+	if err != nil {
+		return err
+	}
+	if n := m.layout.NumDictionaryItems; codec.size != 2 || n == 0 || n > maxLabelDictionary {
+		return fault.Corrupt("%d entries of %d bits, expected 1 to %d of 16", n, 8*codec.size, maxLabelDictionary)
+	}
+	where, err := p.buffer(2)
+	if err != nil {
+		return err
+	}
+	stored, err := m.file.read(ctx, where, new([]byte))
+	if err != nil {
+		return err
+	}
+	m.dictionary = make([]uint16, m.layout.NumDictionaryItems)
+	return codec.decode(cast.Bytes(m.dictionary), new(fixedScratch), stored)
+}
+
+func (m *miniBlockLabels) read(ctx context.Context, out *Labels, first int64, s *LabelScratch) error {
+	from, to := m.chunks.find(first), m.chunks.find(first+int64(len(out.Values))-1)+1
+	base := m.chunks[from].offset
+	stored, err := m.file.read(ctx, m.data.part(int64(base), int64(m.chunks[to].offset-base)), &s.stored)
+	if err != nil {
+		return err
+	}
+	for i := from; i < to; i++ {
+		start, end := m.chunks[i], m.chunks[i+1]
+		if err := m.readChunk(out, int(int64(start.value)-first), int(end.value-start.value), stored[start.offset-base:end.offset-base], s); err != nil {
+			return fault.At(err, "chunk %d", i)
+		}
+	}
+	return nil
+}
+
+// readChunk decodes a chunk of n rows whose first would be out's row at.
+func (m *miniBlockLabels) readChunk(out *Labels, at, n int, stored []byte, s *LabelScratch) error {
+	var c chunk
+	if err := c.parse(stored, m.layout); err != nil {
+		return err
+	}
+	from, to := max(at, 0), min(at+n, len(out.Values))
+	part := out.slice(from, to)
+	whole := to-from == n
+	values := part.Values
+	if !whole {
+		s.values = cast.Sized(s.values, n)
+		values = s.values
+	}
+	if err := m.decodeValues(values, &c, s); err != nil {
+		return err
+	}
+	if !whole {
+		copy(part.Values, values[from-at:])
+	}
+	if m.layout.DefCompression == nil {
+		return nil
+	}
+	if c.levels != n {
+		return fault.Corrupt("%d levels for %d rows", c.levels, n)
+	}
+	if whole && out.IsNull == nil && m.levels == packedLevels && n%group == 0 && len(c.def) == n/8 {
+		for i := 0; i < n; i += group {
+			out.Nulls += simd.BlendNulls((*[group]uint16)(values[i:]), (*[group / 8]byte)(c.def[i/8:]))
+		}
+		return nil
+	}
+	s.levels = cast.Sized(s.levels, n)
+	if err := m.levels.decode(cast.Bytes(s.levels), &s.fixed, c.def); err != nil {
+		return fault.At(err, "levels")
+	}
+	err := part.applyLevels(s.levels[from-at : to-at])
+	out.Nulls += part.Nulls
+	return err
+}
+
+func (m *miniBlockLabels) decodeValues(dst []uint16, c *chunk, s *LabelScratch) error {
+	decoded := cast.Bytes(dst)
+	if m.values.size != 2 {
+		s.indices = cast.Sized(s.indices, len(dst)*m.values.size)
+		decoded = s.indices
+	}
+	if err := m.values.decode(decoded, &s.fixed, c.values[:m.values.buffers()]...); err != nil || m.dictionary == nil {
+		return err
+	}
+	var ok bool
+	switch m.values.size {
+	case 1:
+		ok = lookUp(dst, decoded, m.dictionary)
+	case 2:
+		ok = simd.Lookup(dst, m.dictionary)
+	case 4:
+		ok = lookUp(dst, cast.Slice[uint32](decoded), m.dictionary)
+	default:
+		ok = lookUp(dst, cast.Slice[uint64](decoded), m.dictionary)
+	}
+	if !ok {
+		return fault.Corrupt("an index lies outside the dictionary of %d entries", len(m.dictionary))
+	}
+	return nil
+}
+
+func lookUp[T word](dst []uint16, indices []T, dictionary []uint16) bool {
+	dst = dst[:len(indices)]
+	for i, index := range indices {
+		if uint64(index) >= uint64(len(dictionary)) {
+			return false
+		}
+		dst[i] = dictionary[index]
+	}
+	return true
+}

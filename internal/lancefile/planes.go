@@ -1,0 +1,69 @@
+package lancefile
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/klauspost/compress/huff0"
+
+	"github.com/rowremap/remap/internal/cast"
+)
+
+// planeCoder writes 16-bit values as byte-split 32-bit values in a zstd frame
+// (RFC 8878) with one block per byte plane.
+//
+// Each plane needs a Huffman table of its own and gains nothing from matches.
+// A zstd encoder cannot be told either, and comes out larger than bit-packing.
+type planeCoder struct {
+	plane   []byte
+	huffman huff0.Scratch
+}
+
+// The block types of a zstd frame.
+const (
+	rawBlock = iota
+	repeatBlock
+	compressedBlock
+)
+
+func (p *planeCoder) appendFrame(dst []byte, values []uint16) []byte {
+	const singleSegmentWith32BitSize = 0b10_1_00000
+	plainSize := 4 * len(values)
+	dst = binary.LittleEndian.AppendUint64(dst, uint64(plainSize))
+	dst = append(append(dst, zstdMagic...), singleSegmentWith32BitSize)
+	dst = binary.LittleEndian.AppendUint32(dst, uint32(plainSize))
+	p.plane = cast.Sized(p.plane, len(values))
+	for shift := 0; shift <= 8; shift += 8 {
+		for i, value := range values {
+			p.plane[i] = byte(value >> shift)
+		}
+		dst = p.appendPlane(dst)
+	}
+	// The two upper planes are all zero.
+	return append(appendBlockHeader(dst, repeatBlock, 2*len(values), true), 0)
+}
+
+func (p *planeCoder) appendPlane(dst []byte) []byte {
+	const literalsHeaderSize, huffmanWith18BitSizes, noSequences = 5, 0b11_10, 0
+	p.huffman.Reuse = huff0.ReusePolicyNone
+	coded, _, err := huff0.Compress4X(p.plane, &p.huffman)
+	size := literalsHeaderSize + len(coded) + 1
+	switch {
+	case errors.Is(err, huff0.ErrUseRLE):
+		return append(appendBlockHeader(dst, repeatBlock, len(p.plane), false), p.plane[0])
+	case err != nil || size >= len(p.plane):
+		return append(appendBlockHeader(dst, rawBlock, len(p.plane), false), p.plane...)
+	}
+	header := huffmanWith18BitSizes | uint64(len(p.plane))<<4 | uint64(len(coded))<<22
+	dst = appendBlockHeader(dst, compressedBlock, size, false)
+	dst = append(binary.LittleEndian.AppendUint32(dst, uint32(header)), byte(header>>32))
+	return append(append(dst, coded...), noSequences)
+}
+
+func appendBlockHeader(dst []byte, kind, size int, last bool) []byte {
+	header := size<<3 | kind<<1
+	if last {
+		header |= 1
+	}
+	return append(dst, byte(header), byte(header>>8), byte(header>>16))
+}

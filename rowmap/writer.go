@@ -1,0 +1,290 @@
+package rowmap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/simd"
+)
+
+// Options describe a map to be written.
+type Options struct {
+	// Sources are in scan order. The writer only reads their bitmaps.
+	Sources []Source
+	// Destinations is 1 to 65,536; every label must be below it.
+	Destinations int
+	// BlockRows is the number of rows per block; zero means 65,536.
+	BlockRows int
+	// Compact trades decoding speed for a smaller file.
+	Compact bool
+	// TableVersion, unless zero, is noted in the map as the version that was read.
+	TableVersion uint64
+}
+
+// Writer streams a row map. Its memory is the counts and a few blocks. After an
+// error it only returns that error.
+type Writer struct {
+	options Options
+	draft   store.Draft // nil unless Create made the writer
+	file    *lancefile.Writer
+	column  *lancefile.LabelWriter
+	counts  *counts.Builder
+	shape   counts.Shape
+	totals  *simd.Counters[uint32]
+	live    uint64 // rows in totals
+	matrix  *counts.Matrix
+	err     error
+
+	// The batch being filled: the physical rows from first on. Its levels are 1
+	// for a deleted row, and are known for the whole batch from the start.
+	first          uint64
+	filled         int
+	values, levels []uint16
+	deletions      deletionCursor
+}
+
+var errFinished = errors.New("the row map writer is already closed")
+
+// Create starts a map at a local path. The file appears on Close, whole, and
+// replaces any that was there.
+func Create(ctx context.Context, path string, options Options) (*Writer, error) {
+	draft, err := store.Local{}.Create(ctx, path, store.Replace)
+	if err != nil {
+		return nil, err
+	}
+	w, err := NewWriter(draft, options)
+	if err != nil {
+		draft.Abort()
+		return nil, err
+	}
+	w.draft = draft
+	return w, nil
+}
+
+// NewWriter starts a map on a stream, which holds a valid map only after Close.
+func NewWriter(out io.Writer, options Options) (*Writer, error) {
+	rows, err := CheckSources(options.Sources)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{
+		options:   options,
+		file:      lancefile.NewWriter(out, lancefile.V21, 1),
+		shape:     counts.Shape{Destinations: options.Destinations, BlockRows: cmp.Or(options.BlockRows, counts.DefaultBlockRows), Rows: rows},
+		totals:    new(simd.Counters[uint32]),
+		values:    make([]uint16, min(rows, lancefile.LabelBatch)),
+		levels:    make([]uint16, min(rows, lancefile.LabelBatch)),
+		deletions: deletionCursor{sources: options.Sources},
+	}
+	if w.counts, err = counts.NewBuilder(w.shape); err != nil {
+		return nil, err
+	}
+	w.column = lancefile.NewLabelWriter(w.file, options.Destinations, options.Compact)
+	w.deletions.fill(w.levels)
+	return w, nil
+}
+
+// Write takes the labels of the next live rows, and puts nulls in between.
+func (w *Writer) Write(labels []uint16) error {
+	for w.err == nil && len(labels) > 0 {
+		if len(w.values) == 0 {
+			return w.fail(fault.Invalid("too many labels: %s", w.describeEnd("live", Source.LiveRows)))
+		}
+		used, filled := spread(w.values[w.filled:], w.levels[w.filled:], labels)
+		labels = labels[used:]
+		w.advance(filled)
+	}
+	return w.err
+}
+
+// spread copies labels to the rows whose level is 0, until either runs out.
+func spread(values, levels, labels []uint16) (used, filled int) {
+	levels = levels[:len(values)]
+	for ; filled < len(values) && uint(used) < uint(len(labels)); filled++ {
+		live := levels[filled] ^ 1
+		values[filled] = labels[used] & -live
+		used += int(live)
+	}
+	return used, filled
+}
+
+// WritePhysical takes the next physical rows: a label for each, which is ignored
+// where deleted is true. For a source that has a bitmap, the two must agree.
+func (w *Writer) WritePhysical(labels []uint16, deleted []bool) error {
+	if len(labels) != len(deleted) {
+		return w.fail(fault.Invalid("%d labels but %d deletion marks", len(labels), len(deleted)))
+	}
+	for w.err == nil && len(labels) > 0 {
+		if len(w.values) == 0 {
+			return w.fail(fault.Invalid("too many labels: %s", w.describeEnd("physical", func(s Source) uint32 { return s.Rows })))
+		}
+		source, offset := w.deletions.locate(w.first + uint64(w.filled))
+		n := min(len(labels), len(w.values)-w.filled, int(source.Rows-offset))
+		values, levels := w.values[w.filled:][:n], w.levels[w.filled:][:n]
+		for i, gone := range deleted[:n] {
+			var level uint16
+			if gone {
+				level = 1
+			}
+			if source.Deleted != nil && level != levels[i] {
+				return w.fail(w.disagreement(w.filled+i, gone))
+			}
+			values[i], levels[i] = labels[i]&(level-1), level
+		}
+		labels, deleted = labels[n:], deleted[n:]
+		w.advance(n)
+	}
+	return w.err
+}
+
+func (w *Writer) disagreement(at int, null bool) error {
+	if null {
+		return fault.Invalid("%s is live, but its label is null", w.describeRow(at))
+	}
+	return fault.Invalid("%s is deleted, but it has a label", w.describeRow(at))
+}
+
+func (w *Writer) advance(rows int) {
+	if w.filled += rows; w.filled == len(w.values) {
+		w.err = w.flush()
+	}
+}
+
+// flush counts and encodes the full batch, and starts the next.
+func (w *Writer) flush() error {
+	for at := 0; at < len(w.values); {
+		row := w.first + uint64(at)
+		start, rows := w.shape.Block(int(row / uint64(w.shape.BlockRows)))
+		left := rows - int(row-start)
+		end := min(at+left, len(w.values))
+		simd.Tally(w.values[at:end], w.totals)
+		w.totals[0] -= uint32(simd.Count(w.levels[at:end], 1))
+		if end == at+left {
+			if err := w.counts.Add(w.totals[:w.shape.Destinations]); err != nil {
+				return fault.Invalid("a destination would have 2^32 rows or more: %w", err)
+			}
+		}
+		at = end
+	}
+	if err := w.checkRange(); err != nil {
+		return err
+	}
+	if err := w.column.Write(w.values, w.levels); err != nil {
+		return err
+	}
+	w.first += uint64(len(w.values))
+	next := min(w.shape.Rows-w.first, lancefile.LabelBatch)
+	w.filled, w.values, w.levels = 0, w.values[:next], w.levels[:next]
+	w.deletions.fill(w.levels)
+	return nil
+}
+
+// checkRange compares the rows tallied under valid labels with the live rows.
+func (w *Writer) checkRange() error {
+	w.live += uint64(len(w.levels) - simd.Count(w.levels, 1))
+	var tallied uint64
+	for _, total := range w.totals[:w.shape.Destinations] {
+		tallied += uint64(total)
+	}
+	if tallied == w.live {
+		return nil
+	}
+	for at, label := range w.values {
+		if int(label) >= w.shape.Destinations {
+			return fault.Invalid("%s has label %d, but %d destinations allow only 0 to %d",
+				w.describeRow(at), label, w.shape.Destinations, w.shape.Destinations-1)
+		}
+	}
+	return fault.Invalid("a destination would have 2^32 rows or more")
+}
+
+func (w *Writer) describeRow(at int) string {
+	source, offset := w.deletions.locate(w.first + uint64(at))
+	return fmt.Sprintf("row %d of fragment %d", offset, source.ID)
+}
+
+func (w *Writer) describeEnd(kind string, rowsOf func(Source) uint32) string {
+	var rows uint64
+	for _, source := range w.options.Sources {
+		rows += uint64(rowsOf(source))
+	}
+	if rows == 0 {
+		return fmt.Sprintf("the sources have no %s rows", kind)
+	}
+	source, offset := w.deletions.locate(w.shape.Rows - 1)
+	return fmt.Sprintf("the sources have %d %s rows and end at row %d of fragment %d", rows, kind, offset, source.ID)
+}
+
+func (w *Writer) fail(err error) error {
+	if w.err == nil {
+		w.err = err
+	}
+	return w.err
+}
+
+// Close ends the map. It fails, and leaves no file, if a live row has no label.
+func (w *Writer) Close() error {
+	defer w.Abort()
+	for w.err == nil && len(w.values) > 0 {
+		for at := w.filled; at < len(w.values); at++ {
+			if w.levels[at] == 0 {
+				return w.fail(fault.Invalid("too few labels: they end before %s", w.describeRow(at)))
+			}
+		}
+		clear(w.values[w.filled:])
+		w.advance(len(w.values) - w.filled)
+	}
+	if w.err == nil {
+		w.err = w.finish()
+	}
+	return w.err
+}
+
+func (w *Writer) finish() error {
+	matrix, err := w.counts.Matrix()
+	if err != nil {
+		return err
+	}
+	w.column.Finish()
+	note := noteVersion + ";" + FormatSources(w.options.Sources)
+	if w.options.TableVersion != 0 {
+		note += ";" + strconv.FormatUint(w.options.TableVersion, 10)
+	}
+	err = w.file.Finish(&pb.Schema{
+		Fields: []*pb.Field{{Name: labelColumn, ParentId: -1, LogicalType: "uint16", Nullable: true, Encoding: 1}},
+		Metadata: map[string][]byte{
+			countsKey: []byte(strconv.Itoa(w.file.AddGlobalBuffer(matrix.Bytes()))),
+			noteKey:   []byte(note),
+		},
+	}, int64(w.shape.Rows))
+	if err == nil && w.draft != nil {
+		err = w.draft.Commit()
+	}
+	if err == nil {
+		w.matrix = matrix
+	}
+	return err
+}
+
+// Abort gives the map up. After Close it does nothing, so it can be deferred.
+func (w *Writer) Abort() {
+	if w.draft != nil {
+		w.draft.Abort()
+	}
+	_ = w.fail(errFinished)
+}
+
+// Counts returns the counts after a successful Close, and nil before.
+func (w *Writer) Counts() *counts.Matrix { return w.matrix }
+
+// Size returns the number of bytes written so far.
+func (w *Writer) Size() int64 { return w.file.Size() }

@@ -1,0 +1,157 @@
+package sweep
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/rowset"
+	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/simd"
+)
+
+// stage is transitions that do not feed each other, so that one pass over a batch
+// serves them all. Its rows and blocks are theirs, laid end to end.
+type stage struct {
+	*Translator
+	sources     sourceTable
+	parts       []*part
+	firstBlocks []uint64 // of each part
+	rows        uint64
+	blocks      int
+
+	cache blockCache
+
+	dense    atomic.Pointer[denseTable]
+	building sync.Mutex
+	// spent is the work done without a dense table, in rows swept.
+	spent atomic.Uint64
+}
+
+// part is a transition's place in its stage.
+type part struct {
+	*Transition
+	index      int
+	firstRow   uint64
+	firstBlock int
+}
+
+// worker is the memory that one goroutine translates with.
+type worker struct {
+	labels     rowmap.Block
+	counters   *simd.Counters[uint64]
+	counters32 *simd.Counters[uint32]
+
+	// The addresses of the block swept last, which short sweeps come back to.
+	swept      []uint64
+	sweptPart  *part
+	sweptBlock int
+
+	routed, order []uint32
+	addresses     []uint64
+	encoded       []byte
+	grouper       rowset.Grouper
+}
+
+func newStage(t *Translator, transitions []*Transition) *stage {
+	s := &stage{Translator: t}
+	var sources []source
+	for i, transition := range transitions {
+		p := &part{Transition: transition, index: i, firstRow: s.rows, firstBlock: s.blocks}
+		s.parts, s.firstBlocks = append(s.parts, p), append(s.firstBlocks, uint64(s.blocks))
+		s.blocks += transition.shape.Blocks()
+		for _, fragment := range transition.sources {
+			sources = append(sources, source{id: fragment.ID, rows: fragment.Rows, first: s.rows, part: p})
+			s.rows += uint64(fragment.Rows)
+		}
+	}
+	s.sources = newSourceTable(sources)
+	return s
+}
+
+// partOf returns the part that holds a block of the stage, and its number there.
+func (s *stage) partOf(block int) (*part, int) {
+	p := s.parts[holder(s.firstBlocks, uint64(block))]
+	return p, block - p.firstBlock
+}
+
+// locate returns a row's block within its part, and its place in that block.
+func (s *source) locate(offset uint32) (block, at int) {
+	row, blockRows := s.first+uint64(offset)-s.part.firstRow, uint64(s.part.shape.BlockRows)
+	return int(row / blockRows), int(row % blockRows)
+}
+
+// each runs tasks on the translator's threads, each with a worker to itself.
+func (t *Translator) each(ctx context.Context, tasks int, task func(w *worker, i int) error) error {
+	workers := make([]*worker, min(t.threads, tasks))
+	for i := range workers {
+		workers[i] = t.worker()
+		defer t.workers.Put(workers[i])
+	}
+	return parallel.Do(ctx, len(workers), tasks, func(worker, i int) error { return task(workers[worker], i) })
+}
+
+func (t *Translator) worker() *worker { return t.workers.Get().(*worker) }
+
+// sweepBlock returns the addresses of a block, valid until the worker's next use.
+func (w *worker) sweepBlock(ctx context.Context, p *part, block int) ([]uint64, error) {
+	if w.sweptPart != p || w.sweptBlock != block {
+		_, rows := p.shape.Block(block)
+		w.sweptPart, w.swept = nil, cast.Sized(w.swept, rows)
+		if err := number(ctx, p.Transition, block, w.swept, p.addresses, w, &w.counters); err != nil {
+			return nil, err
+		}
+		w.sweptPart, w.sweptBlock = p, block
+	}
+	return w.swept, nil
+}
+
+func (s *stage) sweep(ctx context.Context, dst []uint64, from *source, offset uint32) (int, error) {
+	p := from.part
+	start := from.first + uint64(offset) - p.firstRow
+	end := min(start+uint64(len(dst)), p.shape.Rows)
+	if start == end {
+		return 0, nil
+	}
+	firstBlock, lastBlock := int(start/uint64(p.shape.BlockRows)), int((end-1)/uint64(p.shape.BlockRows))
+	err := s.each(ctx, lastBlock-firstBlock+1, func(w *worker, i int) error {
+		first, rows := p.shape.Block(firstBlock + i)
+		low, high := max(first, start), min(first+uint64(rows), end)
+		out := dst[low-start : high-start]
+		if len(out) == rows {
+			return number(ctx, p.Transition, firstBlock+i, out, p.addresses, w, &w.counters)
+		}
+		addresses, err := w.sweepBlock(ctx, p, firstBlock+i)
+		if err == nil {
+			copy(out, addresses[low-first:])
+		}
+		return err
+	})
+	return int(end - start), err
+}
+
+func (s *stage) lookup(ctx context.Context, address uint64) (uint64, error) {
+	fragment, offset := Split(address)
+	from := s.sources.find(fragment)
+	if from == nil {
+		return address, nil
+	}
+	if offset >= from.rows {
+		return Deleted, pastEnd(address, from.rows)
+	}
+	p, row := from.part, from.first+uint64(offset)
+	if table := s.dense.Load(); table != nil {
+		return table.address(table.entries[row]), nil
+	}
+	if p.labels == nil {
+		return p.lookupCompacted(row - p.firstRow), nil
+	}
+	block, at := from.locate(offset)
+	labels, err := s.cachedBlock(ctx, p, block)
+	if err != nil {
+		return Deleted, err
+	}
+	return p.rank(block, labels, at), nil
+}
