@@ -91,7 +91,7 @@ func BenchmarkSweep(b *testing.B) {
 
 // BenchmarkRank counts one label over a full block; an item is one block.
 func BenchmarkRank(b *testing.B) {
-	const ranks = 100
+	const ranks = destinations
 	labels := newWorkload(block).labels
 	var got, want int
 	compare(b, ranks, false, func() {
@@ -118,38 +118,43 @@ func plainCount(labels []uint16, label uint16) (n int) {
 }
 
 // BenchmarkRandomOrder translates every address once, set-up included. We start
-// from the unopened file; the Go map starts from decoded labels, and knows its size.
+// from the unopened file, and the Go map from decoded labels. It either grows as
+// it is built or is told its size first.
 func BenchmarkRandomOrder(b *testing.B) {
 	for _, rows := range sizes {
-		b.Run(fmt.Sprint(rows), func(b *testing.B) {
-			w := newWorkload(rows)
-			addresses, got, want := make([]uint64, rows), make([]uint64, rows), make([]uint64, rows)
-			for i, row := range rand.New(rand.NewPCG(1, 2)).Perm(rows) {
-				addresses[i], got[i], want[i] = addressOf(row), 1, 2
-			}
-			compare(b, rows, true, func() {
-				check(w.open(b).Batch(b.Context(), got, addresses))
-			}, func() {
-				moved, next := make(map[uint64]uint64, rows), make([]uint32, destinations)
-				for row, label := range w.labels {
-					if w.deleted[row] {
-						moved[addressOf(row)] = sweep.Deleted
-						continue
-					}
-					moved[addressOf(row)] = sweep.Address(w.ids[label], next[label])
-					next[label]++
+		w := newWorkload(rows)
+		addresses, got, want := make([]uint64, rows), make([]uint64, rows), make([]uint64, rows)
+		for i, row := range rand.New(rand.NewPCG(1, 2)).Perm(rows) {
+			addresses[i], got[i], want[i] = addressOf(row), 1, 2
+		}
+		for i, name := range []string{"growing", "presized"} {
+			b.Run(fmt.Sprint(rows, "/", name), func(b *testing.B) {
+				compare(b, rows, true,
+					func() { check(w.open(b).Batch(b.Context(), got, addresses)) },
+					func() { w.throughGoMap(want, addresses, i*rows) })
+				if !slices.Equal(got, want) {
+					b.Fatal("the two sides disagree")
 				}
-				for i, address := range addresses {
-					want[i] = moved[address]
-				}
+				translator := w.open(b)
+				allocated := allocatedBy(func() { check(translator.Batch(b.Context(), got, addresses)) })
+				b.ReportMetric(float64(allocated)/float64(rows), "extra-B/row")
 			})
-			if !slices.Equal(got, want) {
-				b.Fatal("the two sides disagree")
-			}
-			translator := w.open(b)
-			allocated := allocatedBy(func() { check(translator.Batch(b.Context(), got, addresses)) })
-			b.ReportMetric(float64(allocated)/float64(rows), "extra-B/row")
-		})
+		}
+	}
+}
+
+func (w *workload) throughGoMap(dst, addresses []uint64, sizeHint int) {
+	moved, next := make(map[uint64]uint64, sizeHint), make([]uint32, destinations)
+	for row, label := range w.labels {
+		if w.deleted[row] {
+			moved[addressOf(row)] = sweep.Deleted
+			continue
+		}
+		moved[addressOf(row)] = sweep.Address(w.ids[label], next[label])
+		next[label]++
+	}
+	for i, address := range addresses {
+		dst[i] = moved[address]
 	}
 }
 
@@ -178,20 +183,30 @@ func BenchmarkBitmap(b *testing.B) {
 					set.Add(addressOf(row))
 				}
 			}
-			var got, want *roaring64.Bitmap
-			compare(b, int(set.GetCardinality()), false, func() {
-				got = must(translator.Bitmap(b.Context(), set))
-			}, func() {
+			var want *roaring64.Bitmap
+			addPerBit := func() {
 				want = roaring64.New()
 				for bits := set.Iterator(); bits.HasNext(); {
 					if address := must(translator.Lookup(b.Context(), bits.Next())); address != sweep.Deleted {
 						want.Add(address)
 					}
 				}
-			})
-			if !got.Equals(want) {
-				b.Fatal("the two sides disagree")
 			}
+			b.Run("objects", func(b *testing.B) {
+				var got *roaring64.Bitmap
+				compare(b, int(set.GetCardinality()), false, func() { got = must(translator.Bitmap(b.Context(), set)) }, addPerBit)
+				if !got.Equals(want) {
+					b.Fatal("the two sides disagree")
+				}
+			})
+			// Only our side parses and serializes here.
+			b.Run("stored", func(b *testing.B) {
+				stored, got := must(set.ToBytes()), []byte(nil)
+				compare(b, int(set.GetCardinality()), false, func() { got = must(translator.AppendBitmap(b.Context(), got[:0], stored)) }, addPerBit)
+				if !slices.Equal(got, must(want.ToBytes())) {
+					b.Fatal("the two sides disagree")
+				}
+			})
 		})
 	}
 }

@@ -111,6 +111,24 @@ func Sweep[T uint32 | uint64](dst []T, labels []uint16, next *Counters[T]) {
 	sweepGo(dst, labels, next)
 }
 
+// Span says that Rows addresses from Address on are the rows from First on.
+type Span struct {
+	Address     uint64
+	Rows, First uint32
+}
+
+// Locate turns addresses into rows, and has the processor start fetching
+// table[row] for each. An address picks its span by the low bits of its upper
+// half, so len(spans) must be a power of two. Locate stops at the first address
+// that is not in its span, and returns how many it handled.
+func Locate(rows []uint32, addresses []uint64, spans []Span, table []uint32) int {
+	rows, _ = rows[:len(addresses):len(rows)], spans[0]
+	if vectorized && len(addresses) > 0 && len(table) > 0 {
+		return locateVector(&rows[0], &addresses[0], len(addresses), &spans[0], len(spans)-1, &table[0])
+	}
+	return locateGo(rows, addresses, spans)
+}
+
 // Tally adds one to totals[label] for each label, [Null] included.
 func Tally(labels []uint16, totals *Counters[uint32]) {
 	tallyGo(labels, totals)

@@ -176,6 +176,21 @@ func checkSweep[T uint32 | uint64](t *testing.T, labels []uint16, first, stride 
 	}
 }
 
+func TestLocate(t *testing.T) {
+	spans := []Span{{}, {Address: 5 << 32, Rows: 10, First: 100}, {Address: 2 << 32, Rows: 1 << 31, First: 1 << 30}, {}}
+	inside, want := []uint64{5 << 32, 5<<32 | 9, 2<<32 | (1<<31 - 1)}, []uint32{100, 109, 3<<30 - 1}
+	for _, outside := range []uint64{0, 5<<32 | 10, 1 << 32, 9 << 32, 2<<32 | 1<<31, ^uint64(0)} {
+		rows := make([]uint32, 5)
+		n := Locate(rows, append(slices.Clone(inside), outside, 5<<32), spans, want)
+		if !slices.Equal(rows[:n], want) {
+			t.Errorf("before %#x: rows %v, want %v", outside, rows[:n], want)
+		}
+	}
+	if n := Locate(make([]uint32, 3), inside, spans, want); n != len(inside) {
+		t.Errorf("handled %d of %d addresses", n, len(inside))
+	}
+}
+
 func TestKernelsDoNotAllocate(t *testing.T) {
 	labels := make([]uint16, Group)
 	dst, next, packed := make([]uint64, Group), new(Counters[uint64]), make([]byte, 1280)

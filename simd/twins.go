@@ -207,3 +207,17 @@ func tallyGo(labels []uint16, totals *Counters[uint32]) {
 		totals[label]++
 	}
 }
+
+func locateGo(rows []uint32, addresses []uint64, spans []Span) int {
+	rows = rows[:len(addresses)]
+	mask := uint64(len(spans) - 1)
+	for i, address := range addresses {
+		span := &spans[address>>32&mask]
+		offset := address - span.Address
+		if offset >= uint64(span.Rows) {
+			return i
+		}
+		rows[i] = span.First + uint32(offset)
+	}
+	return len(addresses)
+}

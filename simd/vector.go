@@ -33,3 +33,8 @@ func sweep64Vector(dst *uint64, labels *uint16, n int, next *uint64)
 //
 //go:noescape
 func sweep32Vector(dst *uint32, labels *uint16, n int, next *uint32)
+
+// locateVector takes at least one address. It is scalar, and exists because Go cannot prefetch.
+//
+//go:noescape
+func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *uint32) int

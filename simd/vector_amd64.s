@@ -297,3 +297,34 @@ run:
 	STORE_RUN(VPMOVSXWD, VPCMPEQD, VPADDD, X4, 0)
 	STORE_RUN(VPMOVSXWD, VPCMPEQD, VPADDD, X3, 32)
 	JMP          advance
+
+// func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *uint32) int
+TEXT ·locateVector(SB), NOSPLIT, $0-56
+	MOVQ    rows+0(FP), DI
+	MOVQ    addresses+8(FP), SI
+	MOVQ    n+16(FP), CX
+	MOVQ    spans+24(FP), R8
+	MOVQ    mask+32(FP), R9
+	MOVQ    table+40(FP), R10
+	XORL    AX, AX
+	PCALIGN $32
+
+address:
+	MOVL       4(SI)(AX*8), DX
+	MOVQ       (SI)(AX*8), BX
+	ANDQ       R9, DX
+	ADDQ       DX, DX
+	SUBQ       (R8)(DX*8), BX
+	MOVL       8(R8)(DX*8), R11
+	CMPQ       BX, R11
+	JAE        done
+	ADDL       12(R8)(DX*8), BX
+	MOVL       BX, (DI)(AX*4)
+	PREFETCHT1 (R10)(BX*4)
+	INCQ       AX
+	CMPQ       AX, CX
+	JB         address
+
+done:
+	MOVQ AX, ret+48(FP)
+	RET

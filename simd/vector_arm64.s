@@ -322,3 +322,33 @@ run:
 	MOVW  R6, (R3)(R4<<2)
 	STORE_RUN(STORE_RUN32)
 	B     advance
+
+// func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *uint32) int
+TEXT ·locateVector(SB), NOSPLIT, $0-56
+	MOVD rows+0(FP), R0
+	MOVD addresses+8(FP), R1
+	MOVD n+16(FP), R2
+	MOVD spans+24(FP), R3
+	MOVD mask+32(FP), R4
+	MOVD table+40(FP), R5
+	MOVD ZR, R6
+
+address:
+	MOVD (R1)(R6<<3), R7
+	AND  R7>>32, R4, R8
+	ADD  R8<<4, R3, R8
+	LDP  (R8), (R9, R10) // Address, and Rows with First above it
+	SUB  R9, R7
+	CMP  R10.UXTW, R7
+	BHS  done
+	ADD  R10>>32, R7
+	MOVW R7, (R0)(R6<<2)
+	ADD  R7<<2, R5, R7
+	PRFM (R7), PLDL2KEEP
+	ADD  $1, R6
+	CMP  R2, R6
+	BLO  address
+
+done:
+	MOVD R6, ret+48(FP)
+	RET

@@ -1,20 +1,19 @@
 package sweep
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/hugepage"
 	"github.com/rowremap/remap/simd"
 )
 
-// Costs, in the time it takes to sweep one row.
-const (
-	routeCost = 8 // per address that goes through its block
-	// A table is built once the work without it has cost this many full sweeps.
-	tableCost = 2
-)
+// A dense table is built once the work without it has cost this many full sweeps.
+const tableCost = 2
+
+// cachedTableRows is about the largest dense table that stays in the last-level
+// cache. Above it, a batch that pays for a sweep is quicker without the table.
+const cachedTableRows = 4 << 20
 
 // rankLimit is the most addresses in a block for which ranking beats sweeping.
 var rankLimit = func() int {
@@ -24,9 +23,15 @@ var rankLimit = func() int {
 	return 48
 }()
 
+// pieceSize is the number of addresses that are sorted together, within the cache.
+const pieceSize = 1 << 15
+
 func (s *stage) batch(ctx context.Context, dst, src []uint64) error {
 	table := s.dense.Load()
-	if table == nil && len(src) > 0 && s.spent.Load()+routeCost*uint64(len(src)) >= tableCost*s.rows {
+	switch large := uint64(len(src)) >= s.rows/2; {
+	case large && s.rows > cachedTableRows:
+		table = nil
+	case table == nil && (large || s.spent.Load() >= tableCost*s.rows):
 		var err error
 		if table, err = s.denseTable(ctx); err != nil {
 			return err
@@ -35,10 +40,12 @@ func (s *stage) batch(ctx context.Context, dst, src []uint64) error {
 	if table != nil {
 		return s.batchDense(ctx, table, dst, src)
 	}
-	// Sorting by block takes eight bytes per address.
-	for most := int(min(max(s.memory/8, 1<<16), 1<<31)); len(src) > 0; {
+	w := s.worker()
+	defer s.workers.Put(w)
+	perPiece := int64(2*pieceSize + 2*(s.blocks+1))
+	for most := int(max(s.memory/perPiece, 1)) * pieceSize; len(src) > 0; {
 		n := min(len(src), most)
-		if err := s.batchByBlock(ctx, dst[:n], src[:n]); err != nil {
+		if err := w.sorted.translate(ctx, s, dst[:n], src[:n]); err != nil {
 			return err
 		}
 		dst, src = dst[n:], src[n:]
@@ -46,102 +53,209 @@ func (s *stage) batch(ctx context.Context, dst, src []uint64) error {
 	return nil
 }
 
-// batchByBlock decodes each touched block once.
-func (s *stage) batchByBlock(ctx context.Context, dst, src []uint64) error {
-	caller := s.worker()
-	defer s.workers.Put(caller)
-	// Until its turn, dst holds an address's block of the stage and its place there.
-	routed := cast.Sized(caller.routed, len(src))[:0]
-	for i, address := range src {
-		fragment, offset := Split(address)
-		from := s.sources.find(fragment)
-		if from == nil {
-			dst[i] = address
-			continue
-		}
-		if offset >= from.rows {
-			return pastEnd(address, from.rows)
-		}
-		block, at := from.locate(offset)
-		dst[i] = uint64(from.part.firstBlock+block)<<placeBits | uint64(at)
-		routed = append(routed, uint32(i))
-	}
-	caller.routed = routed
-	groups := s.groupByBlock(caller, dst)
-	s.spent.Add(routeCost * uint64(len(routed)))
-	return s.each(ctx, len(groups), func(w *worker, i int) error { return s.translateGroup(ctx, w, dst, groups[i]) })
+// sortedBatch translates without a table, in three steps. It sorts each piece of
+// the batch by block, into the output. It then decodes each touched block once
+// and visits its run in every piece. Last, it puts each piece back in order.
+//
+// No step reads at random from more memory than the cache holds, so on a large
+// map this is quicker than a dense table, and takes two bytes per address.
+type sortedBatch struct {
+	values    []uint64 // places, then addresses
+	positions []uint16 // of each address in its sorted piece
+	// starts has, for each piece, where each block's run begins, and last where
+	// the addresses outside the stage do.
+	starts  []uint16
+	buckets int
+	touched []touchedBlock
 }
 
-// placeBits holds any place in a block; see counts.MaxBlockRows.
-const placeBits = 22
+type touchedBlock struct{ block, addresses int }
 
-// groupByBlock returns, for each touched block, the indices into places that lie in it.
-func (s *stage) groupByBlock(w *worker, places []uint64) (groups [][]uint32) {
-	blockOf := func(i uint32) uint64 { return places[i] >> placeBits }
-	if len(w.routed) < s.blocks/16 {
-		slices.SortFunc(w.routed, func(a, b uint32) int { return cmp.Compare(blockOf(a), blockOf(b)) })
-		start := 0
-		for end, i := range w.routed {
-			if end+1 == len(w.routed) || blockOf(w.routed[end+1]) != blockOf(i) {
-				groups, start = append(groups, w.routed[start:end+1]), end+1
-			}
-		}
-		return groups
+func (b *sortedBatch) translate(ctx context.Context, s *stage, dst, src []uint64) error {
+	defer func() { b.values = nil }()
+	b.values, b.buckets = dst, s.blocks+1
+	if cap(b.positions) < len(src) {
+		b.positions = hugepage.Make[uint16](len(src))
 	}
-	next := make([]uint32, s.blocks)
-	for _, i := range w.routed {
-		next[blockOf(i)]++
+	b.starts = cast.Sized(b.starts, b.pieces()*b.buckets)
+	err := s.each(ctx, b.pieces(), func(w *worker, piece int) error {
+		from, to := b.bounds(piece)
+		return b.sortPiece(s, w, piece, src[from:to])
+	})
+	if err != nil {
+		return err
 	}
-	w.order = cast.Sized(w.order, len(w.routed))
-	var start uint32
-	for block, size := range next {
-		if size > 0 {
-			groups = append(groups, w.order[start:start+size])
-		}
-		next[block], start = start, start+size
+	b.findTouched()
+	if err := s.each(ctx, len(b.touched), func(w *worker, i int) error { return b.visit(ctx, s, w, b.touched[i]) }); err != nil {
+		return err
 	}
-	for _, i := range w.routed {
-		at := &next[blockOf(i)]
-		w.order[*at] = i
-		*at++
-	}
-	return groups
+	return s.each(ctx, b.pieces(), func(w *worker, piece int) error {
+		from, to := b.bounds(piece)
+		copy(w.piece()[:], dst[from:to])
+		unsort(dst[from:to], b.positions[from:to], w.piece())
+		return nil
+	})
 }
 
-// translateGroup replaces the places of one block with their addresses.
-func (s *stage) translateGroup(ctx context.Context, w *worker, places []uint64, group []uint32) error {
-	const placeMask = 1<<placeBits - 1
-	stageBlock := int(places[group[0]] >> placeBits)
-	p, block := s.partOf(stageBlock)
+func (b *sortedBatch) pieces() int { return (len(b.values) + pieceSize - 1) / pieceSize }
+
+func (b *sortedBatch) bounds(piece int) (from, to int) {
+	return piece * pieceSize, min((piece+1)*pieceSize, len(b.values))
+}
+
+// run returns the values of one piece that lie in one block.
+func (b *sortedBatch) run(piece, block int) []uint64 {
+	starts, values := b.starts[piece*b.buckets+block:], b.values[piece*pieceSize:]
+	return values[starts[0]:starts[1]]
+}
+
+func (b *sortedBatch) sortPiece(s *stage, w *worker, piece int, src []uint64) error {
+	from, to := b.bounds(piece)
+	dst, positions, starts := b.values[from:to], b.positions[from:to], b.starts[piece*b.buckets:][:b.buckets]
+	places := w.piece()[:len(src)]
+	outside := uint64(s.blocks) << s.placeBits
+	w.outside = w.outside[:0]
+	clear(starts)
+	for i := 0; ; i++ {
+		if i = placeRegular(i, places, positions, src, starts, s.sources.slots, s.placeBits); i == len(src) {
+			break
+		}
+		fragment, offset := Split(src[i])
+		switch source := s.sources.find(fragment); {
+		case source == nil:
+			places[i], w.outside = outside, append(w.outside, src[i])
+		case offset >= source.rows:
+			return pastEnd(src[i], source.rows)
+		default:
+			block, at := source.locate(offset)
+			places[i] = uint64(source.part.firstBlock+block)<<s.placeBits | uint64(at)
+		}
+		size := &starts[places[i]>>s.placeBits]
+		positions[i] = *size
+		*size++
+	}
+	var start uint16
+	for bucket, size := range starts {
+		starts[bucket], start = start, start+size
+	}
+	clear(dst) // brings it into the cache far quicker than scattered writes would
+	scatter(dst, positions, places, starts, s.placeBits)
+	copy(dst[starts[s.blocks]:], w.outside)
+	return nil
+}
+
+// placeRegular handles addresses from i on until one is not settled by its slot,
+// and returns that one's index. A place is a block of the stage and a row in it,
+// and a position is for now the rank among the places of that block.
+//
+//go:noinline
+func placeRegular(i int, places []uint64, positions []uint16, addresses []uint64, sizes []uint16, slots []source, placeBits uint) int {
+	places, positions = places[:len(addresses)], positions[:len(addresses)]
+	mask := uint64(len(slots) - 1)
+	_ = slots[mask]
+	for ; uint(i) < uint(len(addresses)); i++ {
+		slot := &slots[addresses[i]>>32&mask]
+		offset := addresses[i] - slot.address // at least 2^32 under another id
+		if offset >= slot.regularRows {
+			break
+		}
+		place := slot.firstPlace + offset
+		size := &sizes[place>>(placeBits&63)]
+		places[i], positions[i] = place, *size
+		*size++
+	}
+	return i
+}
+
+//go:noinline
+func scatter(dst []uint64, positions []uint16, places []uint64, starts []uint16, placeBits uint) {
+	positions = positions[:len(places)]
+	for i, place := range places {
+		position := positions[i] + starts[place>>(placeBits&63)]
+		dst[position], positions[i] = place, position
+	}
+}
+
+func unsort(dst []uint64, positions []uint16, sorted *[pieceSize]uint64) {
+	dst = dst[:len(positions)]
+	for i, position := range positions {
+		dst[i] = sorted[position%pieceSize]
+	}
+}
+
+func (b *sortedBatch) findTouched() {
+	b.touched = cast.Sized(b.touched, b.buckets-1)
+	clear(b.touched)
+	for piece := range b.pieces() {
+		starts := b.starts[piece*b.buckets:][:b.buckets]
+		for block := range b.touched {
+			b.touched[block].addresses += int(starts[block+1] - starts[block])
+		}
+	}
+	n := 0
+	for block, found := range b.touched {
+		if found.addresses > 0 {
+			b.touched[n] = touchedBlock{block, found.addresses}
+			n++
+		}
+	}
+	b.touched = b.touched[:n]
+}
+
+// visit replaces the places in one block with their addresses.
+func (b *sortedBatch) visit(ctx context.Context, s *stage, w *worker, touched touchedBlock) error {
+	p, block := s.partOf(touched.block)
 	first, rows := p.shape.Block(block)
-	if len(group) > rankLimit {
+	mask := uint64(1)<<s.placeBits - 1
+	if touched.addresses > rankLimit {
 		s.spent.Add(uint64(rows))
 		addresses, err := w.sweepBlock(ctx, p, block)
-		if err != nil {
-			return err
+		if err == nil {
+			b.replace(w, touched.block, addresses, mask)
 		}
-		for _, i := range group {
-			places[i] = addresses[places[i]&placeMask]
-		}
-		return nil
+		return err
 	}
-	s.spent.Add(uint64(rows * len(group) / rankLimit))
-	if p.labels == nil {
-		for _, i := range group {
-			places[i] = p.lookupCompacted(first + places[i]&placeMask)
-		}
-		return nil
-	}
-	labels := s.cache.get(stageBlock)
-	if labels == nil {
+	s.spent.Add(uint64(rows * touched.addresses / rankLimit))
+	labels := s.cache.get(touched.block)
+	if labels == nil && p.labels != nil {
 		s.spent.Add(uint64(rows / 4))
 		labels = &w.labels
 		if err := p.labels.ReadBlock(ctx, block, labels); err != nil {
 			return err
 		}
 	}
-	for _, i := range group {
-		places[i] = p.rank(block, labels, int(places[i]&placeMask))
+	for piece := range b.pieces() {
+		run := b.run(piece, touched.block)
+		for i, place := range run {
+			if labels == nil {
+				run[i] = p.lookupCompacted(first + place&mask)
+			} else {
+				run[i] = p.rank(block, labels, int(place&mask))
+			}
+		}
 	}
 	return nil
+}
+
+func (b *sortedBatch) replace(w *worker, block int, addresses []uint64, mask uint64) {
+	const together, cacheLine, shortRun = 32, 8, 256
+	var runs [together][]uint64
+	for first := 0; first < b.pieces(); first += together {
+		n := min(together, b.pieces()-first)
+		// Short runs lie too far apart for the processor to fetch ahead. Reading
+		// them all first lets their cache misses overlap.
+		for i := range n {
+			runs[i] = b.run(first+i, block)
+		}
+		for _, run := range runs[:n] {
+			for i := 0; i < min(len(run), shortRun); i += cacheLine {
+				w.fetched += run[i]
+			}
+		}
+		for _, run := range runs[:n] {
+			for i, place := range run {
+				run[i] = addresses[place&mask]
+			}
+		}
+	}
 }

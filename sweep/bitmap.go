@@ -1,40 +1,74 @@
 package sweep
 
 import (
+	"bytes"
 	"context"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/rowset"
 )
 
 // Bitmap returns the translations of a set of addresses, without deleted rows.
 // The result is new, and addresses is only read.
 func (t *Translator) Bitmap(ctx context.Context, addresses *roaring64.Bitmap) (*roaring64.Bitmap, error) {
-	const bytesPerAddress = 24
 	w := t.worker()
-	defer t.workers.Put(w)
-	most := min(max(t.memory/bytesPerAddress, 1<<16), 1<<24)
-	w.addresses = cast.Sized(w.addresses, int(min(addresses.GetCardinality(), uint64(most))))
+	iterator := addresses.ManyIterator()
+	var err error
+	if w.encoded, err = t.appendSet(ctx, w, w.encoded[:0], addresses.GetCardinality(), iterator.NextMany); err != nil {
+		return nil, err
+	}
+	// Through the stored form, the result's containers share one allocation.
 	result := roaring64.New()
-	for iterator := addresses.ManyIterator(); ; {
-		batch := w.addresses[:iterator.NextMany(w.addresses)]
-		if len(batch) == 0 {
-			return result, nil
-		}
+	_, err = result.FromUnsafeBytes(bytes.Clone(w.encoded))
+	t.workers.Put(w)
+	return result, err
+}
+
+// AppendBitmap is Bitmap for the portable 64-bit Roaring form, the "treemap" that
+// Lance stores. It appends the translation of src to dst, and is much the quicker
+// for a set that spreads thinly over many destinations.
+func (t *Translator) AppendBitmap(ctx context.Context, dst, src []byte) ([]byte, error) {
+	w := t.worker()
+	size, err := w.scanner.Reset(src)
+	if err == nil {
+		dst, err = t.appendSet(ctx, w, dst, size, w.scanner.Next)
+	}
+	if err != nil {
+		return nil, err
+	}
+	t.workers.Put(w)
+	return dst, nil
+}
+
+// appendSet translates the size addresses that next yields. After an error the
+// worker's grouper is not empty, so the worker must not be used again.
+func (t *Translator) appendSet(ctx context.Context, w *worker, dst []byte, size uint64, next func([]uint64) int) ([]byte, error) {
+	const bytesPerAddress = 24
+	perRound := uint64(min(max(t.memory/bytesPerAddress, pieceSize), 1<<24))
+	// Tables need no large batches, and small ones stay in the cache.
+	perBatch := perRound
+	if !slices.ContainsFunc(t.stages, func(s *stage) bool { return s.dense.Load() == nil }) {
+		perBatch = 2 * stride
+	}
+	w.addresses = cast.Sized(w.addresses, int(min(size, perBatch)))
+	var rounds rowset.Union
+	for done, inRound := uint64(0), uint64(0); done < size; {
+		batch := w.addresses[:next(w.addresses)]
 		if err := t.Batch(ctx, batch, batch); err != nil {
 			return nil, err
 		}
-		// Through the stored form, the result's containers share one allocation.
-		w.encoded = w.grouper.AppendTreemap(w.encoded[:0], batch)
-		translated := roaring64.New()
-		if _, err := translated.FromUnsafeBytes(append([]byte(nil), w.encoded...)); err != nil {
-			return nil, err
-		}
-		if result.IsEmpty() {
-			result = translated
-		} else {
-			result.Or(translated)
+		w.grouper.Add(batch)
+		done, inRound = done+uint64(len(batch)), inRound+uint64(len(batch))
+		if size > perRound && (inRound >= perRound || done == size) {
+			w.grouper.Drain(rounds.Add)
+			inRound = 0
 		}
 	}
+	if size > perRound {
+		return rounds.AppendTreemap(dst)
+	}
+	return w.grouper.AppendTreemap(dst), nil
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/simd"
 )
 
 // denseTable holds four bytes for every row of a stage.
@@ -13,6 +14,7 @@ import (
 // page of its own. The page then says what turns the entry into an address. The
 // last page is kept for all ones, the entry of a deleted row.
 type denseTable struct {
+	spans    []simd.Span // one per slot of the source table
 	entries  []uint32
 	pageBits uint
 	shifts   []uint64 // by page
@@ -67,6 +69,9 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 	}
 	table := &denseTable{entries: hugepage.Make[uint32](int(s.rows)), pageBits: bits, shifts: make([]uint64, 1<<(32-bits))}
 	table.shifts[len(table.shifts)-1] = Deleted - math.MaxUint32
+	for _, slot := range s.sources.slots {
+		table.spans = append(table.spans, simd.Span{Address: slot.address, Rows: slot.rows, First: uint32(slot.first)})
+	}
 	starts := make([][]uint32, len(s.parts))
 	page := 0
 	for i, p := range s.parts {
@@ -105,63 +110,41 @@ func (s *stage) batchDense(ctx context.Context, table *denseTable, dst, src []ui
 }
 
 func (s *stage) translateDense(table *denseTable, dst, src []uint64) error {
-	var entries [stride]uint32
-	var missedAt [stride]uint16
-	var missed [stride]uint64
+	var rows [stride]uint32
+	var outsideAt [stride]uint16
+	var outside [stride]uint64
 	for len(src) > 0 {
-		n := min(len(src), stride)
-		misses := route(entries[:n], &missedAt, src[:n], s.sources.slots)
-		outside := 0
-		for _, i := range missedAt[:misses] {
+		n, kept := min(len(src), stride), 0
+		for i := 0; ; i++ {
+			if i += simd.Locate(rows[i:n], src[i:n], table.spans, table.entries); i == n {
+				break
+			}
 			fragment, offset := Split(src[i])
 			switch from := s.sources.find(fragment); {
 			case from == nil:
-				missedAt[outside], missed[outside] = i, src[i]
-				outside++
+				rows[i], outsideAt[kept], outside[kept] = 0, uint16(i), src[i]
+				kept++
 			case offset >= from.rows:
 				return pastEnd(src[i], from.rows)
 			default:
-				entries[i] = uint32(from.first) + offset
+				rows[i] = uint32(from.first) + offset
 			}
 		}
-		gather(entries[:n], table.entries)
-		widen(dst[:n], entries[:n], table.shifts, table.pageBits)
-		for k, i := range missedAt[:outside] {
-			dst[i] = missed[k]
+		table.gather(dst[:n], rows[:n])
+		for k, i := range outsideAt[:kept] {
+			dst[i] = outside[k]
 		}
 		dst, src = dst[n:], src[n:]
 	}
 	return nil
 }
 
-// route turns addresses into rows of the stage. It lists those that their slot
-// does not settle, and gives them row 0.
-func route(rows []uint32, missedAt *[stride]uint16, addresses []uint64, slots []source) (misses int) {
-	rows = rows[:len(addresses)]
-	mask := uint64(len(slots) - 1)
-	_ = slots[mask]
-	for i, address := range addresses {
-		slot := &slots[address>>32&mask]
-		// Another id makes the difference at least 2^32.
-		if offset := address - uint64(slot.id)<<32; offset < uint64(slot.rows) {
-			rows[i] = uint32(slot.first + offset)
-		} else {
-			rows[i], missedAt[misses%stride] = 0, uint16(i)
-			misses++
-		}
-	}
-	return misses
-}
-
-func gather(rows, entries []uint32) {
+//go:noinline
+func (d *denseTable) gather(dst []uint64, rows []uint32) {
+	entries, shifts, pageBits := d.entries, d.shifts, d.pageBits&31
+	dst = dst[:len(rows)]
 	for i, row := range rows {
-		rows[i] = entries[row]
-	}
-}
-
-func widen(dst []uint64, entries []uint32, shifts []uint64, pageBits uint) {
-	dst = dst[:len(entries)]
-	for i, entry := range entries {
-		dst[i] = shifts[entry>>(pageBits&31)] + uint64(entry)
+		entry := entries[row]
+		dst[i] = shifts[entry>>pageBits] + uint64(entry)
 	}
 }

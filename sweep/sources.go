@@ -7,6 +7,12 @@ type source struct {
 	id, rows uint32
 	first    uint64 // among the rows of the stage
 	part     *part
+
+	// For the inner loops: the address and the place of row 0, and the rows if
+	// the places of the others follow from that by addition, or else 0.
+	address, firstPlace, regularRows uint64
+	_                                uint64 // indexing 64 bytes needs only a shift
+	_                                uint64
 }
 
 // sourceTable finds sources by id. Ids are mostly consecutive, so their low bits

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -21,6 +22,7 @@ type stage struct {
 	firstBlocks []uint64 // of each part
 	rows        uint64
 	blocks      int
+	placeBits   uint // enough for a row of any block
 
 	cache blockCache
 
@@ -49,21 +51,33 @@ type worker struct {
 	sweptPart  *part
 	sweptBlock int
 
-	routed, order []uint32
-	addresses     []uint64
-	encoded       []byte
-	grouper       rowset.Grouper
+	sorted  sortedBatch
+	scratch *[pieceSize]uint64
+	outside []uint64
+	fetched uint64 // keeps the compiler from dropping reads that fill the cache
+
+	addresses []uint64
+	encoded   []byte
+	scanner   rowset.Scanner
+	grouper   rowset.Grouper
 }
 
 func newStage(t *Translator, transitions []*Transition) *stage {
 	s := &stage{Translator: t}
+	for _, transition := range transitions {
+		s.placeBits = max(s.placeBits, uint(bits.Len(uint(transition.shape.BlockRows-1))))
+	}
 	var sources []source
 	for i, transition := range transitions {
 		p := &part{Transition: transition, index: i, firstRow: s.rows, firstBlock: s.blocks}
 		s.parts, s.firstBlocks = append(s.parts, p), append(s.firstBlocks, uint64(s.blocks))
 		s.blocks += transition.shape.Blocks()
 		for _, fragment := range transition.sources {
-			sources = append(sources, source{id: fragment.ID, rows: fragment.Rows, first: s.rows, part: p})
+			added := source{id: fragment.ID, rows: fragment.Rows, first: s.rows, part: p, address: Address(fragment.ID, 0)}
+			if transition.shape.BlockRows == 1<<s.placeBits {
+				added.firstPlace, added.regularRows = uint64(p.firstBlock)<<s.placeBits+s.rows-p.firstRow, uint64(fragment.Rows)
+			}
+			sources = append(sources, added)
 			s.rows += uint64(fragment.Rows)
 		}
 	}
@@ -94,6 +108,13 @@ func (t *Translator) each(ctx context.Context, tasks int, task func(w *worker, i
 }
 
 func (t *Translator) worker() *worker { return t.workers.Get().(*worker) }
+
+func (w *worker) piece() *[pieceSize]uint64 {
+	if w.scratch == nil {
+		w.scratch = new([pieceSize]uint64)
+	}
+	return w.scratch
+}
 
 // sweepBlock returns the addresses of a block, valid until the worker's next use.
 func (w *worker) sweepBlock(ctx context.Context, p *part, block int) ([]uint64, error) {

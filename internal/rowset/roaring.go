@@ -26,25 +26,25 @@ const (
 
 // Parse reads a portable 32-bit bitmap that takes all of data.
 func Parse(data []byte) (*roaring.Bitmap, error) {
-	bitmap, rest, err := parsePrefix(data)
-	if err == nil && len(rest) > 0 {
-		return nil, fault.Corrupt("%d stray bytes after a Roaring bitmap", len(rest))
+	bitmap, size, err := parsePrefix(data)
+	if err == nil && size < len(data) {
+		return nil, fault.Corrupt("%d stray bytes after a Roaring bitmap", len(data)-size)
 	}
 	return bitmap, err
 }
 
 // parsePrefix checks the bytes itself: the library trusts them when it reads,
 // and its own validation refuses run containers that other writers do produce.
-func parsePrefix(data []byte) (*roaring.Bitmap, []byte, error) {
-	size, err := measure(data)
+func parsePrefix(data []byte) (*roaring.Bitmap, int, error) {
+	size, err := eachContainer(data, func(container) {})
 	if err != nil {
-		return nil, nil, err
+		return nil, 0, err
 	}
 	bitmap := roaring.New()
 	if err := bitmap.UnmarshalBinary(data[:size]); err != nil {
-		return nil, nil, fault.Corrupt("Roaring bitmap: %w", err)
+		return nil, 0, fault.Corrupt("Roaring bitmap: %w", err)
 	}
-	return bitmap, data[size:], nil
+	return bitmap, size, nil
 }
 
 var errCutShort = fault.Corrupt("a Roaring bitmap is cut short")
@@ -118,8 +118,6 @@ func eachContainer(data []byte, visit func(container)) (int, error) {
 	return at, nil
 }
 
-func measure(data []byte) (int, error) { return eachContainer(data, func(container) {}) }
-
 func (c container) valid() bool {
 	values, found := cast.Slice[uint16](c.data), 0
 	switch {
@@ -146,6 +144,15 @@ func (c container) valid() bool {
 // AppendSorted appends the portable form of strictly increasing values.
 func AppendSorted(dst []byte, values []uint32) []byte {
 	le := binary.LittleEndian
+	if n := len(values); 0 < n && n <= 16 && values[0]>>16 == values[n-1]>>16 {
+		// Most fragments of a sparse set take this way.
+		dst = le.AppendUint64(dst, 1<<32|cookieWithoutRuns)
+		dst = le.AppendUint64(dst, 16<<32|uint64(n-1)<<16|uint64(values[0]>>16))
+		for _, value := range values {
+			dst = le.AppendUint16(dst, uint16(value))
+		}
+		return dst
+	}
 	containers := 0
 	for rest := values; len(rest) > 0; containers++ {
 		rest = rest[sameKey(rest):]

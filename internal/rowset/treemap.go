@@ -1,7 +1,10 @@
 package rowset
 
 import (
+	"bytes"
 	"encoding/binary"
+	"maps"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -11,28 +14,65 @@ import (
 // A treemap is a set of row addresses: a u64 number of entries, then for each a
 // u32 fragment id and a portable bitmap of offsets.
 
-// ParseTreemap returns the offsets by fragment.
-func ParseTreemap(data []byte) (map[uint32]*roaring.Bitmap, error) {
+// eachEntry hands read each fragment id and the bytes after it, of which read
+// returns how many it took.
+func eachEntry(data []byte, read func(fragment uint32, data []byte) (int, error)) error {
 	if len(data) < 8 {
-		return nil, errCutShort
+		return errCutShort
 	}
 	entries, rest := binary.LittleEndian.Uint64(data), data[8:]
-	offsets := map[uint32]*roaring.Bitmap{}
-	for range entries {
+	for previous := int64(-1); entries > 0; entries-- {
 		if len(rest) < 4 {
-			return nil, errCutShort
+			return errCutShort
 		}
 		fragment := binary.LittleEndian.Uint32(rest)
-		if offsets[fragment] != nil {
-			return nil, fault.Corrupt("a set of addresses lists fragment %d twice", fragment)
+		if int64(fragment) <= previous {
+			return fault.Corrupt("a set of addresses lists fragment %d after fragment %d", fragment, previous)
 		}
-		var err error
-		if offsets[fragment], rest, err = parsePrefix(rest[4:]); err != nil {
-			return nil, fault.At(err, "fragment %d", fragment)
+		size, err := read(fragment, rest[4:])
+		if err != nil {
+			return fault.At(err, "fragment %d", fragment)
 		}
+		previous, rest = int64(fragment), rest[4+size:]
 	}
 	if len(rest) > 0 {
-		return nil, fault.Corrupt("%d stray bytes after a set of addresses", len(rest))
+		return fault.Corrupt("%d stray bytes after a set of addresses", len(rest))
 	}
-	return offsets, nil
+	return nil
+}
+
+// ParseTreemap returns the offsets by fragment.
+func ParseTreemap(data []byte) (Union, error) {
+	offsets := Union{}
+	err := eachEntry(data, func(fragment uint32, data []byte) (size int, err error) {
+		offsets[fragment], size, err = parsePrefix(data)
+		return size, err
+	})
+	return offsets, err
+}
+
+// Union gathers sets of addresses in compressed form. The zero value is empty.
+type Union map[uint32]*roaring.Bitmap
+
+// Add takes offsets of one fragment.
+func (u *Union) Add(fragment uint32, offsets []uint32) {
+	if *u == nil {
+		*u = Union{}
+	}
+	if (*u)[fragment] == nil {
+		(*u)[fragment] = roaring.New()
+	}
+	(*u)[fragment].AddMany(offsets)
+}
+
+// AppendTreemap appends the stored form.
+func (u *Union) AppendTreemap(dst []byte) ([]byte, error) {
+	out := bytes.NewBuffer(binary.LittleEndian.AppendUint64(dst, uint64(len(*u))))
+	for _, fragment := range slices.Sorted(maps.Keys(*u)) {
+		out.Write(binary.LittleEndian.AppendUint32(nil, fragment))
+		if _, err := (*u)[fragment].WriteTo(out); err != nil {
+			return nil, err
+		}
+	}
+	return out.Bytes(), nil
 }
