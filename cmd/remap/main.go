@@ -1,0 +1,6 @@
+// Command remap keeps a Lance table's indexes when its rows move.
+package main
+
+import "github.com/rowremap/remap/internal/cli"
+
+func main() { cli.Main(cli.Remap) }

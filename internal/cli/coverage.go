@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/job"
+)
+
+var coverageCommand = command{
+	name: "coverage", summary: "work out the index coverage actions for a rewrite",
+	usage: []string{"remap coverage TABLE --map MAP [--destination-ids IDS] [-o PLAN]"},
+	about: `
+Work out the AdjustIndexCoverage actions for the rewrite that a row map records, and say what
+the rewrite would cost each index. The table is not changed.
+
+Without --destination-ids, label N is the local reference N.`,
+	example: "remap coverage events.lance --map map.lance -o plan.json",
+	define:  defineCoverage,
+}
+
+func defineCoverage(c *call) func(context.Context) error {
+	var o job.CoverageOptions
+	c.mapFlags(&o.Map, &o.Sources)
+	flagOf(c, &o.DestinationIDs, parseIDs, "destination-ids", "the destinations' fragment `IDS` in label order, such as 3,7,10-19")
+	flagOf(c, &o.Version, parseVersion, "version", "the version `V` of the table (default the latest)")
+	c.flags.StringVarP(&o.Output.Path, "output", "o", "", "save the actions as `PLAN`: protobuf, or JSON if the name ends in .json")
+	c.resourceFlags()
+
+	return func(ctx context.Context) error {
+		args, err := c.arguments("TABLE")
+		if err := cmp.Or(err, c.require("map"), c.checkBinaryOutput(o.Output.Path)); err != nil {
+			return err
+		}
+		o.Runtime, o.Table, o.Output.Stream = c.start(), args[0], c.Out
+		report, err := job.Coverage(ctx, o)
+		if err != nil {
+			return err
+		}
+		c.warnOf(report.Proposal)
+		if o.Output.Path == "-" {
+			return nil
+		}
+		return c.print(report, func(out io.Writer) {
+			fmt.Fprintf(out, "%s, version %d, sources %s: %d AdjustIndexCoverage actions\n",
+				report.Table, report.Version, coverage.FormatIDs(report.Sources), len(report.Adjustments))
+			printAdjustments(out, report.Adjustments)
+			if o.Output.Path != "" {
+				fmt.Fprintf(out, "wrote %s\n", o.Output.Path)
+			}
+		})
+	}
+}
+
+func (c *call) warnOf(proposal coverage.Proposal) {
+	for _, finding := range proposal.Findings {
+		c.warn(finding.Message)
+	}
+	if len(proposal.Groups) > 0 {
+		c.warn("one rewrite for each of these groups suits every index: " + coverage.FormatGroups(proposal.Groups))
+	}
+}
+
+func printAdjustments(out io.Writer, adjustments []coverage.Adjustment) {
+	rows := [][]any{{"index", "segment", "add", "remove"}}
+	for _, a := range adjustments {
+		rows = append(rows, []any{a.Index, a.UUID, coverage.FormatRefs(a.Add), coverage.FormatIDs(a.Remove)})
+	}
+	printTable(out, rows)
+}

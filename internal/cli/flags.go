@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/dustin/go-humanize"
+
+	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/job"
+	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/sweep"
+)
+
+// parsed is a flag whose text a function turns into a value.
+type parsed[T any] struct {
+	target *T
+	parse  func(string) (T, error)
+}
+
+func (p parsed[T]) String() string { return "" }
+func (p parsed[T]) Type() string   { return "" }
+
+func (p parsed[T]) Set(text string) (err error) {
+	*p.target, err = p.parse(text)
+	return err
+}
+
+// The back-quoted word of a usage text names the flag's value in the help.
+func flagOf[T any](c *call, target *T, parse func(string) (T, error), name, usage string) {
+	c.flags.Var(parsed[T]{target, parse}, name, usage)
+}
+
+// maxIDs bounds a list of ids, so that a mistyped range fails at once.
+const maxIDs = 1 << 24
+
+// parseIDs reads a list such as "3,7,10-19", keeping its order.
+func parseIDs(list string) ([]uint32, error) {
+	var ids []uint32
+	seen := roaring.New()
+	for item := range strings.SplitSeq(list, ",") {
+		firstText, lastText, isRange := strings.Cut(item, "-")
+		if !isRange {
+			lastText = firstText
+		}
+		first, firstErr := strconv.ParseUint(strings.TrimSpace(firstText), 10, 32)
+		last, lastErr := strconv.ParseUint(strings.TrimSpace(lastText), 10, 32)
+		switch {
+		case firstErr != nil || lastErr != nil || last < first || last > rowmap.MaxFragmentID:
+			return nil, fmt.Errorf("%.40q is neither a fragment id nor a rising range such as 10-19", item)
+		case uint64(len(ids))+last-first >= maxIDs:
+			return nil, fmt.Errorf("more than the limit of %d ids", maxIDs)
+		}
+		for id := first; id <= last; id++ {
+			if ids = append(ids, uint32(id)); !seen.CheckedAdd(uint32(id)) {
+				return nil, fmt.Errorf("fragment %d is listed twice", id)
+			}
+		}
+	}
+	return ids, nil
+}
+
+// parseCount reads a decimal number. The flag library would take 010 for octal.
+func parseCount[T int | uint64](least, most T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		value, err := strconv.ParseUint(strings.ReplaceAll(strings.TrimSpace(text), "_", ""), 10, 64)
+		if err != nil || value < uint64(least) || value > uint64(most) {
+			return 0, fmt.Errorf("expected a whole number from %d to %d", least, most)
+		}
+		return T(value), nil
+	}
+}
+
+var parseVersion = parseCount[uint64](1, math.MaxInt64)
+
+func parseMemory(text string) (int64, error) {
+	bytes, err := humanize.ParseBytes(text)
+	if err != nil || bytes < 1<<20 || bytes > 1<<50 {
+		return 0, errors.New("expected a size of at least 1MiB, such as 256MiB or 4GiB")
+	}
+	return int64(bytes), nil
+}
+
+type runtimeFlags struct {
+	threads int
+	memory  int64
+}
+
+// resourceFlags declares the flags of a command that can run long.
+func (c *call) resourceFlags() {
+	c.runtime.memory = sweep.DefaultMemory
+	flagOf(c, &c.runtime.threads, parseCount(1, 4096), "threads", "use up to `N` cores (default all)")
+	flagOf(c, &c.runtime.memory, parseMemory, "memory", "keep to about `SIZE` of memory (default 1GiB)")
+}
+
+// start returns the options that every job takes.
+func (c *call) start() job.Runtime {
+	if isTerminal(c.Err) {
+		c.bar.out, c.bar.started = c.Err, time.Now()
+	}
+	if c.runtime.memory > 0 {
+		// Without a limit, garbage may grow as large as the tables that are kept.
+		const programItself = 32 << 20
+		debug.SetMemoryLimit(c.runtime.memory + programItself)
+	}
+	return job.Runtime{Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update}
+}
+
+func (c *call) inputFlags(in *job.Input, defaultColumn string) {
+	in.Stream = c.In
+	c.flags.StringVar(&in.Column, "column", "", "read the column `NAME`, or the one with that number from 1 (default "+defaultColumn+")")
+	c.flags.StringVar(&in.Format, "input-format", "", "the input's `FORMAT`, needed for raw numbers on a stream: "+strings.Join(column.InputFormats, ", "))
+	c.flags.StringVar(&in.BlankLines, "blank-lines", "", "the `MEANING` of an empty line in text: null or skip")
+}
+
+func (c *call) sourcesFlag(sources *[]rowmap.Source, usage string) {
+	flagOf(c, sources, rowmap.ParseSources, "sources", "the sources in order as `ID:ROWS,...`, "+usage)
+}
+
+func (c *call) mapFlags(path *string, sources *[]rowmap.Source) {
+	c.flags.StringVar(path, "map", "", "the row map `MAP`")
+	c.sourcesFlag(sources, "for a map that does not note them")
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/dustin/go-humanize"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/job"
+)
+
+var inspectCommand = command{
+	name: "inspect", summary: "describe a row map, a table or a plan",
+	usage:   []string{"remap inspect MAP | TABLE | PLAN"},
+	about:   "Describe a row map, a table's indexes against its fragments, or a plan.\nEvery block of a map is checked against its counts.",
+	example: "remap inspect events.lance",
+	define:  defineInspect,
+}
+
+func defineInspect(c *call) func(context.Context) error {
+	var version uint64
+	flagOf(c, &version, parseVersion, "version", "the version `V` of a table (default the latest)")
+	c.resourceFlags()
+	return func(ctx context.Context) error {
+		args, err := c.arguments("MAP, TABLE or PLAN")
+		if err != nil {
+			return err
+		}
+		report, err := job.Inspect(ctx, c.start(), args[0], version)
+		if err != nil {
+			return err
+		}
+		return c.print(report, func(out io.Writer) {
+			switch report := report.(type) {
+			case *job.MapReport:
+				printMap(out, report)
+			case *job.TableReport:
+				printTableReport(out, report)
+			case *job.PlanReport:
+				printPlan(out, report)
+			}
+		})
+	}
+}
+
+func printMap(out io.Writer, r *job.MapReport) {
+	sources := "not noted"
+	if r.Sources != nil {
+		items := make([]string, len(r.Sources))
+		for i, source := range r.Sources {
+			items[i] = fmt.Sprintf("%d:%d", source.ID, source.Rows)
+		}
+		sources = shortened(strings.Join(items, ","))
+	}
+	if r.TableVersion != 0 {
+		sources += fmt.Sprintf(" of table version %d", r.TableVersion)
+	}
+	fmt.Fprintf(out, "row map %s, file format %s\n", r.Path, r.FileFormat)
+	printTable(out, [][]any{
+		{"rows", fmt.Sprintf("%s (%s live, %s deleted)", number(r.Rows), number(r.LiveRows), number(r.DeletedRows))},
+		{"destinations", number(r.Destinations)},
+		{"blocks", fmt.Sprintf("%s of %s rows", number(r.Blocks), number(r.BlockRows))},
+		{"size", fmt.Sprintf("%s, of which counts %s", humanize.IBytes(uint64(r.Bytes)), humanize.IBytes(uint64(r.CountsBytes)))},
+		{"bits per row", fmt.Sprintf("%.2f, counts left out", r.BitsPerRow)},
+		{"sources", sources},
+	})
+	const barWidth = 40
+	tallest := slices.MaxFunc(r.Histogram, func(a, b job.Bucket) int { return a.Destinations - b.Destinations }).Destinations
+	rows := [][]any{{"rows", "destinations"}}
+	for _, b := range r.Histogram {
+		bar := strings.Repeat("#", (b.Destinations*barWidth+tallest-1)/tallest)
+		rows = append(rows, []any{number(b.MinRows) + " to " + number(b.MaxRows), strings.TrimSpace(bar + " " + number(b.Destinations))})
+	}
+	fmt.Fprintln(out)
+	printTable(out, rows)
+}
+
+func printTableReport(out io.Writer, r *job.TableReport) {
+	ids := make([]uint32, len(r.Fragments))
+	var deleted uint64
+	for i, fragment := range r.Fragments {
+		ids[i], deleted = fragment.ID, deleted+fragment.DeletedRows
+	}
+	fmt.Fprintf(out, "table %s, version %d\n", r.Path, r.Version)
+	printTable(out, [][]any{
+		{"writer", fmt.Sprintf("%s, file format %s", r.Writer, r.FileFormat)},
+		{"rows", fmt.Sprintf("%s live, %s deleted", number(r.LiveRows), number(deleted))},
+		{"fragments", fmt.Sprintf("%s: %s", number(len(ids)), shortened(coverage.FormatIDs(ids)))},
+		{"row ids", map[bool]string{true: "stable", false: "addresses"}[r.StableRowIDs]},
+	})
+	if len(r.Segments) == 0 {
+		fmt.Fprintln(out, "\nno indexes")
+	} else {
+		fmt.Fprintln(out, "\nindexes against fragments (# covered, . not, + in part, ? unknown)")
+	}
+	rows := [][]any{{"index", "segment", "type", "column", "coverage", "fragments"}}
+	for _, s := range r.Segments {
+		covered := shortened(coverage.FormatIDs(s.Covered))
+		if s.Stored == nil {
+			covered = "unknown"
+		} else if !slices.Equal(s.Stored, s.Covered) {
+			covered += " (stored " + shortened(coverage.FormatIDs(s.Stored)) + ")"
+		}
+		rows = append(rows, []any{s.Index, s.UUID[:8], s.Type, strings.Join(s.Columns, ","), strip(ids, s.Covered), covered})
+	}
+	printTable(out, rows)
+	if r.HistoryVersion != nil {
+		fmt.Fprintf(out, "\nhistory, version %d\n", *r.HistoryVersion)
+	}
+	rows = [][]any{{"transition", "sources", "destinations"}}
+	for _, t := range r.History {
+		rows = append(rows, []any{strings.ReplaceAll(t.Kind, "_", " "), shortened(coverage.FormatIDs(t.Sources)), shortened(coverage.FormatIDs(t.Destinations))})
+	}
+	printTable(out, rows)
+}
+
+// strip draws a mark for each fragment, or for each group of them if they are many.
+func strip(fragments, covered []uint32) string {
+	const width = 40
+	set := roaring.BitmapOf(covered...)
+	var marks []byte
+	for group := range slices.Chunk(fragments, max(1, (len(fragments)+width-1)/width)) {
+		switch n := set.AndCardinality(roaring.BitmapOf(group...)); {
+		case covered == nil:
+			marks = append(marks, '?')
+		case n == 0:
+			marks = append(marks, '.')
+		case n < uint64(len(group)):
+			marks = append(marks, '+')
+		default:
+			marks = append(marks, '#')
+		}
+	}
+	return string(marks)
+}
+
+func printPlan(out io.Writer, r *job.PlanReport) {
+	fmt.Fprintf(out, "plan %s, read version %d\n", printable(r.UUID), r.ReadVersion)
+	for i, step := range r.Steps {
+		fmt.Fprintf(out, "step %d: %s\n", i+1, printable(step.Description))
+		for _, action := range step.Actions {
+			fmt.Fprintf(out, "  %s\n", printable(action))
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/job"
+)
+
+var rowmapgenCommand = command{
+	name: "rowmapgen",
+	usage: []string{
+		"rowmapgen --labels FILE -o MAP [--column NAME] [--destinations M] [--compact]",
+		"          [--table TABLE [--version V] [--fragments IDS] | --sources ID:ROWS,...]",
+		"rowmapgen --synthetic uniform|locality|runs --rows N --destinations M [--deleted F] [--seed S] -o MAP",
+	},
+	about: `
+Write a row map: for each source row, the position of its destination fragment.
+
+With --table, labels come one per live row, or one per physical row with nulls exactly at the
+deleted rows. With --sources they come one per physical row, and a null marks a deletion. With
+neither, the same holds for one source, fragment 0.`,
+	example: "rowmapgen --labels labels.parquet --table events.lance -o map.lance",
+	define:  defineRowmapgen,
+}
+
+func defineRowmapgen(c *call) func(context.Context) error {
+	var o job.WriteMapOptions
+	var synthetic job.SyntheticMapOptions
+	c.flags.StringVar(&o.Labels.Path, "labels", "", "read labels from `FILE`: Parquet, Arrow, CSV, text or .u16; - is standard input")
+	c.flags.StringVarP(&o.Output.Path, "output", "o", "", "write the map to `MAP`; - is standard output")
+	c.inputFlags(&o.Labels, "label")
+	flagOf(c, &o.Destinations, parseCount(1, counts.MaxDestinations), "destinations", "the number `M` of destinations (default the highest label plus one)")
+	c.flags.BoolVar(&o.Compact, "compact", false, "make the file smaller, and slower to decode")
+	c.flags.StringVar(&o.Table, "table", "", "take the sources and their deletions from `TABLE`")
+	flagOf(c, &o.Version, parseVersion, "version", "the version `V` of the table (default the latest)")
+	flagOf(c, &o.Fragments, parseIDs, "fragments", "the source fragments `IDS` in order, such as 3,7,10-19 (default all)")
+	c.sourcesFlag(&o.Sources, "in place of a table")
+	c.flags.StringVar(&synthetic.Kind, "synthetic", "", "make random labels of a `KIND`: uniform, locality or runs")
+	flagOf(c, &synthetic.Rows, parseCount[uint64](0, math.MaxInt64), "rows", "the number `N` of synthetic rows")
+	c.flags.Float64Var(&synthetic.Deleted, "deleted", 0, "the share `F` of synthetic rows that are deleted")
+	flagOf(c, &synthetic.Seed, parseCount[uint64](0, math.MaxUint64), "seed", "the seed `S` of synthetic labels (default 0)")
+	c.resourceFlags()
+
+	return func(ctx context.Context) error {
+		_, err := c.arguments()
+		err = cmp.Or(err,
+			c.forbid("synthetic", "labels", "column", "input-format", "blank-lines", "table", "version", "fragments", "sources"),
+			c.forbid("labels", "rows", "deleted", "seed"), c.require("output"), c.checkBinaryOutput(o.Output.Path))
+		if err != nil {
+			return err
+		}
+		o.Runtime, o.Output.Stream = c.start(), c.Out
+		var report *job.MapReport
+		if c.flags.Changed("synthetic") {
+			synthetic.Runtime, synthetic.Output, synthetic.Destinations, synthetic.Compact = o.Runtime, o.Output, o.Destinations, o.Compact
+			if err = c.require("rows", "destinations"); err == nil {
+				report, err = job.WriteSyntheticMap(ctx, synthetic)
+			}
+		} else if err = c.require("labels"); err == nil {
+			report, err = job.WriteMap(ctx, o)
+		}
+		if err != nil || o.Output.Path == "-" {
+			return err
+		}
+		return c.print(report, func(out io.Writer) {
+			fmt.Fprintf(out, "wrote %s: %s rows (%s deleted), %s destinations, %.2f bits per row\n", report.Path,
+				number(report.Rows), number(report.DeletedRows), number(report.Destinations), report.BitsPerRow)
+		})
+	}
+}
+
+// checkBinaryOutput refuses to mix a binary file with other output.
+func (c *call) checkBinaryOutput(path string) error {
+	if path == "-" && (c.json || isTerminal(c.Out)) {
+		return fault.Usage("-o - writes a binary file to standard output: redirect it, and leave out --json")
+	}
+	return nil
+}

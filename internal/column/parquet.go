@@ -1,0 +1,146 @@
+package column
+
+import (
+	"cmp"
+	"io"
+	"math/big"
+
+	"github.com/apache/arrow-go/v18/arrow/float16"
+	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/file"
+	"github.com/apache/arrow-go/v18/parquet/schema"
+
+	"github.com/rowremap/remap/internal/fault"
+)
+
+const parquetBatch = 4096
+
+func (s *sink) readParquet(source *io.SectionReader) (err error) {
+	defer guard("Parquet", &err)
+	properties := parquet.NewReaderProperties(nil)
+	properties.BufferedStreamEnabled, properties.BufferSize = true, 1<<20
+	reader, err := file.NewParquetReader(source, file.WithReadProps(properties))
+	if err != nil {
+		return fault.Corrupt("damaged Parquet data: %w", err)
+	}
+	columns := reader.MetaData().Schema
+	names := make([]string, columns.NumColumns())
+	for i := range names {
+		names[i] = columns.Column(i).Path()
+	}
+	column, err := s.pick(names)
+	if err != nil {
+		return err
+	}
+	for group := range reader.NumRowGroups() {
+		rows := reader.RowGroup(group)
+		chunk, err := rows.Column(column)
+		if err == nil {
+			err = s.readParquetChunk(chunk, rows.NumRows())
+		}
+		if err != nil {
+			return fault.At(err, "column %q, row group %d", names[column], group)
+		}
+		if s.Progress != nil {
+			s.Progress(source.Size()*int64(group+1)/int64(reader.NumRowGroups()), source.Size())
+		}
+	}
+	return nil
+}
+
+func (s *sink) readParquetChunk(chunk file.ColumnChunkReader, rows int64) error {
+	defer chunk.Close()
+	logical, k := chunk.Descriptor().LogicalType(), s.Kind
+	unsigned, scale := false, int32(0)
+	switch logical := logical.(type) {
+	case schema.IntLogicalType:
+		unsigned = !logical.IsSigned()
+	case schema.DecimalLogicalType:
+		scale = logical.Scale()
+	case schema.NoLogicalType, schema.NullLogicalType, schema.StringLogicalType, schema.Float16LogicalType:
+	default:
+		return fault.Invalid("its type is %s, expected whole numbers", logical)
+	}
+	if chunk.Descriptor().MaxRepetitionLevel() > 0 {
+		return fault.Invalid("it holds lists, expected one number per row")
+	}
+	_, isDecimal := logical.(schema.DecimalLogicalType)
+	fromBytes := func(value []byte) (uint64, error) {
+		if isDecimal {
+			unscaled := new(big.Int).SetBytes(value) // big-endian two's complement
+			if len(value) > 0 && value[0] >= 0x80 {
+				unscaled.Sub(unscaled, new(big.Int).Lsh(big.NewInt(1), uint(8*len(value))))
+			}
+			return fromScaled(k, unscaled, scale)
+		}
+		if _, isHalf := logical.(schema.Float16LogicalType); isHalf {
+			return fromFloat(k, float64(float16.FromLEBytes(value).Float32()), 11)
+		}
+		return fromText(k, trim(string(value)), false)
+	}
+	fromSigned := func(value int64) (uint64, error) {
+		if scale != 0 {
+			return fromScaled(k, big.NewInt(value), scale)
+		}
+		return fromInteger(k, value)
+	}
+	switch typed := chunk.(type) {
+	case *file.Int32ColumnChunkReader:
+		return readParquetValues(s, chunk, rows, typed.ReadBatch, func(value int32) (uint64, error) {
+			if unsigned {
+				return fromInteger(k, uint32(value))
+			}
+			return fromSigned(int64(value))
+		})
+	case *file.Int64ColumnChunkReader:
+		return readParquetValues(s, chunk, rows, typed.ReadBatch, func(value int64) (uint64, error) {
+			if unsigned {
+				return fromInteger(k, uint64(value))
+			}
+			return fromSigned(value)
+		})
+	case *file.Float32ColumnChunkReader:
+		return readParquetValues(s, chunk, rows, typed.ReadBatch, func(value float32) (uint64, error) { return fromFloat(k, float64(value), 24) })
+	case *file.Float64ColumnChunkReader:
+		return readParquetValues(s, chunk, rows, typed.ReadBatch, func(value float64) (uint64, error) { return fromFloat(k, value, 53) })
+	case *file.ByteArrayColumnChunkReader:
+		return readParquetValues(s, chunk, rows, typed.ReadBatch, func(value parquet.ByteArray) (uint64, error) { return fromBytes(value) })
+	case *file.FixedLenByteArrayColumnChunkReader:
+		return readParquetValues(s, chunk, rows, typed.ReadBatch, func(value parquet.FixedLenByteArray) (uint64, error) { return fromBytes(value) })
+	}
+	return fault.Invalid("its type is %s, expected whole numbers", chunk.Type())
+}
+
+func readParquetValues[T any](s *sink, chunk file.ColumnChunkReader, rows int64,
+	read func(n int64, values []T, definitions, repetitions []int16) (int64, int, error), convert func(T) (uint64, error),
+) error {
+	values, levels := make([]T, parquetBatch), make([]int16, parquetBatch)
+	present := chunk.Descriptor().MaxDefinitionLevel()
+	for rows > 0 {
+		room := s.room()
+		n, _, err := read(min(rows, parquetBatch, int64(len(room))), values, levels, nil)
+		if err == nil && n == 0 {
+			err = cmp.Or(chunk.Err(), io.ErrUnexpectedEOF)
+		}
+		if err != nil {
+			return fault.Corrupt("damaged Parquet data: %w", err)
+		}
+		used := 0
+		for i, level := range levels[:n] {
+			if room[i] = Null; level != present {
+				continue
+			}
+			if room[i], err = convert(values[used]); err != nil {
+				if room[i], err = s.rejectAt(i, err); err != nil {
+					return err
+				}
+			}
+			used++
+		}
+		if err := s.advance(int(n)); err != nil {
+			return err
+		}
+		rows -= n
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package rewrite
+
+import (
+	"slices"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// Proposed describes a rewrite of sources whose deletions are known.
+func Proposed(sources []rowmap.Source, destinations []coverage.Ref) coverage.Rewrite {
+	proposed := coverage.Rewrite{Destinations: destinations}
+	for _, source := range sources {
+		proposed.Sources = append(proposed.Sources, source.ID)
+		proposed.DropsRows = proposed.DropsRows || source.LiveRows() < source.Rows
+	}
+	return proposed
+}
+
+// LocalRefs returns the tokens 0 to n-1, which are the labels.
+func LocalRefs(n int) []coverage.Ref {
+	refs := make([]coverage.Ref, n)
+	for label := range refs {
+		refs[label] = coverage.Ref{ID: uint32(label), Local: true}
+	}
+	return refs
+}
+
+func wireRef(ref coverage.Ref) *pb.Ref {
+	if ref.Local {
+		return txn.Local(ref.ID)
+	}
+	return txn.Committed(uint64(ref.ID))
+}
+
+// CoverageStep returns adjustments as AdjustIndexCoverage actions.
+func CoverageStep(indexes *table.Indexes, adjustments []coverage.Adjustment) *pb.UserStep {
+	step := &pb.UserStep{Description: "adjust index coverage"}
+	for _, adjustment := range adjustments {
+		entry := indexes.Segments[slices.IndexFunc(indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })].Entry
+		action := &pb.AdjustIndexCoverage{
+			Uuid: entry.Uuid, Name: entry.Name,
+			Fields: txn.CommittedFields(txn.KeyFields(entry)...), CoveringFields: txn.CommittedFields(entry.CoveringFields...),
+		}
+		for _, ref := range adjustment.Add {
+			action.AddFragments = append(action.AddFragments, wireRef(ref))
+		}
+		for _, id := range adjustment.Remove {
+			action.RemoveFragments = append(action.RemoveFragments, uint64(id))
+		}
+		step.Actions = append(step.Actions, &pb.Action{Kind: &pb.Action_AdjustIndexCoverage{AdjustIndexCoverage: action}})
+	}
+	return step
+}

@@ -1,0 +1,70 @@
+package table
+
+import (
+	"math/bits"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+)
+
+// The feature flags of a manifest.
+const (
+	FlagDeletionFiles uint64 = 1 << iota
+	FlagStableRowIDs
+	flagObsolete
+	FlagConfig
+	FlagBasePaths
+	FlagNoTransactionFiles
+	FlagOverlays
+	FlagCoveringFields
+	FlagMixedFileVersions
+	flagReuseWithStableRowIDs
+	FlagTaggedHistory
+	FlagLineageColumns
+	flagFragmentTree
+	flagIndependentCoveringFields
+	FlagManagedBlobs
+	FlagUniqueFieldIDs
+	flagZoneSeeds
+	flagObjectMetadata
+	flagAddressIndexes
+	flagInlineDeletions
+)
+
+// refusedFlags are those that upstream has assigned, and Lance 14 refuses too.
+var refusedFlags = map[uint64]string{
+	flagReuseWithStableRowIDs:     "fragment reuse with stable row ids",
+	flagFragmentTree:              "fragment tree",
+	flagIndependentCoveringFields: "independent covering fields",
+	flagZoneSeeds:                 "zone seeds",
+	flagObjectMetadata:            "clustering and object metadata",
+	flagAddressIndexes:            "address indexes with stable row ids",
+	flagInlineDeletions:           "inline deletions",
+}
+
+// checkFlags refuses the lowest flag that remap does not support.
+func checkFlags(word string, flags uint64) error {
+	for ; flags != 0; flags &= flags - 1 {
+		flag, bit := flags&-flags, bits.TrailingZeros64(flags)
+		if name, known := refusedFlags[flag]; known {
+			return fault.Unsupported("%s flag bit %d (%s) is not supported", word, bit, name)
+		}
+		if flag > flagInlineDeletions {
+			return fault.Unsupported("%s flag bit %d is unknown; a newer version of remap may support it", word, bit)
+		}
+	}
+	return nil
+}
+
+func checkReadable(manifest *pb.Manifest) error {
+	if differing := (manifest.ReaderFeatureFlags ^ manifest.WriterFeatureFlags) & pairedFlags; differing != 0 {
+		return fault.Corrupt("flag bit %d is set for readers or for writers, but not for both", bits.TrailingZeros64(differing))
+	}
+	return checkFlags("reader", manifest.ReaderFeatureFlags)
+}
+
+// pairedFlags are set in both words or in neither, and are never cleared.
+const pairedFlags = FlagMixedFileVersions | FlagTaggedHistory | FlagManagedBlobs
+
+// StableRowIDs reports whether rows keep their ids when they move.
+func (s *Snapshot) StableRowIDs() bool { return s.Manifest.ReaderFeatureFlags&FlagStableRowIDs != 0 }

@@ -1,0 +1,223 @@
+package table
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowset"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// MemWALName is the name of the index entry that holds the write-ahead log's state.
+const MemWALName = "__lance_mem_wal"
+
+// IsSystemIndex reports whether an entry of that name holds table state and serves no query.
+func IsSystemIndex(name string) bool { return name == HistoryName || name == MemWALName }
+
+// UUIDText returns the hyphenated form of a stored uuid.
+func UUIDText(id *pb.UUID) string {
+	parsed, err := uuid.FromBytes(id.GetUuid())
+	if err != nil {
+		return fmt.Sprintf("%x", id.GetUuid())
+	}
+	return parsed.String()
+}
+
+// IndexPath returns the location of one of a segment's files.
+func (s *Snapshot) IndexPath(entry *pb.IndexMetadata, file string) (string, error) {
+	if err := store.CheckRelative(file); err != nil {
+		return "", fault.At(err, "%s: index %q", s, entry.Name)
+	}
+	return s.locate(entry.BaseId, IndicesDir, UUIDText(entry.Uuid)+"/"+file)
+}
+
+// StoredCoverage returns a segment's bitmap, or nil if it has none.
+func StoredCoverage(entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
+	if len(entry.FragmentBitmap) == 0 {
+		return nil, nil
+	}
+	bitmap, err := rowset.Parse(entry.FragmentBitmap)
+	return bitmap, fault.At(err, "coverage of index %q", entry.Name)
+}
+
+// The types of index that code refers to.
+const (
+	TypeInverted = "INVERTED"
+	TypeVector   = "VECTOR"
+)
+
+// indexType is what Lance 13 and 14 do with a type of index.
+type indexType struct {
+	name          string
+	newestVersion int32
+	// translated says that readers take its addresses through a tagged history.
+	translated bool
+	// addressesFrom is the first index version that holds addresses even on a
+	// table with stable row ids.
+	addressesFrom int32
+}
+
+const never = 1 << 30
+
+// indexTypes is keyed by the last name in the details' type URL, in lower case.
+var indexTypes = map[string]indexType{
+	"btreeindexdetails":       {"BTREE", 1, true, 1},
+	"bitmapindexdetails":      {"BITMAP", 0, true, never},
+	"labellistindexdetails":   {"LABEL_LIST", 1, true, never},
+	"ngramindexdetails":       {"NGRAM", 0, true, never},
+	"zonemapindexdetails":     {"ZONEMAP", 0, true, 0},
+	"bloomfilterindexdetails": {"BLOOMFILTER", 0, true, 0},
+	"invertedindexdetails":    {TypeInverted, 3, true, never},
+	"vectorindexdetails":      {TypeVector, 2, true, never},
+	"rtreeindexdetails":       {"RTREE", 0, true, never},
+	"jsonindexdetails":        {"JSON", 0, false, 0},
+	"fmindexdetails":          {"FM", 10, false, 0},
+	"minhashlshindexdetails":  {"MINHASH_LSH", 0, false, 0},
+}
+
+func typeOf(entry *pb.IndexMetadata) (kind indexType, known bool) {
+	url := entry.IndexDetails.GetTypeUrl()
+	last := url[strings.LastIndexAny(url, "./")+1:]
+	if kind, known = indexTypes[strings.ToLower(last)]; !known {
+		kind.name = last
+	}
+	if kind.name == "" {
+		kind.name = "unknown"
+	}
+	return kind, known && entry.GetIndexVersion() <= kind.newestVersion
+}
+
+// IndexType names a segment's type from its metadata alone.
+func IndexType(entry *pb.IndexMetadata) string {
+	kind, _ := typeOf(entry)
+	return kind.name
+}
+
+// Segment is an entry of the index section that serves queries.
+type Segment struct {
+	coverage.Segment
+	Entry *pb.IndexMetadata
+	// Type is such as "BTREE" or "IVF_HNSW_SQ".
+	Type string
+}
+
+// Indexes is a snapshot's segments and the history that they depend on.
+type Indexes struct {
+	Segments []Segment
+	History  *History
+	// Coverage lists the segments in the same order.
+	Coverage coverage.Table
+}
+
+// Indexes reads the history, and looks into the files of vector and full-text
+// segments to learn their layout.
+func (s *Snapshot) Indexes(ctx context.Context) (*Indexes, error) {
+	history, err := s.History(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.IndexesUnder(ctx, history)
+}
+
+// IndexesUnder is Indexes for a history that is already known.
+func (s *Snapshot) IndexesUnder(ctx context.Context, history *History) (*Indexes, error) {
+	all := &Indexes{History: history, Coverage: coverage.Table{
+		Live: s.Live, History: history.Transitions(), Tagged: history.Tagged(), Opaque: history.Opaque, StableRowIDs: s.StableRowIDs(),
+	}}
+	for _, entry := range s.Indices {
+		if IsSystemIndex(entry.Name) {
+			continue
+		}
+		segment, err := s.describe(ctx, entry)
+		if err != nil {
+			return nil, fault.At(err, "%s", s)
+		}
+		all.Segments, all.Coverage.Segments = append(all.Segments, segment), append(all.Coverage.Segments, segment.Segment)
+	}
+	return all, nil
+}
+
+// HoldsRowIDs reports whether a segment of a table with stable row ids is known to store them.
+func HoldsRowIDs(entry *pb.IndexMetadata) bool {
+	kind, known := typeOf(entry)
+	return known && entry.GetIndexVersion() < kind.addressesFrom
+}
+
+func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segment, error) {
+	kind, known := typeOf(entry)
+	segment := Segment{Entry: entry, Type: kind.name, Segment: coverage.Segment{
+		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: s.StableRowIDs() && HoldsRowIDs(entry),
+	}}
+	var err error
+	if segment.Stored, err = StoredCoverage(entry); err != nil {
+		return segment, err
+	}
+	switch {
+	case !known:
+		segment.Untranslatable = fmt.Sprintf("its type %s in index version %d is unknown", kind.name, entry.GetIndexVersion())
+	case !kind.translated:
+		segment.Untranslatable = fmt.Sprintf("readers cannot translate %s indexes", kind.name)
+	case segment.Stored != nil && segment.Stored.IsEmpty():
+		// An index that was defined but not trained has no files.
+	case kind.name == TypeVector:
+		err = s.describeVector(ctx, &segment)
+	case kind.name == TypeInverted:
+		err = s.describeInverted(ctx, &segment)
+	}
+	return segment, err
+}
+
+const oldLayout = "readers cannot translate its old file layout"
+
+func (s *Snapshot) describeInverted(ctx context.Context, segment *Segment) error {
+	path, err := s.IndexPath(segment.Entry, "metadata.lance")
+	if err != nil {
+		return err
+	}
+	current, err := store.Exists(ctx, s.Store, path)
+	if !current {
+		segment.Untranslatable = oldLayout
+	}
+	return err
+}
+
+func (s *Snapshot) describeVector(ctx context.Context, segment *Segment) error {
+	path, err := s.IndexPath(segment.Entry, "index.idx")
+	if err != nil {
+		return err
+	}
+	source, err := s.Store.Open(ctx, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		segment.Untranslatable = "its file " + path + " is missing"
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer source.Close()
+	file, err := lancefile.Open(ctx, source, lancefile.DefaultTail)
+	if errors.Is(err, fault.ErrUnsupported) {
+		segment.Untranslatable = oldLayout
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var described struct {
+		Type string `json:"type"`
+	}
+	if err := json.Unmarshal(file.Schema.Metadata["lance:index"], &described); err != nil || described.Type == "" {
+		return fault.Corrupt("%s does not say what kind of vector index it is", path)
+	}
+	segment.Type, segment.NeedsEveryRow = described.Type, strings.Contains(described.Type, "HNSW")
+	return nil
+}

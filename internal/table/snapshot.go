@@ -1,0 +1,193 @@
+package table
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// A manifest file holds an optional IndexSection, an optional Transaction and the
+// Manifest, each after its length as a little-endian u32. The Manifest gives the
+// positions of the other two. The footer is the Manifest's position as u64, the
+// u16 numbers 0 and 2, and "LANC".
+const (
+	manifestFooterSize = 16
+	manifestMagic      = "LANC"
+	// maxMetadataBytes bounds a manifest, a transaction and the history. Protobuf allows no more.
+	maxMetadataBytes = 1<<31 - 1
+)
+
+// Snapshot is one version of a table. Its messages must not be changed.
+type Snapshot struct {
+	*Table
+	Manifest *pb.Manifest
+	// Indices has every entry of the index section, system ones included.
+	Indices []*pb.IndexMetadata
+	// Live holds the ids of the fragments.
+	Live *roaring.Bitmap
+
+	fragments         map[uint32]*pb.DataFragment
+	inlineTransaction []byte
+}
+
+// At reads one version. One that does not exist gives fs.ErrNotExist.
+func (t *Table) At(ctx context.Context, version uint64) (*Snapshot, error) {
+	path := t.ManifestPath(version)
+	data, err := store.ReadAll(ctx, t.Store, path, maxMetadataBytes)
+	if err != nil {
+		return nil, err
+	}
+	s, err := t.decodeManifest(data)
+	if err == nil && s.Version() != version {
+		err = fault.Corrupt("it holds version %d, expected %d", s.Version(), version)
+	}
+	return s, fault.At(err, "%s", path)
+}
+
+func (t *Table) decodeManifest(data []byte) (*Snapshot, error) {
+	end := len(data) - manifestFooterSize
+	if end < 0 || string(data[len(data)-len(manifestMagic):]) != manifestMagic {
+		return nil, fault.Corrupt("not a manifest, or cut short: it does not end in %q", manifestMagic)
+	}
+	body, manifest := data[:end], new(pb.Manifest)
+	if err := decodeSection(body, binary.LittleEndian.Uint64(data[end:]), manifest); err != nil {
+		return nil, fault.At(err, "manifest")
+	}
+	if err := checkReadable(manifest); err != nil {
+		return nil, err
+	}
+	var indices pb.IndexSection
+	if manifest.IndexSection != nil {
+		if err := decodeSection(body, *manifest.IndexSection, &indices); err != nil {
+			return nil, fault.At(err, "index section")
+		}
+	}
+	s, err := t.NewSnapshot(manifest, indices.Indices)
+	for _, position := range []*uint64{manifest.OldTransactionSection, manifest.TransactionSection} {
+		if err == nil && position != nil {
+			s.inlineTransaction, err = section(body, *position)
+			err = fault.At(err, "transaction")
+		}
+	}
+	return s, err
+}
+
+func section(body []byte, position uint64) ([]byte, error) {
+	if len(body) < 4 || position > uint64(len(body)-4) {
+		return nil, fault.Corrupt("position %d lies outside the file", position)
+	}
+	size, rest := binary.LittleEndian.Uint32(body[position:]), body[position+4:]
+	if uint64(size) > uint64(len(rest)) {
+		return nil, fault.Corrupt("%d bytes at position %d lie outside the file", size, position)
+	}
+	return rest[:size], nil
+}
+
+func decodeSection(body []byte, position uint64, message proto.Message) error {
+	data, err := section(body, position)
+	if err != nil {
+		return err
+	}
+	return decode(data, message)
+}
+
+func decode(data []byte, message proto.Message) error {
+	if err := proto.Unmarshal(data, message); err != nil {
+		return fault.Corrupt("%w", err)
+	}
+	return nil
+}
+
+// NewSnapshot checks and wraps the content of a manifest, stored or not.
+func (t *Table) NewSnapshot(manifest *pb.Manifest, indices []*pb.IndexMetadata) (*Snapshot, error) {
+	s := &Snapshot{Table: t, Manifest: manifest, Indices: indices, Live: roaring.New(), fragments: map[uint32]*pb.DataFragment{}}
+	for _, fragment := range manifest.Fragments {
+		if fragment.Id > rowmap.MaxFragmentID || fragment.PhysicalRows >= 1<<32 || !s.Live.CheckedAdd(uint32(fragment.Id)) {
+			return nil, fault.Corrupt("fragment %d of %d rows is listed twice, or does not fit 32 bits", fragment.Id, fragment.PhysicalRows)
+		}
+		s.fragments[uint32(fragment.Id)] = fragment
+	}
+	for _, entry := range indices {
+		if n := len(entry.Uuid.GetUuid()); n != 16 {
+			return nil, fault.Corrupt("index %q has a uuid of %d bytes, expected 16", entry.Name, n)
+		}
+	}
+	return s, nil
+}
+
+// Version is the snapshot's version number.
+func (s *Snapshot) Version() uint64 { return s.Manifest.Version }
+
+// String names the snapshot in messages.
+func (s *Snapshot) String() string { return fmt.Sprintf("version %d of %s", s.Version(), s.Root) }
+
+// Fragment returns nil for a fragment that the version does not have.
+func (s *Snapshot) Fragment(id uint32) *pb.DataFragment { return s.fragments[id] }
+
+// NextFragmentID is the lowest id that has been neither used nor reserved.
+func (s *Snapshot) NextFragmentID() (next uint64) {
+	if s.Manifest.MaxFragmentId != nil {
+		next = uint64(*s.Manifest.MaxFragmentId) + 1
+	}
+	if !s.Live.IsEmpty() {
+		next = max(next, uint64(s.Live.Maximum())+1)
+	}
+	return next
+}
+
+// Transaction returns the record of the commit that made this version, or nil
+// if it left none.
+func (s *Snapshot) Transaction(ctx context.Context) (*pb.Transaction, error) {
+	data, path := s.inlineTransaction, s.ManifestPath(s.Version())
+	if data == nil {
+		if s.Manifest.TransactionFile == "" {
+			return nil, nil
+		}
+		if err := store.CheckRelative(s.Manifest.TransactionFile); err != nil {
+			return nil, fault.At(err, "%s", path)
+		}
+		path = s.Path(TransactionsDir, s.Manifest.TransactionFile)
+		var err error
+		if data, err = store.ReadAll(ctx, s.Store, path, maxMetadataBytes); errors.Is(err, fs.ErrNotExist) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	transaction := new(pb.Transaction)
+	return transaction, fault.At(decode(data, transaction), "%s: transaction", path)
+}
+
+// locate returns the location of a file that lies in a folder of this table, or
+// of the base that it names. A base that is no table holds such files directly.
+func (s *Snapshot) locate(baseID *uint32, folder, path string) (string, error) {
+	if err := store.CheckRelative(path); err != nil {
+		return "", fault.At(err, "%s", s)
+	}
+	if baseID == nil {
+		return s.Path(folder, path), nil
+	}
+	for _, base := range s.Manifest.BasePaths {
+		if base.Id == *baseID && (base.IsDatasetRoot || folder == RowMapsDir) {
+			return store.Join(base.Path, folder, path), nil
+		} else if base.Id == *baseID {
+			return store.Join(base.Path, path), nil
+		}
+	}
+	return "", fault.Corrupt("%s: %s lies in base %d, which the manifest does not list", s, path, *baseID)
+}
+
+// DataPath returns the location of a data file.
+func (s *Snapshot) DataPath(file *pb.DataFile) (string, error) {
+	return s.locate(file.BaseId, DataDir, file.Path)
+}

@@ -1,0 +1,105 @@
+// Package table reads Lance tables: versions, manifests, feature flags, deletion
+// files, index segments and the fragment reuse history.
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// The folders of a table.
+const (
+	VersionsDir     = "_versions"
+	TransactionsDir = "_transactions"
+	DataDir         = "data"
+	DeletionsDir    = "_deletions"
+	IndicesDir      = "_indices"
+	RowMapsDir      = "_fri"
+)
+
+const manifestSuffix = ".manifest"
+
+// Table is a table's location and the way that it names its manifests.
+type Table struct {
+	Store store.Store
+	Root  string
+	// inverted names hold 2^64-1 minus the version in 20 digits, so that the
+	// newest sorts first. The older scheme holds the version itself.
+	inverted bool
+}
+
+// Open returns a version of the table at root, or its latest for version 0.
+func Open(ctx context.Context, s store.Store, root string, version uint64) (*Snapshot, error) {
+	t := &Table{Store: s, Root: root}
+	versions, inverted, err := t.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t.inverted = inverted
+	if version == 0 {
+		version = versions[len(versions)-1]
+	} else if !slices.Contains(versions, version) {
+		return nil, fault.Invalid("%s has no version %d: its versions run from %d to %d, less any that were cleaned up",
+			root, version, versions[0], versions[len(versions)-1])
+	}
+	return t.At(ctx, version)
+}
+
+// Versions returns the versions that exist, in increasing order, and at least one.
+func (t *Table) Versions(ctx context.Context) ([]uint64, error) {
+	versions, _, err := t.list(ctx)
+	return versions, err
+}
+
+// Latest reads the newest version.
+func (t *Table) Latest(ctx context.Context) (*Snapshot, error) {
+	return Open(ctx, t.Store, t.Root, 0)
+}
+
+func (t *Table) list(ctx context.Context) (versions []uint64, inverted bool, err error) {
+	dir := t.Path(VersionsDir)
+	names, err := t.Store.List(ctx, dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, false, err
+	}
+	for _, name := range names {
+		// Detached versions start with a letter, and staged ones have a longer suffix.
+		digits, isManifest := strings.CutSuffix(name, manifestSuffix)
+		number, err := strconv.ParseUint(digits, 10, 64)
+		if !isManifest || err != nil {
+			continue
+		}
+		if len(versions) > 0 && inverted != (len(digits) == 20) {
+			return nil, false, fault.Corrupt("%s mixes the two schemes of manifest names", dir)
+		}
+		if inverted = len(digits) == 20; inverted {
+			number = math.MaxUint64 - number
+		}
+		versions = append(versions, number)
+	}
+	if len(versions) == 0 {
+		return nil, false, fault.Invalid("%s is not a Lance table: there is no manifest in %s", t.Root, dir)
+	}
+	slices.Sort(versions)
+	return versions, inverted, nil
+}
+
+// Path returns the location of something under the table's root.
+func (t *Table) Path(parts ...string) string { return store.Join(t.Root, parts...) }
+
+// ManifestPath returns where the manifest of a version lies.
+func (t *Table) ManifestPath(version uint64) string {
+	if t.inverted {
+		return t.Path(VersionsDir, fmt.Sprintf("%020d%s", math.MaxUint64-version, manifestSuffix))
+	}
+	return t.Path(VersionsDir, fmt.Sprint(version, manifestSuffix))
+}

@@ -1,0 +1,97 @@
+package job
+
+import (
+	"context"
+	"slices"
+
+	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// MapReport describes a row map.
+type MapReport struct {
+	Kind         string `json:"kind"` // "row_map"
+	Path         string `json:"path"`
+	FileFormat   string `json:"file_format"`
+	Bytes        int64  `json:"bytes"`
+	CountsBytes  int64  `json:"counts_bytes"`
+	Rows         uint64 `json:"rows"`
+	LiveRows     uint64 `json:"live_rows"`
+	DeletedRows  uint64 `json:"deleted_rows"`
+	Destinations int    `json:"destinations"`
+	BlockRows    int    `json:"block_rows"`
+	Blocks       int    `json:"blocks"`
+	// BitsPerRow leaves the counts out, as upstream's figures do.
+	BitsPerRow float64 `json:"bits_per_row"`
+	// Sources is nil, and TableVersion zero, if the map does not note them.
+	Sources      []FragmentRows `json:"sources"`
+	TableVersion uint64         `json:"table_version,omitempty"`
+	// DestinationRows is in label order.
+	DestinationRows []uint32 `json:"destination_rows"`
+	Histogram       []Bucket `json:"histogram"`
+}
+
+// FragmentRows is a fragment and its physical rows.
+type FragmentRows struct {
+	ID   uint32 `json:"id"`
+	Rows uint32 `json:"rows"`
+}
+
+// Bucket counts the destinations that have MinRows to MaxRows rows.
+type Bucket struct {
+	MinRows      uint32 `json:"min_rows"`
+	MaxRows      uint32 `json:"max_rows"`
+	Destinations int    `json:"destinations"`
+}
+
+// InspectMap describes a row map, after checking every block against its counts.
+func InspectMap(ctx context.Context, r Runtime, path string) (*MapReport, error) {
+	m, err := r.openMap(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	blocks := make([]rowmap.Block, parallel.Threads(r.Threads))
+	err = parallel.Do(ctx, len(blocks), m.Counts().Shape().Blocks(), func(worker, block int) error {
+		return m.ReadBlock(ctx, block, &blocks[worker])
+	})
+	if err != nil {
+		return nil, err
+	}
+	return describeMap(path, m.FileFormat(), m.Size(), m.Counts(), m.Sources(), m.TableVersion()), nil
+}
+
+func describeMap(path, format string, size int64, matrix *counts.Matrix, sources []rowmap.Source, tableVersion uint64) *MapReport {
+	shape := matrix.Shape()
+	report := &MapReport{
+		Kind: "row_map", Path: path, FileFormat: format, Bytes: size, CountsBytes: shape.Bytes(),
+		Rows: shape.Rows, LiveRows: matrix.LiveRows(), DeletedRows: shape.Rows - matrix.LiveRows(),
+		Destinations: shape.Destinations, BlockRows: shape.BlockRows, Blocks: shape.Blocks(), TableVersion: tableVersion,
+		DestinationRows: slices.Clone(matrix.Totals()), Histogram: histogram(matrix.Totals()),
+	}
+	if shape.Rows > 0 {
+		report.BitsPerRow = 8 * float64(size-shape.Bytes()) / float64(shape.Rows)
+	}
+	if sources != nil {
+		report.Sources = make([]FragmentRows, len(sources))
+	}
+	for i, source := range sources {
+		report.Sources[i] = FragmentRows{source.ID, source.Rows}
+	}
+	return report
+}
+
+func histogram(sizes []uint32) []Bucket {
+	const most = 8
+	low, high := uint64(slices.Min(sizes)), uint64(slices.Max(sizes))
+	width := (high-low)/uint64(min(most, len(sizes))) + 1
+	var buckets []Bucket
+	for from := low; from <= high; from += width {
+		buckets = append(buckets, Bucket{MinRows: uint32(from), MaxRows: uint32(min(from+width-1, high))})
+	}
+	for _, size := range sizes {
+		buckets[(uint64(size)-low)/width].Destinations++
+	}
+	return buckets
+}

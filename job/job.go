@@ -1,0 +1,157 @@
+// Package job does what the remap commands do, for Go callers: each function
+// takes options and returns a report, whose JSON form is what --json prints.
+//
+// Tables and files are local paths. A function that fails leaves no output file,
+// and leaves a table's rows and indexes as they were.
+package job
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+
+	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/sweep"
+)
+
+// The classes of error; test with errors.Is. An error in none is an I/O failure.
+var (
+	// ErrCorrupt means that stored data is damaged.
+	ErrCorrupt = fault.ErrCorrupt
+	// ErrInvalid means that an input is well formed but does not fit the job.
+	ErrInvalid = fault.ErrInvalid
+	// ErrUsage means that options are missing or contradict each other.
+	ErrUsage = fault.ErrUsage
+	// ErrUnsupported means that the job was refused before it changed anything.
+	ErrUnsupported = fault.ErrUnsupported
+	// ErrConflict means that another writer got in the way: run the job again.
+	ErrConflict = fault.ErrConflict
+	// ErrOutcomeUnknown means that a commit may have landed: running it again finds out.
+	ErrOutcomeUnknown = fault.ErrOutcomeUnknown
+)
+
+// Runtime holds the options that every job takes. The zero value is ready.
+type Runtime struct {
+	// Threads is the most cores to use; zero means all.
+	Threads int
+	// Memory is a budget in bytes; zero means 1 GiB.
+	Memory int64
+	// Warn, if set, receives warnings.
+	Warn func(message string)
+	// Progress, if set, is told how far a stage of the job has come.
+	Progress func(stage string, done, total int64)
+
+	storage store.Store // nil is the local file system
+}
+
+func (r Runtime) store() store.Store { return cmp.Or[store.Store](r.storage, store.Local{}) }
+
+func (r Runtime) memory() int64 { return cmp.Or(r.Memory, sweep.DefaultMemory) }
+
+func (r Runtime) warn(message string) {
+	if r.Warn != nil {
+		r.Warn(message)
+	}
+}
+
+func (r Runtime) progress(stage string) func(done, total int64) {
+	return func(done, total int64) {
+		if r.Progress != nil {
+			r.Progress(stage, done, total)
+		}
+	}
+}
+
+func (r Runtime) openTable(ctx context.Context, root string, version uint64) (*table.Snapshot, error) {
+	if root == "" {
+		return nil, fault.Usage("no table is given")
+	}
+	return table.Open(ctx, r.store(), root, version)
+}
+
+func (r Runtime) openMap(ctx context.Context, path string) (*rowmap.Reader, error) {
+	if path == "" {
+		return nil, fault.Usage("no row map is given")
+	}
+	file, err := r.store().Open(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := rowmap.NewReader(ctx, file, rowmap.ReadOptions{})
+	if err != nil {
+		_ = file.Close()
+	}
+	return reader, err
+}
+
+// Input is a column of labels or addresses: Parquet, Arrow IPC, CSV or text,
+// plain or compressed with gzip or zstd, or raw little-endian numbers.
+type Input struct {
+	// Path is a file, or "-" for Stream.
+	Path   string
+	Stream io.Reader
+	// Format is needed only for raw numbers, "u16" or "u64", if Path does not end so.
+	Format string
+	// Column is a name, or a number from 1. The default is "label" or "_rowaddr".
+	Column string
+	// BlankLines is "null" or "skip". By default row counts must settle what an
+	// empty line means.
+	BlankLines string
+}
+
+func (in Input) open(r Runtime, kind column.Kind) (column.Input, error) {
+	opened := column.Input{
+		Kind: kind, Path: in.Path, Stdin: in.Stream, Format: in.Format, Column: in.Column,
+		Blanks: column.Blanks(in.BlankLines), Notice: r.warn, Progress: r.progress("reading"),
+	}
+	return opened, opened.Check()
+}
+
+// Output is where a file goes.
+type Output struct {
+	// Path is a file, which appears whole or not at all, or "-" for Stream.
+	Path   string
+	Stream io.Writer
+}
+
+// write calls fill with the output, and publishes a file only if that succeeds.
+func (out Output) write(ctx context.Context, r Runtime, fill func(io.Writer) error) error {
+	if out.Path == "-" && out.Stream != nil {
+		return fill(out.Stream)
+	} else if out.Path == "" || out.Path == "-" {
+		return fault.Usage("no output is given")
+	}
+	// A pipe or a device such as /dev/null must not be replaced by a file.
+	if info, err := os.Stat(out.Path); err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeDevice) != 0 {
+		device, err := os.OpenFile(out.Path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(fill(device), device.Close())
+	}
+	draft, err := r.store().Create(ctx, out.Path, store.Replace)
+	if err != nil {
+		return err
+	}
+	defer draft.Abort()
+	if err := fill(draft); err != nil {
+		return err
+	}
+	return draft.Commit()
+}
+
+// refuseToReplace stops an output from taking the place of something that the job reads.
+func (out Output) refuseToReplace(inputs ...string) error {
+	target, err := os.Stat(out.Path)
+	for _, input := range inputs {
+		if source, statErr := os.Stat(input); err == nil && statErr == nil && target.Mode().IsRegular() && os.SameFile(source, target) {
+			return fault.Usage("the output %s would replace the input %s", out.Path, input)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,187 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/simd"
+	"github.com/rowremap/remap/sweep"
+)
+
+// TranslatorOptions name either a row map or a table.
+type TranslatorOptions struct {
+	Runtime
+
+	Map string
+	// Sources is needed only for a map that does not note them.
+	Sources []rowmap.Source
+	// DestinationIDs are the fragment ids in label order.
+	DestinationIDs []uint32
+
+	// Table takes addresses through the table's history to its latest version.
+	Table string
+	// FromVersion, unless zero, is the version that the addresses are from.
+	FromVersion uint64
+}
+
+// Translator translates addresses. It may be shared between goroutines.
+type Translator struct {
+	translator *sweep.Translator
+	moves      table.Moves
+	present    *table.Present // nil for a map alone
+	sourceRows uint64
+}
+
+// OpenTranslator opens a map, or a table's history. The caller closes the result.
+func OpenTranslator(ctx context.Context, o TranslatorOptions) (*Translator, error) {
+	t := &Translator{}
+	var err error
+	switch {
+	case (o.Map == "") == (o.Table == ""):
+		return nil, fault.Usage("give either a row map or a table")
+	case o.Table != "" && (o.Sources != nil || o.DestinationIDs != nil):
+		return nil, fault.Usage("sources and destination ids go with a row map, not with a table")
+	case o.Map != "" && (o.DestinationIDs == nil || o.FromVersion != 0):
+		return nil, fault.Usage("a row map needs destination ids, and takes no version")
+	case o.Map != "":
+		err = t.openMap(ctx, o)
+	default:
+		err = t.openTable(ctx, o)
+	}
+	if err == nil {
+		t.translator, err = t.moves.Translator(sweep.Options{Threads: o.Threads, Memory: o.memory()})
+	}
+	if err != nil {
+		_ = t.Close()
+		return nil, err
+	}
+	for _, move := range t.moves {
+		rows, _ := rowmap.CheckSources(move.Sources)
+		t.sourceRows += rows
+	}
+	return t, nil
+}
+
+func (t *Translator) openMap(ctx context.Context, o TranslatorOptions) (err error) {
+	t.moves = make(table.Moves, 1)
+	move := &t.moves[0]
+	if move.Map, err = o.openMap(ctx, o.Map); err != nil {
+		return err
+	}
+	if move.Sources, err = rewrite.SourcesOf(move.Map, o.Sources); err != nil {
+		return err
+	}
+	move.Transition, err = sweep.Partition(move.Map, move.Sources, o.DestinationIDs)
+	return err
+}
+
+func (t *Translator) openTable(ctx context.Context, o TranslatorOptions) error {
+	latest, err := o.openTable(ctx, o.Table, 0)
+	if err != nil {
+		return err
+	}
+	var records []table.Record
+	if t.present, records, err = latest.Since(ctx, o.FromVersion); err != nil {
+		return err
+	}
+	t.moves, err = latest.OpenMoves(ctx, records...)
+	return err
+}
+
+// Close closes the row maps.
+func (t *Translator) Close() error { return t.moves.Close() }
+
+// Batch is [sweep.Translator.Batch]. With a table, a row that is deleted in the
+// latest version gives [sweep.Deleted] too, and an address in a fragment that was
+// rewritten without a record is refused.
+func (t *Translator) Batch(ctx context.Context, dst, src []uint64) error {
+	if err := t.translator.Batch(ctx, dst, src); err != nil || t.present == nil {
+		return err
+	}
+	return t.present.Filter(ctx, dst)
+}
+
+// TranslateOptions configure [Translate].
+type TranslateOptions struct {
+	TranslatorOptions
+	Input  Input
+	Output Output
+	// Format is text, pairs, csv, parquet, arrow, arrows or u64. By default the
+	// output's extension decides, and else it is text.
+	Format string
+}
+
+// TranslateReport sums up a translation.
+type TranslateReport struct {
+	Addresses uint64 `json:"count"`
+	// Nulls counts deleted rows and nulls in the input.
+	Nulls uint64 `json:"nulls"`
+	// Kernels is "avx2", "neon" or "go".
+	Kernels string `json:"kernels"`
+	Output  string `json:"output"`
+}
+
+// Translate turns a file of old addresses into one of new addresses, of the same
+// length and order.
+func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error) {
+	in, inErr := o.Input.open(o.Runtime, column.Addresses)
+	format, formatErr := column.OutputFormat(o.Output.Path, o.Format)
+	if err := cmp.Or(inErr, formatErr, o.Output.refuseToReplace(o.Map, o.Input.Path)); err != nil {
+		return nil, err
+	}
+	// The rest of the memory is for the batch and the file formats.
+	budget := o.memory() * 3 / 4
+	o.Memory = budget
+	t, err := OpenTranslator(ctx, o.TranslatorOptions)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
+	// Without room for tables, every batch decodes the maps again, so it must be large.
+	batch := min(1<<20, budget/64)
+	if 4*t.sourceRows > uint64(budget) {
+		batch = min(budget/12, int64(t.sourceRows))
+	}
+	report := &TranslateReport{Kernels: simd.Kernels(), Output: o.Output.Path}
+	err = o.Output.write(ctx, o.Runtime, func(stream io.Writer) error {
+		out, err := column.NewWriter(stream, o.Output.Path, format)
+		if err != nil {
+			return err
+		}
+		err = column.Read(ctx, in, hugepage.Make[uint64](int(max(batch, 1<<12))), func(addresses []uint64) error {
+			if err := t.Batch(ctx, addresses, addresses); errors.Is(err, ErrInvalid) {
+				return fault.At(err, "%s", in.Name())
+			} else if err != nil {
+				return err
+			}
+			report.count(addresses)
+			return out.Write(addresses)
+		})
+		if err != nil {
+			return err
+		}
+		return out.Close()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return report, nil
+}
+
+func (r *TranslateReport) count(addresses []uint64) {
+	var nulls uint64
+	for _, address := range addresses {
+		if address == sweep.Deleted {
+			nulls++
+		}
+	}
+	r.Addresses, r.Nulls = r.Addresses+uint64(len(addresses)), r.Nulls+nulls
+}

@@ -1,0 +1,135 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/labels"
+	"github.com/rowremap/remap/internal/synthetic"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// WriteMapOptions configure [WriteMap].
+type WriteMapOptions struct {
+	Runtime
+	Labels Input
+	Output Output
+	// Destinations defaults to the highest label plus one.
+	Destinations int
+	// Compact trades decoding speed for a smaller file.
+	Compact bool
+
+	// Table gives the sources and their deletions. Labels then come one per live
+	// row, or one per physical row with nulls exactly at the deleted ones.
+	Table string
+	// Version defaults to the latest, and Fragments to all in scan order.
+	Version   uint64
+	Fragments []uint32
+
+	// Sources stands in for a table. Labels then come one per physical row, and a
+	// null marks a deletion. With neither, there is one source, fragment 0.
+	Sources []rowmap.Source
+}
+
+// WriteMap writes a row map from a file of labels.
+func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
+	in, err := o.Labels.open(o.Runtime, column.Labels)
+	if err := cmp.Or(err, o.check()); err != nil {
+		return nil, err
+	}
+	options := rowmap.Options{Sources: o.Sources, Compact: o.Compact}
+	if o.Table != "" {
+		snapshot, err := o.openTable(ctx, o.Table, o.Version)
+		if err != nil {
+			return nil, err
+		}
+		if o.Fragments == nil {
+			o.Fragments = snapshot.FragmentIDs()
+		}
+		if options.Sources, err = snapshot.Sources(ctx, o.Fragments); err != nil {
+			return nil, err
+		}
+		options.TableVersion = snapshot.Version()
+	}
+	spool, err := labels.Read(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	defer spool.Close()
+	fit, err := spool.Fit(options.Sources, o.Table != "")
+	if err != nil {
+		return nil, err
+	}
+	options.Sources, options.Destinations = fit.Sources, cmp.Or(o.Destinations, fit.Destinations())
+	report, err := o.writeMap(ctx, o.Output, options, func(w *rowmap.Writer) error { return fit.WriteTo(ctx, w) })
+	if errors.Is(err, ErrInvalid) {
+		err = fault.At(err, "%s", in.Name())
+	}
+	return report, err
+}
+
+func (o WriteMapOptions) check() error {
+	switch {
+	case o.Table != "" && o.Sources != nil:
+		return fault.Usage("give a table or sources, not both")
+	case o.Table == "" && (o.Version != 0 || o.Fragments != nil):
+		return fault.Usage("a version or fragments need a table")
+	case o.Destinations < 0 || o.Destinations > counts.MaxDestinations:
+		return fault.Usage("%d destinations, expected 1 to %d", o.Destinations, counts.MaxDestinations)
+	}
+	return o.Output.refuseToReplace(o.Labels.Path)
+}
+
+func (r Runtime) writeMap(ctx context.Context, out Output, options rowmap.Options, fill func(*rowmap.Writer) error) (*MapReport, error) {
+	var w *rowmap.Writer
+	err := out.write(ctx, r, func(stream io.Writer) (err error) {
+		if w, err = rowmap.NewWriter(stream, options); err != nil {
+			return err
+		}
+		if err := fill(w); err != nil {
+			return err
+		}
+		return w.Close()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return describeMap(out.Path, "2.1", w.Size(), w.Counts(), options.Sources, options.TableVersion), nil
+}
+
+// SyntheticMapOptions configure [WriteSyntheticMap].
+type SyntheticMapOptions struct {
+	Runtime
+	Output Output
+	// Kind is "uniform", "locality" (16 labels per block) or "runs" (of about 1,000 rows).
+	Kind         string
+	Rows         uint64
+	Destinations int
+	// Deleted is the chance that a row is deleted.
+	Deleted float64
+	Seed    uint64
+	Compact bool
+}
+
+// WriteSyntheticMap writes a row map of seeded random labels. Its source is
+// fragment 0, followed by 1 and so on if the rows are more than 2^32-1.
+func WriteSyntheticMap(ctx context.Context, o SyntheticMapOptions) (*MapReport, error) {
+	workload := synthetic.Workload{Kind: o.Kind, Rows: o.Rows, Destinations: o.Destinations, Deleted: o.Deleted, Seed: o.Seed}
+	if err := workload.Check(); err != nil {
+		return nil, err
+	}
+	options := rowmap.Options{Sources: workload.Sources(1<<32 - 1), Destinations: o.Destinations, Compact: o.Compact}
+	progress, done := o.progress("writing"), int64(0)
+	return o.writeMap(ctx, o.Output, options, func(w *rowmap.Writer) error {
+		return workload.Each(func(labels []uint16, deleted []bool) error {
+			done += int64(len(labels))
+			progress(done, int64(o.Rows))
+			return cmp.Or(ctx.Err(), w.WritePhysical(labels, deleted))
+		})
+	})
+}
