@@ -28,6 +28,10 @@ type Segment struct {
 	// NeedsEveryRow marks a segment that readers can translate only as long as
 	// none of its rows is dropped, as is true of HNSW graphs.
 	NeedsEveryRow bool
+	// Ranked marks a segment that answers top-k searches. Readers mask the rows of a
+	// retired fragment only while its id is in the bitmap, and unmasked they would
+	// crowd out live rows. So such a segment can be withdrawn only as a whole.
+	Ranked bool
 	// HoldsRowIDs marks a segment that stores stable row ids, not addresses.
 	HoldsRowIDs bool
 }

@@ -190,19 +190,23 @@ func (p *proposer) wouldDropRows(i int) bool {
 // withdraw takes the sources from a segment that cannot follow them. Fragments
 // that are long gone go too, or readers would leave the whole segment out.
 func (p *proposer) withdraw(i int, reason string) {
-	var lost []uint32
+	segment, lost := p.Segments[i], roaring.New()
 	for _, rewrite := range p.rewrites {
-		lost = append(lost, p.coveredBy(rewrite.Sources, i)...)
+		lost.AddMany(p.coveredBy(rewrite.Sources, i))
 	}
-	p.changes[i].Remove = lost
-	if gone := roaring.AndNot(p.Segments[i].Stored, p.Live); p.after.Tagged && !gone.Intersects(newLineage(p.History).fragments) {
-		p.changes[i].Remove = append(slices.Clone(lost), gone.ToArray()...)
+	removed, past := lost.Clone(), newLineage(p.History)
+	if gone := roaring.AndNot(segment.Stored, p.Live); p.after.Tagged && !gone.Intersects(past.fragments) {
+		removed.Or(gone)
 	}
-	p.after.Segments[i].Stored = roaring.AndNot(p.Segments[i].Stored, roaring.BitmapOf(p.changes[i].Remove...))
-	p.after.Segments[i].Untranslatable = reason
-	if len(lost) > 0 {
-		p.report(Finding{Kind: Untranslatable, Loses: true, Fragments: lost}, []int{i},
-			fmt.Sprintf("loses fragments %s, because %s", FormatIDs(lost), reason))
+	if segment.Ranked && (!removed.IsEmpty() || p.after.Tagged && past.touches(segment.Stored, p.Live)) {
+		lost = p.before[i]
+		removed = roaring.Or(lost, segment.Stored)
+	}
+	p.changes[i].Remove = removed.ToArray()
+	p.after.Segments[i].Stored, p.after.Segments[i].Untranslatable = roaring.AndNot(segment.Stored, removed), reason
+	if !lost.IsEmpty() {
+		p.report(Finding{Kind: Untranslatable, Loses: true, Fragments: lost.ToArray()}, []int{i},
+			fmt.Sprintf("loses fragments %s, because %s", FormatIDs(lost.ToArray()), reason))
 	}
 }
 
@@ -254,6 +258,7 @@ func (p *proposer) reportBystanders(destinations *roaring.Bitmap) {
 		if derived == nil {
 			continue
 		}
+		derived.AddMany(p.changes[i].Remove)
 		if lost := roaring.AndNot(roaring.And(p.before[i], staying), derived).ToArray(); len(lost) > 0 {
 			p.changes[i].Remove = append(p.changes[i].Remove, lost...)
 			p.report(Finding{Kind: Untranslatable, Loses: true, Fragments: lost}, []int{i},

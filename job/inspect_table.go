@@ -4,8 +4,6 @@ import (
 	"context"
 	"strings"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
@@ -120,9 +118,6 @@ func describeSegments(s *table.Snapshot, indexes *table.Indexes) []SegmentReport
 	for _, field := range s.Manifest.Fields {
 		names[field.Id] = field
 	}
-	// A damaged bitmap may name billions of ids that no fragment ever had.
-	issued := roaring.New()
-	issued.AddRange(0, s.NextFragmentID())
 	reports := []SegmentReport{}
 	for i, derived := range indexes.Coverage.Derive() {
 		segment := indexes.Segments[i]
@@ -134,7 +129,7 @@ func describeSegments(s *table.Snapshot, indexes *table.Indexes) []SegmentReport
 			report.Columns = append(report.Columns, names[id].GetName())
 		}
 		if derived != nil {
-			report.Stored, report.Covered = roaring.And(segment.Stored, issued).ToArray(), derived.ToArray()
+			report.Stored, report.Covered = segment.Stored.ToArray(), derived.ToArray()
 		}
 		reports = append(reports, report)
 	}

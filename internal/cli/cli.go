@@ -129,7 +129,7 @@ func (c command) run(ctx context.Context, program string, args []string, streams
 	}
 	if *help {
 		fmt.Fprintf(streams.Out, "%s\n\nUsage:\n  %s\n\nExample:\n  %s\n\nFlags:\n%s",
-			strings.TrimSpace(c.about), strings.Join(c.usage, "\n  "), c.example, call.flags.FlagUsagesWrapped(100))
+			strings.TrimSpace(c.about), strings.Join(c.usage, "\n  "), c.example, call.flagHelp())
 		return exitDone
 	}
 	return call.finish(ctx, run(ctx))

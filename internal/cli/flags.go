@@ -127,3 +127,9 @@ func (c *call) mapFlags(path *string, sources *[]rowmap.Source) {
 	c.flags.StringVar(path, "map", "", "the row map `MAP`")
 	c.sourcesFlag(sources, "for a map that does not note them")
 }
+
+// flagHelp lists the flags. Switches are shown bare, as people type them.
+func (c *call) flagHelp() string {
+	const value = "[=true|false]"
+	return strings.ReplaceAll(c.flags.FlagUsagesWrapped(100), value, strings.Repeat(" ", len(value)))
+}

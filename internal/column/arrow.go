@@ -65,7 +65,15 @@ func (s *sink) readArrowStream(stream io.Reader) (err error) {
 		return fault.Corrupt("damaged Arrow data: %w", err)
 	}
 	defer reader.Release()
-	return s.readBatches(reader)
+	if err := s.readBatches(reader); err != nil {
+		return err
+	}
+	// Reading to the end also has a decompressor check its checksum.
+	extra, err := fill(stream, make([]byte, 1))
+	if extra > 0 {
+		return fault.Invalid("more data follows the end of the Arrow stream")
+	}
+	return err
 }
 
 func (s *sink) readBatches(reader batchReader) error {
@@ -109,7 +117,8 @@ func integers[T integer](k Kind, values []T) accessor {
 	return func(i int) (uint64, error) { return fromInteger(k, values[i]) }
 }
 
-func (k Kind) accessor(values arrow.Array) (at accessor, err error) {
+func (k Kind) accessor(values arrow.Array) (accessor, error) {
+	var at accessor
 	switch typed := values.(type) {
 	case *array.Null:
 		return func(int) (uint64, error) { return Null, nil }, nil

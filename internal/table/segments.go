@@ -42,12 +42,18 @@ func (s *Snapshot) IndexPath(entry *pb.IndexMetadata, file string) (string, erro
 	return s.locate(entry.BaseId, IndicesDir, UUIDText(entry.Uuid)+"/"+file)
 }
 
+// maxCoveredFragments keeps a few damaged bytes from standing for billions of ids.
+const maxCoveredFragments = 1 << 26
+
 // StoredCoverage returns a segment's bitmap, or nil if it has none.
 func StoredCoverage(entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
 	if len(entry.FragmentBitmap) == 0 {
 		return nil, nil
 	}
 	bitmap, err := rowset.Parse(entry.FragmentBitmap)
+	if err == nil && bitmap.GetCardinality() > maxCoveredFragments {
+		err = fault.Unsupported("%d fragments, above the limit of %d", bitmap.GetCardinality(), maxCoveredFragments)
+	}
 	return bitmap, fault.At(err, "coverage of index %q", entry.Name)
 }
 
@@ -55,6 +61,7 @@ func StoredCoverage(entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
 const (
 	TypeInverted = "INVERTED"
 	TypeVector   = "VECTOR"
+	typeMinHash  = "MINHASH_LSH"
 )
 
 // indexType is what Lance 13 and 14 do with a type of index.
@@ -83,7 +90,7 @@ var indexTypes = map[string]indexType{
 	"rtreeindexdetails":       {"RTREE", 0, true, never},
 	"jsonindexdetails":        {"JSON", 0, false, 0},
 	"fmindexdetails":          {"FM", 10, false, 0},
-	"minhashlshindexdetails":  {"MINHASH_LSH", 0, false, 0},
+	"minhashlshindexdetails":  {typeMinHash, 0, false, 0},
 }
 
 func typeOf(entry *pb.IndexMetadata) (kind indexType, known bool) {
@@ -154,10 +161,16 @@ func HoldsRowIDs(entry *pb.IndexMetadata) bool {
 	return known && entry.GetIndexVersion() < kind.addressesFrom
 }
 
+// IsRanked reports whether a segment may answer top-k searches.
+func IsRanked(entry *pb.IndexMetadata) bool {
+	kind, known := typeOf(entry)
+	return !known || kind.name == TypeVector || kind.name == TypeInverted || kind.name == typeMinHash
+}
+
 func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segment, error) {
 	kind, known := typeOf(entry)
 	segment := Segment{Entry: entry, Type: kind.name, Segment: coverage.Segment{
-		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: s.StableRowIDs() && HoldsRowIDs(entry),
+		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: s.StableRowIDs() && HoldsRowIDs(entry), Ranked: IsRanked(entry),
 	}}
 	var err error
 	if segment.Stored, err = StoredCoverage(entry); err != nil {

@@ -1,0 +1,108 @@
+GO ?= go
+PYTHON ?= python3
+# Downloaded tools and virtual environments.
+TOOLS ?= $(CURDIR)/build
+FUZZTIME ?= 10s
+
+export CGO_ENABLED = 0
+
+GOLANGCI_LINT_VERSION = v2.15.0
+LANCE_CRATE_VERSION = 14.0.2
+PYLANCE_VERSIONS = 14.0.2 13.0.0
+
+GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+venv = $(TOOLS)/pylance-$(1)
+NEWEST_VENV = $(call venv,$(firstword $(PYLANCE_VERSIONS)))
+# The packages whose code depends on the processor.
+KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset
+
+.PHONY: build install demo test test-cpu-paths test-race test-arm64 interop lint generate fuzz bench bench-large bench-once clean
+
+build:
+	$(GO) build -trimpath -o bin/ ./cmd/...
+
+install:
+	$(GO) install -trimpath ./cmd/...
+
+DEMO_TABLE = testdata/tables/indexed13
+demo: build
+	@rm -rf build/demo
+	bin/remap inspect $(DEMO_TABLE).lance
+	@echo
+	bin/rowmapgen --labels $(DEMO_TABLE).labels.parquet --table $(DEMO_TABLE).lance -o build/demo/map.lance
+	bin/remap inspect build/demo/map.lance
+	@echo
+	bin/remap translate $(DEMO_TABLE).rows.parquet --map build/demo/map.lance --destination-ids 6-9 -o build/demo/addresses.parquet
+	@echo
+	bin/remap coverage $(DEMO_TABLE).lance --map build/demo/map.lance --destination-ids 6-9 -o build/demo/plan.json
+
+test:
+	$(GO) test ./...
+
+test-cpu-paths:
+	REMAP_EXPECT_KERNELS=go $(GO) test -tags purego $(KERNEL_USERS)
+	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO) test -count=1 $(KERNEL_USERS)
+
+test-race:
+	CGO_ENABLED=1 $(GO) test -race -run 'Share|Racing' ./sweep ./job
+
+# Needs qemu-user. The command tests are left out, as they start arm64 processes of their own.
+test-arm64:
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 $$($(GO) list ./... | grep -v /internal/cli)
+
+interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
+	$(GO) build -o bin/parity ./interop/parity
+	for version in $(PYLANCE_VERSIONS); do \
+		LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$$version)/bin/pytest -q -n 2 interop || exit 1; \
+	done
+
+$(call venv,%)/ready: interop/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q --disable-pip-version-check pylance==$* -r interop/requirements.txt
+	touch $@
+
+# The published crate's .proto files, which the interop tests check ours against. Needs cargo.
+$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION):
+	cargo info -q lance-table@$(LANCE_CRATE_VERSION) >/dev/null
+	mkdir -p $(TOOLS)
+	cp -rL $$(ls -d $${CARGO_HOME:-$$HOME/.cargo}/registry/src/*/$(@F)/protos | head -n 1) $@
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+lint: $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
+	$(GO) vet -tags large ./...
+	GOARCH=arm64 $(GO) vet ./simd
+	$(GOLANGCI_LINT) run --build-tags large ./...
+	cd tools && $(GOLANGCI_LINT) run ./...
+	$(GO) mod tidy -diff
+	mkdir -p $(TOOLS)/generated
+	cd tools && $(GO) run ./protogen ../internal/pb/proto $(TOOLS)/generated
+	for file in internal/pb/*.pb.go; do cmp $$file $(TOOLS)/generated/$$(basename $$file) || exit 1; done
+	$(NEWEST_VENV)/bin/ruff check interop testdata
+	$(NEWEST_VENV)/bin/ruff format --check interop testdata
+	$(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py
+
+generate:
+	cd tools && $(GO) run ./protogen ../internal/pb/proto ../internal/pb
+
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's|/[^/]*:func||' | while read -r package target; do \
+		echo "$$package $$target"; \
+		$(GO) test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || exit 1; \
+	done
+
+bench:
+	$(GO) test -run '^$$' -bench . -benchtime 3s ./bench
+	$(GO) test -run '^$$' -bench Sweep -benchtime 3s -tags purego ./bench
+
+# Takes minutes, about 8 GiB of memory and 1.5 GB of temporary files.
+bench-large:
+	$(GO) test -run '^$$' -bench 'RandomOrder/50' -benchtime 3x -timeout 1h -tags large ./bench
+	$(GO) test -run '^$$' -bench Billion -benchtime 1x -tags large ./bench
+
+bench-once:
+	$(GO) test -run '^$$' -bench . -benchtime 1x ./bench ./simd
+
+clean:
+	rm -rf bin build

@@ -1,0 +1,44 @@
+package remap_test
+
+import (
+	"go/build"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// layers lists the packages from the top down. Each may import only those below it.
+var layers = []string{
+	"bench", "cmd/remap", "cmd/rowmapgen", "internal/cli", "internal/testkit", "job",
+	"internal/rewrite", "internal/verify", "internal/labels", "internal/synthetic", "internal/commit", "internal/txn", "internal/table",
+	"coverage", "sweep", "rowmap", "internal/lancefile", "counts", "simd",
+	"internal/column", "internal/rowids", "internal/rowset", "internal/store", "internal/pb",
+	"internal/hugepage", "internal/parallel", "internal/cast", "internal/fault",
+}
+
+func TestImportsPointDown(t *testing.T) {
+	err := filepath.WalkDir(".", func(dir string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() || dir == "." {
+			return err
+		}
+		if slices.Contains([]string{".git", "build", "testdata", "tools"}, entry.Name()) {
+			return fs.SkipDir
+		}
+		pkg, _ := build.ImportDir(dir, 0)
+		level := slices.Index(layers, filepath.ToSlash(dir))
+		if len(pkg.GoFiles) > 0 && level < 0 {
+			t.Errorf("%s is in no layer", dir)
+		}
+		for _, path := range pkg.Imports {
+			if ours, ok := strings.CutPrefix(path, "github.com/rowremap/remap/"); ok && slices.Index(layers, ours) <= level {
+				t.Errorf("%s imports %s, which is not below it", dir, ours)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
