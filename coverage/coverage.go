@@ -100,6 +100,25 @@ func (t Table) usable(s Segment, l lineage) bool {
 	return !t.Tagged || !t.Opaque && (s.Untranslatable == "" || !l.touches(s.Stored, t.Live))
 }
 
+// Translates reports whether readers take a segment with this bitmap through a
+// tagged history, and so drop the addresses that it does not cover.
+func (t Table) Translates(stored *roaring.Bitmap) bool {
+	return t.Tagged && newLineage(t.History).touches(stored, t.Live)
+}
+
+// Origins returns the fragments, and all those that their rows came from.
+func (t Table) Origins(fragments *roaring.Bitmap) *roaring.Bitmap {
+	origins, producers, followed := fragments.Clone(), newLineage(t.History).producers, map[int]bool{}
+	for pending := fragments.ToArray(); len(pending) > 0; pending = pending[1:] {
+		if producer, made := producers[pending[0]]; made && !followed[producer] {
+			followed[producer] = true
+			origins.AddMany(t.History[producer].Sources)
+			pending = append(pending, t.History[producer].Sources...)
+		}
+	}
+	return origins
+}
+
 // indexes groups the positions of the segments by index, in order of first appearance.
 func (t Table) indexes() [][]int {
 	var groups [][]int

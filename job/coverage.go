@@ -1,13 +1,16 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"path/filepath"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/txn"
 	"github.com/rowremap/remap/rowmap"
 )
@@ -16,13 +19,17 @@ import (
 type CoverageOptions struct {
 	Runtime
 	Table string
-	// Version defaults to the latest.
+	// Version defaults to the latest, or with NewFragments to the one that the map notes.
 	Version uint64
 	Map     string
 	// Sources is needed only for a map that does not note them.
 	Sources []rowmap.Source
 	// DestinationIDs are in label order. Without them, label n is local reference n.
 	DestinationIDs []uint32
+	// NewFragments, as in [PublishOptions], makes the plan the whole deferred
+	// rewrite, for [Apply]. Withdraw is then noted in it.
+	NewFragments string
+	Withdraw     []string
 	// Output, if it has a path, gets the plan: as JSON if that ends in .json.
 	Output Output
 }
@@ -39,9 +46,30 @@ type CoverageReport struct {
 // Coverage works out the AdjustIndexCoverage actions for the rewrite that a map
 // records. It does not change the table.
 func Coverage(ctx context.Context, o CoverageOptions) (*CoverageReport, error) {
-	if err := o.Output.refuseToReplace(o.Map); err != nil {
+	if err := o.Output.refuseToReplace(o.Map, o.NewFragments); err != nil {
 		return nil, err
 	}
+	report, build := &CoverageReport{Table: o.Table}, o.actionsAlone
+	switch {
+	case o.NewFragments != "" && o.DestinationIDs != nil:
+		return nil, fault.Usage("give destination ids or new fragments, not both")
+	case o.NewFragments != "":
+		build = o.wholeRewrite
+	case len(o.Withdraw) > 0:
+		return nil, fault.Usage("withdrawing an index goes with new fragments")
+	}
+	plan, err := build(ctx, report)
+	if err != nil {
+		return nil, err
+	}
+	report.Version = plan.ReadVersion
+	if report.Plan, err = describePlan(plan); err != nil {
+		return nil, err
+	}
+	return report, o.savePlan(ctx, plan, o.Output)
+}
+
+func (o CoverageOptions) actionsAlone(ctx context.Context, report *CoverageReport) (*pb.Transaction, error) {
 	labels, err := o.openMap(ctx, o.Map)
 	if err != nil {
 		return nil, err
@@ -55,7 +83,7 @@ func Coverage(ctx context.Context, o CoverageOptions) (*CoverageReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	if sources, err = rewrite.Fit(ctx, snapshot, labels, sources, snapshot.Version() == labels.TableVersion(), o.Threads); err != nil {
+	if sources, err = snapshot.Fit(ctx, labels, sources, snapshot.Version() == labels.TableVersion(), o.Threads); err != nil {
 		return nil, err
 	}
 	destinations := rewrite.LocalRefs(labels.Counts().Shape().Destinations)
@@ -66,15 +94,43 @@ func Coverage(ctx context.Context, o CoverageOptions) (*CoverageReport, error) {
 		destinations[label] = coverage.Ref{ID: id}
 	}
 	proposed := rewrite.Proposed(sources, destinations)
-	report := &CoverageReport{Table: o.Table, Version: snapshot.Version(), Sources: proposed.Sources}
+	report.Sources = proposed.Sources
 	if report.Proposal, err = indexes.Coverage.Propose(proposed); err != nil {
 		return nil, fault.At(err, "%s", snapshot)
 	}
-	plan := txn.NewPlan(snapshot.Version(), rewrite.CoverageStep(indexes, report.Adjustments))
-	if report.Plan, err = describePlan(plan); err != nil {
+	return txn.NewPlan(snapshot.Version(), rewrite.CoverageStep(indexes, report.Adjustments)), nil
+}
+
+func (o CoverageOptions) wholeRewrite(ctx context.Context, report *CoverageReport) (*pb.Transaction, error) {
+	given, err := o.openRewrite(ctx, o.Map, o.Sources, o.NewFragments)
+	if err != nil {
 		return nil, err
 	}
-	return report, o.savePlan(ctx, plan, o.Output)
+	defer given.labels.Close()
+	snapshot, indexes, err := o.openIndexes(ctx, o.Table, cmp.Or(o.Version, given.labels.TableVersion()))
+	if err != nil {
+		return nil, err
+	}
+	deferred, plan, err := given.plan(ctx, snapshot, o.Threads)
+	if err != nil {
+		return nil, err
+	}
+	report.Sources = rewrite.Proposed(deferred.Sources, nil).Sources
+	if report.Proposal, err = deferred.Propose(indexes); err != nil {
+		return nil, err
+	}
+	if operation := plan.GetCompositeOperation(); len(report.Adjustments) > 0 {
+		operation.Steps = append(operation.Steps, rewrite.CoverageStep(indexes, report.Adjustments))
+	}
+	plan.TransactionProperties = map[string]string{}
+	for _, name := range o.Withdraw {
+		plan.TransactionProperties[rewrite.WithdrawProperty+name] = "true"
+	}
+	if !snapshot.StableRowIDs() {
+		path, _ := store.LocalPath(o.Map) // it has been opened
+		plan.TransactionProperties[rewrite.MapProperty+deferred.MapID], err = filepath.Abs(path)
+	}
+	return plan, err
 }
 
 func (r Runtime) savePlan(ctx context.Context, plan *pb.Transaction, out Output) error {

@@ -79,7 +79,7 @@ type call struct {
 	bar     progressBar
 }
 
-var commands = []command{inspectCommand, translateCommand, coverageCommand}
+var commands = []command{inspectCommand, translateCommand, coverageCommand, publishCommand, applyCommand, restoreCommand, verifyCommand}
 
 // Remap is the remap program. It returns the exit code.
 func Remap(ctx context.Context, args []string, streams Streams) int {

@@ -12,12 +12,13 @@ import (
 
 var coverageCommand = command{
 	name: "coverage", summary: "work out the index coverage actions for a rewrite",
-	usage: []string{"remap coverage TABLE --map MAP [--destination-ids IDS] [-o PLAN]"},
+	usage: []string{"remap coverage TABLE --map MAP [--destination-ids IDS | --new-fragments FILE] [-o PLAN]"},
 	about: `
 Work out the AdjustIndexCoverage actions for the rewrite that a row map records, and say what
 the rewrite would cost each index. The table is not changed.
 
-Without --destination-ids, label N is the local reference N.`,
+Without --destination-ids, label N is the local reference N. With --new-fragments the plan is the
+whole deferred rewrite, which 'remap apply' can commit.`,
 	example: "remap coverage events.lance --map map.lance -o plan.json",
 	define:  defineCoverage,
 }
@@ -26,7 +27,9 @@ func defineCoverage(c *call) func(context.Context) error {
 	var o job.CoverageOptions
 	c.mapFlags(&o.Map, &o.Sources)
 	flagOf(c, &o.DestinationIDs, parseIDs, "destination-ids", "the destinations' fragment `IDS` in label order, such as 3,7,10-19")
-	flagOf(c, &o.Version, parseVersion, "version", "the version `V` of the table (default the latest)")
+	c.newFragmentsFlag(&o.NewFragments)
+	c.withdrawFlag(&o.Withdraw)
+	flagOf(c, &o.Version, parseVersion, "read-version", "the version `V` of the table (default the latest, or with --new-fragments the map's)")
 	c.flags.StringVarP(&o.Output.Path, "output", "o", "", "save the actions as `PLAN`: protobuf, or JSON if the name ends in .json")
 	c.resourceFlags()
 

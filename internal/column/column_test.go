@@ -36,6 +36,7 @@ func TestTextAsPeopleSaveIt(t *testing.T) {
 		"# label\n3\nnull\n0\n12\n", "label,\n3,\nnull,\n0,\n12,\n", "label\n3\nnull\nlabel\n0\n12\n", "label\n3,0\nnull\n0,0\n12,0\n",
 		"id,label\n1,3\n2,\n\n3,0\n4,12\n\n", "sep=;\nID;LABEL\n1;3,0\n2;\n3;0\n4;12\n", "id\tlabel\n1\t3\n2\t\n3\t0\n4\t12\n",
 		"id | label\n1 | 3\n2 | \n3 | 0\n4 | 12\n", "id  label\n1   3\n2   NA\n3   0\n4   12\n", ",0\n0,3\n1,\n2,0\n3,12\n",
+		"Report\n2026\nlabel\n3\nnull\n  \n0\n１２\n", "```csv\nid,label\n1,3\n2,\n3,0\n4,12\nTotal,15\n```\n",
 		"Label export 2026\nMade by,label job\n\nlabel,note\n3,a\n,b\n0\n12,c\n",
 		"\"note\", \"label\"\n\"a,\"\"b\"\"\n\n7\", \"3\" \n5\" disk,\"\"\nx,0\ny,12\n",
 		string(cast.Bytes(utf16.Encode([]rune("\uFEFFlabel\r\n3\r\nnull\r\n0\r\n12\r\n")))),

@@ -2,7 +2,6 @@ package column
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -103,12 +102,11 @@ func loneSeparator(line string) byte {
 	return ';'
 }
 
-// checkTitles refuses to pass over lines that hold nothing but numbers.
+// checkTitles refuses to pass over lines that start like a file without a header.
 func checkTitles(titles []string) error {
-	for i, line := range titles {
-		if text := trim(line); !isEmptyRow(text) && strings.Trim(text, separators+`0123456789"`) == "" {
-			return fault.Invalid("line %d holds numbers, but the header comes only after it, on line %d", i+1, len(titles)+1)
-		}
+	first := slices.IndexFunc(titles, func(line string) bool { return !isEmptyRow(line) })
+	if first >= 0 && strings.Trim(trim(titles[first]), separators+`0123456789"`) == "" {
+		return fault.Invalid("line %d holds numbers, but the header comes only after it, on line %d", first+1, len(titles)+1)
 	}
 	return nil
 }
@@ -136,8 +134,8 @@ func (in Input) findFirstValue(head []string) (layout, error) {
 		if number == 0 && found.width > 1 {
 			return found, fault.Invalid("line %d has %d columns and none is named %q; choose one with --column NAME or NUMBER", i+1, found.width, in.Kind.column)
 		}
-		if lastWords >= 0 && in.Notice != nil {
-			in.Notice(fmt.Sprintf("%s: taking all up to line %d (%.40q) for a header", in.Name(), lastWords+1, trim(head[lastWords])))
+		if lastWords >= 0 {
+			in.notice("taking all up to line %d (%.40q) for a header", lastWords+1, trim(head[lastWords]))
 		}
 		return found, nil
 	}

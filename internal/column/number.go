@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/width"
 )
 
 func (k Kind) outOfRange(value any) error {
@@ -80,6 +82,7 @@ func fromText(k Kind, text string, commaGroups bool) (uint64, error) {
 	if fragment, offset, found := strings.Cut(text, ":"); found && k == Addresses {
 		return fromPair(text, fragment, offset)
 	}
+	text = width.Narrow.String(text)
 	if match := keptAsText.FindStringSubmatch(text); match != nil {
 		text = match[1] + match[2]
 	}

@@ -102,6 +102,12 @@ func (in Input) Name() string {
 	return in.Path
 }
 
+func (in Input) notice(format string, args ...any) {
+	if in.Notice != nil {
+		in.Notice(in.Name() + ": " + fmt.Sprintf(format, args...))
+	}
+}
+
 // sink collects values in the caller's buffer.
 type sink struct {
 	Input

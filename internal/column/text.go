@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/rowremap/remap/internal/fault"
 )
@@ -12,6 +14,8 @@ import (
 // AmbiguousBlank is the advice for an empty line that row counts do not settle.
 const AmbiguousBlank = "an empty line may be a null or a stray, so this is ambiguous; " +
 	`write "null" for a null, or pass --blank-lines null or --blank-lines skip`
+
+var totalWord = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
 
 type textReader struct {
 	*sink
@@ -51,13 +55,13 @@ func (s *sink) readText(stream *bufio.Reader) error {
 
 func (r *textReader) readRecord(line string) error {
 	number := r.lines.number
-	if isEmptyRow(line) {
-		// With several columns a null keeps its separators, so a bare line is a stray.
-		if r.width > 1 && len(trim(line)) == 0 && (r.separator != '\t' || line == "") {
-			return nil
-		}
+	// No program writes a null as spaces, and among several columns it keeps its separators.
+	if strings.Trim(line, " ") == "" && (line != "" || r.width > 1) || trim(line) == "```" {
+		return nil
+	} else if isEmptyRow(line) {
 		return r.blank(number)
 	}
+	afterNumberedRow := len(r.cells) > 0 && looksLikeValue(r.cells[0])
 	var closed bool
 	r.cells, closed = split(r.cells[:0], line, r.separator, func() (string, bool) {
 		next, ok := r.lines.next()
@@ -65,6 +69,10 @@ func (r *textReader) readRecord(line string) error {
 	})
 	if !closed {
 		return cmp.Or(r.lines.err(), fault.Invalid("line %d opens a quote that is never closed", number))
+	}
+	if r.column > 0 && afterNumberedRow && totalWord.MatchString(r.cells[0]) {
+		r.notice("line %d starts with %q, so it is left out as a row of totals", number, r.cells[0])
+		return nil
 	}
 	filled := withoutEmptyTail(r.cells)
 	cutShort := r.lines.unterminated && len(r.lines.ahead) == 0 && len(r.cells) < r.width

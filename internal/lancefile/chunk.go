@@ -1,6 +1,7 @@
 package lancefile
 
 import (
+	"context"
 	"encoding/binary"
 	"math"
 	"math/bits"
@@ -30,6 +31,20 @@ type chunkStart struct{ value, offset uint32 }
 
 // chunkTable locates the chunks of a page. It ends with the page's totals.
 type chunkTable []chunkStart
+
+// chunksOf returns a mini-block page's chunk table, and where its chunks lie.
+func (f *File) chunksOf(ctx context.Context, p *page, layout *pb.MiniBlockLayout) (chunkTable, span, error) {
+	data, err := p.buffer(1)
+	if err != nil {
+		return nil, data, err
+	}
+	words, err := f.read(ctx, p.buffers[0], new([]byte))
+	if err != nil {
+		return nil, data, err
+	}
+	chunks, err := parseChunkTable(words, layout, data.size)
+	return chunks, data, err
+}
 
 func parseChunkTable(words []byte, layout *pb.MiniBlockLayout, dataSize int64) (chunkTable, error) {
 	wordSize := 2

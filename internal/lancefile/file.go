@@ -20,6 +20,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math"
 
 	"google.golang.org/protobuf/proto"
@@ -189,6 +190,20 @@ func (f *File) read(ctx context.Context, s span, buffer *[]byte) ([]byte, error)
 	missing := min(s.size, f.tailStart-s.offset)
 	copy(data[missing:], f.tail)
 	return data, f.source.ReadRange(ctx, data[:missing], s.offset)
+}
+
+// OpenAt opens the file at a location. The caller closes the second result.
+func OpenAt(ctx context.Context, s store.Store, path string) (*File, io.Closer, error) {
+	source, err := s.Open(ctx, path)
+	if err != nil {
+		return nil, nil, err
+	}
+	file, err := Open(ctx, source, DefaultTail)
+	if err != nil {
+		_ = source.Close()
+		return nil, nil, err
+	}
+	return file, source, nil
 }
 
 // Name is the file's location.

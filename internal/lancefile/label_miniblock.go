@@ -30,14 +30,7 @@ func openMiniBlockLabels(ctx context.Context, f *File, p *page, layout *pb.MiniB
 		return nil, err
 	}
 	var err error
-	if m.data, err = p.buffer(1); err != nil {
-		return nil, err
-	}
-	words, err := f.read(ctx, p.buffers[0], new([]byte))
-	if err != nil {
-		return nil, err
-	}
-	if m.chunks, err = parseChunkTable(words, layout, m.data.size); err != nil {
+	if m.chunks, m.data, err = f.chunksOf(ctx, p, layout); err != nil {
 		return nil, err
 	}
 	if layout.Dictionary != nil {

@@ -1794,8 +1794,9 @@ func (x *CompactedSsTable) GetGeneration() uint64 {
 
 // MemWalDetails is the part of upstream's MemWalIndexDetails that commits change.
 type MemWalDetails struct {
-	state             protoimpl.MessageState `protogen:"open.v1"`
-	CompactedSstables []*CompactedSsTable    `protobuf:"bytes,9,rep,name=compacted_sstables,json=compactedSstables,proto3" json:"compacted_sstables,omitempty"`
+	state             protoimpl.MessageState        `protogen:"open.v1"`
+	CompactedSstables []*CompactedSsTable           `protobuf:"bytes,9,rep,name=compacted_sstables,json=compactedSstables,proto3" json:"compacted_sstables,omitempty"`
+	IndexCatchup      []*MemWalDetails_IndexCatchup `protobuf:"bytes,10,rep,name=index_catchup,json=indexCatchup,proto3" json:"index_catchup,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -1833,6 +1834,13 @@ func (*MemWalDetails) Descriptor() ([]byte, []int) {
 func (x *MemWalDetails) GetCompactedSstables() []*CompactedSsTable {
 	if x != nil {
 		return x.CompactedSstables
+	}
+	return nil
+}
+
+func (x *MemWalDetails) GetIndexCatchup() []*MemWalDetails_IndexCatchup {
+	if x != nil {
+		return x.IndexCatchup
 	}
 	return nil
 }
@@ -1879,6 +1887,50 @@ func (x *DataOverlayFile_FieldCoverage) GetOffsetBitmaps() [][]byte {
 		return x.OffsetBitmaps
 	}
 	return nil
+}
+
+type MemWalDetails_IndexCatchup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	IndexName     string                 `protobuf:"bytes,1,opt,name=index_name,json=indexName,proto3" json:"index_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemWalDetails_IndexCatchup) Reset() {
+	*x = MemWalDetails_IndexCatchup{}
+	mi := &file_remap_table_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemWalDetails_IndexCatchup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemWalDetails_IndexCatchup) ProtoMessage() {}
+
+func (x *MemWalDetails_IndexCatchup) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_table_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemWalDetails_IndexCatchup.ProtoReflect.Descriptor instead.
+func (*MemWalDetails_IndexCatchup) Descriptor() ([]byte, []int) {
+	return file_remap_table_proto_rawDescGZIP(), []int{21, 0}
+}
+
+func (x *MemWalDetails_IndexCatchup) GetIndexName() string {
+	if x != nil {
+		return x.IndexName
+	}
+	return ""
 }
 
 var File_remap_table_proto protoreflect.FileDescriptor
@@ -2058,9 +2110,14 @@ const file_remap_table_proto_rawDesc = "" +
 	"\bshard_id\x18\x01 \x01(\v2\x11.remap.lance.UUIDR\ashardId\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\"]\n" +
+	"generation\"\xda\x01\n" +
 	"\rMemWalDetails\x12L\n" +
-	"\x12compacted_sstables\x18\t \x03(\v2\x1d.remap.lance.CompactedSsTableR\x11compactedSstablesB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
+	"\x12compacted_sstables\x18\t \x03(\v2\x1d.remap.lance.CompactedSsTableR\x11compactedSstables\x12L\n" +
+	"\rindex_catchup\x18\n" +
+	" \x03(\v2'.remap.lance.MemWalDetails.IndexCatchupR\findexCatchup\x1a-\n" +
+	"\fIndexCatchup\x12\x1d\n" +
+	"\n" +
+	"index_name\x18\x01 \x01(\tR\tindexNameB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
 
 var (
 	file_remap_table_proto_rawDescOnce sync.Once
@@ -2075,7 +2132,7 @@ func file_remap_table_proto_rawDescGZIP() []byte {
 }
 
 var file_remap_table_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_remap_table_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_remap_table_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_remap_table_proto_goTypes = []any{
 	(DeletionFile_Type)(0),                // 0: remap.lance.DeletionFile.Type
 	(*Manifest)(nil),                      // 1: remap.lance.Manifest
@@ -2104,17 +2161,18 @@ var file_remap_table_proto_goTypes = []any{
 	nil,                                   // 24: remap.lance.Manifest.ConfigEntry
 	nil,                                   // 25: remap.lance.Manifest.TableMetadataEntry
 	(*DataOverlayFile_FieldCoverage)(nil), // 26: remap.lance.DataOverlayFile.FieldCoverage
-	(*Field)(nil),                         // 27: remap.lance.Field
-	(*Timestamp)(nil),                     // 28: remap.lance.Timestamp
-	(*Empty)(nil),                         // 29: remap.lance.Empty
-	(*UUID)(nil),                          // 30: remap.lance.UUID
-	(*Any)(nil),                           // 31: remap.lance.Any
+	(*MemWalDetails_IndexCatchup)(nil),    // 27: remap.lance.MemWalDetails.IndexCatchup
+	(*Field)(nil),                         // 28: remap.lance.Field
+	(*Timestamp)(nil),                     // 29: remap.lance.Timestamp
+	(*Empty)(nil),                         // 30: remap.lance.Empty
+	(*UUID)(nil),                          // 31: remap.lance.UUID
+	(*Any)(nil),                           // 32: remap.lance.Any
 }
 var file_remap_table_proto_depIdxs = []int32{
-	27, // 0: remap.lance.Manifest.fields:type_name -> remap.lance.Field
+	28, // 0: remap.lance.Manifest.fields:type_name -> remap.lance.Field
 	5,  // 1: remap.lance.Manifest.fragments:type_name -> remap.lance.DataFragment
 	23, // 2: remap.lance.Manifest.schema_metadata:type_name -> remap.lance.Manifest.SchemaMetadataEntry
-	28, // 3: remap.lance.Manifest.timestamp:type_name -> remap.lance.Timestamp
+	29, // 3: remap.lance.Manifest.timestamp:type_name -> remap.lance.Timestamp
 	2,  // 4: remap.lance.Manifest.writer_version:type_name -> remap.lance.WriterVersion
 	3,  // 5: remap.lance.Manifest.data_format:type_name -> remap.lance.DataStorageFormat
 	24, // 6: remap.lance.Manifest.config:type_name -> remap.lance.Manifest.ConfigEntry
@@ -2122,16 +2180,16 @@ var file_remap_table_proto_depIdxs = []int32{
 	25, // 8: remap.lance.Manifest.table_metadata:type_name -> remap.lance.Manifest.TableMetadataEntry
 	6,  // 9: remap.lance.DataFragment.files:type_name -> remap.lance.DataFile
 	8,  // 10: remap.lance.DataFragment.deletion_file:type_name -> remap.lance.DeletionFile
-	29, // 11: remap.lance.DataFragment.column_row_ids:type_name -> remap.lance.Empty
-	29, // 12: remap.lance.DataFragment.column_last_updated_at_versions:type_name -> remap.lance.Empty
-	29, // 13: remap.lance.DataFragment.column_created_at_versions:type_name -> remap.lance.Empty
+	30, // 11: remap.lance.DataFragment.column_row_ids:type_name -> remap.lance.Empty
+	30, // 12: remap.lance.DataFragment.column_last_updated_at_versions:type_name -> remap.lance.Empty
+	30, // 13: remap.lance.DataFragment.column_created_at_versions:type_name -> remap.lance.Empty
 	7,  // 14: remap.lance.DataFragment.overlays:type_name -> remap.lance.DataOverlayFile
 	6,  // 15: remap.lance.DataOverlayFile.data_file:type_name -> remap.lance.DataFile
 	26, // 16: remap.lance.DataOverlayFile.field_coverage:type_name -> remap.lance.DataOverlayFile.FieldCoverage
 	0,  // 17: remap.lance.DeletionFile.file_type:type_name -> remap.lance.DeletionFile.Type
 	10, // 18: remap.lance.IndexSection.indices:type_name -> remap.lance.IndexMetadata
-	30, // 19: remap.lance.IndexMetadata.uuid:type_name -> remap.lance.UUID
-	31, // 20: remap.lance.IndexMetadata.index_details:type_name -> remap.lance.Any
+	31, // 19: remap.lance.IndexMetadata.uuid:type_name -> remap.lance.UUID
+	32, // 20: remap.lance.IndexMetadata.index_details:type_name -> remap.lance.Any
 	11, // 21: remap.lance.IndexMetadata.files:type_name -> remap.lance.IndexFile
 	13, // 22: remap.lance.ReuseDetails.external:type_name -> remap.lance.ExternalFile
 	15, // 23: remap.lance.ReuseContent.legacy_versions:type_name -> remap.lance.ReuseVersion
@@ -2143,13 +2201,14 @@ var file_remap_table_proto_depIdxs = []int32{
 	18, // 29: remap.lance.Transition.destinations:type_name -> remap.lance.FragmentDigest
 	19, // 30: remap.lance.Transition.ordered_compaction:type_name -> remap.lance.OrderedCompaction
 	20, // 31: remap.lance.Transition.stable_partition:type_name -> remap.lance.StablePartition
-	30, // 32: remap.lance.CompactedSsTable.shard_id:type_name -> remap.lance.UUID
+	31, // 32: remap.lance.CompactedSsTable.shard_id:type_name -> remap.lance.UUID
 	21, // 33: remap.lance.MemWalDetails.compacted_sstables:type_name -> remap.lance.CompactedSsTable
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	27, // 34: remap.lance.MemWalDetails.index_catchup:type_name -> remap.lance.MemWalDetails.IndexCatchup
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_remap_table_proto_init() }
@@ -2191,7 +2250,7 @@ func file_remap_table_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_remap_table_proto_rawDesc), len(file_remap_table_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -126,3 +126,18 @@ func (b Bytes) ReadRange(_ context.Context, dst []byte, offset int64) error {
 	}
 	return nil
 }
+
+// Copy writes a whole file to out.
+func Copy(ctx context.Context, out io.Writer, file File) error {
+	buffer := make([]byte, min(file.Size(), 1<<20))
+	for offset := int64(0); offset < file.Size(); offset += int64(len(buffer)) {
+		buffer = buffer[:min(int64(len(buffer)), file.Size()-offset)]
+		if err := file.ReadRange(ctx, buffer, offset); err != nil {
+			return err
+		}
+		if _, err := out.Write(buffer); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -2,6 +2,7 @@ package table
 
 import (
 	"math/bits"
+	"strings"
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
@@ -29,6 +30,20 @@ const (
 	flagObjectMetadata
 	flagAddressIndexes
 	flagInlineDeletions
+	// FlagInvertedGuard is ours only while GuardKey says so: upstream has not assigned the bit.
+	FlagInvertedGuard
+)
+
+// The keys that remap keeps in a table's metadata.
+const (
+	// OwnKeyPrefix starts all of them.
+	OwnKeyPrefix = "remap."
+	// GuardKey is present on a guarded table: GuardSet while the flag is, else GuardIdle.
+	GuardKey  = OwnKeyPrefix + "guard_inverted"
+	GuardSet  = "set"
+	GuardIdle = "idle"
+	// FieldCounterKey holds the highest field id ever used, once nothing else shows it.
+	FieldCounterKey = OwnKeyPrefix + "max_field_id"
 )
 
 // refusedFlags are those that upstream has assigned, and Lance 14 refuses too.
@@ -57,14 +72,28 @@ func checkFlags(word string, flags uint64) error {
 }
 
 func checkReadable(manifest *pb.Manifest) error {
-	if differing := (manifest.ReaderFeatureFlags ^ manifest.WriterFeatureFlags) & pairedFlags; differing != 0 {
+	if differing := (manifest.ReaderFeatureFlags ^ manifest.WriterFeatureFlags) & PairedFlags; differing != 0 {
 		return fault.Corrupt("flag bit %d is set for readers or for writers, but not for both", bits.TrailingZeros64(differing))
 	}
 	return checkFlags("reader", manifest.ReaderFeatureFlags)
 }
 
-// pairedFlags are set in both words or in neither, and are never cleared.
-const pairedFlags = FlagMixedFileVersions | FlagTaggedHistory | FlagManagedBlobs
+// CheckWritable refuses a version that remap must not build on.
+func (s *Snapshot) CheckWritable() error {
+	flags := s.Manifest.WriterFeatureFlags
+	if s.Manifest.TableMetadata[GuardKey] == GuardSet {
+		flags &^= FlagInvertedGuard
+	}
+	err := checkFlags("writer", flags)
+	// Such tables may keep dictionaries in the manifest file, which a commit would lose.
+	if format := s.Manifest.DataFormat.GetVersion(); err == nil && (format == "" || strings.HasPrefix(format, "0.")) {
+		err = fault.Unsupported("the legacy file format 0.1 is not supported")
+	}
+	return fault.At(err, "cannot write to %s", s)
+}
+
+// PairedFlags are set in both words or in neither, and are never cleared.
+const PairedFlags = FlagMixedFileVersions | FlagTaggedHistory | FlagManagedBlobs
 
 // StableRowIDs reports whether rows keep their ids when they move.
 func (s *Snapshot) StableRowIDs() bool { return s.Manifest.ReaderFeatureFlags&FlagStableRowIDs != 0 }

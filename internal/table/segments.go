@@ -59,6 +59,7 @@ func StoredCoverage(entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
 
 // The types of index that code refers to.
 const (
+	TypeBTree    = "BTREE"
 	TypeInverted = "INVERTED"
 	TypeVector   = "VECTOR"
 	typeMinHash  = "MINHASH_LSH"
@@ -79,7 +80,7 @@ const never = 1 << 30
 
 // indexTypes is keyed by the last name in the details' type URL, in lower case.
 var indexTypes = map[string]indexType{
-	"btreeindexdetails":       {"BTREE", 1, true, 1},
+	"btreeindexdetails":       {TypeBTree, 1, true, 1},
 	"bitmapindexdetails":      {"BITMAP", 0, true, never},
 	"labellistindexdetails":   {"LABEL_LIST", 1, true, never},
 	"ngramindexdetails":       {"NGRAM", 0, true, never},
@@ -134,11 +135,6 @@ func (s *Snapshot) Indexes(ctx context.Context) (*Indexes, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.IndexesUnder(ctx, history)
-}
-
-// IndexesUnder is Indexes for a history that is already known.
-func (s *Snapshot) IndexesUnder(ctx context.Context, history *History) (*Indexes, error) {
 	all := &Indexes{History: history, Coverage: coverage.Table{
 		Live: s.Live, History: history.Transitions(), Tagged: history.Tagged(), Opaque: history.Opaque, StableRowIDs: s.StableRowIDs(),
 	}}
@@ -155,22 +151,12 @@ func (s *Snapshot) IndexesUnder(ctx context.Context, history *History) (*Indexes
 	return all, nil
 }
 
-// HoldsRowIDs reports whether a segment of a table with stable row ids is known to store them.
-func HoldsRowIDs(entry *pb.IndexMetadata) bool {
-	kind, known := typeOf(entry)
-	return known && entry.GetIndexVersion() < kind.addressesFrom
-}
-
-// IsRanked reports whether a segment may answer top-k searches.
-func IsRanked(entry *pb.IndexMetadata) bool {
-	kind, known := typeOf(entry)
-	return !known || kind.name == TypeVector || kind.name == TypeInverted || kind.name == typeMinHash
-}
-
-func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segment, error) {
+// DescribeSegment says what an entry's metadata alone tells.
+func DescribeSegment(entry *pb.IndexMetadata, stableRowIDs bool) (Segment, error) {
 	kind, known := typeOf(entry)
 	segment := Segment{Entry: entry, Type: kind.name, Segment: coverage.Segment{
-		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: s.StableRowIDs() && HoldsRowIDs(entry), Ranked: IsRanked(entry),
+		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: stableRowIDs && known && entry.GetIndexVersion() < kind.addressesFrom,
+		Ranked: !known || kind.name == TypeVector || kind.name == TypeInverted || kind.name == typeMinHash,
 	}}
 	var err error
 	if segment.Stored, err = StoredCoverage(entry); err != nil {
@@ -181,11 +167,19 @@ func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segme
 		segment.Untranslatable = fmt.Sprintf("its type %s in index version %d is unknown", kind.name, entry.GetIndexVersion())
 	case !kind.translated:
 		segment.Untranslatable = fmt.Sprintf("readers cannot translate %s indexes", kind.name)
+	}
+	return segment, nil
+}
+
+func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segment, error) {
+	segment, err := DescribeSegment(entry, s.StableRowIDs())
+	switch {
+	case err != nil, segment.Untranslatable != "":
 	case segment.Stored != nil && segment.Stored.IsEmpty():
 		// An index that was defined but not trained has no files.
-	case kind.name == TypeVector:
+	case segment.Type == TypeVector:
 		err = s.describeVector(ctx, &segment)
-	case kind.name == TypeInverted:
+	case segment.Type == TypeInverted:
 		err = s.describeInverted(ctx, &segment)
 	}
 	return segment, err
@@ -210,21 +204,18 @@ func (s *Snapshot) describeVector(ctx context.Context, segment *Segment) error {
 	if err != nil {
 		return err
 	}
-	source, err := s.Store.Open(ctx, path)
-	if errors.Is(err, fs.ErrNotExist) {
+	file, source, err := lancefile.OpenAt(ctx, s.Store, path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		segment.Untranslatable = "its file " + path + " is missing"
 		return nil
-	} else if err != nil {
+	case errors.Is(err, fault.ErrUnsupported):
+		segment.Untranslatable = oldLayout
+		return nil
+	case err != nil:
 		return err
 	}
 	defer source.Close()
-	file, err := lancefile.Open(ctx, source, lancefile.DefaultTail)
-	if errors.Is(err, fault.ErrUnsupported) {
-		segment.Untranslatable = oldLayout
-		return nil
-	} else if err != nil {
-		return err
-	}
 	var described struct {
 		Type string `json:"type"`
 	}

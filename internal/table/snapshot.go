@@ -108,6 +108,37 @@ func decode(data []byte, message proto.Message) error {
 	return nil
 }
 
+// EncodeManifest returns the bytes of a manifest file, and sets the manifest's
+// positions to match. The transaction, which may be nil, is stored inline.
+func EncodeManifest(manifest *pb.Manifest, indices []*pb.IndexMetadata, transaction *pb.Transaction) ([]byte, error) {
+	var file []byte
+	var failure error
+	add := func(message proto.Message) *uint64 {
+		position := uint64(len(file))
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+		failure = errors.Join(failure, err)
+		file = append(binary.LittleEndian.AppendUint32(file, uint32(len(encoded))), encoded...)
+		return &position
+	}
+	manifest.IndexSection, manifest.OldTransactionSection, manifest.TransactionSection, manifest.VersionAuxData = nil, nil, nil, 0
+	if len(indices) > 0 {
+		manifest.IndexSection = add(&pb.IndexSection{Indices: indices})
+	}
+	if transaction != nil {
+		manifest.TransactionSection = add(transaction)
+		// Lance 13 looks only here, and Lance 11 fails on an operation that it does not know.
+		if transaction.GetCompositeOperation() == nil {
+			manifest.OldTransactionSection = manifest.TransactionSection
+		}
+	}
+	position := *add(manifest)
+	if len(file) > maxMetadataBytes {
+		return nil, fault.Unsupported("the manifest would have %d bytes, above the limit of %d", len(file), maxMetadataBytes)
+	}
+	file = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(file, position), 2<<16)
+	return append(file, manifestMagic...), failure
+}
+
 // NewSnapshot checks and wraps the content of a manifest, stored or not.
 func (t *Table) NewSnapshot(manifest *pb.Manifest, indices []*pb.IndexMetadata) (*Snapshot, error) {
 	s := &Snapshot{Table: t, Manifest: manifest, Indices: indices, Live: roaring.New(), fragments: map[uint32]*pb.DataFragment{}}

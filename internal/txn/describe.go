@@ -80,15 +80,10 @@ func describeMessage(message protoreflect.Message) string {
 		}
 		return fmt.Sprint(typed.GetCommitted())
 	case *pb.FieldRef:
-		if _, local := typed.Kind.(*pb.FieldRef_Local); local {
+		if isLocalField(typed) {
 			return fmt.Sprint("local:", typed.GetLocal())
 		}
 		return fmt.Sprint(typed.GetCommitted())
 	}
 	return "{" + describeFields(message) + "}"
-}
-
-func isLocal(ref *pb.Ref) bool {
-	_, local := ref.GetKind().(*pb.Ref_Local)
-	return local
 }

@@ -1,6 +1,4 @@
-// Package rewrite turns a row map and its fragments into a plan, and checks
-// that they fit the table.
-package rewrite
+package table
 
 import (
 	"context"
@@ -8,35 +6,13 @@ import (
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
 )
 
-// SourcesOf returns the sources of a map: those given, or else those that it notes.
-func SourcesOf(labels *rowmap.Reader, given []rowmap.Source) ([]rowmap.Source, error) {
-	noted := labels.Sources()
-	if given == nil && noted == nil {
-		return nil, fault.Usage("%s does not note its sources; give them with --sources ID:ROWS,...", labels.Name())
-	} else if given == nil {
-		return noted, nil
-	}
-	// A map that was written without sources notes fragment 0 in their place.
-	placeholder := len(noted) == 1 && noted[0].ID == 0 && labels.TableVersion() == 0
-	same := slices.EqualFunc(given, noted, func(a, b rowmap.Source) bool { return a.ID == b.ID && a.Rows == b.Rows })
-	if noted != nil && !placeholder && !same {
-		return nil, fault.Invalid("%s was written for the sources %.200s, not %.200s", labels.Name(), rowmap.FormatSources(noted), rowmap.FormatSources(given))
-	}
-	rows, err := rowmap.CheckSources(given)
-	if have := labels.Counts().Shape().Rows; err == nil && rows != have {
-		err = fault.Invalid("%s has %d rows, but the sources given have %d", labels.Name(), have, rows)
-	}
-	return given, err
-}
-
-// Fit checks a whole map against its counts and a version of its table, and
+// Fit checks a whole map against its counts and the snapshot, and
 // returns the sources with their deletions there. Every null must be a deleted
 // row. With exact set, every deleted row must also be a null.
-func Fit(ctx context.Context, s *table.Snapshot, labels *rowmap.Reader, claimed []rowmap.Source, exact bool, threads int) ([]rowmap.Source, error) {
+func (s *Snapshot) Fit(ctx context.Context, labels *rowmap.Reader, claimed []rowmap.Source, exact bool, threads int) ([]rowmap.Source, error) {
 	ids := make([]uint32, len(claimed))
 	for i, source := range claimed {
 		ids[i] = source.ID

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/job"
+)
+
+var publishCommand = command{
+	name: "publish", summary: "commit another engine's rewrite and keep the indexes",
+	usage: []string{"remap publish TABLE --map MAP --new-fragments FILE --read-version V --defer"},
+	about: `
+Commit fragments that another engine wrote in place of a row map's sources, so that the indexes
+go on serving their rows. Conflicts are checked from the read version, and rows deleted since
+then stay deleted. Running it again after it has landed changes nothing.`,
+	example: "remap publish events.lance --map map.lance --new-fragments fragments.json --read-version 24 --defer",
+	define: func(c *call) func(context.Context) error {
+		var o job.PublishOptions
+		c.mapFlags(&o.Map, &o.Sources)
+		c.newFragmentsFlag(&o.NewFragments)
+		flagOf(c, &o.ReadVersion, parseVersion, "read-version", "the version `V` that the engine read")
+		c.flags.BoolVar(&o.Defer, "defer", false, "leave the index files for readers to translate; shuts out Lance older than 13")
+		c.planFlags(&o.CommitOptions)
+		return c.committing(&o.CommitOptions, []string{"TABLE"}, []string{"map", "new-fragments", "read-version"},
+			func(ctx context.Context) (*job.CommitReport, error) { return job.Publish(ctx, o) })
+	},
+}
+
+var applyCommand = command{
+	name: "apply", summary: "commit a plan of actions",
+	usage: []string{"remap apply TABLE PLAN"},
+	about: `
+Commit a plan of Transaction V2 actions: protobuf, or JSON if its name ends in .json. Conflicts
+are checked from its read version. Running it again after it has landed changes nothing.`,
+	example: "remap apply events.lance plan.json --dry-run",
+	define: func(c *call) func(context.Context) error {
+		var o job.ApplyOptions
+		c.flags.StringVar(&o.Map, "map", "", "the plan's row map `MAP`, if that has moved")
+		c.planFlags(&o.CommitOptions)
+		return c.committing(&o.CommitOptions, []string{"TABLE", "PLAN"}, nil, func(ctx context.Context) (*job.CommitReport, error) {
+			o.Plan = c.flags.Arg(1)
+			return job.Apply(ctx, o)
+		})
+	},
+}
+
+var restoreCommand = command{
+	name: "restore", summary: "make an earlier version the newest",
+	usage:   []string{"remap restore TABLE --version V"},
+	about:   "Commit an earlier version's rows, schema and indexes as the newest version.\nTo undo a commit, restore the version before it; all later changes are undone too.",
+	example: "remap restore events.lance --version 24",
+	define: func(c *call) func(context.Context) error {
+		var o job.RestoreOptions
+		flagOf(c, &o.Version, parseVersion, "version", "the version `V` to restore")
+		return c.committing(&o.CommitOptions, []string{"TABLE"}, []string{"version"},
+			func(ctx context.Context) (*job.CommitReport, error) { return job.Restore(ctx, o) })
+	},
+}
+
+func (c *call) newFragmentsFlag(path *string) {
+	c.flags.StringVar(path, "new-fragments", "", "a `FILE` with a JSON array of pylance's fragment metadata, in label order")
+}
+
+func (c *call) withdrawFlag(names *[]string) {
+	c.flags.StringArrayVar(names, "withdraw", nil, "let the rewrite cost the index `NAME` coverage; may be repeated")
+}
+
+// planFlags declares the flags of a command that commits actions.
+func (c *call) planFlags(o *job.CommitOptions) {
+	c.withdrawFlag(&o.Withdraw)
+	flagOf(c, &o.TransactionV2, func(form string) (bool, error) {
+		if form != "classic" && form != "v2" {
+			return false, errors.New("expected classic or v2")
+		}
+		return form == "v2", nil
+	}, "transaction", "record the commit in the `FORM` classic (default), or v2, which breaks concurrent stock writers")
+}
+
+// committing declares the flags of every command that changes a table, and returns what runs it.
+func (c *call) committing(o *job.CommitOptions, arguments, required []string, commit func(context.Context) (*job.CommitReport, error)) func(context.Context) error {
+	c.flags.BoolVar(&o.GuardInverted, "guard-inverted", false, "set writer flag bit 20 while an inverted index needs it; stops all released writers")
+	c.flags.BoolVar(&o.Unguard, "unguard", false, "end --guard-inverted")
+	c.flags.BoolVar(&o.DryRun, "dry-run", false, "make every check and write nothing")
+	c.resourceFlags()
+	return func(ctx context.Context) error {
+		args, err := c.arguments(arguments...)
+		if err := cmp.Or(err, c.require(required...)); err != nil {
+			return err
+		}
+		o.Runtime, o.Table = c.start(), args[0]
+		report, err := commit(ctx)
+		if err != nil {
+			return err
+		}
+		return c.print(report, func(out io.Writer) { printCommit(out, report) })
+	}
+}
+
+func printCommit(out io.Writer, r *job.CommitReport) {
+	switch r.Status {
+	case "already_committed":
+		fmt.Fprintf(out, "already done: version %d of %s has this change\n", r.Version, r.Table)
+		return
+	case "nothing_to_do":
+		fmt.Fprintf(out, "nothing to do: %s stays at version %d\n", r.Table, r.Version)
+		return
+	case "dry_run":
+		fmt.Fprint(out, "dry run: would have ")
+	}
+	fmt.Fprintf(out, "committed version %d of %s, recorded as %s\n", r.Version, r.Table, r.RecordedAs)
+	list := func(ids []uint32) string { return shortened(coverage.FormatIDs(ids)) }
+	if len(r.AddedFragments)+len(r.RemovedFragments) > 0 {
+		fmt.Fprintf(out, "  fragments removed: %s; added: %s\n", list(r.RemovedFragments), list(r.AddedFragments))
+	}
+	if r.FoldedDeletions > 0 {
+		fmt.Fprintf(out, "  %s rows deleted since the read version stay deleted\n", number(r.FoldedDeletions))
+	}
+	rows := [][]any{{"index", "covered before", "covered after"}}
+	for _, index := range r.Indexes {
+		rows = append(rows, []any{index.Name, list(index.Before), list(index.After)})
+	}
+	printTable(out, rows)
+}

@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/rowremap/remap/job"
+)
+
+var verifyCommand = command{
+	name: "verify", summary: "check a table's files, history and index coverage",
+	usage: []string{"remap verify TABLE"},
+	about: `
+Check that a table's files exist at their recorded sizes, that its history obeys its rules and
+its row maps agree with it, that no index segment claims a fragment whose rows it cannot reach,
+and that no index vanished without reason. A fault gives exit code 1.`,
+	example: "remap verify events.lance",
+	define: func(c *call) func(context.Context) error {
+		var o job.VerifyOptions
+		flagOf(c, &o.Version, parseVersion, "version", "the version `V` to check (default the latest)")
+		c.resourceFlags()
+		return func(ctx context.Context) error {
+			args, err := c.arguments("TABLE")
+			if err != nil {
+				return err
+			}
+			o.Runtime, o.Table = c.start(), args[0]
+			report, err := job.Verify(ctx, o)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(c.print(report, func(out io.Writer) { printVerification(out, report) }), report.Err())
+		}
+	},
+}
+
+func printVerification(out io.Writer, r *job.VerifyReport) {
+	for _, fault := range r.Faults {
+		fmt.Fprintf(out, "fault: %s\n", printable(fault.Message))
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(out, "note: %s\n", printable(note))
+	}
+	verdict := "ok"
+	if len(r.Faults) > 0 {
+		verdict = "damaged"
+	}
+	fmt.Fprintf(out, "%s: version %d of %s (files: %s, index segments: %s, transitions: %s, versions: %s)\n",
+		verdict, r.Version, r.Table, number(r.Files), number(r.Segments), number(r.Transitions), number(r.Versions))
+}

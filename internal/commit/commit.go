@@ -1,0 +1,241 @@
+// Package commit makes new versions of a table. Every change goes through one
+// loop: check each version since the planned one, build the manifest on the
+// newest, check its files, and create it only if its name is free.
+package commit
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// Options configure a commit.
+type Options struct {
+	DryRun bool
+	// V2 records the actions themselves, which breaks concurrent stock writers.
+	V2    bool
+	Guard txn.Guard
+	// Withdraw names the indexes that rewrites may cost coverage.
+	Withdraw []string
+	Threads  int
+	Memory   int64
+	Warn     func(string)
+}
+
+// Status is how a commit ended.
+type Status string
+
+// The ways in which a commit ends well.
+const (
+	Committed        Status = "committed"
+	AlreadyCommitted Status = "already_committed"
+	NothingToDo      Status = "nothing_to_do"
+	DryRun           Status = "dry_run"
+)
+
+// Outcome describes a commit that did not fail.
+type Outcome struct {
+	Status Status
+	// Version has the change, or under DryRun would have it.
+	Version  uint64
+	Attempts int
+	// Draft is nil for AlreadyCommitted.
+	*Draft
+}
+
+// Draft is one attempt's new version.
+type Draft struct {
+	Before, After *table.Snapshot
+	// History is that of After, and Record its transaction.
+	History *table.History
+	Record  *pb.Transaction
+	// Applied is nil for a restore.
+	Applied *txn.Result
+	// CoveredBefore and CoveredAfter give each index's fragments.
+	CoveredBefore, CoveredAfter map[string]*roaring.Bitmap
+	// FoldedRows were deleted from sources since the plan, and now are from destinations.
+	FoldedRows uint64
+
+	warnings []string
+	// pending are files, by location, that only this attempt's manifest names.
+	pending map[string][]byte
+}
+
+// change is what the loop commits.
+type change interface {
+	// follow fails if the change cannot come after next. The record is nil if
+	// next has none, and previous is older than the version before if that is gone.
+	follow(previous, next *table.Snapshot, record *pb.Transaction) error
+	// draft builds on head without writing. A nil draft means that head has the change.
+	draft(ctx context.Context, head *table.Snapshot) (*Draft, error)
+	// stage writes the files that all attempts share.
+	stage(ctx context.Context) error
+}
+
+const maxAttempts = 200
+
+type loop struct {
+	Options
+	change
+	id   string
+	head *table.Snapshot // the newest version that the change is known to follow
+	// checked are the files whose content has been looked at.
+	checked map[string]bool
+}
+
+func (o Options) run(ctx context.Context, id string, read *table.Snapshot, c change) (*Outcome, error) {
+	l := &loop{Options: o, change: c, id: id, head: read, checked: map[string]bool{}}
+	for attempt := 1; attempt <= maxAttempts; attempt++ {
+		outcome, err := l.attempt(ctx)
+		if outcome != nil {
+			outcome.Attempts = attempt
+		}
+		if outcome != nil || err != nil {
+			return outcome, err
+		}
+		// Random waits keep writers that collided from colliding again.
+		select {
+		case <-time.After(rand.N(time.Duration(min(attempt, 20)) * 5 * time.Millisecond)):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return nil, fault.Conflict("%s: other writers committed first %d times in a row", read.Root, maxAttempts)
+}
+
+// attempt returns neither result if another writer took the version.
+func (l *loop) attempt(ctx context.Context) (*Outcome, error) {
+	if landed, err := l.catchUp(ctx); landed != 0 || err != nil {
+		return alreadyAt(landed, err)
+	}
+	if err := l.head.CheckWritable(); err != nil {
+		return nil, err
+	}
+	d, err := l.draft(ctx, l.head)
+	if d == nil || err != nil {
+		return alreadyAt(l.head.Version(), err)
+	}
+	if err := l.setFlags(d); err != nil {
+		return nil, err
+	}
+	if d.changesNothing() {
+		return &Outcome{Status: NothingToDo, Version: l.head.Version(), Draft: d}, nil
+	}
+	if err := l.checkFiles(ctx, d); err != nil {
+		return nil, err
+	}
+	outcome := &Outcome{Status: DryRun, Version: d.After.Version(), Draft: d}
+	if !l.DryRun {
+		if landed, err := l.write(ctx, d); !landed {
+			return nil, err
+		}
+		outcome.Status = Committed
+	}
+	for _, warning := range d.warnings {
+		l.Warn(warning)
+	}
+	return outcome, nil
+}
+
+func alreadyAt(version uint64, err error) (*Outcome, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Outcome{Status: AlreadyCommitted, Version: version}, nil
+}
+
+// catchUp moves head to the newest version, or returns the one that has our transaction.
+func (l *loop) catchUp(ctx context.Context) (landed uint64, err error) {
+	var conflict error
+	landed, err = findTransaction(ctx, l.head.Table, l.head.Version(), l.id, func(next *table.Snapshot, record *pb.Transaction) {
+		if conflict == nil {
+			conflict = l.follow(l.head, next, record)
+		}
+		l.head = next
+	})
+	if landed != 0 || err != nil {
+		return landed, err
+	}
+	return 0, conflict
+}
+
+// findTransaction visits the versions after one, until it finds that with the given id.
+func findTransaction(ctx context.Context, t *table.Table, after uint64, id string, visit func(*table.Snapshot, *pb.Transaction)) (uint64, error) {
+	versions, err := t.Versions(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for i, version := range versions {
+		if version <= after {
+			continue
+		}
+		next, err := t.At(ctx, version)
+		if errors.Is(err, fs.ErrNotExist) && i < len(versions)-1 {
+			continue // cleaned up just now, which leaves a gap like any other
+		} else if err != nil {
+			return 0, err
+		}
+		record, err := next.Transaction(ctx)
+		if err != nil {
+			return 0, err
+		}
+		if record.GetUuid() == id {
+			return version, nil
+		}
+		visit(next, record)
+	}
+	return 0, nil
+}
+
+// OpenPlanned returns the version that a change was planned on. If that has been
+// cleaned up, it returns the outcome of a change that had landed, or else a conflict.
+func OpenPlanned(ctx context.Context, latest *table.Snapshot, version uint64, id string) (*table.Snapshot, *Outcome, error) {
+	if version == 0 || version > latest.Version() {
+		return nil, nil, fault.Invalid("the read version is %d, but the versions of %s run from 1 to %d", version, latest.Root, latest.Version())
+	}
+	read, err := latest.At(ctx, version)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return read, nil, err
+	}
+	landed, err := findTransaction(ctx, latest.Table, version, id, func(*table.Snapshot, *pb.Transaction) {})
+	if landed == 0 && err == nil {
+		err = fault.Conflict("version %d of %s has been cleaned up, so what changed since cannot be checked; plan again on the latest", version, latest.Root)
+	}
+	outcome, err := alreadyAt(landed, err)
+	return nil, outcome, err
+}
+
+func (d *Draft) changesNothing() bool {
+	after := proto.CloneOf(d.After.Manifest)
+	after.Version, after.MaxFragmentId = d.Before.Version(), d.Before.Manifest.MaxFragmentId
+	return d.After.NextFragmentID() == d.Before.NextFragmentID() && proto.Equal(after, d.Before.Manifest) &&
+		proto.Equal(&pb.IndexSection{Indices: d.After.Indices}, &pb.IndexSection{Indices: d.Before.Indices})
+}
+
+// setFlags also says what each newly set flag costs.
+func (l *loop) setFlags(d *Draft) error {
+	after := d.After.Manifest
+	txn.SetFlags(after, d.After.Indices, l.head.Manifest, l.Guard)
+	gained := after.WriterFeatureFlags &^ l.head.Manifest.WriterFeatureFlags
+	if gained&table.FlagOverlays != 0 && !l.V2 && d.Applied != nil {
+		return fault.Unsupported("overlays set flag bit 6, with which released Lance does not open the table; pass --transaction v2 to accept that")
+	}
+	if gained&table.FlagInvertedGuard != 0 {
+		d.warn("writer flag bit 20 is now set: no released Lance can write to the table until a commit with --unguard")
+	} else if l.Guard == txn.SetGuard && after.WriterFeatureFlags&table.FlagInvertedGuard == 0 {
+		d.warn("there is no inverted index of version 3 or later to guard; later commits by remap set flag bit 20 once there is one")
+	}
+	return nil
+}
+
+func (d *Draft) warn(message string) { d.warnings = append(d.warnings, message) }

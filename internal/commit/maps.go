@@ -1,0 +1,78 @@
+package commit
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// mapStore shows row maps at their place in a table before they are copied there,
+// so that a plan is checked in full before anything is written.
+type mapStore struct {
+	store.Store
+	outside map[string]store.File // by that place
+}
+
+func newMapStore(ctx context.Context, s *table.Snapshot, byID map[string]store.File) (*mapStore, error) {
+	m := &mapStore{Store: s.Store, outside: map[string]store.File{}}
+	for id, file := range byID {
+		path, err := s.RowMapPath(&pb.StablePartition{MapId: id})
+		if err != nil {
+			return nil, err
+		}
+		// One that an earlier run left is what readers would get, so that one is checked.
+		if there, err := store.Exists(ctx, s.Store, path); err != nil {
+			return nil, err
+		} else if !there {
+			m.outside[path] = file
+		}
+	}
+	return m, nil
+}
+
+func (m *mapStore) view(t *table.Table) *table.Table {
+	view := *t
+	view.Store = m
+	return &view
+}
+
+type unowned struct{ store.File }
+
+func (unowned) Close() error { return nil }
+
+func (m *mapStore) Open(ctx context.Context, name string) (store.OpenFile, error) {
+	if file, ok := m.outside[name]; ok {
+		return unowned{file}, nil
+	}
+	return m.Store.Open(ctx, name)
+}
+
+func (m *mapStore) Size(ctx context.Context, name string) (int64, error) {
+	if file, ok := m.outside[name]; ok {
+		return file.Size(), nil
+	}
+	return m.Store.Size(ctx, name)
+}
+
+func (m *mapStore) copyIn(ctx context.Context) error {
+	for path, file := range m.outside {
+		draft, err := m.Create(ctx, path, store.Exclusive)
+		if err != nil {
+			return err
+		}
+		if err = store.Copy(ctx, draft, file); err == nil {
+			err = draft.Commit()
+		}
+		draft.Abort()
+		// A map's id comes from its content, so a racing copy is the same.
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		delete(m.outside, path)
+	}
+	return nil
+}

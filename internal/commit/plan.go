@@ -1,0 +1,226 @@
+package commit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// Plan is a transaction of actions, and what committing it needs besides.
+type Plan struct {
+	Transaction *pb.Transaction
+	// Maps has, by id, the row maps that may not be in the table yet.
+	Maps map[string]store.File
+	// Restate, if set, gives a last step that is worked out anew on each head.
+	Restate func(head *table.Indexes) (*pb.UserStep, error)
+}
+
+type planChange struct {
+	Options
+	Plan
+	read      *table.Snapshot
+	footprint *txn.Footprint
+	// foldable are the sources whose later deletions can be carried to their destinations.
+	foldable               *roaring.Bitmap
+	deletedRows            map[uint64]uint64
+	dropped                map[int32]bool
+	maps                   *mapStore
+	validated, landedInGap bool
+}
+
+// Apply commits a plan that was made on read.
+func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*Outcome, error) {
+	if uuid.Validate(plan.Transaction.Uuid) != nil {
+		return nil, fault.Invalid("the plan's uuid is %.50q; it needs one, so that running it twice commits it once", plan.Transaction.Uuid)
+	}
+	c := &planChange{Options: o, Plan: plan, read: read, foldable: roaring.New(), deletedRows: map[uint64]uint64{}, dropped: map[int32]bool{}}
+	operation := plan.Transaction.GetCompositeOperation()
+	var err error
+	if c.footprint, err = txn.FootprintOf(operation, read.Manifest); err != nil {
+		return nil, err
+	}
+	if c.maps, err = newMapStore(ctx, read, plan.Maps); err != nil {
+		return nil, err
+	}
+	for _, transition := range txn.Actions[*pb.AppendFragReuseTransition](operation) {
+		for _, source := range transition.Sources {
+			c.foldable.Add(uint32(source.GetCommitted()))
+		}
+	}
+	for _, removal := range txn.Actions[*pb.RemoveFragment](operation) {
+		source := read.Fragment(uint32(removal.Fragment.GetCommitted()))
+		if source == nil || !removal.DataUnchanged {
+			continue
+		}
+		if read.StableRowIDs() {
+			c.foldable.Add(uint32(source.Id))
+		}
+		if source.DeletionFile != nil && source.DeletionFile.NumDeletedRows == 0 {
+			deleted, err := read.Deletions(ctx, source)
+			if err != nil {
+				return nil, err
+			}
+			c.deletedRows[source.Id] = deleted.GetCardinality()
+		}
+	}
+	return o.run(ctx, plan.Transaction.Uuid, read, c)
+}
+
+func (c *planChange) stage(ctx context.Context) error { return c.maps.copyIn(ctx) }
+
+func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transaction) error {
+	gap := next.Version() != previous.Version()+1
+	what := fmt.Sprintf("%s (%s)", next, txn.OperationName(record))
+	var operation *pb.CompositeOperation
+	var err error
+	switch {
+	case gap && c.hasOurFiles(next):
+		c.landedInGap = true
+	case gap:
+		what = fmt.Sprintf("the changes from version %d to %s", previous.Version(), next)
+		operation, err = txn.Between(previous, next)
+	case record == nil:
+		err = errors.New("it left no record of what it did")
+	default:
+		operation, err = txn.ActionsOf(record, previous)
+	}
+	if c.landedInGap {
+		return nil
+	}
+	var theirs *txn.Footprint
+	if err == nil {
+		theirs, err = txn.FootprintOf(operation, previous.Manifest)
+	}
+	if err == nil {
+		// An update deletes rows too, but is a conflict. Across a gap the two look alike, and both are safe.
+		if gap || !theirs.Inserts() {
+			theirs.ForgiveDeletions(c.foldable)
+		}
+		for _, id := range theirs.DroppedFields() {
+			c.dropped[id] = true
+		}
+		err = txn.Conflict(theirs, c.footprint)
+	}
+	if err != nil {
+		return fault.Conflict("the plan of version %d conflicts with %s: %s", c.read.Version(), what, err.Error())
+	}
+	return nil
+}
+
+// hasOurFiles recognises our commit after its own version has been cleaned up.
+func (c *planChange) hasOurFiles(s *table.Snapshot) bool {
+	ours := map[string]bool{}
+	for _, action := range txn.Actions[*pb.AddDataFile](c.Transaction.GetCompositeOperation()) {
+		ours[action.File.GetPath()] = true
+	}
+	names := func(fragment *pb.DataFragment) bool {
+		return slices.ContainsFunc(fragment.Files, func(file *pb.DataFile) bool { return ours[file.Path] })
+	}
+	return slices.ContainsFunc(s.Manifest.Fragments, names) && !slices.ContainsFunc(c.read.Manifest.Fragments, names)
+}
+
+func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped map[int32]bool) (*pb.CompositeOperation, *txn.Result, error) {
+	indexes, err := head.Indexes(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	operation := c.Transaction.GetCompositeOperation()
+	if c.Restate != nil {
+		step, err := c.Restate(indexes)
+		if err != nil {
+			return nil, nil, err
+		}
+		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), step)}
+	}
+	result, err := txn.Apply(operation, txn.Base{
+		Read: c.read, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped, Now: uint64(time.Now().UnixMilli()),
+	})
+	return operation, result, err
+}
+
+func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, error) {
+	if c.landedInGap {
+		return nil, nil
+	}
+	operation, result, err := c.apply(ctx, head, c.dropped)
+	if (errors.Is(err, fault.ErrInvalid) || errors.Is(err, fault.ErrUnsupported)) && head.Version() != c.read.Version() {
+		// A plan that fits its own version was spoilt by another writer.
+		if _, _, ownErr := c.apply(ctx, c.read, nil); ownErr != nil {
+			return nil, ownErr
+		}
+		err = fault.Conflict("the plan of version %d no longer fits %s: %s", c.read.Version(), head, err.Error())
+	}
+	if err != nil {
+		return nil, err
+	}
+	d := &Draft{Before: head, History: result.History, Applied: result, pending: map[string][]byte{}}
+	d.CoveredBefore, d.CoveredAfter = result.CoveredBefore, result.CoveredAfter
+	if d.After, err = c.maps.view(head.Table).NewSnapshot(result.Manifest, result.Indices); err != nil {
+		return nil, err
+	}
+	for _, step := range []func(context.Context, *Draft) error{c.checkLosses, c.validate, c.foldDeletions} {
+		if err := step(ctx, d); err != nil {
+			return nil, err
+		}
+	}
+	if result.HistoryIsExternal {
+		path, err := d.After.IndexPath(result.History.Entry, txn.HistoryFile)
+		if err != nil {
+			return nil, err
+		}
+		d.pending[path] = result.History.Content
+	}
+	return d, c.record(d, operation)
+}
+
+func (c *planChange) checkLosses(_ context.Context, d *Draft) error {
+	var reasons, flags []string
+	refuse := fault.Unsupported
+	for _, loss := range d.Applied.Lost {
+		if slices.Contains(c.Withdraw, loss.Index) {
+			d.warn(loss.Reason)
+			continue
+		}
+		reasons, flags = append(reasons, loss.Reason), append(flags, "--withdraw "+strconv.Quote(loss.Index))
+		if !txn.SameSegments(c.read.Indices, d.Before.Indices, loss.Index) {
+			refuse = fault.Conflict
+			reasons[len(reasons)-1] += fmt.Sprintf(" (the index changed after version %d)", c.read.Version())
+		}
+	}
+	if len(reasons) > 0 {
+		return refuse("coverage would be lost: %s. To accept scans of those rows, pass %s", strings.Join(reasons, "; and "), strings.Join(flags, " "))
+	}
+	return nil
+}
+
+func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {
+	d.Record = proto.CloneOf(&pb.Transaction{
+		ReadVersion: c.read.Version(), Uuid: c.Transaction.Uuid, Tag: c.Transaction.Tag, TransactionProperties: c.Transaction.TransactionProperties,
+	})
+	// These were for this commit, and may hold local paths.
+	maps.DeleteFunc(d.Record.TransactionProperties, func(key, _ string) bool { return strings.HasPrefix(key, table.OwnKeyPrefix) })
+	if slices.ContainsFunc(d.Applied.Groups, func(group txn.Group) bool { return group.Transition != nil }) {
+		d.warn("this deferred commit shuts out Lance older than 13 for good, and ordinary compaction fails until the history is trimmed")
+	}
+	if !c.V2 {
+		return txn.Record(d.Record, operation, d.Before, d.Applied)
+	}
+	d.Record.Operation = &pb.Transaction_CompositeOperation{CompositeOperation: operation}
+	d.warn("this commit is recorded as Transaction V2: a stock writer that started before it fails, and does not retry")
+	return nil
+}

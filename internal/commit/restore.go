@@ -1,0 +1,58 @@
+package commit
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+type restoreChange struct {
+	id  string
+	old *table.Snapshot
+}
+
+// Restore makes an old version the newest again. Any commit after latest is a
+// conflict, since the restore would undo what its caller has not seen.
+func (o Options) Restore(ctx context.Context, latest, old *table.Snapshot) (*Outcome, error) {
+	if err := old.CheckWritable(); err != nil {
+		return nil, err
+	}
+	c := restoreChange{uuid.NewString(), old}
+	return o.run(ctx, c.id, latest, c)
+}
+
+func (restoreChange) stage(context.Context) error { return nil }
+
+func (c restoreChange) follow(_, next *table.Snapshot, record *pb.Transaction) error {
+	return fault.Conflict("%s (%s) was committed meanwhile, and restoring version %d would undo it", next, txn.OperationName(record), c.old.Version())
+}
+
+func (c restoreChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, error) {
+	last, err := head.Transaction(ctx)
+	if err != nil || last.GetRestore() != nil && last.GetRestore().Version == c.old.Version() {
+		return nil, err
+	}
+	d := &Draft{Before: head, pending: map[string][]byte{}, Record: &pb.Transaction{
+		ReadVersion: head.Version(), Uuid: c.id, Operation: &pb.Transaction_Restore{Restore: &pb.Restore{Version: c.old.Version()}},
+	}}
+	manifest, err := txn.Restored(c.old, head)
+	if err != nil {
+		return nil, err
+	}
+	restored, err := c.old.Indexes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d.History, d.CoveredAfter = restored.History, txn.CoveredByIndex(restored.Coverage, restored.Coverage.Derive())
+	// A restore is how a damaged version is left behind, so that one may be unreadable.
+	if current, err := head.Indexes(ctx); err == nil {
+		d.CoveredBefore = txn.CoveredByIndex(current.Coverage, current.Coverage.Derive())
+	}
+	d.After, err = head.NewSnapshot(manifest, c.old.Indices)
+	return d, err
+}

@@ -1,0 +1,142 @@
+package commit
+
+import (
+	"context"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// validate compares what a plan says of rows with the files themselves. None of
+// that depends on the head, so it runs once.
+func (c *planChange) validate(ctx context.Context, d *Draft) error {
+	if c.validated {
+		return nil
+	}
+	for _, group := range d.Applied.Groups {
+		if group.Transition != nil {
+			if err := c.validateTransition(ctx, d, group); err != nil {
+				return err
+			}
+		}
+	}
+	for _, action := range txn.Actions[*pb.SetDeletionFile](c.Transaction.GetCompositeOperation()) {
+		if fragment := d.After.Fragment(uint32(action.Fragment)); fragment != nil {
+			if _, err := d.After.Deletions(ctx, fragment); err != nil {
+				return err
+			}
+		}
+	}
+	if c.read.StableRowIDs() {
+		if err := c.validateRowIDs(ctx, d); err != nil {
+			return err
+		}
+	}
+	c.validated = true
+	return nil
+}
+
+func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn.Group) error {
+	moves, err := d.After.OpenMoves(ctx, table.Record{Transition: group.Transition})
+	if err != nil {
+		return err
+	}
+	defer moves.Close()
+	move := moves[0]
+	if move.Map != nil {
+		if noted := move.Map.Sources(); len(noted) > 1 && rowmap.FormatSources(noted) != rowmap.FormatSources(move.Sources) {
+			return fault.Invalid("%s was written for other sources, or for them in another order", move.Map.Name())
+		}
+		_, err := c.read.Fit(ctx, move.Map, move.Sources, true, c.Threads)
+		return err
+	}
+	sources, err := c.read.Sources(ctx, txn.FragmentIDs(group.Sources))
+	for i := 0; err == nil && i < len(sources); i++ {
+		if !sources[i].Deleted.Equals(move.Sources[i].Deleted) {
+			err = fault.Invalid("the surviving rows of the compaction are not the live rows of fragment %d in %s", sources[i].ID, c.read)
+		}
+	}
+	return err
+}
+
+// idsAt collects the row ids of a fragment at the offsets that keep selects.
+func idsAt(into *roaring64.Bitmap, fragment *pb.DataFragment, keep func(offset uint32) bool) error {
+	ids, err := rowids.IDs(fragment)
+	for offset, id := range ids.All() {
+		if keep(offset) && !into.CheckedAdd(id) {
+			return fault.Unsupported("the row id %d is given to two rows", id)
+		}
+	}
+	return err
+}
+
+func everyRow(uint32) bool { return true }
+
+// validateRowIDs lets new fragments carry only ids that the plan retires, and
+// makes a rewrite carry all of its sources'.
+func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
+	grouped := roaring.New()
+	for _, group := range d.Applied.Groups {
+		want, got := roaring64.New(), roaring64.New()
+		for _, source := range group.Sources {
+			deleted, err := c.read.Deletions(ctx, source)
+			if err != nil {
+				return err
+			}
+			if err := idsAt(want, source, func(offset uint32) bool { return !deleted.Contains(offset) }); err != nil {
+				return err
+			}
+		}
+		for _, destination := range group.Destinations {
+			if err := idsAt(got, destination, everyRow); err != nil {
+				return err
+			}
+		}
+		if missing := roaring64.AndNot(want, got); !missing.IsEmpty() {
+			return fault.Unsupported("the table has stable row ids, and no new fragment carries the id %d of its sources", missing.Minimum())
+		}
+		grouped.AddMany(txn.FragmentIDs(slices.Concat(group.Sources, group.Destinations)))
+	}
+	carried := roaring64.New()
+	for _, added := range d.Applied.Added {
+		if !grouped.Contains(uint32(added.Id)) {
+			if err := idsAt(carried, added, everyRow); err != nil {
+				return err
+			}
+		}
+	}
+	carried.RemoveRange(d.Before.Manifest.NextRowId, d.After.Manifest.NextRowId) // just minted
+	if carried.IsEmpty() {
+		return nil
+	}
+	retired, err := c.retiredIDs(ctx, d, grouped)
+	if foreign := roaring64.AndNot(carried, retired); err == nil && !foreign.IsEmpty() {
+		err = fault.Unsupported("a new fragment carries the row id %d, which is not that of a row that the plan deletes", foreign.Minimum())
+	}
+	return err
+}
+
+func (c *planChange) retiredIDs(ctx context.Context, d *Draft, skip *roaring.Bitmap) (*roaring64.Bitmap, error) {
+	retired := roaring64.New()
+	for _, fragment := range d.Before.Manifest.Fragments {
+		if skip.Contains(uint32(fragment.Id)) {
+			continue
+		}
+		offsets, err := deletedBetween(ctx, d.Before, d.After, fragment)
+		if err == nil && !offsets.IsEmpty() {
+			err = idsAt(retired, fragment, offsets.Contains)
+		}
+		if err != nil {
+			return retired, err
+		}
+	}
+	return retired, nil
+}

@@ -1,0 +1,144 @@
+package commit
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Requests that only wait on storage.
+const parallelChecks = 16
+
+// newFiles lists what the draft names and its head does not, apart from pending files.
+func (d *Draft) newFiles() ([]table.StoredFile, error) {
+	// Row maps count as new: they are few, and a commit is worthless without them.
+	old, oldErr := d.Before.Files(&table.History{})
+	files, err := d.After.Files(d.History)
+	known := map[string]bool{}
+	for _, file := range old {
+		known[file.Path] = true
+	}
+	for path := range d.pending {
+		known[path] = true
+	}
+	return slices.DeleteFunc(files, func(file table.StoredFile) bool { return known[file.Path] }), cmp.Or(oldErr, err)
+}
+
+// checkFiles runs on every attempt, since a cleanup may take files that no version names yet.
+func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
+	files, err := d.newFiles()
+	if err != nil {
+		return err
+	}
+	err = parallel.Do(ctx, parallelChecks, len(files), func(_, i int) error {
+		if err := files[i].CheckSize(ctx, d.After.Store); err != nil || l.checked[files[i].Path] {
+			return err
+		}
+		return files[i].CheckFooter(ctx, d.After.Store)
+	})
+	for _, file := range files {
+		l.checked[file.Path] = true
+	}
+	return fault.At(err, "cannot commit to %s", d.After.Root)
+}
+
+// write makes the files durable and then the manifest. It returns neither
+// result if another writer took the version.
+func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
+	if err := l.stage(ctx); err != nil {
+		return false, err
+	}
+	encoded, err := l.stamp(d)
+	if err != nil {
+		return false, err
+	}
+	s, paths := l.head.Store, slices.Collect(maps.Keys(d.pending))
+	err = parallel.Do(ctx, parallelChecks, len(paths), func(_, i int) error {
+		return store.WriteAll(ctx, s, paths[i], store.Exclusive, d.pending[paths[i]])
+	})
+	// From here on, an interrupt would only leave the outcome in doubt.
+	err, ctx = cmp.Or(err, ctx.Err()), context.WithoutCancel(ctx)
+	if err == nil {
+		landed, err = l.createManifest(ctx, d, encoded)
+	}
+	if landed {
+		l.updateHint(ctx, d.After.Version())
+	} else if !errors.Is(err, fault.ErrOutcomeUnknown) {
+		for _, path := range paths {
+			_ = s.Delete(ctx, path) // what stays is only litter
+		}
+	}
+	return landed, err
+}
+
+// stamp fills in what belongs to the commit itself, and returns the manifest file.
+func (l *loop) stamp(d *Draft) ([]byte, error) {
+	manifest, now := d.After.Manifest, time.Now()
+	manifest.Timestamp = &pb.Timestamp{Seconds: now.Unix(), Nanos: int32(now.Nanosecond())}
+	// Under any other name than "lance", stock writers trust the index bitmaps.
+	manifest.WriterVersion = &pb.WriterVersion{Library: "remap", Version: Version}
+	manifest.Tag, manifest.TransactionFile = d.Record.Tag, ""
+	if manifest.WriterFeatureFlags&table.FlagNoTransactionFiles != 0 {
+		return table.EncodeManifest(manifest, d.After.Indices, d.Record)
+	}
+	// A name of its own for each attempt, since two processes may run one plan.
+	manifest.TransactionFile = fmt.Sprintf("%d-%s.txn", d.Record.ReadVersion, uuid.NewString())
+	record, err := proto.MarshalOptions{Deterministic: true}.Marshal(d.Record)
+	if err != nil {
+		return nil, err
+	}
+	d.pending[l.head.Path(table.TransactionsDir, manifest.TransactionFile)] = record
+	return table.EncodeManifest(manifest, d.After.Indices, nil)
+}
+
+// Version is remap's own, as manifests record it.
+const Version = "0.1.0"
+
+func (l *loop) createManifest(ctx context.Context, d *Draft, encoded []byte) (landed bool, err error) {
+	path := l.head.ManifestPath(d.After.Version())
+	file, err := l.head.Store.Create(ctx, path, store.Exclusive)
+	if err != nil {
+		return false, err
+	}
+	defer file.Abort()
+	if _, err := file.Write(encoded); err != nil {
+		return false, err
+	}
+	if err = file.Commit(); err == nil {
+		return true, nil
+	}
+	// Even "it exists" may be about our own write, if the store tried twice.
+	stored, readErr := store.ReadAll(ctx, l.head.Store, path, math.MaxInt32)
+	if readErr != nil {
+		return false, fault.OutcomeUnknown("it is unknown whether version %d of %s was committed (%s); run the same command again to find out",
+			d.After.Version(), l.head.Root, err.Error())
+	}
+	if landed = bytes.Equal(stored, encoded); landed && !errors.Is(err, fs.ErrExist) {
+		l.Warn(fmt.Sprintf("the commit landed, although storage reported: %v", err))
+	}
+	return landed, nil
+}
+
+// updateHint keeps up a file that stock writers keep. Readers do not rely on it.
+func (l *loop) updateHint(ctx context.Context, version uint64) {
+	path := l.head.Path(table.VersionsDir, "latest_version_hint.json")
+	if kept, _ := store.Exists(ctx, l.head.Store, path); kept {
+		_ = store.WriteAll(ctx, l.head.Store, path, store.Replace, fmt.Appendf(nil, `{"version":%d}`, version))
+	}
+}

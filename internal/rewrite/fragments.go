@@ -1,0 +1,192 @@
+package rewrite
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// MaxFragmentsBytes bounds a file of fragment metadata.
+const MaxFragmentsBytes = 1<<31 - 1
+
+// The JSON of pylance's FragmentMetadata.to_json. The id is not used: the commit assigns one.
+type fragmentJSON struct {
+	Files           []json.RawMessage `json:"files"`
+	PhysicalRows    *uint32           `json:"physical_rows"`
+	RowIDs          *sequenceJSON     `json:"row_id_meta"`
+	CreatedVersions *sequenceJSON     `json:"created_at_version_meta"`
+	UpdatedVersions *sequenceJSON     `json:"last_updated_at_version_meta"`
+}
+
+type fileJSON struct {
+	Path          string  `json:"path"`
+	Fields        []int32 `json:"fields"`
+	ColumnIndices []int32 `json:"column_indices"`
+	Major         uint32  `json:"file_major_version"`
+	Minor         uint32  `json:"file_minor_version"`
+	Size          uint64  `json:"file_size_bytes"`
+	BaseID        *uint32 `json:"base_id"`
+}
+
+type sequenceJSON struct {
+	Inline []byte `json:"inline"`
+}
+
+var (
+	fragmentKeys = []string{"id", "files", "physical_rows", "row_id_meta", "created_at_version_meta", "last_updated_at_version_meta"}
+	fileKeys     = []string{"path", "fields", "column_indices", "file_major_version", "file_minor_version", "file_size_bytes", "base_id"}
+)
+
+// ParseFragments reads a JSON array of pylance's fragment metadata. An entry may
+// also be a string that holds that JSON, or null for an empty destination.
+func ParseFragments(data []byte) ([]*pb.DataFragment, error) {
+	data, err := txn.PlainText(data)
+	if err != nil {
+		return nil, fault.Invalid("%w", err)
+	}
+	var entries []json.RawMessage
+	if err := json.Unmarshal(data, &entries); err != nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			line := 1 + bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n"))
+			return nil, fault.Invalid("line %d: not a JSON array of fragment metadata: %w", line, err)
+		}
+		return nil, fault.Invalid("expected a JSON array with the metadata of one fragment for each label")
+	}
+	fragments := make([]*pb.DataFragment, len(entries))
+	for i, entry := range entries {
+		if fragments[i], err = parseFragment(entry); err != nil {
+			return nil, fault.At(err, "entry %d", i)
+		}
+	}
+	return fragments, nil
+}
+
+// decodeKnown refuses a key that is not listed, unless its value is empty.
+func decodeKnown(data []byte, known []string, target any) error {
+	var object map[string]json.RawMessage
+	if err := cmp.Or(json.Unmarshal(data, &object), json.Unmarshal(data, target)); err != nil {
+		return fault.Invalid("not pylance's metadata: %w", err)
+	}
+	for _, key := range slices.Sorted(maps.Keys(object)) {
+		empty := slices.Contains([]string{"null", "[]", "{}", "0"}, strings.Join(strings.Fields(string(object[key])), ""))
+		if !empty && !slices.Contains(known, key) {
+			return fault.Unsupported("a new fragment with %q is not supported", key)
+		}
+	}
+	return nil
+}
+
+func parseFragment(entry []byte) (*pb.DataFragment, error) {
+	var quoted *string
+	if json.Unmarshal(entry, &quoted) == nil {
+		if quoted == nil {
+			return &pb.DataFragment{}, nil
+		}
+		entry = []byte(*quoted)
+	}
+	var parsed fragmentJSON
+	if err := decodeKnown(entry, fragmentKeys, &parsed); err != nil {
+		return nil, err
+	}
+	if parsed.PhysicalRows == nil || *parsed.PhysicalRows > 0 && len(parsed.Files) == 0 {
+		return nil, fault.Invalid(`it needs "physical_rows" and "files"`)
+	}
+	fragment := &pb.DataFragment{PhysicalRows: uint64(*parsed.PhysicalRows)}
+	for _, stored := range parsed.Files {
+		var file fileJSON
+		if err := decodeKnown(stored, fileKeys, &file); err != nil {
+			return nil, err
+		}
+		fragment.Files = append(fragment.Files, &pb.DataFile{
+			Path: file.Path, Fields: file.Fields, ColumnIndices: file.ColumnIndices,
+			FileMajorVersion: file.Major, FileMinorVersion: file.Minor, FileSizeBytes: file.Size, BaseId: file.BaseID,
+		})
+	}
+	if parsed.RowIDs != nil {
+		fragment.RowIds = &pb.DataFragment_InlineRowIds{InlineRowIds: parsed.RowIDs.Inline}
+	}
+	if parsed.CreatedVersions != nil {
+		fragment.CreatedVersions = &pb.DataFragment_InlineCreatedAtVersions{InlineCreatedAtVersions: parsed.CreatedVersions.Inline}
+	}
+	if parsed.UpdatedVersions != nil {
+		fragment.UpdatedVersions = &pb.DataFragment_InlineLastUpdatedAtVersions{InlineLastUpdatedAtVersions: parsed.UpdatedVersions.Inline}
+	}
+	return fragment, nil
+}
+
+// inLabelOrder matches fragments to a map's destinations. The list may leave the empty ones out.
+func inLabelOrder(fragments []*pb.DataFragment, totals []uint32) ([]*pb.DataFragment, error) {
+	var filled int
+	for _, total := range totals {
+		filled += int(min(total, 1))
+	}
+	if len(fragments) != len(totals) && len(fragments) != filled {
+		return nil, fault.Invalid("%d fragments, but the map has %d destinations, %d of them with rows", len(fragments), len(totals), filled)
+	}
+	ordered, next := make([]*pb.DataFragment, len(totals)), 0
+	for label, total := range totals {
+		if ordered[label] = (&pb.DataFragment{}); total == 0 && len(fragments) != len(totals) {
+			continue
+		}
+		if rows := fragments[next].PhysicalRows; rows != uint64(total) {
+			return nil, fault.Invalid("entry %d has %d rows, but the map gives label %d to %d", next, rows, label, total)
+		} else if rows > 0 {
+			ordered[label] = fragments[next]
+		}
+		next++
+	}
+	return ordered, nil
+}
+
+// checkFiles catches files that were written under other field ids than the
+// table's, whose columns readers would mix up. It fills in sizes that are missing.
+func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFragment) error {
+	const readers = 16
+	fields, used := map[int32]*pb.Field{}, map[string]bool{}
+	for _, field := range s.Manifest.Fields {
+		fields[field.Id] = field
+	}
+	var files []*pb.DataFile
+	for i, fragment := range slices.Concat(s.Manifest.Fragments, fragments) {
+		for _, file := range fragment.Files {
+			isNew := i >= len(s.Manifest.Fragments)
+			if isNew && used[file.Path] {
+				return fault.Invalid("the data file %s is listed twice, or is in %s already", file.Path, s)
+			} else if used[file.Path] = true; isNew {
+				files = append(files, file)
+			}
+		}
+	}
+	return parallel.Do(ctx, readers, len(files), func(_, i int) error {
+		path, err := s.DataPath(files[i])
+		if err != nil {
+			return err
+		}
+		file, source, err := lancefile.OpenAt(ctx, s.Store, path)
+		if err != nil {
+			return err
+		}
+		defer source.Close()
+		files[i].FileSizeBytes = cmp.Or(files[i].FileSizeBytes, uint64(file.Size()))
+		for _, own := range file.Schema.Fields {
+			want := fields[own.Id]
+			if slices.Contains(files[i].Fields, own.Id) && (own.Name != want.GetName() || own.LogicalType != want.GetLogicalType()) {
+				return fault.Invalid("%s has %q (%s) as field %d, but %s has %q (%s); write the fragments with the table's schema",
+					path, own.Name, own.LogicalType, own.Id, s, want.GetName(), want.GetLogicalType())
+			}
+		}
+		return nil
+	})
+}

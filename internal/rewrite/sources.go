@@ -1,0 +1,30 @@
+// Package rewrite turns a row map and its fragments into a plan.
+package rewrite
+
+import (
+	"slices"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// SourcesOf returns the sources of a map: those given, or else those that it notes.
+func SourcesOf(labels *rowmap.Reader, given []rowmap.Source) ([]rowmap.Source, error) {
+	noted := labels.Sources()
+	if given == nil && noted == nil {
+		return nil, fault.Usage("%s does not note its sources; give them with --sources ID:ROWS,...", labels.Name())
+	} else if given == nil {
+		return noted, nil
+	}
+	// A map that was written without sources notes fragment 0 in their place.
+	placeholder := len(noted) == 1 && noted[0].ID == 0 && labels.TableVersion() == 0
+	same := slices.EqualFunc(given, noted, func(a, b rowmap.Source) bool { return a.ID == b.ID && a.Rows == b.Rows })
+	if noted != nil && !placeholder && !same {
+		return nil, fault.Invalid("%s was written for the sources %.200s, not %.200s", labels.Name(), rowmap.FormatSources(noted), rowmap.FormatSources(given))
+	}
+	rows, err := rowmap.CheckSources(given)
+	if have := labels.Counts().Shape().Rows; err == nil && rows != have {
+		err = fault.Invalid("%s has %d rows, but the sources given have %d", labels.Name(), have, rows)
+	}
+	return given, err
+}

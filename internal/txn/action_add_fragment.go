@@ -1,0 +1,145 @@
+package txn
+
+import (
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowids"
+)
+
+func init() { register(applyAddFragment, footprintAddFragment) }
+
+func applyAddFragment(s *state, a *pb.AddFragment) error {
+	id, err := s.mintFragment(a.Id)
+	if err != nil {
+		return err
+	}
+	if a.PhysicalRows >= 1<<32 {
+		return fault.Invalid("%d rows do not fit a fragment", a.PhysicalRows)
+	}
+	fragment := &pb.DataFragment{Id: id, PhysicalRows: a.PhysicalRows}
+	copyLineage(fragment, a)
+	if s.Head.StableRowIDs() {
+		err = s.completeLineage(fragment, a.DataUnchanged)
+	} else if fragment.RowIds != nil {
+		err = fault.Invalid("the fragment carries row ids, but the table has no stable row ids")
+	}
+	s.fragments[id], s.arrivals = fragment, append(s.arrivals, movement{fragment, a.DataUnchanged, s.step})
+	s.arrived[id] = fragment
+	return err
+}
+
+func (s *state) mintFragment(ref *pb.Ref) (uint64, error) {
+	if isLocal(ref) {
+		if _, taken := s.FragmentIDs[ref.GetLocal()]; taken {
+			return 0, fault.Invalid("the local fragment %d is added twice", ref.GetLocal())
+		}
+		s.FragmentIDs[ref.GetLocal()] = s.nextFragment
+		s.nextFragment++
+		return s.nextFragment - 1, nil
+	}
+	id, err := s.fragmentID(ref)
+	if err != nil {
+		return 0, err
+	}
+	if s.named == nil {
+		s.named = roaring.Or(s.Read.Live, s.Head.Live)
+		for _, transition := range s.Indexes.Coverage.History {
+			s.named.AddMany(slices.Concat(transition.Sources, transition.Destinations))
+		}
+		for _, segment := range s.Indexes.Segments {
+			if segment.Stored != nil {
+				s.named.Or(segment.Stored)
+			}
+		}
+	}
+	if !s.named.CheckedAdd(uint32(id)) {
+		return 0, fault.Invalid("fragment id %d is not free: the table, its history or an index names it", id)
+	}
+	return id, nil
+}
+
+// copyLineage copies the row ids and versions between a DataFragment and an
+// AddFragment, in which they have the same names.
+func copyLineage(to, from proto.Message) {
+	target := to.ProtoReflect()
+	for field, value := range from.ProtoReflect().Range {
+		if field.ContainingOneof() != nil {
+			target.Set(target.Descriptor().Fields().ByName(field.Name()), value)
+		}
+	}
+}
+
+// completeLineage gives new rows their ids and versions. Moved rows must bring their ids.
+func (s *state) completeLineage(fragment *pb.DataFragment, moved bool) error {
+	if fragment.GetColumnRowIds() != nil {
+		return nil
+	}
+	ids, err := rowids.ParseIDs(fragment.GetInlineRowIds(), fragment.PhysicalRows)
+	if err != nil {
+		return err
+	}
+	missing := fragment.PhysicalRows - ids.Len()
+	if moved && missing > 0 {
+		return fault.Unsupported("the table has stable row ids, so a rewritten fragment must carry the ids of its rows")
+	}
+	if missing > 0 {
+		// Messages laid end to end merge, which joins their lists of segments.
+		fresh, err := rowids.EncodeIDs(rowids.Sequence{{First: s.Manifest.NextRowId, Rows: uint32(missing), Step: 1}})
+		if err != nil {
+			return err
+		}
+		fragment.RowIds = &pb.DataFragment_InlineRowIds{InlineRowIds: slices.Concat(fragment.GetInlineRowIds(), fresh)}
+		s.Manifest.NextRowId += missing
+	}
+	now, err := rowids.EncodeVersions(rowids.Sequence{{First: s.Manifest.Version, Rows: uint32(fragment.PhysicalRows)}})
+	if fragment.CreatedVersions == nil && !moved {
+		fragment.CreatedVersions = &pb.DataFragment_InlineCreatedAtVersions{InlineCreatedAtVersions: now}
+	}
+	if fragment.UpdatedVersions == nil && !moved {
+		fragment.UpdatedVersions = &pb.DataFragment_InlineLastUpdatedAtVersions{InlineLastUpdatedAtVersions: now}
+	}
+	for _, versions := range [][]byte{fragment.GetInlineCreatedAtVersions(), fragment.GetInlineLastUpdatedAtVersions()} {
+		if err == nil {
+			_, err = rowids.ParseVersions(versions, fragment.PhysicalRows)
+		}
+	}
+	return err
+}
+
+// lineageColumns counts the sequences that a fragment keeps in its data files.
+func lineageColumns(fragment *pb.DataFragment) (n int) {
+	for _, column := range []*pb.Empty{fragment.GetColumnRowIds(), fragment.GetColumnCreatedAtVersions(), fragment.GetColumnLastUpdatedAtVersions()} {
+		if column != nil {
+			n++
+		}
+	}
+	return n
+}
+
+func checkLineageColumns(fragment *pb.DataFragment) error {
+	bound := 0
+	for _, file := range fragment.Files {
+		for _, id := range file.Fields {
+			if isLineageField(id) {
+				bound++
+			}
+		}
+	}
+	if declared := lineageColumns(fragment); bound != declared {
+		return fault.Invalid("fragment %d declares %d hidden lineage columns, but its files hold %d", fragment.Id, declared, bound)
+	}
+	return nil
+}
+
+func footprintAddFragment(f *Footprint, a *pb.AddFragment) {
+	f.addsFragments, f.inserts = true, f.inserts || !a.DataUnchanged
+	if !isLocal(a.Id) {
+		f.write(resource{kind: aFragment, id: a.Id.GetCommitted()})
+		f.filled.Add(uint32(a.Id.GetCommitted()))
+	}
+}

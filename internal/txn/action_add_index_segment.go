@@ -1,0 +1,93 @@
+package txn
+
+import (
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+)
+
+func init() { register(applyAddIndexSegment, footprintAddIndexSegment) }
+
+func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
+	entry := &pb.IndexMetadata{
+		Uuid: a.Uuid, Name: a.Name, IndexDetails: a.IndexDetails, IndexVersion: a.IndexVersion,
+		CreatedAt: a.CreatedAt, Files: a.Files, DatasetVersion: s.Read.Version(),
+	}
+	if a.DatasetVersion != nil {
+		entry.DatasetVersion = *a.DatasetVersion
+	}
+	reused := func(other *pb.IndexMetadata) bool { return equal(other.Uuid, a.Uuid) }
+	switch {
+	case a.Name == table.HistoryName:
+		return errHistoryIsNoIndex
+	case a.Name == "" || len(a.Uuid.GetUuid()) != len(uuid.UUID{}) || len(a.Fields) == 0 && !table.IsSystemIndex(a.Name):
+		return fault.Invalid("a segment needs a name, a uuid of 16 bytes and a field")
+	case slices.ContainsFunc(s.Indices, reused) || slices.ContainsFunc(s.Head.Indices, reused):
+		return fault.Invalid("the uuid %s is in use already", table.UUIDText(a.Uuid))
+	case entry.DatasetVersion > s.Read.Version():
+		return fault.Invalid("the segment's dataset version %d is ahead of the read version %d", entry.DatasetVersion, s.Read.Version())
+	}
+	var err error
+	if entry.Fields, err = s.fieldIDs(slices.Concat(a.Fields, a.CoveringFields)); err != nil {
+		return err
+	}
+	entry.CoveringFields = entry.Fields[len(a.Fields):]
+	if entry.BaseId, err = s.baseID(a.Base); err != nil {
+		return err
+	}
+	if a.CoveredFragments != nil {
+		covered, err := s.fragmentSet(a.CoveredFragments.Fragments)
+		if err != nil {
+			return err
+		}
+		if entry.FragmentBitmap, err = covered.ToBytes(); err != nil {
+			return err
+		}
+	}
+	s.Indices = append(s.Indices, proto.CloneOf(entry))
+	return nil
+}
+
+func (s *state) fragmentSet(refs []*pb.Ref) (*roaring.Bitmap, error) {
+	set := roaring.New()
+	for _, ref := range refs {
+		id, err := s.fragmentID(ref)
+		if err != nil {
+			return nil, err
+		}
+		set.Add(uint32(id))
+	}
+	return set, nil
+}
+
+// checkSiblings waits for the end of the operation, which may replace all segments of an index.
+func (s *state) checkSiblings() error {
+	first := map[string]*pb.IndexMetadata{}
+	for _, entry := range s.Indices {
+		other, seen := first[entry.Name]
+		if !seen {
+			first[entry.Name] = entry
+		} else if !SameSegments(s.Head.Indices, s.Indices, entry.Name) &&
+			(!slices.Equal(other.Fields, entry.Fields) || table.IndexType(other) != table.IndexType(entry)) {
+			return fault.Invalid("the segments of index %q would differ in their fields or their type", entry.Name)
+		}
+	}
+	return nil
+}
+
+func footprintAddIndexSegment(f *Footprint, a *pb.AddIndexSegment) {
+	f.write(segmentResource(a.Uuid))
+	c := claim{index: a.Name, definition: a}
+	if a.CoveredFragments != nil {
+		c.fragments = roaring.New()
+	}
+	f.claim(c, a.CoveredFragments.GetFragments(), a.Fields, a.CoveringFields)
+}
+
+func segmentResource(id *pb.UUID) resource { return named("the index segment %s", table.UUIDText(id)) }

@@ -1,0 +1,19 @@
+package txn
+
+import (
+	"slices"
+
+	"github.com/rowremap/remap/internal/pb"
+)
+
+func init() { register(applyRemoveIndexSegment, footprintRemoveIndexSegment) }
+
+func applyRemoveIndexSegment(s *state, a *pb.RemoveIndexSegment) error {
+	entry, err := s.segment(a.Uuid, a.Name)
+	s.Indices = slices.DeleteFunc(s.Indices, func(other *pb.IndexMetadata) bool { return other == entry })
+	return err
+}
+
+func footprintRemoveIndexSegment(f *Footprint, a *pb.RemoveIndexSegment) {
+	f.write(segmentResource(a.Uuid))
+}

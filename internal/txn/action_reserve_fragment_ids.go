@@ -1,0 +1,15 @@
+package txn
+
+import (
+	"github.com/rowremap/remap/internal/pb"
+)
+
+func init() { register(applyReserveFragmentIds, footprintReserveFragmentIds) }
+
+func applyReserveFragmentIds(s *state, a *pb.ReserveFragmentIds) error {
+	s.reserved += uint64(a.Count)
+	return nil
+}
+
+// Each reservation takes the ids that are free when it lands.
+func footprintReserveFragmentIds(*Footprint, *pb.ReserveFragmentIds) {}

@@ -1,0 +1,259 @@
+package txn
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Loss is an index that rewrites cost coverage.
+type Loss struct {
+	Index, Reason string
+}
+
+// SameSegments reports whether an index has the same entries in two index sections.
+func SameSegments(a, b []*pb.IndexMetadata, name string) bool {
+	other := func(entry *pb.IndexMetadata) bool { return entry.Name != name }
+	return slices.EqualFunc(slices.DeleteFunc(slices.Clone(a), other), slices.DeleteFunc(slices.Clone(b), other), equal[*pb.IndexMetadata])
+}
+
+func (s *state) noteNewValues(at cell) {
+	if s.rewritten[at.field] == nil {
+		s.rewritten[at.field] = roaring.New()
+	}
+	s.rewritten[at.field].Add(uint32(at.fragment))
+}
+
+func (s *state) userIndices() []*pb.IndexMetadata {
+	return slices.DeleteFunc(slices.Clone(s.Indices), func(entry *pb.IndexMetadata) bool { return table.IsSystemIndex(entry.Name) })
+}
+
+// coverageTable describes the working copy, with a segment for each of userIndices.
+func (s *state) coverageTable() (coverage.Table, error) {
+	after := coverage.Table{
+		Live: roaring.BitmapOf(FragmentIDs(s.Manifest.Fragments)...), History: s.History.Transitions(),
+		Tagged: s.History.Tagged(), Opaque: s.History.Opaque, StableRowIDs: s.Head.StableRowIDs(),
+	}
+	for _, entry := range s.userIndices() {
+		segment, err := table.DescribeSegment(entry, after.StableRowIDs)
+		if err != nil {
+			return after, err
+		}
+		if at := s.positionAtHead(segment.UUID); at >= 0 {
+			segment.Untranslatable, segment.NeedsEveryRow = s.Indexes.Segments[at].Untranslatable, s.Indexes.Segments[at].NeedsEveryRow
+		}
+		after.Segments = append(after.Segments, segment.Segment)
+	}
+	return after, nil
+}
+
+// positionAtHead is -1 for a segment that this operation adds.
+func (s *state) positionAtHead(id string) int {
+	return slices.IndexFunc(s.Indexes.Segments, func(segment table.Segment) bool { return segment.UUID == id })
+}
+
+// finishCoverage settles the stored bitmaps, and checks what readers will derive from them.
+func (s *state) finishCoverage() error {
+	after, err := s.coverageTable()
+	if err != nil {
+		return err
+	}
+	entries, atHead := s.userIndices(), s.Indexes.Coverage.Derive()
+	stated := make([]*roaring.Bitmap, len(entries))
+	for i, entry := range entries {
+		if change, adjusted := s.adjustments[entry]; adjusted {
+			before := after.Segments[i].Stored
+			if at := s.positionAtHead(after.Segments[i].UUID); at >= 0 {
+				before = atHead[at]
+			}
+			stated[i] = roaring.And(roaring.Or(roaring.AndNot(before, change.remove), change.add), after.Live)
+			if after.Segments[i].Stored, err = s.adjusted(after, after.Segments[i], change, stated[i]); err != nil {
+				return fault.At(err, "index %q", entry.Name)
+			}
+		}
+	}
+	derived := after.Derive()
+	if err := s.checkStated(after, stated, derived); err != nil {
+		return err
+	}
+	if err := s.findLosses(after, atHead, derived); err != nil {
+		return err
+	}
+	for i, entry := range entries {
+		stored, err := s.withoutStaleValues(after, after.Segments[i], entry)
+		if err != nil {
+			return err
+		}
+		after.Segments[i].Stored = stored
+		if was, _ := table.StoredCoverage(entry); stored != nil && !stored.Equals(was) {
+			if entry.FragmentBitmap, err = stored.ToBytes(); err != nil {
+				return err
+			}
+		}
+	}
+	s.CoveredBefore, s.CoveredAfter = CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, after.Derive())
+	return nil
+}
+
+// adjusted returns a segment's new stored bitmap. One that holds addresses never
+// gets a destination: stock Lance would take it for rewritten, and trim the
+// history that it needs.
+func (s *state) adjusted(after coverage.Table, segment coverage.Segment, change adjustment, stated *roaring.Bitmap) (*roaring.Bitmap, error) {
+	backed := segment.Stored.Clone()
+	for _, group := range s.Groups {
+		sources := roaring.BitmapOf(FragmentIDs(group.Sources)...)
+		if group.Transition != nil || segment.HoldsRowIDs && roaring.AndNot(sources, segment.Stored).IsEmpty() && !overlaid(group) {
+			backed.AddMany(FragmentIDs(group.Destinations))
+		}
+	}
+	if unbacked := roaring.AndNot(roaring.And(change.add, after.Live), backed); !unbacked.IsEmpty() {
+		return nil, fault.Unsupported("no rewrite in this operation backs the addition of fragments %s", coverage.FormatIDs(unbacked.ToArray()))
+	}
+	switch {
+	case segment.HoldsRowIDs:
+		return roaring.Or(roaring.AndNot(segment.Stored, change.remove), roaring.And(change.add, after.Live)), nil
+	case segment.Ranked && stated.IsEmpty():
+		return roaring.New(), nil
+	}
+	// A fragment that is covered through the history goes by way of its origins.
+	removed := after.Origins(roaring.And(change.remove, after.Live))
+	if change.add.IsEmpty() && !segment.Ranked {
+		removed.Or(change.remove)
+	}
+	return withdrawn(after, segment, removed), nil
+}
+
+func overlaid(group Group) bool {
+	return slices.ContainsFunc(group.Sources, func(source *pb.DataFragment) bool { return len(source.Overlays) > 0 })
+}
+
+// withdrawn empties a ranked segment if its retired rows would otherwise be served unmasked.
+func withdrawn(after coverage.Table, segment coverage.Segment, removed *roaring.Bitmap) *roaring.Bitmap {
+	rest, retired := roaring.AndNot(segment.Stored, removed), roaring.AndNot(roaring.And(segment.Stored, removed), after.Live)
+	if segment.Ranked && !segment.HoldsRowIDs && !retired.IsEmpty() && !after.Translates(rest) {
+		return roaring.New()
+	}
+	return rest
+}
+
+// withoutStaleValues takes out the fragments in which an indexed field got new values.
+func (s *state) withoutStaleValues(after coverage.Table, segment coverage.Segment, entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
+	stale := roaring.New()
+	for changed, fragments := range s.rewritten {
+		for _, indexed := range entry.Fields {
+			if within(s.Manifest.Fields, changed, indexed) || within(s.Manifest.Fields, indexed, changed) {
+				stale.Or(fragments)
+			}
+		}
+	}
+	switch {
+	case stale.IsEmpty() || s.positionAtHead(segment.UUID) < 0:
+		return segment.Stored, nil
+	case segment.Stored == nil:
+		return nil, fault.Unsupported("index %q has no recorded coverage, so it cannot give up the fragments whose values change; remove it first", entry.Name)
+	}
+	return withdrawn(after, segment, after.Origins(stale)), nil
+}
+
+// checkStated lets a segment derive more than is stated only where it shares the
+// fragment with a sibling, which no action can state.
+func (s *state) checkStated(after coverage.Table, stated, derived []*roaring.Bitmap) error {
+	for i, want := range stated {
+		if want == nil {
+			continue
+		}
+		extra := roaring.AndNot(derived[i], want)
+		for k, sibling := range after.Segments {
+			if k != i && sibling.Index == after.Segments[i].Index && derived[k] != nil {
+				extra.AndNot(roaring.AndNot(derived[k], s.Head.Live))
+			}
+		}
+		if !extra.IsEmpty() || !roaring.AndNot(want, derived[i]).IsEmpty() {
+			return fault.Unsupported("the actions state that segment %s of index %q covers fragments %s, but readers would derive %s",
+				after.Segments[i].UUID, after.Segments[i].Index, coverage.FormatIDs(want.ToArray()), coverage.FormatIDs(derived[i].ToArray()))
+		}
+	}
+	return nil
+}
+
+func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitmap) error {
+	if len(s.Groups) == 0 {
+		return nil
+	}
+	reasons, err := s.explain(after)
+	if err != nil {
+		return err
+	}
+	was, is := CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, derived)
+	for _, name := range slices.Sorted(maps.Keys(is)) {
+		lost := roaring.New()
+		if was[name] != nil && is[name] != nil {
+			lost = roaring.And(was[name], after.Live)
+			for _, group := range s.Groups {
+				if slices.ContainsFunc(FragmentIDs(group.Sources), was[name].Contains) {
+					lost.AddMany(FragmentIDs(group.Destinations))
+				}
+			}
+			lost = roaring.AndNot(roaring.And(lost, after.Live), is[name])
+		}
+		if !lost.IsEmpty() || is[name] == nil && !s.Indexes.Coverage.Tagged {
+			reason := cmp.Or(reasons[name], fmt.Sprintf("index %q would not cover fragments %s", name, coverage.FormatIDs(lost.ToArray())))
+			s.Lost = append(s.Lost, Loss{name, reason})
+		}
+	}
+	return nil
+}
+
+// explain says, by index, why the rewrites cost coverage. It refuses to leave a
+// segment that would fail, or answer wrongly, afterwards.
+func (s *state) explain(after coverage.Table) (map[string]string, error) {
+	before := s.Indexes.Coverage
+	before.Live = before.Live.Clone()
+	var rewrites []coverage.Rewrite
+	for _, group := range s.Groups {
+		rewrite := coverage.Rewrite{Sources: FragmentIDs(group.Sources)}
+		for _, source := range group.Sources {
+			rewrite.DropsRows = rewrite.DropsRows || s.deletedRows(source) > 0
+		}
+		before.Live.AddMany(rewrite.Sources)
+		rewrites = append(rewrites, rewrite)
+	}
+	proposal, err := before.Propose(rewrites...)
+	reasons := map[string]string{}
+	for _, finding := range proposal.Findings {
+		if finding.Loses && reasons[finding.Index] == "" {
+			reasons[finding.Index] = finding.Message
+		}
+		at := slices.IndexFunc(after.Segments, func(segment coverage.Segment) bool { return segment.UUID == finding.Segments[0] })
+		switch {
+		case at < 0:
+		case finding.Kind == coverage.Untranslatable && after.Segments[at].NeedsEveryRow && after.Translates(after.Segments[at].Stored):
+			return nil, fault.Unsupported("%s; its searches would fail, so the plan must withdraw all of its coverage", finding.Message)
+		case finding.Kind == coverage.UnknownCoverage && !after.Tagged && !after.Segments[at].HoldsRowIDs:
+			return nil, fault.Unsupported("%s; it would miss the rewritten rows, so the plan must remove it", finding.Message)
+		}
+	}
+	return reasons, err
+}
+
+// CoveredByIndex joins what Derive gave. It has nil for an index in which some segment's coverage is unknown.
+func CoveredByIndex(t coverage.Table, derived []*roaring.Bitmap) map[string]*roaring.Bitmap {
+	covered := map[string]*roaring.Bitmap{}
+	for i, segment := range t.Segments {
+		switch sofar, seen := covered[segment.Index]; {
+		case !seen || derived[i] == nil:
+			covered[segment.Index] = derived[i]
+		case sofar != nil:
+			covered[segment.Index] = roaring.Or(sofar, derived[i])
+		}
+	}
+	return covered
+}

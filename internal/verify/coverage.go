@@ -1,0 +1,141 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// checkCoverage asks what each segment would cover if its bitmap named only the
+// fragments whose addresses its files hold. Any claim beyond that loses rows.
+//
+// A segment's files never change, so those fragments are at most the ones that it
+// named when it was added. A BTREE has an entry for every row, so its files tell.
+func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) error {
+	indexes, err := c.Indexes(ctx)
+	if err != nil {
+		return c.report("coverage", err)
+	}
+	c.Segments = len(indexes.Segments)
+	held := indexes.Coverage
+	held.Segments = slices.Clone(held.Segments)
+	for i, segment := range indexes.Segments {
+		if segment.Stored == nil {
+			c.note("segment %s of index %q has no recorded coverage", segment.UUID, segment.Index)
+		} else if !segment.HoldsRowIDs && !segment.Stored.IsEmpty() {
+			if held.Segments[i].Stored, err = c.heldFragments(ctx, segment, origins[segment.UUID], indexes.History); err != nil {
+				return err
+			}
+		}
+	}
+	reachable := held.Derive()
+	for i, claimed := range indexes.Coverage.Derive() {
+		if claimed == nil {
+			continue
+		}
+		segment := indexes.Segments[i]
+		if missing := c.withLiveRows(roaring.AndNot(claimed, reachable[i])); len(missing) > 0 {
+			c.fault("coverage", "segment %s of index %q claims fragments %s, but cannot reach all their rows, which queries silently miss",
+				segment.UUID, segment.Index, coverage.FormatIDs(missing))
+		} else if early := roaring.AndNot(roaring.And(segment.Stored, c.Live), held.Segments[i].Stored); c.madeByPartition(early, indexes.History) {
+			c.note("segment %s of index %q names destinations while its files hold old addresses; it will miss their rows once the history is trimmed",
+				segment.UUID, segment.Index)
+		}
+	}
+	return nil
+}
+
+func (c *checker) withLiveRows(fragments *roaring.Bitmap) []uint32 {
+	return slices.DeleteFunc(fragments.ToArray(), func(id uint32) bool {
+		return c.Fragment(id).PhysicalRows == c.Fragment(id).DeletionFile.GetNumDeletedRows()
+	})
+}
+
+func (c *checker) madeByPartition(fragments *roaring.Bitmap, history *table.History) bool {
+	return slices.ContainsFunc(history.Records, func(record table.Record) bool {
+		return record.Legacy == nil && slices.ContainsFunc(table.IDs(record.Destinations), fragments.Contains)
+	})
+}
+
+func (c *checker) heldFragments(ctx context.Context, segment table.Segment, from origin, history *table.History) (*roaring.Bitmap, error) {
+	if segment.Type == table.TypeBTree {
+		held, err := c.btreeFragments(ctx, segment)
+		if err == nil {
+			// A fragment that had no live row left at the time is held without an entry.
+			held.Or(emptySources(history))
+			return held, nil
+		} else if errors.Is(err, fault.ErrUnsupported) {
+			c.note("the addresses in segment %s of index %q were not read: %v", segment.UUID, segment.Index, err)
+		} else if !errors.Is(err, fs.ErrNotExist) { // reported with the files
+			if err := c.report("file", err); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if !from.first && history.Tagged() {
+		c.note("the version that added segment %s of index %q has been cleaned up, so only later changes to its coverage were checked", segment.UUID, segment.Index)
+	}
+	return cmp.Or(from.stored, segment.Stored), nil
+}
+
+// btreeFragments reads the second column of the page data, which has the addresses.
+func (c *checker) btreeFragments(ctx context.Context, segment table.Segment) (*roaring.Bitmap, error) {
+	paths := []string{"page_data.lance"}
+	if len(segment.Entry.Files) > 0 {
+		paths = nil
+		for _, file := range segment.Entry.Files {
+			if strings.HasSuffix(file.Path, "page_data.lance") {
+				paths = append(paths, file.Path)
+			}
+		}
+	}
+	if len(paths) == 0 {
+		return nil, fault.Unsupported("it has no page data")
+	}
+	held := roaring.New()
+	for _, name := range paths {
+		path, err := c.IndexPath(segment.Entry, name)
+		if err != nil {
+			return nil, err
+		}
+		file, source, err := lancefile.OpenAt(ctx, c.Store, path)
+		if err != nil {
+			return nil, err
+		}
+		var seen [1024]uint64 // a recent fragment id + 1, by its low bits
+		err = file.ScanAddresses(ctx, func(addresses []uint64) {
+			for _, address := range addresses {
+				if id := address >> 32; seen[id%1024] != id+1 {
+					seen[id%1024] = id + 1
+					held.Add(uint32(id))
+				}
+			}
+		})
+		if err := errors.Join(err, source.Close()); err != nil {
+			return nil, err
+		}
+	}
+	return held, nil
+}
+
+func emptySources(history *table.History) *roaring.Bitmap {
+	empty := roaring.New()
+	for _, record := range history.Records {
+		for _, source := range record.Sources {
+			if source.PhysicalRows == source.NumDeletedRows {
+				empty.Add(uint32(source.Id))
+			}
+		}
+	}
+	return empty
+}

@@ -1,0 +1,200 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// CommitOptions are the options of every job that changes a table.
+type CommitOptions struct {
+	Runtime
+	Table string
+	// DryRun makes every check, and writes nothing.
+	DryRun bool
+	// TransactionV2 records the actions themselves in place of a classic operation.
+	// A stock writer that started before such a commit fails.
+	TransactionV2 bool
+	// GuardInverted sets writer flag bit 20 while the table has an inverted index
+	// that old writers would drop. It stops all released writers. Unguard ends that.
+	GuardInverted, Unguard bool
+	// Withdraw names the indexes that a rewrite may cost coverage.
+	Withdraw []string
+}
+
+// CommitReport says what a commit did.
+type CommitReport struct {
+	Table string `json:"table"`
+	// Status is "committed", "already_committed", "nothing_to_do" or "dry_run".
+	Status string `json:"status"`
+	// Version has the change, or after a dry run would have it.
+	Version  uint64 `json:"version"`
+	Attempts int    `json:"attempts"`
+	// The rest is empty for "already_committed".
+
+	// RecordedAs is the operation that stock Lance sees, such as "Rewrite".
+	RecordedAs       string   `json:"recorded_as,omitempty"`
+	AddedFragments   []uint32 `json:"added_fragments"`
+	RemovedFragments []uint32 `json:"removed_fragments"`
+	// FoldedDeletions counts the rows that were deleted from sources after the
+	// read version, and so are deleted in the destinations.
+	FoldedDeletions uint64        `json:"folded_deletions"`
+	Indexes         []IndexReport `json:"indexes"`
+}
+
+// IndexReport gives the fragments that an index covers before and after a commit.
+type IndexReport struct {
+	Name   string   `json:"name"`
+	Before []uint32 `json:"covered_before"`
+	After  []uint32 `json:"covered_after"`
+}
+
+// begin opens the latest version, and refuses early what cannot be written.
+func (o CommitOptions) begin(ctx context.Context) (*table.Snapshot, commit.Options, error) {
+	options := commit.Options{DryRun: o.DryRun, V2: o.TransactionV2, Withdraw: o.Withdraw, Threads: o.Threads, Memory: o.memory(), Warn: o.warn}
+	switch {
+	case o.GuardInverted && o.Unguard:
+		return nil, options, fault.Usage("a commit cannot both guard and unguard")
+	case o.GuardInverted:
+		options.Guard = txn.SetGuard
+	case o.Unguard:
+		options.Guard = txn.ClearGuard
+	}
+	latest, err := o.openTable(ctx, o.Table, 0)
+	if err != nil {
+		return nil, options, err
+	}
+	return latest, options, latest.CheckWritable()
+}
+
+// report does no I/O that could fail a job whose commit has landed.
+func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport, error) {
+	if err != nil {
+		return nil, err
+	}
+	report := &CommitReport{
+		Table: o.Table, Status: string(outcome.Status), Version: outcome.Version, Attempts: outcome.Attempts,
+		AddedFragments: []uint32{}, RemovedFragments: []uint32{}, Indexes: []IndexReport{},
+	}
+	d := outcome.Draft
+	if d == nil || outcome.Status == commit.NothingToDo {
+		return report, nil
+	}
+	report.RecordedAs, report.FoldedDeletions = txn.OperationName(d.Record), d.FoldedRows
+	report.AddedFragments = roaring.AndNot(d.After.Live, d.Before.Live).ToArray()
+	report.RemovedFragments = roaring.AndNot(d.Before.Live, d.After.Live).ToArray()
+	names := slices.Concat(slices.Collect(maps.Keys(d.CoveredBefore)), slices.Collect(maps.Keys(d.CoveredAfter)))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		ids := func(covered map[string]*roaring.Bitmap) []uint32 {
+			return cmp.Or(covered[name], roaring.New()).ToArray()
+		}
+		report.Indexes = append(report.Indexes, IndexReport{name, ids(d.CoveredBefore), ids(d.CoveredAfter)})
+	}
+	return report, nil
+}
+
+// ApplyOptions configure [Apply].
+type ApplyOptions struct {
+	CommitOptions
+	// Plan is a protobuf Transaction that holds a CompositeOperation, or its JSON
+	// form if the name ends in .json.
+	Plan string
+	// Map is the plan's row map, if that has moved since the plan was made.
+	Map string
+}
+
+// Apply commits a plan of actions. Conflicts are checked from its read version,
+// and a plan that has been committed is not committed again.
+func Apply(ctx context.Context, o ApplyOptions) (*CommitReport, error) {
+	transaction, err := o.readPlan(ctx, o.Plan)
+	if err != nil {
+		return nil, err
+	}
+	latest, options, err := o.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	read, landed, err := commit.OpenPlanned(ctx, latest, transaction.ReadVersion, transaction.Uuid)
+	if read == nil {
+		return o.report(landed, err)
+	}
+	plan := commit.Plan{Transaction: transaction, Maps: map[string]store.File{}}
+	for key, path := range transaction.TransactionProperties {
+		if name, ok := strings.CutPrefix(key, rewrite.WithdrawProperty); ok {
+			options.Withdraw = append(slices.Clone(options.Withdraw), name)
+		}
+		id, ok := strings.CutPrefix(key, rewrite.MapProperty)
+		if !ok {
+			continue
+		}
+		file, err := o.openPlannedMap(ctx, read, transaction.Uuid, id, cmp.Or(o.Map, path))
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		plan.Maps[id] = file
+	}
+	return o.report(options.Apply(ctx, read, plan))
+}
+
+// openPlannedMap prefers the copy that an earlier run put in the table.
+func (o ApplyOptions) openPlannedMap(ctx context.Context, s *table.Snapshot, transactionID, id, path string) (store.OpenFile, error) {
+	inTable, err := s.RowMapPath(&pb.StablePartition{MapId: id})
+	if err != nil {
+		return nil, err
+	}
+	file, err := o.store().Open(ctx, inTable)
+	if errors.Is(err, fs.ErrNotExist) {
+		file, err = o.store().Open(ctx, path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the row map of %s: %w; if it has moved, name it with --map", o.Plan, err)
+	}
+	digest, err := rewrite.Digest(ctx, file)
+	if err == nil && rewrite.MapID(transactionID, digest) != id {
+		err = fault.Invalid("%s is not the row map that %s was made with", file.Name(), o.Plan)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// RestoreOptions configure [Restore].
+type RestoreOptions struct {
+	CommitOptions
+	Version uint64
+}
+
+// Restore commits an earlier version's rows, schema and indexes as the newest.
+// To undo a commit, restore the version before it.
+func Restore(ctx context.Context, o RestoreOptions) (*CommitReport, error) {
+	if o.Version == 0 || o.TransactionV2 {
+		return nil, fault.Usage("a restore needs a version, and has no Transaction V2 form")
+	}
+	latest, options, err := o.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	old, err := o.openTable(ctx, o.Table, o.Version)
+	if err != nil {
+		return nil, err
+	}
+	return o.report(options.Restore(ctx, latest, old))
+}
