@@ -11,7 +11,7 @@ import (
 
 // layers lists the packages from the top down. Each may import only those below it.
 var layers = []string{
-	"bench", "cmd/remap", "cmd/rowmapgen", "internal/cli", "internal/testkit", "job",
+	"bench", "interop/parity", "cmd/remap", "cmd/rowmapgen", "internal/cli", "internal/testkit", "job",
 	"internal/rewrite", "internal/verify", "internal/labels", "internal/synthetic", "internal/commit", "internal/txn", "internal/table",
 	"coverage", "sweep", "rowmap", "internal/lancefile", "counts", "simd",
 	"internal/column", "internal/rowids", "internal/rowset", "internal/store", "internal/pb",

@@ -84,7 +84,7 @@ func (s *sink) readBatches(reader batchReader) error {
 	column, err := s.pick(names)
 	for err == nil {
 		var batch arrow.RecordBatch
-		if batch, err = reader.Read(); err == io.EOF {
+		if batch, err = reader.Read(); err == io.EOF { //nolint:errorlint // A wrapped EOF is a cut file.
 			return nil
 		} else if err != nil {
 			return fault.Corrupt("damaged Arrow data: %w", err)

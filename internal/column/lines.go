@@ -3,6 +3,7 @@ package column
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 	"unicode"
@@ -99,7 +100,7 @@ func (l *lines) peek(n int) (peeked []string) {
 }
 
 func (l *lines) err() error {
-	if l.scanner.Err() == bufio.ErrTooLong {
+	if errors.Is(l.scanner.Err(), bufio.ErrTooLong) {
 		return fault.Unsupported("line %d is longer than the limit of %d bytes", l.number+len(l.ahead)+1, maxRecordBytes)
 	}
 	return l.scanner.Err()
@@ -115,9 +116,10 @@ func trim(text string) string {
 // closed is false if it has none.
 func split(cells []string, line string, separator byte, more func() (string, bool)) (_ []string, closed bool) {
 	padding := " \t\uFEFF"
-	if separator == '\t' {
+	switch separator {
+	case '\t':
 		padding = " \uFEFF"
-	} else if separator == ' ' {
+	case ' ':
 		line = strings.ReplaceAll(trim(line), "\t", " ")
 	}
 	for {

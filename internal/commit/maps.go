@@ -60,19 +60,29 @@ func (m *mapStore) Size(ctx context.Context, name string) (int64, error) {
 
 func (m *mapStore) copyIn(ctx context.Context) error {
 	for path, file := range m.outside {
-		draft, err := m.Create(ctx, path, store.Exclusive)
-		if err != nil {
-			return err
-		}
-		if err = store.Copy(ctx, draft, file); err == nil {
-			err = draft.Commit()
-		}
-		draft.Abort()
-		// A map's id comes from its content, so a racing copy is the same.
-		if err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := m.copyFile(ctx, path, file); err != nil {
 			return err
 		}
 		delete(m.outside, path)
 	}
 	return nil
+}
+
+func (m *mapStore) copyFile(ctx context.Context, path string, file store.File) error {
+	draft, err := m.Create(ctx, path, store.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer draft.Abort()
+	if err := store.Copy(ctx, draft, file); err != nil {
+		return err
+	}
+	err = draft.Commit()
+	if errors.Is(err, fs.ErrExist) {
+		// A map's id comes from its content, so a racing copy of the right size is the same.
+		if size, sizeErr := m.Store.Size(ctx, path); sizeErr == nil && size == file.Size() {
+			return nil
+		}
+	}
+	return err
 }

@@ -68,7 +68,7 @@ func (f localFile) ReadRange(ctx context.Context, dst []byte, offset int64) erro
 		return err
 	}
 	_, err := f.ReadAt(dst, offset)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return &fs.PathError{Op: "read", Path: f.Name(), Err: io.ErrUnexpectedEOF}
 	}
 	return err

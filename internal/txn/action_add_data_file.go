@@ -76,7 +76,7 @@ func (s *state) storedFieldID(ref *pb.FieldRef, inNewFragment bool) (int32, erro
 func (s *state) checkFileFormat(file *pb.DataFile) error {
 	version, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
 	if want := s.Manifest.DataFormat.GetVersion(); err == nil && version.String() != want && s.Manifest.WriterFeatureFlags&table.FlagMixedFileVersions == 0 {
-		err = fault.Unsupported("it has file format %s, but the table has %s", version, want)
+		err = fault.Unsupported("it has file format %s, but the table has %s; write it with data_storage_version=%[2]q", version, want)
 	}
 	return fault.At(err, "%s", file.Path)
 }

@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -96,10 +97,14 @@ func (s *state) completeLineage(fragment *pb.DataFragment, moved bool) error {
 		fragment.RowIds = &pb.DataFragment_InlineRowIds{InlineRowIds: slices.Concat(fragment.GetInlineRowIds(), fresh)}
 		s.Manifest.NextRowId += missing
 	}
-	now, err := rowids.EncodeVersions(rowids.Sequence{{First: s.Manifest.Version, Rows: uint32(fragment.PhysicalRows)}})
 	if fragment.CreatedVersions == nil && !moved {
-		fragment.CreatedVersions = &pb.DataFragment_InlineCreatedAtVersions{InlineCreatedAtVersions: now}
+		created, err := s.createdVersions(ids, missing)
+		if err != nil {
+			return err
+		}
+		fragment.CreatedVersions = &pb.DataFragment_InlineCreatedAtVersions{InlineCreatedAtVersions: created}
 	}
+	now, err := rowids.EncodeVersions(rowids.Sequence{{First: s.Manifest.Version, Rows: uint32(fragment.PhysicalRows)}})
 	if fragment.UpdatedVersions == nil && !moved {
 		fragment.UpdatedVersions = &pb.DataFragment_InlineLastUpdatedAtVersions{InlineLastUpdatedAtVersions: now}
 	}
@@ -109,6 +114,37 @@ func (s *state) completeLineage(fragment *pb.DataFragment, moved bool) error {
 		}
 	}
 	return err
+}
+
+// createdVersions keeps the versions of updated rows, which bring their ids, and
+// gives this one to the fresh rows after them.
+func (s *state) createdVersions(updated rowids.Sequence, fresh uint64) ([]byte, error) {
+	created := map[uint64]uint64{}
+	for _, id := range updated.All() {
+		created[id] = s.Manifest.Version
+	}
+	for i := 0; len(created) > 0 && i < len(s.Head.Manifest.Fragments); i++ {
+		fragment := s.Head.Manifest.Fragments[i]
+		ids, idsErr := rowids.IDs(fragment)
+		versions, err := rowids.ParseVersions(fragment.GetInlineCreatedAtVersions(), fragment.PhysicalRows)
+		if err := cmp.Or(idsErr, err); err != nil {
+			return nil, err
+		}
+		cursor := versions.Cursor()
+		for _, id := range ids.All() {
+			if version := cursor.Next(); created[id] > version {
+				created[id] = version
+			}
+		}
+	}
+	var versions rowids.Sequence
+	for _, id := range updated.All() {
+		versions = versions.Append(rowids.Run{First: created[id], Rows: 1})
+	}
+	if fresh > 0 {
+		versions = versions.Append(rowids.Run{First: s.Manifest.Version, Rows: uint32(fresh)})
+	}
+	return rowids.EncodeVersions(versions)
 }
 
 // lineageColumns counts the sequences that a fragment keeps in its data files.

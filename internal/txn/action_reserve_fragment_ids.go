@@ -4,12 +4,12 @@ import (
 	"github.com/rowremap/remap/internal/pb"
 )
 
-func init() { register(applyReserveFragmentIds, footprintReserveFragmentIds) }
+func init() { register(applyReserveFragmentIDs, footprintReserveFragmentIDs) }
 
-func applyReserveFragmentIds(s *state, a *pb.ReserveFragmentIds) error {
+func applyReserveFragmentIDs(s *state, a *pb.ReserveFragmentIds) error {
 	s.reserved += uint64(a.Count)
 	return nil
 }
 
 // Each reservation takes the ids that are free when it lands.
-func footprintReserveFragmentIds(*Footprint, *pb.ReserveFragmentIds) {}
+func footprintReserveFragmentIDs(*Footprint, *pb.ReserveFragmentIds) {}

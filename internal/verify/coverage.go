@@ -30,7 +30,8 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 	held := indexes.Coverage
 	held.Segments = slices.Clone(held.Segments)
 	for i, segment := range indexes.Segments {
-		if segment.Stored == nil {
+		// Whether readers use the segment at all is settled by its stored bitmap.
+		if held.Segments[i].Untranslatable = ""; segment.Stored == nil {
 			c.note("segment %s of index %q has no recorded coverage", segment.UUID, segment.Index)
 		} else if !segment.HoldsRowIDs && !segment.Stored.IsEmpty() {
 			if held.Segments[i].Stored, err = c.heldFragments(ctx, segment, origins[segment.UUID], indexes.History); err != nil {

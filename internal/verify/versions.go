@@ -41,7 +41,7 @@ func (c *checker) checkVersions(ctx context.Context) (map[string]origin, error) 
 			c.note("version %d was not compared with the others: %v", version, err)
 			continue
 		}
-		c.Findings.Versions++
+		c.Versions++
 		adjacent := version == 1 || previous != nil && previous.Version()+1 == version
 		for _, entry := range next.Indices {
 			delete(vanished, entry.Name)

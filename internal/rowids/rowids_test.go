@@ -1,0 +1,72 @@
+package rowids
+
+import (
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/testkit"
+)
+
+func stored() []byte {
+	var sequence pb.RowIdSequence
+	testkit.Check(prototext.Unmarshal([]byte(`
+		segments{range{start:5 end:7}}
+		segments{range_with_holes{start:10 end:14 holes{u16_array{base:10 offsets:"\1\0\2\0"}}}}
+		segments{range_with_bitmap{start:20 end:30 bitmap:"\5\2"}}
+		segments{array{u32_array{base:100 offsets:"\11\0\0\0\1\0\0\0"}}}
+		segments{sorted_array{u64_array{offsets:"\0\0\0\0\1\0\0\0"}}}`), &sequence))
+	return testkit.Must(proto.Marshal(&sequence))
+}
+
+func values(s Sequence) (all []uint64) {
+	for _, value := range s.All() {
+		all = append(all, value)
+	}
+	return all
+}
+
+func TestEveryKindOfSegment(t *testing.T) {
+	want := []uint64{5, 6, 10, 13, 20, 22, 29, 109, 101, 1 << 32}
+	if got := values(testkit.Must(ParseIDs(stored(), 10))); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	_, err := ParseIDs(stored(), 9)
+	testkit.WantError(t, err, fault.ErrCorrupt, "more values")
+}
+
+func TestIDsAreThoseThatLanceScans(t *testing.T) {
+	s := testkit.Must(table.Open(t.Context(), store.Local{}, testkit.Data("tables", "stable13.lance"), 0))
+	rows := testkit.Data("tables", "stable13.rows.parquet")
+	ids := map[uint64][]uint64{}
+	for _, fragment := range s.Manifest.Fragments {
+		ids[fragment.Id] = values(testkit.Must(IDs(fragment)))
+	}
+	want := testkit.Column(t, rows, "_rowid")
+	for i, address := range testkit.Column(t, rows, "_rowaddr") {
+		if got := ids[address>>32][uint32(address)]; got != want[i] {
+			t.Fatalf("address %#x has id %d, want %d", address, got, want[i])
+		}
+	}
+}
+
+func FuzzSequences(f *testing.F) {
+	f.Add(stored())
+	f.Add(testkit.Must(EncodeVersions(Sequence{{First: 3, Rows: 990}, {First: 4, Rows: 10}})))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if ids, err := ParseIDs(data, 1000); err == nil && len(values(ids)) > 1000 {
+			t.Fatal("more ids than rows")
+		}
+		if versions, err := ParseVersions(data, 1000); err == nil {
+			if again := testkit.Must(ParseVersions(testkit.Must(EncodeVersions(versions)), 1000)); !slices.Equal(values(again), values(versions)) {
+				t.Fatal("versions do not survive encoding")
+			}
+		}
+	})
+}

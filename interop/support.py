@@ -1,0 +1,170 @@
+"""What the interop tests share: running remap, making tables, and judging them with stock Lance."""
+
+import json
+import subprocess
+import uuid
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from lance.fragment import LanceFragment, RowIdSequence
+from lance.indices import IndexConfig
+
+ROOT = Path(__file__).parent.parent
+LANCE = int(lance.__version__.split(".")[0])
+
+
+def run(program, *args, code=0):
+    done = subprocess.run([ROOT / "bin" / program, *map(str, args)], capture_output=True, text=True)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def remap(*args, code=0):
+    return json.loads(run("remap", *args, "--json", code=code).stdout)
+
+
+def rows(first, n):
+    ids = np.arange(first, first + n)
+    rng = np.random.default_rng(first)
+    return pa.table(
+        {
+            "id": ids,
+            "key": ids * 7919 % 101,
+            "num": pa.array(ids * 31 % 500, mask=ids % 17 == 0),
+            "cat": [f"c{i % 7}" for i in ids],
+            "tags": [[f"t{i % 5}", f"u{i % 3}"] for i in ids],
+            "text": [f"word{i % 11} other{i % 13}" for i in ids],
+            "gram": [f"head{i % 23}tail" for i in ids],
+            "zone": ids // 10,
+            "bloom": ids % 400,
+            "doc": pa.array([json.dumps({"k": int(i % 5)}) for i in ids], pa.json_()),
+            "vec": pa.FixedSizeListArray.from_arrays(rng.random(n * 16, dtype="f4"), 16),
+        }
+    )
+
+
+# name: column, type, and a filter that it serves
+SCALAR = {
+    "btree": ("num", "BTREE", "num >= 100 AND num < 130"),
+    "bitmap": ("cat", "BITMAP", "cat = 'c3'"),
+    "label_list": ("tags", "LABEL_LIST", "array_has_any(tags, ['t2'])"),
+    "ngram": ("gram", "NGRAM", "contains(gram, 'ad12ta')"),
+    "zonemap": ("zone", "ZONEMAP", "zone >= 95 AND zone < 130"),
+    "bloomfilter": ("bloom", "BLOOMFILTER", "bloom = 77"),
+    "json": ("doc", IndexConfig("json", {"target_index_type": "btree", "path": "k"}), "json_get_int(doc, 'k') = 3"),
+    "fm": ("gram", IndexConfig("fm", {}), "contains(gram, 'ad12ta')"),
+}
+VECTOR = {
+    "ivf_flat": {},
+    "ivf_sq": {},
+    "ivf_pq": {"num_sub_vectors": 4},
+    "ivf_rq": {},
+    "ivf_hnsw_flat": {},
+    "ivf_hnsw_sq": {},
+    "ivf_hnsw_pq": {"num_sub_vectors": 4},
+}
+TRANSLATED_SCALAR = ["btree", "bitmap", "label_list", "ngram", "zonemap", "bloomfilter", "inverted"]
+
+
+def add_index(ds, name, **options):
+    if name in VECTOR:
+        ds.create_index("vec", name.upper(), name=name, num_partitions=4, **VECTOR[name], **options)
+    elif name == "inverted":
+        ds.create_scalar_index("text", "INVERTED", name=name, **options)
+    else:
+        ds.create_scalar_index(SCALAR[name][0], SCALAR[name][1], name=name, **options)
+
+
+def make_table(path, indexes=("btree",), deletions=True, **options):
+    """Four fragments of 500 rows. Some rows are deleted before indexing and some after."""
+    ds = lance.write_dataset(rows(0, 2000), path, max_rows_per_file=500, **options)
+    if deletions:
+        ds.delete("id % 50 = 1")
+    for name in indexes:
+        add_index(ds, name)
+    if deletions:
+        ds.delete("id % 9 = 2 AND id >= 500")
+    return lance.dataset(path)
+
+
+class Recluster:
+    """Stock Lance as the other engine: it writes the destinations, and rowmapgen the map."""
+
+    def __init__(self, ds, fragments=None, label_of=lambda key: key % 3, destinations=3, row_ids=True):
+        self.table, self.version = ds.uri, ds.version
+        work = Path(ds.uri).parent / uuid.uuid4().hex
+        work.mkdir()
+        self.map, self.fragments = work / "map.lance", work / "fragments.json"
+        sources = ds.get_fragments() if fragments is None else [ds.get_fragment(i) for i in fragments]
+        data = pa.concat_tables(source.to_table(with_row_id=True) for source in sources)
+        labels = label_of(data["key"].to_numpy())
+        self.metadata = []
+        for label in range(destinations):
+            part = data.filter(labels == label)
+            fragment = None
+            if part.num_rows:
+                options = {"data_storage_version": ds.data_storage_version}
+                fragment = LanceFragment.create(ds.uri, part.drop_columns("_rowid"), **options)
+            if fragment and row_ids and ds.has_stable_row_ids:
+                fragment.row_id_meta = RowIdSequence(part["_rowid"].combine_chunks()).to_inline_metadata()
+            self.metadata.append(fragment and fragment.to_json())
+        self.save()
+        pq.write_table(pa.table({"label": labels}), work / "labels.parquet")
+        run(
+            *("rowmapgen", "--labels", work / "labels.parquet", "-o", self.map, "--destinations", destinations),
+            *("--table", ds.uri, "--version", ds.version, "--fragments", ",".join(str(f.fragment_id) for f in sources)),
+        )
+
+    def save(self):
+        self.fragments.write_text(json.dumps(self.metadata))
+
+    def arguments(self):
+        return [self.table, "--map", self.map, "--new-fragments", self.fragments, "--read-version", self.version]
+
+    def publish(self, *extra, code=0):
+        return remap("publish", *self.arguments(), "--defer", *extra, code=code)
+
+
+def apply(ds, *actions, extra=(), code=0):
+    plan = Path(ds.uri).parent / f"{uuid.uuid4()}.json"
+    operation = {"steps": [{"description": "test", "actions": actions}]}
+    plan.write_text(json.dumps({"read_version": ds.version, "uuid": plan.stem, "composite_operation": operation}))
+    return remap("apply", ds.uri, plan, *extra, code=code)
+
+
+def content(path):
+    return lance.dataset(path).to_table().sort_by("id")
+
+
+def files(path):
+    return sorted(p for p in Path(path).rglob("*") if p.is_file())
+
+
+def ids(scanner):
+    return sorted(scanner.to_table()["id"].to_pylist())
+
+
+def check_indexes(path, names, whole=True):
+    """Each index answers as a scan does, and is in the query plan. With whole, it also covers every fragment."""
+    ds = lance.dataset(path)
+    covered = {d.name: set().union(*(s.fragment_ids for s in d.segments)) for d in ds.describe_indices()}
+    for name in names:
+        assert not whole or covered[name] >= {f.fragment_id for f in ds.get_fragments()}, name
+        if name in VECTOR:
+            query = {"column": "vec", "q": np.full(16, 0.3), "k": 10}
+            indexed = ds.scanner(columns=["id"], nearest=query | {"nprobes": 4, "refine_factor": 300})
+            scanned, marker = ids(ds.scanner(columns=["id"], nearest=query | {"use_index": False})), f"name={name}"
+        elif name == "inverted":
+            indexed, marker = ds.scanner(columns=["id"], full_text_query="word7"), "MatchQuery"
+            scanned = ids(ds.scanner(columns=["id"], filter="text LIKE 'word7 %'"))
+        else:
+            indexed, marker = ds.scanner(columns=["id"], filter=SCALAR[name][2]), f"@{name}"
+            scanned = ids(ds.scanner(columns=["id"], filter=SCALAR[name][2], use_scalar_index=False))
+            assert ds.count_rows(SCALAR[name][2]) == len(scanned), name
+        assert scanned and ids(indexed) == scanned, name
+        assert marker in indexed.explain_plan(), name
+    ds.validate()
+    assert remap("verify", path)["ok"]

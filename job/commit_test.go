@@ -1,0 +1,325 @@
+package job
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowset"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// scene is a copy of a test table, and a rewrite that moves its fragment 2 whole.
+type scene struct {
+	*testing.T
+	root    string
+	publish PublishOptions
+}
+
+func newScene(t *testing.T) *scene {
+	s := &scene{T: t, root: testkit.CopyTable(t, "indexed13")}
+	old, dir := s.head().Fragment(2).Files[0], t.TempDir()
+	testkit.Check(os.Link(filepath.Join(s.root, "data", old.Path), filepath.Join(s.root, "data", "new.lance")))
+	s.publish = PublishOptions{
+		CommitOptions: CommitOptions{Table: s.root}, Map: filepath.Join(dir, "map.lance"), NewFragments: filepath.Join(dir, "new.json"), ReadVersion: 24, Defer: true,
+	}
+	testkit.Check(os.WriteFile(s.publish.NewFragments, testkit.Must(json.Marshal([]any{map[string]any{"physical_rows": 3000, "files": []any{
+		map[string]any{"path": "new.lance", "fields": old.Fields, "column_indices": old.ColumnIndices, "file_major_version": 2, "file_minor_version": 2},
+	}}})), 0o644))
+	testkit.Must(WriteMap(t.Context(), WriteMapOptions{
+		Labels: Input{Path: "-", Stream: strings.NewReader(strings.Repeat("0\n", 3000))}, Table: s.root, Fragments: []uint32{2}, Output: Output{Path: s.publish.Map},
+	}))
+	return s
+}
+
+func (s *scene) head() *table.Snapshot { return openSnapshot(s, s.root, 0) }
+
+func (s *scene) plan(actions ...proto.Message) ApplyOptions {
+	path := filepath.Join(s.TempDir(), "plan.pb")
+	testkit.Check(os.WriteFile(path, testkit.Must(txn.EncodePlan(txn.NewPlan(s.head().Version(), txn.Step("test", actions...)), false)), 0o644))
+	return ApplyOptions{CommitOptions: CommitOptions{Table: s.root}, Plan: path}
+}
+
+func setKey(key string) *pb.ConfigUpdate {
+	return &pb.ConfigUpdate{Config: &pb.UpdateMap{UpdateEntries: []*pb.UpdateMap_Entry{{Key: key, Value: new("1")}}}}
+}
+
+func (s *scene) deleteFromSource(offsets ...uint32) {
+	file := &pb.DeletionFile{FileType: pb.DeletionFile_BITMAP, Id: 7, NumDeletedRows: uint64(len(offsets))}
+	testkit.Check(os.WriteFile(testkit.Must(s.head().DeletionPath(2, file)), rowset.AppendSorted(nil, offsets), 0o644))
+	testkit.Must(Apply(s.Context(), s.plan(&pb.SetDeletionFile{Fragment: 2, DeletionFile: file})))
+}
+
+// forge commits as a faulty writer would: an append that also makes the given edit.
+func (s *scene) forge(edit func(next *table.Snapshot)) {
+	next := s.head()
+	next.Manifest.Version++
+	edit(next)
+	encoded := testkit.Must(table.EncodeManifest(next.Manifest, next.Indices, &pb.Transaction{Operation: &pb.Transaction_Append{Append: &pb.Append{}}}))
+	testkit.Check(os.WriteFile(next.ManifestPath(next.Version()), encoded, 0o644))
+}
+
+func entryNamed(s *table.Snapshot, name string) *pb.IndexMetadata {
+	return s.Indices[slices.IndexFunc(s.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == name })]
+}
+
+func (s *scene) verify() *VerifyReport {
+	return testkit.Must(Verify(s.Context(), VerifyOptions{Table: s.root}))
+}
+
+func TestLateDeletionsMoveWithTheirRows(t *testing.T) {
+	s := newScene(t)
+	s.deleteFromSource(5, 2999)
+	report := testkit.Must(Publish(t.Context(), s.publish))
+	if deleted := sourcesOf(t, s.root, 6)[0].Deleted; report.FoldedDeletions != 2 || !deleted.Equals(roaring.BitmapOf(5, 2999)) {
+		t.Errorf("the destination has the deletions %v: %+v", deleted, report)
+	}
+	testkit.Check(s.verify().Err())
+}
+
+// faultyStore fails the write step with a given number: creating, writing or committing a file.
+type faultyStore struct {
+	store.Local
+	steps, failAt atomic.Int64
+	// lands has the failing commit take effect, blind fails all reads after the
+	// failure, and failure is what it reports.
+	lands, blind bool
+	failure      error
+	before       func(name string)
+}
+
+func (f *faultyStore) fails() bool { return f.steps.Add(1) == f.failAt.Load() }
+
+func (f *faultyStore) Open(ctx context.Context, name string) (store.OpenFile, error) {
+	if f.blind && f.steps.Load() >= f.failAt.Load() {
+		return nil, f.failure
+	}
+	return f.Local.Open(ctx, name)
+}
+
+func (f *faultyStore) Create(ctx context.Context, name string, mode store.Mode) (store.Draft, error) {
+	if f.before != nil {
+		f.before(name)
+	}
+	if f.fails() {
+		return nil, f.failure
+	}
+	draft, err := f.Local.Create(ctx, name, mode)
+	return faultyDraft{draft, f}, err
+}
+
+type faultyDraft struct {
+	store.Draft
+	*faultyStore
+}
+
+func (d faultyDraft) Write(data []byte) (int, error) {
+	if d.fails() {
+		n, _ := d.Draft.Write(data[:len(data)/2])
+		return n, d.failure
+	}
+	return d.Draft.Write(data)
+}
+
+func (d faultyDraft) Commit() error {
+	if !d.fails() {
+		return d.Draft.Commit()
+	}
+	if d.lands {
+		testkit.Check(d.Draft.Commit())
+	}
+	return d.failure
+}
+
+func TestEveryWriteStepCanFail(t *testing.T) {
+	jobs := map[string]func(*scene) func(Runtime) (*CommitReport, error){
+		"publish": func(s *scene) func(Runtime) (*CommitReport, error) {
+			s.deleteFromSource(1)
+			return func(r Runtime) (*CommitReport, error) { s.publish.Runtime = r; return Publish(s.Context(), s.publish) }
+		},
+		"apply": func(s *scene) func(Runtime) (*CommitReport, error) {
+			o := s.plan(&pb.ReserveFragmentIds{Count: 1})
+			return func(r Runtime) (*CommitReport, error) { o.Runtime = r; return Apply(s.Context(), o) }
+		},
+		"restore": func(s *scene) func(Runtime) (*CommitReport, error) {
+			return func(r Runtime) (*CommitReport, error) {
+				return Restore(s.Context(), RestoreOptions{CommitOptions{Runtime: r, Table: s.root}, 20})
+			}
+		},
+	}
+	for name, prepare := range jobs {
+		for _, mode := range []string{"fails", "lands", "lands unseen", "lands as a duplicate"} {
+			t.Run(name+" "+mode, func(t *testing.T) {
+				t.Parallel()
+				for step := int64(1); ; step++ {
+					faulty := &faultyStore{lands: mode != "fails", blind: mode == "lands unseen", failure: errors.New("injected")}
+					if faulty.failAt.Store(step); mode == "lands as a duplicate" {
+						faulty.failure = fs.ErrExist
+					}
+					s := newScene(t)
+					if checkFailingRun(s, prepare(s), faulty); faulty.steps.Load() < step {
+						if step < 7 {
+							t.Fatalf("only %d steps", step-1)
+						}
+						return
+					}
+				}
+			})
+		}
+	}
+}
+
+func checkFailingRun(s *scene, run func(Runtime) (*CommitReport, error), faulty *faultyStore) {
+	before := s.head().Version()
+	_, err := run(Runtime{storage: faulty})
+	if landed := s.head().Version() == before+1; landed != (err == nil) && !errors.Is(err, ErrOutcomeUnknown) {
+		s.Fatalf("step %d: landed is %v, but the job says %v", faulty.failAt.Load(), landed, err)
+	}
+	testkit.Check(s.verify().Err())
+	if report, err := run(Runtime{}); err != nil || report.Version != before+1 || s.head().Version() != before+1 {
+		s.Fatalf("step %d: the rerun gives %+v, %v", faulty.failAt.Load(), report, err)
+	}
+	testkit.Check(s.verify().Err())
+}
+
+func TestLostRaceTakesNewIDsAndLeavesNoLitter(t *testing.T) {
+	s := newScene(t)
+	s.deleteFromSource(1)
+	races := 2
+	s.publish.storage = &faultyStore{before: func(name string) {
+		if strings.HasSuffix(name, ".manifest") && races > 0 {
+			races--
+			testkit.Must(Apply(t.Context(), s.plan(&pb.ReserveFragmentIds{Count: 10})))
+		}
+	}}
+	report := testkit.Must(Publish(t.Context(), s.publish))
+	if report.Attempts != 3 || !slices.Equal(report.AddedFragments, []uint32{26}) || sourcesOf(t, s.root, 26)[0].LiveRows() != 2999 {
+		t.Errorf("got %+v", report)
+	}
+	for folder, added := range map[string]int{table.DeletionsDir: 2, table.TransactionsDir: 4} {
+		if n := len(testkit.Must(os.ReadDir(filepath.Join(s.root, folder)))) - len(testkit.Must(os.ReadDir(filepath.Join(tablePath("indexed13"), folder)))); n != added {
+			t.Errorf("%s has %d new files, want %d", folder, n, added)
+		}
+	}
+}
+
+func TestFileThatVanishesBetweenAttemptsIsNoticed(t *testing.T) {
+	s := newScene(t)
+	s.publish.storage = &faultyStore{before: func(name string) {
+		if strings.HasSuffix(name, ".manifest") {
+			testkit.Must(Apply(t.Context(), s.plan(setKey("a"))))
+			testkit.Check(os.Remove(filepath.Join(s.root, "data", "new.lance")))
+		}
+	}}
+	_, err := Publish(t.Context(), s.publish)
+	testkit.WantError(t, err, ErrCorrupt, "new.lance is missing")
+}
+
+func TestRacingWritersLoseNothingAndDoubleNothing(t *testing.T) {
+	s := newScene(t)
+	var group sync.WaitGroup
+	for i := range 6 {
+		plan := s.plan(setKey(fmt.Sprint(i)))
+		for range 2 {
+			group.Go(func() { testkit.Must(Apply(t.Context(), plan)) })
+		}
+		group.Go(func() { testkit.Must(Publish(t.Context(), s.publish)) })
+	}
+	group.Wait()
+	if head := s.head(); head.Version() != 24+7 || len(head.Manifest.Config) != 6 || !head.Live.Contains(6) {
+		t.Errorf("version %d has the config %v and the fragments %v", head.Version(), head.Manifest.Config, head.Live)
+	}
+	testkit.Check(s.verify().Err())
+}
+
+func TestCommitWithoutRecordIsAConflict(t *testing.T) {
+	s := newScene(t)
+	testkit.Must(Apply(t.Context(), s.plan(setKey("a"))))
+	testkit.Check(os.Remove(filepath.Join(s.root, table.TransactionsDir, s.head().Manifest.TransactionFile)))
+	_, err := Publish(t.Context(), s.publish)
+	testkit.WantError(t, err, ErrConflict, "left no record")
+}
+
+func TestWhatWeDoNotKnowSurvives(t *testing.T) {
+	s := newScene(t)
+	unknown := protowire.AppendString(protowire.AppendTag(nil, 900, protowire.BytesType), "future")
+	messages := func(in *table.Snapshot) []proto.Message {
+		return []proto.Message{in.Manifest, in.Manifest.Fields[0], in.Fragment(0), in.Fragment(0).Files[0], entryNamed(in, "num_idx"), entryNamed(in, "num_idx").Files[0]}
+	}
+	s.forge(func(next *table.Snapshot) {
+		for _, message := range messages(next) {
+			message.ProtoReflect().SetUnknown(unknown)
+		}
+		entry := entryNamed(next, "cat_idx")
+		entry.IndexDetails, entry.IndexVersion = &pb.Any{TypeUrl: "/acme.FancyDetails", Value: []byte{1, 2}}, new(int32(9))
+		entry.FragmentBitmap = rowset.AppendSorted(nil, []uint32{0, 1})
+	})
+	before := testkit.Must(proto.Marshal(entryNamed(s.head(), "cat_idx")))
+	testkit.Must(Publish(t.Context(), s.publish))
+	for _, message := range messages(s.head()) {
+		if !bytes.Equal(message.ProtoReflect().GetUnknown(), unknown) {
+			t.Errorf("%T lost its unknown field", message)
+		}
+	}
+	if !bytes.Equal(testkit.Must(proto.Marshal(entryNamed(s.head(), "cat_idx"))), before) {
+		t.Error("the index of an unknown type changed")
+	}
+}
+
+func TestWriterFlags(t *testing.T) {
+	for bit, phrase := range map[int]string{17: "bit 17 (clustering", 20: "bit 20 is unknown", 40: "bit 40 is unknown", 5: ""} {
+		s := newScene(t)
+		s.forge(func(next *table.Snapshot) { next.Manifest.WriterFeatureFlags |= 1 << bit })
+		testkit.Must(InspectTable(t.Context(), Runtime{}, s.root, 0))
+		testkit.Check(s.verify().Err())
+		if _, err := Publish(t.Context(), s.publish); phrase != "" {
+			testkit.WantError(t, err, ErrUnsupported, "writer flag "+phrase)
+		} else if head := s.head(); head.Manifest.TransactionFile != "" || testkit.Must(head.Transaction(t.Context())).GetRewrite() == nil {
+			t.Errorf("with bit 5, the record is not inline alone: %v", err)
+		}
+	}
+}
+
+func TestInvertedGuard(t *testing.T) {
+	s := newScene(t)
+	commit := func(want bool, configure func(*ApplyOptions), actions ...proto.Message) {
+		t.Helper()
+		o := s.plan(actions...)
+		configure(&o)
+		testkit.Must(Apply(t.Context(), o))
+		if m := s.head().Manifest; (m.WriterFeatureFlags>>20 == 1) != want || m.ReaderFeatureFlags != 1 {
+			t.Fatalf("flags %#x and %#x, want bit 20 to be %v", m.ReaderFeatureFlags, m.WriterFeatureFlags, want)
+		}
+	}
+	plain, guard, unguard := func(*ApplyOptions) {}, func(o *ApplyOptions) { o.GuardInverted = true }, func(o *ApplyOptions) { o.Unguard = true }
+	commit(false, guard) // its index version is 2
+	commit(false, unguard)
+	s.forge(func(next *table.Snapshot) { entryNamed(next, "text_idx").IndexVersion = new(int32(3)) })
+	withIndex := s.head().Version()
+	commit(false, plain, setKey("a"))
+	commit(true, guard)
+	commit(true, plain, setKey("b"))
+	commit(false, plain, &pb.RemoveIndexSegment{Uuid: entryNamed(s.head(), "text_idx").Uuid, Name: "text_idx"})
+	testkit.Must(Restore(t.Context(), RestoreOptions{CommitOptions{Table: s.root}, withIndex}))
+	commit(true, plain)
+	commit(false, unguard)
+	commit(false, plain, setKey("c"))
+}
