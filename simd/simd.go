@@ -118,13 +118,13 @@ type Span struct {
 }
 
 // Locate turns addresses into rows, and has the processor start fetching
-// table[row] for each. An address picks its span by the low bits of its upper
-// half, so len(spans) must be a power of two. Locate stops at the first address
-// that is not in its span, and returns how many it handled.
-func Locate(rows []uint32, addresses []uint64, spans []Span, table []uint32) int {
+// table[row*entrySize] for each. An address picks its span by the low bits of its
+// upper half, so len(spans) must be a power of two. Locate stops at the first
+// address that is not in its span, and returns how many it handled.
+func Locate(rows []uint32, addresses []uint64, spans []Span, table []byte, entrySize int) int {
 	rows, _ = rows[:len(addresses):len(rows)], spans[0]
 	if vectorized && len(addresses) > 0 && len(table) > 0 {
-		return locateVector(&rows[0], &addresses[0], len(addresses), &spans[0], len(spans)-1, &table[0])
+		return locateVector(&rows[0], &addresses[0], len(addresses), &spans[0], len(spans)-1, &table[0], entrySize)
 	}
 	return locateGo(rows, addresses, spans)
 }

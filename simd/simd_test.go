@@ -181,12 +181,12 @@ func TestLocate(t *testing.T) {
 	inside, want := []uint64{5 << 32, 5<<32 | 9, 2<<32 | (1<<31 - 1)}, []uint32{100, 109, 3<<30 - 1}
 	for _, outside := range []uint64{0, 5<<32 | 10, 1 << 32, 9 << 32, 2<<32 | 1<<31, ^uint64(0)} {
 		rows := make([]uint32, 5)
-		n := Locate(rows, append(slices.Clone(inside), outside, 5<<32), spans, want)
+		n := Locate(rows, append(slices.Clone(inside), outside, 5<<32), spans, make([]byte, 1), 3)
 		if !slices.Equal(rows[:n], want) {
 			t.Errorf("before %#x: rows %v, want %v", outside, rows[:n], want)
 		}
 	}
-	if n := Locate(make([]uint32, 3), inside, spans, want); n != len(inside) {
+	if n := Locate(make([]uint32, 3), inside, spans, make([]byte, 1), 3); n != len(inside) {
 		t.Errorf("handled %d of %d addresses", n, len(inside))
 	}
 }

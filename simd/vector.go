@@ -37,4 +37,4 @@ func sweep32Vector(dst *uint32, labels *uint16, n int, next *uint32)
 // locateVector takes at least one address. It is scalar, and exists because Go cannot prefetch.
 //
 //go:noescape
-func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *uint32) int
+func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *byte, entrySize int) int

@@ -298,14 +298,15 @@ run:
 	STORE_RUN(VPMOVSXWD, VPCMPEQD, VPADDD, X3, 32)
 	JMP          advance
 
-// func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *uint32) int
-TEXT ·locateVector(SB), NOSPLIT, $0-56
+// func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *byte, entrySize int) int
+TEXT ·locateVector(SB), NOSPLIT, $0-64
 	MOVQ    rows+0(FP), DI
 	MOVQ    addresses+8(FP), SI
 	MOVQ    n+16(FP), CX
 	MOVQ    spans+24(FP), R8
 	MOVQ    mask+32(FP), R9
 	MOVQ    table+40(FP), R10
+	MOVQ    entrySize+48(FP), R12
 	XORL    AX, AX
 	PCALIGN $32
 
@@ -320,11 +321,12 @@ address:
 	JAE        done
 	ADDL       12(R8)(DX*8), BX
 	MOVL       BX, (DI)(AX*4)
-	PREFETCHT1 (R10)(BX*4)
+	IMULQ      R12, BX
+	PREFETCHT1 (R10)(BX*1)
 	INCQ       AX
 	CMPQ       AX, CX
 	JB         address
 
 done:
-	MOVQ AX, ret+48(FP)
+	MOVQ AX, ret+56(FP)
 	RET

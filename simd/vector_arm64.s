@@ -323,14 +323,15 @@ run:
 	STORE_RUN(STORE_RUN32)
 	B     advance
 
-// func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *uint32) int
-TEXT ·locateVector(SB), NOSPLIT, $0-56
+// func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *byte, entrySize int) int
+TEXT ·locateVector(SB), NOSPLIT, $0-64
 	MOVD rows+0(FP), R0
 	MOVD addresses+8(FP), R1
 	MOVD n+16(FP), R2
 	MOVD spans+24(FP), R3
 	MOVD mask+32(FP), R4
 	MOVD table+40(FP), R5
+	MOVD entrySize+48(FP), R11
 	MOVD ZR, R6
 
 address:
@@ -343,12 +344,12 @@ address:
 	BHS  done
 	ADD  R10>>32, R7
 	MOVW R7, (R0)(R6<<2)
-	ADD  R7<<2, R5, R7
+	MADD R11, R5, R7, R7
 	PRFM (R7), PLDL2KEEP
 	ADD  $1, R6
 	CMP  R2, R6
 	BLO  address
 
 done:
-	MOVD R6, ret+48(FP)
+	MOVD R6, ret+56(FP)
 	RET

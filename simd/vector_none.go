@@ -7,10 +7,10 @@ const vectorName = "go"
 // The constant removes every call to the functions below.
 const vectorized = false
 
-func unpackVector(*[Group]uint16, *byte, int)                     {}
-func blendNullsVector(*[Group]uint16, *[Group / 8]byte) int       { return 0 }
-func countVector(*uint16, int, uint16) int                        { return 0 }
-func lookupVector(*uint16, int, *[32]byte) int                    { return 0 }
-func sweep64Vector(*uint64, *uint16, int, *uint64)                {}
-func sweep32Vector(*uint32, *uint16, int, *uint32)                {}
-func locateVector(*uint32, *uint64, int, *Span, int, *uint32) int { return 0 }
+func unpackVector(*[Group]uint16, *byte, int)                        {}
+func blendNullsVector(*[Group]uint16, *[Group / 8]byte) int          { return 0 }
+func countVector(*uint16, int, uint16) int                           { return 0 }
+func lookupVector(*uint16, int, *[32]byte) int                       { return 0 }
+func sweep64Vector(*uint64, *uint16, int, *uint64)                   {}
+func sweep32Vector(*uint32, *uint16, int, *uint32)                   {}
+func locateVector(*uint32, *uint64, int, *Span, int, *byte, int) int { return 0 }

@@ -2,42 +2,57 @@ package sweep
 
 import (
 	"context"
+	"encoding/binary"
 	"math"
 
+	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/hugepage"
 	"github.com/rowremap/remap/simd"
 )
 
-// denseTable holds four bytes for every row of a stage.
+// denseTable holds three bytes for every row of a stage, or four if that is too few.
 //
-// An entry is a place in a 32-bit space in which each destination starts on a
-// page of its own. The page then says what turns the entry into an address. The
-// last page is kept for all ones, the entry of a deleted row.
+// An entry is a place in a space in which each destination starts on a page of
+// its own. The page then says what turns the entry into an address. The last page
+// is kept for all ones, the entry of a deleted row.
 type denseTable struct {
-	spans    []simd.Span // one per slot of the source table
-	entries  []uint32
-	pageBits uint
-	shifts   []uint64 // by page
+	entryShape
+	spans   []simd.Span // one per slot of the source table
+	entries []byte      // with a spare byte, since every entry is read as four
+	shifts  []uint64    // by page
 }
 
-func (d *denseTable) address(entry uint32) uint64 {
+type entryShape struct {
+	size     uint64 // in bytes
+	pageBits uint
+}
+
+func (e entryShape) allOnes() uint32 { return 1<<(8*e.size) - 1 }
+
+func (e entryShape) pages() uint64 { return 1 << (8 * e.size) >> e.pageBits }
+
+func (d *denseTable) address(row uint32) uint64 {
+	entry := binary.LittleEndian.Uint32(d.entries[uint64(row)*d.size:]) & d.allOnes()
 	return d.shifts[entry>>(d.pageBits&31)] + uint64(entry)
 }
 
-// pageBits returns the largest page with which the destinations fit, or 0.
-func (s *stage) pageBits() uint {
-	for bits := uint(31); bits >= 14; bits-- {
-		var pages uint64
-		for _, p := range s.parts {
-			for _, destination := range p.destinations {
-				pages += (uint64(destination.Rows) + 1<<bits - 1) >> bits
+// entryShape returns the smallest entry, and the largest page, with which the destinations fit.
+func (s *stage) entryShape() (entryShape, bool) {
+	// With smaller pages, their shifts would crowd the entries out of the cache.
+	for _, least := range []entryShape{{3, 12}, {4, 14}} {
+		for bits := uint(8*least.size - 1); bits >= least.pageBits; bits-- {
+			var pages uint64
+			for _, p := range s.parts {
+				for _, destination := range p.destinations {
+					pages += (uint64(destination.Rows) + 1<<bits - 1) >> bits
+				}
+			}
+			if shape := (entryShape{least.size, bits}); pages < shape.pages() {
+				return shape, true
 			}
 		}
-		if pages < 1<<(32-bits) {
-			return bits
-		}
 	}
-	return 0
+	return entryShape{}, false
 }
 
 // denseTable builds the table once. It returns nil if the table does not fit.
@@ -63,12 +78,13 @@ func (s *stage) denseTable(ctx context.Context) (*denseTable, error) {
 }
 
 func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
-	bits := s.pageBits()
-	if bits == 0 {
+	shape, fits := s.entryShape()
+	if !fits {
 		return nil, nil
 	}
-	table := &denseTable{entries: hugepage.Make[uint32](int(s.rows)), pageBits: bits, shifts: make([]uint64, 1<<(32-bits))}
-	table.shifts[len(table.shifts)-1] = Deleted - math.MaxUint32
+	bits := shape.pageBits
+	table := &denseTable{entryShape: shape, entries: hugepage.Make[byte](int(s.rows*shape.size + 1)), shifts: make([]uint64, shape.pages())}
+	table.shifts[shape.pages()-1] = Deleted - uint64(shape.allOnes())
 	for _, slot := range s.sources.slots {
 		table.spans = append(table.spans, simd.Span{Address: slot.address, Rows: slot.rows, First: uint32(slot.first)})
 	}
@@ -86,12 +102,38 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 	err := s.each(ctx, s.blocks, func(w *worker, stageBlock int) error {
 		p, block := s.partOf(stageBlock)
 		first, rows := p.shape.Block(block)
-		return number(ctx, p.Transition, block, table.entries[p.firstRow+first:][:rows], starts[p.index], w, &w.counters32)
+		entries := table.entries[(p.firstRow+first)*shape.size:][:uint64(rows)*shape.size]
+		if shape.size == 4 {
+			return number(ctx, p.Transition, block, cast.Slice[uint32](entries), starts[p.index], w, &w.counters32)
+		}
+		w.wideEntries = cast.Sized(w.wideEntries, rows)
+		err := number(ctx, p.Transition, block, w.wideEntries, starts[p.index], w, &w.counters32)
+		narrow(entries, w.wideEntries)
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return table, nil
+}
+
+// narrow stores the low three bytes of each value.
+func narrow(dst []byte, src []uint32) {
+	// Each store spills a byte, which the next one overwrites.
+	for ; len(src) > 8; src, dst = src[8:], dst[24:] {
+		le, from, to := binary.LittleEndian, (*[8]uint32)(src), (*[25]byte)(dst)
+		le.PutUint32(to[0:], from[0])
+		le.PutUint32(to[3:], from[1])
+		le.PutUint32(to[6:], from[2])
+		le.PutUint32(to[9:], from[3])
+		le.PutUint32(to[12:], from[4])
+		le.PutUint32(to[15:], from[5])
+		le.PutUint32(to[18:], from[6])
+		le.PutUint32(to[21:], from[7])
+	}
+	for i, value := range src {
+		dst[3*i], dst[3*i+1], dst[3*i+2] = byte(value), byte(value>>8), byte(value>>16)
+	}
 }
 
 // stride is the number of addresses that go through each step together. With
@@ -116,7 +158,7 @@ func (s *stage) translateDense(table *denseTable, dst, src []uint64) error {
 	for len(src) > 0 {
 		n, kept := min(len(src), stride), 0
 		for i := 0; ; i++ {
-			if i += simd.Locate(rows[i:n], src[i:n], table.spans, table.entries); i == n {
+			if i += simd.Locate(rows[i:n], src[i:n], table.spans, table.entries, int(table.size)); i == n {
 				break
 			}
 			fragment, offset := Split(src[i])
@@ -141,10 +183,11 @@ func (s *stage) translateDense(table *denseTable, dst, src []uint64) error {
 
 //go:noinline
 func (d *denseTable) gather(dst []uint64, rows []uint32) {
-	entries, shifts, pageBits := d.entries, d.shifts, d.pageBits&31
+	entries, size, allOnes, shifts, pageBits := d.entries, d.size, d.allOnes(), d.shifts, d.pageBits&31
 	dst = dst[:len(rows)]
 	for i, row := range rows {
-		entry := entries[row]
+		at := uint64(row) * size
+		entry := binary.LittleEndian.Uint32(entries[at:at+4:at+4]) & allOnes
 		dst[i] = shifts[entry>>pageBits] + uint64(entry)
 	}
 }

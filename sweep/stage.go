@@ -42,9 +42,10 @@ type part struct {
 
 // worker is the memory that one goroutine translates with.
 type worker struct {
-	labels     rowmap.Block
-	counters   *simd.Counters[uint64]
-	counters32 *simd.Counters[uint32]
+	labels      rowmap.Block
+	counters    *simd.Counters[uint64]
+	counters32  *simd.Counters[uint32]
+	wideEntries []uint32 // of one block, on their way into a dense table
 
 	// The addresses of the block swept last, which short sweeps come back to.
 	swept      []uint64
@@ -164,7 +165,7 @@ func (s *stage) lookup(ctx context.Context, address uint64) (uint64, error) {
 	}
 	p, row := from.part, from.first+uint64(offset)
 	if table := s.dense.Load(); table != nil {
-		return table.address(table.entries[row]), nil
+		return table.address(uint32(row)), nil
 	}
 	if p.labels == nil {
 		return p.lookupCompacted(row - p.firstRow), nil

@@ -46,8 +46,8 @@ type Options struct {
 	// Threads is the most goroutines that one call uses; zero means all cores.
 	Threads int
 	// Memory bounds, in bytes, the tables and caches that the translator keeps,
-	// and apart from that the working memory of a call. A dense table takes four
-	// bytes per source row. Zero means [DefaultMemory].
+	// and apart from that the working memory of a call. A dense table counts as
+	// four bytes per source row. Zero means [DefaultMemory].
 	Memory int64
 }
 

@@ -257,6 +257,26 @@ func TestTableIsBuiltOnlyWithinBudget(t *testing.T) {
 	}
 }
 
+// Three-byte entries have room for 4,095 small destinations.
+func TestTablesOnBothSidesOfTheEntrySize(t *testing.T) {
+	for _, n := range []int{4095, 4096} {
+		source := rowmap.Source{ID: 9000, Rows: uint32(20*n + 1), Deleted: roaring.BitmapOf(0)}
+		destinations, got, want := []sweep.Fragment{}, []uint64{sweep.Address(source.ID, 0)}, []uint64{sweep.Deleted}
+		for id := range uint32(n) {
+			destinations = append(destinations, sweep.Fragment{ID: id, Rows: 20})
+			for offset := range uint32(20) {
+				got, want = append(got, sweep.Address(source.ID, uint32(len(got)))), append(want, sweep.Address(id, offset))
+			}
+		}
+		translator := testkit.Must(sweep.New(sweep.Options{}, testkit.Must(sweep.Compaction([]rowmap.Source{source}, destinations))))
+		testkit.Check(translator.Prepare(t.Context()))
+		last := testkit.Must(translator.Lookup(t.Context(), got[len(got)-1]))
+		if testkit.Check(translator.Batch(t.Context(), got, got)); !slices.Equal(got, want) || last != want[len(want)-1] {
+			t.Errorf("%d destinations: the addresses differ", n)
+		}
+	}
+}
+
 func TestFaultsOnEveryPath(t *testing.T) {
 	ctx := t.Context()
 	paths := []func(*sweep.Translator, uint64) error{
