@@ -6,6 +6,8 @@
 // only where indexing a slice would: on a buffer that is too short.
 package simd
 
+import "math/bits"
+
 // Group is the number of values in one packed group.
 const Group = 1024
 
@@ -127,6 +129,25 @@ func Locate(rows []uint32, addresses []uint64, spans []Span, table []byte, entry
 		return locateVector(&rows[0], &addresses[0], len(addresses), &spans[0], len(spans)-1, &table[0], entrySize)
 	}
 	return locateGo(rows, addresses, spans)
+}
+
+// Gather looks rows up in a table of little-endian entries of 1 to 4 bytes, which
+// has 4 bytes to read at each. The high bits of an entry pick one of shifts, whose
+// length must be a power of two, and dst[i] becomes the sum of the two.
+//
+// Meanwhile the processor starts fetching next and the memory after dst, which a
+// caller who works through a long batch needs next.
+func Gather(dst []uint64, rows []uint32, table []byte, entrySize int, shifts, next []uint64) {
+	pageBits := 8*entrySize - bits.TrailingZeros(uint(len(shifts)))
+	if entrySize < 1 || entrySize > 4 || pageBits < 0 || bits.OnesCount(uint(len(shifts))) != 1 {
+		panic("simd: the shifts do not fit the entry size")
+	}
+	dst = dst[:len(rows):len(dst)]
+	if vectorized && len(rows) > 0 && len(table) >= 4 && len(next) > 0 {
+		n := gatherVector(&dst[0], &rows[0], len(rows), &table[0], len(table)-4, entrySize, &shifts[0], uint(pageBits), &next[0])
+		dst, rows = dst[n:], rows[n:]
+	}
+	gatherGo(dst, rows, table, entrySize, shifts, uint(pageBits))
 }
 
 // Tally adds one to totals[label] for each label, [Null] included.

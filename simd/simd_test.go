@@ -191,6 +191,25 @@ func TestLocate(t *testing.T) {
 	}
 }
 
+func TestGather(t *testing.T) {
+	table, next := []byte{1, 0, 0, 2, 0, 0x80, 0xFF, 0xFF, 0xFF, 7, 0, 0}, make([]uint64, 1)
+	for entrySize, want := range map[int][]uint64{
+		3: {2000 + 0xFFFFFF, 1000 + 1, 2000 + 0x800002, 1000 + 1},
+		4: {1000 + 0x07FF, 1000 + 0x02000001, 2000 + 0xFFFF8000, 1000 + 0x02000001},
+	} {
+		got := make([]uint64, 4)
+		if Gather(got, []uint32{2, 0, 1, 0}, table, entrySize, []uint64{1000, 2000}, next); !slices.Equal(got, want) {
+			t.Errorf("entries of %d bytes: got %#x, want %#x", entrySize, got, want)
+		}
+	}
+	defer func() {
+		if recover() == nil {
+			t.Error("an entry too near the end was read")
+		}
+	}()
+	Gather(make([]uint64, 1), []uint32{3}, table, 3, []uint64{0}, next)
+}
+
 func TestKernelsDoNotAllocate(t *testing.T) {
 	labels := make([]uint16, Group)
 	dst, next, packed := make([]uint64, Group), new(Counters[uint64]), make([]byte, 1280)

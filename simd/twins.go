@@ -1,6 +1,7 @@
 package simd
 
 import (
+	"encoding/binary"
 	"math/bits"
 
 	"github.com/rowremap/remap/internal/cast"
@@ -220,4 +221,14 @@ func locateGo(rows []uint32, addresses []uint64, spans []Span) int {
 		rows[i] = span.First + uint32(offset)
 	}
 	return len(addresses)
+}
+
+func gatherGo(dst []uint64, rows []uint32, table []byte, entrySize int, shifts []uint64, pageBits uint) {
+	allOnes := uint32(1)<<(8*entrySize) - 1
+	dst = dst[:len(rows)]
+	for i, row := range rows {
+		at := int(row) * entrySize
+		entry := uint64(binary.LittleEndian.Uint32(table[at:at+4:len(table)]) & allOnes)
+		dst[i] = shifts[entry>>(pageBits&63)] + entry
+	}
 }

@@ -38,3 +38,9 @@ func sweep32Vector(dst *uint32, labels *uint16, n int, next *uint32)
 //
 //go:noescape
 func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *byte, entrySize int) int
+
+// gatherVector takes at least one row, and stops at one whose entry starts past
+// last. It too is scalar, and exists to prefetch.
+//
+//go:noescape
+func gatherVector(dst *uint64, rows *uint32, n int, table *byte, last, entrySize int, shifts *uint64, pageBits uint, next *uint64) int

@@ -330,3 +330,43 @@ address:
 done:
 	MOVQ AX, ret+56(FP)
 	RET
+
+// func gatherVector(dst *uint64, rows *uint32, n int, table *byte, last, entrySize int, shifts *uint64, pageBits uint, next *uint64) int
+TEXT ·gatherVector(SB), NOSPLIT, $0-80
+	MOVQ entrySize+40(FP), R12
+	MOVQ R12, CX
+	SHLQ $3, CX
+	MOVL $1, R13
+	SHLQ CX, R13
+	DECQ R13                   // an entry of all ones
+	MOVQ dst+0(FP), DI
+	MOVQ rows+8(FP), SI
+	MOVQ n+16(FP), R8
+	MOVQ table+24(FP), R9
+	MOVQ shifts+48(FP), R10
+	MOVQ pageBits+56(FP), CX
+	MOVQ next+64(FP), R11
+	LEAQ (DI)(R8*8), R14
+	XORL AX, AX
+	PCALIGN $32
+
+row:
+	MOVL       (SI)(AX*4), BX
+	IMULQ      R12, BX
+	CMPQ       BX, last+32(FP)
+	JA         done
+	MOVL       (R9)(BX*1), BX
+	ANDL       R13, BX
+	MOVQ       BX, DX
+	SHRQ       CX, DX
+	ADDQ       (R10)(DX*8), BX
+	MOVQ       BX, (DI)(AX*8)
+	PREFETCHT1 (R11)(AX*8)
+	PREFETCHT1 (R14)(AX*8)
+	INCQ       AX
+	CMPQ       AX, R8
+	JB         row
+
+done:
+	MOVQ AX, ret+72(FP)
+	RET

@@ -353,3 +353,44 @@ address:
 done:
 	MOVD R6, ret+56(FP)
 	RET
+
+// func gatherVector(dst *uint64, rows *uint32, n int, table *byte, last, entrySize int, shifts *uint64, pageBits uint, next *uint64) int
+TEXT ·gatherVector(SB), NOSPLIT, $0-80
+	MOVD dst+0(FP), R0
+	MOVD rows+8(FP), R1
+	MOVD n+16(FP), R2
+	MOVD table+24(FP), R3
+	MOVD last+32(FP), R4
+	MOVD entrySize+40(FP), R5
+	MOVD shifts+48(FP), R6
+	MOVD pageBits+56(FP), R7
+	MOVD next+64(FP), R8
+	LSL  $3, R5, R9
+	MOVD $1, R10
+	LSL  R9, R10
+	SUB  $1, R10             // an entry of all ones
+	ADD  R2<<3, R0, R11
+	MOVD ZR, R12
+
+row:
+	MOVWU (R1)(R12<<2), R13
+	MUL   R5, R13
+	CMP   R4, R13
+	BHI   done
+	MOVWU (R3)(R13), R13
+	AND   R10, R13
+	LSR   R7, R13, R14
+	MOVD  (R6)(R14<<3), R14
+	ADD   R14, R13
+	MOVD  R13, (R0)(R12<<3)
+	PRFM  (R8), PLDL2KEEP
+	PRFM  (R11), PSTL2KEEP
+	ADD   $8, R8
+	ADD   $8, R11
+	ADD   $1, R12
+	CMP   R2, R12
+	BLO   row
+
+done:
+	MOVD R12, ret+72(FP)
+	RET

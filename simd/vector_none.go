@@ -14,3 +14,5 @@ func lookupVector(*uint16, int, *[32]byte) int                       { return 0 
 func sweep64Vector(*uint64, *uint16, int, *uint64)                   {}
 func sweep32Vector(*uint32, *uint16, int, *uint32)                   {}
 func locateVector(*uint32, *uint64, int, *Span, int, *byte, int) int { return 0 }
+
+func gatherVector(*uint64, *uint32, int, *byte, int, int, *uint64, uint, *uint64) int { return 0 }

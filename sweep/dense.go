@@ -172,22 +172,11 @@ func (s *stage) translateDense(table *denseTable, dst, src []uint64) error {
 				rows[i] = uint32(from.first) + offset
 			}
 		}
-		table.gather(dst[:n], rows[:n])
+		simd.Gather(dst, rows[:n], table.entries, int(table.size), table.shifts, src[n:])
 		for k, i := range outsideAt[:kept] {
 			dst[i] = outside[k]
 		}
 		dst, src = dst[n:], src[n:]
 	}
 	return nil
-}
-
-//go:noinline
-func (d *denseTable) gather(dst []uint64, rows []uint32) {
-	entries, size, allOnes, shifts, pageBits := d.entries, d.size, d.allOnes(), d.shifts, d.pageBits&31
-	dst = dst[:len(rows)]
-	for i, row := range rows {
-		at := uint64(row) * size
-		entry := binary.LittleEndian.Uint32(entries[at:at+4:at+4]) & allOnes
-		dst[i] = shifts[entry>>pageBits] + uint64(entry)
-	}
 }
