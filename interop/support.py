@@ -29,7 +29,7 @@ def remap(*args, code=0):
 def rows(first, n):
     ids = np.arange(first, first + n)
     rng = np.random.default_rng(first)
-    return pa.table(
+    table = pa.table(
         {
             "id": ids,
             "key": ids * 7919 % 101,
@@ -44,6 +44,10 @@ def rows(first, n):
             "vec": pa.FixedSizeListArray.from_arrays(rng.random(n * 16, dtype="f4"), 16),
         }
     )
+    axes = [pa.field(axis, pa.float64(), nullable=False) for axis in "xy"]
+    points = pa.StructArray.from_arrays([ids % 40 * 1.0, ids % 37 * 1.0], fields=axes)
+    geometry = {"ARROW:extension:name": "geoarrow.point", "ARROW:extension:metadata": "{}"}
+    return table.add_column(1, pa.field("point", points.type, metadata=geometry), points)
 
 
 # name: column, type, and a filter that it serves
@@ -54,6 +58,7 @@ SCALAR = {
     "ngram": ("gram", "NGRAM", "contains(gram, 'ad12ta')"),
     "zonemap": ("zone", "ZONEMAP", "zone >= 95 AND zone < 130"),
     "bloomfilter": ("bloom", "BLOOMFILTER", "bloom = 77"),
+    "rtree": ("point", "RTREE", "ST_Intersects(point, ST_GeomFromText('POLYGON ((2 2, 9 2, 9 9, 2 9, 2 2))'))"),
     "json": ("doc", IndexConfig("json", {"target_index_type": "btree", "path": "k"}), "json_get_int(doc, 'k') = 3"),
     "fm": ("gram", IndexConfig("fm", {}), "contains(gram, 'ad12ta')"),
 }
@@ -66,7 +71,7 @@ VECTOR = {
     "ivf_hnsw_sq": {},
     "ivf_hnsw_pq": {"num_sub_vectors": 4},
 }
-TRANSLATED_SCALAR = ["btree", "bitmap", "label_list", "ngram", "zonemap", "bloomfilter", "inverted"]
+TRANSLATED_SCALAR = ["btree", "bitmap", "label_list", "ngram", "zonemap", "bloomfilter", "rtree", "inverted"]
 
 
 def add_index(ds, name, **options):

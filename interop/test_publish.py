@@ -6,6 +6,8 @@ from datetime import timedelta
 import lance
 import pyarrow as pa
 import pytest
+from lance.indices import IndexConfig
+from lance.query import MinHashQuery
 
 from support import (
     LANCE,
@@ -75,6 +77,22 @@ def test_what_stock_cannot_serve_is_refused(path, name, fragments):
     else:
         query = {"column": "vec", "q": [0.3] * 16, "k": 50}
         assert ids(ds.scanner(nearest=query)) == ids(ds.scanner(nearest=query | {"use_index": False}))
+
+
+def test_minhash_survives_only_rewrites_of_other_fragments(path):
+    ds = make_table(path)
+    ds.create_scalar_index("text", IndexConfig("minhashlsh", {}), name="minhash")
+    query = {"nearest": MinHashQuery("word7 other7", "text"), "limit": 5}
+    ds.insert(rows(3000, 200))
+    Recluster(ds, [4]).publish()
+    ds = lance.dataset(path)
+    assert ds.to_table(**query)["text"].to_pylist() == ["word7 other7"] * 5
+
+    job = Recluster(ds, [1, 2])
+    assert 'index "minhash"' in job.publish(code=4)["error"]
+    job.publish("--withdraw", "minhash")
+    with pytest.raises(ValueError, match="No MinHash LSH index"):
+        lance.dataset(path).to_table(**query)
 
 
 def test_a_graph_follows_when_no_row_is_dropped(path):
@@ -188,7 +206,7 @@ def lineage(path):
 
 
 def test_stable_row_ids(path):
-    names = ["bitmap", "label_list", "ngram", "inverted", "ivf_pq"]
+    names = ["bitmap", "label_list", "ngram", "rtree", "inverted", "ivf_pq"]
     ds = make_table(path, [], enable_stable_row_ids=True)
     ds.update({"zone": "zone + 1"}, where="id % 10 = 3")
     for name in [*names, "btree", "zonemap"]:
@@ -234,7 +252,7 @@ def leave_out_a_column(metadata):
         (swap_first_two, "but the map gives label 0"),
         (list.pop, "2 fragments, but the map has 3 destinations"),
         (swap_files, "rows in format"),
-        (leave_out_a_column, 'no data for field 11 ("vec")'),
+        (leave_out_a_column, 'no data for field 14 ("vec")'),
         (lambda m: m[0]["files"][0].update(file_size_bytes=5), "expected 5"),
         (lambda m: m[0]["files"][0].update(path="gone.lance"), "gone.lance"),
         (lambda m: m[0]["files"][0].update(path="../x.lance"), "leads out"),

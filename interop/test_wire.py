@@ -98,7 +98,7 @@ def test_the_crate_decodes_our_plan(crate, tmp_path, path):
     )
     assert [fields(ref, 2) for ref in fields(adjust, 2)] == [[0], [1], [2]]  # local references
     assert (fields(adjust, 3), fields(adjust, 4)) == ([bytes([0, 1, 2, 3])], [b"btree"])
-    assert [fields(ref, 1) for ref in fields(adjust, 5)] == [[4]]  # field 2, zigzag-encoded
+    assert [fields(ref, 1) for ref in fields(adjust, 5)] == [[10]]  # field 5, zigzag-encoded
 
 
 def test_the_crate_decodes_our_commit(crate, path):
