@@ -143,7 +143,10 @@ func Gather(dst []uint64, rows []uint32, table []byte, entrySize int, shifts, ne
 		panic("simd: the shifts do not fit the entry size")
 	}
 	dst = dst[:len(rows):len(dst)]
-	if vectorized && len(rows) > 0 && len(table) >= 4 && len(next) > 0 {
+	if vectorized && len(rows) > 0 && len(table) >= 4 {
+		if len(next) == 0 {
+			next = dst
+		}
 		n := gatherVector(&dst[0], &rows[0], len(rows), &table[0], len(table)-4, entrySize, &shifts[0], uint(pageBits), &next[0])
 		dst, rows = dst[n:], rows[n:]
 	}

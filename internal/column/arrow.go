@@ -37,8 +37,15 @@ func (a boundedAllocator) Reallocate(size int, old []byte) []byte {
 func arrowOptions(stored, plain int64) []ipc.Option {
 	return []ipc.Option{
 		ipc.WithAllocator(boundedAllocator{memory.NewGoAllocator(), plain}),
-		ipc.WithBodySizeLimit(stored), ipc.WithMetadataSizeLimit(min(stored, 64<<20)),
+		ipc.WithBodySizeLimit(stored), ipc.WithMetadataSizeLimit(min(stored, maxArrowMetadataBytes)),
 	}
+}
+
+func openArrowFile(source *io.SectionReader, plain int64) (*ipc.FileReader, error) {
+	if err := checkArrowFile(source); err != nil {
+		return nil, err
+	}
+	return ipc.NewFileReader(source, arrowOptions(source.Size(), plain)...)
 }
 
 type batchReader interface {
@@ -50,7 +57,7 @@ func (s *sink) readArrowFile(source *io.SectionReader) (err error) {
 	defer guard("Arrow", &err)
 	// zstd shrinks nothing by more than this.
 	const bestRatio = 1 << 15
-	reader, err := ipc.NewFileReader(source, arrowOptions(source.Size(), min(source.Size()*bestRatio, maxBatchBytes))...)
+	reader, err := openArrowFile(source, min(source.Size()*bestRatio, maxBatchBytes))
 	if err != nil {
 		return fault.Corrupt("damaged Arrow data: %w", err)
 	}
@@ -60,7 +67,7 @@ func (s *sink) readArrowFile(source *io.SectionReader) (err error) {
 
 func (s *sink) readArrowStream(stream io.Reader) (err error) {
 	defer guard("Arrow", &err)
-	reader, err := ipc.NewReader(stream, arrowOptions(maxBatchBytes, maxBatchBytes)...)
+	reader, err := ipc.NewReader(&checkedStream{body: io.LimitedReader{R: stream}}, arrowOptions(maxBatchBytes, maxBatchBytes)...)
 	if err != nil {
 		return fault.Corrupt("damaged Arrow data: %w", err)
 	}
@@ -173,7 +180,7 @@ func (k Kind) accessor(values arrow.Array) (accessor, error) {
 func EachOffset(data []byte, rows uint64, visit func([]uint32)) (err error) {
 	defer guard("Arrow", &err)
 	size := int64(len(data))
-	reader, err := ipc.NewFileReader(bytes.NewReader(data), arrowOptions(size, size+4*int64(rows)+1024)...)
+	reader, err := openArrowFile(io.NewSectionReader(bytes.NewReader(data), 0, size), size+4*int64(rows)+1024)
 	if err != nil {
 		return fault.Corrupt("damaged Arrow data: %w", err)
 	}

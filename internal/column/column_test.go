@@ -143,6 +143,23 @@ func FuzzText(f *testing.F) {
 	})
 }
 
+// Wherever a huge count lands, it must not be taken for the size of an allocation.
+func TestHugeCountsInArrowData(t *testing.T) {
+	for _, format := range []string{"arrow", "arrows"} {
+		clean, refused := encode(t, "x", format, []uint64{1, Null, 3}), 0
+		for at := 8; at+4 <= len(clean); at += 4 {
+			damaged := slices.Clone(clean)
+			copy(damaged[at:], "\xF0\xFF\xFF\x7F")
+			if _, err := read(t, Input{Kind: Labels}, damaged); err != nil && strings.Contains(err.Error(), "claim 2147483632 items") {
+				refused++
+			}
+		}
+		if refused == 0 {
+			t.Errorf("%s: no count was refused", format)
+		}
+	}
+}
+
 func FuzzBinary(f *testing.F) {
 	for _, format := range []string{"parquet", "arrow", "arrows"} {
 		f.Add(encode(f, "x", format, []uint64{1, Null, 3}))
