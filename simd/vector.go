@@ -2,7 +2,7 @@
 
 package simd
 
-// `go test -bench Kernel ./simd` times each of these beside its twin;
+// `go test -bench Kernel ./simd` times each vector kernel beside its twin;
 // docs/performance.md has the gains.
 
 // unpackVector takes a width from 1 to 16.
