@@ -36,6 +36,8 @@ const (
 	compactsLog
 	assertsKeys
 	resets
+	// unlisted is the effect of an action that plainEffects lacks. No classic operation covers it.
+	unlisted
 )
 
 func effectsOf(operation *pb.CompositeOperation) (all effects) {
@@ -61,7 +63,7 @@ func effectsOf(operation *pb.CompositeOperation) (all effects) {
 		case *pb.ConfigUpdate:
 			all |= either(onlyOwnKeys(action), 0, configures)
 		default:
-			all |= plainEffects[message.ProtoReflect().Descriptor().Name()]
+			all |= cmp.Or(plainEffects[message.ProtoReflect().Descriptor().Name()], unlisted)
 		}
 	}
 	return all

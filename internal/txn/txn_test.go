@@ -93,6 +93,11 @@ func TestEveryActionIsRegistered(t *testing.T) {
 		if _, ok := behaviors[fields.Get(i).Message().Name()]; !ok || fields.Len() != 21 {
 			t.Errorf("%s, one of %d, has no behavior", fields.Get(i).Name(), fields.Len())
 		}
+		action := &pb.Action{}
+		action.ProtoReflect().Mutable(fields.Get(i))
+		if effectsOf(NewPlan(1, &pb.UserStep{Actions: []*pb.Action{action}}).GetCompositeOperation())&unlisted != 0 {
+			t.Errorf("%s has no effect listed", Name(action))
+		}
 	}
 }
 
