@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/synthetic"
+	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -19,17 +20,6 @@ const (
 )
 
 var sizes = []int{2_000_000}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 // workload is uniform labels with an eighth of the rows deleted, plain and as a map.
 type workload struct {
@@ -55,20 +45,20 @@ func destinationIDs() []uint32 {
 func newWorkload(rows int) *workload {
 	w := &workload{sources: uniform(rows).Sources(sourceRows), ids: destinationIDs()}
 	var encoded bytes.Buffer
-	writer := must(rowmap.NewWriter(&encoded, rowmap.Options{Sources: w.sources, Destinations: destinations}))
-	check(uniform(rows).Each(func(labels []uint16, deleted []bool) error {
+	writer := testkit.Must(rowmap.NewWriter(&encoded, rowmap.Options{Sources: w.sources, Destinations: destinations}))
+	testkit.Check(uniform(rows).Each(func(labels []uint16, deleted []bool) error {
 		w.labels, w.deleted = append(w.labels, labels...), append(w.deleted, deleted...)
 		return writer.WritePhysical(labels, deleted)
 	}))
-	check(writer.Close())
+	testkit.Check(writer.Close())
 	w.file = rowmap.InMemory("map", encoded.Bytes())
 	return w
 }
 
 // open returns a fresh translator that uses one core.
 func (w *workload) open(b *testing.B) *sweep.Translator {
-	reader := must(rowmap.NewReader(b.Context(), w.file, rowmap.ReadOptions{Rows: uint64(len(w.labels)), Destinations: destinations}))
-	return must(sweep.New(sweep.Options{Threads: 1}, must(sweep.Partition(reader, nil, w.ids))))
+	reader := testkit.Must(rowmap.NewReader(b.Context(), w.file, rowmap.ReadOptions{Rows: uint64(len(w.labels)), Destinations: destinations}))
+	return testkit.Must(sweep.New(sweep.Options{Threads: 1}, testkit.Must(sweep.Partition(reader, nil, w.ids))))
 }
 
 func addressOf(row int) uint64 { return sweep.Address(uint32(row/sourceRows), uint32(row%sourceRows)) }

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/rowremap/remap/internal/synthetic"
+	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -46,16 +47,16 @@ func BenchmarkBillionRows(b *testing.B) {
 
 func writeAndSweepBillion(path string) {
 	ctx, labels := context.Background(), uniform(1_000_000_000)
-	writer := must(rowmap.Create(ctx, path, rowmap.Options{Sources: labels.Sources(synthetic.SourceRows), Destinations: destinations}))
-	check(labels.Each(writer.WritePhysical))
-	check(writer.Close())
+	writer := testkit.Must(rowmap.Create(ctx, path, rowmap.Options{Sources: labels.Sources(synthetic.SourceRows), Destinations: destinations}))
+	testkit.Check(labels.Each(writer.WritePhysical))
+	testkit.Check(writer.Close())
 
-	reader := must(rowmap.Open(ctx, path))
+	reader := testkit.Must(rowmap.Open(ctx, path))
 	defer reader.Close()
-	translator := must(sweep.New(sweep.Options{}, must(sweep.Partition(reader, nil, destinationIDs()))))
+	translator := testkit.Must(sweep.New(sweep.Options{}, testkit.Must(sweep.Partition(reader, nil, destinationIDs()))))
 	addresses, live := make([]uint64, synthetic.SourceRows), uint64(0)
 	for _, source := range reader.Sources() {
-		for _, address := range addresses[:must(translator.Sweep(ctx, addresses, sweep.Address(source.ID, 0)))] {
+		for _, address := range addresses[:testkit.Must(translator.Sweep(ctx, addresses, sweep.Address(source.ID, 0)))] {
 			if address != sweep.Deleted {
 				live++
 			}

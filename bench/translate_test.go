@@ -12,6 +12,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/simd"
 	"github.com/rowremap/remap/sweep"
 )
@@ -64,7 +65,7 @@ func BenchmarkSweep(b *testing.B) {
 	b.Run(simd.Kernels(), func(b *testing.B) {
 		compare(b, rows, false, func() {
 			for first := 0; first < rows; first += block {
-				must(translator.Sweep(b.Context(), got, addressOf(first)))
+				testkit.Must(translator.Sweep(b.Context(), got, addressOf(first)))
 			}
 		}, func() {
 			var values, levels [simd.Group]uint16
@@ -130,13 +131,13 @@ func BenchmarkRandomOrder(b *testing.B) {
 		for i, name := range []string{"growing", "presized"} {
 			b.Run(fmt.Sprint(rows, "/", name), func(b *testing.B) {
 				compare(b, rows, true,
-					func() { check(w.open(b).Batch(b.Context(), got, addresses)) },
+					func() { testkit.Check(w.open(b).Batch(b.Context(), got, addresses)) },
 					func() { w.throughGoMap(want, addresses, i*rows) })
 				if !slices.Equal(got, want) {
 					b.Fatal("the two sides disagree")
 				}
 				translator := w.open(b)
-				allocated := allocatedBy(func() { check(translator.Batch(b.Context(), got, addresses)) })
+				allocated := allocatedBy(func() { testkit.Check(translator.Batch(b.Context(), got, addresses)) })
 				b.ReportMetric(float64(allocated)/float64(rows), "extra-B/row")
 			})
 		}
@@ -174,7 +175,7 @@ func allocatedBy(run func()) uint64 {
 func BenchmarkBitmap(b *testing.B) {
 	w := newWorkload(sizes[0])
 	translator := w.open(b)
-	check(translator.Prepare(b.Context()))
+	testkit.Check(translator.Prepare(b.Context()))
 	for _, percent := range []float64{0.1, 1, 50} {
 		b.Run(fmt.Sprint(percent, "%"), func(b *testing.B) {
 			rng, set := rand.New(rand.NewPCG(3, 4)), roaring64.New()
@@ -187,23 +188,23 @@ func BenchmarkBitmap(b *testing.B) {
 			addPerBit := func() {
 				want = roaring64.New()
 				for bits := set.Iterator(); bits.HasNext(); {
-					if address := must(translator.Lookup(b.Context(), bits.Next())); address != sweep.Deleted {
+					if address := testkit.Must(translator.Lookup(b.Context(), bits.Next())); address != sweep.Deleted {
 						want.Add(address)
 					}
 				}
 			}
 			b.Run("objects", func(b *testing.B) {
 				var got *roaring64.Bitmap
-				compare(b, int(set.GetCardinality()), false, func() { got = must(translator.Bitmap(b.Context(), set)) }, addPerBit)
+				compare(b, int(set.GetCardinality()), false, func() { got = testkit.Must(translator.Bitmap(b.Context(), set)) }, addPerBit)
 				if !got.Equals(want) {
 					b.Fatal("the two sides disagree")
 				}
 			})
 			// Only our side parses and serializes here.
 			b.Run("stored", func(b *testing.B) {
-				stored, got := must(set.ToBytes()), []byte(nil)
-				compare(b, int(set.GetCardinality()), false, func() { got = must(translator.AppendBitmap(b.Context(), got[:0], stored)) }, addPerBit)
-				if !slices.Equal(got, must(want.ToBytes())) {
+				stored, got := testkit.Must(set.ToBytes()), []byte(nil)
+				compare(b, int(set.GetCardinality()), false, func() { got = testkit.Must(translator.AppendBitmap(b.Context(), got[:0], stored)) }, addPerBit)
+				if !slices.Equal(got, testkit.Must(want.ToBytes())) {
 					b.Fatal("the two sides disagree")
 				}
 			})

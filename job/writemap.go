@@ -11,6 +11,7 @@ import (
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/labels"
 	"github.com/rowremap/remap/internal/synthetic"
+	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -49,7 +50,7 @@ func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
 			return nil, err
 		}
 		if o.Fragments == nil {
-			o.Fragments = snapshot.FragmentIDs()
+			o.Fragments = table.FragmentIDs(snapshot.Manifest.Fragments)
 		}
 		if options.Sources, err = snapshot.Sources(ctx, o.Fragments); err != nil {
 			return nil, err

@@ -57,13 +57,13 @@ func (c *planChange) foldDeletions(ctx context.Context, d *Draft) error {
 		if len(late) == 0 {
 			continue
 		}
-		follow := followRowIDs
+		var moved rowset.Union
+		var err error
 		if group.Transition != nil {
-			follow = func(group txn.Group, late rowset.Union) (rowset.Union, error) {
-				return c.followTransition(ctx, d, group, late)
-			}
+			moved, err = c.followTransition(ctx, d, group, late)
+		} else {
+			moved, err = followRowIDs(group, late)
 		}
-		moved, err := follow(group, late)
 		if err != nil {
 			return err
 		}

@@ -58,7 +58,7 @@ func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn
 		_, err := c.read.Fit(ctx, move.Map, move.Sources, true, c.Threads)
 		return err
 	}
-	sources, err := c.read.Sources(ctx, txn.FragmentIDs(group.Sources))
+	sources, err := c.read.Sources(ctx, table.FragmentIDs(group.Sources))
 	for i := 0; err == nil && i < len(sources); i++ {
 		if !sources[i].Deleted.Equals(move.Sources[i].Deleted) {
 			err = fault.Invalid("the surviving rows of the compaction are not the live rows of fragment %d in %s", sources[i].ID, c.read)
@@ -103,7 +103,7 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 		if missing := roaring64.AndNot(want, got); !missing.IsEmpty() {
 			return fault.Unsupported("the table has stable row ids, and no new fragment carries the id %d of its sources", missing.Minimum())
 		}
-		grouped.AddMany(txn.FragmentIDs(slices.Concat(group.Sources, group.Destinations)))
+		grouped.AddMany(table.FragmentIDs(slices.Concat(group.Sources, group.Destinations)))
 	}
 	carried := roaring64.New()
 	for _, added := range d.Applied.Added {

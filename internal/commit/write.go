@@ -22,9 +22,6 @@ import (
 	"github.com/rowremap/remap/internal/table"
 )
 
-// Requests that only wait on storage.
-const parallelChecks = 16
-
 // newFiles lists what the draft names and its head does not, apart from pending files.
 func (d *Draft) newFiles() ([]table.StoredFile, error) {
 	// Row maps count as new: they are few, and a commit is worthless without them.
@@ -46,7 +43,7 @@ func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
 	if err != nil {
 		return err
 	}
-	err = parallel.Do(ctx, parallelChecks, len(files), func(_, i int) error {
+	err = parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error {
 		if err := files[i].CheckSize(ctx, d.After.Store); err != nil || l.checked[files[i].Path] {
 			return err
 		}
@@ -69,7 +66,7 @@ func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
 		return false, err
 	}
 	s, paths := l.head.Store, slices.Collect(maps.Keys(d.pending))
-	err = parallel.Do(ctx, parallelChecks, len(paths), func(_, i int) error {
+	err = parallel.Do(ctx, parallel.Waiting, len(paths), func(_, i int) error {
 		return store.WriteAll(ctx, s, paths[i], store.Exclusive, d.pending[paths[i]])
 	})
 	// From here on, an interrupt would only leave the outcome in doubt.

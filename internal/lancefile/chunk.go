@@ -130,9 +130,8 @@ func (c *chunk) parse(data []byte, layout *pb.MiniBlockLayout) error {
 
 func padTo8(n int) int { return (n + 7) &^ 7 }
 
-// chunkBuilder gathers the chunks of a page and their words.
+// chunkBuilder gathers the chunks of a page and their words. It makes no large chunks.
 type chunkBuilder struct {
-	large       bool
 	words, data []byte
 	oversized   bool // some chunk does not fit its word
 }
@@ -150,29 +149,16 @@ func (b *chunkBuilder) add(n int, c *chunk, buffers int) {
 		}
 	}
 	for _, values := range c.values[:buffers] {
-		b.data = b.appendWord(b.data, len(values))
+		b.data = le.AppendUint16(b.data, uint16(len(values)))
 	}
 	for _, part := range [...][]byte{nil, c.rep, c.def, c.values[0], c.values[1]} {
 		b.data = append(b.data, part...)
 		b.data = append(b.data, padding[:-len(b.data)&7]...)
 	}
 	size := len(b.data) - start
-	b.oversized = b.oversized || !b.large && size > maxSmallChunkBytes
-	b.words = b.appendWord(b.words, (size/8-1)<<4|bits.TrailingZeros(uint(n))&15)
-}
-
-func (b *chunkBuilder) appendWord(dst []byte, word int) []byte {
-	if b.large {
-		return binary.LittleEndian.AppendUint32(dst, uint32(word))
-	}
-	return binary.LittleEndian.AppendUint16(dst, uint16(word))
+	b.oversized = b.oversized || size > maxSmallChunkBytes
+	b.words = le.AppendUint16(b.words, uint16((size/8-1)<<4|bits.TrailingZeros(uint(n))&15))
 }
 
 // markLastChunk clears the value count in the last word, as the format asks.
-func markLastChunk(words []byte, large bool) {
-	if large {
-		words[len(words)-4] &^= 15
-	} else {
-		words[len(words)-2] &^= 15
-	}
-}
+func markLastChunk(words []byte) { words[len(words)-2] &^= 15 }

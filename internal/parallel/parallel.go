@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 )
 
+// Waiting is how many tasks run at once if they only wait on storage.
+const Waiting = 16
+
 // Threads turns a thread option into a count: zero means all cores.
 func Threads(option int) int {
 	if option > 0 {

@@ -41,17 +41,14 @@ func CoverageStep(indexes *table.Indexes, adjustments []coverage.Adjustment) *pb
 	step := &pb.UserStep{Description: "adjust index coverage"}
 	for _, adjustment := range adjustments {
 		entry := indexes.Segments[slices.IndexFunc(indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })].Entry
-		action := &pb.AdjustIndexCoverage{
-			Uuid: entry.Uuid, Name: entry.Name,
-			Fields: txn.CommittedFields(txn.KeyFields(entry)...), CoveringFields: txn.CommittedFields(entry.CoveringFields...),
-		}
+		action := txn.EmptyAdjustment(entry)
 		for _, ref := range adjustment.Add {
 			action.AddFragments = append(action.AddFragments, wireRef(ref))
 		}
 		for _, id := range adjustment.Remove {
 			action.RemoveFragments = append(action.RemoveFragments, uint64(id))
 		}
-		step.Actions = append(step.Actions, &pb.Action{Kind: &pb.Action_AdjustIndexCoverage{AdjustIndexCoverage: action}})
+		step.Actions = append(step.Actions, txn.Wrap(action))
 	}
 	return step
 }

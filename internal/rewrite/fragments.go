@@ -153,7 +153,6 @@ func inLabelOrder(fragments []*pb.DataFragment, totals []uint32) ([]*pb.DataFrag
 // checkFiles catches files that were written under other field ids than the
 // table's, whose columns readers would mix up. It fills in sizes that are missing.
 func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFragment) error {
-	const readers = 16
 	fields, used := map[int32]*pb.Field{}, map[string]bool{}
 	for _, field := range s.Manifest.Fields {
 		fields[field.Id] = field
@@ -169,7 +168,7 @@ func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFrag
 			}
 		}
 	}
-	return parallel.Do(ctx, readers, len(files), func(_, i int) error {
+	return parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error {
 		path, err := s.DataPath(files[i])
 		if err != nil {
 			return err

@@ -68,9 +68,8 @@ func decodeDeletions(data []byte, kind pb.DeletionFile_Type, rows uint64) (delet
 
 // Sources returns fragments, in the given order, with their deletions.
 func (s *Snapshot) Sources(ctx context.Context, ids []uint32) ([]rowmap.Source, error) {
-	const readers = 16
 	sources := make([]rowmap.Source, len(ids))
-	err := parallel.Do(ctx, readers, len(ids), func(_, i int) error {
+	err := parallel.Do(ctx, parallel.Waiting, len(ids), func(_, i int) error {
 		fragment := s.Fragment(ids[i])
 		if fragment == nil {
 			return fault.Invalid("%s has no fragment %d", s, ids[i])
@@ -95,10 +94,10 @@ func checkRowsRecorded(fragment *pb.DataFragment) error {
 	return nil
 }
 
-// FragmentIDs returns the ids of all fragments in scan order.
-func (s *Snapshot) FragmentIDs() []uint32 {
-	ids := make([]uint32, len(s.Manifest.Fragments))
-	for i, fragment := range s.Manifest.Fragments {
+// FragmentIDs returns the ids of fragments, in their order.
+func FragmentIDs(fragments []*pb.DataFragment) []uint32 {
+	ids := make([]uint32, len(fragments))
+	for i, fragment := range fragments {
 		ids[i] = uint32(fragment.Id)
 	}
 	return ids

@@ -60,11 +60,6 @@ func (t *Table) Versions(ctx context.Context) ([]uint64, error) {
 	return versions, err
 }
 
-// Latest reads the newest version.
-func (t *Table) Latest(ctx context.Context) (*Snapshot, error) {
-	return Open(ctx, t.Store, t.Root, 0)
-}
-
 func (t *Table) list(ctx context.Context) (versions []uint64, inverted bool, err error) {
 	dir := t.Path(VersionsDir)
 	names, err := t.Store.List(ctx, dir)

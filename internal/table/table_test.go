@@ -31,7 +31,7 @@ func TestLiveRowsAreThoseThatLanceScans(t *testing.T) {
 	for _, name := range tableNames {
 		s := fixture(t, name)
 		var live []uint64
-		for _, source := range testkit.Must(s.Sources(t.Context(), s.FragmentIDs())) {
+		for _, source := range testkit.Must(s.Sources(t.Context(), FragmentIDs(s.Manifest.Fragments))) {
 			for offset := range source.Rows {
 				if !source.Deleted.Contains(offset) {
 					live = append(live, sweep.Address(source.ID, offset))

@@ -16,6 +16,13 @@ func init() { register(applyAdjustIndexCoverage, footprintAdjustIndexCoverage) }
 // of the operation, once the fragments and the history are known.
 type adjustment struct{ add, remove *roaring.Bitmap }
 
+// EmptyAdjustment names a segment, and is yet to be given its fragments.
+func EmptyAdjustment(entry *pb.IndexMetadata) *pb.AdjustIndexCoverage {
+	return &pb.AdjustIndexCoverage{
+		Uuid: entry.Uuid, Name: entry.Name, Fields: CommittedFields(keyFields(entry)...), CoveringFields: CommittedFields(entry.CoveringFields...),
+	}
+}
+
 func applyAdjustIndexCoverage(s *state, a *pb.AdjustIndexCoverage) error {
 	entry, err := s.segment(a.Uuid, a.Name)
 	if err != nil {

@@ -39,7 +39,7 @@ func (s *state) userIndices() []*pb.IndexMetadata {
 // coverageTable describes the working copy, with a segment for each of userIndices.
 func (s *state) coverageTable() (coverage.Table, error) {
 	after := coverage.Table{
-		Live: roaring.BitmapOf(FragmentIDs(s.Manifest.Fragments)...), History: s.History.Transitions(),
+		Live: roaring.BitmapOf(table.FragmentIDs(s.Manifest.Fragments)...), History: s.History.Transitions(),
 		Tagged: s.History.Tagged(), Opaque: s.History.Opaque, StableRowIDs: s.Head.StableRowIDs(),
 	}
 	for _, entry := range s.userIndices() {
@@ -109,9 +109,9 @@ func (s *state) finishCoverage() error {
 func (s *state) adjusted(after coverage.Table, segment coverage.Segment, change adjustment, stated *roaring.Bitmap) (*roaring.Bitmap, error) {
 	backed := segment.Stored.Clone()
 	for _, group := range s.Groups {
-		sources := roaring.BitmapOf(FragmentIDs(group.Sources)...)
+		sources := roaring.BitmapOf(table.FragmentIDs(group.Sources)...)
 		if group.Transition != nil || segment.HoldsRowIDs && roaring.AndNot(sources, segment.Stored).IsEmpty() && !overlaid(group) {
-			backed.AddMany(FragmentIDs(group.Destinations))
+			backed.AddMany(table.FragmentIDs(group.Destinations))
 		}
 	}
 	if unbacked := roaring.AndNot(roaring.And(change.add, after.Live), backed); !unbacked.IsEmpty() {
@@ -198,8 +198,8 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 		if was[name] != nil && is[name] != nil {
 			lost = roaring.And(was[name], after.Live)
 			for _, group := range s.Groups {
-				if slices.ContainsFunc(FragmentIDs(group.Sources), was[name].Contains) {
-					lost.AddMany(FragmentIDs(group.Destinations))
+				if slices.ContainsFunc(table.FragmentIDs(group.Sources), was[name].Contains) {
+					lost.AddMany(table.FragmentIDs(group.Destinations))
 				}
 			}
 			lost = roaring.AndNot(roaring.And(lost, after.Live), is[name])
@@ -219,7 +219,7 @@ func (s *state) explain(after coverage.Table) (map[string]string, error) {
 	before.Live = before.Live.Clone()
 	var rewrites []coverage.Rewrite
 	for _, group := range s.Groups {
-		rewrite := coverage.Rewrite{Sources: FragmentIDs(group.Sources)}
+		rewrite := coverage.Rewrite{Sources: table.FragmentIDs(group.Sources)}
 		for _, source := range group.Sources {
 			rewrite.DropsRows = rewrite.DropsRows || s.deletedRows(source) > 0
 		}

@@ -194,7 +194,7 @@ func (d *differ) schemaMetadata(before, after map[string][]byte) {
 // addSegment takes the references of the fragments that the operation adds.
 func (d *differ) addSegment(entry *pb.IndexMetadata, covered []*pb.Ref) {
 	action := &pb.AddIndexSegment{
-		Uuid: entry.Uuid, Name: entry.Name, Fields: d.fieldRefs(KeyFields(entry)...), CoveringFields: d.fieldRefs(entry.CoveringFields...),
+		Uuid: entry.Uuid, Name: entry.Name, Fields: d.fieldRefs(keyFields(entry)...), CoveringFields: d.fieldRefs(entry.CoveringFields...),
 		IndexDetails: entry.IndexDetails, IndexVersion: entry.IndexVersion, Files: entry.Files, Base: committedBase(entry.BaseId),
 		CreatedAt: entry.CreatedAt, DatasetVersion: &entry.DatasetVersion,
 	}

@@ -198,7 +198,6 @@ func (d *differ) updateConfig(update *pb.UpdateConfig) {
 	replacing := func(values map[string]string) *pb.UpdateMap {
 		return &pb.UpdateMap{Replace: true, UpdateEntries: mapDiff(nil, values).GetUpdateEntries()}
 	}
-	byField := maps.Clone(update.FieldMetadataUpdates)
 	// Older writers use other fields for the same.
 	if len(update.UpsertValues)+len(update.DeleteKeys) > 0 {
 		action.Config = &pb.UpdateMap{UpdateEntries: mapDiff(nil, update.UpsertValues).GetUpdateEntries()}
@@ -212,8 +211,8 @@ func (d *differ) updateConfig(update *pb.UpdateConfig) {
 	for id, old := range update.FieldMetadata {
 		action.FieldMetadata = append(action.FieldMetadata, &pb.ConfigUpdate_FieldMetadata{Field: CommittedFields(int32(id))[0], Updates: replacing(old.GetMetadata())})
 	}
-	for _, id := range slices.Sorted(maps.Keys(byField)) {
-		action.FieldMetadata = append(action.FieldMetadata, &pb.ConfigUpdate_FieldMetadata{Field: CommittedFields(id)[0], Updates: byField[id]})
+	for _, id := range slices.Sorted(maps.Keys(update.FieldMetadataUpdates)) {
+		action.FieldMetadata = append(action.FieldMetadata, &pb.ConfigUpdate_FieldMetadata{Field: CommittedFields(id)[0], Updates: update.FieldMetadataUpdates[id]})
 	}
 	d.emit(action)
 }
@@ -257,11 +256,9 @@ func (d *differ) rewrite(rewrite *pb.Rewrite) error {
 		if segment.Stored == nil || table.IsSystemIndex(entry.Name) {
 			continue
 		}
-		adjust := &pb.AdjustIndexCoverage{
-			Uuid: entry.Uuid, Name: entry.Name, Fields: CommittedFields(KeyFields(entry)...), CoveringFields: CommittedFields(entry.CoveringFields...),
-		}
+		adjust := EmptyAdjustment(entry)
 		for i, group := range groups {
-			sources := roaring.BitmapOf(FragmentIDs(group.OldFragments)...)
+			sources := roaring.BitmapOf(table.FragmentIDs(group.OldFragments)...)
 			if roaring.AndNot(sources, segment.Stored).IsEmpty() {
 				adjust.AddFragments = append(adjust.AddFragments, destinations[i]...)
 			}

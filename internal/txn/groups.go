@@ -8,6 +8,7 @@ import (
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
 )
 
 // finishGroups matches the fragments that go with their data unchanged to those
@@ -119,7 +120,7 @@ func (s *state) checkRows(group Group) error {
 	}
 	if live != moved {
 		return fault.Invalid("fragments %s have %d live rows, but those that replace them with their data unchanged have %d",
-			coverage.FormatIDs(FragmentIDs(group.Sources)), live, moved)
+			coverage.FormatIDs(table.FragmentIDs(group.Sources)), live, moved)
 	}
 	return s.checkColumns(group)
 }
@@ -152,13 +153,4 @@ func (s *state) checkColumns(group Group) error {
 		}
 	}
 	return nil
-}
-
-// FragmentIDs returns the ids of fragments.
-func FragmentIDs(fragments []*pb.DataFragment) []uint32 {
-	ids := make([]uint32, len(fragments))
-	for i, fragment := range fragments {
-		ids[i] = uint32(fragment.Id)
-	}
-	return ids
 }

@@ -25,9 +25,9 @@ func CommittedFields(ids ...int32) []*pb.FieldRef {
 	return refs
 }
 
-// KeyFields returns the fields that a segment is keyed on. In a manifest they are
+// keyFields returns the fields that a segment is keyed on. In a manifest they are
 // followed by those that it only carries.
-func KeyFields(entry *pb.IndexMetadata) []int32 {
+func keyFields(entry *pb.IndexMetadata) []int32 {
 	return entry.Fields[:max(0, len(entry.Fields)-len(entry.CoveringFields))]
 }
 

@@ -191,7 +191,7 @@ func (r recorder) update() bool {
 
 func (r recorder) rewrite() bool {
 	rewrite := &pb.Rewrite{}
-	live := roaring.BitmapOf(FragmentIDs(r.Added)...)
+	live := roaring.BitmapOf(table.FragmentIDs(r.Added)...)
 	for _, group := range r.Groups {
 		recorded := &pb.Rewrite_Group{}
 		for _, source := range group.Sources {

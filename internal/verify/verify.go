@@ -75,10 +75,9 @@ func (c *checker) note(format string, args ...any) {
 
 // each runs checks side by side, and reports their faults in order.
 func (c *checker) each(ctx context.Context, kind string, n int, check func(i int) error) error {
-	const waitingOnStorage = 16
 	results := make([]error, n)
 	var done atomic.Int64
-	err := parallel.Do(ctx, waitingOnStorage, n, func(_, i int) error {
+	err := parallel.Do(ctx, parallel.Waiting, n, func(_, i int) error {
 		results[i] = check(i)
 		c.progress(done.Add(1), int64(n))
 		return nil
