@@ -51,7 +51,7 @@ test-arm64:
 	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 $$($(GO) list ./... | grep -v /internal/cli)
 
 interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
-	$(GO) build -o bin/parity ./interop/parity
+	$(GO) build -o bin/ ./interop/parity ./interop/codec
 	for version in $(PYLANCE_VERSIONS); do \
 		LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$$version)/bin/pytest -q -n 2 interop || exit 1; \
 	done

@@ -11,9 +11,9 @@ import (
 
 // layers lists the packages from the top down. Each may import only those below it.
 var layers = []string{
-	"bench", "interop/parity", "cmd/remap", "cmd/rowmapgen", "internal/cli", "internal/testkit", "job",
-	"internal/rewrite", "internal/verify", "internal/labels", "internal/synthetic", "internal/commit", "internal/txn", "internal/table",
-	"coverage", "sweep", "rowmap", "internal/lancefile", "counts", "simd",
+	"bench", "interop/parity", "interop/codec", "cmd/remap", "cmd/rowmapgen", "internal/cli", "internal/testkit", "job",
+	"internal/rewrite", "internal/verify", "internal/labels", "internal/synthetic", "internal/commit", "internal/txn", "internal/table", "internal/index",
+	"coverage", "sweep", "rowmap", "internal/lancefile", "internal/array", "internal/fsst", "counts", "simd",
 	"internal/column", "internal/rowids", "internal/rowset", "internal/store", "internal/pb",
 	"internal/hugepage", "internal/parallel", "internal/cast", "internal/fault",
 }

@@ -84,8 +84,8 @@ func NewReader(ctx context.Context, file File, options ReadOptions) (*Reader, er
 
 func (r *Reader) readCounts(ctx context.Context) error {
 	fields := r.file.Schema.Fields
-	if len(fields) != 1 || r.file.Columns() != 1 {
-		return fault.Corrupt("not a row map: %d fields and %d columns, expected one", len(fields), r.file.Columns())
+	if len(fields) != 1 || r.file.StoredColumns() != 1 {
+		return fault.Corrupt("not a row map: %d fields and %d columns, expected one", len(fields), r.file.StoredColumns())
 	}
 	if f := fields[0]; f.Name != labelColumn || f.LogicalType != "uint16" || !f.Nullable {
 		return fault.Corrupt("not a row map: its column is %q of type %s (nullable: %v), expected a nullable uint16 %q",

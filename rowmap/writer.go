@@ -78,7 +78,7 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 	}
 	w := &Writer{
 		options:   options,
-		file:      lancefile.NewWriter(out, 1),
+		file:      lancefile.NewWriter(out, lancefile.V21, 1),
 		shape:     counts.Shape{Destinations: options.Destinations, BlockRows: cmp.Or(options.BlockRows, counts.DefaultBlockRows), Rows: rows},
 		totals:    new(simd.Counters[uint32]),
 		values:    make([]uint16, min(rows, lancefile.LabelBatch)),

@@ -32,3 +32,14 @@ func Sized[T any](buffer []T, n int) []T {
 	}
 	return buffer[:n]
 }
+
+// Extend lengthens *buffer by n elements and returns those. Their content is undefined.
+func Extend[T any](buffer *[]T, n int) []T {
+	start := len(*buffer)
+	if cap(*buffer)-start < n {
+		// Doubling, where append would grow a large buffer by a quarter and copy it often.
+		*buffer = append(make([]T, 0, max(start+n, 2*start)), *buffer...)
+	}
+	*buffer = (*buffer)[:start+n]
+	return (*buffer)[start:]
+}

@@ -16,7 +16,7 @@ func (f *File) ScanAddresses(ctx context.Context, visit func([]uint64)) error {
 	if fields := f.Schema.Fields; len(fields) == 0 || fields[len(fields)-1].LogicalType != "uint64" {
 		return fault.Unsupported("%s: its last column is not of type uint64", f.Name())
 	}
-	pages, _, err := f.pages(ctx, f.Columns()-1)
+	pages, _, err := f.pages(ctx, f.StoredColumns()-1)
 	scan := &addressScan{file: f, visit: visit}
 	for i := 0; err == nil && i < len(pages); i++ {
 		err = fault.At(scan.page(ctx, &pages[i]), "page %d", i)

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"sort"
 
+	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
 )
@@ -23,7 +24,7 @@ import (
 const (
 	maxSmallChunkBytes = 32 << 10
 	maxChunkValues     = 1 << 16
-	maxValueBuffers    = 2
+	maxValueBuffers    = 4
 )
 
 // chunkStart is where a chunk begins, in values and in bytes of its page.
@@ -97,7 +98,7 @@ func (c *chunk) parse(data []byte, layout *pb.MiniBlockLayout) error {
 	if layout.NumBuffers > maxValueBuffers {
 		return fault.Corrupt("%d value buffers in a chunk, expected at most %d", layout.NumBuffers, maxValueBuffers)
 	}
-	var header [16]byte // enough for any header, so that short data fails below
+	var header [6 + 4*maxValueBuffers]byte // enough for any header, so that short data fails below
 	copy(header[:], data)
 	at := 0
 	next := func(present, wide bool) int {
@@ -112,31 +113,46 @@ func (c *chunk) parse(data []byte, layout *pb.MiniBlockLayout) error {
 		return int(binary.LittleEndian.Uint16(header[at-2:]))
 	}
 	c.levels = next(true, false)
-	sizes := [...]int{
-		next(layout.RepCompression != nil, false), next(layout.DefCompression != nil, false),
-		next(layout.NumBuffers > 0, layout.HasLargeChunk), next(layout.NumBuffers > 1, layout.HasLargeChunk),
+	sizes := [2 + maxValueBuffers]int{next(layout.RepCompression != nil, false), next(layout.DefCompression != nil, false)}
+	for i := range layout.NumBuffers {
+		sizes[2+i] = next(true, layout.HasLargeChunk)
 	}
-	var parts [len(sizes)][]byte
-	for i, size := range sizes {
+	for i, size := range sizes[:2+layout.NumBuffers] {
 		if at = padTo8(at); at+size > len(data) {
 			return fault.Corrupt("its header names %d bytes but it has %d", at+size, len(data))
 		}
-		parts[i] = data[at : at+size : at+size]
+		switch part := data[at : at+size : at+size]; i {
+		case 0:
+			c.rep = part
+		case 1:
+			c.def = part
+		default:
+			c.values[i-2] = part
+		}
 		at += size
 	}
-	c.rep, c.def, c.values = parts[0], parts[1], [maxValueBuffers][]byte{parts[2], parts[3]}
 	return nil
 }
 
 func padTo8(n int) int { return (n + 7) &^ 7 }
 
-// chunkBuilder gathers the chunks of a page and their words. It makes no large chunks.
+// chunkBuilder gathers the chunks of a page and their words.
 type chunkBuilder struct {
 	words, data []byte
+	large       bool
 	oversized   bool // some chunk does not fit its word
 }
 
 func (b *chunkBuilder) reset() { b.words, b.data, b.oversized = b.words[:0], b.data[:0], false }
+
+// fits reports whether a chunk's size fits its word.
+func (b *chunkBuilder) fits(c *chunk, buffers int) bool {
+	size := 24 + padTo8(len(c.rep)) + padTo8(len(c.def))
+	for _, values := range c.values[:buffers] {
+		size += padTo8(len(values))
+	}
+	return size <= maxSmallChunkBytes || b.large && size < math.MaxInt32
+}
 
 // add appends a chunk of n values. Levels that the page does not have are nil.
 func (b *chunkBuilder) add(n int, c *chunk, buffers int) {
@@ -149,16 +165,28 @@ func (b *chunkBuilder) add(n int, c *chunk, buffers int) {
 		}
 	}
 	for _, values := range c.values[:buffers] {
-		b.data = le.AppendUint16(b.data, uint16(len(values)))
+		b.data = b.appendWord(b.data, len(values))
 	}
-	for _, part := range [...][]byte{nil, c.rep, c.def, c.values[0], c.values[1]} {
-		b.data = append(b.data, part...)
+	for _, part := range append([][]byte{nil, c.rep, c.def, 3 + maxValueBuffers: nil}[:3], c.values[:buffers]...) {
+		copy(cast.Extend(&b.data, len(part)), part)
 		b.data = append(b.data, padding[:-len(b.data)&7]...)
 	}
 	size := len(b.data) - start
 	b.oversized = b.oversized || size > maxSmallChunkBytes
-	b.words = le.AppendUint16(b.words, uint16((size/8-1)<<4|bits.TrailingZeros(uint(n))&15))
+	b.words = b.appendWord(b.words, (size/8-1)<<4|bits.TrailingZeros(uint(n))&15)
+}
+
+func (b *chunkBuilder) appendWord(dst []byte, word int) []byte {
+	if b.large {
+		return binary.LittleEndian.AppendUint32(dst, uint32(word))
+	}
+	return binary.LittleEndian.AppendUint16(dst, uint16(word))
 }
 
 // markLastChunk clears the value count in the last word, as the format asks.
-func markLastChunk(words []byte) { words[len(words)-2] &^= 15 }
+func markLastChunk(words []byte, large bool) {
+	if large {
+		words = words[:len(words)-2]
+	}
+	words[len(words)-2] &^= 15
+}

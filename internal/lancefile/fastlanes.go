@@ -61,3 +61,39 @@ func unpackLanes[T word](dst, src []T, width int) {
 		}
 	}
 }
+
+// packGroup is the inverse of unpackGroup. Every value must fit the width.
+func packGroup(dst, src []byte, size, width int) {
+	switch size {
+	case 1:
+		packLanes(dst, src, width)
+	case 2:
+		simd.Pack(dst, (*[group]uint16)(cast.Slice[uint16](src)), width)
+	case 4:
+		packLanes(cast.Slice[uint32](dst), cast.Slice[uint32](src), width)
+	default:
+		packLanes(cast.Slice[uint64](dst), cast.Slice[uint64](src), width)
+	}
+}
+
+func packLanes[T word](dst, src []T, width int) {
+	size := bitsOf[T]()
+	lanes := group / size
+	clear(dst[:width*lanes])
+	for r := 0; r < size && width > 0; r++ {
+		in := src[128*(r&7)+16*laneOrder[r>>3]:][:lanes]
+		at, shift := r*width/size*lanes, r*width%size
+		first := dst[at:][:len(in)]
+		if shift+width <= size {
+			for l, value := range in {
+				first[l] |= value << (shift & 63)
+			}
+			continue
+		}
+		second := dst[at+lanes:][:len(in)]
+		for l, value := range in {
+			first[l] |= value << (shift & 63)
+			second[l] = value >> ((size - shift) & 63)
+		}
+	}
+}

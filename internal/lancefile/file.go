@@ -17,6 +17,7 @@
 package lancefile
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -64,6 +65,15 @@ func VersionOf(major, minor uint32) (Version, error) {
 		return 0, fault.Unsupported("the legacy file format 0.1 is not supported")
 	}
 	return 0, fault.Unsupported("file format %d.%d is not supported, only 2.0, 2.1 and 2.2", major, minor)
+}
+
+// ParseVersion interprets a manifest's data format, such as "2.1".
+func ParseVersion(text string) (Version, error) {
+	var major, minor uint32
+	if _, err := fmt.Sscanf(cmp.Or(text, "0.1"), "%d.%d", &major, &minor); err != nil {
+		return 0, fault.Unsupported("file format %.20q is not supported, only 2.0, 2.1 and 2.2", text)
+	}
+	return VersionOf(major, minor)
 }
 
 // span is a range of bytes that lies inside its file.
@@ -212,8 +222,11 @@ func (f *File) Name() string { return f.source.Name() }
 // Size is the file's size in bytes.
 func (f *File) Size() int64 { return f.source.Size() }
 
-// Columns is the number of columns.
-func (f *File) Columns() int { return len(f.columns) }
+// StoredColumns is the number of columns that have pages of their own.
+func (f *File) StoredColumns() int { return len(f.columns) }
+
+// GlobalBuffers is the number of global buffers, the schema's included.
+func (f *File) GlobalBuffers() int { return len(f.globals) }
 
 // GlobalBuffer returns the read-only content of a global buffer.
 func (f *File) GlobalBuffer(ctx context.Context, index int) ([]byte, error) {

@@ -219,10 +219,5 @@ func (c fixedCodec) describe() *pb.Compression {
 	case byteSplit:
 		described.Kind = &pb.Compression_ByteStreamSplit{ByteStreamSplit: &pb.ByteStreamSplit{Values: flatCompression(valueBits)}}
 	}
-	if c.scheme == pb.Scheme_SCHEME_UNSPECIFIED {
-		return described
-	}
-	return &pb.Compression{Kind: &pb.Compression_General{General: &pb.General{
-		Compression: &pb.BufferCompression{Scheme: c.scheme}, Values: described,
-	}}}
+	return compression{scheme: c.scheme}.around(described)
 }

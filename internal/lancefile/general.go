@@ -3,11 +3,13 @@ package lancefile
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 
+	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
@@ -23,6 +25,9 @@ var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecodeAllCapLimit(true))
 })
 
+// highestRatio is that of a zstd block that repeats one byte.
+const highestRatio = 1 << 15
+
 // decompress returns the plain bytes of src in the memory of *buffer. It
 // refuses to make more than limit of them.
 func decompress(buffer *[]byte, scheme pb.Scheme, src []byte, limit int) ([]byte, error) {
@@ -35,24 +40,35 @@ func decompress(buffer *[]byte, scheme pb.Scheme, src []byte, limit int) ([]byte
 	if len(src) < prefix {
 		return nil, fault.Corrupt("a compressed buffer of %d bytes is too short", len(src))
 	}
-	size, exact := uint64(binary.LittleEndian.Uint32(src)), true
+	limit = min(limit, highestRatio*len(src))
 	if prefix == 8 && bytes.HasPrefix(src, zstdMagic) {
-		prefix, size, exact = 0, uint64(limit), false
-	} else if prefix == 8 {
-		size = binary.LittleEndian.Uint64(src)
+		return decompressUnsized(buffer, src, limit)
 	}
+	size := array.Word(src[:prefix])
 	if size > uint64(limit) {
-		return nil, fault.Corrupt("a compressed buffer claims %d bytes, expected at most %d", size, limit)
+		return nil, fault.Corrupt("a compressed buffer of %d bytes claims %d, expected at most %d", len(src), size, limit)
 	}
 	*buffer = cast.Sized(*buffer, int(size))
 	plain, err := inflate((*buffer)[:size:size], scheme, src[prefix:])
 	if err != nil {
 		return nil, fault.Corrupt("a compressed buffer does not decompress: %w", err)
 	}
-	if exact && uint64(len(plain)) != size {
+	if uint64(len(plain)) != size {
 		return nil, fault.Corrupt("a compressed buffer gives %d bytes, expected %d", len(plain), size)
 	}
 	return plain, nil
+}
+
+func decompressUnsized(buffer *[]byte, src []byte, limit int) ([]byte, error) {
+	for size := min(8*len(src), limit); ; size = min(4*size, limit) {
+		*buffer = cast.Sized(*buffer, size)
+		plain, err := inflate((*buffer)[:size:size], pb.Scheme_SCHEME_ZSTD, src)
+		if err == nil {
+			return plain, nil
+		} else if size == limit || !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+			return nil, fault.Corrupt("a compressed buffer does not decompress into %d bytes: %w", size, err)
+		}
+	}
 }
 
 func inflate(dst []byte, scheme pb.Scheme, src []byte) ([]byte, error) {
@@ -68,4 +84,51 @@ func inflate(dst []byte, scheme pb.Scheme, src []byte) ([]byte, error) {
 		return nil, err
 	}
 	return decoder.DecodeAll(src, dst[:0])
+}
+
+// compression is a scheme and its level. The zero value is none.
+type compression struct {
+	scheme pb.Scheme
+	level  int
+}
+
+var schemes = map[string]pb.Scheme{"zstd": pb.Scheme_SCHEME_ZSTD, "lz4": pb.Scheme_SCHEME_LZ4}
+
+func (c compression) isNone() bool { return c.scheme == pb.Scheme_SCHEME_UNSPECIFIED }
+
+// around describes values that are compressed so.
+func (c compression) around(values *pb.Compression) *pb.Compression {
+	if c.isNone() {
+		return values
+	}
+	return &pb.Compression{Kind: &pb.Compression_General{General: &pb.General{Compression: &pb.BufferCompression{Scheme: c.scheme}, Values: values}}}
+}
+
+// compressor is the inverse of decompress. It belongs to one goroutine.
+type compressor struct {
+	lz4  *lz4.Compressor
+	zstd [zstd.SpeedBestCompression + 1]*zstd.Encoder
+}
+
+func (c *compressor) append(dst, src []byte, how compression) []byte {
+	if how.scheme == pb.Scheme_SCHEME_LZ4 {
+		if c.lz4 == nil {
+			c.lz4 = new(lz4.Compressor)
+		}
+		dst = binary.LittleEndian.AppendUint32(dst, uint32(len(src)))
+		start := len(dst)
+		// With room for its bound, a block cannot fail.
+		n, _ := c.lz4.CompressBlock(src, cast.Extend(&dst, lz4.CompressBlockBound(len(src))))
+		return dst[:start+n]
+	}
+	level := zstd.SpeedDefault
+	if how.level != 0 {
+		level = zstd.EncoderLevelFromZstd(how.level)
+	}
+	if c.zstd[level] == nil {
+		// Only a wrong option is an error.
+		c.zstd[level], _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
+			zstd.WithAllLitEntropyCompression(true), zstd.WithZeroFrames(true), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+	}
+	return c.zstd[level].EncodeAll(src, binary.LittleEndian.AppendUint64(dst, uint64(len(src))))
 }

@@ -74,11 +74,7 @@ func (m *miniBlockLabels) readDictionary(ctx context.Context, p *page) error {
 	if n := m.layout.NumDictionaryItems; codec.size != 2 || n == 0 || n > maxLabelDictionary {
 		return fault.Corrupt("%d entries of %d bits, expected 1 to %d of 16", n, 8*codec.size, maxLabelDictionary)
 	}
-	where, err := p.buffer(2)
-	if err != nil {
-		return err
-	}
-	stored, err := m.file.read(ctx, where, new([]byte))
+	stored, err := m.file.pageBuffer(ctx, p, 2)
 	if err != nil {
 		return err
 	}

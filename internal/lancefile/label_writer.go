@@ -75,7 +75,7 @@ func (w *LabelWriter) Finish() {
 		if page.nullable {
 			layout.DefCompression, layout.Layers[0] = packedLevels.describe(), pb.Layer_LAYER_NULLABLE_ITEM
 		}
-		markLastChunk(page.words)
+		markLastChunk(page.words, false)
 		// Stock Lance asks for the words and the dictionary at once, and needs them in this order.
 		buffers := []span{w.file.buffer(page.words), page.data}
 		if page.dictionary != nil {

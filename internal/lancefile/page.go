@@ -68,6 +68,22 @@ func (p *page) buffer(index int) (span, error) {
 	return p.buffers[index], nil
 }
 
+func (p *page) size() (bytes int64) {
+	for _, buffer := range p.buffers {
+		bytes += buffer.size
+	}
+	return bytes
+}
+
+// pageBuffer returns the read-only content of a page's index-th buffer.
+func (f *File) pageBuffer(ctx context.Context, p *page, index int) ([]byte, error) {
+	where, err := p.buffer(index)
+	if err != nil {
+		return nil, err
+	}
+	return f.read(ctx, where, new([]byte))
+}
+
 // describe parses the page's encoding, which must have the given type, into message.
 func (p *page) describe(typeURL string, message proto.Message) error {
 	if p.encoding.GetDirect() == nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/rowremap/remap/internal/cast"
 )
 
-// planeCoder writes 16-bit values as byte-split 32-bit values in a zstd frame
-// (RFC 8878) with one block per byte plane.
+// planeCoder writes byte-split values in a zstd frame (RFC 8878) with one block
+// per byte plane.
 //
 // Each plane needs a Huffman table of its own and gains nothing from matches.
 // A zstd encoder cannot be told either, and comes out larger than bit-packing.
@@ -26,12 +26,32 @@ const (
 	compressedBlock
 )
 
-func (p *planeCoder) appendFrame(dst []byte, values []uint16) []byte {
+func appendFrameHeader(dst []byte, plainSize int) []byte {
 	const singleSegmentWith32BitSize = 0b10_1_00000
-	plainSize := 4 * len(values)
 	dst = binary.LittleEndian.AppendUint64(dst, uint64(plainSize))
 	dst = append(append(dst, zstdMagic...), singleSegmentWith32BitSize)
-	dst = binary.LittleEndian.AppendUint32(dst, uint32(plainSize))
+	return binary.LittleEndian.AppendUint32(dst, uint32(plainSize))
+}
+
+// appendValues takes values of size bytes each.
+func (p *planeCoder) appendValues(dst, values []byte, size int) []byte {
+	dst, p.plane = appendFrameHeader(dst, len(values)), cast.Sized(p.plane, len(values)/size)
+	for plane := range size {
+		takePlane(p.plane, values[plane:], size)
+		dst = p.appendPlane(dst)
+	}
+	return appendBlockHeader(dst, rawBlock, 0, true)
+}
+
+func takePlane(plane, values []byte, size int) {
+	for i := range plane {
+		plane[i] = values[i*size]
+	}
+}
+
+// appendFrame widens 16-bit values to 32 bits.
+func (p *planeCoder) appendFrame(dst []byte, values []uint16) []byte {
+	dst = appendFrameHeader(dst, 4*len(values))
 	p.plane = cast.Sized(p.plane, len(values))
 	for shift := 0; shift <= 8; shift += 8 {
 		for i, value := range values {

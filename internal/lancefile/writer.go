@@ -13,15 +13,16 @@ import (
 // Err and Finish return it.
 type Writer struct {
 	out      io.Writer
+	version  Version
 	position int64
 	columns  [][]*pb.Page
 	globals  []span
 	err      error
 }
 
-// NewWriter starts a format 2.1 file with the given number of columns.
-func NewWriter(out io.Writer, columns int) *Writer {
-	return &Writer{out: out, columns: make([][]*pb.Page, columns), globals: make([]span, 1)}
+// NewWriter starts a file with the given number of columns.
+func NewWriter(out io.Writer, version Version, columns int) *Writer {
+	return &Writer{out: out, version: version, columns: make([][]*pb.Page, columns), globals: make([]span, 1)}
 }
 
 // Err returns the first error so far.
@@ -62,10 +63,18 @@ func (w *Writer) fail(err error) {
 
 // addPage records the next page of a column. Its buffers are already written.
 func (w *Writer) addPage(column int, rows int64, layout proto.Message, buffers ...span) {
-	encoding, err := directEncoding(pageLayoutURL, w.marshal(layout))
+	url := pageLayoutURL
+	if w.version == V20 {
+		url = arrayEncodingURL
+	}
+	encoding, err := directEncoding(url, w.marshal(layout))
 	w.fail(err)
+	w.addEncodedPage(column, rows, encoding, buffers)
+}
+
+func (w *Writer) addEncodedPage(column int, rows int64, encoding *pb.Encoding, buffers []span) {
 	added := &pb.Page{Length: uint64(rows), Encoding: encoding}
-	if pages := w.columns[column]; len(pages) > 0 {
+	if pages := w.columns[column]; len(pages) > 0 && w.version != V20 {
 		added.Priority = pages[len(pages)-1].Priority + pages[len(pages)-1].Length
 	}
 	for _, buffer := range buffers {
@@ -103,7 +112,10 @@ func (w *Writer) Finish(schema *pb.Schema, rows int64) error {
 	}
 	rest = le.AppendUint64(le.AppendUint64(le.AppendUint64(rest, start), columnTableStart), globalTableStart)
 	rest = le.AppendUint32(le.AppendUint32(rest, uint32(len(w.globals))), uint32(len(w.columns)))
-	const major, minor = 2, uint16(V21)
+	major, minor := uint16(2), uint16(w.version)
+	if w.version == V20 {
+		major, minor = 0, 3
+	}
 	w.write(append(le.AppendUint16(le.AppendUint16(rest, major), minor), magic...))
 	return w.err
 }

@@ -29,6 +29,13 @@ type ArrayEncoding struct {
 	//
 	//	*ArrayEncoding_Flat
 	//	*ArrayEncoding_Nullable
+	//	*ArrayEncoding_FixedSizeList
+	//	*ArrayEncoding_List
+	//	*ArrayEncoding_Struct
+	//	*ArrayEncoding_Binary
+	//	*ArrayEncoding_Dictionary
+	//	*ArrayEncoding_Fsst
+	//	*ArrayEncoding_PackedStruct
 	Kind          isArrayEncoding_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -89,6 +96,69 @@ func (x *ArrayEncoding) GetNullable() *ArrayNullable {
 	return nil
 }
 
+func (x *ArrayEncoding) GetFixedSizeList() *ArrayFixedSizeList {
+	if x != nil {
+		if x, ok := x.Kind.(*ArrayEncoding_FixedSizeList); ok {
+			return x.FixedSizeList
+		}
+	}
+	return nil
+}
+
+func (x *ArrayEncoding) GetList() *ArrayList {
+	if x != nil {
+		if x, ok := x.Kind.(*ArrayEncoding_List); ok {
+			return x.List
+		}
+	}
+	return nil
+}
+
+func (x *ArrayEncoding) GetStruct() *Empty {
+	if x != nil {
+		if x, ok := x.Kind.(*ArrayEncoding_Struct); ok {
+			return x.Struct
+		}
+	}
+	return nil
+}
+
+func (x *ArrayEncoding) GetBinary() *ArrayBinary {
+	if x != nil {
+		if x, ok := x.Kind.(*ArrayEncoding_Binary); ok {
+			return x.Binary
+		}
+	}
+	return nil
+}
+
+func (x *ArrayEncoding) GetDictionary() *ArrayDictionary {
+	if x != nil {
+		if x, ok := x.Kind.(*ArrayEncoding_Dictionary); ok {
+			return x.Dictionary
+		}
+	}
+	return nil
+}
+
+func (x *ArrayEncoding) GetFsst() *ArrayFsst {
+	if x != nil {
+		if x, ok := x.Kind.(*ArrayEncoding_Fsst); ok {
+			return x.Fsst
+		}
+	}
+	return nil
+}
+
+func (x *ArrayEncoding) GetPackedStruct() *ArrayPackedStruct {
+	if x != nil {
+		if x, ok := x.Kind.(*ArrayEncoding_PackedStruct); ok {
+			return x.PackedStruct
+		}
+	}
+	return nil
+}
+
 type isArrayEncoding_Kind interface {
 	isArrayEncoding_Kind()
 }
@@ -101,9 +171,51 @@ type ArrayEncoding_Nullable struct {
 	Nullable *ArrayNullable `protobuf:"bytes,2,opt,name=nullable,proto3,oneof"`
 }
 
+type ArrayEncoding_FixedSizeList struct {
+	FixedSizeList *ArrayFixedSizeList `protobuf:"bytes,3,opt,name=fixed_size_list,json=fixedSizeList,proto3,oneof"`
+}
+
+type ArrayEncoding_List struct {
+	List *ArrayList `protobuf:"bytes,4,opt,name=list,proto3,oneof"`
+}
+
+type ArrayEncoding_Struct struct {
+	Struct *Empty `protobuf:"bytes,5,opt,name=struct,proto3,oneof"`
+}
+
+type ArrayEncoding_Binary struct {
+	Binary *ArrayBinary `protobuf:"bytes,6,opt,name=binary,proto3,oneof"`
+}
+
+type ArrayEncoding_Dictionary struct {
+	Dictionary *ArrayDictionary `protobuf:"bytes,7,opt,name=dictionary,proto3,oneof"`
+}
+
+type ArrayEncoding_Fsst struct {
+	Fsst *ArrayFsst `protobuf:"bytes,8,opt,name=fsst,proto3,oneof"`
+}
+
+type ArrayEncoding_PackedStruct struct {
+	PackedStruct *ArrayPackedStruct `protobuf:"bytes,9,opt,name=packed_struct,json=packedStruct,proto3,oneof"`
+}
+
 func (*ArrayEncoding_Flat) isArrayEncoding_Kind() {}
 
 func (*ArrayEncoding_Nullable) isArrayEncoding_Kind() {}
+
+func (*ArrayEncoding_FixedSizeList) isArrayEncoding_Kind() {}
+
+func (*ArrayEncoding_List) isArrayEncoding_Kind() {}
+
+func (*ArrayEncoding_Struct) isArrayEncoding_Kind() {}
+
+func (*ArrayEncoding_Binary) isArrayEncoding_Kind() {}
+
+func (*ArrayEncoding_Dictionary) isArrayEncoding_Kind() {}
+
+func (*ArrayEncoding_Fsst) isArrayEncoding_Kind() {}
+
+func (*ArrayEncoding_PackedStruct) isArrayEncoding_Kind() {}
 
 type ArrayFlat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -263,6 +375,342 @@ func (*ArrayNullable_SomeNulls_) isArrayNullable_Kind() {}
 
 func (*ArrayNullable_AllNulls) isArrayNullable_Kind() {}
 
+type ArrayFixedSizeList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Dimension     uint32                 `protobuf:"varint,1,opt,name=dimension,proto3" json:"dimension,omitempty"`
+	Items         *ArrayEncoding         `protobuf:"bytes,2,opt,name=items,proto3" json:"items,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArrayFixedSizeList) Reset() {
+	*x = ArrayFixedSizeList{}
+	mi := &file_remap_encodings20_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayFixedSizeList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayFixedSizeList) ProtoMessage() {}
+
+func (x *ArrayFixedSizeList) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings20_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayFixedSizeList.ProtoReflect.Descriptor instead.
+func (*ArrayFixedSizeList) Descriptor() ([]byte, []int) {
+	return file_remap_encodings20_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ArrayFixedSizeList) GetDimension() uint32 {
+	if x != nil {
+		return x.Dimension
+	}
+	return 0
+}
+
+func (x *ArrayFixedSizeList) GetItems() *ArrayEncoding {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+type ArrayList struct {
+	state                protoimpl.MessageState `protogen:"open.v1"`
+	Offsets              *ArrayEncoding         `protobuf:"bytes,1,opt,name=offsets,proto3" json:"offsets,omitempty"`
+	NullOffsetAdjustment uint64                 `protobuf:"varint,2,opt,name=null_offset_adjustment,json=nullOffsetAdjustment,proto3" json:"null_offset_adjustment,omitempty"`
+	NumItems             uint64                 `protobuf:"varint,3,opt,name=num_items,json=numItems,proto3" json:"num_items,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *ArrayList) Reset() {
+	*x = ArrayList{}
+	mi := &file_remap_encodings20_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayList) ProtoMessage() {}
+
+func (x *ArrayList) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings20_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayList.ProtoReflect.Descriptor instead.
+func (*ArrayList) Descriptor() ([]byte, []int) {
+	return file_remap_encodings20_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ArrayList) GetOffsets() *ArrayEncoding {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *ArrayList) GetNullOffsetAdjustment() uint64 {
+	if x != nil {
+		return x.NullOffsetAdjustment
+	}
+	return 0
+}
+
+func (x *ArrayList) GetNumItems() uint64 {
+	if x != nil {
+		return x.NumItems
+	}
+	return 0
+}
+
+type ArrayBinary struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Indices        *ArrayEncoding         `protobuf:"bytes,1,opt,name=indices,proto3" json:"indices,omitempty"`
+	Bytes          *ArrayEncoding         `protobuf:"bytes,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	NullAdjustment uint64                 `protobuf:"varint,3,opt,name=null_adjustment,json=nullAdjustment,proto3" json:"null_adjustment,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ArrayBinary) Reset() {
+	*x = ArrayBinary{}
+	mi := &file_remap_encodings20_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayBinary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayBinary) ProtoMessage() {}
+
+func (x *ArrayBinary) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings20_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayBinary.ProtoReflect.Descriptor instead.
+func (*ArrayBinary) Descriptor() ([]byte, []int) {
+	return file_remap_encodings20_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ArrayBinary) GetIndices() *ArrayEncoding {
+	if x != nil {
+		return x.Indices
+	}
+	return nil
+}
+
+func (x *ArrayBinary) GetBytes() *ArrayEncoding {
+	if x != nil {
+		return x.Bytes
+	}
+	return nil
+}
+
+func (x *ArrayBinary) GetNullAdjustment() uint64 {
+	if x != nil {
+		return x.NullAdjustment
+	}
+	return 0
+}
+
+type ArrayDictionary struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	Indices            *ArrayEncoding         `protobuf:"bytes,1,opt,name=indices,proto3" json:"indices,omitempty"`
+	Items              *ArrayEncoding         `protobuf:"bytes,2,opt,name=items,proto3" json:"items,omitempty"`
+	NumDictionaryItems uint32                 `protobuf:"varint,3,opt,name=num_dictionary_items,json=numDictionaryItems,proto3" json:"num_dictionary_items,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *ArrayDictionary) Reset() {
+	*x = ArrayDictionary{}
+	mi := &file_remap_encodings20_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayDictionary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayDictionary) ProtoMessage() {}
+
+func (x *ArrayDictionary) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings20_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayDictionary.ProtoReflect.Descriptor instead.
+func (*ArrayDictionary) Descriptor() ([]byte, []int) {
+	return file_remap_encodings20_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ArrayDictionary) GetIndices() *ArrayEncoding {
+	if x != nil {
+		return x.Indices
+	}
+	return nil
+}
+
+func (x *ArrayDictionary) GetItems() *ArrayEncoding {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *ArrayDictionary) GetNumDictionaryItems() uint32 {
+	if x != nil {
+		return x.NumDictionaryItems
+	}
+	return 0
+}
+
+type ArrayFsst struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Binary        *ArrayEncoding         `protobuf:"bytes,1,opt,name=binary,proto3" json:"binary,omitempty"`
+	SymbolTable   []byte                 `protobuf:"bytes,2,opt,name=symbol_table,json=symbolTable,proto3" json:"symbol_table,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArrayFsst) Reset() {
+	*x = ArrayFsst{}
+	mi := &file_remap_encodings20_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayFsst) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayFsst) ProtoMessage() {}
+
+func (x *ArrayFsst) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings20_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayFsst.ProtoReflect.Descriptor instead.
+func (*ArrayFsst) Descriptor() ([]byte, []int) {
+	return file_remap_encodings20_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ArrayFsst) GetBinary() *ArrayEncoding {
+	if x != nil {
+		return x.Binary
+	}
+	return nil
+}
+
+func (x *ArrayFsst) GetSymbolTable() []byte {
+	if x != nil {
+		return x.SymbolTable
+	}
+	return nil
+}
+
+type ArrayPackedStruct struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inner         []*ArrayEncoding       `protobuf:"bytes,1,rep,name=inner,proto3" json:"inner,omitempty"`
+	Buffer        *ArrayFlat_Buffer      `protobuf:"bytes,2,opt,name=buffer,proto3" json:"buffer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArrayPackedStruct) Reset() {
+	*x = ArrayPackedStruct{}
+	mi := &file_remap_encodings20_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayPackedStruct) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayPackedStruct) ProtoMessage() {}
+
+func (x *ArrayPackedStruct) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings20_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayPackedStruct.ProtoReflect.Descriptor instead.
+func (*ArrayPackedStruct) Descriptor() ([]byte, []int) {
+	return file_remap_encodings20_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ArrayPackedStruct) GetInner() []*ArrayEncoding {
+	if x != nil {
+		return x.Inner
+	}
+	return nil
+}
+
+func (x *ArrayPackedStruct) GetBuffer() *ArrayFlat_Buffer {
+	if x != nil {
+		return x.Buffer
+	}
+	return nil
+}
+
 type ArrayFlat_Buffer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BufferIndex   uint32                 `protobuf:"varint,1,opt,name=buffer_index,json=bufferIndex,proto3" json:"buffer_index,omitempty"`
@@ -273,7 +721,7 @@ type ArrayFlat_Buffer struct {
 
 func (x *ArrayFlat_Buffer) Reset() {
 	*x = ArrayFlat_Buffer{}
-	mi := &file_remap_encodings20_proto_msgTypes[3]
+	mi := &file_remap_encodings20_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -285,7 +733,7 @@ func (x *ArrayFlat_Buffer) String() string {
 func (*ArrayFlat_Buffer) ProtoMessage() {}
 
 func (x *ArrayFlat_Buffer) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings20_proto_msgTypes[3]
+	mi := &file_remap_encodings20_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -324,7 +772,7 @@ type ArrayFlat_Compression struct {
 
 func (x *ArrayFlat_Compression) Reset() {
 	*x = ArrayFlat_Compression{}
-	mi := &file_remap_encodings20_proto_msgTypes[4]
+	mi := &file_remap_encodings20_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +784,7 @@ func (x *ArrayFlat_Compression) String() string {
 func (*ArrayFlat_Compression) ProtoMessage() {}
 
 func (x *ArrayFlat_Compression) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings20_proto_msgTypes[4]
+	mi := &file_remap_encodings20_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +816,7 @@ type ArrayNullable_NoNulls struct {
 
 func (x *ArrayNullable_NoNulls) Reset() {
 	*x = ArrayNullable_NoNulls{}
-	mi := &file_remap_encodings20_proto_msgTypes[5]
+	mi := &file_remap_encodings20_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +828,7 @@ func (x *ArrayNullable_NoNulls) String() string {
 func (*ArrayNullable_NoNulls) ProtoMessage() {}
 
 func (x *ArrayNullable_NoNulls) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings20_proto_msgTypes[5]
+	mi := &file_remap_encodings20_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +861,7 @@ type ArrayNullable_SomeNulls struct {
 
 func (x *ArrayNullable_SomeNulls) Reset() {
 	*x = ArrayNullable_SomeNulls{}
-	mi := &file_remap_encodings20_proto_msgTypes[6]
+	mi := &file_remap_encodings20_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +873,7 @@ func (x *ArrayNullable_SomeNulls) String() string {
 func (*ArrayNullable_SomeNulls) ProtoMessage() {}
 
 func (x *ArrayNullable_SomeNulls) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings20_proto_msgTypes[6]
+	mi := &file_remap_encodings20_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,10 +907,19 @@ var File_remap_encodings20_proto protoreflect.FileDescriptor
 
 const file_remap_encodings20_proto_rawDesc = "" +
 	"\n" +
-	"\x17remap/encodings20.proto\x12\vremap.lance\x1a\x12remap/common.proto\"\x7f\n" +
+	"\x17remap/encodings20.proto\x12\vremap.lance\x1a\x12remap/common.proto\"\x8f\x04\n" +
 	"\rArrayEncoding\x12,\n" +
 	"\x04flat\x18\x01 \x01(\v2\x16.remap.lance.ArrayFlatH\x00R\x04flat\x128\n" +
-	"\bnullable\x18\x02 \x01(\v2\x1a.remap.lance.ArrayNullableH\x00R\bnullableB\x06\n" +
+	"\bnullable\x18\x02 \x01(\v2\x1a.remap.lance.ArrayNullableH\x00R\bnullable\x12I\n" +
+	"\x0ffixed_size_list\x18\x03 \x01(\v2\x1f.remap.lance.ArrayFixedSizeListH\x00R\rfixedSizeList\x12,\n" +
+	"\x04list\x18\x04 \x01(\v2\x16.remap.lance.ArrayListH\x00R\x04list\x12,\n" +
+	"\x06struct\x18\x05 \x01(\v2\x12.remap.lance.EmptyH\x00R\x06struct\x122\n" +
+	"\x06binary\x18\x06 \x01(\v2\x18.remap.lance.ArrayBinaryH\x00R\x06binary\x12>\n" +
+	"\n" +
+	"dictionary\x18\a \x01(\v2\x1c.remap.lance.ArrayDictionaryH\x00R\n" +
+	"dictionary\x12,\n" +
+	"\x04fsst\x18\b \x01(\v2\x16.remap.lance.ArrayFsstH\x00R\x04fsst\x12E\n" +
+	"\rpacked_struct\x18\t \x01(\v2\x1e.remap.lance.ArrayPackedStructH\x00R\fpackedStructB\x06\n" +
 	"\x04kind\"\xa3\x02\n" +
 	"\tArrayFlat\x12$\n" +
 	"\x0ebits_per_value\x18\x01 \x01(\x04R\fbitsPerValue\x125\n" +
@@ -484,7 +941,28 @@ const file_remap_encodings20_proto_rawDesc = "" +
 	"\tSomeNulls\x126\n" +
 	"\bvalidity\x18\x01 \x01(\v2\x1a.remap.lance.ArrayEncodingR\bvalidity\x122\n" +
 	"\x06values\x18\x02 \x01(\v2\x1a.remap.lance.ArrayEncodingR\x06valuesB\x06\n" +
-	"\x04kindB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
+	"\x04kind\"d\n" +
+	"\x12ArrayFixedSizeList\x12\x1c\n" +
+	"\tdimension\x18\x01 \x01(\rR\tdimension\x120\n" +
+	"\x05items\x18\x02 \x01(\v2\x1a.remap.lance.ArrayEncodingR\x05items\"\x94\x01\n" +
+	"\tArrayList\x124\n" +
+	"\aoffsets\x18\x01 \x01(\v2\x1a.remap.lance.ArrayEncodingR\aoffsets\x124\n" +
+	"\x16null_offset_adjustment\x18\x02 \x01(\x04R\x14nullOffsetAdjustment\x12\x1b\n" +
+	"\tnum_items\x18\x03 \x01(\x04R\bnumItems\"\x9e\x01\n" +
+	"\vArrayBinary\x124\n" +
+	"\aindices\x18\x01 \x01(\v2\x1a.remap.lance.ArrayEncodingR\aindices\x120\n" +
+	"\x05bytes\x18\x02 \x01(\v2\x1a.remap.lance.ArrayEncodingR\x05bytes\x12'\n" +
+	"\x0fnull_adjustment\x18\x03 \x01(\x04R\x0enullAdjustment\"\xab\x01\n" +
+	"\x0fArrayDictionary\x124\n" +
+	"\aindices\x18\x01 \x01(\v2\x1a.remap.lance.ArrayEncodingR\aindices\x120\n" +
+	"\x05items\x18\x02 \x01(\v2\x1a.remap.lance.ArrayEncodingR\x05items\x120\n" +
+	"\x14num_dictionary_items\x18\x03 \x01(\rR\x12numDictionaryItems\"b\n" +
+	"\tArrayFsst\x122\n" +
+	"\x06binary\x18\x01 \x01(\v2\x1a.remap.lance.ArrayEncodingR\x06binary\x12!\n" +
+	"\fsymbol_table\x18\x02 \x01(\fR\vsymbolTable\"|\n" +
+	"\x11ArrayPackedStruct\x120\n" +
+	"\x05inner\x18\x01 \x03(\v2\x1a.remap.lance.ArrayEncodingR\x05inner\x125\n" +
+	"\x06buffer\x18\x02 \x01(\v2\x1d.remap.lance.ArrayFlat.BufferR\x06bufferB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
 
 var (
 	file_remap_encodings20_proto_rawDescOnce sync.Once
@@ -498,33 +976,55 @@ func file_remap_encodings20_proto_rawDescGZIP() []byte {
 	return file_remap_encodings20_proto_rawDescData
 }
 
-var file_remap_encodings20_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_remap_encodings20_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_remap_encodings20_proto_goTypes = []any{
 	(*ArrayEncoding)(nil),           // 0: remap.lance.ArrayEncoding
 	(*ArrayFlat)(nil),               // 1: remap.lance.ArrayFlat
 	(*ArrayNullable)(nil),           // 2: remap.lance.ArrayNullable
-	(*ArrayFlat_Buffer)(nil),        // 3: remap.lance.ArrayFlat.Buffer
-	(*ArrayFlat_Compression)(nil),   // 4: remap.lance.ArrayFlat.Compression
-	(*ArrayNullable_NoNulls)(nil),   // 5: remap.lance.ArrayNullable.NoNulls
-	(*ArrayNullable_SomeNulls)(nil), // 6: remap.lance.ArrayNullable.SomeNulls
-	(*Empty)(nil),                   // 7: remap.lance.Empty
+	(*ArrayFixedSizeList)(nil),      // 3: remap.lance.ArrayFixedSizeList
+	(*ArrayList)(nil),               // 4: remap.lance.ArrayList
+	(*ArrayBinary)(nil),             // 5: remap.lance.ArrayBinary
+	(*ArrayDictionary)(nil),         // 6: remap.lance.ArrayDictionary
+	(*ArrayFsst)(nil),               // 7: remap.lance.ArrayFsst
+	(*ArrayPackedStruct)(nil),       // 8: remap.lance.ArrayPackedStruct
+	(*ArrayFlat_Buffer)(nil),        // 9: remap.lance.ArrayFlat.Buffer
+	(*ArrayFlat_Compression)(nil),   // 10: remap.lance.ArrayFlat.Compression
+	(*ArrayNullable_NoNulls)(nil),   // 11: remap.lance.ArrayNullable.NoNulls
+	(*ArrayNullable_SomeNulls)(nil), // 12: remap.lance.ArrayNullable.SomeNulls
+	(*Empty)(nil),                   // 13: remap.lance.Empty
 }
 var file_remap_encodings20_proto_depIdxs = []int32{
 	1,  // 0: remap.lance.ArrayEncoding.flat:type_name -> remap.lance.ArrayFlat
 	2,  // 1: remap.lance.ArrayEncoding.nullable:type_name -> remap.lance.ArrayNullable
-	3,  // 2: remap.lance.ArrayFlat.buffer:type_name -> remap.lance.ArrayFlat.Buffer
-	4,  // 3: remap.lance.ArrayFlat.compression:type_name -> remap.lance.ArrayFlat.Compression
-	5,  // 4: remap.lance.ArrayNullable.no_nulls:type_name -> remap.lance.ArrayNullable.NoNulls
-	6,  // 5: remap.lance.ArrayNullable.some_nulls:type_name -> remap.lance.ArrayNullable.SomeNulls
-	7,  // 6: remap.lance.ArrayNullable.all_nulls:type_name -> remap.lance.Empty
-	0,  // 7: remap.lance.ArrayNullable.NoNulls.values:type_name -> remap.lance.ArrayEncoding
-	0,  // 8: remap.lance.ArrayNullable.SomeNulls.validity:type_name -> remap.lance.ArrayEncoding
-	0,  // 9: remap.lance.ArrayNullable.SomeNulls.values:type_name -> remap.lance.ArrayEncoding
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	3,  // 2: remap.lance.ArrayEncoding.fixed_size_list:type_name -> remap.lance.ArrayFixedSizeList
+	4,  // 3: remap.lance.ArrayEncoding.list:type_name -> remap.lance.ArrayList
+	13, // 4: remap.lance.ArrayEncoding.struct:type_name -> remap.lance.Empty
+	5,  // 5: remap.lance.ArrayEncoding.binary:type_name -> remap.lance.ArrayBinary
+	6,  // 6: remap.lance.ArrayEncoding.dictionary:type_name -> remap.lance.ArrayDictionary
+	7,  // 7: remap.lance.ArrayEncoding.fsst:type_name -> remap.lance.ArrayFsst
+	8,  // 8: remap.lance.ArrayEncoding.packed_struct:type_name -> remap.lance.ArrayPackedStruct
+	9,  // 9: remap.lance.ArrayFlat.buffer:type_name -> remap.lance.ArrayFlat.Buffer
+	10, // 10: remap.lance.ArrayFlat.compression:type_name -> remap.lance.ArrayFlat.Compression
+	11, // 11: remap.lance.ArrayNullable.no_nulls:type_name -> remap.lance.ArrayNullable.NoNulls
+	12, // 12: remap.lance.ArrayNullable.some_nulls:type_name -> remap.lance.ArrayNullable.SomeNulls
+	13, // 13: remap.lance.ArrayNullable.all_nulls:type_name -> remap.lance.Empty
+	0,  // 14: remap.lance.ArrayFixedSizeList.items:type_name -> remap.lance.ArrayEncoding
+	0,  // 15: remap.lance.ArrayList.offsets:type_name -> remap.lance.ArrayEncoding
+	0,  // 16: remap.lance.ArrayBinary.indices:type_name -> remap.lance.ArrayEncoding
+	0,  // 17: remap.lance.ArrayBinary.bytes:type_name -> remap.lance.ArrayEncoding
+	0,  // 18: remap.lance.ArrayDictionary.indices:type_name -> remap.lance.ArrayEncoding
+	0,  // 19: remap.lance.ArrayDictionary.items:type_name -> remap.lance.ArrayEncoding
+	0,  // 20: remap.lance.ArrayFsst.binary:type_name -> remap.lance.ArrayEncoding
+	0,  // 21: remap.lance.ArrayPackedStruct.inner:type_name -> remap.lance.ArrayEncoding
+	9,  // 22: remap.lance.ArrayPackedStruct.buffer:type_name -> remap.lance.ArrayFlat.Buffer
+	0,  // 23: remap.lance.ArrayNullable.NoNulls.values:type_name -> remap.lance.ArrayEncoding
+	0,  // 24: remap.lance.ArrayNullable.SomeNulls.validity:type_name -> remap.lance.ArrayEncoding
+	0,  // 25: remap.lance.ArrayNullable.SomeNulls.values:type_name -> remap.lance.ArrayEncoding
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_remap_encodings20_proto_init() }
@@ -536,6 +1036,13 @@ func file_remap_encodings20_proto_init() {
 	file_remap_encodings20_proto_msgTypes[0].OneofWrappers = []any{
 		(*ArrayEncoding_Flat)(nil),
 		(*ArrayEncoding_Nullable)(nil),
+		(*ArrayEncoding_FixedSizeList)(nil),
+		(*ArrayEncoding_List)(nil),
+		(*ArrayEncoding_Struct)(nil),
+		(*ArrayEncoding_Binary)(nil),
+		(*ArrayEncoding_Dictionary)(nil),
+		(*ArrayEncoding_Fsst)(nil),
+		(*ArrayEncoding_PackedStruct)(nil),
 	}
 	file_remap_encodings20_proto_msgTypes[2].OneofWrappers = []any{
 		(*ArrayNullable_NoNulls_)(nil),
@@ -548,7 +1055,7 @@ func file_remap_encodings20_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_remap_encodings20_proto_rawDesc), len(file_remap_encodings20_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -567,11 +567,17 @@ type Compression struct {
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Compression_Flat
+	//	*Compression_Variable
+	//	*Compression_Constant
 	//	*Compression_OutOfLineBitpacking
 	//	*Compression_InlineBitpacking
+	//	*Compression_Fsst
 	//	*Compression_Rle
 	//	*Compression_ByteStreamSplit
 	//	*Compression_General
+	//	*Compression_FixedSizeList
+	//	*Compression_PackedStruct
+	//	*Compression_VariablePackedStruct
 	Kind          isCompression_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -623,6 +629,24 @@ func (x *Compression) GetFlat() *Flat {
 	return nil
 }
 
+func (x *Compression) GetVariable() *Variable {
+	if x != nil {
+		if x, ok := x.Kind.(*Compression_Variable); ok {
+			return x.Variable
+		}
+	}
+	return nil
+}
+
+func (x *Compression) GetConstant() *ConstantValue {
+	if x != nil {
+		if x, ok := x.Kind.(*Compression_Constant); ok {
+			return x.Constant
+		}
+	}
+	return nil
+}
+
 func (x *Compression) GetOutOfLineBitpacking() *OutOfLineBitpacking {
 	if x != nil {
 		if x, ok := x.Kind.(*Compression_OutOfLineBitpacking); ok {
@@ -636,6 +660,15 @@ func (x *Compression) GetInlineBitpacking() *InlineBitpacking {
 	if x != nil {
 		if x, ok := x.Kind.(*Compression_InlineBitpacking); ok {
 			return x.InlineBitpacking
+		}
+	}
+	return nil
+}
+
+func (x *Compression) GetFsst() *Fsst {
+	if x != nil {
+		if x, ok := x.Kind.(*Compression_Fsst); ok {
+			return x.Fsst
 		}
 	}
 	return nil
@@ -668,6 +701,33 @@ func (x *Compression) GetGeneral() *General {
 	return nil
 }
 
+func (x *Compression) GetFixedSizeList() *FixedSizeList {
+	if x != nil {
+		if x, ok := x.Kind.(*Compression_FixedSizeList); ok {
+			return x.FixedSizeList
+		}
+	}
+	return nil
+}
+
+func (x *Compression) GetPackedStruct() *PackedStruct {
+	if x != nil {
+		if x, ok := x.Kind.(*Compression_PackedStruct); ok {
+			return x.PackedStruct
+		}
+	}
+	return nil
+}
+
+func (x *Compression) GetVariablePackedStruct() *VariablePackedStruct {
+	if x != nil {
+		if x, ok := x.Kind.(*Compression_VariablePackedStruct); ok {
+			return x.VariablePackedStruct
+		}
+	}
+	return nil
+}
+
 type isCompression_Kind interface {
 	isCompression_Kind()
 }
@@ -676,12 +736,24 @@ type Compression_Flat struct {
 	Flat *Flat `protobuf:"bytes,1,opt,name=flat,proto3,oneof"`
 }
 
+type Compression_Variable struct {
+	Variable *Variable `protobuf:"bytes,2,opt,name=variable,proto3,oneof"`
+}
+
+type Compression_Constant struct {
+	Constant *ConstantValue `protobuf:"bytes,3,opt,name=constant,proto3,oneof"`
+}
+
 type Compression_OutOfLineBitpacking struct {
 	OutOfLineBitpacking *OutOfLineBitpacking `protobuf:"bytes,4,opt,name=out_of_line_bitpacking,json=outOfLineBitpacking,proto3,oneof"`
 }
 
 type Compression_InlineBitpacking struct {
 	InlineBitpacking *InlineBitpacking `protobuf:"bytes,5,opt,name=inline_bitpacking,json=inlineBitpacking,proto3,oneof"`
+}
+
+type Compression_Fsst struct {
+	Fsst *Fsst `protobuf:"bytes,6,opt,name=fsst,proto3,oneof"`
 }
 
 type Compression_Rle struct {
@@ -696,17 +768,41 @@ type Compression_General struct {
 	General *General `protobuf:"bytes,10,opt,name=general,proto3,oneof"`
 }
 
+type Compression_FixedSizeList struct {
+	FixedSizeList *FixedSizeList `protobuf:"bytes,11,opt,name=fixed_size_list,json=fixedSizeList,proto3,oneof"`
+}
+
+type Compression_PackedStruct struct {
+	PackedStruct *PackedStruct `protobuf:"bytes,12,opt,name=packed_struct,json=packedStruct,proto3,oneof"`
+}
+
+type Compression_VariablePackedStruct struct {
+	VariablePackedStruct *VariablePackedStruct `protobuf:"bytes,13,opt,name=variable_packed_struct,json=variablePackedStruct,proto3,oneof"`
+}
+
 func (*Compression_Flat) isCompression_Kind() {}
+
+func (*Compression_Variable) isCompression_Kind() {}
+
+func (*Compression_Constant) isCompression_Kind() {}
 
 func (*Compression_OutOfLineBitpacking) isCompression_Kind() {}
 
 func (*Compression_InlineBitpacking) isCompression_Kind() {}
+
+func (*Compression_Fsst) isCompression_Kind() {}
 
 func (*Compression_Rle) isCompression_Kind() {}
 
 func (*Compression_ByteStreamSplit) isCompression_Kind() {}
 
 func (*Compression_General) isCompression_Kind() {}
+
+func (*Compression_FixedSizeList) isCompression_Kind() {}
+
+func (*Compression_PackedStruct) isCompression_Kind() {}
+
+func (*Compression_VariablePackedStruct) isCompression_Kind() {}
 
 type BufferCompression struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1064,6 +1160,401 @@ func (x *General) GetValues() *Compression {
 	return nil
 }
 
+type Variable struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Offsets       *Compression           `protobuf:"bytes,1,opt,name=offsets,proto3" json:"offsets,omitempty"`
+	Values        *BufferCompression     `protobuf:"bytes,2,opt,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Variable) Reset() {
+	*x = Variable{}
+	mi := &file_remap_encodings21_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Variable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Variable) ProtoMessage() {}
+
+func (x *Variable) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Variable.ProtoReflect.Descriptor instead.
+func (*Variable) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Variable) GetOffsets() *Compression {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *Variable) GetValues() *BufferCompression {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// ConstantValue is upstream's Constant. Without a value it stands for items that are all null.
+type ConstantValue struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         []byte                 `protobuf:"bytes,1,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConstantValue) Reset() {
+	*x = ConstantValue{}
+	mi := &file_remap_encodings21_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConstantValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConstantValue) ProtoMessage() {}
+
+func (x *ConstantValue) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConstantValue.ProtoReflect.Descriptor instead.
+func (*ConstantValue) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ConstantValue) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type Fsst struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SymbolTable   []byte                 `protobuf:"bytes,1,opt,name=symbol_table,json=symbolTable,proto3" json:"symbol_table,omitempty"`
+	Values        *Compression           `protobuf:"bytes,2,opt,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fsst) Reset() {
+	*x = Fsst{}
+	mi := &file_remap_encodings21_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fsst) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fsst) ProtoMessage() {}
+
+func (x *Fsst) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fsst.ProtoReflect.Descriptor instead.
+func (*Fsst) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Fsst) GetSymbolTable() []byte {
+	if x != nil {
+		return x.SymbolTable
+	}
+	return nil
+}
+
+func (x *Fsst) GetValues() *Compression {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+type FixedSizeList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ItemsPerValue uint64                 `protobuf:"varint,1,opt,name=items_per_value,json=itemsPerValue,proto3" json:"items_per_value,omitempty"`
+	Values        *Compression           `protobuf:"bytes,2,opt,name=values,proto3" json:"values,omitempty"`
+	HasValidity   bool                   `protobuf:"varint,3,opt,name=has_validity,json=hasValidity,proto3" json:"has_validity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FixedSizeList) Reset() {
+	*x = FixedSizeList{}
+	mi := &file_remap_encodings21_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FixedSizeList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FixedSizeList) ProtoMessage() {}
+
+func (x *FixedSizeList) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FixedSizeList.ProtoReflect.Descriptor instead.
+func (*FixedSizeList) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *FixedSizeList) GetItemsPerValue() uint64 {
+	if x != nil {
+		return x.ItemsPerValue
+	}
+	return 0
+}
+
+func (x *FixedSizeList) GetValues() *Compression {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *FixedSizeList) GetHasValidity() bool {
+	if x != nil {
+		return x.HasValidity
+	}
+	return false
+}
+
+type PackedStruct struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BitsPerValue  []uint64               `protobuf:"varint,1,rep,packed,name=bits_per_value,json=bitsPerValue,proto3" json:"bits_per_value,omitempty"` // of each member
+	Values        *Compression           `protobuf:"bytes,2,opt,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackedStruct) Reset() {
+	*x = PackedStruct{}
+	mi := &file_remap_encodings21_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackedStruct) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackedStruct) ProtoMessage() {}
+
+func (x *PackedStruct) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackedStruct.ProtoReflect.Descriptor instead.
+func (*PackedStruct) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *PackedStruct) GetBitsPerValue() []uint64 {
+	if x != nil {
+		return x.BitsPerValue
+	}
+	return nil
+}
+
+func (x *PackedStruct) GetValues() *Compression {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+type VariablePackedStruct struct {
+	state         protoimpl.MessageState         `protogen:"open.v1"`
+	Fields        []*VariablePackedStruct_Member `protobuf:"bytes,1,rep,name=fields,proto3" json:"fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VariablePackedStruct) Reset() {
+	*x = VariablePackedStruct{}
+	mi := &file_remap_encodings21_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VariablePackedStruct) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VariablePackedStruct) ProtoMessage() {}
+
+func (x *VariablePackedStruct) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VariablePackedStruct.ProtoReflect.Descriptor instead.
+func (*VariablePackedStruct) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *VariablePackedStruct) GetFields() []*VariablePackedStruct_Member {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+type VariablePackedStruct_Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Value *Compression           `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	// Types that are valid to be assigned to Width:
+	//
+	//	*VariablePackedStruct_Member_BitsPerValue
+	//	*VariablePackedStruct_Member_BitsPerLength
+	Width         isVariablePackedStruct_Member_Width `protobuf_oneof:"width"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VariablePackedStruct_Member) Reset() {
+	*x = VariablePackedStruct_Member{}
+	mi := &file_remap_encodings21_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VariablePackedStruct_Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VariablePackedStruct_Member) ProtoMessage() {}
+
+func (x *VariablePackedStruct_Member) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VariablePackedStruct_Member.ProtoReflect.Descriptor instead.
+func (*VariablePackedStruct_Member) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{17, 0}
+}
+
+func (x *VariablePackedStruct_Member) GetValue() *Compression {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *VariablePackedStruct_Member) GetWidth() isVariablePackedStruct_Member_Width {
+	if x != nil {
+		return x.Width
+	}
+	return nil
+}
+
+func (x *VariablePackedStruct_Member) GetBitsPerValue() uint64 {
+	if x != nil {
+		if x, ok := x.Width.(*VariablePackedStruct_Member_BitsPerValue); ok {
+			return x.BitsPerValue
+		}
+	}
+	return 0
+}
+
+func (x *VariablePackedStruct_Member) GetBitsPerLength() uint64 {
+	if x != nil {
+		if x, ok := x.Width.(*VariablePackedStruct_Member_BitsPerLength); ok {
+			return x.BitsPerLength
+		}
+	}
+	return 0
+}
+
+type isVariablePackedStruct_Member_Width interface {
+	isVariablePackedStruct_Member_Width()
+}
+
+type VariablePackedStruct_Member_BitsPerValue struct {
+	BitsPerValue uint64 `protobuf:"varint,2,opt,name=bits_per_value,json=bitsPerValue,proto3,oneof"`
+}
+
+type VariablePackedStruct_Member_BitsPerLength struct {
+	BitsPerLength uint64 `protobuf:"varint,3,opt,name=bits_per_length,json=bitsPerLength,proto3,oneof"`
+}
+
+func (*VariablePackedStruct_Member_BitsPerValue) isVariablePackedStruct_Member_Width() {}
+
+func (*VariablePackedStruct_Member_BitsPerLength) isVariablePackedStruct_Member_Width() {}
+
 var File_remap_encodings21_proto protoreflect.FileDescriptor
 
 const file_remap_encodings21_proto_rawDesc = "" +
@@ -1109,15 +1600,21 @@ const file_remap_encodings21_proto_rawDesc = "" +
 	"\x11num_visible_items\x18\x06 \x01(\rR\x0fnumVisibleItems\x12E\n" +
 	"\x11value_compression\x18\a \x01(\v2\x18.remap.lance.CompressionR\x10valueCompression\x12*\n" +
 	"\x06layers\x18\b \x03(\x0e2\x12.remap.lance.LayerR\x06layersB\a\n" +
-	"\x05width\"\x89\x03\n" +
+	"\x05width\"\x84\x06\n" +
 	"\vCompression\x12'\n" +
-	"\x04flat\x18\x01 \x01(\v2\x11.remap.lance.FlatH\x00R\x04flat\x12W\n" +
+	"\x04flat\x18\x01 \x01(\v2\x11.remap.lance.FlatH\x00R\x04flat\x123\n" +
+	"\bvariable\x18\x02 \x01(\v2\x15.remap.lance.VariableH\x00R\bvariable\x128\n" +
+	"\bconstant\x18\x03 \x01(\v2\x1a.remap.lance.ConstantValueH\x00R\bconstant\x12W\n" +
 	"\x16out_of_line_bitpacking\x18\x04 \x01(\v2 .remap.lance.OutOfLineBitpackingH\x00R\x13outOfLineBitpacking\x12L\n" +
-	"\x11inline_bitpacking\x18\x05 \x01(\v2\x1d.remap.lance.InlineBitpackingH\x00R\x10inlineBitpacking\x12$\n" +
+	"\x11inline_bitpacking\x18\x05 \x01(\v2\x1d.remap.lance.InlineBitpackingH\x00R\x10inlineBitpacking\x12'\n" +
+	"\x04fsst\x18\x06 \x01(\v2\x11.remap.lance.FsstH\x00R\x04fsst\x12$\n" +
 	"\x03rle\x18\b \x01(\v2\x10.remap.lance.RleH\x00R\x03rle\x12J\n" +
 	"\x11byte_stream_split\x18\t \x01(\v2\x1c.remap.lance.ByteStreamSplitH\x00R\x0fbyteStreamSplit\x120\n" +
 	"\ageneral\x18\n" +
-	" \x01(\v2\x14.remap.lance.GeneralH\x00R\ageneralB\x06\n" +
+	" \x01(\v2\x14.remap.lance.GeneralH\x00R\ageneral\x12D\n" +
+	"\x0ffixed_size_list\x18\v \x01(\v2\x1a.remap.lance.FixedSizeListH\x00R\rfixedSizeList\x12@\n" +
+	"\rpacked_struct\x18\f \x01(\v2\x19.remap.lance.PackedStructH\x00R\fpackedStruct\x12Y\n" +
+	"\x16variable_packed_struct\x18\r \x01(\v2!.remap.lance.VariablePackedStructH\x00R\x14variablePackedStructB\x06\n" +
 	"\x04kind\"e\n" +
 	"\x11BufferCompression\x12+\n" +
 	"\x06scheme\x18\x01 \x01(\x0e2\x13.remap.lance.SchemeR\x06scheme\x12\x19\n" +
@@ -1140,7 +1637,30 @@ const file_remap_encodings21_proto_rawDesc = "" +
 	"\x06values\x18\x01 \x01(\v2\x18.remap.lance.CompressionR\x06values\"}\n" +
 	"\aGeneral\x12@\n" +
 	"\vcompression\x18\x01 \x01(\v2\x1e.remap.lance.BufferCompressionR\vcompression\x120\n" +
-	"\x06values\x18\x03 \x01(\v2\x18.remap.lance.CompressionR\x06values*\xb9\x01\n" +
+	"\x06values\x18\x03 \x01(\v2\x18.remap.lance.CompressionR\x06values\"v\n" +
+	"\bVariable\x122\n" +
+	"\aoffsets\x18\x01 \x01(\v2\x18.remap.lance.CompressionR\aoffsets\x126\n" +
+	"\x06values\x18\x02 \x01(\v2\x1e.remap.lance.BufferCompressionR\x06values\"4\n" +
+	"\rConstantValue\x12\x19\n" +
+	"\x05value\x18\x01 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
+	"\x06_value\"[\n" +
+	"\x04Fsst\x12!\n" +
+	"\fsymbol_table\x18\x01 \x01(\fR\vsymbolTable\x120\n" +
+	"\x06values\x18\x02 \x01(\v2\x18.remap.lance.CompressionR\x06values\"\x8c\x01\n" +
+	"\rFixedSizeList\x12&\n" +
+	"\x0fitems_per_value\x18\x01 \x01(\x04R\ritemsPerValue\x120\n" +
+	"\x06values\x18\x02 \x01(\v2\x18.remap.lance.CompressionR\x06values\x12!\n" +
+	"\fhas_validity\x18\x03 \x01(\bR\vhasValidity\"f\n" +
+	"\fPackedStruct\x12$\n" +
+	"\x0ebits_per_value\x18\x01 \x03(\x04R\fbitsPerValue\x120\n" +
+	"\x06values\x18\x02 \x01(\v2\x18.remap.lance.CompressionR\x06values\"\xee\x01\n" +
+	"\x14VariablePackedStruct\x12@\n" +
+	"\x06fields\x18\x01 \x03(\v2(.remap.lance.VariablePackedStruct.MemberR\x06fields\x1a\x93\x01\n" +
+	"\x06Member\x12.\n" +
+	"\x05value\x18\x01 \x01(\v2\x18.remap.lance.CompressionR\x05value\x12&\n" +
+	"\x0ebits_per_value\x18\x02 \x01(\x04H\x00R\fbitsPerValue\x12(\n" +
+	"\x0fbits_per_length\x18\x03 \x01(\x04H\x00R\rbitsPerLengthB\a\n" +
+	"\x05width*\xb9\x01\n" +
 	"\x05Layer\x12\x15\n" +
 	"\x11LAYER_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10LAYER_VALID_ITEM\x10\x01\x12\x14\n" +
@@ -1168,22 +1688,29 @@ func file_remap_encodings21_proto_rawDescGZIP() []byte {
 }
 
 var file_remap_encodings21_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_remap_encodings21_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_remap_encodings21_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_remap_encodings21_proto_goTypes = []any{
-	(Layer)(0),                  // 0: remap.lance.Layer
-	(Scheme)(0),                 // 1: remap.lance.Scheme
-	(*PageLayout)(nil),          // 2: remap.lance.PageLayout
-	(*MiniBlockLayout)(nil),     // 3: remap.lance.MiniBlockLayout
-	(*ConstantLayout)(nil),      // 4: remap.lance.ConstantLayout
-	(*FullZipLayout)(nil),       // 5: remap.lance.FullZipLayout
-	(*Compression)(nil),         // 6: remap.lance.Compression
-	(*BufferCompression)(nil),   // 7: remap.lance.BufferCompression
-	(*Flat)(nil),                // 8: remap.lance.Flat
-	(*OutOfLineBitpacking)(nil), // 9: remap.lance.OutOfLineBitpacking
-	(*InlineBitpacking)(nil),    // 10: remap.lance.InlineBitpacking
-	(*Rle)(nil),                 // 11: remap.lance.Rle
-	(*ByteStreamSplit)(nil),     // 12: remap.lance.ByteStreamSplit
-	(*General)(nil),             // 13: remap.lance.General
+	(Layer)(0),                          // 0: remap.lance.Layer
+	(Scheme)(0),                         // 1: remap.lance.Scheme
+	(*PageLayout)(nil),                  // 2: remap.lance.PageLayout
+	(*MiniBlockLayout)(nil),             // 3: remap.lance.MiniBlockLayout
+	(*ConstantLayout)(nil),              // 4: remap.lance.ConstantLayout
+	(*FullZipLayout)(nil),               // 5: remap.lance.FullZipLayout
+	(*Compression)(nil),                 // 6: remap.lance.Compression
+	(*BufferCompression)(nil),           // 7: remap.lance.BufferCompression
+	(*Flat)(nil),                        // 8: remap.lance.Flat
+	(*OutOfLineBitpacking)(nil),         // 9: remap.lance.OutOfLineBitpacking
+	(*InlineBitpacking)(nil),            // 10: remap.lance.InlineBitpacking
+	(*Rle)(nil),                         // 11: remap.lance.Rle
+	(*ByteStreamSplit)(nil),             // 12: remap.lance.ByteStreamSplit
+	(*General)(nil),                     // 13: remap.lance.General
+	(*Variable)(nil),                    // 14: remap.lance.Variable
+	(*ConstantValue)(nil),               // 15: remap.lance.ConstantValue
+	(*Fsst)(nil),                        // 16: remap.lance.Fsst
+	(*FixedSizeList)(nil),               // 17: remap.lance.FixedSizeList
+	(*PackedStruct)(nil),                // 18: remap.lance.PackedStruct
+	(*VariablePackedStruct)(nil),        // 19: remap.lance.VariablePackedStruct
+	(*VariablePackedStruct_Member)(nil), // 20: remap.lance.VariablePackedStruct.Member
 }
 var file_remap_encodings21_proto_depIdxs = []int32{
 	3,  // 0: remap.lance.PageLayout.mini_block:type_name -> remap.lance.MiniBlockLayout
@@ -1200,25 +1727,38 @@ var file_remap_encodings21_proto_depIdxs = []int32{
 	6,  // 11: remap.lance.FullZipLayout.value_compression:type_name -> remap.lance.Compression
 	0,  // 12: remap.lance.FullZipLayout.layers:type_name -> remap.lance.Layer
 	8,  // 13: remap.lance.Compression.flat:type_name -> remap.lance.Flat
-	9,  // 14: remap.lance.Compression.out_of_line_bitpacking:type_name -> remap.lance.OutOfLineBitpacking
-	10, // 15: remap.lance.Compression.inline_bitpacking:type_name -> remap.lance.InlineBitpacking
-	11, // 16: remap.lance.Compression.rle:type_name -> remap.lance.Rle
-	12, // 17: remap.lance.Compression.byte_stream_split:type_name -> remap.lance.ByteStreamSplit
-	13, // 18: remap.lance.Compression.general:type_name -> remap.lance.General
-	1,  // 19: remap.lance.BufferCompression.scheme:type_name -> remap.lance.Scheme
-	7,  // 20: remap.lance.Flat.data:type_name -> remap.lance.BufferCompression
-	6,  // 21: remap.lance.OutOfLineBitpacking.values:type_name -> remap.lance.Compression
-	7,  // 22: remap.lance.InlineBitpacking.values:type_name -> remap.lance.BufferCompression
-	6,  // 23: remap.lance.Rle.values:type_name -> remap.lance.Compression
-	6,  // 24: remap.lance.Rle.run_lengths:type_name -> remap.lance.Compression
-	6,  // 25: remap.lance.ByteStreamSplit.values:type_name -> remap.lance.Compression
-	7,  // 26: remap.lance.General.compression:type_name -> remap.lance.BufferCompression
-	6,  // 27: remap.lance.General.values:type_name -> remap.lance.Compression
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	14, // 14: remap.lance.Compression.variable:type_name -> remap.lance.Variable
+	15, // 15: remap.lance.Compression.constant:type_name -> remap.lance.ConstantValue
+	9,  // 16: remap.lance.Compression.out_of_line_bitpacking:type_name -> remap.lance.OutOfLineBitpacking
+	10, // 17: remap.lance.Compression.inline_bitpacking:type_name -> remap.lance.InlineBitpacking
+	16, // 18: remap.lance.Compression.fsst:type_name -> remap.lance.Fsst
+	11, // 19: remap.lance.Compression.rle:type_name -> remap.lance.Rle
+	12, // 20: remap.lance.Compression.byte_stream_split:type_name -> remap.lance.ByteStreamSplit
+	13, // 21: remap.lance.Compression.general:type_name -> remap.lance.General
+	17, // 22: remap.lance.Compression.fixed_size_list:type_name -> remap.lance.FixedSizeList
+	18, // 23: remap.lance.Compression.packed_struct:type_name -> remap.lance.PackedStruct
+	19, // 24: remap.lance.Compression.variable_packed_struct:type_name -> remap.lance.VariablePackedStruct
+	1,  // 25: remap.lance.BufferCompression.scheme:type_name -> remap.lance.Scheme
+	7,  // 26: remap.lance.Flat.data:type_name -> remap.lance.BufferCompression
+	6,  // 27: remap.lance.OutOfLineBitpacking.values:type_name -> remap.lance.Compression
+	7,  // 28: remap.lance.InlineBitpacking.values:type_name -> remap.lance.BufferCompression
+	6,  // 29: remap.lance.Rle.values:type_name -> remap.lance.Compression
+	6,  // 30: remap.lance.Rle.run_lengths:type_name -> remap.lance.Compression
+	6,  // 31: remap.lance.ByteStreamSplit.values:type_name -> remap.lance.Compression
+	7,  // 32: remap.lance.General.compression:type_name -> remap.lance.BufferCompression
+	6,  // 33: remap.lance.General.values:type_name -> remap.lance.Compression
+	6,  // 34: remap.lance.Variable.offsets:type_name -> remap.lance.Compression
+	7,  // 35: remap.lance.Variable.values:type_name -> remap.lance.BufferCompression
+	6,  // 36: remap.lance.Fsst.values:type_name -> remap.lance.Compression
+	6,  // 37: remap.lance.FixedSizeList.values:type_name -> remap.lance.Compression
+	6,  // 38: remap.lance.PackedStruct.values:type_name -> remap.lance.Compression
+	20, // 39: remap.lance.VariablePackedStruct.fields:type_name -> remap.lance.VariablePackedStruct.Member
+	6,  // 40: remap.lance.VariablePackedStruct.Member.value:type_name -> remap.lance.Compression
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_remap_encodings21_proto_init() }
@@ -1238,20 +1778,31 @@ func file_remap_encodings21_proto_init() {
 	}
 	file_remap_encodings21_proto_msgTypes[4].OneofWrappers = []any{
 		(*Compression_Flat)(nil),
+		(*Compression_Variable)(nil),
+		(*Compression_Constant)(nil),
 		(*Compression_OutOfLineBitpacking)(nil),
 		(*Compression_InlineBitpacking)(nil),
+		(*Compression_Fsst)(nil),
 		(*Compression_Rle)(nil),
 		(*Compression_ByteStreamSplit)(nil),
 		(*Compression_General)(nil),
+		(*Compression_FixedSizeList)(nil),
+		(*Compression_PackedStruct)(nil),
+		(*Compression_VariablePackedStruct)(nil),
 	}
 	file_remap_encodings21_proto_msgTypes[5].OneofWrappers = []any{}
+	file_remap_encodings21_proto_msgTypes[13].OneofWrappers = []any{}
+	file_remap_encodings21_proto_msgTypes[18].OneofWrappers = []any{
+		(*VariablePackedStruct_Member_BitsPerValue)(nil),
+		(*VariablePackedStruct_Member_BitsPerLength)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_remap_encodings21_proto_rawDesc), len(file_remap_encodings21_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

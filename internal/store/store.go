@@ -141,3 +141,16 @@ func Copy(ctx context.Context, out io.Writer, file File) error {
 	}
 	return nil
 }
+
+// WriteCopy creates a file, which must not exist, with the content of another.
+func WriteCopy(ctx context.Context, s Store, name string, file File) error {
+	draft, err := s.Create(ctx, name, Exclusive)
+	if err != nil {
+		return err
+	}
+	defer draft.Abort()
+	if err := Copy(ctx, draft, file); err != nil {
+		return err
+	}
+	return draft.Commit()
+}

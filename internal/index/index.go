@@ -1,0 +1,119 @@
+// Package index rewrites the files of index segments with new row addresses, and
+// reads them for checks. It knows the file formats, and nothing of tables.
+package index
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/sweep"
+)
+
+// Dead is what an entry that must be dropped translates to.
+const Dead = sweep.Deleted
+
+// Segment is a stored segment.
+type Segment struct {
+	Entry *pb.IndexMetadata
+	// Type is a key of kinds, such as "BTREE". For a JSON index it is that of the inner one.
+	Type string
+	// Derived says that the segment indexes a part of its column's values, as a JSON index does.
+	Derived bool
+	Store   store.Store
+	Dir     string
+	// Files are the names of all files under Dir.
+	Files []string
+	// Rows gives a fragment's physical rows, or 0 if they are unknown.
+	Rows func(fragment uint32) uint32
+}
+
+// Input is a segment that is being rewritten.
+type Input struct {
+	*Segment
+	// Translate replaces addresses, in any order, with their new ones or with Dead.
+	Translate func(ctx context.Context, addresses []uint64) error
+}
+
+// Job makes one new segment of one or several.
+type Job struct {
+	Inputs []Input
+	Output *Output
+	// Memory is the job's budget in bytes, apart from Batch.
+	Memory int
+	// Batch is how many addresses a call to Translate should take, if there are
+	// as many. When it is large, a call costs much the same for fewer.
+	Batch int
+	// Covered lists the fragments of the new segment.
+	Covered []uint32
+	// Read hands visit the indexed column of a covered fragment, deleted rows included.
+	Read func(ctx context.Context, fragment uint32, visit func(values *array.Array) error) error
+}
+
+// ErrNotMergeable is in the chain of a refusal that concerns only the merging of segments.
+var ErrNotMergeable = errors.New("its segments cannot be merged exactly")
+
+func notMergeable(why string) error { return fault.Unsupported("%w: %s", ErrNotMergeable, why) }
+
+// Occurrences says how often a live row's address may be in a segment.
+type Occurrences func(values *array.Array, row int) (least, most int)
+
+// kind is what the file of an index type registers.
+type kind struct {
+	// check refuses, from metadata alone, segments that rewrite could not make into one.
+	check   func(ctx context.Context, segments []*Segment) error
+	rewrite func(ctx context.Context, job *Job) error
+	// scan hands visit every stored address, in batches that it may change. It also
+	// checks what else a lookup relies on, such as bounds and positions.
+	scan func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
+	// occurrences is nil for a type that has every row exactly once.
+	occurrences func(ctx context.Context, s *Segment) (Occurrences, error)
+}
+
+var kinds = map[string]kind{}
+
+func kindOf(s *Segment) (kind, error) {
+	k, known := kinds[s.Type]
+	if !known {
+		return k, fault.Unsupported("the files of %s indexes are not supported", s.Type)
+	}
+	return k, nil
+}
+
+// Check refuses segments of one index that Rewrite cannot make into one.
+func Check(ctx context.Context, segments ...*Segment) error {
+	k, err := kindOf(segments[0])
+	if err != nil {
+		return err
+	}
+	for _, s := range segments {
+		if first := segments[0]; s.Type != first.Type || s.Entry.GetIndexVersion() != first.Entry.GetIndexVersion() {
+			return notMergeable("they differ in their type or index version")
+		}
+	}
+	return k.check(ctx, segments)
+}
+
+// Rewrite writes the files of the new segment. The inputs must have passed Check.
+func Rewrite(ctx context.Context, job *Job) error {
+	return kinds[job.Inputs[0].Type].rewrite(ctx, job)
+}
+
+// Scan hands visit every address that a segment stores, in batches that it may change.
+func Scan(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error {
+	if err := Check(ctx, s); err != nil {
+		return err
+	}
+	return kinds[s.Type].scan(ctx, s, visit)
+}
+
+// OccurrencesOf returns nil for a segment that must have every row exactly once.
+func OccurrencesOf(ctx context.Context, s *Segment) (Occurrences, error) {
+	if rule := kinds[s.Type].occurrences; rule != nil {
+		return rule(ctx, s)
+	}
+	return nil, nil
+}

@@ -1,0 +1,142 @@
+package lancefile
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+)
+
+// A constant page has one value or none. The value is inline, or is buffer 0: a
+// u32 number of parts, a u32 size for each, and the parts, which for a string are
+// two offsets and the bytes. Two more buffers, if there are any, hold the levels.
+
+type constantReader struct {
+	*leafReader
+	shape   *shape
+	entries levels
+	// value has one row, or is nil if all are null.
+	value *array.Array
+	// The last read ended at this row and entry, where the next is likely to start.
+	row, entry int
+}
+
+func (l *leafReader) openConstant(ctx context.Context, p *page, layout *pb.ConstantLayout) (pageReader, error) {
+	c := &constantReader{leafReader: l, entries: levels{n: int(p.rows)}}
+	var err error
+	if t := l.leafType(); t.Kind == array.Struct && len(t.Children) == 0 || len(p.buffers) == 0 && layout.InlineValue == nil {
+		c.shape = &shape{layers: make([]layer, len(l.path))}
+		if t.Kind != array.Struct && len(l.path) > 1 || slices.ContainsFunc(l.path, isList) {
+			return nil, fault.Corrupt("a nested column has neither values nor levels")
+		}
+		return c.read, nil
+	}
+	if c.shape, err = shapeOf(layout.Layers, l.path); err != nil {
+		return nil, err
+	}
+	if err := c.readValue(ctx, p, layout.InlineValue); err != nil {
+		return nil, err
+	}
+	if len(p.buffers) >= 2 {
+		var repErr error
+		c.entries.rep, repErr = c.readLevels(ctx, p, len(p.buffers)-2, layout.RepCompression, layout.NumRepValues)
+		c.entries.def, err = c.readLevels(ctx, p, len(p.buffers)-1, layout.DefCompression, layout.NumDefValues)
+		if err := cmp.Or(repErr, err); err != nil {
+			return nil, err
+		}
+	}
+	if c.entries.rep != nil {
+		c.entries.n = len(c.entries.rep)
+	}
+	if _, rows := c.shape.skipRows(c.entries, c.entries.n); int64(rows) != p.rows || c.entries.def != nil && len(c.entries.def) != c.entries.n {
+		return nil, fault.Corrupt("its levels do not fit its %d rows", p.rows)
+	}
+	return c.read, c.shape.check(c.entries)
+}
+
+func (c *constantReader) readValue(ctx context.Context, p *page, value []byte) error {
+	t := c.leafType()
+	if value == nil && len(p.buffers)%2 == 0 {
+		return nil
+	}
+	if value == nil {
+		stored, err := c.file.pageBuffer(ctx, p, 0)
+		if err != nil {
+			return err
+		}
+		if value, err = constantValue(stored, t); err != nil {
+			return err
+		}
+	}
+	if !t.IsScalar() || t.Kind == array.Fixed && len(value) != t.Width {
+		return fault.Corrupt("a constant of %d bytes does not fit the type %s", len(value), t.Arrow)
+	}
+	if c.value = array.New(t); t.Is(arrow.BOOL) {
+		value = []byte{value[0] & 1}
+	}
+	c.value.AppendValue(value)
+	return nil
+}
+
+func constantValue(stored []byte, t *array.Type) ([]byte, error) {
+	words := cast.Slice[uint32](stored)
+	if t.Kind == array.Fixed && len(words) >= 2 && words[0] == 1 {
+		return stored[8:], nil
+	}
+	if size := t.OffsetSize(); t.Kind == array.Variable && len(stored) >= 12+2*size && words[0] == 2 && int(words[1]) == 2*size {
+		start, end, data := array.Word(stored[12:12+size]), array.Word(stored[12+size:12+2*size]), stored[12+2*size:]
+		if start <= end && end <= uint64(len(data)) {
+			return data[start:end], nil
+		}
+	}
+	return nil, fault.Corrupt("a constant in %d bytes does not fit the type %s", len(stored), t.Arrow)
+}
+
+func (c *constantReader) readLevels(ctx context.Context, p *page, buffer int, described *pb.Compression, n uint64) ([]uint16, error) {
+	stored, err := c.file.pageBuffer(ctx, p, buffer)
+	if err != nil || described == nil {
+		return cast.Slice[uint16](stored), err
+	}
+	decode, err := c.newLevelDecoder(described)
+	if err != nil {
+		return nil, err
+	}
+	return decode(new([]uint16), stored, int(n))
+}
+
+func (c *constantReader) read(_ context.Context, dst *array.Array, first, n int) error {
+	if first < c.row {
+		c.row, c.entry = 0, 0
+	}
+	from, _ := c.shape.skipRows(c.entries.slice(c.entry, c.entries.n), first-c.row)
+	from += c.entry
+	length, _ := c.shape.skipRows(c.entries.slice(from, c.entries.n), n)
+	c.row, c.entry = first+n, from+length
+	entries := c.entries.slice(from, from+length)
+	start, slots := dst.Len, c.shape.slots(entries)
+	dst.Expand()
+	switch {
+	case c.value != nil:
+		if err := c.admit(slots, len(c.value.Data)+8); err != nil {
+			return err
+		}
+		c.keys = cast.Sized(c.keys, slots)
+		clear(c.keys)
+		dst.AppendRows(c.value, c.keys)
+	case dst.Kind == array.Struct && len(dst.Items) == 0:
+		dst.Len += slots // a struct without members is stored as nulls, but has none
+	default:
+		if err := c.admit(slots, dst.RowBytes()); err != nil {
+			return err
+		}
+		dst.AppendNulls(slots)
+	}
+	c.place(c.shape, entries, start)
+	return finishLeaf(dst, start, slots)
+}

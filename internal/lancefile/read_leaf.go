@@ -1,0 +1,175 @@
+package lancefile
+
+import (
+	"context"
+	"slices"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+)
+
+// leafReader reads one stored column of format 2.1 or 2.2. Every leaf repeats the
+// shape of the nodes above it, and the first leaf under a node fills that in.
+type leafReader struct {
+	*Column
+	pager *pager
+	path  []*array.Type
+	// owned is the first node of the path that this leaf fills in.
+	owned int
+	// every has, for each node, the rows that a page counts for each of its own:
+	// a fixed-size list of structs repeats its levels for each item.
+	every []int
+
+	arrays []*array.Array // of the path, during a read
+	seen   []int          // the page rows so far, for each node
+}
+
+func (c *Column) openLeaves(ctx context.Context, stored map[int32]int) error {
+	var leaves []*leafReader
+	eachLeaf(c.Type, nil, 0, func(path []*array.Type, owned int) {
+		leaves = append(leaves, &leafReader{Column: c, path: slices.Clone(path), owned: owned, every: repeats(path)})
+	})
+	for _, l := range leaves {
+		var err error
+		if l.pager, err = c.newPager(ctx, l.path[len(l.path)-1], stored); err != nil {
+			return err
+		}
+		l.pager.open, l.seen = l.openPage, make([]int, len(l.path))
+	}
+	c.read = func(ctx context.Context, dst *array.Array, first int64, n int) error {
+		for _, l := range leaves {
+			l.arrays = arraysOn(l.arrays[:0], dst, l.path)
+			clear(l.seen)
+			if err := l.pager.read(ctx, l.arrays[len(l.path)-1], first*int64(l.every[0]), n*l.every[0]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return nil
+}
+
+// eachLeaf visits the paths to the leaves, each with the first of its nodes that no earlier one had.
+func eachLeaf(t *array.Type, above []*array.Type, fresh int, visit func(path []*array.Type, fresh int)) {
+	path := append(above, t)
+	if isLeaf(t) {
+		visit(path, fresh)
+		return
+	}
+	for _, child := range t.Children {
+		eachLeaf(child, path, fresh, visit)
+		fresh = len(path)
+	}
+}
+
+func repeats(path []*array.Type) []int {
+	every := slices.Repeat([]int{1}, len(path))
+	for at := len(path) - 2; at >= 0; at-- {
+		if every[at] = every[at+1]; path[at].Kind == array.FixedList {
+			every[at] *= path[at].Width
+		}
+	}
+	return every
+}
+
+// arraysOn appends the arrays under root that stand for the nodes of a path.
+func arraysOn(arrays []*array.Array, root *array.Array, path []*array.Type) []*array.Array {
+	arrays = append(arrays, root)
+	for at := 1; at < len(path); at++ {
+		arrays = append(arrays, arrays[at-1].Items[slices.Index(path[at-1].Children, path[at])])
+	}
+	return arrays
+}
+
+func (l *leafReader) leafType() *array.Type { return l.path[len(l.path)-1] }
+
+func (l *leafReader) openPage(ctx context.Context, p *page) (pageReader, error) {
+	var layout pb.PageLayout
+	if err := p.describe(pageLayoutURL, &layout); err != nil {
+		return nil, err
+	}
+	switch kind := layout.Kind.(type) {
+	case *pb.PageLayout_MiniBlock:
+		return l.openMiniBlock(ctx, p, kind.MiniBlock)
+	case *pb.PageLayout_Constant:
+		return l.openConstant(ctx, p, kind.Constant)
+	case *pb.PageLayout_FullZip:
+		return l.openFullZip(p, kind.FullZip)
+	}
+	return nil, unknownCase("page layout", &layout)
+}
+
+// place adds checked entries to the nodes above the leaf, and marks the nulls
+// among the leaf's rows from one on.
+func (l *leafReader) place(s *shape, entries levels, leafRow int) {
+	last := len(l.path) - 1
+	for at := l.owned; at < last; at++ {
+		l.placeNode(l.arrays[at], s.layers[at], entries, at)
+	}
+	if entries.def == nil || s.maxDef == 0 {
+		return
+	}
+	visible, row := s.leaf().visible, 0
+	nulls := l.arrays[last].NullsAt(leafRow, s.slots(entries))
+	for _, def := range entries.def {
+		if def <= visible {
+			nulls[row] = byte(min(def, 1))
+			row++
+		}
+	}
+}
+
+func (l *leafReader) placeNode(a *array.Array, meaning layer, entries levels, at int) {
+	if entries.rep == nil && entries.def == nil && l.every[at] == 1 {
+		a.Len += entries.n
+		return
+	}
+	for i := range entries.n {
+		rep, def := entries.at(i)
+		if rep >= meaning.rep && def <= meaning.visible {
+			if l.seen[at]++; l.every[at] > 1 && l.seen[at]%l.every[at] != 1 {
+				continue
+			}
+			if def > meaning.below && def != meaning.empty {
+				a.NullsAt(a.Len, 1)[0] = 1
+			}
+			if a.Len++; a.Kind == array.List {
+				a.Offsets = append(a.Offsets, a.Offsets[a.Len-1])
+			}
+		}
+		if a.Kind == array.List && rep+1 >= meaning.rep && def <= meaning.below {
+			a.Offsets[a.Len]++
+		}
+	}
+}
+
+// finishLeaf checks that the leaf got a value for each slot since a row, and blanks its nulls.
+func finishLeaf(leaf *array.Array, from, slots int) error {
+	if leaf.Len != from+slots {
+		return fault.Corrupt("%d values for the %d that its levels have", leaf.Len-from, slots)
+	}
+	leaf.BlankNulls(from)
+	return nil
+}
+
+// levelDecoder returns nil for levels that a page does not have.
+type levelDecoder func(buffer *[]uint16, stored []byte, n int) ([]uint16, error)
+
+func (c *Column) newLevelDecoder(described *pb.Compression) (levelDecoder, error) {
+	if described == nil {
+		return func(*[]uint16, []byte, int) ([]uint16, error) { return nil, nil }, nil
+	}
+	codec, err := parseFixed(described)
+	if err == nil && codec.size != 2 {
+		err = fault.Corrupt("levels of %d bits, expected 16", 8*codec.size)
+	}
+	return func(buffer *[]uint16, stored []byte, n int) ([]uint16, error) {
+		if err := c.admit(n, 2); err != nil {
+			return nil, err
+		}
+		*buffer = cast.Sized(*buffer, max(n, 1))[:n]
+		return *buffer, fault.At(c.decodeFixed(codec, cast.Bytes(*buffer), stored), "levels")
+	}, err
+}

@@ -1,0 +1,178 @@
+package lancefile
+
+import (
+	"cmp"
+	"context"
+	"sort"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/fsst"
+	"github.com/rowremap/remap/internal/pb"
+)
+
+type miniBlockReader struct {
+	*leafReader
+	layout *pb.MiniBlockLayout
+	shape  *shape
+	data   span
+	chunks chunkTable
+	// starts has, for each chunk and for the end, the rows that start before it.
+	starts   []int
+	rep, def levelDecoder
+	values   decoder
+	symbols  *fsst.Table
+	// partial takes the chunks of which only some rows are wanted.
+	partial *array.Array
+}
+
+func (l *leafReader) openMiniBlock(ctx context.Context, p *page, layout *pb.MiniBlockLayout) (pageReader, error) {
+	m := &miniBlockReader{leafReader: l, layout: layout, partial: array.New(l.leafType())}
+	var shapeErr, repErr, defErr, err error
+	m.shape, shapeErr = shapeOf(layout.Layers, l.path)
+	m.rep, repErr = l.newLevelDecoder(layout.RepCompression)
+	m.def, defErr = l.newLevelDecoder(layout.DefCompression)
+	m.chunks, m.data, err = l.file.chunksOf(ctx, p, layout)
+	if err := cmp.Or(shapeErr, repErr, defErr, err); err != nil {
+		return nil, err
+	}
+	if layout.Dictionary != nil {
+		err = fault.At(m.openDictionary(ctx, p), "dictionary")
+	} else {
+		m.values, err = l.newDecoder(layout.ValueCompression, l.leafType(), false)
+	}
+	if err == nil && m.values.buffers != int(layout.NumBuffers) {
+		err = fault.Corrupt("%d value buffers, expected %d", layout.NumBuffers, m.values.buffers)
+	}
+	if err == nil {
+		err = m.findRowStarts(ctx, p)
+	}
+	if coded := layout.ValueCompression.GetFsst(); err == nil && coded != nil && layout.Dictionary == nil {
+		m.symbols, err = fsst.Parse(coded.SymbolTable)
+	}
+	return m.read, err
+}
+
+func (m *miniBlockReader) openDictionary(ctx context.Context, p *page) error {
+	entries := array.New(m.leafType())
+	values, err := m.newDecoder(m.layout.Dictionary, entries.Type, true)
+	if err := cmp.Or(err, m.admit(int(m.layout.NumDictionaryItems), entries.RowBytes())); err != nil {
+		return err
+	}
+	stored, err := m.file.pageBuffer(ctx, p, 2)
+	if err == nil {
+		err = values.decode(entries, int(m.layout.NumDictionaryItems), [][]byte{stored})
+	}
+	if err != nil {
+		return err
+	}
+	keys, err := parseFixed(m.layout.ValueCompression)
+	look := m.newLookup(entries)
+	m.values = decoder{keys.buffers(), func(dst *array.Array, n int, buffers [][]byte) error {
+		m.index = cast.Sized(m.index, n*keys.size)
+		if err := m.decodeFixed(keys, m.index, buffers...); err != nil {
+			return err
+		}
+		return look(dst, m.index, keys.size)
+	}}
+	return err
+}
+
+// findRowStarts reads the repetition index of a list, which has two u64 per chunk:
+// the rows that end in it, and the entries of a row that goes on in the next.
+func (m *miniBlockReader) findRowStarts(ctx context.Context, p *page) error {
+	m.starts = make([]int, len(m.chunks))
+	for i, chunk := range m.chunks {
+		m.starts[i] = int(chunk.value)
+	}
+	if m.shape.maxRep > 0 {
+		stored, err := m.file.pageBuffer(ctx, p, len(p.buffers)-1)
+		index := cast.Slice[uint64](stored)
+		if err != nil || m.layout.RepetitionIndexDepth != 1 || len(index) != 2*(len(m.chunks)-1) {
+			return cmp.Or(err, fault.Corrupt("its repetition index has %d bytes for %d chunks", len(stored), len(m.chunks)-1))
+		}
+		ended := 0
+		for i := 1; i < len(m.starts); i++ {
+			ended += int(min(index[2*i-2], maxChunkValues))
+			if m.starts[i] = ended + int(min(index[2*i-1], 1)); m.starts[i] < m.starts[i-1] {
+				return fault.Corrupt("its repetition index loses a row at chunk %d", i)
+			}
+		}
+	}
+	if rows := m.starts[len(m.starts)-1]; int64(rows) != p.rows {
+		return fault.Corrupt("its chunks have %d rows, expected %d", rows, p.rows)
+	}
+	return nil
+}
+
+// holder returns the chunk in which a row starts.
+func (m *miniBlockReader) holder(row int) int { return sort.SearchInts(m.starts, row+1) - 1 }
+
+func (m *miniBlockReader) read(ctx context.Context, dst *array.Array, first, n int) error {
+	from, to := m.holder(first), m.holder(first+n-1)+1
+	if m.shape.maxRep > 0 {
+		to = min(m.holder(first+n)+1, len(m.chunks)-1)
+	}
+	base := m.chunks[from].offset
+	stored, err := m.file.read(ctx, m.data.part(int64(base), int64(m.chunks[to].offset-base)), &m.stored)
+	if dst.Expand(); m.KeepSymbols && dst.Len == 0 {
+		dst.Symbols = m.symbols
+	}
+	for i := from; err == nil && i < to; i++ {
+		err = m.readChunk(dst, i, stored[m.chunks[i].offset-base:m.chunks[i+1].offset-base], first-m.starts[i], first+n-m.starts[i], i == from)
+		if err == nil {
+			err = m.admit(len(dst.Data), 1)
+		}
+		err = fault.At(err, "chunk %d", i)
+	}
+	return err
+}
+
+// readChunk appends the rows from first up to end, counted from the first that starts in the chunk.
+func (m *miniBlockReader) readChunk(dst *array.Array, i int, stored []byte, first, end int, isFirst bool) error {
+	var c chunk
+	if err := c.parse(stored, m.layout); err != nil {
+		return err
+	}
+	n := int(m.chunks[i+1].value - m.chunks[i].value)
+	entries, err := m.decodeLevels(&c, n, m.starts[i+1]-m.starts[i])
+	if err != nil {
+		return err
+	}
+	from := 0
+	if isFirst {
+		from, _ = m.shape.skipRows(entries, first)
+	}
+	to, _ := m.shape.skipRows(entries, end)
+	start, skipped, slots := dst.Len, m.shape.slots(entries.slice(0, from)), m.shape.slots(entries.slice(from, to))
+	if slots == n {
+		err = m.values.decode(dst, n, c.values[:m.values.buffers])
+	} else if slots > 0 {
+		m.partial.Reset().Symbols = dst.Symbols
+		if err = m.values.decode(m.partial, n, c.values[:m.values.buffers]); err == nil {
+			dst.AppendRange(m.partial, skipped, skipped+slots)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	m.place(m.shape, entries.slice(from, to), start)
+	return finishLeaf(dst, start, slots)
+}
+
+func (m *miniBlockReader) decodeLevels(c *chunk, values, rows int) (entries levels, err error) {
+	if entries.n = c.levels; m.layout.RepCompression == nil {
+		entries.n = values
+	}
+	var repErr error
+	entries.rep, repErr = m.rep(&m.scratch.rep, c.rep, entries.n)
+	entries.def, err = m.def(&m.scratch.def, c.def, entries.n)
+	if err := cmp.Or(repErr, err); err != nil {
+		return entries, err
+	}
+	if _, started := m.shape.skipRows(entries, rows+1); started != rows || m.shape.slots(entries) != values {
+		return entries, fault.Corrupt("its levels have %d rows and %d values, expected %d and %d", started, m.shape.slots(entries), rows, values)
+	}
+	return entries, m.shape.check(entries)
+}

@@ -1,0 +1,191 @@
+package lancefile
+
+import (
+	"context"
+	"sort"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+)
+
+// DefaultReadLimit bounds the bytes that one read of a column may decode to.
+const DefaultReadLimit = 4 << 30
+
+// Column reads one top-level column of a file. It belongs to one goroutine.
+type Column struct {
+	Type *array.Type
+	// KeepSymbols leaves strings compressed when a read into an empty array stays within one page.
+	KeepSymbols bool
+	// Limit is DefaultReadLimit unless it is changed.
+	Limit int
+
+	file   *File
+	pagers []*pager
+	read   func(ctx context.Context, dst *array.Array, first int64, n int) error
+	scratch
+}
+
+// Columns parses the file's own schema.
+func (f *File) Columns() ([]*array.Type, error) {
+	columns, err := array.Parse(f.Schema.Fields)
+	return columns, fault.At(err, "%s", f.Name())
+}
+
+// OpenColumn opens one of the columns of the file's own schema.
+func (f *File) OpenColumn(ctx context.Context, columns []*array.Type, i int) (*Column, error) {
+	return f.OpenStored(ctx, columns[i], storedColumns(f.Version, columns))
+}
+
+// OpenStored opens a column of a table's schema, given where the file has each field.
+func (f *File) OpenStored(ctx context.Context, t *array.Type, stored map[int32]int) (*Column, error) {
+	c := &Column{Type: t, Limit: DefaultReadLimit, file: f}
+	err := CheckType(t, f.Version)
+	if err == nil && f.Version == V20 {
+		c.read, err = c.openNode20(ctx, t, stored)
+	} else if err == nil {
+		err = c.openLeaves(ctx, stored)
+	}
+	if err != nil {
+		return nil, fault.At(err, "%s", f.Name())
+	}
+	return c, nil
+}
+
+// Read appends n rows from the row first on. After an error, dst must be reset.
+func (c *Column) Read(ctx context.Context, dst *array.Array, first int64, n int) error {
+	if first < 0 || first+int64(n) > c.file.Rows {
+		return fault.Corrupt("%s has %d rows, but rows %d to %d are asked for", c.file.Name(), c.file.Rows, first, first+int64(n))
+	}
+	dst.Expand()
+	want, err := dst.Len+n, c.admit(n, c.Type.RowBytes())
+	if err == nil && n > 0 {
+		err = c.read(ctx, dst, first, n)
+	}
+	if err == nil {
+		err = checkLengths(dst, want)
+	}
+	return fault.At(err, "%s: column %q", c.file.Name(), c.Type.Name())
+}
+
+// checkLengths compares what the columns of one field each say of its shape.
+func checkLengths(a *array.Array, want int) error {
+	if a.Len != want || len(a.Nulls) > want || a.Kind == array.List && a.Offsets[0] != 0 {
+		return fault.Corrupt("field %q has %d values, expected %d", a.Name(), a.Len, want)
+	}
+	switch a.Kind {
+	case array.List:
+		want = a.Offsets[a.Len]
+	case array.FixedList:
+		want *= a.Width
+	}
+	for _, child := range a.Items {
+		if err := checkLengths(child, want); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// admit refuses n things of a size if they pass the limit.
+func (c *Column) admit(n, size int) error {
+	if n < 0 || n > c.Limit/max(size, 1) {
+		return fault.Unsupported("one read would decode to more than the limit of %d bytes", c.Limit)
+	}
+	return nil
+}
+
+// RowsWithin estimates how many rows from one on take about that many bytes in
+// the file. It is at least 1, and with KeepSymbols stops at the end of a page.
+func (c *Column) RowsWithin(first int64, bytes int) int {
+	perRow := float64(c.Type.RowBytes())
+	most := c.file.Rows - first
+	for _, p := range c.pagers {
+		if p.rows != c.file.Rows || first >= p.rows {
+			perRow += float64(p.bytes) / float64(max(c.file.Rows, 1))
+			continue
+		}
+		page := &p.pages[p.find(first)]
+		if perRow += float64(page.size()) / float64(page.rows); c.KeepSymbols {
+			most = min(most, page.first+page.rows-first)
+		}
+	}
+	return int(max(min(most, int64(float64(bytes)/perRow)), 1))
+}
+
+// StoredSize is the bytes of the column's pages.
+func (c *Column) StoredSize() (size int64) {
+	for _, p := range c.pagers {
+		size += p.bytes
+	}
+	return size
+}
+
+// pager walks the pages of one stored column, and keeps the latest open.
+type pager struct {
+	pages       []page
+	rows, bytes int64
+	open        func(ctx context.Context, p *page) (pageReader, error)
+	current     *page
+	reader      pageReader
+}
+
+// pageReader appends n rows of its page, from the row first on.
+type pageReader func(ctx context.Context, dst *array.Array, first, n int) error
+
+func (c *Column) newPager(ctx context.Context, t *array.Type, stored map[int32]int) (*pager, error) {
+	column, ok := stored[t.Field.Id]
+	if !ok {
+		return nil, fault.Corrupt("field %q has no column", t.Name())
+	}
+	pages, rows, err := c.file.pages(ctx, column)
+	p := &pager{pages: pages, rows: rows}
+	for i := range pages {
+		p.bytes += pages[i].size()
+	}
+	c.pagers = append(c.pagers, p)
+	return p, err
+}
+
+func (p *pager) find(row int64) int {
+	return sort.Search(len(p.pages), func(i int) bool { return p.pages[i].first+p.pages[i].rows > row })
+}
+
+func (p *pager) read(ctx context.Context, dst *array.Array, first int64, n int) error {
+	if first < 0 || int64(n) > p.rows-first {
+		return fault.Corrupt("its pages have %d values, expected at least %d", p.rows, first+int64(n))
+	}
+	for n > 0 {
+		at := p.find(first)
+		page := &p.pages[at]
+		var err error
+		if p.current != page {
+			p.current = nil
+			p.reader, err = p.open(ctx, page)
+		}
+		part := int(min(int64(n), page.first+page.rows-first))
+		if err == nil {
+			p.current, err = page, p.reader(ctx, dst, int(first-page.first), part)
+		}
+		if err != nil {
+			return fault.At(err, "page %d", at)
+		}
+		first, n = first+int64(part), n-part
+	}
+	return nil
+}
+
+// scratch is the working memory of a Column.
+type scratch struct {
+	stored, index, plain []byte
+	rep, def             []uint16
+	keys                 []uint32
+	ends                 []int
+	fixed                *fixedScratch
+}
+
+func (c *Column) decodeFixed(codec fixedCodec, dst []byte, buffers ...[]byte) error {
+	if c.fixed == nil {
+		c.fixed = new(fixedScratch)
+	}
+	return codec.decode(dst, c.fixed, buffers...)
+}

@@ -1,0 +1,220 @@
+package lancefile
+
+import (
+	"math/bits"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+)
+
+// leafPage is one page of format 2.1 or 2.2 on its way out.
+type leafPage struct {
+	*Encoder
+	values  *array.Array
+	rows    int
+	layers  []pb.Layer
+	shape   *shape
+	entries levels
+	settings
+}
+
+// settings are what a field's metadata asks of its encoding.
+type settings struct {
+	// named is "none", "fsst", a scheme, or empty.
+	named               string
+	general, dictionary compression
+	structure           string
+	chunkBytes          int
+}
+
+func settingsOf(root, leaf *array.Type) settings {
+	get := func(key string) string { return strings.ToLower(leaf.Setting(settingPrefix + key)) }
+	number := func(key string) int {
+		n, _ := strconv.Atoi(get(key))
+		return n
+	}
+	s := settings{named: get("compression"), structure: strings.ToLower(root.Setting(settingPrefix + "structural-encoding")), chunkBytes: 4 << 10}
+	s.general = compression{schemes[s.named], number("compression-level")}
+	if s.dictionary.scheme = pb.Scheme_SCHEME_LZ4; get("dict-values-compression") != "" {
+		s.dictionary = compression{schemes[get("dict-values-compression")], number("dict-values-compression-level")}
+	}
+	if asked := number("minichunk-size"); asked > 0 {
+		s.chunkBytes = asked
+	}
+	return s
+}
+
+// A value of this size or more makes its page full-zip, so that a take reads only that value.
+const zippedFrom = 256
+
+func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
+	p := &leafPage{Encoder: e, values: arrays[len(path)-1], rows: arrays[0].Len * repeats(path)[0], settings: settingsOf(path[0], path[len(path)-1])}
+	if p.values.Kind == array.Struct && len(p.values.Items) == 0 {
+		if len(path) > 1 && slices.ContainsFunc(path, isList) || p.values.NullCount(0, p.values.Len) > 0 {
+			return fault.Unsupported("a struct without members cannot be null or be in a list")
+		}
+		return e.w.emit(p.values.Type, p.rows, constantLayout(&pb.ConstantLayout{Layers: []pb.Layer{pb.Layer_LAYER_NULLABLE_ITEM}}))
+	}
+	if err := p.shred(arrays, path); err != nil {
+		return err
+	}
+	if p.values.NullCount(0, p.values.Len) == p.values.Len {
+		return p.writeAllNull()
+	}
+	longest, canZip := p.longestValue()
+	if p.values.Symbols == nil && p.findDictionary() {
+		return p.writeDictionary()
+	} else if p.values.Key != nil {
+		return errSplit
+	}
+	wantsZip := p.structure == "fullzip" || longest >= zippedFrom && (p.structure != "miniblock" || longest > 4<<10)
+	if canZip && wantsZip || p.values.Kind == array.Struct && plainSize(p.values.Type) == 0 {
+		return p.writeFullZip(longest)
+	}
+	err := p.writeMiniBlock(p.chooseValues(p.values, longest), nil)
+	if err == errSplit && arrays[0].Len == 1 && canZip { //nolint:errorlint // never wrapped
+		return p.writeFullZip(longest)
+	}
+	return err
+}
+
+func (p *leafPage) longestValue() (longest int, canZip bool) {
+	switch a := p.values; a.Kind {
+	case array.Variable:
+		for i, end := range a.Offsets[1:] {
+			longest = max(longest, end-a.Offsets[i])
+		}
+		return longest, true
+	case array.FixedList:
+		vector := vectorLayoutOf(a)
+		items := vector.depths[len(vector.depths)-1].items
+		return items * vector.bits / 8, vector.bits > 1 || items%8 == 0 && len(vector.sizes(nil, 0)) == 1
+	case array.Struct:
+		return plainSize(a.Type), false // Lance 13 does not read a full-zip page of these
+	}
+	return p.values.Width, true
+}
+
+// shred works out the layers and the levels.
+func (p *leafPage) shred(arrays []*array.Array, path []*array.Type) (err error) {
+	// Lance miscounts the rows of a layer without levels if that has a list below it.
+	complexAbove := 0
+	for at, t := range path[:len(path)-1] {
+		if t.Kind == array.FixedList || t.Kind == array.List && at > 0 {
+			complexAbove = at + 1
+		}
+	}
+	for at, a := range slices.Backward(arrays) {
+		p.layers = append(p.layers, layerOf(a, at < complexAbove))
+	}
+	if p.shape, err = shapeOf(p.layers, path); err != nil {
+		return err
+	}
+	p.entries, p.rep, p.def = levels{n: p.values.Len}, p.rep[:0], p.def[:0]
+	switch {
+	case p.shape.maxRep+p.shape.maxDef == 0:
+		return nil
+	case len(path) == 1:
+		def := cast.Extend(&p.def, p.values.Len)
+		for i, null := range p.values.NullsAt(0, p.values.Len) {
+			def[i] = uint16(null)
+		}
+	default:
+		p.walk(arrays, p.shape.layers, 0, arrays[0].Len, p.shape.maxRep, 0)
+	}
+	if p.entries.n = len(p.def); p.shape.maxRep > 0 {
+		p.entries.rep = p.rep
+	}
+	if p.shape.maxDef > 0 {
+		p.entries.def = p.def
+	}
+	if p.shape.slots(p.entries) != p.values.Len {
+		return fault.Corrupt("a null row has items")
+	}
+	return nil
+}
+
+func layerOf(a *array.Array, everyLevel bool) pb.Layer {
+	nulls := everyLevel || a.NullCount(0, a.Len) > 0
+	if a.Kind != array.List && nulls {
+		return pb.Layer_LAYER_NULLABLE_ITEM
+	} else if a.Kind != array.List {
+		return pb.Layer_LAYER_VALID_ITEM
+	}
+	empties := everyLevel
+	for row := 0; row < a.Len && !empties; row++ {
+		empties = a.Offsets[row] == a.Offsets[row+1] && !a.IsNull(row)
+	}
+	switch {
+	case nulls && empties:
+		return pb.Layer_LAYER_NULLABLE_EMPTYABLE_LIST
+	case nulls:
+		return pb.Layer_LAYER_NULLABLE_LIST
+	case empties:
+		return pb.Layer_LAYER_EMPTYABLE_LIST
+	}
+	return pb.Layer_LAYER_VALID_LIST
+}
+
+// walk appends the entries of some rows. The first has the repetition level rep,
+// and all have the definition level outer unless that is 0.
+func (p *leafPage) walk(arrays []*array.Array, layers []layer, from, to int, rep, outer uint16) {
+	a, meaning := arrays[0], layers[0]
+	for row := from; row < to; row, rep = row+1, meaning.rep {
+		def := outer
+		if def == 0 && a.IsNull(row) {
+			def = meaning.null
+		}
+		switch {
+		case len(arrays) == 1:
+			p.rep, p.def = append(p.rep, rep), append(p.def, def)
+		case a.Kind == array.Struct:
+			p.walk(arrays[1:], layers[1:], row, row+1, rep, def)
+		case a.Kind == array.FixedList:
+			p.walk(arrays[1:], layers[1:], row*a.Width, (row+1)*a.Width, rep, def)
+		case a.Offsets[row] < a.Offsets[row+1]:
+			p.walk(arrays[1:], layers[1:], a.Offsets[row], a.Offsets[row+1], rep, def)
+		case def == 0:
+			p.rep, p.def = append(p.rep, rep), append(p.def, meaning.empty)
+		default:
+			p.rep, p.def = append(p.rep, rep), append(p.def, def)
+		}
+	}
+}
+
+func constantLayout(layout *pb.ConstantLayout) *pb.PageLayout {
+	return &pb.PageLayout{Kind: &pb.PageLayout_Constant{Constant: layout}}
+}
+
+func (p *leafPage) writeAllNull() error {
+	layout := &pb.ConstantLayout{Layers: p.layers}
+	if len(p.layers) == 1 {
+		return p.w.emit(p.values.Type, p.rows, constantLayout(layout))
+	}
+	rep, def := cast.Bytes(p.entries.rep), cast.Bytes(p.entries.def)
+	if runs := (fixedCodec{kind: runLength, size: 2}); p.w.file.version >= V22 {
+		if rep != nil {
+			rep, layout.RepCompression, layout.NumRepValues = p.appendBlock(nil, runs, rep), runs.describe(), uint64(p.entries.n)
+		}
+		def, layout.DefCompression, layout.NumDefValues = p.appendBlock(nil, runs, def), runs.describe(), uint64(p.entries.n)
+	}
+	return p.w.emit(p.values.Type, p.rows, constantLayout(layout), rep, def)
+}
+
+// levelCodec chooses how to store levels of at most the given value.
+func (p *leafPage) levelCodec(values []uint16, highest uint16) fixedCodec {
+	packed := fixedCodec{kind: outOfLinePacked, size: 2, width: bits.Len16(highest)}
+	if p.w.file.version >= V22 && 3*countRuns(values) < len(values)*packed.width/8 {
+		return fixedCodec{kind: runLength, size: 2}
+	}
+	return packed
+}
+
+func isText(t *array.Type) bool { return t.Is(arrow.STRING, arrow.LARGE_STRING) }

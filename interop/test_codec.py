@@ -1,0 +1,94 @@
+"""Random files go from stock Lance to us and from us to stock Lance."""
+
+import os
+
+import pyarrow as pa
+import pytest
+from lance.file import LanceFileReader, LanceFileWriter
+
+from columns import SCALARS, SETTINGS, Columns, assert_same
+from support import run
+
+VERSIONS = ["2.0", "2.1", "2.2"]
+SEEDS = range(int(os.environ.get("CODEC_SEEDS", 10)))
+
+
+def stock_write(path, schema, batches, version, page_bytes=None):
+    with LanceFileWriter(str(path), schema, version=version, data_cache_bytes=page_bytes) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def our_read(path, seed):
+    run("codec", "read", path, path.with_suffix(".read"), seed)
+    return pa.ipc.open_stream(path.with_suffix(".read").read_bytes()).read_all()
+
+
+def our_write(path, schema, batches, version):
+    with pa.ipc.new_stream(path.with_suffix(".arrows"), schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    run("codec", "write", path.with_suffix(".arrows"), path, version)
+
+
+def both_ways(tmp_path, columns, schema, sizes, seed):
+    batches = columns.batches(schema, sizes)
+    want = pa.Table.from_batches(batches, schema)
+    stock_write(tmp_path / "stock.lance", schema, batches, columns.version, columns.pick([None, 1]))
+    assert_same(our_read(tmp_path / "stock.lance", seed), want)
+
+    our_write(tmp_path / "ours.lance", schema, batches, columns.version)
+    assert_same(our_read(tmp_path / "ours.lance", seed), want)
+    reader = LanceFileReader(str(tmp_path / "ours.lance"))
+    assert_same(reader.read_all(batch_size=columns.pick([777, 50_000])).to_table(), want)
+    for wanted in [3, 300]:
+        rows = sorted(columns.rng.choice(want.num_rows, min(wanted, want.num_rows), replace=False).tolist())
+        assert_same(reader.take_rows(rows).to_table(), pa.concat_tables(want.slice(row, 1) for row in rows))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_schemas(tmp_path, version, seed):
+    columns = Columns([seed, VERSIONS.index(version)], version)
+    schema = pa.schema([columns.field(f"c{i}") for i in range(6)])
+    both_ways(tmp_path, columns, schema, [columns.pick([1, 2, 90, 1024, 1088, 5000, 9000]) for _ in range(3)], seed)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_scalar_type(tmp_path, version):
+    schema = pa.schema([(f"c{i}", type_) for i, type_ in enumerate([*SCALARS, pa.null()])])
+    both_ways(tmp_path, Columns(1, version), schema, [1, 5000, 3000], 1)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_setting(tmp_path, version):
+    fields = [
+        pa.field(f"c{i}_{k}", type_, metadata={f"lance-encoding:{key}": value for key, value in settings.items()})
+        for i, settings in enumerate(SETTINGS)
+        for k, type_ in enumerate([pa.string(), pa.float32(), pa.int64()])
+    ]
+    both_ways(tmp_path, Columns(2, version), pa.schema(fields), [9000, 9000], 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fixed_size_lists_of_structs(tmp_path, seed):
+    """Stock Lance reads such a column only by itself."""
+    schema = pa.schema([("c", pa.list_(pa.struct([("a", pa.int32()), ("b", pa.string())]), 3))])
+    both_ways(tmp_path, Columns(seed, "2.2"), schema, [900, 5000, 1], seed)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("packed", ["true", "false"])
+@pytest.mark.parametrize("rows", [[[], None], [[{"a": 1, "b": 2}] * 3, []]])
+def test_lists_of_structs_that_may_have_no_items(tmp_path, version, packed, rows):
+    members = [pa.field(name, pa.int32(), False) for name in "ab"]
+    item = pa.field("item", pa.struct(members), metadata={"packed": packed})
+    batch = pa.record_batch({"c": pa.array(rows, pa.list_(item))})
+    our_write(tmp_path / "ours.lance", batch.schema, [batch], version)
+    assert LanceFileReader(str(tmp_path / "ours.lance")).read_all().to_table()["c"].to_pylist() == rows
+
+
+def test_blobs_are_refused_by_name(tmp_path):
+    schema = pa.schema([pa.field("image", pa.large_binary(), metadata={"lance-encoding:blob": "true"})])
+    stock_write(tmp_path / "stock.lance", schema, [pa.record_batch([[b"x"]], schema)], "2.1")
+    assert 'column "image": blob columns' in run("codec", "read", tmp_path / "stock.lance", "-", 0, code=1).stderr
