@@ -130,7 +130,28 @@ class Recluster:
         return [self.table, "--map", self.map, "--new-fragments", self.fragments, "--read-version", self.version]
 
     def publish(self, *extra, code=0):
-        return remap("publish", *self.arguments(), "--defer", *extra, code=code)
+        return self.publish_eagerly("--defer", *extra, code=code)
+
+    def publish_eagerly(self, *extra, code=0):
+        return remap("publish", *self.arguments(), *extra, code=code)
+
+
+def after_stock_compaction(path):
+    lance.dataset(path).optimize.compact_files(target_rows_per_fragment=1_000_000, defer_index_remap=True)
+    return remap("indexes", path)
+
+
+def after_deferred_publish(path):
+    Recluster(lance.dataset(path)).publish()
+    return remap("indexes", path)
+
+
+# The three ways in which index files come to be rewritten.
+MOVES = {
+    "stock": after_stock_compaction,
+    "deferred": after_deferred_publish,
+    "eager": lambda path: Recluster(lance.dataset(path)).publish_eagerly(),
+}
 
 
 def apply(ds, *actions, extra=(), code=0):
@@ -172,4 +193,4 @@ def check_indexes(path, names, whole=True):
         assert scanned and ids(indexed) == scanned, name
         assert marker in indexed.explain_plan(), name
     ds.validate()
-    assert remap("verify", path)["ok"]
+    assert remap("verify", path, "--deep")["ok"]

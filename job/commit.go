@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
@@ -55,6 +56,9 @@ type CommitReport struct {
 	// read version, and so are deleted in the destinations.
 	FoldedDeletions uint64        `json:"folded_deletions"`
 	Indexes         []IndexReport `json:"indexes"`
+	// TrimmedTransitions left the history, and Transitions are in it afterwards.
+	TrimmedTransitions int `json:"trimmed_transitions"`
+	Transitions        int `json:"transitions"`
 }
 
 // IndexReport gives the fragments that an index covers before and after a commit.
@@ -62,6 +66,9 @@ type IndexReport struct {
 	Name   string   `json:"name"`
 	Before []uint32 `json:"covered_before"`
 	After  []uint32 `json:"covered_after"`
+	// SegmentsRemoved gave way to SegmentsAdded, which have new files.
+	SegmentsRemoved int `json:"segments_removed"`
+	SegmentsAdded   int `json:"segments_added"`
 }
 
 // begin opens the latest version, and refuses early what cannot be written.
@@ -92,7 +99,10 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 		AddedFragments: []uint32{}, RemovedFragments: []uint32{}, Indexes: []IndexReport{},
 	}
 	d := outcome.Draft
-	if d == nil || outcome.Status == commit.NothingToDo {
+	if d == nil {
+		return report, nil
+	}
+	if report.Transitions, report.TrimmedTransitions = len(d.History.Records), d.Trimmed; outcome.Status == commit.NothingToDo {
 		return report, nil
 	}
 	report.RecordedAs, report.FoldedDeletions = txn.OperationName(d.Record), d.FoldedRows
@@ -104,9 +114,20 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 		ids := func(covered map[string]*roaring.Bitmap) []uint32 {
 			return cmp.Or(covered[name], roaring.New()).ToArray()
 		}
-		report.Indexes = append(report.Indexes, IndexReport{name, ids(d.CoveredBefore), ids(d.CoveredAfter)})
+		report.Indexes = append(report.Indexes, IndexReport{
+			name, ids(d.CoveredBefore), ids(d.CoveredAfter), segmentsOnlyIn(d.Before, d.After, name), segmentsOnlyIn(d.After, d.Before, name),
+		})
 	}
 	return report, nil
+}
+
+func segmentsOnlyIn(one, other *table.Snapshot, name string) (n int) {
+	for _, entry := range one.Indices {
+		if entry.Name == name && !slices.ContainsFunc(other.Indices, func(e *pb.IndexMetadata) bool { return proto.Equal(e.Uuid, entry.Uuid) }) {
+			n++
+		}
+	}
+	return n
 }
 
 // ApplyOptions configure [Apply].

@@ -111,12 +111,14 @@ func (o CoverageOptions) wholeRewrite(ctx context.Context, report *CoverageRepor
 	if err != nil {
 		return nil, err
 	}
-	deferred, plan, err := given.plan(ctx, snapshot, o.Threads)
+	planned, err := given.plan(ctx, snapshot, o.Threads)
 	if err != nil {
 		return nil, err
 	}
-	report.Sources = rewrite.Proposed(deferred.Sources, nil).Sources
-	if report.Proposal, err = deferred.Propose(indexes); err != nil {
+	planned.Defer = true
+	plan, move := planned.Transaction(), planned.Moves[0]
+	report.Sources = rewrite.Proposed(move.Sources, nil).Sources
+	if report.Proposal, err = planned.Propose(indexes); err != nil {
 		return nil, err
 	}
 	if operation := plan.GetCompositeOperation(); len(report.Adjustments) > 0 {
@@ -128,7 +130,7 @@ func (o CoverageOptions) wholeRewrite(ctx context.Context, report *CoverageRepor
 	}
 	if !snapshot.StableRowIDs() {
 		path, _ := store.LocalPath(o.Map) // it has been opened
-		plan.TransactionProperties[rewrite.MapProperty+deferred.MapID], err = filepath.Abs(path)
+		plan.TransactionProperties[rewrite.MapProperty+move.MapID], err = filepath.Abs(path)
 	}
 	return plan, err
 }

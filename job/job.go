@@ -13,6 +13,7 @@ import (
 
 	"github.com/rowremap/remap/internal/column"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
@@ -65,6 +66,10 @@ func (r Runtime) progress(stage string) func(done, total int64) {
 			r.Progress(stage, done, total)
 		}
 	}
+}
+
+func (r Runtime) resources(stage string) rewrite.Resources {
+	return rewrite.Resources{Threads: r.Threads, Memory: r.memory(), Progress: r.progress(stage)}
 }
 
 func (r Runtime) openTable(ctx context.Context, root string, version uint64) (*table.Snapshot, error) {

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 
-	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -27,7 +25,7 @@ type PublishOptions struct {
 	// ReadVersion is the version whose rows were rewritten.
 	ReadVersion uint64
 	// Defer leaves the index files as they are, for readers to translate. It shuts
-	// out Lance older than 13. A table with stable row ids needs no history.
+	// out Lance older than 13. Without it, they are rewritten in the same commit.
 	Defer bool
 }
 
@@ -38,9 +36,6 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !o.Defer && !latest.StableRowIDs() {
-		return nil, fault.Unsupported("rewriting index files is not supported, so publishing needs --defer")
-	}
 	given, err := o.openRewrite(ctx, o.Map, o.Sources, o.NewFragments)
 	if err != nil {
 		return nil, err
@@ -50,30 +45,12 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	if read == nil {
 		return o.report(landed, err)
 	}
-	deferred, transaction, err := given.plan(ctx, read, o.Threads)
+	planned, err := given.plan(ctx, read, o.Threads)
 	if err != nil {
 		return nil, err
 	}
-	plan := commit.Plan{Transaction: transaction, Maps: map[string]store.File{}}
-	if !read.StableRowIDs() {
-		plan.Maps[deferred.MapID] = given.file
-	}
-	var shared []string
-	plan.Restate = func(head *table.Indexes) (*pb.UserStep, error) {
-		proposal, err := deferred.Propose(head)
-		shared = nil
-		for _, finding := range proposal.Findings {
-			if finding.Kind == coverage.SharedDestination && !finding.Loses {
-				shared = append(shared, finding.Message)
-			}
-		}
-		return rewrite.CoverageStep(head, proposal.Adjustments), err
-	}
-	report, err := o.report(options.Apply(ctx, read, plan))
-	for i := 0; err == nil && i < len(shared); i++ {
-		o.warn(shared[i])
-	}
-	return report, err
+	planned.Defer = o.Defer
+	return o.report(planned.Commit(ctx, latest, options, o.resources("rewriting indexes")))
 }
 
 // givenRewrite is a row map and its fragments, before they meet a table.
@@ -120,19 +97,12 @@ func (g *givenRewrite) transactionID(readVersion uint64) string {
 	return rewrite.TransactionID(readVersion, g.fragments, g.digest)
 }
 
-// plan returns the rewrite's transaction without its coverage actions.
-func (g *givenRewrite) plan(ctx context.Context, read *table.Snapshot, threads int) (rewrite.Deferred, *pb.Transaction, error) {
+func (g *givenRewrite) plan(ctx context.Context, read *table.Snapshot, threads int) (*rewrite.Rewrite, error) {
 	id := g.transactionID(read.Version())
-	deferred := rewrite.Deferred{Read: read, Map: g.labels, Fragments: g.fragments, MapID: rewrite.MapID(id, g.digest)}
+	move := &rewrite.Move{Map: g.labels, File: g.file, MapID: rewrite.MapID(id, g.digest)}
 	var err error
-	if deferred.Sources, err = read.Fit(ctx, g.labels, g.sources, true, threads); err != nil {
-		return deferred, nil, err
+	if move.Sources, err = read.Fit(ctx, g.labels, g.sources, true, threads); err != nil {
+		return nil, err
 	}
-	step, err := deferred.Step(ctx)
-	if err != nil {
-		return deferred, nil, fault.At(err, "%s", g.fragmentsPath)
-	}
-	transaction := txn.NewPlan(read.Version(), step)
-	transaction.Uuid = id
-	return deferred, transaction, nil
+	return &rewrite.Rewrite{Read: read, ID: id, Moves: []*rewrite.Move{move}}, fault.At(move.Take(ctx, read, g.fragments), "%s", g.fragmentsPath)
 }

@@ -13,6 +13,8 @@ type VerifyOptions struct {
 	Table string
 	// Version defaults to the latest.
 	Version uint64
+	// Deep also reads the index files, and checks each address and each covered row.
+	Deep bool
 }
 
 // VerifyReport lists what a check of a table found.
@@ -29,11 +31,13 @@ type VerifyReport struct {
 	Segments    int `json:"segments"`
 	Transitions int `json:"transitions"`
 	Versions    int `json:"versions"`
+	// Entries counts the addresses that a deep check read in index files.
+	Entries int64 `json:"entries"`
 }
 
 // Fault is one thing that is wrong with a table.
 type Fault struct {
-	// Kind is "file", "history", "row_map", "coverage" or "vanished_index".
+	// Kind is "file", "history", "row_map", "coverage", "index" or "vanished_index".
 	Kind    string `json:"kind"`
 	Message string `json:"message"`
 }
@@ -53,13 +57,13 @@ func Verify(ctx context.Context, o VerifyOptions) (*VerifyReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := verify.Table(ctx, snapshot, o.Threads, o.progress("checking"))
+	found, err := verify.Table(ctx, snapshot, o.Deep, o.resources("checking"))
 	if err != nil {
 		return nil, err
 	}
 	report := &VerifyReport{
 		Table: o.Table, Version: snapshot.Version(), OK: len(found.Faults) == 0, Faults: []Fault{}, Notes: append([]string{}, found.Notes...),
-		Files: found.Files, Segments: found.Segments, Transitions: found.Transitions, Versions: found.Versions,
+		Files: found.Files, Segments: found.Segments, Transitions: found.Transitions, Versions: found.Versions, Entries: found.Entries,
 	}
 	for _, f := range found.Faults {
 		report.Faults = append(report.Faults, Fault(f))

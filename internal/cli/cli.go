@@ -79,7 +79,9 @@ type call struct {
 	bar     progressBar
 }
 
-var commands = []command{inspectCommand, translateCommand, coverageCommand, publishCommand, applyCommand, restoreCommand, verifyCommand}
+var commands = []command{
+	inspectCommand, translateCommand, coverageCommand, publishCommand, applyCommand, indexesCommand, trimCommand, restoreCommand, verifyCommand,
+}
 
 // Remap is the remap program. It returns the exit code.
 func Remap(ctx context.Context, args []string, streams Streams) int {

@@ -13,18 +13,19 @@ import (
 
 var publishCommand = command{
 	name: "publish", summary: "commit another engine's rewrite and keep the indexes",
-	usage: []string{"remap publish TABLE --map MAP --new-fragments FILE --read-version V --defer"},
+	usage: []string{"remap publish TABLE --map MAP --new-fragments FILE --read-version V [--defer]"},
 	about: `
 Commit fragments that another engine wrote in place of a row map's sources, so that the indexes
-go on serving their rows. Conflicts are checked from the read version, and rows deleted since
-then stay deleted. Running it again after it has landed changes nothing.`,
-	example: "remap publish events.lance --map map.lance --new-fragments fragments.json --read-version 24 --defer",
+go on serving their rows. Their files are rewritten in the same commit, unless --defer is given.
+Conflicts are checked from the read version, and rows deleted since then stay deleted. Running it
+again after it has landed changes nothing.`,
+	example: "remap publish events.lance --map map.lance --new-fragments fragments.json --read-version 24",
 	define: func(c *call) func(context.Context) error {
 		var o job.PublishOptions
 		c.mapFlags(&o.Map, &o.Sources)
 		c.newFragmentsFlag(&o.NewFragments)
 		flagOf(c, &o.ReadVersion, parseVersion, "read-version", "the version `V` that the engine read")
-		c.flags.BoolVar(&o.Defer, "defer", false, "leave the index files for readers to translate; shuts out Lance older than 13")
+		c.deferFlag(&o.Defer)
 		c.planFlags(&o.CommitOptions)
 		return c.committing(&o.CommitOptions, []string{"TABLE"}, []string{"map", "new-fragments", "read-version"},
 			func(ctx context.Context) (*job.CommitReport, error) { return job.Publish(ctx, o) })
@@ -66,6 +67,10 @@ func (c *call) newFragmentsFlag(path *string) {
 	c.flags.StringVar(path, "new-fragments", "", "a `FILE` with a JSON array of pylance's fragment metadata, in label order")
 }
 
+func (c *call) deferFlag(deferred *bool) {
+	c.flags.BoolVar(deferred, "defer", false, "leave the index files for readers to translate; shuts out Lance older than 13")
+}
+
 func (c *call) withdrawFlag(names *[]string) {
 	c.flags.StringArrayVar(names, "withdraw", nil, "let the rewrite cost the index `NAME` coverage; may be repeated")
 }
@@ -73,7 +78,11 @@ func (c *call) withdrawFlag(names *[]string) {
 // planFlags declares the flags of a command that commits actions.
 func (c *call) planFlags(o *job.CommitOptions) {
 	c.withdrawFlag(&o.Withdraw)
-	flagOf(c, &o.TransactionV2, func(form string) (bool, error) {
+	c.transactionFlag(&o.TransactionV2)
+}
+
+func (c *call) transactionFlag(v2 *bool) {
+	flagOf(c, v2, func(form string) (bool, error) {
 		if form != "classic" && form != "v2" {
 			return false, errors.New("expected classic or v2")
 		}
@@ -81,8 +90,13 @@ func (c *call) planFlags(o *job.CommitOptions) {
 	}, "transaction", "record the commit in the `FORM` classic (default), or v2, which breaks concurrent stock writers")
 }
 
-// committing declares the flags of every command that changes a table, and returns what runs it.
+// committing is changing for a command whose report is that of its commit.
 func (c *call) committing(o *job.CommitOptions, arguments, required []string, commit func(context.Context) (*job.CommitReport, error)) func(context.Context) error {
+	return changing(c, o, arguments, required, commit, printCommit)
+}
+
+// changing declares the flags of every command that changes a table, and returns what runs it.
+func changing[R any](c *call, o *job.CommitOptions, arguments, required []string, commit func(context.Context) (R, error), describe func(io.Writer, R)) func(context.Context) error {
 	c.flags.BoolVar(&o.GuardInverted, "guard-inverted", false, "set writer flag bit 20 while an inverted index needs it; stops all released writers")
 	c.flags.BoolVar(&o.Unguard, "unguard", false, "end --guard-inverted")
 	c.flags.BoolVar(&o.DryRun, "dry-run", false, "make every check and write nothing")
@@ -97,7 +111,7 @@ func (c *call) committing(o *job.CommitOptions, arguments, required []string, co
 		if err != nil {
 			return err
 		}
-		return c.print(report, func(out io.Writer) { printCommit(out, report) })
+		return c.print(report, func(out io.Writer) { describe(out, report) })
 	}
 }
 
@@ -120,9 +134,19 @@ func printCommit(out io.Writer, r *job.CommitReport) {
 	if r.FoldedDeletions > 0 {
 		fmt.Fprintf(out, "  %s rows deleted since the read version stay deleted\n", number(r.FoldedDeletions))
 	}
-	rows := [][]any{{"index", "covered before", "covered after"}}
+	if r.TrimmedTransitions > 0 {
+		fmt.Fprintf(out, "  transitions trimmed from the history: %s; left: %s\n", number(r.TrimmedTransitions), number(r.Transitions))
+	}
+	rows := [][]any{{"index", "covered before", "covered after", "files"}}
 	for _, index := range r.Indexes {
-		rows = append(rows, []any{index.Name, list(index.Before), list(index.After)})
+		files := "kept"
+		if index.SegmentsRemoved+index.SegmentsAdded > 0 {
+			files = fmt.Sprintf("%d new segments for %d", index.SegmentsAdded, index.SegmentsRemoved)
+		}
+		if index.SegmentsRemoved > 0 && index.SegmentsRemoved == index.SegmentsAdded {
+			files = "rewritten"
+		}
+		rows = append(rows, []any{index.Name, list(index.Before), list(index.After), files})
 	}
 	printTable(out, rows)
 }

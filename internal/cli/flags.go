@@ -87,6 +87,20 @@ func parseMemory(text string) (int64, error) {
 	return int64(bytes), nil
 }
 
+// parseAge also takes days, as in 7d or 1.5d.
+func parseAge(text string) (time.Duration, error) {
+	hours, inDays := strings.CutSuffix(strings.TrimSpace(text), "d")
+	unit := time.Duration(1)
+	if inDays {
+		hours, unit = hours+"h", 24
+	}
+	age, err := time.ParseDuration(hours)
+	if err != nil || age < 0 || age > math.MaxInt64/unit {
+		return 0, errors.New("expected a length of time, such as 90m, 6h or 7d")
+	}
+	return age * unit, nil
+}
+
 type runtimeFlags struct {
 	threads int
 	memory  int64

@@ -11,15 +11,18 @@ import (
 
 var verifyCommand = command{
 	name: "verify", summary: "check a table's files, history and index coverage",
-	usage: []string{"remap verify TABLE"},
+	usage: []string{"remap verify TABLE [--deep]"},
 	about: `
 Check that a table's files exist at their recorded sizes, that its history obeys its rules and
 its row maps agree with it, that no index segment claims a fragment whose rows it cannot reach,
-and that no index vanished without reason. A fault gives exit code 1.`,
+and that no index vanished without reason. With --deep, also read the index files: every address
+must be live or known dead, and every covered row must be there as often as its type requires.
+A fault gives exit code 1.`,
 	example: "remap verify events.lance",
 	define: func(c *call) func(context.Context) error {
 		var o job.VerifyOptions
 		flagOf(c, &o.Version, parseVersion, "version", "the version `V` to check (default the latest)")
+		c.flags.BoolVar(&o.Deep, "deep", false, "also read every entry of the index files")
 		c.resourceFlags()
 		return func(ctx context.Context) error {
 			args, err := c.arguments("TABLE")
@@ -46,6 +49,9 @@ func printVerification(out io.Writer, r *job.VerifyReport) {
 	verdict := "ok"
 	if len(r.Faults) > 0 {
 		verdict = "damaged"
+	}
+	if r.Entries > 0 {
+		fmt.Fprintf(out, "read %s index entries\n", number(r.Entries))
 	}
 	fmt.Fprintf(out, "%s: version %d of %s (files: %s, index segments: %s, transitions: %s, versions: %s)\n",
 		verdict, r.Version, r.Table, number(r.Files), number(r.Segments), number(r.Transitions), number(r.Versions))

@@ -22,6 +22,8 @@ import (
 // Options configure a commit.
 type Options struct {
 	DryRun bool
+	// Unwritten says of a dry run that the files of its new index segments are not there.
+	Unwritten bool
 	// V2 records the actions themselves, which breaks concurrent stock writers.
 	V2    bool
 	Guard txn.Guard
@@ -65,10 +67,14 @@ type Draft struct {
 	CoveredBefore, CoveredAfter map[string]*roaring.Bitmap
 	// FoldedRows were deleted from sources since the plan, and now are from destinations.
 	FoldedRows uint64
+	// Trimmed counts the transitions that left the history.
+	Trimmed int
 
 	warnings []string
 	// pending are files, by location, that only this attempt's manifest names.
 	pending map[string][]byte
+	// ownMaps are the row maps of the records that this commit adds to our own.
+	ownMaps []table.StoredFile
 }
 
 // change is what the loop commits.

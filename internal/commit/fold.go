@@ -59,8 +59,8 @@ func (c *planChange) foldDeletions(ctx context.Context, d *Draft) error {
 		}
 		var moved rowset.Union
 		var err error
-		if group.Transition != nil {
-			moved, err = c.followTransition(ctx, d, group, late)
+		if record := c.recordOf(group); record.Transition != nil {
+			moved, err = c.followTransition(ctx, d, record, late)
 		} else {
 			moved, err = followRowIDs(group, late)
 		}
@@ -74,8 +74,8 @@ func (c *planChange) foldDeletions(ctx context.Context, d *Draft) error {
 	return nil
 }
 
-func (c *planChange) followTransition(ctx context.Context, d *Draft, group txn.Group, late rowset.Union) (rowset.Union, error) {
-	moves, err := d.After.OpenMoves(ctx, table.Record{Transition: group.Transition})
+func (c *planChange) followTransition(ctx context.Context, d *Draft, record table.Record, late rowset.Union) (rowset.Union, error) {
+	moves, err := d.After.OpenMoves(ctx, record)
 	if err != nil {
 		return nil, err
 	}

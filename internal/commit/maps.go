@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
@@ -15,12 +16,17 @@ import (
 type mapStore struct {
 	store.Store
 	outside map[string]store.File // by that place
+	// copies has, by their place among our own records, the maps of Lance's history.
+	copies map[string]string
 }
 
-func newMapStore(ctx context.Context, s *table.Snapshot, byID map[string]store.File) (*mapStore, error) {
-	m := &mapStore{Store: s.Store, outside: map[string]store.File{}}
-	for id, file := range byID {
+func newMapStore(ctx context.Context, s *table.Snapshot, plan Plan) (*mapStore, error) {
+	m := &mapStore{Store: s.Store, outside: map[string]store.File{}, copies: map[string]string{}}
+	for id, file := range plan.Maps {
 		path, err := s.RowMapPath(&pb.StablePartition{MapId: id})
+		if slices.ContainsFunc(plan.Moves, func(move *pb.Transition) bool { return move.GetStablePartition().GetMapId() == id }) {
+			path = s.OwnMapPath(id)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -65,19 +71,21 @@ func (m *mapStore) copyIn(ctx context.Context) error {
 		}
 		delete(m.outside, path)
 	}
+	for path, from := range m.copies {
+		file, err := m.Store.Open(ctx, from)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(m.copyFile(ctx, path, file), file.Close()); err != nil {
+			return err
+		}
+		delete(m.copies, path)
+	}
 	return nil
 }
 
 func (m *mapStore) copyFile(ctx context.Context, path string, file store.File) error {
-	draft, err := m.Create(ctx, path, store.Exclusive)
-	if err != nil {
-		return err
-	}
-	defer draft.Abort()
-	if err := store.Copy(ctx, draft, file); err != nil {
-		return err
-	}
-	err = draft.Commit()
+	err := store.WriteCopy(ctx, m.Store, path, file)
 	if errors.Is(err, fs.ErrExist) {
 		// A map's id comes from its content, so a racing copy of the right size is the same.
 		if size, sizeErr := m.Store.Size(ctx, path); sizeErr == nil && size == file.Size() {

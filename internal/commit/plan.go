@@ -26,15 +26,30 @@ type Plan struct {
 	Transaction *pb.Transaction
 	// Maps has, by id, the row maps that may not be in the table yet.
 	Maps map[string]store.File
+	// Moves say where the rows of rewrites go that Lance's history does not record.
+	// Their destinations' ids are filled in at the commit.
+	Moves []*pb.Transition
+	// Indexing, unless nil, is a further step that was planned on a later version.
+	Indexing *Indexing
+	// KeepMovesFrom is the time before which what is trimmed from the history gets no record of ours.
+	KeepMovesFrom time.Time
 	// Restate, if set, gives a last step that is worked out anew on each head.
 	Restate func(head *table.Indexes) (*pb.UserStep, error)
+}
+
+// Indexing replaces index segments. It may name the fragment ids that are reserved in its version.
+type Indexing struct {
+	On   *table.Snapshot
+	Step *pb.UserStep
 }
 
 type planChange struct {
 	Options
 	Plan
-	read      *table.Snapshot
-	footprint *txn.Footprint
+	read, prepared *table.Snapshot
+	operation      *pb.CompositeOperation
+	// footprint leaves Indexing out, and laterFootprint does not.
+	footprint, laterFootprint *txn.Footprint
 	// foldable are the sources whose later deletions can be carried to their destinations.
 	foldable               *roaring.Bitmap
 	deletedRows            map[uint64]uint64
@@ -54,8 +69,18 @@ func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*O
 	if c.footprint, err = txn.FootprintOf(operation, read.Manifest); err != nil {
 		return nil, err
 	}
-	if c.maps, err = newMapStore(ctx, read, plan.Maps); err != nil {
+	c.prepared, c.operation, c.laterFootprint = read, operation, c.footprint
+	if plan.Indexing != nil {
+		c.prepared, c.operation = plan.Indexing.On, &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), plan.Indexing.Step)}
+		if c.laterFootprint, err = txn.FootprintOf(c.operation, c.prepared.Manifest); err != nil {
+			return nil, err
+		}
+	}
+	if c.maps, err = newMapStore(ctx, read, plan); err != nil {
 		return nil, err
+	}
+	for _, move := range plan.Moves {
+		c.foldable.AddMany(table.IDs(move.Sources))
 	}
 	for _, transition := range txn.Actions[*pb.AppendFragReuseTransition](operation) {
 		for _, source := range transition.Sources {
@@ -114,7 +139,11 @@ func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transacti
 		for _, id := range theirs.DroppedFields() {
 			c.dropped[id] = true
 		}
-		err = txn.Conflict(theirs, c.footprint)
+		if next.Version() > c.prepared.Version() {
+			err = txn.Conflict(theirs, c.laterFootprint)
+		} else {
+			err = txn.Conflict(theirs, c.footprint)
+		}
 	}
 	if err != nil {
 		return fault.Conflict("the plan of version %d conflicts with %s: %s", c.read.Version(), what, err.Error())
@@ -139,7 +168,7 @@ func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped ma
 	if err != nil {
 		return nil, nil, err
 	}
-	operation := c.Transaction.GetCompositeOperation()
+	operation := c.operation
 	if c.Restate != nil {
 		step, err := c.Restate(indexes)
 		if err != nil {
@@ -148,7 +177,7 @@ func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped ma
 		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), step)}
 	}
 	result, err := txn.Apply(operation, txn.Base{
-		Read: c.read, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped, Now: uint64(time.Now().UnixMilli()),
+		Read: c.read, Prepared: c.prepared, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped, Now: uint64(time.Now().UnixMilli()),
 	})
 	return operation, result, err
 }
@@ -158,9 +187,9 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		return nil, nil
 	}
 	operation, result, err := c.apply(ctx, head, c.dropped)
-	if (errors.Is(err, fault.ErrInvalid) || errors.Is(err, fault.ErrUnsupported)) && head.Version() != c.read.Version() {
+	if (errors.Is(err, fault.ErrInvalid) || errors.Is(err, fault.ErrUnsupported)) && head.Version() != c.prepared.Version() {
 		// A plan that fits its own version was spoilt by another writer.
-		if _, _, ownErr := c.apply(ctx, c.read, nil); ownErr != nil {
+		if _, _, ownErr := c.apply(ctx, c.prepared, nil); ownErr != nil {
 			return nil, ownErr
 		}
 		err = fault.Conflict("the plan of version %d no longer fits %s: %s", c.read.Version(), head, err.Error())
@@ -173,7 +202,7 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 	if d.After, err = c.maps.view(head.Table).NewSnapshot(result.Manifest, result.Indices); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context, *Draft) error{c.checkLosses, c.validate, c.foldDeletions} {
+	for _, step := range []func(context.Context, *Draft) error{c.checkLosses, c.validate, c.foldDeletions, c.recordMoves} {
 		if err := step(ctx, d); err != nil {
 			return nil, err
 		}
@@ -197,9 +226,9 @@ func (c *planChange) checkLosses(_ context.Context, d *Draft) error {
 			continue
 		}
 		reasons, flags = append(reasons, loss.Reason), append(flags, "--withdraw "+strconv.Quote(loss.Index))
-		if !txn.SameSegments(c.read.Indices, d.Before.Indices, loss.Index) {
+		if !txn.SameSegments(c.prepared.Indices, d.Before.Indices, loss.Index) {
 			refuse = fault.Conflict
-			reasons[len(reasons)-1] += fmt.Sprintf(" (the index changed after version %d)", c.read.Version())
+			reasons[len(reasons)-1] += fmt.Sprintf(" (the index changed after version %d)", c.prepared.Version())
 		}
 	}
 	if len(reasons) > 0 {

@@ -22,8 +22,8 @@ func (c *planChange) validate(ctx context.Context, d *Draft) error {
 		return nil
 	}
 	for _, group := range d.Applied.Groups {
-		if group.Transition != nil {
-			if err := c.validateTransition(ctx, d, group); err != nil {
+		if record := c.recordOf(group); record.Transition != nil {
+			if err := c.validateTransition(ctx, d, group, record); err != nil {
 				return err
 			}
 		}
@@ -44,8 +44,8 @@ func (c *planChange) validate(ctx context.Context, d *Draft) error {
 	return nil
 }
 
-func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn.Group) error {
-	moves, err := d.After.OpenMoves(ctx, table.Record{Transition: group.Transition})
+func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn.Group, record table.Record) error {
+	moves, err := d.After.OpenMoves(ctx, record)
 	if err != nil {
 		return err
 	}

@@ -23,10 +23,15 @@ import (
 )
 
 // newFiles lists what the draft names and its head does not, apart from pending files.
-func (d *Draft) newFiles() ([]table.StoredFile, error) {
+func (d *Draft) newFiles(withIndexes bool) ([]table.StoredFile, error) {
 	// Row maps count as new: they are few, and a commit is worthless without them.
 	old, oldErr := d.Before.Files(&table.History{})
-	files, err := d.After.Files(d.History)
+	after := *d.After
+	if !withIndexes {
+		after.Indices = nil
+	}
+	files, err := after.Files(d.History)
+	files = append(files, d.ownMaps...)
 	known := map[string]bool{}
 	for _, file := range old {
 		known[file.Path] = true
@@ -39,7 +44,7 @@ func (d *Draft) newFiles() ([]table.StoredFile, error) {
 
 // checkFiles runs on every attempt, since a cleanup may take files that no version names yet.
 func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
-	files, err := d.newFiles()
+	files, err := d.newFiles(!l.Unwritten)
 	if err != nil {
 		return err
 	}

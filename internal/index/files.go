@@ -109,6 +109,16 @@ func (f *newFile) page(column int, rows *array.Array) error {
 	return f.WritePage(&f.Encoder, column, rows)
 }
 
+// pages writes an array as a page of each column.
+func (f *newFile) pages(columns ...*array.Array) error {
+	for column, rows := range columns {
+		if err := f.page(column, rows); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // write makes a file with the columns and metadata of another, if fill succeeds.
 func (o *Output) write(ctx context.Context, name string, version lancefile.Version, like *file, fill func(*newFile) error) error {
 	draft, err := o.Store.Create(ctx, store.Join(o.Dir, name), store.Exclusive)
@@ -168,4 +178,13 @@ func appendLive(dst *array.Array, rows []uint32, addresses []uint64, first uint3
 	dst.Len -= len(addresses) - n
 	dst.Data = dst.Data[:8*dst.Len]
 	return rows[:start+n]
+}
+
+// readAll returns a whole column.
+func (f *file) readAll(ctx context.Context, position int) (*array.Array, error) {
+	all := array.New(f.columns[position])
+	return all, f.each(ctx, func(batch []*array.Array) error {
+		all.AppendRange(batch[0], 0, batch[0].Len)
+		return nil
+	}, position)
 }

@@ -117,3 +117,8 @@ func OccurrencesOf(ctx context.Context, s *Segment) (Occurrences, error) {
 	}
 	return nil, nil
 }
+
+// ReadsColumn reports whether Rewrite makes a segment anew from the values of its column.
+func ReadsColumn(s *Segment) bool {
+	return (s.Type == "ZONEMAP" || s.Type == "BLOOMFILTER") && !s.Derived
+}

@@ -41,9 +41,10 @@ func NewFileWriter(out io.Writer, version Version, columns []*array.Type) (*File
 // Encoder is the working memory for writing pages. The zero value is ready.
 type Encoder struct {
 	// MostPerRow, unless zero, is the bytes per value that a column of integers should
-	// keep to, or for one of bytes the share of their size. Slower encodings are
-	// used where the usual ones take more.
+	// keep to. A slower encoding is used where the usual ones take more.
 	MostPerRow float64
+	// Compress has strings and binaries compressed with zstd, whatever their field asks for.
+	Compress bool
 
 	w *FileWriter
 	compressor
@@ -144,6 +145,13 @@ func (w *FileWriter) AddGlobalBuffer(data []byte) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.file.AddGlobalBuffer(data)
+}
+
+// Size is the number of bytes written so far.
+func (w *FileWriter) Size() int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.file.Size()
 }
 
 // Finish ends the file, and returns its size. All columns must be equally long.

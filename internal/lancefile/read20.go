@@ -21,7 +21,7 @@ var endType = array.Of("uint64")
 
 func (c *Column) openNode20(ctx context.Context, t *array.Type, stored map[int32]int) (rangeReader, error) {
 	var children []rangeReader
-	for i := 0; !isLeaf(t) && i < len(t.Children); i++ {
+	for i := 0; !IsLeaf(t) && i < len(t.Children); i++ {
 		child, err := c.openNode20(ctx, t.Children[i], stored)
 		if err != nil {
 			return nil, err

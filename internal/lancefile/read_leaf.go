@@ -54,7 +54,7 @@ func (c *Column) openLeaves(ctx context.Context, stored map[int32]int) error {
 // eachLeaf visits the paths to the leaves, each with the first of its nodes that no earlier one had.
 func eachLeaf(t *array.Type, above []*array.Type, fresh int, visit func(path []*array.Type, fresh int)) {
 	path := append(above, t)
-	if isLeaf(t) {
+	if IsLeaf(t) {
 		visit(path, fresh)
 		return
 	}

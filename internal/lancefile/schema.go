@@ -25,18 +25,18 @@ func isPacked(t *array.Type) bool {
 
 func isList(t *array.Type) bool { return t.Kind == array.List }
 
-// isLeaf reports whether a field's values lie in one column, whatever is below it.
-func isLeaf(t *array.Type) bool {
+// IsLeaf reports whether a field's values lie in one column, whatever is below it.
+func IsLeaf(t *array.Type) bool {
 	return len(t.Children) == 0 || t.Children[0].Field == nil || isPacked(t)
 }
 
 // StoredFields returns the fields that have a column in a file of these columns, in order.
 func StoredFields(version Version, columns ...*array.Type) (ids []int32) {
 	for _, t := range columns {
-		if version == V20 || isLeaf(t) {
+		if version == V20 || IsLeaf(t) {
 			ids = append(ids, t.Field.Id)
 		}
-		if !isLeaf(t) {
+		if !IsLeaf(t) {
 			ids = append(ids, StoredFields(version, t.Children...)...)
 		}
 	}
@@ -54,7 +54,7 @@ func storedColumns(version Version, columns []*array.Type) map[int32]int {
 // Project returns the part of a column that has data among the stored fields: t
 // itself if that is all of it, and nil if none.
 func Project(t *array.Type, stored map[int32]int) *array.Type {
-	if isLeaf(t) {
+	if IsLeaf(t) {
 		if _, ok := stored[t.Field.Id]; ok {
 			return t
 		}
@@ -85,11 +85,11 @@ func checkType(t *array.Type, version Version, inList bool) error {
 	switch {
 	case blob || t.Field.GetLogicalType() == "blob" || strings.HasPrefix(t.Setting("ARROW:extension:name"), "lance.blob"):
 		return fault.Unsupported("blob columns are not supported")
-	case t.Is(arrow.MAP) && version < V22, t.Kind == array.FixedList && !isLeaf(t) && version < V22:
+	case t.Is(arrow.MAP) && version < V22, t.Kind == array.FixedList && !IsLeaf(t) && version < V22:
 		return fault.Unsupported("file format %s has no maps and no fixed-size lists of structs", version)
-	case t.Kind == array.FixedList && !isLeaf(t) && inList:
+	case t.Kind == array.FixedList && !IsLeaf(t) && inList:
 		return fault.Unsupported("a fixed-size list of structs within a list is not supported, and Lance cannot read one")
-	case t.Kind == array.FixedList && isLeaf(t) && plainSize(t) == 0 && !innermost(t).Is(arrow.BOOL):
+	case t.Kind == array.FixedList && IsLeaf(t) && plainSize(t) == 0 && !innermost(t).Is(arrow.BOOL):
 		return fault.Unsupported("a fixed-size list of %s is not supported", innermost(t).Arrow)
 	case isPacked(t) && !packable(t, version):
 		return fault.Unsupported("a packed struct with these members is not supported in file format %s", version)

@@ -19,7 +19,7 @@ type page20 struct {
 
 func (e *Encoder) writeNode20(a *array.Array) error {
 	// Stock Lance looks at the first page of every struct, so one without rows gets a page too.
-	if a.Len == 0 && isLeaf(a.Type) && a.Kind != array.Struct {
+	if a.Len == 0 && IsLeaf(a.Type) && a.Kind != array.Struct {
 		return nil
 	}
 	p := &page20{Encoder: e}
@@ -66,7 +66,7 @@ func (p *page20) writeLeaf(a *array.Array) error {
 		entries.Nulls = nil
 		encoding = p.dictionary(keys, 1, entries)
 	default:
-		encoding = p.values(a, settingsOf(a.Type, a.Type))
+		encoding = p.values(a, p.settingsOf(a.Type, a.Type))
 	}
 	return p.w.emit(a.Type, a.Len, encoding, p.buffers...)
 }
@@ -136,12 +136,8 @@ func (p *page20) binary(a *array.Array, asked settings) *pb.ArrayEncoding {
 	}
 	binary := &pb.ArrayBinary{}
 	binary.Indices, binary.NullAdjustment = p.ends(a)
-	if p.MostPerRow > 0 && p.MostPerRow < 1 || !asked.general.isNone() {
-		asked.named = "zstd"
-		if asked.general.scheme == pb.Scheme_SCHEME_LZ4 {
-			asked.named = "lz4"
-		}
-		binary.Bytes = p.flat(p.compressor.append(nil, a.Data, compression{schemes[asked.named], asked.general.level}), 8)
+	if !asked.general.isNone() {
+		binary.Bytes = p.flat(p.compressor.append(nil, a.Data, asked.general), 8)
 		binary.Bytes.GetFlat().Compression = &pb.ArrayFlat_Compression{Scheme: asked.named}
 	} else {
 		binary.Bytes = p.flat(a.Data, 8)

@@ -34,7 +34,7 @@ func (p *leafPage) chooseItems(a *array.Array, longest int) itemEncoding {
 	case array.Struct:
 		return p.packedItems(a)
 	}
-	if !p.general.isNone() || longest > compressedFrom && p.named != "none" || p.MostPerRow > 0 && p.MostPerRow < 1 {
+	if !p.general.isNone() || longest > compressedFrom && p.named != "none" {
 		// Never lz4, with which stock Lance fails on a null.
 		how := compression{pb.Scheme_SCHEME_ZSTD, cmp.Or(p.general.level, 1)}
 		a.Expand()

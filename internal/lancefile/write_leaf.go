@@ -1,6 +1,7 @@
 package lancefile
 
 import (
+	"errors"
 	"math/bits"
 	"slices"
 	"strconv"
@@ -34,13 +35,16 @@ type settings struct {
 	chunkBytes          int
 }
 
-func settingsOf(root, leaf *array.Type) settings {
+func (e *Encoder) settingsOf(root, leaf *array.Type) settings {
 	get := func(key string) string { return strings.ToLower(leaf.Setting(settingPrefix + key)) }
 	number := func(key string) int {
 		n, _ := strconv.Atoi(get(key))
 		return n
 	}
 	s := settings{named: get("compression"), structure: strings.ToLower(root.Setting(settingPrefix + "structural-encoding")), chunkBytes: 4 << 10}
+	if e.Compress && leaf.Kind == array.Variable {
+		s.named = "zstd"
+	}
 	s.general = compression{schemes[s.named], number("compression-level")}
 	if s.dictionary.scheme = pb.Scheme_SCHEME_LZ4; get("dict-values-compression") != "" {
 		s.dictionary = compression{schemes[get("dict-values-compression")], number("dict-values-compression-level")}
@@ -55,31 +59,32 @@ func settingsOf(root, leaf *array.Type) settings {
 const zippedFrom = 256
 
 func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
-	p := &leafPage{Encoder: e, values: arrays[len(path)-1], rows: arrays[0].Len * repeats(path)[0], settings: settingsOf(path[0], path[len(path)-1])}
+	p := &leafPage{Encoder: e, values: arrays[len(path)-1], rows: arrays[0].Len * repeats(path)[0], settings: e.settingsOf(path[0], path[len(path)-1])}
 	if p.values.Kind == array.Struct && len(p.values.Items) == 0 {
 		if len(path) > 1 && slices.ContainsFunc(path, isList) || p.values.NullCount(0, p.values.Len) > 0 {
 			return fault.Unsupported("a struct without members cannot be null or be in a list")
 		}
 		return e.w.emit(p.values.Type, p.rows, constantLayout(&pb.ConstantLayout{Layers: []pb.Layer{pb.Layer_LAYER_NULLABLE_ITEM}}))
 	}
-	if err := p.shred(arrays, path); err != nil {
+	longest, canZip := p.longestValue()
+	wantsZip := p.structure == "fullzip" || longest >= zippedFrom && (p.structure != "miniblock" || longest > 4<<10)
+	wantsZip = canZip && wantsZip || p.values.Kind == array.Struct && plainSize(p.values.Type) == 0
+	if err := p.shred(arrays, path, wantsZip); err != nil {
 		return err
 	}
 	if p.values.NullCount(0, p.values.Len) == p.values.Len {
 		return p.writeAllNull()
 	}
-	longest, canZip := p.longestValue()
 	if p.values.Symbols == nil && p.findDictionary() {
 		return p.writeDictionary()
 	} else if p.values.Key != nil {
 		return errSplit
 	}
-	wantsZip := p.structure == "fullzip" || longest >= zippedFrom && (p.structure != "miniblock" || longest > 4<<10)
-	if canZip && wantsZip || p.values.Kind == array.Struct && plainSize(p.values.Type) == 0 {
+	if wantsZip {
 		return p.writeFullZip(longest)
 	}
 	err := p.writeMiniBlock(p.chooseValues(p.values, longest), nil)
-	if err == errSplit && arrays[0].Len == 1 && canZip { //nolint:errorlint // never wrapped
+	if errors.Is(err, errSplit) && arrays[0].Len == 1 && canZip {
 		return p.writeFullZip(longest)
 	}
 	return err
@@ -103,13 +108,17 @@ func (p *leafPage) longestValue() (longest int, canZip bool) {
 }
 
 // shred works out the layers and the levels.
-func (p *leafPage) shred(arrays []*array.Array, path []*array.Type) (err error) {
-	// Lance miscounts the rows of a layer without levels if that has a list below it.
+func (p *leafPage) shred(arrays []*array.Array, path []*array.Type, zipped bool) (err error) {
+	// Stock Lance miscounts the rows of a layer without levels if that has a list below
+	// it, or is in a list on a full-zip page.
 	complexAbove := 0
 	for at, t := range path[:len(path)-1] {
 		if t.Kind == array.FixedList || t.Kind == array.List && at > 0 {
 			complexAbove = at + 1
 		}
+	}
+	if zipped && slices.ContainsFunc(path, isList) {
+		complexAbove = len(path)
 	}
 	for at, a := range slices.Backward(arrays) {
 		p.layers = append(p.layers, layerOf(a, at < complexAbove))

@@ -1845,6 +1845,51 @@ func (x *MemWalDetails) GetIndexCatchup() []*MemWalDetails_IndexCatchup {
 	return nil
 }
 
+// JsonDetails is the part of upstream's JsonIndexDetails that names the inner index.
+type JsonDetails struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TargetDetails *Any                   `protobuf:"bytes,2,opt,name=target_details,json=targetDetails,proto3" json:"target_details,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JsonDetails) Reset() {
+	*x = JsonDetails{}
+	mi := &file_remap_table_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JsonDetails) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JsonDetails) ProtoMessage() {}
+
+func (x *JsonDetails) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_table_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JsonDetails.ProtoReflect.Descriptor instead.
+func (*JsonDetails) Descriptor() ([]byte, []int) {
+	return file_remap_table_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *JsonDetails) GetTargetDetails() *Any {
+	if x != nil {
+		return x.TargetDetails
+	}
+	return nil
+}
+
 type DataOverlayFile_FieldCoverage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	OffsetBitmaps [][]byte               `protobuf:"bytes,1,rep,name=offset_bitmaps,json=offsetBitmaps,proto3" json:"offset_bitmaps,omitempty"`
@@ -1854,7 +1899,7 @@ type DataOverlayFile_FieldCoverage struct {
 
 func (x *DataOverlayFile_FieldCoverage) Reset() {
 	*x = DataOverlayFile_FieldCoverage{}
-	mi := &file_remap_table_proto_msgTypes[25]
+	mi := &file_remap_table_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +1911,7 @@ func (x *DataOverlayFile_FieldCoverage) String() string {
 func (*DataOverlayFile_FieldCoverage) ProtoMessage() {}
 
 func (x *DataOverlayFile_FieldCoverage) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[25]
+	mi := &file_remap_table_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1943,7 @@ type MemWalDetails_IndexCatchup struct {
 
 func (x *MemWalDetails_IndexCatchup) Reset() {
 	*x = MemWalDetails_IndexCatchup{}
-	mi := &file_remap_table_proto_msgTypes[26]
+	mi := &file_remap_table_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1910,7 +1955,7 @@ func (x *MemWalDetails_IndexCatchup) String() string {
 func (*MemWalDetails_IndexCatchup) ProtoMessage() {}
 
 func (x *MemWalDetails_IndexCatchup) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[26]
+	mi := &file_remap_table_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2162,9 @@ const file_remap_table_proto_rawDesc = "" +
 	" \x03(\v2'.remap.lance.MemWalDetails.IndexCatchupR\findexCatchup\x1a-\n" +
 	"\fIndexCatchup\x12\x1d\n" +
 	"\n" +
-	"index_name\x18\x01 \x01(\tR\tindexNameB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
+	"index_name\x18\x01 \x01(\tR\tindexName\"F\n" +
+	"\vJsonDetails\x127\n" +
+	"\x0etarget_details\x18\x02 \x01(\v2\x10.remap.lance.AnyR\rtargetDetailsB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
 
 var (
 	file_remap_table_proto_rawDescOnce sync.Once
@@ -2132,7 +2179,7 @@ func file_remap_table_proto_rawDescGZIP() []byte {
 }
 
 var file_remap_table_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_remap_table_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_remap_table_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_remap_table_proto_goTypes = []any{
 	(DeletionFile_Type)(0),                // 0: remap.lance.DeletionFile.Type
 	(*Manifest)(nil),                      // 1: remap.lance.Manifest
@@ -2157,39 +2204,40 @@ var file_remap_table_proto_goTypes = []any{
 	(*StablePartition)(nil),               // 20: remap.lance.StablePartition
 	(*CompactedSsTable)(nil),              // 21: remap.lance.CompactedSsTable
 	(*MemWalDetails)(nil),                 // 22: remap.lance.MemWalDetails
-	nil,                                   // 23: remap.lance.Manifest.SchemaMetadataEntry
-	nil,                                   // 24: remap.lance.Manifest.ConfigEntry
-	nil,                                   // 25: remap.lance.Manifest.TableMetadataEntry
-	(*DataOverlayFile_FieldCoverage)(nil), // 26: remap.lance.DataOverlayFile.FieldCoverage
-	(*MemWalDetails_IndexCatchup)(nil),    // 27: remap.lance.MemWalDetails.IndexCatchup
-	(*Field)(nil),                         // 28: remap.lance.Field
-	(*Timestamp)(nil),                     // 29: remap.lance.Timestamp
-	(*Empty)(nil),                         // 30: remap.lance.Empty
-	(*UUID)(nil),                          // 31: remap.lance.UUID
-	(*Any)(nil),                           // 32: remap.lance.Any
+	(*JsonDetails)(nil),                   // 23: remap.lance.JsonDetails
+	nil,                                   // 24: remap.lance.Manifest.SchemaMetadataEntry
+	nil,                                   // 25: remap.lance.Manifest.ConfigEntry
+	nil,                                   // 26: remap.lance.Manifest.TableMetadataEntry
+	(*DataOverlayFile_FieldCoverage)(nil), // 27: remap.lance.DataOverlayFile.FieldCoverage
+	(*MemWalDetails_IndexCatchup)(nil),    // 28: remap.lance.MemWalDetails.IndexCatchup
+	(*Field)(nil),                         // 29: remap.lance.Field
+	(*Timestamp)(nil),                     // 30: remap.lance.Timestamp
+	(*Empty)(nil),                         // 31: remap.lance.Empty
+	(*UUID)(nil),                          // 32: remap.lance.UUID
+	(*Any)(nil),                           // 33: remap.lance.Any
 }
 var file_remap_table_proto_depIdxs = []int32{
-	28, // 0: remap.lance.Manifest.fields:type_name -> remap.lance.Field
+	29, // 0: remap.lance.Manifest.fields:type_name -> remap.lance.Field
 	5,  // 1: remap.lance.Manifest.fragments:type_name -> remap.lance.DataFragment
-	23, // 2: remap.lance.Manifest.schema_metadata:type_name -> remap.lance.Manifest.SchemaMetadataEntry
-	29, // 3: remap.lance.Manifest.timestamp:type_name -> remap.lance.Timestamp
+	24, // 2: remap.lance.Manifest.schema_metadata:type_name -> remap.lance.Manifest.SchemaMetadataEntry
+	30, // 3: remap.lance.Manifest.timestamp:type_name -> remap.lance.Timestamp
 	2,  // 4: remap.lance.Manifest.writer_version:type_name -> remap.lance.WriterVersion
 	3,  // 5: remap.lance.Manifest.data_format:type_name -> remap.lance.DataStorageFormat
-	24, // 6: remap.lance.Manifest.config:type_name -> remap.lance.Manifest.ConfigEntry
+	25, // 6: remap.lance.Manifest.config:type_name -> remap.lance.Manifest.ConfigEntry
 	4,  // 7: remap.lance.Manifest.base_paths:type_name -> remap.lance.BasePath
-	25, // 8: remap.lance.Manifest.table_metadata:type_name -> remap.lance.Manifest.TableMetadataEntry
+	26, // 8: remap.lance.Manifest.table_metadata:type_name -> remap.lance.Manifest.TableMetadataEntry
 	6,  // 9: remap.lance.DataFragment.files:type_name -> remap.lance.DataFile
 	8,  // 10: remap.lance.DataFragment.deletion_file:type_name -> remap.lance.DeletionFile
-	30, // 11: remap.lance.DataFragment.column_row_ids:type_name -> remap.lance.Empty
-	30, // 12: remap.lance.DataFragment.column_last_updated_at_versions:type_name -> remap.lance.Empty
-	30, // 13: remap.lance.DataFragment.column_created_at_versions:type_name -> remap.lance.Empty
+	31, // 11: remap.lance.DataFragment.column_row_ids:type_name -> remap.lance.Empty
+	31, // 12: remap.lance.DataFragment.column_last_updated_at_versions:type_name -> remap.lance.Empty
+	31, // 13: remap.lance.DataFragment.column_created_at_versions:type_name -> remap.lance.Empty
 	7,  // 14: remap.lance.DataFragment.overlays:type_name -> remap.lance.DataOverlayFile
 	6,  // 15: remap.lance.DataOverlayFile.data_file:type_name -> remap.lance.DataFile
-	26, // 16: remap.lance.DataOverlayFile.field_coverage:type_name -> remap.lance.DataOverlayFile.FieldCoverage
+	27, // 16: remap.lance.DataOverlayFile.field_coverage:type_name -> remap.lance.DataOverlayFile.FieldCoverage
 	0,  // 17: remap.lance.DeletionFile.file_type:type_name -> remap.lance.DeletionFile.Type
 	10, // 18: remap.lance.IndexSection.indices:type_name -> remap.lance.IndexMetadata
-	31, // 19: remap.lance.IndexMetadata.uuid:type_name -> remap.lance.UUID
-	32, // 20: remap.lance.IndexMetadata.index_details:type_name -> remap.lance.Any
+	32, // 19: remap.lance.IndexMetadata.uuid:type_name -> remap.lance.UUID
+	33, // 20: remap.lance.IndexMetadata.index_details:type_name -> remap.lance.Any
 	11, // 21: remap.lance.IndexMetadata.files:type_name -> remap.lance.IndexFile
 	13, // 22: remap.lance.ReuseDetails.external:type_name -> remap.lance.ExternalFile
 	15, // 23: remap.lance.ReuseContent.legacy_versions:type_name -> remap.lance.ReuseVersion
@@ -2201,14 +2249,15 @@ var file_remap_table_proto_depIdxs = []int32{
 	18, // 29: remap.lance.Transition.destinations:type_name -> remap.lance.FragmentDigest
 	19, // 30: remap.lance.Transition.ordered_compaction:type_name -> remap.lance.OrderedCompaction
 	20, // 31: remap.lance.Transition.stable_partition:type_name -> remap.lance.StablePartition
-	31, // 32: remap.lance.CompactedSsTable.shard_id:type_name -> remap.lance.UUID
+	32, // 32: remap.lance.CompactedSsTable.shard_id:type_name -> remap.lance.UUID
 	21, // 33: remap.lance.MemWalDetails.compacted_sstables:type_name -> remap.lance.CompactedSsTable
-	27, // 34: remap.lance.MemWalDetails.index_catchup:type_name -> remap.lance.MemWalDetails.IndexCatchup
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	28, // 34: remap.lance.MemWalDetails.index_catchup:type_name -> remap.lance.MemWalDetails.IndexCatchup
+	33, // 35: remap.lance.JsonDetails.target_details:type_name -> remap.lance.Any
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_remap_table_proto_init() }
@@ -2250,7 +2299,7 @@ func file_remap_table_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_remap_table_proto_rawDesc), len(file_remap_table_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

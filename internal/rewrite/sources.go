@@ -1,4 +1,4 @@
-// Package rewrite turns a row map and its fragments into a plan.
+// Package rewrite turns row maps and their fragments into a commit, and carries the indexes across.
 package rewrite
 
 import (

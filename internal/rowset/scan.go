@@ -34,6 +34,27 @@ func (s *Scanner) Reset(data []byte) (size uint64, err error) {
 	return size, err
 }
 
+// ResetSized is Reset for a sized set. An entry for a whole fragment stands for as many rows as rows gives.
+func (s *Scanner) ResetSized(data []byte, rows func(fragment uint32) uint32) (size uint64, err error) {
+	s.containers, s.next, s.pending = s.containers[:0], 0, nil
+	err = eachSizedEntry(data, func(fragment uint32, data []byte) error {
+		add := func(c container) {
+			s.containers = append(s.containers, placedContainer{c, uint64(fragment)<<32 | uint64(c.key)<<16})
+			size += uint64(c.cardinality)
+		}
+		for first := 0; len(data) == 0 && first < int(rows(fragment)); first += 1 << 16 {
+			n := min(int(rows(fragment))-first, 1<<16)
+			add(container{key: uint16(first >> 16), cardinality: n, isRuns: true, data: binary.LittleEndian.AppendUint32(nil, uint32(n-1)<<16)})
+		}
+		if len(data) == 0 {
+			return nil
+		}
+		_, err := eachContainer(data, add)
+		return err
+	})
+	return size, err
+}
+
 // Next fills dst as far as the set goes, and returns how many addresses it gave.
 func (s *Scanner) Next(dst []uint64) (n int) {
 	for {

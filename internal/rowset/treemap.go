@@ -27,7 +27,7 @@ func eachEntry(data []byte, read func(fragment uint32, data []byte) (int, error)
 		}
 		fragment := binary.LittleEndian.Uint32(rest)
 		if int64(fragment) <= previous {
-			return fault.Corrupt("a set of addresses lists fragment %d after fragment %d", fragment, previous)
+			return errOutOfOrder(fragment, previous)
 		}
 		size, err := read(fragment, rest[4:])
 		if err != nil {
@@ -39,6 +39,10 @@ func eachEntry(data []byte, read func(fragment uint32, data []byte) (int, error)
 		return fault.Corrupt("%d stray bytes after a set of addresses", len(rest))
 	}
 	return nil
+}
+
+func errOutOfOrder(fragment uint32, previous int64) error {
+	return fault.Corrupt("a set of addresses lists fragment %d after fragment %d", fragment, previous)
 }
 
 // ParseTreemap returns the offsets by fragment.

@@ -154,3 +154,14 @@ func WriteCopy(ctx context.Context, s Store, name string, file File) error {
 	}
 	return draft.Commit()
 }
+
+// RemoveFolder deletes a folder and all in it, as far as it can.
+func RemoveFolder(ctx context.Context, s Store, dir string) {
+	names, _ := s.List(ctx, dir)
+	for _, name := range names {
+		if s.Delete(ctx, Join(dir, name)) != nil {
+			RemoveFolder(ctx, s, Join(dir, name))
+		}
+	}
+	_ = s.Delete(ctx, dir)
+}

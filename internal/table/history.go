@@ -34,6 +34,8 @@ type Record struct {
 	*pb.Transition
 	// Legacy is the version 0 record that holds the group, or nil.
 	Legacy *pb.ReuseVersion
+	// Own says that the record is one of remap's own, and not in Lance's history.
+	Own bool
 }
 
 // Tagged reports whether the history has index version 1.
@@ -49,9 +51,12 @@ func IDs(digests []*pb.FragmentDigest) []uint32 {
 }
 
 // Transitions returns the records as package coverage takes them.
-func (h *History) Transitions() []coverage.Transition {
-	transitions := make([]coverage.Transition, len(h.Records))
-	for i, record := range h.Records {
+func (h *History) Transitions() []coverage.Transition { return Transitions(h.Records) }
+
+// Transitions is History.Transitions for any records.
+func Transitions(records []Record) []coverage.Transition {
+	transitions := make([]coverage.Transition, len(records))
+	for i, record := range records {
 		transitions[i] = coverage.Transition{Sources: IDs(record.Sources), Destinations: IDs(record.Destinations)}
 	}
 	return transitions

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"slices"
 	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -44,26 +43,19 @@ func (s *Snapshot) Since(ctx context.Context, from uint64) (*Present, []Record, 
 	if err != nil {
 		return nil, nil, err
 	}
+	records, err := s.AllRecords(ctx, history)
 	p := &Present{snapshot: s, from: from, fates: map[uint32]*fate{}}
-	if from == 0 {
-		return p, history.Records, nil
+	if from == 0 || err != nil {
+		return p, records, err
 	}
 	earlier, err := s.At(ctx, from)
 	if errors.Is(err, fs.ErrNotExist) {
-		return p, history.Records, nil
+		return p, records, nil
 	} else if err != nil {
 		return nil, nil, err
 	}
 	p.before = earlier.Live
-	reached := earlier.Live.Clone()
-	var records []Record
-	for _, record := range history.Records {
-		if slices.ContainsFunc(IDs(record.Sources), reached.Contains) {
-			records = append(records, record)
-			reached.AddMany(IDs(record.Destinations))
-		}
-	}
-	return p, records, nil
+	return p, Downstream(records, earlier.Live), nil
 }
 
 // Filter replaces the addresses of deleted rows with sweep.Deleted. It refuses an
@@ -126,7 +118,7 @@ func (p *Present) explainAbsence(ctx context.Context, f *fate) error {
 	case p.before != nil && p.gapless:
 		return fault.Invalid("fragment %d is not in version %d of %s, nor in any later one", f.id, p.from, p.snapshot.Root)
 	case !p.gapless:
-		return fault.Unsupported("fragment %d of %s is gone, and neither the history nor a remaining version says where its rows went", f.id, p.snapshot.Root)
+		return fault.Unsupported("fragment %d of %s is gone, and neither a record nor a remaining version says where its rows went", f.id, p.snapshot.Root)
 	}
 	return nil // an id that was reserved and never used
 }
@@ -157,7 +149,7 @@ func (p *Present) findRemovals(ctx context.Context) error {
 			}
 			for id := range roaring.Values(gone) {
 				if removed[id] = nil; !adjacent || !deletesRowsOf(transaction, id) {
-					removed[id] = fault.Unsupported("fragment %d of %s was replaced in or before version %d, and the history has no record of where its rows went",
+					removed[id] = fault.Unsupported("fragment %d of %s was replaced in or before version %d, and no record says where its rows went",
 						id, next.Root, version)
 				}
 			}

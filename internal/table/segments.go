@@ -1,11 +1,13 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/index"
 	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowset"
@@ -62,6 +65,7 @@ const (
 	TypeBTree    = "BTREE"
 	TypeInverted = "INVERTED"
 	TypeVector   = "VECTOR"
+	typeJSON     = "JSON"
 	typeMinHash  = "MINHASH_LSH"
 )
 
@@ -89,7 +93,7 @@ var indexTypes = map[string]indexType{
 	"invertedindexdetails":    {TypeInverted, 3, true, never},
 	"vectorindexdetails":      {TypeVector, 2, true, never},
 	"rtreeindexdetails":       {"RTREE", 0, true, never},
-	"jsonindexdetails":        {"JSON", 0, false, 0},
+	"jsonindexdetails":        {typeJSON, 0, false, 0},
 	"fmindexdetails":          {"FM", 10, false, 0},
 	"minhashlshindexdetails":  {typeMinHash, 0, false, 0},
 }
@@ -183,6 +187,41 @@ func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segme
 		err = s.describeInverted(ctx, &segment)
 	}
 	return segment, err
+}
+
+// OpenSegment prepares a segment for package index. Records give the rows of the fragments that they retired or made.
+func (s *Snapshot) OpenSegment(ctx context.Context, entry *pb.IndexMetadata, records []Record) (*index.Segment, error) {
+	kind, known := typeOf(entry)
+	segment := &index.Segment{Entry: entry, Type: kind.name, Derived: kind.name == typeJSON, Store: s.Store, Rows: s.rowsOf(records)}
+	if inner := new(pb.JsonDetails); known && segment.Derived {
+		if err := decode(entry.IndexDetails.Value, inner); err != nil {
+			return nil, err
+		}
+		kind, known = typeOf(&pb.IndexMetadata{IndexDetails: inner.TargetDetails})
+		segment.Type = kind.name
+	}
+	if !known {
+		return nil, fault.Unsupported("its type %s in index version %d is unknown", kind.name, entry.GetIndexVersion())
+	}
+	dir, err := s.IndexPath(entry, ".")
+	segment.Dir = strings.TrimSuffix(dir, "/.")
+	for _, file := range entry.Files {
+		segment.Files, err = append(segment.Files, file.Path), cmp.Or(err, store.CheckRelative(file.Path))
+	}
+	if err == nil && segment.Files == nil {
+		segment.Files, err = s.Store.List(ctx, segment.Dir)
+	}
+	return segment, err
+}
+
+func (s *Snapshot) rowsOf(records []Record) func(uint32) uint32 {
+	rows := map[uint32]uint32{}
+	for _, record := range records {
+		for _, digest := range slices.Concat(record.Sources, record.Destinations) {
+			rows[uint32(digest.Id)] = uint32(digest.PhysicalRows)
+		}
+	}
+	return func(id uint32) uint32 { return cmp.Or(uint32(s.Fragment(id).GetPhysicalRows()), rows[id]) }
 }
 
 const oldLayout = "readers cannot translate its old file layout"

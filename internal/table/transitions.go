@@ -21,6 +21,14 @@ func (s *Snapshot) RowMapPath(partition *pb.StablePartition) (string, error) {
 	return s.locate(partition.BaseId, RowMapsDir, partition.MapId+"/"+RowMapFile)
 }
 
+// MapPath returns the location of the row map of a record that has one.
+func (s *Snapshot) MapPath(record Record) (string, error) {
+	if record.Own {
+		return s.OwnMapPath(record.GetStablePartition().MapId), nil
+	}
+	return s.RowMapPath(record.GetStablePartition())
+}
+
 // survivors returns the kept offsets of each source of an ordered compaction.
 func (r Record) survivors() ([]*roaring.Bitmap, error) {
 	byFragment, err := rowset.ParseTreemap(r.GetOrderedCompaction().GetChangedRowAddrs())
@@ -110,7 +118,7 @@ func openCompaction(record Record, move *Move) error {
 
 func (s *Snapshot) openPartition(ctx context.Context, record Record, move *Move) error {
 	partition := record.GetStablePartition()
-	path, err := s.RowMapPath(partition)
+	path, err := s.MapPath(record)
 	if err != nil {
 		return err
 	}

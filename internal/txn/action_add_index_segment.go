@@ -17,7 +17,7 @@ func init() { register(applyAddIndexSegment, footprintAddIndexSegment) }
 func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 	entry := &pb.IndexMetadata{
 		Uuid: a.Uuid, Name: a.Name, IndexDetails: a.IndexDetails, IndexVersion: a.IndexVersion,
-		CreatedAt: a.CreatedAt, Files: a.Files, DatasetVersion: s.Read.Version(),
+		CreatedAt: a.CreatedAt, Files: a.Files, DatasetVersion: s.Prepared.Version(),
 	}
 	if a.DatasetVersion != nil {
 		entry.DatasetVersion = *a.DatasetVersion
@@ -30,8 +30,8 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 		return fault.Invalid("a segment needs a name, a uuid of 16 bytes and a field")
 	case slices.ContainsFunc(s.Indices, reused) || slices.ContainsFunc(s.Head.Indices, reused):
 		return fault.Invalid("the uuid %s is in use already", table.UUIDText(a.Uuid))
-	case entry.DatasetVersion > s.Read.Version():
-		return fault.Invalid("the segment's dataset version %d is ahead of the read version %d", entry.DatasetVersion, s.Read.Version())
+	case entry.DatasetVersion > s.Prepared.Version():
+		return fault.Invalid("the segment's dataset version %d is ahead of the read version %d", entry.DatasetVersion, s.Prepared.Version())
 	}
 	var err error
 	if entry.Fields, err = s.fieldIDs(slices.Concat(a.Fields, a.CoveringFields)); err != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
@@ -14,7 +15,7 @@ func init() { register(applyConfigUpdate, footprintConfigUpdate) }
 
 func applyConfigUpdate(s *state, a *pb.ConfigUpdate) error {
 	for _, entry := range a.TableMetadata.GetUpdateEntries() {
-		if entry.Key == table.GuardKey || entry.Key == table.FieldCounterKey {
+		if entry.Key == table.GuardKey || entry.Key == table.FieldCounterKey || strings.HasPrefix(entry.Key, table.MoveKeyPrefix) && entry.Value != nil {
 			return fault.Invalid("the table metadata %q is remap's own to keep", entry.Key)
 		}
 	}

@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -70,11 +71,9 @@ func (s *state) neededSources() (*roaring.Bitmap, error) {
 			direct[segment.Index].Or(segment.Stored)
 		}
 	}
-	legacy := roaring.New()
-	for _, record := range s.History.Records {
-		if record.Legacy != nil {
-			legacy.AddMany(slices.Concat(table.IDs(record.Sources), table.IDs(record.Destinations)))
-		}
+	origins := make([]*roaring.Bitmap, len(after.Segments))
+	for i, segment := range after.Segments {
+		origins[i] = after.Origins(cmp.Or(segment.Stored, roaring.New()))
 	}
 	needed, reached := roaring.New(), roaring.New()
 	for _, record := range s.History.Records {
@@ -86,7 +85,7 @@ func (s *state) neededSources() (*roaring.Bitmap, error) {
 				keep = keep || record.Legacy != nil
 			case record.Legacy != nil:
 				// Version 0 swaps bitmaps early, so only a later build is known to hold new addresses.
-				keep = keep || stored.Intersects(sources) || stored.Intersects(legacy) && entry.DatasetVersion <= record.Legacy.DatasetVersion
+				keep = keep || stored.Intersects(sources) || origins[i].Intersects(destinations) && entry.DatasetVersion <= record.Legacy.DatasetVersion
 			default:
 				keep = keep || stored.Intersects(sources) && !roaring.AndNot(destinations, direct[entry.Name]).IsEmpty()
 			}

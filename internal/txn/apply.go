@@ -69,6 +69,9 @@ type Base struct {
 	// that it is applied to. Indexes are those of Head.
 	Read, Head *table.Snapshot
 	Indexes    *table.Indexes
+	// Prepared, unless nil, is a version after Read in which the operation's fragment
+	// ids were reserved, and on which its index segments were made.
+	Prepared *table.Snapshot
 	// DeletedRows has, where the manifest of Read does not, a fragment's deleted rows.
 	DeletedRows map[uint64]uint64
 	// DroppedFields were dropped between Read and Head. Their ids may since have been reused.
@@ -162,6 +165,7 @@ func Apply(operation *pb.CompositeOperation, base Base) (*Result, error) {
 }
 
 func newState(base Base) *state {
+	base.Prepared = cmp.Or(base.Prepared, base.Read)
 	s := &state{
 		Base:         base,
 		Result:       Result{Manifest: proto.CloneOf(base.Head.Manifest), History: base.Indexes.History, FragmentIDs: map[uint32]uint64{}},

@@ -216,7 +216,11 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 // segment that would fail, or answer wrongly, afterwards.
 func (s *state) explain(after coverage.Table) (map[string]string, error) {
 	before := s.Indexes.Coverage
-	before.Live = before.Live.Clone()
+	before.Live, before.Segments = before.Live.Clone(), slices.Clone(before.Segments)
+	for i := 0; !after.Tagged && i < len(before.Segments); i++ {
+		// Without a tagged history readers translate nothing, so what they could not is no reason.
+		before.Segments[i].Untranslatable, before.Segments[i].NeedsEveryRow = "", false
+	}
 	var rewrites []coverage.Rewrite
 	for _, group := range s.Groups {
 		rewrite := coverage.Rewrite{Sources: table.FragmentIDs(group.Sources)}

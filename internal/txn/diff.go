@@ -193,15 +193,24 @@ func (d *differ) schemaMetadata(before, after map[string][]byte) {
 
 // addSegment takes the references of the fragments that the operation adds.
 func (d *differ) addSegment(entry *pb.IndexMetadata, covered []*pb.Ref) {
+	d.emit(segmentAction(entry, covered, d.fieldRefs))
+}
+
+// SegmentAction returns the action that adds an entry. Nil stands for unknown coverage.
+func SegmentAction(entry *pb.IndexMetadata, covered []*pb.Ref) *pb.AddIndexSegment {
+	return segmentAction(entry, covered, CommittedFields)
+}
+
+func segmentAction(entry *pb.IndexMetadata, covered []*pb.Ref, fieldRefs func(...int32) []*pb.FieldRef) *pb.AddIndexSegment {
 	action := &pb.AddIndexSegment{
-		Uuid: entry.Uuid, Name: entry.Name, Fields: d.fieldRefs(keyFields(entry)...), CoveringFields: d.fieldRefs(entry.CoveringFields...),
+		Uuid: entry.Uuid, Name: entry.Name, Fields: fieldRefs(keyFields(entry)...), CoveringFields: fieldRefs(entry.CoveringFields...),
 		IndexDetails: entry.IndexDetails, IndexVersion: entry.IndexVersion, Files: entry.Files, Base: committedBase(entry.BaseId),
 		CreatedAt: entry.CreatedAt, DatasetVersion: &entry.DatasetVersion,
 	}
 	if covered != nil {
 		action.CoveredFragments = &pb.AddIndexSegment_Coverage{Fragments: covered}
 	}
-	d.emit(action)
+	return action
 }
 
 // coveredRefs returns nil for unknown coverage.

@@ -57,10 +57,10 @@ func (s *state) fragmentID(ref *pb.Ref) (uint64, error) {
 		}
 		return 0, fault.Invalid("no earlier action adds the local fragment %d", kind.Local)
 	case *pb.Ref_Committed:
-		if kind.Committed < s.Read.NextFragmentID() {
+		if kind.Committed < s.Prepared.NextFragmentID() {
 			return kind.Committed, nil
 		}
-		return 0, fault.Invalid("fragment id %d was neither used nor reserved in %s", kind.Committed, s.Read)
+		return 0, fault.Invalid("fragment id %d was neither used nor reserved in %s", kind.Committed, s.Prepared)
 	}
 	return 0, errEmptyRef
 }
@@ -83,7 +83,7 @@ func (s *state) field(ref *pb.FieldRef) (*pb.Field, error) {
 		if id, minted = s.fieldTokens[ref.GetLocal()]; !minted {
 			return nil, fault.Invalid("no earlier action adds the local field %d", ref.GetLocal())
 		}
-	case fieldByID(s.Read.Manifest.Fields, id) == nil || s.DroppedFields[id]:
+	case fieldByID(s.Read.Manifest.Fields, id) == nil && fieldByID(s.Prepared.Manifest.Fields, id) == nil || s.DroppedFields[id]:
 		return nil, fault.Invalid("there is no field %d", id)
 	}
 	if field := fieldByID(s.Manifest.Fields, id); field != nil {

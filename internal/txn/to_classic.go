@@ -200,18 +200,21 @@ func (r recorder) rewrite() bool {
 		recorded.NewFragments = slices.DeleteFunc(slices.Clone(group.Destinations), func(f *pb.DataFragment) bool { return !live.Contains(uint32(f.Id)) })
 		rewrite.Groups = append(rewrite.Groups, recorded)
 	}
-	// The record can only swap one segment for another of the same index.
-	added := Actions[*pb.AddIndexSegment](r.operation)
+	// The record can only swap segments for others of the same index. Those that were merged share theirs.
+	added, latest := Actions[*pb.AddIndexSegment](r.operation), map[string]*pb.AddIndexSegment{}
 	for _, removed := range Actions[*pb.RemoveIndexSegment](r.operation) {
-		at := slices.IndexFunc(added, func(a *pb.AddIndexSegment) bool { return a.Name == removed.Name && a.IndexDetails != nil })
-		if at < 0 {
+		if at := slices.IndexFunc(added, func(a *pb.AddIndexSegment) bool { return a.Name == removed.Name && a.IndexDetails != nil }); at >= 0 {
+			latest[removed.Name] = added[at]
+			added = slices.Delete(added, at, at+1)
+		}
+		successor := latest[removed.Name]
+		if successor == nil {
 			return false
 		}
 		rewrite.RewrittenIndices = append(rewrite.RewrittenIndices, &pb.Rewrite_Index{
-			OldId: removed.Uuid, NewId: added[at].Uuid, NewIndexDetails: added[at].IndexDetails,
-			NewIndexVersion: uint32(added[at].GetIndexVersion()), NewIndexFiles: added[at].Files,
+			OldId: removed.Uuid, NewId: successor.Uuid, NewIndexDetails: successor.IndexDetails,
+			NewIndexVersion: uint32(successor.GetIndexVersion()), NewIndexFiles: successor.Files,
 		})
-		added = slices.Delete(added, at, at+1)
 	}
 	r.record.Operation = &pb.Transaction_Rewrite{Rewrite: rewrite}
 	return len(added) == 0

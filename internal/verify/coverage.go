@@ -6,13 +6,12 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/index"
 	"github.com/rowremap/remap/internal/table"
 )
 
@@ -89,44 +88,22 @@ func (c *checker) heldFragments(ctx context.Context, segment table.Segment, from
 	return cmp.Or(from.stored, segment.Stored), nil
 }
 
-// btreeFragments reads the second column of the page data, which has the addresses.
 func (c *checker) btreeFragments(ctx context.Context, segment table.Segment) (*roaring.Bitmap, error) {
-	paths := []string{"page_data.lance"}
-	if len(segment.Entry.Files) > 0 {
-		paths = nil
-		for _, file := range segment.Entry.Files {
-			if strings.HasSuffix(file.Path, "page_data.lance") {
-				paths = append(paths, file.Path)
-			}
-		}
-	}
-	if len(paths) == 0 {
-		return nil, fault.Unsupported("it has no page data")
+	files, err := c.OpenSegment(ctx, segment.Entry, nil)
+	if err != nil {
+		return nil, err
 	}
 	held := roaring.New()
-	for _, name := range paths {
-		path, err := c.IndexPath(segment.Entry, name)
-		if err != nil {
-			return nil, err
-		}
-		file, source, err := lancefile.OpenAt(ctx, c.Store, path)
-		if err != nil {
-			return nil, err
-		}
-		var seen [1024]uint64 // a recent fragment id + 1, by its low bits
-		err = file.ScanAddresses(ctx, func(addresses []uint64) {
-			for _, address := range addresses {
-				if id := address >> 32; seen[id%1024] != id+1 {
-					seen[id%1024] = id + 1
-					held.Add(uint32(id))
-				}
+	var seen [1024]uint64 // a recent fragment id + 1, by its low bits
+	return held, index.Scan(ctx, files, func(addresses []uint64) error {
+		for _, address := range addresses {
+			if id := address >> 32; seen[id%1024] != id+1 {
+				seen[id%1024] = id + 1
+				held.Add(uint32(id))
 			}
-		})
-		if err := errors.Join(err, source.Close()); err != nil {
-			return nil, err
 		}
-	}
-	return held, nil
+		return nil
+	})
 }
 
 func emptySources(history *table.History) *roaring.Bitmap {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
@@ -27,18 +28,18 @@ type Findings struct {
 	Faults                                 []Fault
 	Notes                                  []string
 	Files, Segments, Transitions, Versions int
+	Entries                                int64
 }
 
 type checker struct {
 	Findings
 	*table.Snapshot
-	threads  int
-	progress func(done, total int64)
+	rewrite.Resources
 }
 
 // Table checks a snapshot, and the versions that led to it.
-func Table(ctx context.Context, s *table.Snapshot, threads int, progress func(done, total int64)) (*Findings, error) {
-	c := &checker{Snapshot: s, threads: parallel.Threads(threads), progress: progress}
+func Table(ctx context.Context, s *table.Snapshot, deep bool, r rewrite.Resources) (*Findings, error) {
+	c := &checker{Snapshot: s, Resources: r}
 	history, err := s.History(ctx)
 	if err := c.report("history", err); err != nil {
 		return nil, err
@@ -52,6 +53,9 @@ func Table(ctx context.Context, s *table.Snapshot, threads int, progress func(do
 	}
 	if err == nil && history != nil {
 		err = c.checkCoverage(ctx, origins)
+	}
+	if err == nil && history != nil && deep {
+		err = c.report("index", c.checkEntries(ctx))
 	}
 	return &c.Findings, err
 }
@@ -79,7 +83,7 @@ func (c *checker) each(ctx context.Context, kind string, n int, check func(i int
 	var done atomic.Int64
 	err := parallel.Do(ctx, parallel.Waiting, n, func(_, i int) error {
 		results[i] = check(i)
-		c.progress(done.Add(1), int64(n))
+		c.Progress(done.Add(1), int64(n))
 		return nil
 	})
 	for _, result := range results {
@@ -147,7 +151,23 @@ func (c *checker) checkHistory(ctx context.Context, history *table.History) erro
 			}
 		}
 	}
-	return nil
+	return c.checkOwnRecords(ctx, history)
+}
+
+func (c *checker) checkOwnRecords(ctx context.Context, history *table.History) error {
+	own, missing, err := c.OwnRecords(ctx)
+	for _, path := range missing {
+		c.note("%s is missing, so outside addresses cannot be taken across that move", path)
+	}
+	if err == nil {
+		_, err = c.AllRecords(ctx, history)
+	}
+	for i := 0; err == nil && i < len(own); i++ {
+		if own[i].GetStablePartition() != nil {
+			err = c.report("row_map", c.checkMap(ctx, own[i]))
+		}
+	}
+	return c.report("history", err)
 }
 
 // checkMap sweeps every row, which checks each block, and counts each source's nulls.
@@ -157,7 +177,7 @@ func (c *checker) checkMap(ctx context.Context, record table.Record) error {
 		return err
 	}
 	defer moves.Close()
-	translator, err := moves.Translator(sweep.Options{Threads: c.threads})
+	translator, err := moves.Translator(sweep.Options{Threads: c.Threads})
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (c *checker) checkVersions(ctx context.Context) (map[string]origin, error) 
 		if version > c.Version() {
 			break
 		}
-		c.progress(int64(i), int64(len(versions)))
+		c.Progress(int64(i), int64(len(versions)))
 		next, err := c.At(ctx, version)
 		if err != nil {
 			if ctx.Err() != nil {

@@ -1,0 +1,102 @@
+package commit
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// recordOf returns where a group's rows go. Its transition is nil if the plan does not say.
+func (c *planChange) recordOf(group txn.Group) table.Record {
+	for _, move := range c.Moves {
+		if group.Transition == nil && slices.Equal(table.IDs(move.Sources), table.FragmentIDs(group.Sources)) {
+			move = proto.CloneOf(move)
+			move.Destinations = nil
+			for _, destination := range group.Destinations {
+				move.Destinations = append(move.Destinations, &pb.FragmentDigest{Id: destination.Id, PhysicalRows: destination.PhysicalRows})
+			}
+			return table.Record{Transition: move, Own: true}
+		}
+	}
+	return table.Record{Transition: group.Transition}
+}
+
+// recordMoves keeps our own record of the commit's moves, and of those that it trims from the history.
+func (c *planChange) recordMoves(ctx context.Context, d *Draft) error {
+	var made []table.Record
+	for _, group := range d.Applied.Groups {
+		if record := c.recordOf(group); record.Transition != nil {
+			made = append(made, record)
+		}
+	}
+	if err := c.addRecord(ctx, d, made, time.Now()); err != nil {
+		return err
+	}
+	before, err := d.Before.History(ctx)
+	if err != nil || before.Entry == nil || len(txn.Actions[*pb.TrimFragReuse](c.operation)) == 0 {
+		return err
+	}
+	// The entry is as old as its latest change, so no move in it is younger.
+	changed := time.Now()
+	if before.Entry.CreatedAt != nil {
+		changed = time.UnixMilli(int64(*before.Entry.CreatedAt))
+	}
+	own, _, err := d.Before.OwnRecords(ctx)
+	known := roaring.New()
+	for _, record := range slices.Concat(own, d.History.Records) {
+		known.Add(uint32(record.Sources[0].Id))
+	}
+	trimmed := slices.DeleteFunc(slices.Clone(before.Records), func(record table.Record) bool { return known.Contains(uint32(record.Sources[0].Id)) })
+	if d.Trimmed = len(before.Records) + countRecorded(made) - len(d.History.Records); err != nil || changed.Before(c.KeepMovesFrom) {
+		return err
+	}
+	return c.addRecord(ctx, d, trimmed, changed)
+}
+
+func countRecorded(records []table.Record) int {
+	return len(slices.DeleteFunc(slices.Clone(records), func(record table.Record) bool { return record.Own }))
+}
+
+func (c *planChange) addRecord(ctx context.Context, d *Draft, records []table.Record, made time.Time) error {
+	if len(records) == 0 {
+		return nil
+	}
+	stored := &pb.MoveRecord{FormatVersion: table.MovesFormat}
+	for _, record := range records {
+		transition := proto.CloneOf(record.Transition)
+		stored.Transitions = append(stored.Transitions, transition)
+		partition := transition.GetStablePartition()
+		if partition == nil {
+			continue
+		}
+		from, err := d.After.MapPath(record)
+		if err != nil {
+			return err
+		}
+		// Stock cleanup may remove a map that its history no longer has, so we keep a copy.
+		path := d.After.OwnMapPath(partition.MapId)
+		if there, err := store.Exists(ctx, d.After.Store, path); err != nil {
+			return err
+		} else if !there && !record.Own {
+			c.maps.copies[path] = from
+		}
+		partition.BaseId, d.ownMaps = nil, append(d.ownMaps, table.StoredFile{Path: from, Size: partition.MapSizeBytes})
+	}
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(stored)
+	id := uuid.NewString()
+	key, value := table.MoveKey{ID: id, Made: made}.Entry()
+	if d.After.Manifest.TableMetadata == nil {
+		d.After.Manifest.TableMetadata = map[string]string{}
+	}
+	d.After.Manifest.TableMetadata[key], d.pending[d.After.MovePath(id)] = value, encoded
+	return err
+}

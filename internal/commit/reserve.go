@@ -1,0 +1,27 @@
+package commit
+
+import (
+	"context"
+
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// Reserve commits a reservation of n fragment ids, so that files can name them
+// before they are used. It returns the first, and the version that reserved it.
+func (o Options) Reserve(ctx context.Context, latest *table.Snapshot, n int) (first uint32, reserved *table.Snapshot, err error) {
+	o.V2, o.Guard = false, txn.KeepGuard
+	plan := Plan{Transaction: txn.NewPlan(latest.Version(), txn.Step("reserve fragment ids", &pb.ReserveFragmentIds{Count: uint32(n)}))}
+	outcome, err := o.Apply(ctx, latest, plan)
+	if err != nil {
+		return 0, nil, err
+	}
+	if outcome.Draft != nil && outcome.Status != Committed {
+		return uint32(outcome.Before.NextFragmentID()), outcome.Before, nil
+	}
+	if reserved, err = latest.At(ctx, outcome.Version); err != nil {
+		return 0, nil, err
+	}
+	return uint32(reserved.NextFragmentID()) - uint32(n), reserved, nil
+}

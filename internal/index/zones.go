@@ -1,0 +1,268 @@
+package index
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/rowset"
+	"github.com/rowremap/remap/sweep"
+)
+
+// A ZONEMAP or BLOOMFILTER has a row for each zone: a range of one fragment's rows,
+// with a summary of their values. The zones of fragments that moved are made anew.
+
+// nullRowsKey names the global buffer with the addresses of all null rows, if there is one.
+const nullRowsKey = "null_bitmap"
+
+// zoneLayout is what the two types differ in.
+type zoneLayout struct {
+	file    string
+	columns []string
+	// bounds is the position of the columns fragment_id, zone_start and zone_length.
+	bounds int
+	// start checks the file's other columns, and returns the rows of a zone and an empty summary.
+	start func(f *file) (int, summary, error)
+}
+
+// summary describes the values of one zone.
+type summary interface {
+	add(values *array.Array, from, to int)
+	// absorb widens the summary by a stored one.
+	absorb(zones []*array.Array, row int)
+	// take appends the summary to its columns, and empties it.
+	take(zones []*array.Array)
+}
+
+func (l zoneLayout) kind() kind { return kind{check: l.check, rewrite: l.rewrite, scan: l.scan} }
+
+func (l zoneLayout) open(ctx context.Context, s *Segment) (*file, error) {
+	f, err := s.open(ctx, l.file, l.columns...)
+	if err != nil {
+		return nil, err
+	}
+	if err = f.wantTypes(l.bounds, "uint64", "uint64", "uint64"); err == nil && len(f.columns) != len(l.columns) {
+		err = fault.Unsupported("%s has columns that are not known", f.Name())
+	}
+	if err == nil {
+		_, _, err = l.start(f)
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+func (l zoneLayout) check(ctx context.Context, segments []*Segment) error {
+	var first *file
+	for _, s := range segments {
+		f, err := l.open(ctx, s)
+		if err != nil {
+			return err
+		}
+		_ = f.Close()
+		if first = cmp.Or(first, f); !sameValues(first.columns[0], f.columns[0]) || !maps.EqualFunc(first.Schema.Metadata, f.Schema.Metadata, slices.Equal) {
+			return notMergeable("they differ in their parameters")
+		}
+	}
+	return nil
+}
+
+type zonesWriter struct {
+	zoneLayout
+	job      *Job
+	out      *newFile
+	zones    []*array.Array
+	zoneRows int
+	summary  summary
+	// kept has the fragments whose zones were taken over.
+	kept map[uint32]bool
+	// nulls has the null rows of the other fragments.
+	nulls rowset.Union
+}
+
+func (l zoneLayout) rewrite(ctx context.Context, job *Job) error {
+	var files []*file
+	for _, input := range job.Inputs {
+		f, err := l.open(ctx, input.Segment)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		files = append(files, f)
+	}
+	return job.Output.write(ctx, l.file, job.Output.Version, files[0], func(out *newFile) (err error) {
+		w := &zonesWriter{zoneLayout: l, job: job, out: out, kept: map[uint32]bool{}}
+		for _, t := range out.Columns {
+			w.zones = append(w.zones, array.New(t))
+		}
+		w.zoneRows, w.summary, err = l.start(files[0])
+		for i := 0; err == nil && i < len(files); i++ {
+			err = files[i].each(ctx, func(batch []*array.Array) error { return w.keep(ctx, job.Inputs[i], batch) }, positions(len(l.columns))...)
+		}
+		if err == nil {
+			err = w.rebuild(ctx)
+		}
+		if err == nil && files[0].metadata(nullRowsKey) != "" {
+			err = w.writeNulls(ctx, files)
+		}
+		return cmp.Or(err, out.pages(w.zones...))
+	})
+}
+
+func positions(n int) (all []int) {
+	for i := range n {
+		all = append(all, i)
+	}
+	return all
+}
+
+// keep takes over the zones whose rows are where they were.
+func (w *zonesWriter) keep(ctx context.Context, input Input, batch []*array.Array) error {
+	var starts []uint64
+	for _, fragment := range array.Values[uint64](batch[w.bounds]) {
+		starts = append(starts, fragment<<32)
+	}
+	moved := slices.Clone(starts)
+	if err := input.Translate(ctx, moved); err != nil {
+		return err
+	}
+	for row, start := range starts {
+		if moved[row] != start {
+			if input.Derived {
+				w.summary.absorb(batch, row)
+			}
+			continue
+		}
+		w.kept[uint32(start>>32)] = true
+		for i, column := range w.zones {
+			column.AppendRange(batch[i], row, row+1)
+		}
+	}
+	return w.writeFullPage()
+}
+
+func (w *zonesWriter) writeFullPage() error {
+	if w.zones[0].Size()+w.zones[len(w.zones)-1].Size() < w.job.pageBytes(1) {
+		return nil
+	}
+	return w.out.pages(w.zones...)
+}
+
+func (w *zonesWriter) rebuild(ctx context.Context) error {
+	// The values of a JSON index are not in a column, so each new fragment gets one zone that is as wide as all the old ones.
+	wide := make([]*array.Array, len(w.zones))
+	for i, column := range w.zones {
+		wide[i] = array.New(column.Type)
+	}
+	w.summary.take(wide)
+	for _, fragment := range w.job.Covered {
+		var err error
+		if input := w.job.Inputs[0]; !w.kept[fragment] && input.Derived {
+			w.summary.absorb(wide, 0)
+			err = w.endZone(fragment, 0, int(input.Rows(fragment)))
+		} else if !w.kept[fragment] {
+			err = w.summarize(ctx, fragment)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *zonesWriter) summarize(ctx context.Context, fragment uint32) error {
+	start, seen := 0, 0
+	var nulls []uint32
+	err := w.job.Read(ctx, fragment, func(values *array.Array) error {
+		if w.bounds > 0 && values.IsScalar() && !sameValues(values.Type, w.zones[0].Type) {
+			return fault.Unsupported("its bounds are of type %s, but its column of type %s", w.zones[0].Arrow, values.Arrow)
+		}
+		nulls = nulls[:0]
+		for row, null := range values.Nulls {
+			if null != 0 {
+				nulls = append(nulls, uint32(seen+row))
+			}
+		}
+		if len(nulls) > 0 {
+			w.nulls.Add(fragment, nulls)
+		}
+		for from := 0; from < values.Len; {
+			n := min(values.Len-from, start+w.zoneRows-seen)
+			w.summary.add(values, from, from+n)
+			if from, seen = from+n, seen+n; seen == start+w.zoneRows {
+				if err := w.endZone(fragment, start, seen); err != nil {
+					return err
+				}
+				start = seen
+			}
+		}
+		return nil
+	})
+	if err == nil && seen > start {
+		err = w.endZone(fragment, start, seen)
+	}
+	return err
+}
+
+func (w *zonesWriter) endZone(fragment uint32, start, end int) error {
+	w.summary.take(w.zones)
+	for i, bound := range [...]int{int(fragment), start, end - start} {
+		array.Append(w.zones[w.bounds+i], uint64(bound))
+	}
+	return w.writeFullPage()
+}
+
+// writeNulls joins the translated null rows with those that were read, which include deleted ones.
+func (w *zonesWriter) writeNulls(ctx context.Context, files []*file) error {
+	translated, err := translateGlobalSets(ctx, w.job, files, nullRowsKey)
+	if err != nil {
+		return err
+	}
+	var grouper rowset.Grouper
+	err = visitSet(new(rowset.Scanner), make([]uint64, scanBytes/8), w.job.Inputs[0].Segment, translated, true, func(addresses []uint64) error {
+		grouper.Add(addresses)
+		grouper.Drain(w.nulls.Add)
+		return nil
+	})
+	set := rowset.SetWriter{Sized: true}
+	set.Begin()
+	for _, fragment := range slices.Sorted(maps.Keys(w.nulls)) {
+		set.Add(fragment, w.nulls[fragment].ToArray())
+	}
+	w.out.addGlobalSet(nullRowsKey, set.Data)
+	return err
+}
+
+// scan visits every row of every zone.
+func (l zoneLayout) scan(ctx context.Context, s *Segment, visit func([]uint64) error) error {
+	f, err := l.open(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	buffer := make([]uint64, 0, scanBytes/8)
+	return f.each(ctx, func(batch []*array.Array) error {
+		for row, fragment := range array.Values[uint64](batch[0]) {
+			start, length := array.Values[uint64](batch[1])[row], array.Values[uint64](batch[2])[row]
+			if rows := uint64(s.Rows(uint32(fragment))); rows == 0 {
+				length = min(length, 1) // one address shows what the zone is about
+			} else if start > rows || length > rows-start {
+				return fault.Corrupt("%s has a zone of %d rows from row %d of fragment %d, which has %d", f.Name(), length, start, fragment, rows)
+			}
+			for address, end := sweep.Address(uint32(fragment), uint32(start)), sweep.Address(uint32(fragment), uint32(start))+length; address < end; {
+				for buffer = buffer[:0]; address < end && len(buffer) < cap(buffer); address++ {
+					buffer = append(buffer, address)
+				}
+				if err := visit(buffer); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}, l.bounds, l.bounds+1, l.bounds+2)
+}

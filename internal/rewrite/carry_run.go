@@ -1,0 +1,164 @@
+package rewrite
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// Resources are what a job may use.
+type Resources struct {
+	Threads int
+	Memory  int64
+	// Progress is told how many bytes are done, and of how many.
+	Progress func(done, total int64)
+}
+
+// NewSegment is the folder that a task has written, or is to write.
+type NewSegment struct {
+	UUID  uuid.UUID       `json:"uuid"`
+	Files []*pb.IndexFile `json:"files"`
+}
+
+// Index is the name of the task's index.
+func (t *SegmentTask) Index() string { return t.Inputs[0].Index }
+
+// Bytes is the size of the old segments, as far as the manifest records it.
+func (t *SegmentTask) Bytes() (size int64) {
+	for _, input := range t.Inputs {
+		for _, file := range input.Entry.Files {
+			size += int64(file.SizeBytes)
+		}
+	}
+	return size
+}
+
+// Run does some of the tasks, side by side. It calls done, from any goroutine,
+// with each segment that is complete, and removes the others again.
+func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, done func(*SegmentTask, NewSegment) error) error {
+	held, total := roaring.New(), int64(0)
+	for _, task := range tasks {
+		for _, input := range task.Inputs {
+			held.Or(input.held)
+		}
+		total += task.Bytes()
+	}
+	workers := min(parallel.Threads(r.Threads), len(tasks))
+	t, err := newTranslation(ctx, c.Head, table.Downstream(c.records, held), r, max(workers, 1))
+	if err != nil {
+		return err
+	}
+	defer t.moves.Close()
+	// The largest go first, so that the last to finish is a small one.
+	tasks = slices.SortedStableFunc(slices.Values(tasks), func(a, b *SegmentTask) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
+	var finished atomic.Int64
+	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
+		made := NewSegment{UUID: uuid.New()}
+		err := c.runTask(ctx, tasks[i], t, &made)
+		if err != nil {
+			RemoveSegment(ctx, c.Head.Table, made.UUID)
+			return fault.At(err, "index %q", tasks[i].Index())
+		}
+		r.Progress(finished.Add(tasks[i].Bytes()), total)
+		return done(tasks[i], made)
+	})
+}
+
+func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, made *NewSegment) error {
+	version, err := c.Head.FileVersion()
+	job := &index.Job{
+		Output: &index.Output{Store: c.Head.Store, Dir: c.Head.Path(table.IndicesDir, made.UUID.String()), Version: version},
+		Memory: t.jobMemory, Batch: t.batch, Covered: task.Covered.ToArray(),
+		Read: func(ctx context.Context, fragment uint32, visit func(*array.Array) error) error {
+			field, err := c.fieldOf(task)
+			if err != nil {
+				return err
+			}
+			return c.Head.ScanField(ctx, c.fragment(fragment), field, visit)
+		},
+	}
+	for _, input := range task.Inputs {
+		translate, inputErr := t.of(input)
+		job.Inputs, err = append(job.Inputs, index.Input{Segment: input.files, Translate: translate}), cmp.Or(err, inputErr)
+	}
+	if err == nil {
+		err = index.Rewrite(ctx, job)
+	}
+	made.Files = job.Output.Files
+	return err
+}
+
+func (c *Carry) fragment(id uint32) *pb.DataFragment {
+	if at := slices.IndexFunc(c.Fragments, func(f *pb.DataFragment) bool { return f.Id == uint64(id) }); at >= 0 {
+		return c.Fragments[at]
+	}
+	return c.Head.Fragment(id)
+}
+
+func (c *Carry) fieldOf(task *SegmentTask) (*table.FieldColumn, error) {
+	columns, err := c.Head.Columns()
+	if fields := task.Inputs[0].Entry.Fields; err == nil && len(fields) > 0 {
+		if field := table.FindField(columns, fields[0]); field != nil && !field.InList {
+			return field, nil
+		}
+	}
+	return nil, cmp.Or(err, fault.Unsupported("its field is missing or lies within a list"))
+}
+
+// RemoveSegment deletes a folder that no version names. What it cannot delete is only litter.
+func RemoveSegment(ctx context.Context, t *table.Table, id uuid.UUID) {
+	store.RemoveFolder(context.WithoutCancel(ctx), t.Store, t.Path(table.IndicesDir, id.String()))
+}
+
+// Step returns the actions that put the new segments in place of the old, and trim the history.
+func (c *Carry) Step(made map[*SegmentTask]NewSegment) *pb.UserStep {
+	var actions []proto.Message
+	remove := func(segment table.Segment) {
+		actions = append(actions, &pb.RemoveIndexSegment{Uuid: segment.Entry.Uuid, Name: segment.Index, DataUnchanged: true})
+	}
+	for _, task := range c.Tasks {
+		for _, input := range task.Inputs {
+			remove(input.Segment)
+		}
+		id := cmp.Or(made[task].UUID, uuid.New())
+		entry := proto.CloneOf(task.Inputs[len(task.Inputs)-1].Entry)
+		entry.Uuid, entry.Files, entry.BaseId = &pb.UUID{Uuid: id[:]}, made[task].Files, nil
+		entry.DatasetVersion, entry.CreatedAt = c.Head.Version(), new(uint64(time.Now().UnixMilli()))
+		covered := []*pb.Ref{}
+		for id := range roaring.Values(task.Covered) {
+			covered = append(covered, wireRef(refOf(c.Head, id)))
+		}
+		actions = append(actions, txn.SegmentAction(entry, covered))
+	}
+	for _, segment := range c.Superseded {
+		remove(segment)
+	}
+	for _, w := range c.Withdrawn {
+		adjustment := txn.EmptyAdjustment(w.Entry)
+		for id := range roaring.Values(w.Fragments) {
+			adjustment.RemoveFragments = append(adjustment.RemoveFragments, uint64(id))
+		}
+		if len(adjustment.RemoveFragments) > 0 {
+			actions = append(actions, adjustment)
+		}
+	}
+	if c.indexes.History.Entry != nil {
+		actions = append(actions, &pb.TrimFragReuse{})
+	}
+	return txn.Step("rewrite index files", actions...)
+}

@@ -1,0 +1,47 @@
+package rewrite
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// The properties through which a saved plan tells apply what it needs.
+const (
+	// MapProperty, followed by a map's id, holds where that map lay at planning.
+	MapProperty = table.OwnKeyPrefix + "map."
+	// WithdrawProperty, followed by an index's name, lets the rewrite cost it coverage.
+	WithdrawProperty = table.OwnKeyPrefix + "withdraw."
+)
+
+// namespace makes ids from content, so that the same job run again has the same ones.
+var namespace = uuid.MustParse("6f0f6a3e-5f55-4b0c-9a53-72656d617001")
+
+// TransactionID is the same for the same fragments on the same version.
+func TransactionID(readVersion uint64, fragments []*pb.DataFragment, mapDigest []byte) string {
+	name := fmt.Appendf(nil, "%d %x", readVersion, mapDigest)
+	for _, fragment := range fragments {
+		for _, file := range fragment.Files {
+			name = fmt.Appendf(name, " %q", file.Path)
+		}
+	}
+	return uuid.NewSHA1(namespace, name).String()
+}
+
+// Digest hashes a row map's file.
+func Digest(ctx context.Context, file store.File) ([]byte, error) {
+	hash := sha256.New()
+	err := store.Copy(ctx, hash, file)
+	return hash.Sum(nil), err
+}
+
+// MapID names a map's content within one transaction.
+func MapID(transactionID string, digest []byte) string {
+	return uuid.NewSHA1(namespace, append([]byte(transactionID), digest...)).String()
+}

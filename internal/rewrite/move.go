@@ -1,0 +1,84 @@
+package rewrite
+
+import (
+	"context"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// Move is a row map, its sources, and the fragments that take their rows.
+type Move struct {
+	Map   *rowmap.Reader
+	File  store.File
+	MapID string
+	// Sources have their deletions as of the version that was read.
+	Sources []rowmap.Source
+	// Destinations are in label order, empty ones included.
+	Destinations []*pb.DataFragment
+}
+
+// Take checks another engine's fragments, as ParseFragments returned them, and makes them the destinations.
+func (m *Move) Take(ctx context.Context, read *table.Snapshot, fragments []*pb.DataFragment) (err error) {
+	if m.Destinations, err = inLabelOrder(fragments, m.Map.Counts().Totals()); err != nil {
+		return err
+	}
+	if len(m.Sources) == 0 {
+		return fault.Invalid("the map has no source")
+	}
+	if err := checkFiles(ctx, read, m.Destinations); err != nil {
+		return err
+	}
+	if read.StableRowIDs() {
+		return carryLineage(ctx, read, m.Map, m.Sources, m.Destinations)
+	}
+	return nil
+}
+
+func (m *Move) partition() *pb.StablePartition {
+	return &pb.StablePartition{MapId: m.MapID, MapSizeBytes: uint64(m.Map.Size())}
+}
+
+// step returns the actions that swap the destinations in for the sources.
+func (m *Move) step(refs []coverage.Ref, inHistory bool) *pb.UserStep {
+	var actions []proto.Message
+	transition := &pb.AppendFragReuseTransition{Mapping: &pb.AppendFragReuseTransition_StablePartition{StablePartition: m.partition()}}
+	for label, destination := range m.Destinations {
+		ref := wireRef(refs[label])
+		actions, transition.Destinations = append(actions, txn.FragmentActions(ref, destination, true)...), append(transition.Destinations, ref)
+		if destination.PhysicalRows == 0 {
+			// A record needs an id for every label, but the table needs no empty fragment.
+			actions = append(actions, &pb.RemoveFragment{Fragment: ref, DataUnchanged: true})
+		}
+	}
+	for _, source := range m.Sources {
+		ref := txn.Committed(uint64(source.ID))
+		actions, transition.Sources = append(actions, &pb.RemoveFragment{Fragment: ref, DataUnchanged: true}), append(transition.Sources, ref)
+	}
+	if inHistory {
+		actions = append(actions, transition)
+	}
+	return txn.Step(fmt.Sprintf("rewrite %d fragments into %d", len(m.Sources), len(m.Destinations)), actions...)
+}
+
+// record numbers the destinations from an id on.
+func (m *Move) record(firstID uint32) table.Record {
+	transition := &pb.Transition{Mapping: &pb.Transition_StablePartition{StablePartition: m.partition()}}
+	for _, source := range m.Sources {
+		transition.Sources = append(transition.Sources, &pb.FragmentDigest{
+			Id: uint64(source.ID), PhysicalRows: uint64(source.Rows), NumDeletedRows: uint64(source.Rows - source.LiveRows()),
+		})
+	}
+	for label, destination := range m.Destinations {
+		transition.Destinations = append(transition.Destinations, &pb.FragmentDigest{Id: uint64(firstID) + uint64(label), PhysicalRows: destination.PhysicalRows})
+	}
+	return table.Record{Transition: transition, Own: true}
+}

@@ -1,0 +1,221 @@
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// Rewrite is moves that are committed together.
+type Rewrite struct {
+	Read *table.Snapshot
+	// ID is that of the transaction.
+	ID    string
+	Moves []*Move
+	// Defer leaves the index files as they are.
+	Defer bool
+	// Reserved, unless nil, is a version in which ids from FirstID on are set aside for the destinations.
+	Reserved *table.Snapshot
+	FirstID  uint32
+}
+
+// Destinations counts those of all moves.
+func (r *Rewrite) Destinations() (n int) {
+	for _, move := range r.Moves {
+		n += len(move.Destinations)
+	}
+	return n
+}
+
+// refs returns the destinations of each move. Without a reservation they are local, and count from 0.
+func (r *Rewrite) refs() (refs [][]coverage.Ref) {
+	next := r.FirstID
+	for _, move := range r.Moves {
+		own := make([]coverage.Ref, len(move.Destinations))
+		for label := range own {
+			own[label], next = coverage.Ref{ID: next, Local: r.Reserved == nil}, next+1
+		}
+		refs = append(refs, own)
+	}
+	return refs
+}
+
+// refOf takes an id that the snapshot has not handed out for the local one that would get it.
+func refOf(s *table.Snapshot, id uint32) coverage.Ref {
+	if next := s.NextFragmentID(); uint64(id) >= next {
+		return coverage.Ref{ID: id - uint32(next), Local: true}
+	}
+	return coverage.Ref{ID: id}
+}
+
+func (r *Rewrite) inHistory() bool { return r.Defer && !r.Read.StableRowIDs() }
+
+// Transaction returns the actions on fragments and on the history.
+func (r *Rewrite) Transaction() *pb.Transaction {
+	var steps []*pb.UserStep
+	for i, refs := range r.refs() {
+		steps = append(steps, r.Moves[i].step(refs, r.inHistory()))
+	}
+	transaction := txn.NewPlan(r.Read.Version(), steps...)
+	transaction.Uuid = r.ID
+	return transaction
+}
+
+// Propose works out the coverage of the segments that keep their files, on Read or a
+// later version. There a source may be gone, because all of its rows were deleted.
+func (r *Rewrite) Propose(indexes *table.Indexes) (coverage.Proposal, error) {
+	current := indexes.Coverage
+	current.Live = current.Live.Clone()
+	current.Segments = slices.DeleteFunc(slices.Clone(current.Segments), func(s coverage.Segment) bool { return !r.Defer && !s.HoldsRowIDs })
+	var proposed []coverage.Rewrite
+	for i, refs := range r.refs() {
+		var filled []coverage.Ref
+		for label, ref := range refs {
+			if r.Moves[i].Destinations[label].PhysicalRows > 0 {
+				filled = append(filled, ref)
+			}
+		}
+		proposed = append(proposed, Proposed(r.Moves[i].Sources, filled))
+		current.Live.Or(roaring.BitmapOf(proposed[i].Sources...))
+	}
+	return current.Propose(proposed...)
+}
+
+// PlanCarry plans on the version of the reservation, or without one on head.
+func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw []string) (*Carry, error) {
+	request, next := CarryRequest{Head: r.Reserved, Withdraw: withdraw}, r.FirstID
+	if r.Reserved == nil {
+		request.Head, next = head, uint32(head.NextFragmentID())
+	}
+	for _, move := range r.Moves {
+		request.Moves = append(request.Moves, move.record(next))
+		for _, destination := range move.Destinations {
+			if next++; destination.PhysicalRows > 0 {
+				numbered := proto.CloneOf(destination)
+				numbered.Id, request.Fragments = uint64(next-1), append(request.Fragments, numbered)
+			}
+		}
+	}
+	return PlanCarry(ctx, request)
+}
+
+// Land commits the moves, and the segments that were made for a carry, which may be nil.
+func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *Carry, made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
+	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}}
+	for _, move := range r.Moves {
+		if move.File != nil {
+			plan.Maps[move.MapID] = move.File
+		}
+		if !r.inHistory() {
+			plan.Moves = append(plan.Moves, move.record(0).Transition)
+		}
+	}
+	if carry != nil {
+		plan.Indexing = &commit.Indexing{On: carry.Head, Step: carry.Step(made)}
+	}
+	var shared []string
+	plan.Restate = func(head *table.Indexes) (*pb.UserStep, error) {
+		proposal, err := r.Propose(head)
+		shared = nil
+		for _, finding := range proposal.Findings {
+			if finding.Kind == coverage.SharedDestination && !finding.Loses {
+				shared = append(shared, finding.Message)
+			}
+		}
+		return CoverageStep(head, proposal.Adjustments), err
+	}
+	outcome, err := options.Apply(ctx, r.Read, plan)
+	for i := 0; err == nil && i < len(shared); i++ {
+		options.Warn(shared[i])
+	}
+	return outcome, err
+}
+
+// Commit does all that is left once the destinations are written. If it must write
+// index files, it first makes every check, and then reserves the ids that they will name.
+func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options commit.Options, resources Resources) (*commit.Outcome, error) {
+	if r.Defer {
+		return r.Land(ctx, options, nil, nil)
+	}
+	trial := options
+	if trial.DryRun, trial.Unwritten = true, true; !options.DryRun {
+		trial.Warn = func(string) {}
+	}
+	carry, err := r.PlanCarry(ctx, latest, options.Withdraw)
+	if err != nil {
+		// Another commit, or our own from an earlier run, says more than what it did to the indexes.
+		bare := &Carry{CarryRequest: CarryRequest{Head: latest}, indexes: &table.Indexes{History: &table.History{}}}
+		if outcome, bareErr := r.Land(ctx, trial, bare, nil); errors.Is(bareErr, fault.ErrConflict) || outcome != nil && outcome.Status == commit.AlreadyCommitted {
+			return outcome, bareErr
+		}
+		return nil, err
+	}
+	if len(carry.Tasks) == 0 {
+		return r.Land(ctx, options, carry, nil)
+	}
+	if outcome, err := r.Land(ctx, trial, carry, nil); err != nil || outcome.Status != commit.DryRun {
+		return outcome, err
+	} else if options.DryRun {
+		outcome.Version++ // the reservation comes first
+		return outcome, nil
+	}
+	if r.FirstID, r.Reserved, err = options.Reserve(ctx, latest, r.Destinations()); err != nil {
+		return nil, err
+	}
+	for _, move := range r.Moves {
+		if err := store.WriteCopy(ctx, latest.Store, latest.OwnMapPath(move.MapID), move.File); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+	}
+	if carry, err = r.PlanCarry(ctx, nil, options.Withdraw); err != nil {
+		return nil, err
+	}
+	return carry.runAndLand(ctx, resources, func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
+		return r.Land(ctx, options, carry, made)
+	})
+}
+
+// runAndLand removes the new segments again if no version names them.
+func (c *Carry) runAndLand(ctx context.Context, r Resources, land func(map[*SegmentTask]NewSegment) (*commit.Outcome, error)) (outcome *commit.Outcome, err error) {
+	var mu sync.Mutex
+	made := map[*SegmentTask]NewSegment{}
+	err = c.Run(ctx, r, c.Tasks, func(task *SegmentTask, segment NewSegment) error {
+		mu.Lock()
+		defer mu.Unlock()
+		made[task] = segment
+		return nil
+	})
+	if err == nil {
+		outcome, err = land(made)
+	}
+	if !errors.Is(err, fault.ErrOutcomeUnknown) && (err != nil || outcome.Status != commit.Committed) {
+		for _, segment := range made {
+			RemoveSegment(ctx, c.Head.Table, segment.UUID)
+		}
+	}
+	return outcome, err
+}
+
+// Commit rewrites the segments of a carry without moves, and trims the history.
+func (c *Carry) Commit(ctx context.Context, options commit.Options, r Resources) (*commit.Outcome, error) {
+	land := func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
+		return options.Apply(ctx, c.Head, commit.Plan{Transaction: txn.NewPlan(c.Head.Version(), c.Step(made))})
+	}
+	if options.Unwritten = options.DryRun; options.DryRun {
+		return land(nil)
+	}
+	return c.runAndLand(ctx, r, land)
+}

@@ -1,0 +1,94 @@
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// CheckTrim refuses a history that a segment needs although its metadata does not say so.
+func CheckTrim(ctx context.Context, head *table.Snapshot) error {
+	c, err := newCarry(ctx, CarryRequest{Head: head})
+	for i := 0; err == nil && i < len(c.indexes.Segments); i++ {
+		var hidden bool
+		if segment := c.indexes.Segments[i]; segment.Stored != nil && !c.looksOld(segment) {
+			if hidden, err = c.hidesOldAddresses(ctx, segment); hidden {
+				return fault.Unsupported("index %q holds old addresses although it was built after they moved; run remap indexes", segment.Index)
+			}
+		}
+	}
+	return err
+}
+
+// origins adds the fragments whose addresses may be in a segment although its
+// bitmap has moved on, as it does under a version 0 history.
+func (c *Carry) origins(stored *roaring.Bitmap) *roaring.Bitmap {
+	legacy := slices.DeleteFunc(slices.Clone(c.records), func(record table.Record) bool { return record.Legacy == nil })
+	return coverage.Table{History: table.Transitions(legacy)}.Origins(stored)
+}
+
+func sourcesOf(records []table.Record) *roaring.Bitmap {
+	sources := roaring.New()
+	for _, record := range records {
+		sources.AddMany(table.IDs(record.Sources))
+	}
+	return sources
+}
+
+func (c *Carry) holdsOldAddresses(ctx context.Context, i int) (bool, error) {
+	segment := c.indexes.Segments[i]
+	if segment.Stored == nil {
+		// Readers of a tagged history leave such a segment out.
+		return !c.indexes.Coverage.Tagged && len(c.records) > 0, nil
+	}
+	if len(c.Moves) > 0 {
+		return slices.ContainsFunc(table.Downstream(c.records, segment.Stored), func(record table.Record) bool { return record.Own }), nil
+	}
+	if c.looksOld(segment) {
+		return true, nil
+	}
+	return c.hidesOldAddresses(ctx, segment)
+}
+
+// looksOld goes by a segment's metadata.
+func (c *Carry) looksOld(segment table.Segment) bool {
+	origins := c.origins(segment.Stored)
+	return segment.Stored.Intersects(sourcesOf(c.records)) || slices.ContainsFunc(c.records, func(record table.Record) bool {
+		return builtBefore(segment, record) && slices.ContainsFunc(table.IDs(record.Destinations), origins.Contains)
+	})
+}
+
+// builtBefore reports whether a version 0 record may have swapped a segment's bitmap under its files.
+func builtBefore(segment table.Segment, record table.Record) bool {
+	return record.Legacy != nil && segment.Entry.DatasetVersion <= record.Legacy.DatasetVersion
+}
+
+var errFound = errors.New("found")
+
+// hidesOldAddresses reads a segment that by its version was built after its rows moved.
+func (c *Carry) hidesOldAddresses(ctx context.Context, segment table.Segment) (bool, error) {
+	retired := roaring.AndNot(c.origins(segment.Stored), segment.Stored)
+	if retired.IsEmpty() {
+		return false, nil
+	}
+	files, err := c.Head.OpenSegment(ctx, segment.Entry, c.records)
+	if set := newFragmentSet(retired); err == nil {
+		err = index.Scan(ctx, files, func(addresses []uint64) error {
+			if set.keepOnly(addresses); slices.ContainsFunc(addresses, func(address uint64) bool { return address != index.Dead }) {
+				return errFound
+			}
+			return nil
+		})
+	}
+	if errors.Is(err, errFound) || errors.Is(err, fault.ErrUnsupported) {
+		return errors.Is(err, errFound), nil
+	}
+	return false, err
+}

@@ -1,0 +1,242 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/pb"
+)
+
+// Columns returns the top-level columns of the schema.
+func (s *Snapshot) Columns() ([]*array.Type, error) {
+	columns, err := array.Parse(s.Manifest.Fields)
+	return columns, fault.At(err, "%s", s)
+}
+
+// FileVersion is the format that new files take.
+func (s *Snapshot) FileVersion() (lancefile.Version, error) {
+	version, err := lancefile.ParseVersion(s.Manifest.DataFormat.GetVersion())
+	return version, fault.At(err, "%s", s)
+}
+
+// FieldColumn is a field, read through the column that it is part of.
+type FieldColumn struct {
+	// Column has only what leads to the field.
+	Column *array.Type
+	Field  *array.Type
+	// InList says that a row has any number of the field's values.
+	InList bool
+	steps  []int
+}
+
+// FindField returns nil if no column has the field.
+func FindField(columns []*array.Type, id int32) *FieldColumn {
+	for _, t := range columns {
+		if t.Field == nil {
+			continue
+		} else if t.Field.Id == id {
+			return &FieldColumn{Column: t, Field: t}
+		}
+		found := FindField(t.Children, id)
+		if found == nil {
+			continue
+		}
+		parent, step := t, slices.IndexFunc(t.Children, func(child *array.Type) bool { return child.Field == found.Column.Field })
+		if !lancefile.IsLeaf(t) {
+			parent, step = new(*t), 0
+			parent.Children = []*array.Type{found.Column}
+		}
+		return &FieldColumn{parent, found.Field, found.InList || t.Kind != array.Struct, append([]int{step}, found.steps...)}
+	}
+	return nil
+}
+
+// Values returns the field's part of some rows of the column.
+func (f *FieldColumn) Values(rows *array.Array) *array.Array {
+	for _, step := range f.steps {
+		rows = rows.Items[step]
+	}
+	return rows
+}
+
+func storedFields(file *pb.DataFile) map[int32]int {
+	stored := map[int32]int{}
+	for i, id := range file.Fields {
+		if id >= 0 && i < len(file.ColumnIndices) && file.ColumnIndices[i] >= 0 {
+			stored[id] = int(file.ColumnIndices[i])
+		}
+	}
+	return stored
+}
+
+// HasData reports whether a fragment's files hold any part of a column.
+func HasData(fragment *pb.DataFragment, column *array.Type) bool {
+	return slices.ContainsFunc(fragment.Files, func(file *pb.DataFile) bool { return lancefile.Project(column, storedFields(file)) != nil })
+}
+
+// CheckReadable refuses, from the manifest alone, columns of a fragment that cannot be read.
+func CheckReadable(fragment *pb.DataFragment, columns ...*array.Type) error {
+	if len(fragment.Overlays) > 0 {
+		return fault.Unsupported("fragment %d has overlays, which are not supported", fragment.Id)
+	}
+	for _, file := range fragment.Files {
+		_, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
+		for i := 0; err == nil && i < len(columns); i++ {
+			err = lancefile.CheckType(columns[i], lancefile.V22)
+		}
+		if err != nil {
+			return fault.At(err, "fragment %d", fragment.Id)
+		}
+	}
+	return nil
+}
+
+// FragmentReader reads physical rows, deleted ones too. It belongs to one goroutine.
+type FragmentReader struct {
+	// Sources has an entry for each column.
+	Sources []lancefile.Source
+	columns []*array.Type
+	rows    int64
+	files   []io.Closer
+}
+
+// OpenFragment opens some columns of a fragment, which need not be in the snapshot yet.
+// A column or a member without data reads as nulls.
+func (s *Snapshot) OpenFragment(ctx context.Context, fragment *pb.DataFragment, columns ...*array.Type) (*FragmentReader, error) {
+	if err := CheckReadable(fragment, columns...); err != nil {
+		return nil, fault.At(err, "%s", s)
+	}
+	r, joined := &FragmentReader{columns: columns, rows: int64(fragment.PhysicalRows)}, make([]joinedColumn, len(columns))
+	for _, file := range fragment.Files {
+		if err := r.openFile(ctx, s, file, joined); err != nil {
+			return nil, errors.Join(err, r.Close())
+		}
+	}
+	for i, t := range columns {
+		if parts := joined[i].parts; len(parts) == 1 && parts[0].Type == t {
+			r.Sources = append(r.Sources, parts[0])
+		} else {
+			r.Sources = append(r.Sources, &joined[i])
+		}
+	}
+	return r, nil
+}
+
+func (r *FragmentReader) openFile(ctx context.Context, s *Snapshot, entry *pb.DataFile, joined []joinedColumn) error {
+	stored := storedFields(entry)
+	var file *lancefile.File
+	for i, t := range r.columns {
+		part := lancefile.Project(t, stored)
+		if part == nil {
+			continue
+		}
+		if file == nil {
+			path, err := s.DataPath(entry)
+			if err != nil {
+				return err
+			}
+			var closer io.Closer
+			if file, closer, err = lancefile.OpenAt(ctx, s.Store, path); err != nil {
+				return err
+			}
+			if r.files = append(r.files, closer); file.Rows != r.rows {
+				return fault.Corrupt("%s has %d rows, but its fragment has %d", path, file.Rows, r.rows)
+			}
+		}
+		column, err := file.OpenStored(ctx, part, stored)
+		if err != nil {
+			return err
+		}
+		joined[i].parts, joined[i].rows = append(joined[i].parts, column), append(joined[i].rows, array.New(part))
+	}
+	return nil
+}
+
+// Scanner reads from one row up to another, in batches of about that many bytes.
+func (r *FragmentReader) Scanner(first, end int64, bytes int) *lancefile.Scanner {
+	return lancefile.NewScanner(r.Sources, r.columns, first, end, bytes)
+}
+
+// Close closes the data files.
+func (r *FragmentReader) Close() (err error) {
+	for _, file := range r.files {
+		err = errors.Join(err, file.Close())
+	}
+	return err
+}
+
+// ScanField hands visit a field's values in all rows of a fragment, in batches.
+func (s *Snapshot) ScanField(ctx context.Context, fragment *pb.DataFragment, field *FieldColumn, visit func(*array.Array) error) error {
+	r, err := s.OpenFragment(ctx, fragment, field.Column)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	scanner := r.Scanner(0, r.rows, 512<<10)
+	return scanner.Each(ctx, func() error { return visit(field.Values(scanner.Batch[0])) })
+}
+
+// joinedColumn is a column whose members lie in several files, or in none.
+type joinedColumn struct {
+	parts []*lancefile.Column
+	rows  []*array.Array
+}
+
+func (j *joinedColumn) RowsWithin(first int64, bytes int) int {
+	rows := math.MaxInt
+	for _, part := range j.parts {
+		rows = min(rows, part.RowsWithin(first, bytes))
+	}
+	return rows
+}
+
+func (j *joinedColumn) Read(ctx context.Context, dst *array.Array, first int64, n int) error {
+	for i, part := range j.parts {
+		if err := part.Read(ctx, j.rows[i].Reset(), first, n); err != nil {
+			return err
+		}
+	}
+	return graft(dst, j.rows, n)
+}
+
+// graft appends n rows of which each part has some members. A struct is null only if it is in all of them.
+func graft(dst *array.Array, parts []*array.Array, n int) error {
+	switch {
+	case slices.ContainsFunc(parts, func(part *array.Array) bool { return part.Len != n }):
+		return fault.Corrupt("the data files of a fragment disagree on the length of %q", dst.Name())
+	case len(parts) == 0:
+		dst.AppendNulls(n)
+		return nil
+	case parts[0].Type == dst.Type:
+		dst.AppendRange(parts[0], 0, n)
+		return nil
+	}
+	items := n * max(dst.Width, 1)
+	for row := range n {
+		if !slices.ContainsFunc(parts, func(part *array.Array) bool { return !part.IsNull(row) }) {
+			dst.NullsAt(dst.Len, 1)[0] = 1
+		}
+		if dst.Len++; dst.Kind == array.List {
+			items = parts[0].Offsets[row+1]
+			dst.Offsets = append(dst.Offsets, dst.Items[0].Len+items)
+		}
+	}
+	for _, member := range dst.Items {
+		var below []*array.Array
+		for _, part := range parts {
+			if at := slices.IndexFunc(part.Items, func(a *array.Array) bool { return a.Field == member.Field }); at >= 0 {
+				below = append(below, part.Items[at])
+			}
+		}
+		if err := graft(member, below, items); err != nil {
+			return err
+		}
+	}
+	return nil
+}

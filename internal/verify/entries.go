@@ -1,0 +1,224 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/sweep"
+)
+
+// checkEntries reads every segment's files. The segments of an index count together,
+// since under a tagged history they may share a fragment.
+func (c *checker) checkEntries(ctx context.Context) error {
+	indexes, err := c.Indexes(ctx)
+	if err != nil {
+		return err
+	}
+	columns, err := c.Columns()
+	if err != nil {
+		return err
+	}
+	r := c.Resources
+	r.Memory /= 2
+	follower, err := rewrite.Follow(ctx, c.Snapshot, r)
+	if err != nil {
+		return err
+	}
+	defer follower.Close()
+	byName := map[string]*entryCheck{}
+	for i, served := range indexes.Coverage.Derive() {
+		segment := indexes.Segments[i]
+		if served == nil || served.IsEmpty() || len(segment.Entry.Fields) == 0 {
+			continue
+		}
+		if byName[segment.Index] == nil {
+			byName[segment.Index] = &entryCheck{checker: c, follower: follower, covered: roaring.New(), field: table.FindField(columns, segment.Entry.Fields[0])}
+		}
+		e := byName[segment.Index]
+		e.segments, e.positions = append(e.segments, segment), append(e.positions, i)
+		e.covered.Or(served)
+	}
+	for i, name := range slices.Sorted(maps.Keys(byName)) {
+		c.Progress(int64(i), int64(len(byName)))
+		if err := byName[name].run(ctx); errors.Is(err, fault.ErrUnsupported) {
+			c.note("the entries of index %q were not read: %v", name, err)
+		} else if err := c.report("index", fault.At(err, "index %q", name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// entryCheck counts how often each covered row is in one index, for as many
+// fragments at a time as memory allows.
+type entryCheck struct {
+	*checker
+	follower  *rewrite.Follower
+	segments  []table.Segment
+	positions []int
+	covered   *roaring.Bitmap
+	field     *table.FieldColumn
+
+	counts map[uint32][]uint16
+	// rowIDs are the live rows of those fragments by id, on a table with stable ones.
+	rowIDs []idRun
+	rule   index.Occurrences
+}
+
+type idRun struct{ id, address, rows uint64 }
+
+func (e *entryCheck) run(ctx context.Context) error {
+	for left, first := e.covered.ToArray(), true; len(left) > 0; first = false {
+		e.counts = map[uint32][]uint16{}
+		var fragments []uint32
+		for room := e.Memory / 4; len(left) > 0 && room > 0; left = left[1:] {
+			rows := e.Fragment(left[0]).PhysicalRows
+			e.counts[left[0]], fragments, room = make([]uint16, rows), append(fragments, left[0]), room-2*int64(rows)
+		}
+		for i := range e.segments {
+			if err := e.count(ctx, i, fragments, first); err != nil {
+				return err
+			}
+		}
+		for _, id := range fragments {
+			if err := e.compare(ctx, e.Fragment(id)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first bool) error {
+	segment := e.segments[i]
+	input, held, err := e.follower.Open(ctx, e.positions[i])
+	if err == nil {
+		e.rule, err = index.OccurrencesOf(ctx, input.Segment)
+	}
+	if err == nil && e.rule != nil && (input.Derived || e.field == nil || e.field.InList) {
+		err = fault.Unsupported("how often it must have a row depends on values that are not a column")
+	}
+	if err == nil && segment.HoldsRowIDs {
+		input.Translate, err = e.followRowIDs(ctx, fragments)
+	}
+	if err != nil {
+		return err
+	}
+	var waiting []uint64
+	flush := func() error {
+		err := input.Translate(ctx, waiting)
+		e.tally(waiting)
+		waiting = waiting[:0]
+		return err
+	}
+	rows := map[uint32]uint32{}
+	err = index.Scan(ctx, input.Segment, func(addresses []uint64) error {
+		if first {
+			e.Entries += int64(len(addresses))
+		}
+		for i := 0; !segment.HoldsRowIDs && first && i < len(addresses); i++ {
+			id, offset := sweep.Split(addresses[i])
+			if offset >= rows[id] {
+				if rows[id] = e.rowsKnown(input.Segment, held, id); offset >= rows[id] {
+					return fault.Corrupt("segment %s has the address %d:%d, which is neither a row nor known to be dead", segment.UUID, id, offset)
+				}
+			}
+		}
+		if waiting = append(waiting, addresses...); len(waiting) >= e.follower.Batch() {
+			return flush()
+		}
+		return nil
+	})
+	return cmp.Or(err, flush())
+}
+
+// rowsKnown returns how many rows of a fragment a segment may name. A vector search
+// masks those of a fragment that is gone only while the segment's bitmap names it.
+func (e *entryCheck) rowsKnown(files *index.Segment, held *roaring.Bitmap, id uint32) uint32 {
+	if rows := files.Rows(id); rows > 0 || uint64(id) >= e.NextFragmentID() || files.Type == table.TypeVector && !held.Contains(id) {
+		return rows
+	}
+	return math.MaxUint32
+}
+
+func (e *entryCheck) tally(addresses []uint64) {
+	for _, address := range addresses {
+		id, offset := sweep.Split(address)
+		if counts := e.counts[id]; int(offset) < len(counts) && counts[offset] < math.MaxUint16 {
+			counts[offset]++
+		}
+	}
+}
+
+func (e *entryCheck) followRowIDs(ctx context.Context, fragments []uint32) (func(context.Context, []uint64) error, error) {
+	e.rowIDs = e.rowIDs[:0]
+	for i := range fragments {
+		fragment := e.Fragment(fragments[i])
+		ids, idsErr := rowids.IDs(fragment)
+		deleted, err := e.Deletions(ctx, fragment)
+		if err := cmp.Or(idsErr, err); err != nil {
+			return nil, err
+		}
+		for offset, id := range ids.All() {
+			address, last := sweep.Address(fragments[i], offset), len(e.rowIDs)-1
+			switch {
+			case deleted.Contains(offset):
+			case last >= 0 && id == e.rowIDs[last].id+e.rowIDs[last].rows && address == e.rowIDs[last].address+e.rowIDs[last].rows:
+				e.rowIDs[last].rows++
+			default:
+				e.rowIDs = append(e.rowIDs, idRun{id, address, 1})
+			}
+		}
+	}
+	slices.SortFunc(e.rowIDs, func(a, b idRun) int { return cmp.Compare(a.id, b.id) })
+	return func(_ context.Context, ids []uint64) error {
+		for i, id := range ids {
+			at := sort.Search(len(e.rowIDs), func(k int) bool { return e.rowIDs[k].id > id }) - 1
+			if ids[i] = sweep.Deleted; at >= 0 && id-e.rowIDs[at].id < e.rowIDs[at].rows {
+				ids[i] = e.rowIDs[at].address + id - e.rowIDs[at].id
+			}
+		}
+		return nil
+	}, nil
+}
+
+func (e *entryCheck) compare(ctx context.Context, fragment *pb.DataFragment) error {
+	deleted, err := e.Deletions(ctx, fragment)
+	if err != nil {
+		return err
+	}
+	counts, offset := e.counts[uint32(fragment.Id)], 0
+	check := func(least, most int) error {
+		offset++
+		if found := int(counts[offset-1]); (found < min(least, math.MaxUint16) || found > most) && !deleted.ContainsInt(offset-1) {
+			return fault.Corrupt("row %d of fragment %d is there %d times, expected %d", offset-1, fragment.Id, found, max(least, min(found, most)))
+		}
+		return nil
+	}
+	if e.rule == nil {
+		for err == nil && offset < len(counts) {
+			err = check(1, 1)
+		}
+		return err
+	}
+	return e.ScanField(ctx, fragment, e.field, func(values *array.Array) (err error) {
+		for row := 0; err == nil && row < values.Len; row++ {
+			err = check(e.rule(values, row))
+		}
+		return err
+	})
+}
