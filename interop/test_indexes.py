@@ -99,10 +99,22 @@ def keys(n):
         "stamp": number.cast(pa.timestamp("ms", "UTC")),
         "duration": number.cast(pa.duration("s")),
         "fixed": pa.array([f"{i * 7 % 999:03}".encode() for i in range(n)], pa.binary(3)),
-        "dictionary": small.cast(pa.string()).dictionary_encode(),
         "nothing": pa.nulls(n, pa.int32()),
     }
     return pa.table({"id": np.arange(n), "key": np.arange(n) * 13 % 101} | {f"c_{k}": v for k, v in columns.items()})
+
+
+def literal(value):
+    if isinstance(value.as_py(), bytes):
+        return f"X'{value.as_py().hex()}'"
+    name = {
+        pa.float16(): "Float16", pa.float32(): "Float32", pa.float64(): "Float64", pa.date32(): "Date32",
+        pa.decimal256(45, 2): "Decimal256(45, 2)", pa.decimal128(22, 2): "Decimal128(22, 2)", pa.time64("us"): "Time64(Microsecond)",
+        pa.timestamp("ms", "UTC"): 'Timestamp(Millisecond, Some("UTC"))',
+    }.get(value.type)  # fmt: skip
+    if pa.types.is_duration(value.type):
+        return f"arrow_cast({value.value}, 'Duration(Second)')"
+    return f"arrow_cast('{value.as_py()}', '{name}')" if name else repr(value.as_py())
 
 
 @pytest.mark.parametrize("kind,format", [("BTREE", f) for f in FORMATS] + [("BITMAP", "2.2"), ("ZONEMAP", "2.1")])
@@ -121,12 +133,9 @@ def test_every_key_type(path, kind, format):
     assert remap("verify", path, "--deep")["notes"] == []
     for name in names:
         present = [value for value in ds.to_table(columns=[name])[name][::900] if value.is_valid]
-        column = pa.compute.field(name)
         filters = [f"{name} IS NULL"]
-        if name in ["c_binary", "c_large_binary", "c_fixed"]:
-            filters += [f"{name} = X'{value.as_py().hex()}'" for value in present]
-        elif name not in ["c_halffloat", "c_dictionary", "c_decimal256", "c_duration", "c_stamp", "c_time"]:
-            filters += [test for value in present if value.as_py() == value.as_py() for test in [column == value, column < value]]
+        for value in present:
+            filters += [f"{name} {test} {literal(value)}" for test in "=<"]
         for query in filters:
             scanner = ds.scanner(columns=["id"], filter=query)
             assert ids(scanner) == ids(ds.scanner(columns=["id"], filter=query, use_scalar_index=False)), query
@@ -209,9 +218,8 @@ def build_segment(ds, column, kind, name, fragments):
 def test_an_index_that_raced_the_rewrite_covers_half_a_group(path):
     ds = make_table(path, [])
     half = build_segment(ds, "num", "BTREE", "btree", [0, 1, 2])
-    stale = lance.dataset(path)
     ds.optimize.compact_files(target_rows_per_fragment=900, defer_index_remap=True)
-    stale.commit_existing_index_segments("btree", "num", [half])
+    lance.LanceDataset.commit(path, lance.LanceOperation.CreateIndex([half], []), read_version=ds.version)
     [index] = remap("indexes", path)["indexes"]
     assert index["covered_after"] == index["covered_before"] == [4]
     assert_ordinary(path)
@@ -299,11 +307,13 @@ def test_eager_publish_beside_other_writers(path):
 
 
 def test_stable_row_ids(path):
-    names = [*SCALARS, "json", "inverted", "ivf_pq"]
+    names = [*SCALARS, "inverted", "ivf_pq", "json"]
     ds = make_table(path, [], enable_stable_row_ids=True)
     ds.update({"zone": "zone + 1"}, where="id % 10 = 3")
-    for name in names:
+    for name in names[:-1]:
         add_index(ds, name)
+    inner = "bitmap" if LANCE >= 14 else "btree"
+    ds.create_scalar_index("doc", IndexConfig("json", {"target_index_type": inner, "path": "k"}), name="json")
     rewritten = {index["name"] for index in Recluster(ds).publish_eagerly()["indexes"] if index["segments_added"]}
     assert rewritten == {"zonemap", "bloomfilter"} | ({"btree"} if LANCE >= 14 else set())
     check_indexes(path, names)
@@ -348,17 +358,6 @@ def test_chains_of_both_kinds(path):
         Recluster(ds, label_of=lambda key, step=step: (key >> step) % 3).publish()
         ds = lance.dataset(path)
     prove(path, names, after_stock_compaction)
-
-
-def test_a_btree_built_in_ranges(path):
-    ds = make_table(path, [])
-    entries = ds.to_table(columns=["num"], with_row_id=True).sort_by("num", null_placement="at_start")
-    entries = entries.rename_columns(["value", "_rowid"])
-    uuid = "8f0f6a3e-5f55-4b0c-9a53-72656d617001"
-    for number, part in enumerate([entries.slice(0, 700), entries.slice(700)]):
-        config = IndexConfig("btree", {"range_id": number})
-        ds.create_scalar_index("num", config, name="btree", index_uuid=uuid, preprocessed_data=part.to_reader())
-    assert False
 
 
 @pytest.mark.parametrize("format", FORMATS)

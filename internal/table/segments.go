@@ -110,6 +110,13 @@ func typeOf(entry *pb.IndexMetadata) (kind indexType, known bool) {
 	return kind, known && entry.GetIndexVersion() <= kind.newestVersion
 }
 
+// innerType is that of the index that a JSON index wraps.
+func innerType(entry *pb.IndexMetadata) (kind indexType, known bool) {
+	var details pb.JsonDetails
+	_ = decode(entry.IndexDetails.GetValue(), &details) // damaged ones name no type
+	return typeOf(&pb.IndexMetadata{IndexDetails: details.TargetDetails})
+}
+
 // IndexType names a segment's type from its metadata alone.
 func IndexType(entry *pb.IndexMetadata) string {
 	kind, _ := typeOf(entry)
@@ -158,6 +165,10 @@ func (s *Snapshot) Indexes(ctx context.Context) (*Indexes, error) {
 // DescribeSegment says what an entry's metadata alone tells.
 func DescribeSegment(entry *pb.IndexMetadata, stableRowIDs bool) (Segment, error) {
 	kind, known := typeOf(entry)
+	if kind.name == typeJSON {
+		inner, innerKnown := innerType(entry)
+		kind.addressesFrom, known = inner.addressesFrom, known && innerKnown
+	}
 	segment := Segment{Entry: entry, Type: kind.name, Segment: coverage.Segment{
 		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: stableRowIDs && known && entry.GetIndexVersion() < kind.addressesFrom,
 		Ranked: !known || kind.name == TypeVector || kind.name == TypeInverted || kind.name == typeMinHash,
@@ -193,11 +204,8 @@ func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segme
 func (s *Snapshot) OpenSegment(ctx context.Context, entry *pb.IndexMetadata, records []Record) (*index.Segment, error) {
 	kind, known := typeOf(entry)
 	segment := &index.Segment{Entry: entry, Type: kind.name, Derived: kind.name == typeJSON, Store: s.Store, Rows: s.rowsOf(records)}
-	if inner := new(pb.JsonDetails); known && segment.Derived {
-		if err := decode(entry.IndexDetails.Value, inner); err != nil {
-			return nil, err
-		}
-		kind, known = typeOf(&pb.IndexMetadata{IndexDetails: inner.TargetDetails})
+	if known && segment.Derived {
+		kind, known = innerType(entry)
 		segment.Type = kind.name
 	}
 	if !known {
