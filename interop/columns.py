@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 INTEGERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
 FLOATS = [pa.float16(), pa.float32(), pa.float64()]
@@ -160,3 +161,69 @@ def assert_same(got, want):
         assert got.schema.field(field.name).type == field.type
         a, b = got[field.name], want[field.name]
         assert a.equals(b) or a.cast(plain_type(field.type)).equals(b.cast(plain_type(field.type))), field
+
+
+def everyday_columns(n):
+    """Columns as tables have them, each with the settings of its field."""
+    rng = np.random.default_rng(0)
+
+    def texts(prefix, numbers):
+        return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
+
+    def lists(most, items):
+        offsets = np.concatenate([[0], np.cumsum(rng.integers(0, most + 1, n))]).astype("i4")
+        return pa.ListArray.from_arrays(offsets, items(offsets[-1]))
+
+    def words(count):
+        return texts("w", (50_000 ** rng.random(count)).astype("i8"))
+
+    def nulls(values, share=0.1):
+        return pc.if_else(rng.random(n) < share, None, values)
+
+    def vectors(size, rows=n):
+        return pa.FixedSizeListArray.from_arrays(rng.random(rows * size, dtype="f4"), size)
+
+    names = texts("user-", rng.integers(0, 10**9, n))
+    plain = {
+        "serial": np.arange(n),
+        "random": rng.integers(0, 1 << 40, n),
+        "small": rng.integers(0, 1000, n, dtype="i4"),
+        "signed": rng.integers(-500, 500, n),
+        "few_integers": rng.integers(0, 1 << 60, 50)[rng.integers(0, 50, n)],
+        "skewed": (1e7 ** rng.random(n) ** 3).astype("i8"),
+        "runs": np.arange(n) // 300,
+        "constant": np.full(n, 7),
+        "times": pa.array(1_700_000_000_000_000 + np.cumsum(rng.integers(0, 1000, n)), pa.timestamp("us")),
+        "flags": rng.random(n) < 0.3,
+        "doubles": rng.random(n),
+        "floats": rng.random(n, dtype="f4"),
+        "prices": rng.integers(0, 10_000, n) / 100,
+        "decimals": pa.array(rng.integers(0, 10**7, n, dtype="i4")).cast(pa.decimal128(18, 2)),
+        "null_integers": nulls(rng.integers(0, 1 << 20, n)),
+        "null_doubles": nulls(rng.random(n)),
+        "rare_integers": nulls(rng.integers(0, 1 << 20, n), 0.99),
+        "rare_nulls": nulls(rng.integers(0, 16, n), 0.001),
+        "names": names,
+        "null_names": nulls(names),
+        "binaries": names.cast(pa.binary()),
+        "hashes": pa.array([rng.bytes(16).hex() for _ in range(n // 4)]),
+        "categories": texts("category-", rng.integers(0, 100, n)),
+        "sorted_categories": texts("category-", np.arange(n) // 5000),
+        "cities": texts("city-", rng.integers(0, 20_000, n)),
+        "constant_text": texts("c", np.zeros(n, "i8")),
+        "sentences": pc.binary_join(lists(20, words), " "),
+        "documents": pc.binary_join(lists(8, words), " "),
+        "number_lists": lists(8, lambda count: rng.integers(0, 1 << 20, count, dtype="i4")),
+        "tags": lists(4, lambda count: texts("tag", rng.integers(0, 200, count))),
+        "structs": pa.StructArray.from_arrays([nulls(rng.integers(0, 1000, n)), names], ["a", "b"]),
+        "points": vectors(3),
+        "vectors": vectors(128, n // 16),
+        "null_vectors": pc.if_else(rng.random(n // 16) < 0.1, None, vectors(128, n // 16)),
+    }
+    sentences = plain["documents"]
+    plain["documents"] = pc.binary_join(pa.ListArray.from_arrays(np.arange(0, n, 50, dtype="i4"), sentences), ". ")
+    columns = {name: (pa.array(values), {}) for name, values in plain.items()}
+    for name in ["serial", "doubles", "prices", "names", "categories", "documents"]:
+        for scheme in ["zstd", "lz4", "none"]:
+            columns[f"{name}_{scheme}"] = (columns[name][0], {"lance-encoding:compression": scheme})
+    return columns

@@ -2,7 +2,8 @@ package array
 
 import (
 	"bytes"
-	"slices"
+	"math"
+	"sync"
 
 	"github.com/rowremap/remap/internal/cast"
 )
@@ -19,7 +20,7 @@ func (a *Array) AppendRange(src *Array, from, to int) {
 	a.Len += to - from
 	switch a.Kind {
 	case Fixed:
-		a.Data = append(a.Data, src.Data[from*a.Width:to*a.Width]...)
+		copy(cast.Extend(&a.Data, (to-from)*a.Width), src.Data[from*a.Width:to*a.Width])
 	case Variable, List:
 		shift, ends := a.Offsets[len(a.Offsets)-1]-src.Offsets[from], cast.Extend(&a.Offsets, to-from)
 		for i, end := range src.Offsets[from+1 : to+1] {
@@ -28,7 +29,7 @@ func (a *Array) AppendRange(src *Array, from, to int) {
 		if a.Kind == List {
 			a.Items[0].AppendRange(src.Items[0], src.Offsets[from], src.Offsets[to])
 		} else {
-			a.Data = append(a.Data, src.Data[src.Offsets[from]:src.Offsets[to]]...)
+			copy(cast.Extend(&a.Data, src.Offsets[to]-src.Offsets[from]), src.Data[src.Offsets[from]:src.Offsets[to]])
 		}
 	case FixedList:
 		a.Items[0].AppendRange(src.Items[0], from*a.Width, to*a.Width)
@@ -75,10 +76,7 @@ func (a *Array) AppendRows(src *Array, rows []uint32) {
 	case Variable:
 		a.gatherVariable(src, rows)
 	case List:
-		for _, row := range rows {
-			a.Items[0].AppendRange(src.Items[0], src.Offsets[row], src.Offsets[row+1])
-			a.Offsets = append(a.Offsets, a.Items[0].Len)
-		}
+		a.gatherLists(src, rows)
 	case FixedList:
 		a.gatherFixedLists(src, rows)
 	case Struct:
@@ -88,6 +86,40 @@ func (a *Array) AppendRows(src *Array, rows []uint32) {
 	}
 	a.Len += len(rows)
 }
+
+// gatherLists takes the items of short lists by their numbers, many at a time.
+func (a *Array) gatherLists(src *Array, rows []uint32) {
+	const short = 16
+	buffer := itemNumbers.Get().(*[1 << 10]uint32)
+	defer itemNumbers.Put(buffer)
+	items, from, n := a.Items[0], src.Items[0], 0
+	ends, end := cast.Extend(&a.Offsets, len(rows))[:len(rows)], items.Len
+	for i, row := range rows {
+		start, size := src.Offsets[row], src.Offsets[row+1]-src.Offsets[row]
+		end += size
+		ends[i] = end
+		long := size > short || start > math.MaxUint32-short
+		if n > 0 && long || n > len(buffer)-short {
+			items.AppendRows(from, buffer[:n])
+			n = 0
+		}
+		if long {
+			items.AppendRange(from, start, start+size)
+			continue
+		}
+		// Always the same number of them, two at a time, since lengths are hard to predict.
+		pairs, pair := (*[short / 2]uint64)(cast.Slice[uint64](buffer[n:n+short])), uint64(start)*(1<<32+1)+1<<32
+		for k := range pairs {
+			pairs[k], pair = pair, pair+2*(1<<32+1)
+		}
+		n += size
+	}
+	if n > 0 {
+		items.AppendRows(from, buffer[:n])
+	}
+}
+
+var itemNumbers = sync.Pool{New: func() any { return new([1 << 10]uint32) }}
 
 func (a *Array) gatherFixedLists(src *Array, rows []uint32) {
 	items, from := a.Items[0], src.Items[0]
@@ -110,6 +142,10 @@ func gatherFixed(dst, src []byte, width int, rows []uint32) {
 		gather(cast.Slice[uint32](dst), cast.Slice[uint32](src), rows)
 	case 8:
 		gather(cast.Slice[uint64](dst), cast.Slice[uint64](src), rows)
+	case 16:
+		for i, row := range rows {
+			*(*[16]byte)(dst[16*i:]) = [16]byte(src[16*int(row):])
+		}
 	default:
 		for i, row := range rows {
 			copy(dst[i*width:], src[int(row)*width:int(row+1)*width])
@@ -124,24 +160,41 @@ func gather[T cast.Integer](dst, src []T, rows []uint32) {
 	}
 }
 
+// Short values move as one block of this size, and the next value overwrites the excess.
+const block = 32
+
 func (a *Array) gatherVariable(src *Array, rows []uint32) {
-	// Short values move as one block of this size, and the next value overwrites the excess.
-	const block = 32
-	at, offsets := len(a.Data), src.Offsets
-	ends, end := cast.Extend(&a.Offsets, len(rows))[:len(rows)], at
-	for i, row := range rows {
-		end += offsets[row+1] - offsets[row]
-		ends[i] = end
-	}
-	a.Data = slices.Grow(a.Data, end-at+block)[:end]
-	out, in := a.Data[:end+block], src.Data
-	for i, row := range rows {
-		start, size := offsets[row], ends[i]-at
-		if size <= block && start+block <= len(in) {
-			*(*[block]byte)(out[at:]) = [block]byte(in[start:])
-		} else {
-			copy(out[at:], in[start:start+size])
+	ends := cast.Extend(&a.Offsets, len(rows))
+	for len(rows) > 0 {
+		done := gatherShort(ends, a.Data[:cap(a.Data)], len(a.Data), src.Data[:cap(src.Data)], src.Offsets, rows)
+		if done > 0 {
+			a.Data = a.Data[:ends[done-1]]
 		}
-		at = ends[i]
+		for ; done < len(rows); done++ {
+			value := src.Data[src.Offsets[rows[done]]:src.Offsets[rows[done]+1]]
+			copy(cast.Extend(&a.Data, len(value)+block), value)
+			a.Data = a.Data[:len(a.Data)-block]
+			if ends[done] = len(a.Data); len(value) <= block && src.Offsets[rows[done]]+block <= cap(src.Data) {
+				done++
+				break
+			}
+		}
+		ends, rows = ends[done:], rows[done:]
 	}
+}
+
+// gatherShort stops at a value that is long or near the end of either buffer. It makes no calls, to keep to registers.
+func gatherShort(ends []int, out []byte, at int, in []byte, offsets []int, rows []uint32) int {
+	ends = ends[:len(rows)]
+	for i, row := range rows {
+		end, start := offsets[int(row)+1], offsets[row]
+		if end-start > block || start > len(in)-block || at > len(out)-block {
+			return i
+		}
+		from, to := (*[block]byte)(in[start:start+block]), (*[block]byte)(out[at:at+block])
+		*(*[16]byte)(to[:]), *(*[16]byte)(to[16:]) = [16]byte(from[:]), [16]byte(from[16:])
+		at += end - start
+		ends[i] = at
+	}
+	return len(rows)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fsst"
+	"github.com/rowremap/remap/internal/hugepage"
 )
 
 // Array is the rows of one column.
@@ -43,6 +44,16 @@ func (a *Array) Reset() *Array {
 		child.Reset()
 	}
 	return a
+}
+
+// Reserve makes room in an empty scalar array for a page of that many rows and bytes of values.
+func (a *Array) Reserve(rows, bytes int) {
+	if cap(a.Data) < bytes {
+		a.Data = hugepage.Make[byte](bytes)[:0]
+	}
+	if a.Kind == Variable && cap(a.Offsets) <= rows {
+		a.Offsets = hugepage.Make[int](rows + 1)[:1]
+	}
 }
 
 // Size is the number of bytes in use.
@@ -84,7 +95,7 @@ func Values[T cast.Integer](a *Array) []T { return cast.Slice[T](a.Data) }
 
 // Append adds numbers to a Fixed array whose width is that of T.
 func Append[T cast.Integer](a *Array, values ...T) {
-	a.Data, a.Len = append(a.Data, cast.Bytes(values)...), a.Len+len(values)
+	copy(a.Extend(len(values)), cast.Bytes(values))
 }
 
 // Extend adds n rows to a Fixed array, and returns their bytes for the caller to fill.
@@ -95,14 +106,14 @@ func (a *Array) Extend(n int) []byte {
 
 // AppendValue adds a row to a scalar array.
 func (a *Array) AppendValue(value []byte) {
-	a.Data = append(a.Data, value...)
+	copy(cast.Extend(&a.Data, len(value)), value)
 	a.EndValue()
 }
 
 // EndValue makes a row of the bytes that were appended to Data.
 func (a *Array) EndValue() {
 	if a.Len++; a.Kind == Variable {
-		a.Offsets = append(a.Offsets, len(a.Data))
+		cast.Extend(&a.Offsets, 1)[0] = len(a.Data)
 	}
 }
 
@@ -123,8 +134,9 @@ func (a *Array) AppendBlanks(n int) {
 		clear(cast.Extend(&a.Data, n*a.Width))
 	case Variable, List:
 		end := a.Offsets[len(a.Offsets)-1]
-		for range n {
-			a.Offsets = append(a.Offsets, end)
+		ends := cast.Extend(&a.Offsets, n)
+		for i := range ends {
+			ends[i] = end
 		}
 	case FixedList:
 		if a.Items[0].Kind == Struct {

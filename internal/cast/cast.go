@@ -8,7 +8,7 @@ import "unsafe"
 
 // Integer lists the element types that can be viewed as each other.
 type Integer interface {
-	~uint8 | ~uint16 | ~uint32 | ~uint64 | ~int64
+	~uint8 | ~uint16 | ~uint32 | ~uint64 | ~int64 | ~int
 }
 
 // Slice returns the whole elements of type To that the memory of from holds.

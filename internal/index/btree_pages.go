@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
 )
 
@@ -89,15 +88,20 @@ func newBTreeWriter(ctx context.Context, out *newFile, job *Job, old *btree) (*b
 	if err != nil {
 		return nil, err
 	}
-	return &btreeWriter{
+	w := &btreeWriter{
 		btreeBounds: newBTreeBounds(old), out: out, values: array.New(out.Columns[0]), ids: array.New(out.Columns[1]),
 		pageBytes: job.pageBytes(2), mostPerID: addressLimit(ids, entries.Rows),
-	}, nil
+	}
+	// Growing to a page would cost more than filling it. Memory that is never touched costs nothing.
+	room := int(min(int64(w.pageBytes), 8*entries.Rows))
+	w.ids.Reserve(room/8, room)
+	w.values.Reserve(room/8, room)
+	return w, nil
 }
 
 func (w *btreeWriter) add(values *array.Array, rows []uint32, ids []uint64) error {
 	// Strings keep the symbols that they came with, which are those of one page.
-	if w.values.Symbols != values.Symbols || w.values.Size() >= w.pageBytes {
+	if w.values.Symbols != values.Symbols || w.values.Size()+values.Size()*len(rows)/max(values.Len, 1) > w.pageBytes {
 		if err := w.out.page(0, w.values); err != nil {
 			return err
 		}
@@ -108,10 +112,17 @@ func (w *btreeWriter) add(values *array.Array, rows []uint32, ids []uint64) erro
 }
 
 func (w *btreeWriter) addIDs(ids []uint64) error {
-	if copy(w.ids.Extend(len(ids)), cast.Bytes(ids)); w.ids.Size() < w.pageBytes {
-		return nil
+	for len(ids) > 0 {
+		// Whole chunks, since a short one takes as much room.
+		n := min(len(ids), w.pageBytes/8&^1023-w.ids.Len)
+		if array.Append(w.ids, ids[:n]...); n < len(ids) {
+			if err := w.writeIDs(); err != nil {
+				return err
+			}
+		}
+		ids = ids[n:]
 	}
-	return w.writeIDs()
+	return nil
 }
 
 func (w *btreeWriter) writeIDs() error {

@@ -79,6 +79,7 @@ func (l setLayout) rewrite(ctx context.Context, job *Job) error {
 			if w.pageBytes, w.mostBytes, out.Compress = job.pageBytes(2), oldSize+oldSize/20, compress; compress && job.Output.Version == lancefile.V20 {
 				w.pageBytes = 256 << 10
 			}
+			w.sets.Reserve(0, int(min(int64(w.pageBytes+scanBytes), w.mostBytes)))
 			w.regrouper = newRegrouper(job, l.sized, w.addSet)
 			return w.writeAll(ctx, files)
 		})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/hugepage"
 	"github.com/rowremap/remap/internal/pb"
 )
 
@@ -145,13 +146,25 @@ type chunkBuilder struct {
 
 func (b *chunkBuilder) reset() { b.words, b.data, b.oversized = b.words[:0], b.data[:0], false }
 
-// fits reports whether a chunk's size fits its word.
-func (b *chunkBuilder) fits(c *chunk, buffers int) bool {
+// size is at least the bytes that a chunk takes.
+func (c *chunk) size(buffers int) int {
 	size := 24 + padTo8(len(c.rep)) + padTo8(len(c.def))
 	for _, values := range c.values[:buffers] {
 		size += padTo8(len(values))
 	}
-	return size <= maxSmallChunkBytes || b.large && size < math.MaxInt32
+	return size
+}
+
+// fits reports whether a chunk's size fits its word.
+func (b *chunkBuilder) fits(c *chunk, buffers int) bool {
+	return c.size(buffers) <= maxSmallChunkBytes || b.large && c.size(buffers) < math.MaxInt32
+}
+
+// reserve makes room in an empty builder, and some to spare for later pages.
+func (b *chunkBuilder) reserve(bytes int) {
+	if cap(b.data) < bytes {
+		b.data = hugepage.Make[byte](max(bytes+bytes/4, 2*cap(b.data)))[:0]
+	}
 }
 
 // add appends a chunk of n values. Levels that the page does not have are nil.

@@ -22,6 +22,8 @@ type valueScratch struct {
 	distinct                     array.Distinct
 	strings                      *fsst.Encoder
 	coded                        array.Array
+	sample                       *array.Array
+	positions                    []int
 }
 
 func always(n int) func(int) int { return func(int) int { return n } }

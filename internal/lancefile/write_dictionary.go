@@ -54,7 +54,10 @@ func (p *leafPage) sampleDistinct() (sampled, distinct int) {
 	const runs, length = 32, 128
 	sample := p.values
 	if sample.Len > runs*length {
-		sample = array.New(sample.Type)
+		if p.sample == nil || p.sample.Type != sample.Type {
+			p.sample = array.New(sample.Type)
+		}
+		sample = p.sample.Reset()
 		for run := range runs {
 			start := run * p.values.Len / runs
 			sample.AppendRange(p.values, start, start+length)

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/pb"
 )
 
@@ -111,7 +112,9 @@ func (p *leafPage) writeFullZip(longest int) error {
 	if control == 0 && numbers.Kind == array.Fixed && len(numbers.Data) == items.size*p.values.Len {
 		return p.w.emit(p.values.Type, p.rows, page, numbers.Data)
 	}
-	data, positions, slot := p.chunks.data[:0], make([]int, 0, p.rows+1), 0
+	p.chunks.reset()
+	p.chunks.reserve(p.entries.n*(control+items.lengthSize) + max(items.size*p.values.Len, len(p.values.Data)) + 4)
+	data, positions, slot := p.chunks.data, cast.Sized(p.positions, p.rows+1)[:0], 0
 	for i := range p.entries.n {
 		rep, def := p.entries.at(i)
 		if rep == p.shape.maxRep {
@@ -125,7 +128,7 @@ func (p *leafPage) writeFullZip(longest int) error {
 			slot++
 		}
 	}
-	if p.chunks.data = data; items.size > 0 && layout.BitsRep == 0 {
+	if p.chunks.data, p.positions = data, positions; items.size > 0 && layout.BitsRep == 0 {
 		return p.w.emit(p.values.Type, p.rows, page, data)
 	}
 	size := 1 << bits.Len(uint(max(bits.Len(uint(len(data)))-1, 0)/8))

@@ -75,6 +75,9 @@ func (p *leafPage) buildChunks(values valueEncoding, repCodec, defCodec fixedCod
 				return nil, errSplit
 			}
 		}
+		if from == 0 {
+			p.chunks.reserve(min(c.size(values.buffers)*(p.values.Len/n), p.values.Size()))
+		}
 		p.chunks.add(n, &c, values.buffers)
 		if p.entries.rep != nil {
 			index = p.appendIndex(index, entry, end)

@@ -16,16 +16,23 @@ import (
 
 // translation is what the tasks of one run share.
 type translation struct {
-	records    []table.Record
-	moves      table.Moves
-	options    sweep.Options
-	translator *sweep.Translator
+	records []table.Record
+	moves   table.Moves
+	options sweep.Options
+	// ranked says that the records are all compactions, and that their ranks fit in memory.
+	ranked bool
+	whole  leg
 	// batch and jobMemory are for each task.
 	batch, jobMemory int
 }
 
-// newTranslation takes a dense table if there is room for one, and else batches
-// as large as can be, since each then costs a pass over the row maps.
+type translateFunc = func(ctx context.Context, addresses []uint64) error
+
+// leg is a way through some records. Rows outside the admitted fragments come out dead.
+type leg func(admitted *roaring.Bitmap) translateFunc
+
+// newTranslation takes ranks or a dense table if there is room for that, and else
+// batches as large as can be, since each then costs a pass over the row maps.
 func newTranslation(ctx context.Context, s *table.Snapshot, records []table.Record, r Resources, workers int) (*translation, error) {
 	moves, err := s.OpenMoves(ctx, records...)
 	if err != nil {
@@ -39,14 +46,17 @@ func newTranslation(ctx context.Context, s *table.Snapshot, records []table.Reco
 	}
 	t := &translation{records: records, moves: moves, batch: 1 << 15, jobMemory: int(r.Memory/4) / workers}
 	t.options = sweep.Options{Threads: max(parallel.Threads(r.Threads)/workers, 1), Memory: r.Memory / 2}
+	// Each task may need ranks of its own, beside the shared ones.
+	t.ranked = int64(workers+1)*rows/4 <= t.options.Memory && !slices.ContainsFunc(moves, func(m table.Move) bool { return m.Map != nil })
 	dense := 4*rows <= t.options.Memory
-	if !dense {
+	if !dense && !t.ranked {
 		const bytesPerAddress = 8 + 2
 		t.batch = max(int(min(r.Memory/2/bytesPerAddress/int64(workers), rows)), t.batch)
 		t.options.Memory = 3 * int64(t.batch)
 	}
-	if t.translator, err = moves.Translator(t.options); err == nil && dense {
-		err = t.translator.Prepare(ctx)
+	var translator *sweep.Translator
+	if t.whole, translator, err = t.newLeg(0, len(records)); err == nil && dense && !t.ranked {
+		err = translator.Prepare(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, moves.Close())
@@ -54,36 +64,58 @@ func newTranslation(ctx context.Context, s *table.Snapshot, records []table.Reco
 	return t, nil
 }
 
-func (t *translation) of(input *SegmentInput) (func(context.Context, []uint64) error, error) {
-	type leg struct {
-		translator *sweep.Translator
-		allowed    *fragmentSet
+// newLeg goes through the records from one up to another.
+func (t *translation) newLeg(from, to int) (leg, *sweep.Translator, error) {
+	if t.ranked {
+		r, err := newRanks(t.records[from:to], t.moves[from:to])
+		return r.from, r.translator, err
 	}
-	legs := []leg{{t.translator, newFragmentSet(input.covered)}}
-	path := table.Downstream(t.records, input.held)
-	if reached := input.held.Clone(); sourcesOf(path).Intersects(input.barred) {
+	options := t.options
+	if to-from < len(t.records) {
+		options.Memory /= int64(len(t.records))
+	}
+	translator, err := t.moves[from:to].Translator(options)
+	return func(admitted *roaring.Bitmap) translateFunc {
+		set := newFragmentSet(admitted)
+		return func(ctx context.Context, addresses []uint64) error {
+			set.keepOnly(addresses)
+			return translator.Batch(ctx, addresses, addresses)
+		}
+	}, translator, err
+}
+
+func (t *translation) of(input *SegmentInput) (translateFunc, error) {
+	path, reached := table.Downstream(t.records, input.held), input.held.Clone()
+	steps := []translateFunc{t.whole(input.held)}
+	if sourcesOf(path).Intersects(input.barred) {
 		// Rows leave the segment on the way, so it goes one record at a time.
-		legs = nil
+		steps = nil
 		for i, record := range t.records {
-			translator, err := t.moves[i : i+1].Translator(sweep.Options{Threads: t.options.Threads, Memory: t.options.Memory / int64(len(t.records))})
+			one, _, err := t.newLeg(i, i+1)
 			if err != nil {
 				return nil, err
 			}
+			steps = append(steps, one(roaring.AndNot(reached, input.barred)))
 			reached.AddMany(table.IDs(record.Destinations))
-			legs = append(legs, leg{translator, newFragmentSet(roaring.AndNot(reached, input.barred))})
 		}
-		legs[len(legs)-1].allowed = newFragmentSet(input.covered)
 	}
-	held := newFragmentSet(input.held)
+	for _, record := range path {
+		reached.AddMany(table.IDs(record.Destinations))
+	}
+	if reached.AndNot(sourcesOf(path)); !roaring.AndNot(reached, input.covered).IsEmpty() {
+		covered := newFragmentSet(input.covered)
+		steps = append(steps, func(_ context.Context, addresses []uint64) error {
+			covered.keepOnly(addresses)
+			return nil
+		})
+	}
 	return func(ctx context.Context, addresses []uint64) error {
-		held.keepOnly(addresses)
-		for _, l := range legs {
-			if err := l.translator.Batch(ctx, addresses, addresses); errors.Is(err, fault.ErrInvalid) {
+		for _, step := range steps {
+			if err := step(ctx, addresses); errors.Is(err, fault.ErrInvalid) {
 				return fault.Corrupt("segment %s: %s", input.UUID, err.Error())
 			} else if err != nil {
 				return err
 			}
-			l.allowed.keepOnly(addresses)
 		}
 		return nil
 	}, nil
