@@ -1,10 +1,16 @@
-"""Seeded random schemas and data of every type that Lance stores."""
+"""Seeded random schemas and data of every type that Lance stores.
+
+Run with a folder, it writes the files of internal/lancefile/testdata there.
+"""
 
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from lance.file import LanceFileWriter
 
 INTEGERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
 FLOATS = [pa.float16(), pa.float32(), pa.float64()]
@@ -227,3 +233,29 @@ def everyday_columns(n):
         for scheme in ["zstd", "lz4", "none"]:
             columns[f"{name}_{scheme}"] = (columns[name][0], {"lance-encoding:compression": scheme})
     return columns
+
+
+def write_fixtures(folder):
+    everyday = everyday_columns(2600)
+    names = "serial few_integers runs constant flags rare_nulls null_names categories constant_text tags serial_zstd"
+    fields = {name: everyday[name] for name in [*names.split(), "categories_lz4", "number_lists"]}
+    for name in ["rare_nulls", "tags"]:
+        fields[f"{name}_zipped"] = (everyday[name][0], {"lance-encoding:structural-encoding": "fullzip"})
+    schema = pa.schema([pa.field(name, values.type, metadata=settings) for name, (values, settings) in fields.items()])
+    nested = pa.schema([Columns([8, i], "2.0").field(f"c{i}") for i in range(40)])
+    drawn = Columns(7, "2.0").batches(nested, [20])[0]
+    batches = {
+        "everyday": pa.record_batch([values for values, _ in fields.values()], schema),
+        "nested": drawn.select([name for name in nested.names if drawn[name].nbytes < 8000]),
+    }
+    for name, batch in batches.items():
+        options = pa.ipc.IpcWriteOptions(compression="zstd")
+        with pa.ipc.new_stream(folder / f"{name}.arrows", batch.schema, options=options) as writer:
+            writer.write_batch(batch)
+        for version in ["2.0", "2.1", "2.2"]:
+            with LanceFileWriter(str(folder / f"{name}-{version}.lance"), batch.schema, version=version) as writer:
+                writer.write_batch(batch)
+
+
+if __name__ == "__main__":
+    write_fixtures(Path(sys.argv[1]))

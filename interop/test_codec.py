@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from lance.file import LanceFileReader, LanceFileWriter
 
-from columns import SCALARS, SETTINGS, Columns, assert_same
+from columns import SCALARS, SETTINGS, Columns, assert_same, everyday_columns
 from support import run
 
 VERSIONS = ["2.0", "2.1", "2.2"]
@@ -86,6 +86,18 @@ def test_lists_of_structs_that_may_have_no_items(tmp_path, version, packed, rows
     batch = pa.record_batch({"c": pa.array(rows, pa.list_(item))})
     our_write(tmp_path / "ours.lance", batch.schema, [batch], version)
     assert LanceFileReader(str(tmp_path / "ours.lance")).read_all().to_table()["c"].to_pylist() == rows
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_our_files_are_about_as_small_as_stock_ones(tmp_path, version):
+    ours, stock, ratios = tmp_path / "ours.lance", tmp_path / "stock.lance", {}
+    for name, (values, settings) in everyday_columns(50_000).items():
+        batch = pa.record_batch([values], pa.schema([pa.field(name, values.type, metadata=settings)]))
+        stock_write(stock, batch.schema, [batch], version)
+        our_write(ours, batch.schema, [batch], version)
+        assert_same(LanceFileReader(str(ours)).read_all().to_table(), pa.table(batch))
+        ratios[name] = ours.stat().st_size / stock.stat().st_size
+    assert {name: ratio for name, ratio in ratios.items() if ratio > 1.15} == {}
 
 
 def test_blobs_are_refused_by_name(tmp_path):

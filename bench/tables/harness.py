@@ -90,7 +90,10 @@ def stock(work: Callable[..., object], *args: object) -> Cost:
         return process.submit(_measured, work, *args).result()
 
 
-def best_of(turns: int, sides: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
+Sides = Mapping[str, Callable[[], Cost]]
+
+
+def best_of(turns: int, sides: Sides) -> dict[str, Cost]:
     """Runs the sides by turns, so that they meet the same noise. Each gets its least times and its highest bytes."""
     costs: dict[str, list[Cost]] = {name: [] for name in sides}
     for _ in range(turns):
@@ -169,6 +172,7 @@ SEARCH_INDEXES = {"text": "INVERTED", "vector": "IVF_PQ"}
 
 def build_indexes(table: Path, indexes: Mapping[str, str]) -> None:
     ds = lance.dataset(table)
+    kind: Any
     for column, kind in indexes.items():
         if kind == "IVF_PQ":
             partitions = max(ds.count_rows() // 4096, 1)

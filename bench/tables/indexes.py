@@ -49,7 +49,7 @@ def check(moved: Path, indexes: Mapping[str, str]) -> dict[str, float]:
 
 def against_stock(bench: Bench, table: Path, moved: Path, indexes: Mapping[str, str]) -> dict[str, Cost]:
     eager, lazy = "stock compaction with remap", "stock compaction, remap deferred"
-    sides = {
+    sides: harness.Sides = {
         eager: lambda: stock(compact, clone(table, "stock"), False),
         lazy: lambda: stock(compact, clone(table, "stock"), True),
         OURS: partial(carry, moved),
@@ -65,7 +65,10 @@ def against_stock(bench: Bench, table: Path, moved: Path, indexes: Mapping[str, 
 def against_rebuild(bench: Bench, moved: Path, indexes: Mapping[str, str], target: float) -> dict[str, Cost]:
     kinds = " and ".join(dict.fromkeys(indexes.values()))
     rebuild, ours = f"stock rebuild of {kinds}", f"{OURS} of {kinds}"
-    sides = {rebuild: lambda: stock(harness.build_indexes, clone(moved, "stock"), indexes), ours: partial(carry, moved)}
+    sides: harness.Sides = {
+        rebuild: lambda: stock(harness.build_indexes, clone(moved, "stock"), indexes),
+        ours: partial(carry, moved),
+    }
     costs = best_of(bench.turns, sides)
     check(moved, indexes)
     bench.report.at_least(f"CPU of rebuilding {kinds} / ours", costs[rebuild].cpu / costs[ours].cpu, target)

@@ -1,6 +1,8 @@
 package lancefile
 
 import (
+	"slices"
+
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
@@ -143,6 +145,8 @@ func appendValues(dst *array.Array, data []byte, offsets []int, symbols *fsst.Ta
 
 // newLookup returns what appends the entries of a dictionary for keys of a size in bytes.
 func (c *Column) newLookup(entries *array.Array) func(dst *array.Array, keys []byte, size int) error {
+	// With room after the last entry, all are copied as blocks.
+	entries.Data = slices.Grow(entries.Data, 32)
 	longest := entries.RowBytes()
 	for i := 1; i < len(entries.Offsets); i++ {
 		longest = max(longest, entries.Offsets[i]-entries.Offsets[i-1])

@@ -98,10 +98,7 @@ func (s *valueScratch) appendBlock(dst []byte, codec fixedCodec, values []byte) 
 		}
 		return dst
 	case byteSplit:
-		n := len(values) / codec.size
-		for plane := range codec.size {
-			takePlane(cast.Extend(&dst, n), values[plane:], codec.size)
-		}
+		splitPlanes(cast.Extend(&dst, len(values)), values, codec.size)
 		return dst
 	}
 	return append(dst, values...)

@@ -79,6 +79,11 @@ func (p *leafPage) chooseIntegers(values []byte, stats integerStats) valueEncodi
 	case stats.size < 4:
 		return chosen
 	case !p.general.isNone():
+		// Packing hides from a compressor the bytes that values have in common.
+		if plain := p.compressed(p.integerChunks(fixedCodec{kind: flat, size: stats.size}, values), p.general); codec.kind == inlinePacked &&
+			p.sampledSize(plain, stats.n) < p.sampledSize(chosen, stats.n) {
+			chosen = plain
+		}
 		other = p.compressed(p.integerChunks(split, values), p.general)
 	case p.MostPerRow > 0 && float64(bytes) > p.MostPerRow*float64(stats.n):
 		split.scheme = pb.Scheme_SCHEME_ZSTD
@@ -88,7 +93,9 @@ func (p *leafPage) chooseIntegers(values []byte, stats integerStats) valueEncodi
 	default:
 		return chosen
 	}
-	if p.sampledSize(other, stats.n) < p.sampledSize(chosen, stats.n) {
+	// Split values are slower to read, so they must save an eighth, unless the size is held to a limit.
+	size, otherSize := p.sampledSize(chosen, stats.n), p.sampledSize(other, stats.n)
+	if otherSize < size-size/8 || otherSize < size && p.MostPerRow > 0 {
 		return other
 	}
 	return chosen

@@ -122,12 +122,7 @@ func (c fixedCodec) decode(dst []byte, s *fixedScratch, buffers ...[]byte) error
 		copy(dst, src)
 		return nil
 	}
-	n := len(dst) / c.size
-	for plane := range c.size {
-		for i, b := range src[plane*n : (plane+1)*n] {
-			dst[i*c.size+plane] = b
-		}
-	}
+	joinPlanes(dst, src, c.size)
 	return nil
 }
 

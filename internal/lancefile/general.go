@@ -130,5 +130,8 @@ func (c *compressor) append(dst, src []byte, how compression) []byte {
 		c.zstd[level], _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
 			zstd.WithAllLitEntropyCompression(true), zstd.WithZeroFrames(true), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
 	}
+	// The library grows its output in small steps.
+	cast.Extend(&dst, len(src)+64)
+	dst = dst[:len(dst)-len(src)-64]
 	return c.zstd[level].EncodeAll(src, binary.LittleEndian.AppendUint64(dst, uint64(len(src))))
 }

@@ -2,8 +2,10 @@ package lancefile
 
 import (
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/simd"
 )
 
 // From format 2.1 on, the nulls and lists above a leaf are two numbers per entry.
@@ -101,10 +103,8 @@ func (s *shape) slots(l levels) int {
 		return l.n
 	}
 	n := 0
-	for _, def := range l.def {
-		if def <= visible {
-			n++
-		}
+	for def := range visible + 1 {
+		n += simd.Count(l.def, def)
 	}
 	return n
 }
@@ -115,26 +115,41 @@ func (s *shape) skipRows(l levels, rows int) (at, skipped int) {
 	if l.rep == nil {
 		return min(rows, l.n), min(rows, l.n)
 	}
-	for i, rep := range l.rep {
-		if rep == s.maxRep {
-			if skipped == rows {
-				return i, skipped
-			}
-			skipped++
+	for ; at < l.n; at += group {
+		started := simd.Count(l.rep[at:min(at+group, l.n)], s.maxRep)
+		if skipped+started > rows {
+			break
+		}
+		skipped += started
+	}
+	for ; at < l.n; at++ {
+		if skipped += atLeast(l.rep[at], s.maxRep); skipped > rows {
+			return at, rows
 		}
 	}
 	return l.n, skipped
 }
 
+// atLeast is 1 or 0. Levels are hard to predict, so the loops over them count and do not branch.
+func atLeast(level, bound uint16) int { return int(uint(int(bound)-int(level)-1) >> 63) }
+
+// exceeds reports whether some level is above a limit that is below 2^15.
+func exceeds(levels []uint16, limit uint16) bool {
+	const each = 0x0001_0001_0001_0001
+	var over uint64
+	room := each * uint64(0x7FFF-limit)
+	for _, four := range cast.Slice[uint64](levels) {
+		over |= four | (four + room)
+	}
+	for _, level := range levels[len(levels)&^3:] {
+		over |= uint64(atLeast(level, limit+1)) << 15
+	}
+	return over&(each<<15) != 0
+}
+
 func (s *shape) check(l levels) error {
-	for i, limit := range [...]uint16{s.maxRep, s.maxDef} {
-		var highest uint16
-		for _, level := range [...][]uint16{l.rep, l.def}[i] {
-			highest = max(highest, level)
-		}
-		if highest > limit {
-			return fault.Corrupt("a level is %d, expected at most %d", highest, limit)
-		}
+	if exceeds(l.rep, s.maxRep) || exceeds(l.def, s.maxDef) {
+		return fault.Corrupt("a level is above the highest, which are %d for repetition and %d for definition", s.maxRep, s.maxDef)
 	}
 	if l.rep == nil && s.maxRep > 0 {
 		return fault.Corrupt("a list has no repetition levels")

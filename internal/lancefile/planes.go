@@ -3,6 +3,7 @@ package lancefile
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/klauspost/compress/huff0"
 
@@ -15,7 +16,7 @@ import (
 // Each plane needs a Huffman table of its own and gains nothing from matches.
 // A zstd encoder cannot be told either, and comes out larger than bit-packing.
 type planeCoder struct {
-	plane   []byte
+	planes  []byte
 	huffman huff0.Scratch
 }
 
@@ -35,46 +36,61 @@ func appendFrameHeader(dst []byte, plainSize int) []byte {
 
 // appendValues takes values of size bytes each.
 func (p *planeCoder) appendValues(dst, values []byte, size int) []byte {
-	dst, p.plane = appendFrameHeader(dst, len(values)), cast.Sized(p.plane, len(values)/size)
-	for plane := range size {
-		takePlane(p.plane, values[plane:], size)
-		dst = p.appendPlane(dst)
+	dst, p.planes = appendFrameHeader(dst, len(values)), cast.Sized(p.planes, len(values))
+	splitPlanes(p.planes, values, size)
+	for plane := range slices.Chunk(p.planes, len(values)/size) {
+		dst = p.appendPlane(dst, plane)
 	}
 	return appendBlockHeader(dst, rawBlock, 0, true)
 }
 
-func takePlane(plane, values []byte, size int) {
-	for i := range plane {
-		plane[i] = values[i*size]
+// splitPlanes stores byte 0 of every value, then byte 1, and so on.
+func splitPlanes(planes, values []byte, size int) {
+	n := len(values) / size
+	for plane := range size {
+		out := planes[plane*n : (plane+1)*n]
+		for i := range out {
+			out[i] = values[i*size+plane]
+		}
+	}
+}
+
+// joinPlanes is the inverse of splitPlanes.
+func joinPlanes(values, planes []byte, size int) {
+	n := len(values) / size
+	for plane := range size {
+		for i, b := range planes[plane*n : (plane+1)*n] {
+			values[i*size+plane] = b
+		}
 	}
 }
 
 // appendFrame widens 16-bit values to 32 bits.
 func (p *planeCoder) appendFrame(dst []byte, values []uint16) []byte {
 	dst = appendFrameHeader(dst, 4*len(values))
-	p.plane = cast.Sized(p.plane, len(values))
+	p.planes = cast.Sized(p.planes, len(values))
 	for shift := 0; shift <= 8; shift += 8 {
 		for i, value := range values {
-			p.plane[i] = byte(value >> shift)
+			p.planes[i] = byte(value >> shift)
 		}
-		dst = p.appendPlane(dst)
+		dst = p.appendPlane(dst, p.planes)
 	}
 	// The two upper planes are all zero.
 	return append(appendBlockHeader(dst, repeatBlock, 2*len(values), true), 0)
 }
 
-func (p *planeCoder) appendPlane(dst []byte) []byte {
+func (p *planeCoder) appendPlane(dst, plane []byte) []byte {
 	const literalsHeaderSize, huffmanWith18BitSizes, noSequences = 5, 0b11_10, 0
 	p.huffman.Reuse = huff0.ReusePolicyNone
-	coded, _, err := huff0.Compress4X(p.plane, &p.huffman)
+	coded, _, err := huff0.Compress4X(plane, &p.huffman)
 	size := literalsHeaderSize + len(coded) + 1
 	switch {
 	case errors.Is(err, huff0.ErrUseRLE):
-		return append(appendBlockHeader(dst, repeatBlock, len(p.plane), false), p.plane[0])
-	case err != nil || size >= len(p.plane):
-		return append(appendBlockHeader(dst, rawBlock, len(p.plane), false), p.plane...)
+		return append(appendBlockHeader(dst, repeatBlock, len(plane), false), plane[0])
+	case err != nil || size >= len(plane):
+		return append(appendBlockHeader(dst, rawBlock, len(plane), false), plane...)
 	}
-	header := huffmanWith18BitSizes | uint64(len(p.plane))<<4 | uint64(len(coded))<<22
+	header := huffmanWith18BitSizes | uint64(len(plane))<<4 | uint64(len(coded))<<22
 	dst = appendBlockHeader(dst, compressedBlock, size, false)
 	dst = append(binary.LittleEndian.AppendUint32(dst, uint32(header)), byte(header>>32))
 	return append(append(dst, coded...), noSequences)

@@ -87,11 +87,11 @@ func (z *fullZipReader) read(ctx context.Context, dst *array.Array, first, n int
 	if err != nil {
 		return err
 	}
-	if _, rows := z.shape.skipRows(entries, entries.n); rows != n {
-		return fault.Corrupt("%d rows where %d should be", rows, n)
-	}
 	if err := z.shape.check(entries); err != nil {
 		return err
+	}
+	if _, rows := z.shape.skipRows(entries, entries.n); rows != n {
+		return fault.Corrupt("%d rows where %d should be", rows, n)
 	}
 	z.place(z.shape, entries, start)
 	return finishLeaf(dst, start, z.shape.slots(entries))
@@ -113,15 +113,13 @@ func (z *fullZipReader) unzip(dst *array.Array, stored []byte) (entries levels, 
 		if def > visible {
 			continue
 		}
+		var value []byte
 		if def > 0 && z.lengthSize > 0 {
 			dst.AppendBlanks(1)
-			continue
-		}
-		var value []byte
-		if value, stored, err = cutValue(stored, z.valueSize, z.lengthSize); err == nil {
+		} else if value, stored, err = cutValue(stored, z.valueSize, z.lengthSize); err == nil {
 			err = z.item(dst, value)
 		}
-		if err := cmp.Or(err, z.admit(len(dst.Data), 1)); err != nil {
+		if err := cmp.Or(err, z.admit(dst.Size(), 1)); err != nil {
 			return entries, err
 		}
 	}

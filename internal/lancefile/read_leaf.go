@@ -108,15 +108,11 @@ func (l *leafReader) place(s *shape, entries levels, leafRow int) {
 	for at := l.owned; at < last; at++ {
 		l.placeNode(l.arrays[at], s.layers[at], entries, at)
 	}
-	if entries.def == nil || s.maxDef == 0 {
-		return
-	}
-	visible, row := s.leaf().visible, 0
-	nulls := l.arrays[last].NullsAt(leafRow, s.slots(entries))
-	for _, def := range entries.def {
-		if def <= visible {
-			nulls[row] = byte(min(def, 1))
-			row++
+	if visible := s.leaf().visible; entries.def != nil && visible > 0 {
+		nulls := l.arrays[last].NullsAt(leafRow, s.slots(entries))
+		for i, row := 0, 0; row < len(nulls); i++ {
+			nulls[row] = byte(atLeast(entries.def[i], 1))
+			row += atLeast(visible, entries.def[i])
 		}
 	}
 }
@@ -126,21 +122,70 @@ func (l *leafReader) placeNode(a *array.Array, meaning layer, entries levels, at
 		a.Len += entries.n
 		return
 	}
-	for i := range entries.n {
-		rep, def := entries.at(i)
-		if rep >= meaning.rep && def <= meaning.visible {
-			if l.seen[at]++; l.every[at] > 1 && l.seen[at]%l.every[at] != 1 {
-				continue
-			}
-			if def > meaning.below && def != meaning.empty {
-				a.NullsAt(a.Len, 1)[0] = 1
-			}
-			if a.Len++; a.Kind == array.List {
-				a.Offsets = append(a.Offsets, a.Offsets[a.Len-1])
-			}
+	if len(l.zeros) < entries.n && (entries.rep == nil || entries.def == nil) {
+		l.zeros = make([]uint16, entries.n)
+	}
+	if entries.rep == nil {
+		entries.rep = l.zeros[:entries.n]
+	}
+	if entries.def == nil {
+		entries.def = l.zeros[:entries.n]
+	}
+	if l.every[at] > 1 {
+		l.placeRepeated(a, meaning, entries, at)
+		return
+	}
+	first := a.Len
+	if a.Kind == array.List {
+		cast.Extend(&a.Offsets, entries.n)
+		a.Len += meaning.fillOffsets(a.Offsets[first:], entries)
+		a.Offsets = a.Offsets[:a.Len+1]
+	} else {
+		a.Len += meaning.countRows(entries)
+	}
+	if meaning.visible > meaning.below+min(meaning.empty, 1) {
+		meaning.fillNulls(a.NullsAt(first, a.Len-first), entries)
+	}
+}
+
+func (m layer) starts(rep, def uint16) int { return atLeast(rep, m.rep) & atLeast(m.visible, def) }
+
+func (m layer) countRows(entries levels) (rows int) {
+	for i, rep := range entries.rep {
+		rows += m.starts(rep, entries.def[i])
+	}
+	return rows
+}
+
+// fillOffsets goes on from the first offset, and returns the number of rows.
+func (m layer) fillOffsets(offsets []int, entries levels) (rows int) {
+	end, defs := offsets[0], entries.def[:len(entries.rep)]
+	for i, rep := range entries.rep {
+		rows += m.starts(rep, defs[i])
+		end += atLeast(rep+1, m.rep) & atLeast(m.below, defs[i])
+		offsets[rows] = end
+	}
+	return rows
+}
+
+func (m layer) fillNulls(nulls []byte, entries levels) {
+	for i, row := 0, 0; row < len(nulls); i++ {
+		def := entries.def[i]
+		nulls[row] = byte(atLeast(def, m.below+1) & atLeast(def^m.empty, 1))
+		row += m.starts(entries.rep[i], def)
+	}
+}
+
+// placeRepeated is for a node at or above a fixed-size list of structs, which no list holds.
+func (l *leafReader) placeRepeated(a *array.Array, meaning layer, entries levels, at int) {
+	for i, def := range entries.def {
+		if meaning.starts(entries.rep[i], def) == 0 {
+			continue
 		}
-		if a.Kind == array.List && rep+1 >= meaning.rep && def <= meaning.below {
-			a.Offsets[a.Len]++
+		if l.seen[at]++; l.seen[at]%l.every[at] == 1 {
+			if a.Len++; def > meaning.below {
+				a.NullsAt(a.Len-1, 1)[0] = 1
+			}
 		}
 	}
 }

@@ -122,7 +122,7 @@ func (m *miniBlockReader) read(ctx context.Context, dst *array.Array, first, n i
 	for i := from; err == nil && i < to; i++ {
 		err = m.readChunk(dst, i, stored[m.chunks[i].offset-base:m.chunks[i+1].offset-base], first-m.starts[i], first+n-m.starts[i], i == from)
 		if err == nil {
-			err = m.admit(len(dst.Data), 1)
+			err = m.admit(dst.Size(), 1)
 		}
 		err = fault.At(err, "chunk %d", i)
 	}
@@ -168,11 +168,11 @@ func (m *miniBlockReader) decodeLevels(c *chunk, values, rows int) (entries leve
 	var repErr error
 	entries.rep, repErr = m.rep(&m.scratch.rep, c.rep, entries.n)
 	entries.def, err = m.def(&m.scratch.def, c.def, entries.n)
-	if err := cmp.Or(repErr, err); err != nil {
+	if err := cmp.Or(repErr, err, m.shape.check(entries)); err != nil {
 		return entries, err
 	}
 	if _, started := m.shape.skipRows(entries, rows+1); started != rows || m.shape.slots(entries) != values {
 		return entries, fault.Corrupt("its levels have %d rows and %d values, expected %d and %d", started, m.shape.slots(entries), rows, values)
 	}
-	return entries, m.shape.check(entries)
+	return entries, nil
 }

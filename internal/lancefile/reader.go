@@ -1,6 +1,7 @@
 package lancefile
 
 import (
+	"cmp"
 	"context"
 	"sort"
 
@@ -124,6 +125,7 @@ func (c *Column) StoredSize() (size int64) {
 type pager struct {
 	pages       []page
 	rows, bytes int64
+	admit       func(n, size int) error
 	open        func(ctx context.Context, p *page) (pageReader, error)
 	current     *page
 	reader      pageReader
@@ -138,7 +140,7 @@ func (c *Column) newPager(ctx context.Context, t *array.Type, stored map[int32]i
 		return nil, fault.Corrupt("field %q has no column", t.Name())
 	}
 	pages, rows, err := c.file.pages(ctx, column)
-	p := &pager{pages: pages, rows: rows}
+	p := &pager{pages: pages, rows: rows, admit: c.admit}
 	for i := range pages {
 		p.bytes += pages[i].size()
 	}
@@ -166,7 +168,7 @@ func (p *pager) read(ctx context.Context, dst *array.Array, first int64, n int) 
 		if err == nil {
 			p.current, err = page, p.reader(ctx, dst, int(first-page.first), part)
 		}
-		if err != nil {
+		if err := cmp.Or(err, p.admit(dst.Size(), 1)); err != nil {
 			return fault.At(err, "page %d", at)
 		}
 		first, n = first+int64(part), n-part
@@ -177,7 +179,7 @@ func (p *pager) read(ctx context.Context, dst *array.Array, first int64, n int) 
 // scratch is the working memory of a Column.
 type scratch struct {
 	stored, index, plain []byte
-	rep, def             []uint16
+	rep, def, zeros      []uint16
 	keys                 []uint32
 	ends                 []int
 	fixed                *fixedScratch

@@ -1,7 +1,6 @@
 package lancefile
 
 import (
-	"cmp"
 	"encoding/binary"
 	"math"
 	"math/bits"
@@ -37,7 +36,7 @@ func (p *leafPage) chooseItems(a *array.Array, longest int) itemEncoding {
 	}
 	if !p.general.isNone() || longest > compressedFrom && p.named != "none" {
 		// Never lz4, with which stock Lance fails on a null.
-		how := compression{pb.Scheme_SCHEME_ZSTD, cmp.Or(p.general.level, 1)}
+		how := compression{pb.Scheme_SCHEME_ZSTD, p.general.level}
 		a.Expand()
 		return itemEncoding{how.around(describeVariable(a)), 0, a.OffsetSize(), func(dst []byte, row int) []byte {
 			return p.compressor.append(dst, a.Value(row), how)

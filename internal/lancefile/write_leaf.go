@@ -1,7 +1,9 @@
 package lancefile
 
 import (
+	"bytes"
 	"errors"
+	"math"
 	"math/bits"
 	"slices"
 	"strconv"
@@ -46,6 +48,9 @@ func (e *Encoder) settingsOf(root, leaf *array.Type) settings {
 		s.named = "zstd"
 	}
 	s.general = compression{schemes[s.named], number("compression-level")}
+	if s.general.level == 0 && leaf.Kind == array.Variable {
+		s.general.level = 1 // on text, higher levels cost half as much time again and gain little
+	}
 	if s.dictionary.scheme = pb.Scheme_SCHEME_LZ4; get("dict-values-compression") != "" {
 		s.dictionary = compression{schemes[get("dict-values-compression")], number("dict-values-compression-level")}
 	}
@@ -74,6 +79,9 @@ func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
 	}
 	if p.values.NullCount(0, p.values.Len) == p.values.Len {
 		return p.writeAllNull()
+	}
+	if p.isConstant() {
+		return p.writeConstant()
 	}
 	if p.values.Symbols == nil && p.findDictionary() {
 		return p.writeDictionary()
@@ -127,17 +135,10 @@ func (p *leafPage) shred(arrays []*array.Array, path []*array.Type, zipped bool)
 		return err
 	}
 	p.entries, p.rep, p.def = levels{n: p.values.Len}, p.rep[:0], p.def[:0]
-	switch {
-	case p.shape.maxRep+p.shape.maxDef == 0:
+	if p.shape.maxRep+p.shape.maxDef == 0 {
 		return nil
-	case len(path) == 1:
-		def := cast.Extend(&p.def, p.values.Len)
-		for i, null := range p.values.NullsAt(0, p.values.Len) {
-			def[i] = uint16(null)
-		}
-	default:
-		p.walk(arrays, p.shape.layers, 0, arrays[0].Len, p.shape.maxRep, 0)
 	}
+	p.walk(arrays, p.shape.layers, 0, arrays[0].Len, p.shape.maxRep, 0)
 	if p.entries.n = len(p.def); p.shape.maxRep > 0 {
 		p.entries.rep = p.rep
 	}
@@ -172,34 +173,38 @@ func layerOf(a *array.Array, everyLevel bool) pb.Layer {
 	return pb.Layer_LAYER_VALID_LIST
 }
 
-// walk appends the entries of some rows. The first has the repetition level rep,
-// and all have the definition level outer unless that is 0.
-func (p *leafPage) walk(arrays []*array.Array, layers []layer, from, to int, rep, outer uint16) {
-	a, meaning := arrays[0], layers[0]
-	for row := from; row < to; row, rep = row+1, meaning.rep {
-		def := outer
-		if def == 0 && a.IsNull(row) {
-			def = meaning.null
-		}
-		switch {
-		case len(arrays) == 1:
-			p.rep, p.def = append(p.rep, rep), append(p.def, def)
-		case a.Kind == array.Struct:
-			p.walk(arrays[1:], layers[1:], row, row+1, rep, def)
-		case a.Kind == array.FixedList:
-			p.walk(arrays[1:], layers[1:], row*a.Width, (row+1)*a.Width, rep, def)
-		case a.Offsets[row] < a.Offsets[row+1]:
-			p.walk(arrays[1:], layers[1:], a.Offsets[row], a.Offsets[row+1], rep, def)
-		case def == 0:
-			p.rep, p.def = append(p.rep, rep), append(p.def, meaning.empty)
-		default:
-			p.rep, p.def = append(p.rep, rep), append(p.def, def)
-		}
-	}
-}
-
 func constantLayout(layout *pb.ConstantLayout) *pb.PageLayout {
 	return &pb.PageLayout{Kind: &pb.PageLayout_Constant{Constant: layout}}
+}
+
+// isConstant reports whether the page can be stored as its one value.
+func (p *leafPage) isConstant() bool {
+	const mostInline = 32
+	a := p.values
+	if p.w.file.version < V22 || len(p.layers) > 1 || len(p.def) > 0 || !a.IsScalar() || a.Key != nil || a.Symbols != nil || a.Width > mostInline || p.structure != "" {
+		return false
+	}
+	size := len(a.Value(0))
+	if len(a.Data) != size*a.Len || size > math.MaxInt32 || !bytes.Equal(a.Data[size:], a.Data[:len(a.Data)-size]) {
+		return false
+	}
+	for row, offset := range a.Offsets {
+		if offset != row*size {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *leafPage) writeConstant() error {
+	a, layout := p.values, &pb.ConstantLayout{Layers: p.layers}
+	if a.Kind == array.Fixed {
+		layout.InlineValue = a.Value(0)
+		return p.w.emit(a.Type, p.rows, constantLayout(layout))
+	}
+	stored := array.AppendOffsets(nil, []int{2, 2 * a.OffsetSize(), len(a.Value(0))}, 0, 4)
+	stored = append(array.AppendOffsets(stored, a.Offsets[:2], 0, a.OffsetSize()), a.Value(0)...)
+	return p.w.emit(a.Type, p.rows, constantLayout(layout), stored)
 }
 
 func (p *leafPage) writeAllNull() error {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/simd"
 )
 
 // valueEncoding turns a page's values into the buffers of its chunks.
@@ -95,10 +96,8 @@ func (p *leafPage) entryAfter(entry, from, n int) int {
 	} else if p.entries.n == p.values.Len {
 		return entry + n
 	}
-	for visible := p.shape.leaf().visible; n > 0; entry++ {
-		if p.entries.def[entry] <= visible {
-			n--
-		}
+	for n > 0 {
+		entry, n = entry+n, n-p.shape.slots(p.entries.slice(entry, entry+n))
 	}
 	return entry
 }
@@ -122,11 +121,12 @@ func (p *leafPage) encodeChunk(values valueEncoding, from, to int, entries level
 
 // appendIndex adds the rows that end in a chunk, and the entries of one that goes on.
 func (p *leafPage) appendIndex(index []uint64, from, to int) []uint64 {
-	var ended, open uint64
-	for i := from; i < to; i++ {
-		if open++; i+1 == p.entries.n || p.entries.rep[i+1] == p.shape.maxRep {
-			ended, open = ended+1, 0
-		}
+	ended, open := simd.Count(p.entries.rep[from+1:min(to+1, p.entries.n)], p.shape.maxRep), 0
+	if to == p.entries.n {
+		ended++
 	}
-	return append(index, ended, open)
+	for to < p.entries.n && open < to-from && p.entries.rep[to-open] != p.shape.maxRep {
+		open++
+	}
+	return append(index, uint64(ended), uint64(open))
 }

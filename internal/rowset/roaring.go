@@ -28,7 +28,7 @@ const (
 func Parse(data []byte) (*roaring.Bitmap, error) {
 	bitmap, size, err := parsePrefix(data)
 	if err == nil && size < len(data) {
-		return nil, fault.Corrupt("%d stray bytes after a Roaring bitmap", len(data)-size)
+		return nil, errStray(len(data)-size, "a Roaring bitmap")
 	}
 	return bitmap, err
 }

@@ -49,7 +49,10 @@ func (s *Scanner) ResetSized(data []byte, rows func(fragment uint32) uint32) (si
 		if len(data) == 0 {
 			return nil
 		}
-		_, err := eachContainer(data, add)
+		used, err := eachContainer(data, add)
+		if err == nil && used < len(data) {
+			return errStray(len(data)-used, "a Roaring bitmap")
+		}
 		return err
 	})
 	return size, err

@@ -28,6 +28,9 @@ func eachSizedEntry(data []byte, read func(fragment uint32, bitmap []byte) error
 		}
 		previous, rest = int64(fragment), rest[end:]
 	}
+	if len(rest) > 0 {
+		return errStray(len(rest), "a set of addresses")
+	}
 	return nil
 }
 

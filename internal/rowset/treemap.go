@@ -36,10 +36,12 @@ func eachEntry(data []byte, read func(fragment uint32, data []byte) (int, error)
 		previous, rest = int64(fragment), rest[4+size:]
 	}
 	if len(rest) > 0 {
-		return fault.Corrupt("%d stray bytes after a set of addresses", len(rest))
+		return errStray(len(rest), "a set of addresses")
 	}
 	return nil
 }
+
+func errStray(n int, after string) error { return fault.Corrupt("%d stray bytes after %s", n, after) }
 
 func errOutOfOrder(fragment uint32, previous int64) error {
 	return fault.Corrupt("a set of addresses lists fragment %d after fragment %d", fragment, previous)
