@@ -271,6 +271,12 @@ func (p *proposer) coveredBy(sources []uint32, i int) []uint32 {
 	return slices.DeleteFunc(slices.Clone(sources), func(source uint32) bool { return !p.before[i].Contains(source) })
 }
 
+// Groups splits fragments by which segments cover them, keeping their order. One
+// rewrite for each group costs no index any coverage.
+func (t Table) Groups(fragments []uint32) [][]uint32 {
+	return (&proposer{before: t.Derive()}).group(fragments, slices.Concat(t.indexes()...))
+}
+
 // group splits sources by which of the segments cover them, keeping their order.
 func (p *proposer) group(sources []uint32, segments []int) [][]uint32 {
 	var groups [][]uint32

@@ -216,11 +216,11 @@ def build_segment(ds, column, kind, name, fragments):
 
 
 def test_an_index_that_raced_the_rewrite_covers_half_a_group(path):
-    ds = make_table(path, [])
+    ds = make_table(path, ["bitmap"])
     half = build_segment(ds, "num", "BTREE", "btree", [0, 1, 2])
     ds.optimize.compact_files(target_rows_per_fragment=900, defer_index_remap=True)
     lance.LanceDataset.commit(path, lance.LanceOperation.CreateIndex([half], []), read_version=ds.version)
-    [index] = remap("indexes", path)["indexes"]
+    [_, index] = remap("indexes", path)["indexes"]
     assert index["covered_after"] == index["covered_before"] == [4]
     assert_ordinary(path)
     check_indexes(path, ["btree"], whole=False)

@@ -46,9 +46,14 @@ type Runtime struct {
 	Warn func(message string)
 	// Progress, if set, is told how far a stage of the job has come.
 	Progress func(stage string, done, total int64)
+	// Copying, if set, is told how many of a job's rows and bytes have been moved.
+	Copying func(done, total Amount)
 
 	storage store.Store // nil is the local file system
 }
+
+// Amount is some of a table's rows, and about the bytes that they take there.
+type Amount struct{ Rows, Bytes int64 }
 
 func (r Runtime) store() store.Store { return cmp.Or[store.Store](r.storage, store.Local{}) }
 

@@ -50,6 +50,13 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 		return nil, err
 	}
 	planned.Defer = o.Defer
+	skipped, err := planned.Moves[0].CompareSample(ctx, read, o.Threads)
+	if err != nil {
+		return nil, fault.At(err, "%s", o.NewFragments)
+	}
+	for _, why := range skipped {
+		o.warn("moved rows were not compared with their sources: " + why)
+	}
 	return o.report(planned.Commit(ctx, latest, options, o.resources("rewriting indexes")))
 }
 

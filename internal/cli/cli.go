@@ -80,28 +80,36 @@ type call struct {
 }
 
 var commands = []command{
-	inspectCommand, translateCommand, coverageCommand, publishCommand, applyCommand, indexesCommand, trimCommand, restoreCommand, verifyCommand,
+	reclusterCommand, indexesCommand, publishCommand, inspectCommand, verifyCommand, translateCommand, coverageCommand, applyCommand, trimCommand, restoreCommand,
+	jobPlanCommand, jobWorkCommand, jobCommitCommand, jobStatusCommand, jobAbortCommand,
 }
 
 // Remap is the remap program. It returns the exit code.
 func Remap(ctx context.Context, args []string, streams Streams) int {
-	if len(args) == 2 && args[0] == "help" {
-		args = []string{args[1], "--help"}
+	if len(args) > 1 && args[0] == "help" {
+		args = append(slices.Clone(args[1:]), "--help")
+	}
+	// The commands of a family, such as "job plan", share their first word.
+	family, listed := "", commands
+	if len(args) > 0 {
+		if members := slices.DeleteFunc(slices.Clone(commands), func(c command) bool { return !strings.HasPrefix(c.name, args[0]+" ") }); len(members) > 0 {
+			family, listed, args = args[0]+" ", members, args[1:]
+		}
 	}
 	if len(args) == 0 {
-		printOverview(streams.Err)
+		printOverview(streams.Err, listed)
 		return exitUsage
 	}
 	if slices.Contains([]string{"help", "--help", "-h"}, args[0]) {
-		printOverview(streams.Out)
+		printOverview(streams.Out, listed)
 		return exitDone
 	}
-	for _, c := range commands {
-		if c.name == args[0] {
+	for _, c := range listed {
+		if c.name == family+args[0] {
 			return c.run(ctx, "remap "+c.name, args[1:], streams)
 		}
 	}
-	unknown := &call{Streams: streams, program: "remap", json: slices.Contains(args, "--json")}
+	unknown := &call{Streams: streams, program: strings.TrimSpace("remap " + family), json: slices.Contains(args, "--json")}
 	return unknown.finish(ctx, fault.Usage("unknown command %q", args[0]))
 }
 
@@ -110,12 +118,12 @@ func Rowmapgen(ctx context.Context, args []string, streams Streams) int {
 	return rowmapgenCommand.run(ctx, rowmapgenCommand.name, args, streams)
 }
 
-func printOverview(out io.Writer) {
+func printOverview(out io.Writer, listed []command) {
 	fmt.Fprint(out, "remap keeps a Lance table's indexes when its rows move.\n\nUsage:\n  remap COMMAND [ARGUMENTS]\n\nCommands:\n")
-	for _, c := range commands {
-		fmt.Fprintf(out, "  %-10s %s\n", c.name, c.summary)
+	for _, c := range listed {
+		fmt.Fprintf(out, "  %-11s %s\n", c.name, c.summary)
 	}
-	fmt.Fprint(out, "\nExample:\n  remap inspect events.lance\n\n'remap COMMAND --help' describes a command. rowmapgen writes row maps.\n")
+	fmt.Fprint(out, "\nExample:\n  remap recluster events.lance --by region\n\n'remap COMMAND --help' describes a command. rowmapgen writes row maps.\n")
 }
 
 func (c command) run(ctx context.Context, program string, args []string, streams Streams) int {
@@ -178,10 +186,10 @@ func (c *call) warn(message string) {
 	fmt.Fprintf(c.Err, "%s: warning: %s\n", c.program, message)
 }
 
-// arguments returns the positional arguments, which must be exactly those named.
+// arguments returns the positional arguments, which must be those named. One in brackets may be left out.
 func (c *call) arguments(names ...string) ([]string, error) {
 	args := c.flags.Args()
-	if len(args) < len(names) {
+	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
 		return nil, fault.Usage("%s is missing", names[len(args)])
 	} else if len(args) > len(names) {
 		return nil, fault.Usage("unexpected argument %q", args[len(names)])

@@ -99,7 +99,23 @@ func (c *call) committing(o *job.CommitOptions, arguments, required []string, co
 func changing[R any](c *call, o *job.CommitOptions, arguments, required []string, commit func(context.Context) (R, error), describe func(io.Writer, R)) func(context.Context) error {
 	c.flags.BoolVar(&o.GuardInverted, "guard-inverted", false, "set writer flag bit 20 while an inverted index needs it; stops all released writers")
 	c.flags.BoolVar(&o.Unguard, "unguard", false, "end --guard-inverted")
-	c.flags.BoolVar(&o.DryRun, "dry-run", false, "make every check and write nothing")
+	c.dryRunFlag(&o.DryRun)
+	return onTable(c, o, arguments, required, commit, describe)
+}
+
+func (c *call) dryRunFlag(dryRun *bool) {
+	c.flags.BoolVar(dryRun, "dry-run", false, "make every check and write nothing")
+}
+
+func wouldHave(dryRun bool) string {
+	if dryRun {
+		return "dry run: would have "
+	}
+	return ""
+}
+
+// onTable returns what runs a command whose first argument is a table.
+func onTable[R any](c *call, o *job.CommitOptions, arguments, required []string, run func(context.Context) (R, error), describe func(io.Writer, R)) func(context.Context) error {
 	c.resourceFlags()
 	return func(ctx context.Context) error {
 		args, err := c.arguments(arguments...)
@@ -107,7 +123,7 @@ func changing[R any](c *call, o *job.CommitOptions, arguments, required []string
 			return err
 		}
 		o.Runtime, o.Table = c.start(), args[0]
-		report, err := commit(ctx)
+		report, err := run(ctx)
 		if err != nil {
 			return err
 		}
@@ -123,10 +139,8 @@ func printCommit(out io.Writer, r *job.CommitReport) {
 	case "nothing_to_do":
 		fmt.Fprintf(out, "nothing to do: %s stays at version %d\n", r.Table, r.Version)
 		return
-	case "dry_run":
-		fmt.Fprint(out, "dry run: would have ")
 	}
-	fmt.Fprintf(out, "committed version %d of %s, recorded as %s\n", r.Version, r.Table, r.RecordedAs)
+	fmt.Fprintf(out, "%scommitted version %d of %s, recorded as %s\n", wouldHave(r.Status == "dry_run"), r.Version, r.Table, r.RecordedAs)
 	list := func(ids []uint32) string { return shortened(coverage.FormatIDs(ids)) }
 	if len(r.AddedFragments)+len(r.RemovedFragments) > 0 {
 		fmt.Fprintf(out, "  fragments removed: %s; added: %s\n", list(r.RemovedFragments), list(r.AddedFragments))

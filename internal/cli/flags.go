@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -66,8 +69,19 @@ func parseIDs(list string) ([]uint32, error) {
 	return ids, nil
 }
 
+// parseNames reads a list such as a,b. A name with a comma in it goes in double quotes.
+func parseNames(list string) ([]string, error) {
+	reader := csv.NewReader(strings.NewReader(list))
+	reader.TrimLeadingSpace = true
+	lines, err := reader.ReadAll()
+	if err != nil || len(lines) != 1 || slices.Contains(lines[0], "") {
+		return nil, errors.New(`expected names with commas between them, such as region,day or "a,b",c`)
+	}
+	return lines[0], nil
+}
+
 // parseCount reads a decimal number. The flag library would take 010 for octal.
-func parseCount[T int | uint64](least, most T) func(string) (T, error) {
+func parseCount[T int | int64 | uint64](least, most T) func(string) (T, error) {
 	return func(text string) (T, error) {
 		value, err := strconv.ParseUint(strings.ReplaceAll(strings.TrimSpace(text), "_", ""), 10, 64)
 		if err != nil || value < uint64(least) || value > uint64(most) {
@@ -115,15 +129,16 @@ func (c *call) resourceFlags() {
 
 // start returns the options that every job takes.
 func (c *call) start() job.Runtime {
-	if isTerminal(c.Err) {
-		c.bar.out, c.bar.started = c.Err, time.Now()
+	c.bar.out, c.bar.terminal, c.bar.program, c.bar.started = c.Err, isTerminal(c.Err), c.program, time.Now()
+	if c.runtime.threads > 0 {
+		runtime.GOMAXPROCS(min(c.runtime.threads, runtime.NumCPU()))
 	}
 	if c.runtime.memory > 0 {
 		// Without a limit, garbage may grow as large as the tables that are kept.
 		const programItself = 32 << 20
 		debug.SetMemoryLimit(c.runtime.memory + programItself)
 	}
-	return job.Runtime{Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update}
+	return job.Runtime{Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update, Copying: c.bar.copying}
 }
 
 func (c *call) inputFlags(in *job.Input, defaultColumn string) {

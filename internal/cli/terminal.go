@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/rowremap/remap/job"
 )
 
 func isTerminal(stream any) bool {
@@ -16,30 +19,57 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// progressBar shows the stage that a job is in. The zero value shows nothing.
+// progressBar shows the stage that a job is in: as a bar on a terminal, and else as
+// a line now and then. The zero value shows nothing.
 type progressBar struct {
-	mu      sync.Mutex
-	out     io.Writer
-	started time.Time
-	stage   string
-	bar     *progressbar.ProgressBar
+	mu       sync.Mutex
+	out      io.Writer
+	terminal bool
+	program  string
+	// started is when the job did, and stageStarted when its stage did.
+	started, stageStarted, shown time.Time
+	stage                        string
+	bar                          *progressbar.ProgressBar
 }
 
-// A job that is done sooner than this shows no bar.
-const quietTime = 300 * time.Millisecond
+const (
+	// A job that is done sooner than this shows no bar.
+	quietTime = 300 * time.Millisecond
+	barTime   = 100 * time.Millisecond
+	lineTime  = 30 * time.Second
+)
 
 func (p *progressBar) update(stage string, done, total int64) {
+	p.show(stage, done, total, func() string { return stage })
+}
+
+func (p *progressBar) copying(done, total job.Amount) {
+	p.show("copying", done.Rows, total.Rows, func() string {
+		return fmt.Sprintf("copying: %s of %s rows, %s of %s", number(done.Rows), number(total.Rows), byteSize(done.Bytes), byteSize(total.Bytes))
+	})
+}
+
+func (p *progressBar) show(stage string, done, total int64, describe func() string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.out == nil || total <= 0 || time.Since(p.started) < quietTime {
-		return
+	now := time.Now()
+	if stage != p.stage {
+		p.stage, p.stageStarted, p.bar = stage, now, nil
 	}
-	if p.bar == nil || stage != p.stage {
-		p.stage, p.bar = stage, progressbar.NewOptions64(total,
-			progressbar.OptionSetWriter(p.out), progressbar.OptionSetDescription(stage),
-			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(), progressbar.OptionFullWidth())
+	switch {
+	case p.out == nil || total <= 0 || done <= 0:
+	case p.terminal && now.Sub(p.started) >= quietTime && now.Sub(p.shown) >= barTime:
+		if p.shown = now; p.bar == nil {
+			p.bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(p.out), progressbar.OptionClearOnFinish(), progressbar.OptionFullWidth())
+		}
+		p.bar.ChangeMax64(total)
+		p.bar.Describe(describe())
+		_ = p.bar.Set64(done)
+	case !p.terminal && now.Sub(p.started) >= lineTime && now.Sub(p.shown) >= lineTime:
+		left := time.Duration(float64(now.Sub(p.stageStarted)) * float64(total-done) / float64(done))
+		fmt.Fprintf(p.out, "%s: %s (%d%%, about %s left)\n", p.program, describe(), 100*done/total, left.Round(time.Second))
+		p.shown = now
 	}
-	_ = p.bar.Set64(done)
 }
 
 func (p *progressBar) clear() {

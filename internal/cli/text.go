@@ -13,6 +13,8 @@ import (
 
 func number[T int | int64 | uint32 | uint64](n T) string { return humanize.Comma(int64(n)) }
 
+func byteSize(n int64) string { return humanize.IBytes(uint64(n)) }
+
 // printTable prints rows under the first, and nothing if there are none.
 func printTable(out io.Writer, rows [][]any) {
 	if len(rows) < 2 {

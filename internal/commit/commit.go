@@ -203,6 +203,11 @@ func findTransaction(ctx context.Context, t *table.Table, after uint64, id strin
 	return 0, nil
 }
 
+// Landed returns the version after a given one that has a transaction, or 0 if no remaining one does.
+func Landed(ctx context.Context, t *table.Table, after uint64, id string) (uint64, error) {
+	return findTransaction(ctx, t, after, id, func(*table.Snapshot, *pb.Transaction) {})
+}
+
 // OpenPlanned returns the version that a change was planned on. If that has been
 // cleaned up, it returns the outcome of a change that had landed, or else a conflict.
 func OpenPlanned(ctx context.Context, latest *table.Snapshot, version uint64, id string) (*table.Snapshot, *Outcome, error) {
@@ -213,7 +218,7 @@ func OpenPlanned(ctx context.Context, latest *table.Snapshot, version uint64, id
 	if !errors.Is(err, fs.ErrNotExist) {
 		return read, nil, err
 	}
-	landed, err := findTransaction(ctx, latest.Table, version, id, func(*table.Snapshot, *pb.Transaction) {})
+	landed, err := Landed(ctx, latest.Table, version, id)
 	if landed == 0 && err == nil {
 		err = fault.Conflict("version %d of %s has been cleaned up, so what changed since cannot be checked; plan again on the latest", version, latest.Root)
 	}

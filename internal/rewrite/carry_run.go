@@ -3,6 +3,9 @@ package rewrite
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -31,12 +34,16 @@ type Resources struct {
 
 // NewSegment is the folder that a task has written, or is to write.
 type NewSegment struct {
-	UUID  uuid.UUID       `json:"uuid"`
-	Files []*pb.IndexFile `json:"files"`
+	UUID    uuid.UUID       `json:"uuid"`
+	Files   []*pb.IndexFile `json:"files"`
+	Covered []uint32        `json:"covered"`
 }
 
 // Index is the name of the task's index.
 func (t *SegmentTask) Index() string { return t.Inputs[0].Index }
+
+// Rebuilds reports whether the task makes its segment from the rows and not from the old files.
+func (t *SegmentTask) Rebuilds() bool { return index.ReadsColumn(t.Inputs[0].files) }
 
 // Bytes is the size of the old segments, as far as the manifest records it.
 func (t *SegmentTask) Bytes() (size int64) {
@@ -48,9 +55,18 @@ func (t *SegmentTask) Bytes() (size int64) {
 	return size
 }
 
+// Key is the same for two tasks, planned on any versions, if the segment of one serves for the other.
+func (c *Carry) Key(task *SegmentTask) string {
+	hash := sha256.New()
+	for _, input := range task.Inputs {
+		fmt.Fprintln(hash, input.UUID, input.held.ToArray(), input.barred.ToArray(), table.Transitions(table.Downstream(c.records, input.held)))
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
 // Run does some of the tasks, side by side. It calls done, from any goroutine,
 // with each segment that is complete, and removes the others again.
-func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, done func(*SegmentTask, NewSegment) error) error {
+func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newID func() uuid.UUID, done func(*SegmentTask, NewSegment) error) error {
 	held, total := roaring.New(), int64(0)
 	for _, task := range tasks {
 		for _, input := range task.Inputs {
@@ -68,7 +84,7 @@ func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, done
 	tasks = slices.SortedStableFunc(slices.Values(tasks), func(a, b *SegmentTask) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
 	var finished atomic.Int64
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
-		made := NewSegment{UUID: uuid.New()}
+		made := NewSegment{UUID: newID(), Covered: tasks[i].Covered.ToArray()}
 		err := c.runTask(ctx, tasks[i], t, &made)
 		if err != nil {
 			RemoveSegment(ctx, c.Head.Table, made.UUID)
@@ -83,7 +99,7 @@ func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, 
 	version, err := c.Head.FileVersion()
 	job := &index.Job{
 		Output: &index.Output{Store: c.Head.Store, Dir: c.Head.Path(table.IndicesDir, made.UUID.String()), Version: version},
-		Memory: t.jobMemory, Batch: t.batch, Covered: task.Covered.ToArray(),
+		Memory: t.jobMemory, Batch: t.batch, Covered: made.Covered,
 		Read: func(ctx context.Context, fragment uint32, visit func(*array.Array) error) error {
 			field, err := c.fieldOf(task)
 			if err != nil {
@@ -135,12 +151,15 @@ func (c *Carry) Step(made map[*SegmentTask]NewSegment) *pb.UserStep {
 		for _, input := range task.Inputs {
 			remove(input.Segment)
 		}
-		id := cmp.Or(made[task].UUID, uuid.New())
+		segment, written := made[task]
+		if !written {
+			segment = NewSegment{UUID: uuid.New(), Covered: task.Covered.ToArray()}
+		}
 		entry := proto.CloneOf(task.Inputs[len(task.Inputs)-1].Entry)
-		entry.Uuid, entry.Files, entry.BaseId = &pb.UUID{Uuid: id[:]}, made[task].Files, nil
+		entry.Uuid, entry.Files, entry.BaseId = &pb.UUID{Uuid: segment.UUID[:]}, segment.Files, nil
 		entry.DatasetVersion, entry.CreatedAt = c.Head.Version(), new(uint64(time.Now().UnixMilli()))
 		covered := []*pb.Ref{}
-		for id := range roaring.Values(task.Covered) {
+		for _, id := range segment.Covered {
 			covered = append(covered, wireRef(refOf(c.Head, id)))
 		}
 		actions = append(actions, txn.SegmentAction(entry, covered))

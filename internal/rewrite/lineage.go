@@ -49,18 +49,43 @@ func (v *rowVersions) start(source *pb.DataFragment) error {
 	return err
 }
 
-// carryLineage checks that each destination carries the ids of the rows that the
-// map sends there, in order, and gives those without row versions their sources'.
-// The map must fit the sources.
-func carryLineage(ctx context.Context, s *table.Snapshot, labels *rowmap.Reader, sources []rowmap.Source, destinations []*pb.DataFragment) error {
+// idCheck returns what checks that each destination carries the id of its next row.
+func idCheck(destinations []*pb.DataFragment) (func(label uint16, id uint64) bool, error) {
 	carried := make([]rowids.Cursor, len(destinations))
 	for label, destination := range destinations {
 		ids, err := rowids.IDs(destination)
 		if err != nil {
-			return fault.Unsupported("the table has stable row ids, so each new fragment must carry those of its rows in row_id_meta; label %d: %s", label, err.Error())
+			return nil, fault.Unsupported("the table has stable row ids, so each new fragment must carry those of its rows in row_id_meta; label %d: %s", label, err.Error())
 		}
 		carried[label] = ids.Cursor()
 	}
+	return func(label uint16, id uint64) bool { return carried[label].Next() == id }, nil
+}
+
+// GiveLineage gives the destinations the ids and versions of their rows.
+func (m *Move) GiveLineage(ctx context.Context, read *table.Snapshot) error {
+	encoders := make([]rowids.Encoder, len(m.Destinations))
+	for label := range encoders {
+		encoders[label].Pending = min(max(1<<21/len(encoders), 64), 1<<16)
+	}
+	err := m.carryLineage(ctx, read, func(label uint16, id uint64) bool {
+		encoders[label].Add(id)
+		return true
+	})
+	for label := 0; err == nil && label < len(encoders); label++ {
+		ids := &pb.DataFragment_InlineRowIds{}
+		if ids.InlineRowIds, err = encoders[label].Bytes(); m.Destinations[label].PhysicalRows > 0 {
+			m.Destinations[label].RowIds = ids
+		}
+	}
+	return err
+}
+
+// carryLineage hands accept the id of each row that the map sends to a label, in
+// order, and gives the destinations without row versions their sources'. The map
+// must fit the sources.
+func (m *Move) carryLineage(ctx context.Context, s *table.Snapshot, accept func(label uint16, id uint64) bool) error {
+	labels, sources, destinations := m.Map, m.Sources, m.Destinations
 	versions := newRowVersions(len(destinations))
 	var block rowmap.Block
 	at, nextBlock := 0, 0
@@ -78,7 +103,7 @@ func carryLineage(ctx context.Context, s *table.Snapshot, labels *rowmap.Reader,
 			}
 			label, live := block.Labels[at], !block.Deleted(at)
 			at++
-			if live && carried[label].Next() != id {
+			if live && !accept(label, id) {
 				return fault.Unsupported("the table has stable row ids, and the fragment for label %d does not carry the id %d of row %d of fragment %d where the map puts that row",
 					label, id, offset, source.ID)
 			}

@@ -17,6 +17,7 @@ import (
 
 // Move is a row map, its sources, and the fragments that take their rows.
 type Move struct {
+	// Map and its File are nil for a move that is only being planned.
 	Map   *rowmap.Reader
 	File  store.File
 	MapID string
@@ -37,14 +38,21 @@ func (m *Move) Take(ctx context.Context, read *table.Snapshot, fragments []*pb.D
 	if err := checkFiles(ctx, read, m.Destinations); err != nil {
 		return err
 	}
-	if read.StableRowIDs() {
-		return carryLineage(ctx, read, m.Map, m.Sources, m.Destinations)
+	if !read.StableRowIDs() {
+		return nil
 	}
-	return nil
+	carries, err := idCheck(m.Destinations)
+	if err != nil {
+		return err
+	}
+	return m.carryLineage(ctx, read, carries)
 }
 
 func (m *Move) partition() *pb.StablePartition {
-	return &pb.StablePartition{MapId: m.MapID, MapSizeBytes: uint64(m.Map.Size())}
+	if m.File == nil {
+		return &pb.StablePartition{}
+	}
+	return &pb.StablePartition{MapId: m.MapID, MapSizeBytes: uint64(m.File.Size())}
 }
 
 // step returns the actions that swap the destinations in for the sources.

@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/coverage"
@@ -30,6 +32,8 @@ type Rewrite struct {
 	// Reserved, unless nil, is a version in which ids from FirstID on are set aside for the destinations.
 	Reserved *table.Snapshot
 	FirstID  uint32
+	// Confirm, unless nil, may stop each attempt at the commit, once that knows the version that it follows.
+	Confirm func() error
 }
 
 // Destinations counts those of all moves.
@@ -116,10 +120,7 @@ func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw 
 func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *Carry, made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
 	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}}
 	for _, move := range r.Moves {
-		if move.File != nil {
-			plan.Maps[move.MapID] = move.File
-		}
-		if !r.inHistory() {
+		if plan.Maps[move.MapID] = move.File; !r.inHistory() {
 			plan.Moves = append(plan.Moves, move.record(0).Transition)
 		}
 	}
@@ -129,6 +130,9 @@ func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *Carry
 	var shared []string
 	plan.Restate = func(head *table.Indexes) (*pb.UserStep, error) {
 		proposal, err := r.Propose(head)
+		if err == nil && r.Confirm != nil {
+			err = r.Confirm()
+		}
 		shared = nil
 		for _, finding := range proposal.Findings {
 			if finding.Kind == coverage.SharedDestination && !finding.Loses {
@@ -156,12 +160,7 @@ func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options co
 	}
 	carry, err := r.PlanCarry(ctx, latest, options.Withdraw)
 	if err != nil {
-		// Another commit, or our own from an earlier run, says more than what it did to the indexes.
-		bare := &Carry{CarryRequest: CarryRequest{Head: latest}, indexes: &table.Indexes{History: &table.History{}}}
-		if outcome, bareErr := r.Land(ctx, trial, bare, nil); errors.Is(bareErr, fault.ErrConflict) || outcome != nil && outcome.Status == commit.AlreadyCommitted {
-			return outcome, bareErr
-		}
-		return nil, err
+		return r.Explain(ctx, latest, options, err)
 	}
 	if len(carry.Tasks) == 0 {
 		return r.Land(ctx, options, carry, nil)
@@ -188,11 +187,22 @@ func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options co
 	})
 }
 
+// Explain takes a failure to carry the indexes. A conflict with another commit says
+// more, and so does our own from an earlier run.
+func (r *Rewrite) Explain(ctx context.Context, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error) {
+	options.DryRun, options.Warn = true, func(string) {}
+	bare := &Carry{CarryRequest: CarryRequest{Head: cmp.Or(r.Reserved, latest)}, indexes: &table.Indexes{History: &table.History{}}}
+	if outcome, err := r.Land(ctx, options, bare, nil); errors.Is(err, fault.ErrConflict) || outcome != nil && outcome.Status == commit.AlreadyCommitted {
+		return outcome, err
+	}
+	return nil, failure
+}
+
 // runAndLand removes the new segments again if no version names them.
 func (c *Carry) runAndLand(ctx context.Context, r Resources, land func(map[*SegmentTask]NewSegment) (*commit.Outcome, error)) (outcome *commit.Outcome, err error) {
 	var mu sync.Mutex
 	made := map[*SegmentTask]NewSegment{}
-	err = c.Run(ctx, r, c.Tasks, func(task *SegmentTask, segment NewSegment) error {
+	err = c.Run(ctx, r, c.Tasks, uuid.New, func(task *SegmentTask, segment NewSegment) error {
 		mu.Lock()
 		defer mu.Unlock()
 		made[task] = segment

@@ -151,12 +151,15 @@ func (f *Follower) Close() error { return f.translation.moves.Close() }
 func (f *Follower) Batch() int { return f.translation.batch }
 
 // Open takes a position in the snapshot's Indexes. It also returns the fragments
-// whose addresses the segment may hold.
-func (f *Follower) Open(ctx context.Context, segment int) (index.Input, *roaring.Bitmap, error) {
+// whose addresses the segment may hold. Stable row ids are found only in the wanted fragments.
+func (f *Follower) Open(ctx context.Context, segment int, wanted []uint32) (index.Input, *roaring.Bitmap, error) {
 	input, err := f.carry.newInput(ctx, segment, nil, f.carry.served)
 	if err != nil {
 		return index.Input{}, nil, err
 	}
 	translate, err := f.translation.of(input)
+	if input.HoldsRowIDs {
+		translate, err = rowIDTranslator(ctx, f.carry.Head, wanted)
+	}
 	return index.Input{Segment: input.files, Translate: translate}, input.held, err
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 
 	"github.com/rowremap/remap/internal/fault"
@@ -128,7 +129,9 @@ func (Local) Create(ctx context.Context, name string, mode Mode) (Draft, error) 
 		return nil, err
 	}
 	// Stock Lance passes over names that start with ".tmp" when it lists versions.
-	temporary := filepath.Join(filepath.Dir(path), ".tmp-remap-"+rand.Text())
+	// The end of the real name tells whose a leftover one is.
+	name = filepath.Base(path)
+	temporary := filepath.Join(filepath.Dir(path), ".tmp-remap-"+rand.Text()+"-"+strings.ToValidUTF8(name[max(len(name)-100, 0):], "")+".part")
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return nil, renamed(err, path)

@@ -27,6 +27,7 @@ import (
 // The record is _remap/moves/ID.binpb, and its row maps are _remap/maps/MAP_ID.lance.
 const (
 	OwnDir        = "_remap"
+	OwnMapsDir    = "maps"
 	MoveKeyPrefix = OwnKeyPrefix + "move."
 	MovesFormat   = 1
 )
@@ -65,7 +66,7 @@ func (s *Snapshot) MoveKeys() (keys []MoveKey, err error) {
 func (t *Table) MovePath(id string) string { return t.Path(OwnDir, "moves", id+".binpb") }
 
 // OwnMapPath returns the location of a row map of our own records.
-func (t *Table) OwnMapPath(mapID string) string { return t.Path(OwnDir, "maps", mapID+".lance") }
+func (t *Table) OwnMapPath(mapID string) string { return t.Path(OwnDir, OwnMapsDir, mapID+".lance") }
 
 // OwnRecords reads our records. It also returns the locations of those that are
 // missing, as they are in a clone of the table.

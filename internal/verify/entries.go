@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sort"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/rowremap/remap/internal/index"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
@@ -74,12 +72,8 @@ type entryCheck struct {
 	field     *table.FieldColumn
 
 	counts map[uint32][]uint16
-	// rowIDs are the live rows of those fragments by id, on a table with stable ones.
-	rowIDs []idRun
 	rule   index.Occurrences
 }
-
-type idRun struct{ id, address, rows uint64 }
 
 func (e *entryCheck) run(ctx context.Context) error {
 	for left, first := e.covered.ToArray(), true; len(left) > 0; first = false {
@@ -105,15 +99,12 @@ func (e *entryCheck) run(ctx context.Context) error {
 
 func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first bool) error {
 	segment := e.segments[i]
-	input, held, err := e.follower.Open(ctx, e.positions[i])
+	input, held, err := e.follower.Open(ctx, e.positions[i], fragments)
 	if err == nil {
 		e.rule, err = index.OccurrencesOf(ctx, input.Segment)
 	}
 	if err == nil && e.rule != nil && (input.Derived || e.field == nil || e.field.InList) {
 		err = fault.Unsupported("how often it must have a row depends on values that are not a column")
-	}
-	if err == nil && segment.HoldsRowIDs {
-		input.Translate, err = e.followRowIDs(ctx, fragments)
 	}
 	if err != nil {
 		return err
@@ -162,38 +153,6 @@ func (e *entryCheck) tally(addresses []uint64) {
 			counts[offset]++
 		}
 	}
-}
-
-func (e *entryCheck) followRowIDs(ctx context.Context, fragments []uint32) (func(context.Context, []uint64) error, error) {
-	e.rowIDs = e.rowIDs[:0]
-	for i := range fragments {
-		fragment := e.Fragment(fragments[i])
-		ids, idsErr := rowids.IDs(fragment)
-		deleted, err := e.Deletions(ctx, fragment)
-		if err := cmp.Or(idsErr, err); err != nil {
-			return nil, err
-		}
-		for offset, id := range ids.All() {
-			address, last := sweep.Address(fragments[i], offset), len(e.rowIDs)-1
-			switch {
-			case deleted.Contains(offset):
-			case last >= 0 && id == e.rowIDs[last].id+e.rowIDs[last].rows && address == e.rowIDs[last].address+e.rowIDs[last].rows:
-				e.rowIDs[last].rows++
-			default:
-				e.rowIDs = append(e.rowIDs, idRun{id, address, 1})
-			}
-		}
-	}
-	slices.SortFunc(e.rowIDs, func(a, b idRun) int { return cmp.Compare(a.id, b.id) })
-	return func(_ context.Context, ids []uint64) error {
-		for i, id := range ids {
-			at := sort.Search(len(e.rowIDs), func(k int) bool { return e.rowIDs[k].id > id }) - 1
-			if ids[i] = sweep.Deleted; at >= 0 && id-e.rowIDs[at].id < e.rowIDs[at].rows {
-				ids[i] = e.rowIDs[at].address + id - e.rowIDs[at].id
-			}
-		}
-		return nil
-	}, nil
 }
 
 func (e *entryCheck) compare(ctx context.Context, fragment *pb.DataFragment) error {

@@ -1,0 +1,74 @@
+package array
+
+import (
+	"github.com/zeebo/xxh3"
+
+	"github.com/rowremap/remap/internal/cast"
+)
+
+const nullHash = 0x6E756C6C_A5C3_0F1E
+
+// Hashes returns a hash of each row, in the memory of buffer. It depends on the
+// values alone, not on how a file stored them.
+func (a *Array) Hashes(buffer []uint64) []uint64 {
+	a.Expand()
+	hashes := cast.Sized(buffer, a.Len)
+	switch {
+	case a.Kind == Fixed && a.Width == 8:
+		copy(hashes, Values[uint64](a))
+	case a.Kind == Fixed && a.Width == 4:
+		for row, value := range Values[uint32](a) {
+			hashes[row] = uint64(value)
+		}
+	case a.Kind == Fixed && a.Width < 8:
+		for row := range hashes {
+			hashes[row] = Word(a.Value(row))
+		}
+	case a.IsScalar():
+		for row := range hashes {
+			hashes[row] = xxh3.Hash(a.Value(row))
+		}
+	case a.Kind == FixedList && a.Items[0].Kind == Fixed:
+		a.hashVectors(hashes)
+	default:
+		a.hashNested(hashes)
+	}
+	for row, null := range a.Nulls {
+		if null != 0 {
+			hashes[row] = nullHash
+		}
+	}
+	return hashes
+}
+
+func (a *Array) hashVectors(hashes []uint64) {
+	items := a.Items[0]
+	size := a.Width * items.Width
+	for row := range hashes {
+		hashes[row] = xxh3.Hash(items.Data[row*size : (row+1)*size])
+		if first := row * a.Width; first < len(items.Nulls) && items.NullCount(first, first+a.Width) > 0 {
+			hashes[row] += xxh3.Hash(items.NullsAt(first, a.Width))
+		}
+	}
+}
+
+func (a *Array) hashNested(hashes []uint64) {
+	clear(hashes)
+	for _, child := range a.Items {
+		below := child.Hashes(nil)
+		for row := range hashes {
+			from, to := row*max(a.Width, 1), (row+1)*max(a.Width, 1)
+			if a.Kind == List {
+				from, to = a.Offsets[row], a.Offsets[row+1]
+			}
+			for _, hash := range below[from:to] {
+				hashes[row] = stir(hashes[row]+1) + hash
+			}
+			hashes[row] = stir(hashes[row] + uint64(to-from))
+		}
+	}
+}
+
+// Placed joins a row's hash with its place. The sum of these over some rows is the
+// same in whatever order they are read, and changes if two of them swap places.
+func Placed(hash, place uint64) uint64 { return stir(hash + place*0xC2B2AE3D27D4EB4F) }

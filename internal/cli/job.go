@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/job"
+)
+
+var jobPlanCommand = command{
+	name: "job plan", summary: "plan a recluster as tasks that can run anywhere",
+	usage: []string{"remap job plan TABLE [--by COLUMNS | --by-index NAME | --labels FILE] [--defer]"},
+	about: `
+Store the plan of a recluster beside the table, and print its id and its tasks. It takes the
+options of 'remap recluster'. An unfinished job with the same options is printed in its place.`,
+	example: "remap job plan events.lance --by region --task-size 1GiB",
+	define: func(c *call) func(context.Context) error {
+		var o job.ReclusterOptions
+		c.reclusterFlags(&o)
+		c.withdrawFlag(&o.Withdraw)
+		c.dryRunFlag(&o.DryRun)
+		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.JobsReport, error) { return job.PlanJob(ctx, o) },
+			func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
+	},
+}
+
+var jobWorkCommand = command{
+	name: "job work", summary: "do tasks of a job",
+	usage: []string{"remap job work TABLE [JOB] [--task NAME]..."},
+	about: `
+Do the named tasks of a job, or all that are left. The stages are label, scatter, write and index;
+a task needs those of the stages before it. A task may run twice: one attempt counts.
+JOB may be left out if the table has only one.`,
+	example: "remap job work events.lance --task write-0-3",
+	define: func(c *call) func(context.Context) error {
+		var o job.JobOptions
+		c.flags.StringSliceVar(&o.Tasks, "task", nil, "do only the task `NAME`; may be repeated")
+		c.dryRunFlag(&o.DryRun)
+		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.WorkJob), func(out io.Writer, r *job.WorkReport) {
+			fmt.Fprintf(out, "%sdone %s tasks of job %s; %s were done before\n", wouldHave(o.DryRun), number(r.Ran), r.Job, number(r.Skipped))
+		})
+	},
+}
+
+var jobCommitCommand = command{
+	name: "job commit", summary: "check a job's results and commit them",
+	usage: []string{"remap job commit TABLE [JOB]"},
+	about: `
+Check the result of every task, do the index tasks that are left or that another writer has
+outdated, commit once, and remove the job. Running it again after it has landed changes nothing.`,
+	example: "remap job commit events.lance",
+	define: func(c *call) func(context.Context) error {
+		var o job.JobOptions
+		c.planFlags(&o.CommitOptions)
+		return changing(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.CommitJob), printRecluster)
+	},
+}
+
+var jobStatusCommand = command{
+	name: "job status", summary: "list a table's unfinished jobs and their tasks",
+	usage:   []string{"remap job status TABLE [JOB]"},
+	about:   "List a table's unfinished jobs, or one of them, and which tasks are done.",
+	example: "remap job status events.lance",
+	define: func(c *call) func(context.Context) error {
+		var o job.JobOptions
+		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.Jobs),
+			func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "no unfinished job") })
+	},
+}
+
+var jobAbortCommand = command{
+	name: "job abort", summary: "remove all that an unfinished job wrote",
+	usage:   []string{"remap job abort TABLE [JOB]"},
+	about:   "Remove all that an unfinished job wrote. Its running tasks fail, and it can no longer be committed.",
+	example: "remap job abort events.lance",
+	define: func(c *call) func(context.Context) error {
+		var o job.JobOptions
+		c.dryRunFlag(&o.DryRun)
+		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.AbortJob), func(out io.Writer, r *job.AbortReport) {
+			fmt.Fprintf(out, "%sremoved job %s: %s files and folders\n", wouldHave(o.DryRun), r.Job, number(r.Removed))
+		})
+	},
+}
+
+var jobArguments = []string{"TABLE", "[JOB]"}
+
+func withJob[R any](c *call, o *job.JobOptions, run func(context.Context, job.JobOptions) (R, error)) func(context.Context) (R, error) {
+	return func(ctx context.Context) (report R, err error) {
+		if o.Job = c.flags.Arg(1); o.Job == "" && c.flags.NArg() > 1 || len(o.Tasks) == 0 && c.flags.Changed("task") {
+			return report, fault.Usage("the name of a job or of a task is empty")
+		}
+		return run(ctx, *o)
+	}
+}
+
+func printJobs(out io.Writer, r *job.JobsReport, none string) {
+	if len(r.Jobs) == 0 {
+		fmt.Fprintf(out, "%s: %s\n", none, r.Table)
+	}
+	for _, j := range r.Jobs {
+		fmt.Fprintf(out, "job %s, planned on version %d of %s\n", j.ID, j.ReadVersion, r.Table)
+		printJobPlan(out, j)
+		rows := [][]any{{"stage", "tasks", "done", "left"}}
+		for tasks := j.Tasks; len(tasks) > 0; {
+			var left []string
+			n := 0
+			for ; n < len(tasks) && tasks[n].Stage == tasks[0].Stage; n++ {
+				if !tasks[n].Done {
+					left = append(left, tasks[n].Name)
+				}
+			}
+			rows, tasks = append(rows, []any{tasks[0].Stage, number(n), number(n - len(left)), shortened(strings.Join(left, ","))}), tasks[n:]
+		}
+		printTable(out, rows)
+	}
+}

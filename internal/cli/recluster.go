@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/job"
+)
+
+var reclusterCommand = command{
+	name: "recluster", summary: "recluster or compact a table and keep its indexes",
+	usage: []string{
+		"remap recluster TABLE --by COLUMNS [--curve hilbert] [--target-rows N] [--defer]",
+		"remap recluster TABLE --by-index NAME | --labels FILE",
+		"remap recluster TABLE",
+	},
+	about: `
+Move a table's rows into new fragments by a key, carry the indexes over, check, and commit once.
+With no key, compact the fragments that are small or have deletions. Appends and deletes by other
+writers meanwhile are kept. After an interruption the same command goes on from the finished
+tasks, and with no new data it changes nothing.`,
+	example: "remap recluster events.lance --by region,day",
+	define: func(c *call) func(context.Context) error {
+		var o job.ReclusterOptions
+		c.reclusterFlags(&o)
+		c.planFlags(&o.CommitOptions)
+		return changing(c, &o.CommitOptions, []string{"TABLE"}, nil,
+			func(ctx context.Context) (*job.ReclusterReport, error) { return job.Recluster(ctx, o) }, printRecluster)
+	},
+}
+
+func (c *call) reclusterFlags(o *job.ReclusterOptions) {
+	flagOf(c, &o.By, parseNames, "by", "give each destination a range of the key `COLUMNS`, such as region,day")
+	c.flags.StringVar(&o.Curve, "curve", "", "order the key along the `CURVE` hilbert, so that its columns weigh the same")
+	flagOf(c, &o.ByIndex, notEmpty, "by-index", "keep the rows of each partition of the vector index `NAME` together")
+	flagOf(c, &o.Labels.Path, notEmpty, "labels", "take each row's destination from `FILE`, as rowmapgen does")
+	c.inputFlags(&o.Labels, "label")
+	flagOf(c, &o.TargetRows, parseCount[int64](1, recluster.MostTargetRows), "target-rows", "aim for `N` rows in each destination (default 1048576)")
+	flagOf(c, &o.Fragments, parseIDs, "fragments", "move only the fragments `IDS`, such as 3,7,10-19")
+	flagOf(c, &o.TaskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most (default 16GiB)")
+	c.deferFlag(&o.Defer)
+}
+
+// notEmpty keeps a shell variable that was not set from turning a recluster into a compaction.
+func notEmpty(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("expected a name")
+	}
+	return text, nil
+}
+
+func printRecluster(out io.Writer, r *job.ReclusterReport) {
+	if r.Status == "dry_run" && r.RecordedAs == "" {
+		fmt.Fprintf(out, "dry run: nothing is written to %s\n", r.Table)
+		printJobPlan(out, r.Job)
+		return
+	}
+	if r.Job != nil && r.BytesWritten > 0 {
+		var rows int64
+		for _, group := range r.Job.Groups {
+			rows += group.LiveRows
+		}
+		fmt.Fprintf(out, "moved %s rows into %s, and read them back\n", number(rows), byteSize(r.BytesWritten))
+	}
+	if r.ResumedTasks > 0 {
+		fmt.Fprintf(out, "went on from an earlier run, which had finished %s tasks\n", number(r.ResumedTasks))
+	}
+	printCommit(out, &r.CommitReport)
+}
+
+var effects = map[string]string{
+	"rewritten": "its files are rewritten", "rebuilt": "its zones are made anew from the moved rows", "deferred": "readers translate it through the history",
+	"adjusted": "it holds row ids, so only its coverage changes", "withdrawn": "it gives up the moved rows", "untouched": "it covers none of the sources",
+}
+
+func printJobPlan(out io.Writer, r *job.JobReport) {
+	groups, indexes := [][]any{{"group", "sources", "live rows", "size", "destinations"}}, [][]any{{"index", "type", "what happens"}}
+	for i, group := range r.Groups {
+		groups = append(groups, []any{i, shortened(coverage.FormatIDs(group.Sources)), number(group.LiveRows), byteSize(group.Bytes), number(group.Destinations)})
+	}
+	for _, index := range r.Indexes {
+		indexes = append(indexes, []any{index.Name, index.Type, cmp.Or(index.Reason, effects[index.Effect])})
+	}
+	printTable(out, groups)
+	fmt.Fprintf(out, "  to read: %s; to write: about %s", byteSize(r.ReadBytes), byteSize(r.WriteBytes))
+	if r.SpillBytes > 0 {
+		fmt.Fprintf(out, "; to spill: at least %s", byteSize(r.SpillBytes))
+	}
+	fmt.Fprintf(out, "; memory: at most about %s\n", byteSize(r.MemoryBytes))
+	printTable(out, indexes)
+}

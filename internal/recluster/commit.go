@@ -1,0 +1,337 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// An abort must never remove the files of a commit that is about to land. So each
+// first leaves its own marker and then looks for the other's. A commit does that on
+// each attempt. An abort that finds a commit's marker takes the next version itself,
+// which any attempt that missed its marker was aiming for.
+const (
+	committingFile = "committing"
+	abortedFile    = "aborted"
+)
+
+func (j *Job) leave(ctx context.Context, marker string) error {
+	if err := store.WriteAll(ctx, j.Table.Store, j.path(marker), store.Exclusive, nil); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// Landed returns the version that has the job's commit, or 0.
+func (j *Job) Landed(ctx context.Context) (uint64, error) {
+	return commit.Landed(ctx, j.Table, j.ReadVersion, j.ID.String())
+}
+
+func (j *Job) latest(ctx context.Context) (*table.Snapshot, error) {
+	return table.Open(ctx, j.Table.Store, j.Table.Root, 0)
+}
+
+// Summary is what a job's tasks wrote.
+type Summary struct {
+	Bytes        int64
+	CheckSeconds float64
+}
+
+// Commit checks the results of all tasks, does any index task that is missing or that
+// another writer has outdated, and commits. It then removes the job's folder.
+func (j *Job) Commit(ctx context.Context, options commit.Options, r Resources) (*commit.Outcome, Summary, error) {
+	outcome, summary, err := j.commit(ctx, options, r)
+	if err == nil && !options.DryRun {
+		j.clean(context.WithoutCancel(ctx), options.Warn)
+	}
+	return outcome, summary, err
+}
+
+func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (outcome *commit.Outcome, summary Summary, err error) {
+	if version, err := j.Landed(ctx); version != 0 || err != nil {
+		return &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}, summary, err
+	}
+	w, err := j.newWorker(ctx, r)
+	if err != nil {
+		return nil, summary, err
+	}
+	defer w.close()
+	planned, summary, err := w.assemble(ctx)
+	if err == nil && !options.DryRun {
+		err = cmp.Or(j.checkOpen(ctx), j.leave(ctx, committingFile))
+	}
+	if err != nil {
+		return nil, summary, err
+	}
+	options.Withdraw, planned.Confirm = slices.Concat(options.Withdraw, j.Spec.Withdraw), func() error { return j.checkOpen(ctx) }
+	if j.Spec.Defer || options.DryRun {
+		latest, err := j.latest(ctx)
+		if err == nil {
+			outcome, err = planned.Commit(ctx, latest, options, r.Resources)
+		}
+		return outcome, summary, err
+	}
+	const mostIndexChanges = 5
+	for tries := 1; ; tries++ {
+		latest, err := j.latest(ctx)
+		if err != nil {
+			return nil, summary, err
+		}
+		carry, made, err := w.carryIndexes(ctx, planned, latest, options, nil)
+		if err != nil {
+			outcome, err = w.explain(ctx, planned, latest, options, err)
+			return outcome, summary, err
+		}
+		if outcome, err = planned.Land(ctx, options, carry, made); !errors.Is(err, fault.ErrConflict) || tries == mostIndexChanges {
+			return outcome, summary, err
+		}
+		// Only a change to the indexes is a conflict that more work resolves.
+		if now, nowErr := j.latest(ctx); nowErr != nil || sameIndexes(now, carry.Head) {
+			return nil, summary, err
+		}
+	}
+}
+
+// explain takes a failure to carry the indexes. Planning found none, so a refusal is due to another writer.
+func (w *worker) explain(ctx context.Context, planned *rewrite.Rewrite, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error) {
+	if errors.Is(failure, fault.ErrUnsupported) && !sameIndexes(w.read, latest) {
+		failure = fault.Conflict("the indexes changed after version %d: %s", w.ReadVersion, failure.Error())
+	}
+	return planned.Explain(ctx, latest, options, failure)
+}
+
+func sameIndexes(a, b *table.Snapshot) bool {
+	return proto.Equal(&pb.IndexSection{Indices: a.Indices}, &pb.IndexSection{Indices: b.Indices})
+}
+
+// assemble makes a rewrite of the results of the label and write tasks.
+func (w *worker) assemble(ctx context.Context) (*rewrite.Rewrite, Summary, error) {
+	planned, summary := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}, Summary{}
+	for g, group := range w.Groups {
+		state, err := w.group(ctx, g, true)
+		if err != nil {
+			return nil, summary, err
+		}
+		move := *state.move
+		move.Destinations = make([]*pb.DataFragment, group.Destinations)
+		for label := range move.Destinations {
+			move.Destinations[label] = &pb.DataFragment{}
+		}
+		for _, task := range group.tasks(g, Write) {
+			r, err := w.needs(ctx, task)
+			if err != nil {
+				return nil, summary, err
+			}
+			for i, written := range r.Fragments {
+				if i >= len(r.Files) || written.Label < 0 || written.Label >= group.Destinations {
+					return nil, summary, fault.Corrupt("%s does not fit the plan", w.resultPath(task.Name()))
+				}
+				move.Destinations[written.Label], summary.Bytes = state.fragment(r.Files[i], written.Rows), summary.Bytes+r.Files[i].Bytes
+			}
+			summary.CheckSeconds += r.CheckSeconds
+		}
+		for label, rows := range move.Map.Counts().Totals() {
+			if written := move.Destinations[label].PhysicalRows; written != uint64(rows) {
+				return nil, summary, fault.Corrupt("job %s wrote %d rows for label %d, but its row map has %d", w.ID, written, label, rows)
+			}
+		}
+		if w.read.StableRowIDs() {
+			if err := move.GiveLineage(ctx, w.read); err != nil {
+				return nil, summary, err
+			}
+		}
+		planned.Moves = append(planned.Moves, &move)
+	}
+	return planned, summary, nil
+}
+
+// carryIndexes plans on the latest version, and writes the segments that no earlier
+// task has: all, or those of some indexes.
+func (w *worker) carryIndexes(ctx context.Context, planned *rewrite.Rewrite, latest *table.Snapshot, options commit.Options, only []string) (*rewrite.Carry, map[*rewrite.SegmentTask]rewrite.NewSegment, error) {
+	planned.Reserved, planned.FirstID = nil, 0
+	carry, err := planned.PlanCarry(ctx, latest, options.Withdraw)
+	if err != nil || len(carry.Tasks) == 0 {
+		return carry, nil, err
+	}
+	if err := w.reserve(ctx, planned, latest, options); err != nil {
+		return nil, nil, err
+	}
+	if carry, err = planned.PlanCarry(ctx, nil, options.Withdraw); err != nil {
+		return nil, nil, err
+	}
+	var mu sync.Mutex
+	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
+	var missing []*rewrite.SegmentTask
+	for _, task := range carry.Tasks {
+		if r, err := w.intactResult(ctx, "segment-"+carry.Key(task)); err != nil {
+			return nil, nil, err
+		} else if r != nil && r.Segment != nil {
+			made[task] = *r.Segment
+		} else if only == nil || slices.Contains(only, task.Index()) {
+			missing = append(missing, task)
+		}
+	}
+	return carry, made, carry.Run(ctx, w.Resources.Resources, missing, w.newID, func(task *rewrite.SegmentTask, segment rewrite.NewSegment) error {
+		r := &result{Segment: &segment}
+		for _, file := range segment.Files {
+			r.Files = append(r.Files, writtenFile{path.Join(table.IndicesDir, segment.UUID.String(), file.Path), int64(file.SizeBytes)})
+		}
+		r, err := w.finish(ctx, "segment-"+carry.Key(task), r)
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			made[task] = *r.Segment
+		}
+		return err
+	})
+}
+
+// reserve sets aside the destinations' ids, once for the whole job.
+func (w *worker) reserve(ctx context.Context, planned *rewrite.Rewrite, latest *table.Snapshot, options commit.Options) error {
+	const name = "reservation"
+	r, err := w.resultOf(ctx, name)
+	if r == nil && err == nil {
+		r = &result{}
+		if r.FirstID, _, err = options.Reserve(ctx, latest, planned.Destinations()); err == nil {
+			r, err = w.finish(ctx, name, r)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	planned.FirstID = r.FirstID
+	planned.Reserved, err = w.latest(ctx)
+	return err
+}
+
+// Abort removes what the job wrote, and returns how many files and folders that was.
+// It refuses a job that has been committed.
+func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
+	ids, err := List(ctx, j.Table)
+	if err != nil {
+		return 0, err
+	}
+	if slices.Contains(ids, j.ID) && !options.DryRun {
+		if err := j.leave(ctx, abortedFile); err != nil {
+			return 0, err
+		}
+	}
+	latest, latestErr := j.latest(ctx)
+	committing, err := store.Exists(ctx, j.Table.Store, j.path(committingFile))
+	if err = cmp.Or(latestErr, err); err == nil && committing && !options.DryRun {
+		_, _, err = options.Reserve(ctx, latest, 1)
+	}
+	if err != nil {
+		return 0, err
+	}
+	used, err := j.usedNames(ctx)
+	if err != nil {
+		return 0, err
+	} else if len(used) > 0 {
+		return 0, fault.Unsupported("job %s has been committed, so its files are the table's; remap restore undoes a commit", j.ID)
+	}
+	return j.removeUnused(ctx, used, options.DryRun)
+}
+
+// usedNames returns the job's files and folders that any version since its plan names.
+func (j *Job) usedNames(ctx context.Context) (map[string]bool, error) {
+	versions, err := j.Table.Versions(ctx)
+	used := map[string]bool{}
+	note := func(name string) {
+		if strings.Contains(name, j.mark()) {
+			used[name] = true
+		}
+	}
+	for i := 0; err == nil && i < len(versions); i++ {
+		if versions[i] <= j.ReadVersion {
+			continue
+		}
+		s, err := j.Table.At(ctx, versions[i])
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for _, fragment := range s.Manifest.Fragments {
+			for _, file := range fragment.Files {
+				note(file.Path)
+			}
+		}
+		for _, entry := range s.Indices {
+			note(table.UUIDText(entry.Uuid))
+		}
+		// The records of a job outlast its fragments.
+		if i == len(versions)-1 {
+			records, _, err := s.OwnRecords(ctx)
+			if err != nil {
+				return nil, err
+			}
+			for _, record := range records {
+				note(record.GetStablePartition().GetMapId())
+			}
+		}
+	}
+	return used, err
+}
+
+// clean removes the attempts that did not count, and the job's folder.
+func (j *Job) clean(ctx context.Context, warn func(string)) {
+	used, err := j.usedNames(ctx)
+	for g := 0; err == nil && g < len(j.Groups); g++ {
+		var r *result
+		if r, err = j.resultOf(ctx, Task{Label, g, 0}.Name()); r != nil && len(r.Files) > 0 {
+			used[mapIDOf(r)] = true
+		}
+	}
+	if err == nil {
+		_, err = j.removeUnused(ctx, used, false)
+	}
+	if err != nil {
+		warn(fmt.Sprintf("the files of job %s were not all removed: %v", j.ID, err))
+	}
+}
+
+func (j *Job) removeUnused(ctx context.Context, used map[string]bool, dryRun bool) (removed int, err error) {
+	s := j.Table.Store
+	for _, dir := range []string{j.Table.Path(table.DataDir), j.Table.Path(table.IndicesDir), j.Table.Path(table.RowMapsDir), j.Table.Path(table.OwnDir, table.OwnMapsDir)} {
+		names, err := s.List(ctx, dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return removed, err
+		}
+		for _, name := range names {
+			if !strings.Contains(name, j.mark()) || used[name] || used[strings.TrimSuffix(name, ".lance")] {
+				continue
+			}
+			if removed++; !dryRun {
+				store.RemoveFolder(ctx, s, store.Join(dir, name))
+			}
+		}
+	}
+	if _, err := s.List(ctx, j.path()); err == nil {
+		removed++
+	}
+	if dryRun {
+		return removed, nil
+	}
+	// Once the plan is gone, no task records a result and no commit goes ahead.
+	if err := s.Delete(ctx, j.path("plan.json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return removed, err
+	}
+	store.RemoveFolder(ctx, s, j.path())
+	return removed, nil
+}

@@ -1,0 +1,348 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// PlanFormat is the version of a job's files.
+const PlanFormat = 1
+
+// Plan is all that the tasks of a job need to agree on.
+type Plan struct {
+	Format      int       `json:"format"`
+	ID          uuid.UUID `json:"id"`
+	Created     time.Time `json:"created"`
+	ReadVersion uint64    `json:"read_version"`
+	Spec        Spec      `json:"spec"`
+	// Order is a digest of what the rows are clustered by.
+	Order   string        `json:"order"`
+	Groups  []Group       `json:"groups"`
+	Indexes []IndexEffect `json:"indexes"`
+}
+
+// Group is sources that the same segments cover, and so one transition.
+type Group struct {
+	Sources      []uint32 `json:"sources"`
+	Rows         int64    `json:"rows"`
+	LiveRows     int64    `json:"live_rows"`
+	Bytes        int64    `json:"bytes"`
+	Destinations int      `json:"destinations"`
+	// PerTask is the destinations of one write task.
+	PerTask int `json:"destinations_per_task"`
+	// Scatters is the number of tasks that spill the rows, or 0 if write tasks read the sources.
+	Scatters int `json:"scatter_tasks"`
+}
+
+// IndexEffect is what a job does to an index.
+type IndexEffect struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	// Effect is one of the constants below.
+	Effect string `json:"effect"`
+	Bytes  int64  `json:"bytes"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// The effects.
+const (
+	Untouched = "untouched"
+	Rewritten = "rewritten"
+	Rebuilt   = "rebuilt"
+	Deferred  = "deferred"
+	Adjusted  = "adjusted"
+	Withdrawn = "withdrawn"
+)
+
+// Request is a spec and what planning it needs besides.
+type Request struct {
+	Spec
+	// Destinations is the highest of the user's labels plus one.
+	Destinations int
+	// TaskBytes is about the most that one task should read.
+	TaskBytes int64
+	Memory    int64
+	Warn      func(string)
+}
+
+type planner struct {
+	Request
+	*table.Snapshot
+	plan    *Plan
+	indexes *table.Indexes
+	keys    []*table.FieldColumn
+	sources map[uint32]rowmap.Source
+}
+
+// NewPlan writes nothing. A plan without groups means that there is nothing to do.
+func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
+	p := &planner{Request: r, Snapshot: s, sources: map[uint32]rowmap.Source{}, plan: &Plan{
+		Format: PlanFormat, ID: uuid.New(), Created: time.Now().UTC(), ReadVersion: s.Version(), Spec: r.Spec, Groups: []Group{}, Indexes: []IndexEffect{},
+	}}
+	var keysErr, indexesErr error
+	p.keys, keysErr = findKeys(s, r.By)
+	p.indexes, indexesErr = s.Indexes(ctx)
+	ids, err := Selection(ctx, s, r.Fragments)
+	if err := cmp.Or(keysErr, indexesErr, err); err != nil {
+		return nil, err
+	}
+	order := []any{r.Curve, r.ByIndex, r.Labels, r.TargetRows}
+	for _, key := range p.keys {
+		order = append(order, key.Field.Field.Id)
+	}
+	p.plan.Order = digest(order)
+	sources, err := s.Sources(ctx, ids)
+	for _, source := range sources {
+		p.sources[source.ID] = source
+	}
+	if err == nil && r.ByIndex != "" {
+		ids, err = p.coveredByIndex(ctx, ids)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if r.Labels != "" && !slices.ContainsFunc(ids, func(id uint32) bool { return clusterOf(s.Fragment(id), p.plan.Order, nil) == "" }) {
+		return p.plan, nil
+	}
+	for _, group := range p.indexes.Coverage.Groups(ids) {
+		if err := p.addGroup(ctx, p.worthMoving(group)); err != nil {
+			return nil, err
+		}
+	}
+	if len(p.plan.Groups) == 0 {
+		return p.plan, nil
+	}
+	return p.plan, p.planIndexes(ctx)
+}
+
+// Selection returns the fragments that were asked for, or all. It is empty if all
+// that were asked for have been moved by remap already.
+func Selection(ctx context.Context, s *table.Snapshot, asked []uint32) ([]uint32, error) {
+	if asked == nil {
+		return table.FragmentIDs(s.Manifest.Fragments), nil
+	}
+	gone := roaring.AndNot(roaring.BitmapOf(asked...), s.Live)
+	if gone.IsEmpty() {
+		return asked, nil
+	}
+	records, _, err := s.OwnRecords(ctx)
+	for _, record := range records {
+		gone.AndNot(roaring.BitmapOf(table.IDs(record.Sources)...))
+	}
+	if err == nil && !gone.IsEmpty() {
+		err = fault.Invalid("%s has no fragment %d", s, gone.Minimum())
+	}
+	return slices.DeleteFunc(slices.Clone(asked), func(id uint32) bool { return !s.Live.Contains(id) }), err
+}
+
+func (p *planner) coveredByIndex(ctx context.Context, ids []uint32) ([]uint32, error) {
+	covered, found := roaring.New(), false
+	for i, served := range p.indexes.Coverage.Derive() {
+		segment := p.indexes.Segments[i]
+		if segment.Index != p.ByIndex || served == nil {
+			continue
+		}
+		if found = true; table.IndexType(segment.Entry) != table.TypeVector {
+			return nil, fault.Invalid("index %q is a %s, which has no partitions; cluster by its column with --by", p.ByIndex, segment.Type)
+		}
+		if covered.Or(served); !served.IsEmpty() {
+			files, err := p.OpenSegment(ctx, segment.Entry, nil)
+			if err == nil {
+				err = index.Check(ctx, files)
+			}
+			if err != nil {
+				return nil, fault.At(err, "index %q", p.ByIndex)
+			}
+		}
+	}
+	if !found {
+		return nil, fault.Invalid("%s has no index %q", p.Snapshot, p.ByIndex)
+	}
+	if left := roaring.AndNot(roaring.BitmapOf(ids...), covered); !left.IsEmpty() {
+		p.Warn(fmt.Sprintf("fragments %s stay as they are, because index %q does not cover them", coverage.FormatIDs(left.ToArray()), p.ByIndex))
+	}
+	return slices.DeleteFunc(slices.Clone(ids), func(id uint32) bool { return !covered.Contains(id) }), nil
+}
+
+// worthMoving returns the fragments of a group that the job would change.
+func (p *planner) worthMoving(ids []uint32) []uint32 {
+	if !p.isCompaction() {
+		first := clusterOf(p.Fragment(ids[0]), p.plan.Order, p.keys)
+		if p.Labels == "" && first != "" && !slices.ContainsFunc(ids, func(id uint32) bool { return clusterOf(p.Fragment(id), p.plan.Order, p.keys) != first }) {
+			return nil
+		}
+		return ids
+	}
+	whole := func(id uint32) bool {
+		source := p.sources[id]
+		return source.LiveRows() == source.Rows && int64(source.Rows) <= 2*p.TargetRows && len(p.Fragment(id).Files) == 1
+	}
+	ids = slices.DeleteFunc(ids, func(id uint32) bool { return whole(id) && 2*int64(p.sources[id].Rows) >= p.TargetRows })
+	if len(ids) == 1 && whole(ids[0]) {
+		return nil
+	}
+	return ids
+}
+
+// The destinations that one task writes at once: all of a group's if they are this few, and else some of a spill's.
+const (
+	mostDirect = 128
+	perSpill   = 16
+	// Below this, the pages of a destination would be too short to encode well.
+	leastPageBytes = 256 << 10
+)
+
+func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	g := Group{Sources: ids}
+	if _, err := columnsOf(p.Snapshot, ids); err != nil {
+		return err
+	}
+	for _, id := range ids {
+		g.Rows, g.LiveRows = g.Rows+int64(p.sources[id].Rows), g.LiveRows+int64(p.sources[id].LiveRows())
+		bytes, err := p.storedBytes(ctx, p.Fragment(id))
+		if g.Bytes += bytes; err != nil {
+			return err
+		}
+	}
+	destinations := cmp.Or(int64(p.Destinations), max((g.LiveRows+p.TargetRows-1)/p.TargetRows, 1))
+	if destinations > counts.MaxDestinations {
+		return fault.Unsupported("%d rows would need %d destinations, above the limit of %d for one move; raise --target-rows, or take fewer --fragments at a time",
+			g.LiveRows, destinations, counts.MaxDestinations)
+	}
+	switch g.Destinations = int(destinations); {
+	case p.isCompaction():
+		g.PerTask = 1 // each reads only its own part of the sources
+	case destinations == 1 || destinations <= min(mostDirect, p.Memory/(8*leastPageBytes)) && g.Bytes <= p.TaskBytes:
+		g.PerTask = g.Destinations
+	default:
+		g.PerTask = int(min(perSpill, max(p.TaskBytes*destinations/max(g.Bytes, 1), 1)))
+		// Enough tasks that several cores have work, and that a crash loses little.
+		const leastScatters, leastRows = 8, 1 << 16
+		g.Scatters = int(max(min(max(g.Bytes/p.TaskBytes+1, leastScatters), g.Rows/leastRows), 1))
+	}
+	p.plan.Groups = append(p.plan.Groups, g)
+	return nil
+}
+
+func (p *planner) storedBytes(ctx context.Context, fragment *pb.DataFragment) (total int64, err error) {
+	for _, file := range fragment.Files {
+		size := int64(file.FileSizeBytes)
+		if path, err := p.DataPath(file); err != nil {
+			return 0, err
+		} else if size == 0 {
+			if size, err = p.Store.Size(ctx, path); err != nil {
+				return 0, err
+			}
+		}
+		total += size
+	}
+	return total, nil
+}
+
+// columnsOf returns the columns that some source has data for, and refuses those that cannot be moved.
+func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
+	all, err := s.Columns()
+	version, versionErr := s.FileVersion()
+	if err := cmp.Or(err, versionErr); err != nil {
+		return nil, err
+	}
+	var columns []*array.Type
+	for _, t := range all {
+		stored := 0
+		for _, id := range sources {
+			if table.HasData(s.Fragment(id), t) {
+				stored++
+			}
+		}
+		if stored > 0 && stored < len(sources) && t.Kind == array.Struct && version == lancefile.V20 {
+			return nil, fault.Unsupported("%s: only some fragments have data for the struct %q, and file format 2.0 cannot hold the nulls of the others; move them apart with --fragments", s, t.Name())
+		} else if stored > 0 {
+			columns, err = append(columns, t), cmp.Or(err, lancefile.CheckType(t, version))
+		}
+	}
+	for _, id := range sources {
+		fragment := s.Fragment(id)
+		if err = cmp.Or(err, table.CheckReadable(fragment, columns...)); fragment.GetColumnRowIds() != nil || fragment.GetColumnCreatedAtVersions() != nil ||
+			fragment.GetColumnLastUpdatedAtVersions() != nil {
+			err = fault.Unsupported("fragment %d keeps its row lineage in a data file (flag bit 11), which is not supported", id)
+		}
+	}
+	if err == nil && columns == nil {
+		err = fault.Unsupported("fragments %s have no data for any column", coverage.FormatIDs(sources))
+	}
+	return columns, fault.At(err, "%s", s)
+}
+
+// planIndexes refuses now what the commit would refuse after all the work.
+func (p *planner) planIndexes(ctx context.Context) error {
+	r := &rewrite.Rewrite{Read: p.Snapshot, Defer: p.Defer}
+	for _, g := range p.plan.Groups {
+		move := &rewrite.Move{Destinations: slices.Repeat([]*pb.DataFragment{{PhysicalRows: 1}}, g.Destinations)}
+		for _, id := range g.Sources {
+			move.Sources = append(move.Sources, p.sources[id])
+		}
+		r.Moves = append(r.Moves, move)
+	}
+	effects := map[string]*IndexEffect{}
+	for _, segment := range p.indexes.Segments {
+		effects[segment.Index] = &IndexEffect{Name: segment.Index, Type: segment.Type, Effect: Untouched}
+	}
+	proposal, err := r.Propose(p.indexes)
+	if err != nil {
+		return err
+	}
+	for _, adjustment := range proposal.Adjustments {
+		if effects[adjustment.Index].Effect = Deferred; p.StableRowIDs() {
+			effects[adjustment.Index].Effect = Adjusted
+		}
+	}
+	for _, finding := range proposal.Findings {
+		if finding.Loses && !slices.Contains(p.Withdraw, finding.Index) {
+			return fault.Unsupported("coverage would be lost: %s. To accept scans of those rows, pass --withdraw %q", finding.Message, finding.Index)
+		} else if finding.Loses {
+			effects[finding.Index].Effect, effects[finding.Index].Reason = Withdrawn, finding.Message
+		} else if finding.Kind == coverage.SharedDestination {
+			effects[finding.Index].Effect = Deferred
+		}
+	}
+	if !p.Defer {
+		carry, err := r.PlanCarry(ctx, p.Snapshot, p.Withdraw)
+		if err != nil {
+			return err
+		}
+		for _, task := range carry.Tasks {
+			effect := effects[task.Index()]
+			if effect.Effect, effect.Bytes = Rewritten, effect.Bytes+task.Bytes(); task.Rebuilds() {
+				effect.Effect = Rebuilt
+			}
+		}
+		for _, withdrawal := range carry.Withdrawn {
+			effects[withdrawal.Index].Effect, effects[withdrawal.Index].Reason = Withdrawn, withdrawal.Reason
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(effects)) {
+		p.plan.Indexes = append(p.plan.Indexes, *effects[name])
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+// Package recluster rewrites a table's rows into new fragments, as a job of tasks
+// that may run anywhere, more than once, and after a crash.
+//
+// A plan splits the sources into groups. For each group, a label task writes the
+// row map, and write tasks move the rows as the map says. With many destinations,
+// scatter tasks first spill the rows by destination. Index tasks come last.
+package recluster
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cluster"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Spec is what a job is to do.
+type Spec struct {
+	// At most one of By, ByIndex and Labels is set. With none, the job is a compaction.
+	By      []string `json:"by,omitempty"`
+	Curve   string   `json:"curve,omitempty"`
+	ByIndex string   `json:"by_index,omitempty"`
+	// Labels is a digest of the user's own.
+	Labels     string `json:"labels,omitempty"`
+	TargetRows int64  `json:"target_rows"`
+
+	Fragments []uint32 `json:"fragments,omitempty"`
+	Defer     bool     `json:"defer,omitempty"`
+	Withdraw  []string `json:"withdraw,omitempty"`
+}
+
+// MostTargetRows leaves a destination room to be larger than its target.
+const MostTargetRows = 1 << 30
+
+// Check refuses options that contradict each other.
+func (s Spec) Check() error {
+	switch {
+	case min(len(s.By), 1)+min(len(s.ByIndex), 1)+min(len(s.Labels), 1) > 1:
+		return fault.Usage("give only one of key columns, an index and labels")
+	case s.Curve != "" && s.Curve != "hilbert":
+		return fault.Usage("the curve %q is not known; there is only hilbert", s.Curve)
+	case s.Curve != "" && (len(s.By) < 2 || len(s.By) > cluster.MostCurveColumns):
+		return fault.Usage("a curve takes 2 to %d key columns", cluster.MostCurveColumns)
+	case s.TargetRows < 1 || s.TargetRows > MostTargetRows:
+		return fault.Usage("%d target rows, expected 1 to %d", s.TargetRows, MostTargetRows)
+	}
+	return nil
+}
+
+func (s Spec) isCompaction() bool { return s.By == nil && s.ByIndex == "" && s.Labels == "" }
+
+func digest(value any) string {
+	encoded, _ := json.Marshal(value) // only plain values are given
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:4])
+}
+
+// A data file is named RANDOM-ORDER-GROUP-MARK.lance. ORDER stands for what its rows are
+// clustered by, so that a later job can tell from the manifest what is left to do.
+// MARK is in the name of all that one job writes.
+
+func (p *Plan) dataFileName(group int) string {
+	return fmt.Sprintf("%x-%s-%d-%s.lance", [12]byte(randomBytes(12)), p.Order, group, p.mark())
+}
+
+func randomBytes(n int) []byte {
+	random := make([]byte, n)
+	_, _ = rand.Read(random) // it never fails
+	return random
+}
+
+func (p *Plan) mark() string { return hex.EncodeToString(p.ID[10:]) }
+
+// newID returns a fresh uuid that ends in the job's mark.
+func (p *Plan) newID() uuid.UUID {
+	id := uuid.New()
+	copy(id[10:], p.ID[10:])
+	return id
+}
+
+// clusterOf returns the same for the fragments that one group became, and "" unless they are in the given order.
+func clusterOf(fragment *pb.DataFragment, order string, keys []*table.FieldColumn) string {
+	for _, file := range fragment.Files {
+		only := &pb.DataFragment{Files: []*pb.DataFile{file}}
+		rewritten := slices.ContainsFunc(keys, func(key *table.FieldColumn) bool {
+			return !table.HasData(only, key.Column) && table.HasData(fragment, key.Column)
+		})
+		if _, cluster, ours := strings.Cut(file.Path, "-"+order+"-"); ours && !rewritten {
+			return cluster
+		}
+	}
+	return ""
+}
+
+// findKeys takes the names of columns, or paths to members of structs such as "a.b".
+func findKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err error) {
+	columns, err := s.Columns()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		t := findPath(columns, name)
+		if t == nil {
+			var all []string
+			for _, column := range columns[:min(len(columns), 30)] {
+				all = append(all, strconv.Quote(column.Name()))
+			}
+			return nil, fault.Invalid("%s has no column %q; it has %s", s, name, strings.Join(all, ", "))
+		}
+		if !t.IsScalar() || t.Is(arrow.NULL) {
+			return nil, fault.Invalid("column %q is of type %s, which has no order; for vectors there is --by-index", name, t.Arrow)
+		}
+		if slices.ContainsFunc(keys, func(key *table.FieldColumn) bool { return key.Field == t }) {
+			return nil, fault.Usage("the key column %q is given twice", name)
+		}
+		keys = append(keys, table.FindField(columns, t.Field.Id))
+	}
+	return keys, nil
+}
+
+// findPath prefers a name with a dot in it to a member.
+func findPath(columns []*array.Type, path string) (found *array.Type) {
+	for _, t := range columns {
+		if t.Name() == path {
+			return t
+		} else if rest, within := strings.CutPrefix(path, t.Name()+"."); within && t.Kind == array.Struct && found == nil {
+			found = findPath(t.Children, rest)
+		}
+	}
+	return found
+}

@@ -1,0 +1,213 @@
+package recluster
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// A spill is runs of rows, each cut by bucket: the labels of one write task. A part
+// has its rows' labels as u16, and then each column in the raw form of package array.
+//
+// An index of u64 follows, for one bucket after the other: the checksum of each
+// column, and for each run where its labels and each column start, and where it ends.
+
+// spillIndex says where a spill's index is.
+type spillIndex struct {
+	Position int64 `json:"position"`
+	Runs     int   `json:"runs"`
+}
+
+type spillWriter struct {
+	state    *groupState
+	out      *bufio.Writer
+	position uint64
+	// index has that of each bucket, without the checksums.
+	index [][]uint64
+	runs  int
+
+	// The run being gathered.
+	addresses     []uint64
+	columns, part []*array.Array
+	sorter        sorter
+	labels        []uint16
+}
+
+// scatter spills some of a group's rows.
+func (w *worker) scatter(ctx context.Context, state *groupState, task Task, share share, r *result) error {
+	path := w.path("spill", w.newID().String())
+	draft, err := w.Table.Store.Create(ctx, path, store.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer draft.Abort()
+	s := &spillWriter{state: state, out: bufio.NewWriterSize(draft, 256<<10), index: make([][]uint64, state.buckets())}
+	var columns []int
+	var sums [][]uint64
+	for c, t := range state.columns {
+		columns, sums = append(columns, c), append(sums, make([]uint64, state.buckets()))
+		s.columns, s.part = append(s.columns, array.New(t)), append(s.part, array.New(t))
+	}
+	// Arrays take up to twice their size, and one part may be as large as its run.
+	runBytes := int(min(share.memory/8, max(16<<20, int64(state.buckets())*256<<10)))
+	bound := func(part int) int64 { return state.Rows / int64(state.Scatters) * int64(part) }
+	to := bound(task.Part + 1)
+	if task.Part+1 == state.Scatters {
+		to = state.Rows
+	}
+	err = w.fromSources(state, bound(task.Part), to, 0, state.Destinations)(ctx, columns, min(runBytes/4, 1<<20), sums, func(b *batch) error {
+		size := 0
+		for c, column := range s.columns {
+			column.AppendRange(b.columns[c], 0, b.columns[c].Len)
+			size += column.Size()
+		}
+		if s.addresses = append(s.addresses, b.addresses...); size+12*len(s.addresses) >= runBytes {
+			w.copiedRows(state, s.writeRun(), len(columns))
+		}
+		return s.out.Flush()
+	})
+	if err != nil {
+		return err
+	}
+	w.copiedRows(state, s.writeRun(), len(columns))
+	r.Spill = &spillIndex{int64(s.position), s.runs}
+	for bucket, index := range s.index {
+		for _, sum := range sums {
+			s.write(cast.Bytes(sum[bucket : bucket+1]))
+		}
+		s.write(cast.Bytes(index))
+	}
+	if err := s.out.Flush(); err != nil {
+		return err
+	}
+	r.Files = []writtenFile{{w.Table.Relative(path), int64(s.position)}}
+	return draft.Commit()
+}
+
+func (s *spillWriter) write(data []byte) {
+	_, _ = s.out.Write(data) // Flush returns the error
+	s.position += uint64(len(data))
+}
+
+// writeRun returns the number of rows that it wrote.
+func (s *spillWriter) writeRun() int {
+	s.sorter.sort(s.addresses, 0, s.state.PerTask, len(s.index))
+	for bucket := range s.index {
+		rows := s.sorter.of(bucket)
+		s.labels = cast.Sized(s.labels, len(rows))
+		for i, row := range rows {
+			s.labels[i] = uint16(s.addresses[row] >> 32)
+		}
+		s.index[bucket] = append(s.index[bucket], s.position)
+		s.write(cast.Bytes(s.labels))
+		for c, part := range s.part {
+			if s.index[bucket] = append(s.index[bucket], s.position); len(rows) > 0 {
+				part.Reset().AppendRows(s.columns[c], rows)
+				part.EachRaw(s.write)
+			}
+		}
+		s.index[bucket] = append(s.index[bucket], s.position)
+	}
+	for _, column := range s.columns {
+		column.Reset()
+	}
+	s.addresses, s.runs = s.addresses[:0], s.runs+1
+	return int(s.sorter.starts[len(s.index)])
+}
+
+// fromSpills reads the rows of a write task from all spills of its group.
+func (w *worker) fromSpills(state *groupState, task Task) rowSource {
+	return func(ctx context.Context, columns []int, _ int, sums [][]uint64, visit func(*batch) error) error {
+		r := &spillReader{state: state, bucket: task.Part, columns: columns, stored: make([][]byte, len(columns)+1)}
+		for _, c := range columns {
+			r.batch.columns = append(r.batch.columns, array.New(state.columns[c]))
+		}
+		for _, scatter := range state.tasks(task.Group, Scatter) {
+			spilled, err := w.needs(ctx, scatter)
+			if err != nil {
+				return err
+			} else if len(spilled.Files) != 1 || spilled.Spill == nil {
+				return fault.Corrupt("%s names no spill", w.resultPath(scatter.Name()))
+			}
+			if r.file, err = w.Table.Store.Open(ctx, w.Table.Path(spilled.Files[0].Path)); err != nil {
+				return err
+			}
+			if err := errors.Join(r.read(ctx, *spilled.Spill, sums, visit), r.file.Close()); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+type spillReader struct {
+	state   *groupState
+	file    store.OpenFile
+	bucket  int
+	columns []int
+	batch   batch
+	stored  [][]byte
+}
+
+func (r *spillReader) damaged() error {
+	return fault.Corrupt("%s is damaged; remap job abort removes the job", r.file.Name())
+}
+
+func (r *spillReader) bytes(ctx context.Context, buffer *[]byte, from, to uint64) ([]byte, error) {
+	if from > to || to > uint64(r.file.Size()) {
+		return nil, r.damaged()
+	}
+	*buffer = cast.Sized(*buffer, int(to-from))
+	return *buffer, r.file.ReadRange(ctx, *buffer, int64(from))
+}
+
+func (r *spillReader) read(ctx context.Context, where spillIndex, sums [][]uint64, visit func(*batch) error) error {
+	all := len(r.state.columns)
+	size := uint64(8 * (all + where.Runs*(all+2)))
+	stored, err := r.bytes(ctx, new([]byte), uint64(where.Position)+uint64(r.bucket)*size, uint64(where.Position)+uint64(r.bucket+1)*size)
+	index := cast.Slice[uint64](stored)
+	if err != nil || len(index) < all || (len(index)-all)%(all+2) != 0 {
+		return cmp.Or(err, r.damaged())
+	}
+	for k, c := range r.columns {
+		sums[k][0] += index[c]
+	}
+	for starts := range slices.Chunk(index[all:], all+2) {
+		if starts[0] == starts[1] {
+			continue
+		}
+		if err := r.readPart(ctx, starts); err != nil {
+			return err
+		}
+		if err := visit(&r.batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *spillReader) readPart(ctx context.Context, starts []uint64) error {
+	labels, err := r.bytes(ctx, &r.stored[len(r.columns)], starts[0], starts[1])
+	r.batch.addresses = r.batch.addresses[:0]
+	for _, label := range cast.Slice[uint16](labels) {
+		if r.batch.addresses = append(r.batch.addresses, uint64(label)<<32); int(label)/r.state.PerTask != r.bucket {
+			return cmp.Or(err, r.damaged())
+		}
+	}
+	for k := 0; err == nil && k < len(r.columns); k++ {
+		var raw []byte
+		if raw, err = r.bytes(ctx, &r.stored[k], starts[1+r.columns[k]], starts[2+r.columns[k]]); err == nil {
+			if _, err := r.batch.columns[k].SetRaw(raw, len(r.batch.addresses)); err != nil {
+				return r.damaged()
+			}
+		}
+	}
+	return err
+}

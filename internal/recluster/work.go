@@ -1,0 +1,310 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/sweep"
+)
+
+// Stage is a kind of task. A task needs those of the stages before it.
+type Stage int
+
+// The stages, in order.
+const (
+	Label Stage = iota
+	Scatter
+	Write
+	Index
+)
+
+func (s Stage) String() string { return [...]string{"label", "scatter", "write", "index"}[s] }
+
+// Task is one piece of a job. For an index task, Group is a position in the plan's Indexes.
+type Task struct {
+	Stage       Stage
+	Group, Part int
+}
+
+// Name is such as "write-0-12".
+func (t Task) Name() string {
+	if t.Stage == Label || t.Stage == Index {
+		return fmt.Sprint(t.Stage, "-", t.Group)
+	}
+	return fmt.Sprint(t.Stage, "-", t.Group, "-", t.Part)
+}
+
+func (g Group) buckets() int { return (g.Destinations + g.PerTask - 1) / g.PerTask }
+
+func (g Group) tasks(position int, stage Stage) (tasks []Task) {
+	for part := range [...]int{1, g.Scatters, g.buckets(), 0}[stage] {
+		tasks = append(tasks, Task{stage, position, part})
+	}
+	return tasks
+}
+
+// Tasks lists all of them, stage by stage.
+func (p *Plan) Tasks() (tasks []Task) {
+	for stage := range Index {
+		for position, g := range p.Groups {
+			tasks = append(tasks, g.tasks(position, stage)...)
+		}
+	}
+	for i, index := range p.Indexes {
+		if index.Effect == Rewritten || index.Effect == Rebuilt {
+			tasks = append(tasks, Task{Stage: Index, Group: i})
+		}
+	}
+	return tasks
+}
+
+// Done reports, for each task, whether it has a result whose files are there.
+func (j *Job) Done(ctx context.Context, tasks []Task) ([]bool, error) {
+	done := make([]bool, len(tasks))
+	return done, parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) error {
+		r, err := j.intactResult(ctx, tasks[i].Name())
+		done[i] = r != nil
+		return err
+	})
+}
+
+// Resources are what a job may use.
+type Resources struct {
+	rewrite.Resources
+	// Labelling is told how many rows have their label.
+	Labelling func(done, total int64)
+	// Copying is told how many rows, and about how many bytes, have been read from the sources and written.
+	Copying func(done, total Amount)
+}
+
+// Amount is some of a table.
+type Amount struct{ Rows, Bytes int64 }
+
+// worker runs tasks in one process.
+type worker struct {
+	*Job
+	Resources
+	read *table.Snapshot
+
+	mu     sync.Mutex
+	groups map[int]*groupState
+	// copied counts values, of which each row has one for each column.
+	copied, toCopy float64
+	total          Amount
+}
+
+// groupState is what the tasks of a group share.
+type groupState struct {
+	Group
+	columns []*array.Type
+	version lancefile.Version
+	// move has a map, and translator is set, once the label task is done.
+	move       *rewrite.Move
+	translator *sweep.Translator
+	// starts has the rows before each source, and last those of all.
+	starts []int64
+}
+
+func (j *Job) newWorker(ctx context.Context, r Resources) (*worker, error) {
+	read, err := j.Table.At(ctx, j.ReadVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fault.Conflict("version %d of %s, which job %s was planned on, has been cleaned up", j.ReadVersion, j.Table.Root, j.ID)
+	}
+	r.Threads = parallel.Threads(r.Threads)
+	return &worker{Job: j, Resources: r, read: read, groups: map[int]*groupState{}}, err
+}
+
+func (w *worker) close() {
+	for _, state := range w.groups {
+		if state.move.Map != nil {
+			_ = state.move.Map.Close()
+		}
+	}
+}
+
+func (w *worker) needs(ctx context.Context, task Task) (*result, error) {
+	r, err := w.intactResult(ctx, task.Name())
+	if r == nil && err == nil {
+		err = cmp.Or(w.checkOpen(ctx), fault.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it", task.Name(), w.ID))
+	}
+	return r, err
+}
+
+func mapIDOf(labelled *result) string {
+	return strings.TrimSuffix(path.Base(labelled.Files[0].Path), ".lance")
+}
+
+func (w *worker) group(ctx context.Context, g int, withMap bool) (state *groupState, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if state = w.groups[g]; state == nil {
+		state = &groupState{Group: w.Groups[g], move: &rewrite.Move{}, starts: []int64{0}}
+		if state.move.Sources, err = w.read.Sources(ctx, state.Sources); err != nil {
+			return nil, err
+		}
+		if state.columns, err = columnsOf(w.read, state.Sources); err != nil {
+			return nil, err
+		}
+		for i, source := range state.move.Sources {
+			state.starts = append(state.starts, state.starts[i]+int64(source.Rows))
+		}
+		state.version, err = w.read.FileVersion()
+		state.Rows, w.groups[g] = state.starts[len(state.Sources)], state
+	}
+	if err == nil && withMap && state.translator == nil {
+		err = w.openMap(ctx, g, state)
+	}
+	return state, err
+}
+
+func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
+	labelled, err := w.needs(ctx, Task{Label, g, 0})
+	if err != nil {
+		return err
+	} else if len(labelled.Files) != 1 {
+		return fault.Corrupt("%s names no row map", w.resultPath(Task{Label, g, 0}.Name()))
+	}
+	file, err := w.Table.Store.Open(ctx, w.Table.Path(labelled.Files[0].Path))
+	if err != nil {
+		return err
+	}
+	move := state.move
+	if move.Map, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: uint64(state.Rows), Destinations: state.Destinations}); err != nil {
+		return errors.Join(err, file.Close())
+	}
+	if move.File, move.MapID = file, mapIDOf(labelled); move.Map.Counts().Shape().Destinations != state.Destinations {
+		return fault.Corrupt("%s does not fit the plan", file.Name())
+	}
+	state.translator, err = move.Translator(1)
+	return err
+}
+
+// Work does those of the tasks that are not done, stage by stage, and returns how many that was.
+func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, r Resources) (ran int, err error) {
+	done, err := j.Done(ctx, tasks)
+	if err != nil {
+		return 0, err
+	}
+	w, err := j.newWorker(ctx, r)
+	if err != nil {
+		return 0, err
+	}
+	defer w.close()
+	var stages [Index + 1][]Task
+	for i, task := range tasks {
+		if !done[i] {
+			stages[task.Stage], ran = append(stages[task.Stage], task), ran+1
+			w.expect(task)
+		}
+	}
+	if options.DryRun {
+		return ran, nil
+	}
+	for stage := Label; err == nil && stage < Index; stage++ {
+		err = w.runSideBySide(ctx, stages[stage])
+	}
+	if err == nil && len(stages[Index]) > 0 {
+		err = w.runIndexTasks(ctx, stages[Index], options)
+	}
+	return ran, err
+}
+
+// share is what one task may use.
+type share struct {
+	threads int
+	memory  int64
+}
+
+// runSideBySide runs as many tasks at once as cores and open files allow.
+func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
+	const besides, perLane = 32, 4
+	files := perLane
+	for _, task := range tasks {
+		if task.Stage == Write {
+			files = max(files, w.Groups[task.Group].PerTask+perLane)
+		}
+	}
+	limit := openFileLimit() - besides - len(w.Groups)
+	workers := max(min(w.Threads, len(tasks), limit/files), 1)
+	each := share{max(min(w.Threads/workers, (limit/workers-files)/perLane), 1), w.Memory / int64(workers)}
+	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
+		task := tasks[i]
+		state, err := w.group(ctx, task.Group, task.Stage != Label)
+		r := &result{}
+		if err == nil {
+			err = [...]func(context.Context, *groupState, Task, share, *result) error{w.label, w.scatter, w.write}[task.Stage](ctx, state, task, each, r)
+		}
+		if err != nil {
+			w.remove(ctx, r.Files)
+			return fault.At(err, "task %s", task.Name())
+		}
+		_, err = w.finish(ctx, task.Name(), r)
+		return err
+	})
+}
+
+func openFileLimit() int {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return 256
+	}
+	return int(min(limit.Cur, 1<<20))
+}
+
+func (w *worker) runIndexTasks(ctx context.Context, tasks []Task, options commit.Options) error {
+	planned, _, err := w.assemble(ctx)
+	latest, latestErr := w.latest(ctx)
+	if err := cmp.Or(err, latestErr); err != nil {
+		return err
+	}
+	var names []string
+	for _, task := range tasks {
+		names = append(names, w.Indexes[task.Group].Name)
+	}
+	options.Withdraw = slices.Concat(options.Withdraw, w.Spec.Withdraw)
+	if _, _, err := w.carryIndexes(ctx, planned, latest, options, names); err != nil {
+		_, err = w.explain(ctx, planned, latest, options, err)
+		return err
+	}
+	for i := 0; err == nil && i < len(tasks); i++ {
+		_, err = w.finish(ctx, tasks[i].Name(), &result{})
+	}
+	return err
+}
+
+// expect adds a task to the total of the progress. Rows that are spilled are copied twice, and count half each time.
+func (w *worker) expect(task Task) {
+	if task.Stage == Scatter || task.Stage == Write {
+		g := w.Groups[task.Group]
+		part := g.passWeight() / float64(len(g.tasks(0, task.Stage)))
+		w.toCopy += part * float64(g.LiveRows)
+		w.total.Rows, w.total.Bytes = int64(math.Round(w.toCopy)), w.total.Bytes+int64(part*float64(g.Bytes))
+	}
+}
+
+func (g Group) passWeight() float64 { return 1 / float64(1+min(g.Scatters, 1)) }
+
+func (w *worker) copiedRows(state *groupState, rows, columns int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.copied += state.passWeight() * float64(rows*columns) / float64(len(state.columns))
+	part := min(w.copied/max(w.toCopy, 1), 1)
+	w.Copying(Amount{int64(part * float64(w.total.Rows)), int64(part * float64(w.total.Bytes))}, w.total)
+}

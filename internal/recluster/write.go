@@ -1,0 +1,222 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"path"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/sweep"
+)
+
+// destination is a data file being written.
+type destination struct {
+	label int
+	rows  int64
+	path  string
+	draft store.Draft
+	file  *lancefile.FileWriter
+}
+
+// write makes the data files of some destinations, and reads them back.
+func (w *worker) write(ctx context.Context, state *groupState, task Task, share share, r *result) error {
+	first, end := task.Part*state.PerTask, min((task.Part+1)*state.PerTask, state.Destinations)
+	destinations := make([]*destination, end-first)
+	var filled []*destination
+	for label, rows := range state.move.Map.Counts().Totals()[first:end] {
+		if rows == 0 {
+			continue
+		}
+		d := &destination{label: first + label, rows: int64(rows), path: path.Join(table.DataDir, w.dataFileName(task.Group))}
+		var err error
+		if d.draft, err = w.Table.Store.Create(ctx, w.Table.Path(d.path), store.Exclusive); err != nil {
+			return err
+		}
+		defer d.draft.Abort()
+		if d.file, err = lancefile.NewFileWriter(d.draft, state.version, state.columns); err != nil {
+			return err
+		}
+		destinations[label], filled = d, append(filled, d)
+	}
+	if len(filled) == 0 {
+		return nil
+	}
+	from, to := state.rowsOfLabels(first, end)
+	source := w.fromSources(state, from, to, first, end)
+	if state.Scatters > 0 {
+		source = w.fromSpills(state, task)
+	}
+	lanes, pageBytes, err := w.lanesOf(ctx, state, len(filled), share)
+	if err != nil {
+		return err
+	}
+	read := make([]uint64, len(state.columns))
+	err = parallel.Do(ctx, share.threads, len(lanes), func(_, i int) error {
+		l := &lane{columns: lanes[i], destinations: destinations, firstLabel: first, pageBytes: pageBytes}
+		sums := make([][]uint64, len(l.columns))
+		for k, c := range l.columns {
+			sums[k] = read[c : c+1]
+		}
+		return l.copy(ctx, source, sums, func(rows int) { w.copiedRows(state, rows, len(l.columns)) })
+	})
+	if err != nil {
+		return err
+	}
+	for _, d := range filled {
+		size, err := d.file.Finish(w.read.Manifest.SchemaMetadata)
+		if r.Files, r.Fragments = append(r.Files, writtenFile{d.path, size}), append(r.Fragments, writtenFragment{d.label, d.rows}); err != nil {
+			return err
+		}
+	}
+	if err := parallel.Do(ctx, parallel.Waiting, len(filled), func(_, i int) error { return filled[i].draft.Commit() }); err != nil {
+		return err
+	}
+	started := time.Now()
+	defer func() { r.CheckSeconds = time.Since(started).Seconds() }()
+	return w.readBack(ctx, state, r, read, share)
+}
+
+// lanesOf splits the columns into lanes, each of which makes a pass of its own over
+// the rows. There are enough for the cores, and for pages of a good size.
+func (w *worker) lanesOf(ctx context.Context, state *groupState, destinations int, share share) (lanes [][]int, pageBytes int, err error) {
+	reader, err := w.read.OpenFragment(ctx, w.read.Fragment(state.Sources[0]), state.columns...)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer reader.Close()
+	columns, costs := make([]int, len(state.columns)), make([]float64, len(state.columns))
+	for c, t := range state.columns {
+		// Strings and nested values take longer than their size says.
+		columns[c], costs[c] = c, 8+(1<<20)/float64(reader.Sources[c].RowsWithin(0, 1<<20))
+		if t.Kind != array.Fixed && t.Kind != array.FixedList {
+			costs[c] *= 4
+		}
+	}
+	// A buffer takes up to twice its page, and a lane needs as much again for reading and encoding.
+	pages := max(share.memory/2/int64(share.threads)/int64(2*destinations+4), 1)
+	perLane := int(max(pages/goodPageBytes, 1))
+	lanes = make([][]int, max(min(share.threads, len(columns)), (len(columns)+perLane-1)/perLane))
+	loads := make([]float64, len(lanes))
+	slices.SortStableFunc(columns, func(a, b int) int { return cmp.Compare(costs[b], costs[a]) })
+	for _, c := range columns {
+		lightest := slices.Index(loads, slices.Min(loads))
+		if lanes[lightest], loads[lightest] = append(lanes[lightest], c), loads[lightest]+costs[c]; len(lanes[lightest]) == perLane {
+			loads[lightest] = math.Inf(1)
+		}
+	}
+	return lanes, int(min(max(pages, 16<<10), goodPageBytes)), nil
+}
+
+// goodPageBytes is large enough for readers, and small enough that a page is encoded while it is in the cache.
+const goodPageBytes = 2 << 20
+
+// lane moves some columns to their destinations.
+type lane struct {
+	columns      []int
+	destinations []*destination
+	firstLabel   int
+	pageBytes    int
+
+	encoder lancefile.Encoder
+	sorter  sorter
+	// pending has, for each destination and column, the rows of its next page.
+	pending [][]*array.Array
+}
+
+func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, progress func(rows int)) error {
+	l.pending = make([][]*array.Array, len(l.destinations))
+	for i, d := range l.destinations {
+		for k := 0; d != nil && k < len(l.columns); k++ {
+			l.pending[i] = append(l.pending[i], array.New(d.file.Columns[l.columns[k]]))
+		}
+	}
+	err := source(ctx, l.columns, min(l.pageBytes/2, 512<<10), sums, func(b *batch) error {
+		l.sorter.sort(b.addresses, l.firstLabel, 1, len(l.destinations))
+		for k, column := range b.columns {
+			for i, pending := range l.pending {
+				rows := l.sorter.of(i)
+				if len(rows) == 0 {
+					continue
+				} else if pending == nil {
+					return fault.Corrupt("a row has the label %d, which the row map does not", l.firstLabel+i)
+				}
+				if pending[k].AppendRows(column, rows); pending[k].Size() >= l.pageBytes {
+					if err := l.writePage(i, k); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		progress(int(l.sorter.starts[len(l.destinations)]))
+		return nil
+	})
+	for i, pending := range l.pending {
+		for k := 0; err == nil && k < len(pending); k++ {
+			err = l.writePage(i, k)
+		}
+	}
+	return err
+}
+
+func (l *lane) writePage(i, k int) error {
+	defer l.pending[i][k].Reset()
+	return l.destinations[i].file.WritePage(&l.encoder, l.columns[k], l.pending[i][k])
+}
+
+func (s *groupState) fragment(file writtenFile, rows int64) *pb.DataFragment {
+	entry := &pb.DataFile{
+		Path: path.Base(file.Path), Fields: lancefile.StoredFields(s.version, s.columns...),
+		FileMajorVersion: 2, FileMinorVersion: uint32(s.version), FileSizeBytes: uint64(file.Bytes),
+	}
+	for column := range entry.Fields {
+		entry.ColumnIndices = append(entry.ColumnIndices, int32(column))
+	}
+	return &pb.DataFragment{PhysicalRows: uint64(rows), Files: []*pb.DataFile{entry}}
+}
+
+// readBack opens the files as a reader would, which checks their row counts, and
+// compares the checksum of each column with that of the sources.
+func (w *worker) readBack(ctx context.Context, state *groupState, r *result, want []uint64, share share) error {
+	sums, columns := make([]atomic.Uint64, len(want)), len(want)
+	hashes := make([][]uint64, share.threads)
+	parts := min(max(share.threads/len(r.Files), 1)*2, columns)
+	err := parallel.Do(ctx, share.threads, len(r.Files)*parts, func(worker, i int) error {
+		written := r.Fragments[i/parts]
+		from, to := i%parts*columns/parts, (i%parts+1)*columns/parts
+		reader, err := w.read.OpenFragment(ctx, state.fragment(r.Files[i/parts], written.Rows), state.columns[from:to]...)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		for c := from; c < to && err == nil; c++ {
+			scanner := lancefile.NewScanner(reader.Sources[c-from:c-from+1], state.columns[c:c+1], 0, written.Rows, 256<<10)
+			err = scanner.Each(ctx, func() error {
+				hashes[worker] = scanner.Batch[0].Hashes(hashes[worker])
+				address, sum := sweep.Address(uint32(written.Label), uint32(scanner.First)), uint64(0)
+				for row, hash := range hashes[worker] {
+					sum += array.Placed(hash, address+uint64(row))
+				}
+				sums[c].Add(sum)
+				return nil
+			})
+		}
+		return err
+	})
+	for c := 0; err == nil && c < columns; c++ {
+		if sums[c].Load() != want[c] {
+			err = fault.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
+				state.columns[c].Name(), len(r.Files), w.Table.Path(r.Files[0].Path))
+		}
+	}
+	return err
+}

@@ -1,0 +1,47 @@
+package rewrite
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sort"
+
+	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/sweep"
+)
+
+// rowIDTranslator returns what turns stable row ids into the addresses of live rows of
+// some fragments, and any other id into sweep.Deleted.
+func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments []uint32) (func(context.Context, []uint64) error, error) {
+	type idRun struct{ id, address, rows uint64 }
+	var runs []idRun
+	for i := range fragments {
+		fragment := s.Fragment(fragments[i])
+		ids, idsErr := rowids.IDs(fragment)
+		deleted, err := s.Deletions(ctx, fragment)
+		if err := cmp.Or(idsErr, err); err != nil {
+			return nil, err
+		}
+		for offset, id := range ids.All() {
+			address, last := sweep.Address(fragments[i], offset), len(runs)-1
+			switch {
+			case deleted.Contains(offset):
+			case last >= 0 && id == runs[last].id+runs[last].rows && address == runs[last].address+runs[last].rows:
+				runs[last].rows++
+			default:
+				runs = append(runs, idRun{id, address, 1})
+			}
+		}
+	}
+	slices.SortFunc(runs, func(a, b idRun) int { return cmp.Compare(a.id, b.id) })
+	return func(_ context.Context, ids []uint64) error {
+		for i, id := range ids {
+			at := sort.Search(len(runs), func(k int) bool { return runs[k].id > id }) - 1
+			if ids[i] = sweep.Deleted; at >= 0 && id-runs[at].id < runs[at].rows {
+				ids[i] = runs[at].address + id - runs[at].id
+			}
+		}
+		return nil
+	}, nil
+}

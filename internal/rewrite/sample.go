@@ -1,0 +1,118 @@
+package rewrite
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/sweep"
+)
+
+// samplesPerDestination catch a destination in another order all but surely, even if many of its rows are alike.
+const samplesPerDestination = 16
+
+// Translator gives each row its label as the fragment id of its address.
+func (m *Move) Translator(threads int) (*sweep.Translator, error) {
+	labels := make([]uint32, m.Map.Counts().Shape().Destinations)
+	for label := range labels {
+		labels[label] = uint32(label)
+	}
+	transition, err := sweep.Partition(m.Map, m.Sources, labels)
+	if err != nil {
+		return nil, err
+	}
+	return sweep.New(sweep.Options{Threads: threads}, transition)
+}
+
+// CompareSample reads some rows at their old and at their new addresses. It returns
+// the columns that it could not compare, with the reason.
+func (m *Move) CompareSample(ctx context.Context, read *table.Snapshot, threads int) (skipped []string, err error) {
+	columns, err := read.Columns()
+	if err != nil {
+		return []string{err.Error()}, nil
+	}
+	var sources []*pb.DataFragment
+	for _, source := range m.Sources {
+		sources = append(sources, read.Fragment(source.ID))
+	}
+	columns = slices.DeleteFunc(columns, func(t *array.Type) bool {
+		for _, fragment := range slices.Concat(sources, m.Destinations) {
+			if err := table.CheckReadable(fragment, t); err != nil {
+				skipped = append(skipped, err.Error())
+				return true
+			}
+		}
+		// An engine may store the same JSON in other bytes, and format 2.0 turns a null struct into one of nulls.
+		isJSON := slices.ContainsFunc(array.Fields(t), func(field *pb.Field) bool { return field.LogicalType == "json" })
+		return isJSON || slices.ContainsFunc(slices.Concat(sources, m.Destinations), func(f *pb.DataFragment) bool { return f.PhysicalRows > 0 && !table.HasData(f, t) })
+	})
+	from, to, err := m.sample(ctx)
+	if err != nil {
+		return nil, err
+	}
+	old, oldErr := hashRows(ctx, read, sources, columns, from, threads)
+	moved, err := hashRows(ctx, read, m.Destinations, columns, to, threads)
+	for i := 0; oldErr == nil && err == nil && i < len(old); i++ {
+		if old[i] != moved[i] {
+			source, offset := sweep.Split(from[i/len(columns)])
+			label, newOffset := sweep.Split(to[i/len(columns)])
+			return nil, fault.Invalid("row %d of the fragment for label %d should be row %d of fragment %d, but they differ in column %q; "+
+				"each destination must have its rows in source order", newOffset, label, offset, m.Sources[source].ID, columns[i%len(columns)].Name())
+		}
+	}
+	return slices.Compact(skipped), cmp.Or(oldErr, err)
+}
+
+// sample returns addresses whose fragment ids are positions among the sources and among the destinations.
+func (m *Move) sample(ctx context.Context) (from, to []uint64, err error) {
+	translator, err := m.Translator(1)
+	totals, buffer := m.Map.Counts().Totals(), make([]uint64, 1<<16)
+	taken, next := make([]uint64, len(totals)), make([]uint32, len(totals))
+	for i, source := range m.Sources {
+		for first := 0; err == nil && first < int(source.Rows); first += len(buffer) {
+			addresses := buffer[:min(len(buffer), int(source.Rows)-first)]
+			_, err = translator.Sweep(ctx, addresses, sweep.Address(source.ID, uint32(first)))
+			for row := 0; err == nil && row < len(addresses); row++ {
+				if label, offset := sweep.Split(addresses[row]); addresses[row] != sweep.Deleted && offset >= next[label] {
+					from, to = append(from, sweep.Address(uint32(i), uint32(first+row))), append(to, addresses[row])
+					taken[label]++
+					next[label] = uint32(taken[label] * uint64(totals[label]-1) / (samplesPerDestination - 1))
+				}
+			}
+		}
+	}
+	return from, to, err
+}
+
+// hashRows returns a hash for each address and column.
+func hashRows(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFragment, columns []*array.Type, addresses []uint64, threads int) ([]uint64, error) {
+	hashes, wanted := make([]uint64, len(addresses)*len(columns)), make([][]int, len(fragments))
+	for i, address := range addresses {
+		wanted[address>>32] = append(wanted[address>>32], i)
+	}
+	return hashes, parallel.Do(ctx, parallel.Threads(threads), len(fragments), func(_, f int) error {
+		if wanted[f] == nil {
+			return nil
+		}
+		reader, err := s.OpenFragment(ctx, fragments[f], columns...)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		for c, source := range reader.Sources {
+			row := array.New(columns[c])
+			for _, i := range wanted[f] {
+				if err := source.Read(ctx, row.Reset(), int64(uint32(addresses[i])), 1); err != nil {
+					return err
+				}
+				row.Hashes(hashes[i*len(columns)+c:])
+			}
+		}
+		return nil
+	})
+}
