@@ -65,7 +65,7 @@ type ivfFile struct {
 type ivfSegment struct {
 	storage, index ivfFile
 	kind, metric   string
-	layout         codeLayout
+	quantizer      ivfQuantizer
 	// graphs has an entry per partition, or is nil for a kind without graphs.
 	graphs []graphHeader
 }
@@ -186,8 +186,8 @@ func (v *ivfSegment) readStorage() (err error) {
 			return fault.Unsupported("a vector index with the column %q of type %s is not supported", t.Name(), t.Field.LogicalType)
 		}
 	}
-	v.layout, err = parseCodeLayout(f.Schema.Metadata[ivfQuantizerKey])
-	if t := f.columns[f.find(codes)]; v.layout != codesByRow && (t.Kind != array.FixedList || flatRowBytes(t) != t.Width) {
+	v.quantizer, err = parseQuantizer(f.Schema.Metadata[ivfQuantizerKey])
+	if t := f.columns[f.find(codes)]; v.quantizer.layout() != codesByRow && (t.Kind != array.FixedList || flatRowBytes(t) != t.Width) {
 		return fault.Unsupported("transposed or packed codes of type %s are not supported", t.Field.LogicalType)
 	}
 	return err
@@ -228,7 +228,7 @@ func (v *ivfSegment) checkMerge(ctx context.Context, other *ivfSegment) error {
 		return notMergeable("they differ in their kind or metric")
 	case v.partitions() != other.partitions() || !proto.Equal(v.index.model.Centroids, other.index.model.Centroids):
 		return notMergeable("they have different centroids")
-	case a.metadata(ivfQuantizerKey) != b.metadata(ivfQuantizerKey) || a.GlobalBuffers() != b.GlobalBuffers() || a.buffer != b.buffer:
+	case !v.quantizer.equal(other.quantizer) || a.GlobalBuffers() != b.GlobalBuffers() || a.buffer != b.buffer:
 		return notMergeable("they have different quantizers")
 	}
 	missing := func(t *array.Type) bool {

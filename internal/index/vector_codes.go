@@ -3,6 +3,9 @@ package index
 import (
 	"context"
 	"encoding/json"
+	"maps"
+	"math"
+	"reflect"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
@@ -28,19 +31,40 @@ const (
 
 const packedVectors = 32
 
-func parseCodeLayout(text []byte) (codeLayout, error) {
+// ivfQuantizer is the settings by which vectors became codes.
+type ivfQuantizer map[string]any
+
+func parseQuantizer(text []byte) (q ivfQuantizer, err error) {
 	var list []string
-	var quantizer struct{ Transposed, Packed bool }
-	if json.Unmarshal(text, &list) != nil || len(list) != 1 || json.Unmarshal([]byte(list[0]), &quantizer) != nil {
-		return 0, fault.Corrupt("%s is %.60q, expected the settings of one quantizer", ivfQuantizerKey, text)
+	if json.Unmarshal(text, &list) != nil || len(list) != 1 || json.Unmarshal([]byte(list[0]), &q) != nil {
+		return nil, fault.Corrupt("%s is %.60q, expected the settings of one quantizer", ivfQuantizerKey, text)
 	}
+	return q, nil
+}
+
+func (q ivfQuantizer) layout() codeLayout {
 	switch {
-	case quantizer.Packed:
-		return codesPacked, nil
-	case quantizer.Transposed:
-		return codesTransposed, nil
+	case q["packed"] == true:
+		return codesPacked
+	case q["transposed"] == true:
+		return codesTransposed
 	}
-	return codesByRow, nil
+	return codesByRow
+}
+
+// equal lets the bounds of SQ differ in their last digits, which Lance changes when it hands them on to a new segment.
+func (q ivfQuantizer) equal(other map[string]any) bool {
+	return maps.EqualFunc(q, other, func(a, b any) bool {
+		switch a := a.(type) {
+		case map[string]any:
+			b, ok := b.(map[string]any)
+			return ok && ivfQuantizer(a).equal(b)
+		case float64:
+			b, ok := b.(float64)
+			return ok && math.Abs(a-b) <= 1e-14*math.Abs(a)
+		}
+		return reflect.DeepEqual(a, b)
+	})
 }
 
 // flatRowBytes is the size of a number or of a vector of numbers, and 0 for other types.
@@ -127,7 +151,7 @@ func (k *codeSink) flush(least int) error {
 func (r *ivfRewrite) writeCodes(ctx context.Context, out *newFile, column int) (err error) {
 	t, layout := out.Columns[column], codesByRow
 	if first := r.inputs[0]; t.Name() == ivfKinds[first.kind].codes {
-		layout = first.layout
+		layout = first.quantizer.layout()
 	}
 	sources := make([]*codeSource, len(r.inputs))
 	for i, in := range r.inputs {
@@ -136,8 +160,7 @@ func (r *ivfRewrite) writeCodes(ctx context.Context, out *newFile, column int) (
 			return err
 		}
 	}
-	k := &codeSink{out: out, column: column, width: flatRowBytes(t), pageBytes: r.pageBytes()}
-	k.data = make([]byte, 0, k.pageBytes+r.readBytes())
+	k := &codeSink{out: out, column: column, width: flatRowBytes(t), pageBytes: r.pageBytes(), data: r.buffer}
 	for p := 0; err == nil && p < len(r.lengths); p++ {
 		switch layout {
 		case codesByRow:

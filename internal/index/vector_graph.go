@@ -182,7 +182,7 @@ func (r *ivfRewrite) writeGraphs(ctx context.Context, out *newFile) (err error) 
 			return err
 		}
 	}
-	if err := w.flush(); err != nil {
+	if err := w.out.pages(w.page[:]...); err != nil {
 		return err
 	}
 	if out.metadata[graphKey], err = json.Marshal(headers); err != nil {
@@ -237,14 +237,5 @@ func (w *graphWriter) add(row graphRow) error {
 	if 2*w.page[1].Size() < w.pageBytes {
 		return nil
 	}
-	return w.flush()
-}
-
-func (w *graphWriter) flush() error {
-	for column, rows := range w.page {
-		if err := w.out.page(column, rows); err != nil {
-			return err
-		}
-	}
-	return nil
+	return w.out.pages(w.page[:]...)
 }

@@ -51,6 +51,8 @@ type ivfRewrite struct {
 	// lengths are those of the new partitions.
 	lengths []uint32
 	dropped bool
+	// buffer serves each column's pages in turn.
+	buffer []byte
 	// memory is what the bits of dead leave of the budget.
 	memory int
 }
@@ -82,11 +84,17 @@ func rewriteIVF(ctx context.Context, job *Job) error {
 	})
 }
 
-// pageBytes is the size of the new pages. Larger ones would fall out of the processor's cache.
-func (r *ivfRewrite) pageBytes() int { return min(r.job.pageBytes(2), 1<<20) }
+// pageBytes is the size of the new pages. A small segment is done before large buffers would pay.
+func (r *ivfRewrite) pageBytes() int {
+	size := int64(0)
+	for _, in := range r.inputs {
+		size += in.storage.Size() + in.index.Size()
+	}
+	return int(min(max(size/128, 256<<10), int64(r.job.pageBytes(8))))
+}
 
 // readBytes is the size of each input's batches.
-func (r *ivfRewrite) readBytes() int { return min(scanBytes, r.job.pageBytes(2*len(r.inputs))) }
+func (r *ivfRewrite) readBytes() int { return min(scanBytes, max(r.pageBytes()/len(r.inputs), 16<<10)) }
 
 func (r *ivfRewrite) writeStorage(ctx context.Context, out *newFile) error {
 	first := r.inputs[0].storage
@@ -124,7 +132,7 @@ func (t *translatedAddresses) take(ctx context.Context, n int) ([]uint64, error)
 			t.batch.Data = make([]byte, 0, 8*size)
 		}
 		for t.batch.Len < size {
-			if err := t.column.Read(ctx, t.batch, t.next+int64(t.batch.Len), min(size-t.batch.Len, scanBytes/8)); err != nil {
+			if err := t.column.Read(ctx, t.batch, t.next+int64(t.batch.Len), min(size-t.batch.Len, scanBytes/16)); err != nil {
 				return nil, err
 			}
 		}
@@ -162,6 +170,8 @@ func (r *ivfRewrite) writeAddresses(ctx context.Context, out *newFile, column in
 		}
 	}
 	page, pageRows := array.New(out.Columns[column]), r.pageBytes()/8
+	r.buffer = make([]byte, 0, r.pageBytes()+r.readBytes())
+	page.Data = r.buffer
 	for p := range r.lengths {
 		kept := 0
 		for i, in := range r.inputs {

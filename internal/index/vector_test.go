@@ -110,7 +110,7 @@ func (s ivfSample) write(t testing.TB) *Segment {
 				array.Append(column, addresses...)
 			}
 		}
-		array.Append(storage[1].Items[0], sampleCodes(testkit.Must(parseCodeLayout(quantizer)), addresses)...)
+		array.Append(storage[1].Items[0], sampleCodes(testkit.Must(parseQuantizer(quantizer)).layout(), addresses)...)
 		storage[1].Len, model.Lengths = storage[0].Len, append(model.Lengths, uint32(len(addresses)))
 	}
 	s.writeFile(filepath.Join(dir, ivfStorageFile), storage, model, map[string][]byte{ivfQuantizerKey: quantizer})
@@ -342,6 +342,14 @@ func TestVectorSegmentsAreRefusedByName(t *testing.T) {
 	testkit.WantError(t, err, fault.ErrCorrupt, "partition 1 starts at row 1")
 }
 
+func TestBoundsMayDifferInTheirLastDigit(t *testing.T) {
+	segment := func(end string) *Segment {
+		return ivfSample{kind: "IVF_SQ", quantizer: `"bounds":{"start":0,"end":` + end + "}"}.write(t)
+	}
+	testkit.Check(Check(t.Context(), segment("0.49999678134918213"), segment("0.4999967813491822")))
+	testkit.WantError(t, Check(t.Context(), segment("0.49999678"), segment("0.49999679")), ErrNotMergeable, "quantizers")
+}
+
 func TestARowOccursOnceForEachUsableVector(t *testing.T) {
 	rows := ivfColumns("v", "list", "item", "fixed_size_list:float:1")[0]
 	vectors := rows.Items[0]
@@ -362,7 +370,9 @@ func FuzzVectorMetadata(f *testing.F) {
 	model := &pb.Ivf{Lengths: []uint32{3}, Centroids: &pb.Tensor{Element: pb.Tensor_FLOAT16, Shape: []uint32{1, 2}, Data: make([]byte, 4)}}
 	f.Add(testkit.Must(proto.Marshal(model)), []byte(`["{\"packed\":true,\"entry_point\":1,\"level_offsets\":[0,3,3]}"]`))
 	f.Fuzz(func(t *testing.T, data, text []byte) {
-		_, _ = parseCodeLayout(text)
+		if q, err := parseQuantizer(text); err == nil && !q.equal(q) {
+			t.Errorf("%v differs from itself, with layout %d", q, q.layout())
+		}
 		model, _, err := parseIVF(data, 3)
 		if err != nil {
 			return
