@@ -155,10 +155,10 @@ func (g *graphRepair) survey(row graphRow) error {
 	return nil
 }
 
-// plan shares out the new edges. A level may get 3% more than it had, and level 0
+// plan shares out the new edges. A level may get 6% more than it had, and level 0
 // some more again for the room that the dead vectors took.
 func (g *graphRepair) plan() {
-	spare := g.edges - g.kept + min(g.edges/32, g.lost)
+	spare := g.edges - g.kept + min(g.edges/16, g.lost)
 	if g.level == 0 {
 		spare += min(g.dead*g.vectorBytes/graphEdgeBytes, g.lost)
 	}
