@@ -8,6 +8,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pytest
+
 from support import MOVES, Recluster, remap
 
 ROWS, DIM, K = 1200, 16, 10
@@ -24,7 +25,9 @@ def rows(first, n, dtype="f4", dim=DIM, shape="plain"):
     ids = np.arange(first, first + n)
     if shape == "multi":
         ends = np.concatenate([[0], np.cumsum(1 + ids % 3)]).astype("i4")
-        column = pa.ListArray.from_arrays(ends, pa.FixedSizeListArray.from_arrays(vectors(first, ends[-1]).ravel(), dim))
+        column = pa.ListArray.from_arrays(
+            ends, pa.FixedSizeListArray.from_arrays(vectors(first, ends[-1]).ravel(), dim)
+        )
     else:
         values = vectors(first, n, dtype, dim)
         if shape == "gaps":
