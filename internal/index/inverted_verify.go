@@ -1,0 +1,148 @@
+package index
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/fst"
+	"github.com/rowremap/remap/internal/posting"
+)
+
+func scanInverted(ctx context.Context, s *Segment, visit func([]uint64) error) error {
+	t, err := openText(ctx, s)
+	for i := 0; err == nil && i < len(t.partitions); i++ {
+		err = t.withPartition(ctx, t.partitions[i], func(p *textPartition) error {
+			documents := posting.NewDocuments(0)
+			err := p.docs.each(ctx, func(batch []*array.Array) error {
+				first := documents.Len()
+				for range batch[0].Len {
+					documents.Add(true)
+				}
+				documents.SetLengths(first, array.Values[uint32](batch[1]))
+				return visit(slices.DeleteFunc(array.Values[uint64](batch[0]), t.isHidden))
+			}, 0, 1)
+			if err != nil {
+				return err
+			}
+			if total := p.docs.metadata("total_tokens"); total != "" && total != strconv.FormatUint(documents.Tokens, 10) {
+				return fault.Corrupt("%s: total_tokens is %.40q, but the documents have %d", p.docs.Name(), total, documents.Tokens)
+			}
+			return p.verifyLists(ctx, documents)
+		})
+	}
+	return err
+}
+
+// verifyLists copies every list, which checks its form and works out its impacts again.
+func (p *textPartition) verifyLists(ctx context.Context, documents *posting.Documents) error {
+	copies, all := blankColumns(p.lists)
+	filter, dst := posting.NewFilter(p.format, documents), p.namedLists(copies)
+	var numbers []uint32
+	err := p.lists.each(ctx, func(batch []*array.Array) error {
+		src := p.namedLists(batch)
+		for row := range batch[0].Len {
+			for _, column := range copies {
+				column.Reset()
+			}
+			kept, err := filter.Append(dst, src, row)
+			if kept && src.Impacts != nil {
+				ends := src.Impacts.Items[0].Offsets[src.Impacts.Offsets[row] : src.Impacts.Offsets[row+1]+1]
+				if want := dst.Impacts.Items[0]; len(ends) != want.Len+1 || !bytes.Equal(src.Impacts.Items[0].Data[ends[0]:ends[want.Len]], want.Data) {
+					err = fault.Corrupt("its impacts are not those of its postings")
+				}
+			}
+			if err != nil {
+				return fault.At(err, "%s: posting list %d", p.lists.Name(), len(numbers))
+			}
+			numbers = append(numbers, fst.Drop)
+		}
+		return nil
+	}, all...)
+	if err != nil {
+		return err
+	}
+	if filter.Tokens != documents.Tokens {
+		return fault.Corrupt("%s has postings for %d tokens, but the documents have %d", p.lists.Name(), filter.Tokens, documents.Tokens)
+	}
+	dictionary, err := p.dictionary(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = fst.Renumber(dictionary, numbers)
+	return fault.At(err, "%s", p.tokens.Name())
+}
+
+func invertedOccurrences(ctx context.Context, s *Segment) (Occurrences, error) {
+	t, err := openText(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	var tokenizer textTokenizer
+	if err := json.Unmarshal(t.header.Schema.Metadata["params"], &tokenizer); err != nil {
+		return nil, fault.Corrupt("%s: its params: %w", t.header.Name(), err)
+	}
+	rank := 0
+	if len(t.partitions) > 0 {
+		err = t.withPartition(ctx, t.partitions[0], func(p *textPartition) error {
+			rank = p.rank()
+			return nil
+		})
+	}
+	return func(values *array.Array, row int) (least, most int) {
+		if values.IsNull(row) {
+			return 0, 0
+		}
+		from, to, depth := row, row+1, 0
+		for ; values.Kind == array.List; values, depth = values.Items[0], depth+1 {
+			from, to = values.Offsets[from], values.Offsets[to]
+		}
+		switch {
+		case rank > 0 && depth == rank:
+			return to - from, to - from
+		case rank > 0:
+			return 0, math.MaxInt
+		}
+		// A row without tokens has no document. Older versions of Lance made one of each element of a list.
+		for item := from; item < to && least == 0 && values.Kind == array.Variable && !s.Derived; item++ {
+			if tokenizer.surelyFindsToken(values.Value(item)) {
+				least = 1
+			}
+		}
+		return least, max(to-from, 1)
+	}, err
+}
+
+// textTokenizer is the part of an index's parameters that decides whether a text has tokens.
+type textTokenizer struct {
+	Kind      string   `json:"lance_tokenizer"`
+	Base      string   `json:"base_tokenizer"`
+	Language  string   `json:"language"`
+	TooLong   *int     `json:"max_token_length"`
+	StopWords bool     `json:"remove_stop_words"`
+	Custom    []string `json:"custom_stop_words"`
+}
+
+// surelyFindsToken looks for a word of ASCII letters and digits that no filter removes.
+func (t *textTokenizer) surelyFindsToken(text []byte) bool {
+	if t.Kind != "text" || t.Base != "simple" && t.Base != "whitespace" || t.StopWords && (t.Language != "English" || t.Custom != nil) {
+		return false
+	}
+	for word := range bytes.SplitSeq(text, []byte(" ")) {
+		plain, digits := len(word) > 0 && (t.TooLong == nil || len(word) < *t.TooLong), false
+		for _, c := range word {
+			digit := c-'0' < 10
+			plain, digits = plain && (digit || (c|0x20)-'a' < 26), digits || digit
+		}
+		// No English stop word has a digit.
+		if plain && (digits || !t.StopWords) {
+			return true
+		}
+	}
+	return false
+}

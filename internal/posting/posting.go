@@ -1,0 +1,228 @@
+// Package posting drops documents from the posting lists of full-text indexes, and
+// renumbers the others.
+//
+// A list is a row of blocks, each with ascending documents and their frequencies:
+//
+//	f32           the highest score, unless blocks are large
+//	full block    u32 first document, packed steps from it, packed frequencies (patched if large)
+//	last block    varint steps from 0, varint frequencies; or with FixedTails, u32 documents and frequencies
+package posting
+
+import (
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/fault"
+)
+
+// The block sizes.
+const (
+	SmallBlock = 128
+	LargeBlock = 256
+)
+
+// Format is how the lists of a partition are stored.
+type Format struct {
+	BlockSize  int
+	FixedTails bool
+}
+
+// Lists are the columns of some posting lists. Those after Lengths may be nil.
+type Lists struct {
+	Blocks, MaxScores, Lengths, Impacts *array.Array
+	// Positions has a stream per list, and PositionStarts where each block's part of it starts.
+	Positions, PositionStarts *array.Array
+	// DocumentPositions, of format 1, has an item per posting instead.
+	DocumentPositions *array.Array
+}
+
+// Filter copies the lists of one partition. After an error it cannot be used again.
+type Filter struct {
+	Format
+	// Tokens sums the frequencies of all postings that were written.
+	Tokens uint64
+
+	documents *Documents
+	// The block that was read.
+	steps, counts [LargeBlock]uint32
+	// found has the documents ahead of each one's run in its upper half, and its place in the lower.
+	found [LargeBlock]uint64
+	// The postings that are not yet written.
+	pending           int
+	kept, frequencies [2 * LargeBlock]uint32
+	norms             [2 * LargeBlock]uint8
+	positions         []uint32
+
+	perToken              float64
+	block, group          frontier
+	groupLeast, groupMost uint8
+	last                  uint32
+	pairs                 []impact
+	weights               []float64
+	groups                []byte
+	groupEnds             []int
+}
+
+// NewFilter takes documents whose lengths are set.
+func NewFilter(format Format, documents *Documents) *Filter {
+	perToken := k1 * b * float64(documents.Kept) / float64(max(documents.Tokens, 1))
+	return &Filter{Format: format, documents: documents, perToken: perToken, groupLeast: 255}
+}
+
+func itemsOf(list *array.Array, row int) (first, n int) {
+	return list.Offsets[row], list.Offsets[row+1] - list.Offsets[row]
+}
+
+func endList(list *array.Array) {
+	list.Len, list.Offsets = list.Len+1, append(list.Offsets, list.Items[0].Len)
+}
+
+// Append adds what is left of a list to dst, and reports whether anything is.
+func (f *Filter) Append(dst, src *Lists, row int) (bool, error) {
+	length := int(array.Values[uint32](src.Lengths)[row])
+	first, blocks := itemsOf(src.Blocks, row)
+	if blocks != (length+f.BlockSize-1)/f.BlockSize {
+		return false, fault.Corrupt("it has %d blocks for %d postings", blocks, length)
+	}
+	if err := checkPositions(src, row, blocks, length); err != nil {
+		return false, err
+	}
+	written, previous := 0, -1
+	for block := range blocks {
+		n, before := min(f.BlockSize, length-block*f.BlockSize), previous
+		if !f.decode(src.Blocks.Items[0].Value(first+block), n, previous) {
+			return false, fault.Corrupt("block %d does not hold %d postings", block, n)
+		}
+		if previous = f.keep(n, previous); previous < 0 {
+			return false, fault.Corrupt("block %d has a frequency of 0, or documents that are out of order or not among the %d", block, f.documents.Len())
+		}
+		if src.Positions != nil && !f.keepPositions(src, row, block, n, before) {
+			return false, fault.Corrupt("the positions of block %d do not fit its frequencies", block)
+		}
+		if src.DocumentPositions != nil {
+			f.copyPositions(dst, src, src.DocumentPositions.Offsets[row]+block*f.BlockSize, n, before)
+		}
+		if f.pending >= f.BlockSize {
+			written += f.write(dst, f.BlockSize)
+		}
+	}
+	if f.pending > 0 {
+		written += f.write(dst, f.pending)
+	}
+	if written > 0 {
+		f.endBounds(dst, written)
+		endList(dst.Blocks)
+		endPositions(dst)
+		array.Append(dst.Lengths, uint32(written))
+	}
+	return written > 0, nil
+}
+
+// decode fills counts, and steps with the distances from each document to the one before.
+func (f *Filter) decode(data []byte, n, previous int) (ok bool) {
+	steps, counts := f.steps[:n], f.counts[:n]
+	if f.BlockSize == SmallBlock {
+		data = data[min(4, len(data)):]
+	}
+	switch {
+	case n == f.BlockSize && len(data) > 4:
+		first := le.Uint32(data)
+		data, _ = unpackSized(steps, data[4:])
+		if steps[0] += first; n == LargeBlock {
+			data, ok = unpackPatched(counts, data)
+		} else {
+			data, ok = unpackSized(counts, data)
+		}
+	case n == f.BlockSize:
+	case !f.FixedTails:
+		data, _ = readVarints(steps, data)
+		data, ok = readCounts(counts, data)
+	case len(data) == 8*n:
+		copy(cast.Bytes(steps), data)
+		copy(cast.Bytes(counts), data[4*n:])
+		for i := n - 1; i > 0; i-- {
+			steps[i] -= steps[i-1]
+		}
+		data, ok = nil, true
+	}
+	steps[0] -= uint32(previous)
+	return ok && len(data) == 0
+}
+
+// keep adds the postings that stay to the pending ones. It returns the last document, or -1 for a bad block.
+func (f *Filter) keep(n, document int) int {
+	if hasZero(f.counts[:n]) || hasZero(f.steps[:n]) {
+		return -1
+	}
+	if document = f.lookUp(n, document); document >= 0 {
+		f.gather(n)
+	}
+	return document
+}
+
+func hasZero(values []uint32) bool {
+	const ones = 1<<32 + 1
+	var borrows uint64
+	for _, pair := range cast.Slice[uint64](values) {
+		borrows |= (pair - ones) &^ pair
+	}
+	return borrows&(ones<<31) != 0 || values[len(values)-1] == 0
+}
+
+// lookUp has a loop of its own, in which no read from memory waits for another.
+func (f *Filter) lookUp(n, document int) int {
+	places, before := f.documents.places, f.documents.before
+	for i, step := range f.steps[:n] {
+		if document += int(step); uint(document) >= uint(len(places)) {
+			return -1
+		}
+		f.found[i] = uint64(before[uint(document)/runLength])<<32 | uint64(places[document])
+	}
+	return document
+}
+
+func (f *Filter) gather(n int) {
+	at := uint(f.pending)
+	for i, found := range f.found[:n] {
+		to := at % (2 * LargeBlock)
+		f.kept[to], f.frequencies[to], f.norms[to] = uint32(found>>32)+uint32(uint8(found)>>1), f.counts[i], uint8(found>>8)
+		at += uint(found & 1)
+	}
+	f.pending = int(at)
+}
+
+// write makes a block of the first n pending postings, and returns n.
+func (f *Filter) write(dst *Lists, n int) int {
+	blocks, kept, frequencies := dst.Blocks.Items[0], f.kept[:n], f.frequencies[:n]
+	f.bound(dst, n, kept[n-1])
+	data, steps := blocks.Data, f.steps[:n]
+	if f.BlockSize == SmallBlock {
+		data = append(data, 0, 0, 0, 0)
+	}
+	var previous uint32
+	var tokens uint64
+	for i, document := range kept {
+		steps[i], previous, tokens = document-previous, document, tokens+uint64(frequencies[i])
+	}
+	switch {
+	case n == f.BlockSize:
+		steps[0] = 0
+		if data = appendSized(le.AppendUint32(data, kept[0]), steps); n == LargeBlock {
+			data = appendPatched(data, frequencies)
+		} else {
+			data = appendSized(data, frequencies)
+		}
+	case f.FixedTails:
+		data = append(append(data, cast.Bytes(kept)...), cast.Bytes(frequencies)...)
+	default:
+		data = appendCounts(appendVarints(data, steps), frequencies)
+	}
+	blocks.Data, f.Tokens = data, f.Tokens+tokens
+	blocks.EndValue()
+	if dst.Positions != nil {
+		f.writePositions(dst, int(tokens))
+	}
+	copy(f.kept[:], f.kept[n:f.pending])
+	copy(f.frequencies[:], f.frequencies[n:f.pending])
+	f.pending = copy(f.norms[:], f.norms[n:f.pending])
+	return n
+}
