@@ -172,15 +172,14 @@ def test_address_zero_and_other_fragments_that_do_not_move(tmp_path):
     table.check()
 
 
-@pytest.mark.parametrize("version", ["2.1", "2.2"])
-def test_repetitive_positions_stay_small(tmp_path, version):
-    ids = np.arange(20000)
-    texts = [f"w{i % 2} " + "w2 x w3 x x " * 6 + "w4" for i in ids]
-    data = pa.table({"id": ids, "key": ids % 101, "text": texts})
-    table = Table(tmp_path, version=version, data=data, with_position=True)
+def test_repetitive_positions_stay_small(tmp_path):
+    texts = ["the " * 40 + f"a{i % 20} b{i % 23} c{i % 29} error" for i in range(50000)]
+    table = Table(tmp_path, data=pa.table({"id": np.arange(50000), "text": texts}), with_position=True)
+    size = table.files("_invert")[0].stat().st_size
     table.ds.delete("id = 7")
     table.move("stock")
-    assert len(search(table.ds, PhraseQuery("w1 w2", "text"), filter="key = 7", prefilter=True)) == 98
+    assert table.files("_invert")[0].stat().st_size <= 1.1 * size
+    assert search(table.ds, PhraseQuery("a7 b7 c7", "text")).keys() == {(13347,), (26687,), (40027,)}
 
 
 @pytest.mark.parametrize("how", ["stock", "eager"])

@@ -159,6 +159,7 @@ func writeDocumentColumns(ctx context.Context, f *newFile, p *textPartition, doc
 			continue
 		}
 		page, first := array.New(p.docs.columns[column]), 0
+		page.Data = make([]byte, 0, min(pageBytes+scanBytes, 4*documents.Kept))
 		err := p.docs.each(ctx, func(batch []*array.Array) error {
 			values, kept := array.Values[uint32](batch[0]), 0
 			if column == 1 {

@@ -57,22 +57,32 @@ func appendImpacts(dst []byte, last uint32, pairs []impact) []byte {
 	return dst
 }
 
-// bound notes the bounds of the block that is being written, whose last document is given.
-func (f *Filter) bound(dst *Lists, n int, last uint32) {
+// collect adds postings to the frontier of a block, and returns the range of norms that it used.
+func (f *Filter) collect(postings []uint64, tokens uint64) (least, most uint8) {
 	// Most frequencies are 1, and of those only the shortest document counts.
-	var higher [LargeBlock]uint8
-	shortest, found, frequencies := uint32(255), 0, f.frequencies[:n]
-	for i, norm := range f.norms[:n] {
-		higher[uint8(found)] = uint8(i)
-		shortest, found = min(shortest, uint32(norm)), found+int((1-uint64(frequencies[i]))>>63)
+	shortest, found := uint64(255), uint(0)
+	if tokens == uint64(len(postings)) {
+		for _, posting := range postings {
+			shortest = min(shortest, posting&255)
+		}
+	} else {
+		for _, posting := range postings {
+			f.higher[uint8(found)] = uint32(posting)
+			shortest, found = min(shortest, posting&255), found+uint((511-uint64(uint32(posting)))>>63)
+		}
 	}
 	f.block[uint8(shortest)] = 1
-	longest := shortest
-	for _, i := range higher[:found] {
-		norm := f.norms[i]
-		f.block[norm], longest = max(f.block[norm], f.frequencies[i]), max(longest, uint32(norm))
+	longest := uint32(shortest)
+	for _, pair := range f.higher[:found] {
+		f.block[uint8(pair)], longest = max(f.block[uint8(pair)], pair>>8), max(longest, pair&255)
 	}
-	least, most := uint8(shortest), uint8(longest)
+	return uint8(shortest), uint8(longest)
+}
+
+// bound notes the bounds of a block, whose frequencies add up to tokens.
+func (f *Filter) bound(dst *Lists, postings []uint64, tokens uint64) {
+	least, most := f.collect(postings, tokens)
+	last := uint32(postings[len(postings)-1] >> 32)
 	f.pairs = f.block.drain(f.pairs[:0], least, most)
 	// Norms round lengths down, so this weight is never too low.
 	var weight float64

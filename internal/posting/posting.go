@@ -20,6 +20,9 @@ const (
 	LargeBlock = 256
 )
 
+// mostFrequent is how often a document may have one token.
+const mostFrequent = 1<<24 - 1
+
 // Format is how the lists of a partition are stored.
 type Format struct {
 	BlockSize  int
@@ -42,17 +45,16 @@ type Filter struct {
 	Tokens uint64
 
 	documents *Documents
-	// The block that was read.
+	// The block that is being read or written.
 	steps, counts [LargeBlock]uint32
-	// found has the documents ahead of each one's run in its upper half, and its place in the lower.
-	found [LargeBlock]uint64
-	// The postings that are not yet written.
-	pending           int
-	kept, frequencies [2 * LargeBlock]uint32
-	norms             [2 * LargeBlock]uint8
-	positions         []uint32
+	// The postings that are not yet written. Each is its document in the upper half,
+	// its frequency in the next 3 bytes, and its norm in the last.
+	pending   int
+	kept      [2 * LargeBlock]uint64
+	positions []uint32
 
 	perToken              float64
+	higher                [LargeBlock]uint32
 	block, group          frontier
 	groupLeast, groupMost uint8
 	last                  uint32
@@ -93,7 +95,7 @@ func (f *Filter) Append(dst, src *Lists, row int) (bool, error) {
 			return false, fault.Corrupt("block %d does not hold %d postings", block, n)
 		}
 		if previous = f.keep(n, previous); previous < 0 {
-			return false, fault.Corrupt("block %d has a frequency of 0, or documents that are out of order or not among the %d", block, f.documents.Len())
+			return false, fault.Corrupt("block %d has a frequency that is not from 1 to %d, or documents that are out of order or not among the %d", block, mostFrequent, f.documents.Len())
 		}
 		if src.Positions != nil && !f.keepPositions(src, row, block, n, before) {
 			return false, fault.Corrupt("the positions of block %d do not fit its frequencies", block)
@@ -150,69 +152,51 @@ func (f *Filter) decode(data []byte, n, previous int) (ok bool) {
 
 // keep adds the postings that stay to the pending ones. It returns the last document, or -1 for a bad block.
 func (f *Filter) keep(n, document int) int {
-	if hasZero(f.counts[:n]) || hasZero(f.steps[:n]) {
-		return -1
-	}
-	if document = f.lookUp(n, document); document >= 0 {
-		f.gather(n)
-	}
-	return document
-}
-
-func hasZero(values []uint32) bool {
-	const ones = 1<<32 + 1
-	var borrows uint64
-	for _, pair := range cast.Slice[uint64](values) {
-		borrows |= (pair - ones) &^ pair
-	}
-	return borrows&(ones<<31) != 0 || values[len(values)-1] == 0
-}
-
-// lookUp has a loop of its own, in which no read from memory waits for another.
-func (f *Filter) lookUp(n, document int) int {
-	places, before := f.documents.places, f.documents.before
+	places, before, at := f.documents.places, f.documents.before, uint(f.pending)
 	for i, step := range f.steps[:n] {
-		if document += int(step); uint(document) >= uint(len(places)) {
+		count := f.counts[i]
+		if document += int(step); uint(document) >= uint(len(places)) || step == 0 || count-1 >= mostFrequent {
 			return -1
 		}
-		f.found[i] = uint64(before[uint(document)/runLength])<<32 | uint64(places[document])
+		p := uint64(places[document])
+		f.kept[at%(2*LargeBlock)] = (uint64(before[uint(document)/runLength])+uint64(uint8(p)>>1))<<32 | uint64(count<<8) | p>>8
+		at += uint(p & 1)
 	}
+	f.pending = int(at)
 	return document
 }
 
-func (f *Filter) gather(n int) {
-	at := uint(f.pending)
-	for i, found := range f.found[:n] {
-		to := at % (2 * LargeBlock)
-		f.kept[to], f.frequencies[to], f.norms[to] = uint32(found>>32)+uint32(uint8(found)>>1), f.counts[i], uint8(found>>8)
-		at += uint(found & 1)
+// split fills steps and counts from the first n pending postings, and returns the sum of the counts.
+func (f *Filter) split(n int) (tokens uint64) {
+	var previous uint32
+	for i, posting := range f.kept[:n] {
+		document, count := uint32(posting>>32), uint32(posting)>>8
+		f.steps[uint8(i)], f.counts[uint8(i)], previous, tokens = document-previous, count, document, tokens+uint64(count)
 	}
-	f.pending = int(at)
+	return tokens
 }
 
 // write makes a block of the first n pending postings, and returns n.
 func (f *Filter) write(dst *Lists, n int) int {
-	blocks, kept, frequencies := dst.Blocks.Items[0], f.kept[:n], f.frequencies[:n]
-	f.bound(dst, n, kept[n-1])
-	data, steps := blocks.Data, f.steps[:n]
+	blocks, tokens := dst.Blocks.Items[0], f.split(n)
+	f.bound(dst, f.kept[:n], tokens)
+	data, steps, frequencies := blocks.Data, f.steps[:n], f.counts[:n]
 	if f.BlockSize == SmallBlock {
 		data = append(data, 0, 0, 0, 0)
 	}
-	var previous uint32
-	var tokens uint64
-	for i, document := range kept {
-		steps[i], previous, tokens = document-previous, document, tokens+uint64(frequencies[i])
-	}
 	switch {
 	case n == f.BlockSize:
-		steps[0] = 0
-		if data = appendSized(le.AppendUint32(data, kept[0]), steps); n == LargeBlock {
+		data, steps[0] = le.AppendUint32(data, steps[0]), 0
+		if data = appendSized(data, steps); n == LargeBlock {
 			data = appendPatched(data, frequencies)
 		} else {
 			data = appendSized(data, frequencies)
 		}
 	case f.FixedTails:
-		data = append(append(data, cast.Bytes(kept)...), cast.Bytes(frequencies)...)
+		for _, posting := range f.kept[:n] {
+			data = le.AppendUint32(data, uint32(posting>>32))
+		}
+		data = append(data, cast.Bytes(frequencies)...)
 	default:
 		data = appendCounts(appendVarints(data, steps), frequencies)
 	}
@@ -221,8 +205,6 @@ func (f *Filter) write(dst *Lists, n int) int {
 	if dst.Positions != nil {
 		f.writePositions(dst, int(tokens))
 	}
-	copy(f.kept[:], f.kept[n:f.pending])
-	copy(f.frequencies[:], f.frequencies[n:f.pending])
-	f.pending = copy(f.norms[:], f.norms[n:f.pending])
+	f.pending = copy(f.kept[:], f.kept[n:f.pending])
 	return n
 }
