@@ -3,6 +3,7 @@
 import json
 import subprocess
 import uuid
+from datetime import timedelta
 from pathlib import Path
 
 import lance
@@ -194,3 +195,34 @@ def check_indexes(path, names, whole=True):
         assert marker in indexed.explain_plan(), name
     ds.validate()
     assert remap("verify", path, "--deep")["ok"]
+
+
+# What other writers do between our plan and our commit, if our sources are fragments 0 to 2.
+HARMLESS = {
+    "append": lambda ds: ds.insert(rows(3000, 50)),
+    "delete": lambda ds: ds.delete("id % 4 = 0"),
+    "delete_a_whole_source": lambda ds: ds.delete("id >= 500 AND id < 1000"),
+    "delete_a_whole_destination": lambda ds: ds.delete("key % 3 = 1"),
+    "update_elsewhere": lambda ds: ds.update({"zone": "0"}, where="id > 1900"),
+    "config": lambda ds: ds.update_config({"a": "b"}),
+    "new_index": lambda ds: add_index(ds, "bitmap"),
+    "rebuilt_index": lambda ds: add_index(ds, "btree", replace=True),
+    "dropped_column": lambda ds: ds.drop_columns(["bloom"]),
+    "renamed_column": lambda ds: ds.alter_columns({"path": "zone", "name": "area"}),
+    "null_column_with_a_reused_id": lambda ds: (ds.drop_columns(["doc"]), ds.add_columns(pa.field("x", pa.int8()))),
+}
+CONFLICTING = {
+    "update": lambda ds: ds.update({"zone": "0"}, where="id = 700"),
+    "update_columns": lambda ds: (
+        ds.merge_insert("id").when_matched_update_all().execute(pa.table({"id": [700], "zone": [0]}))
+    ),
+    "new_column": lambda ds: ds.add_columns({"twice": "id * 2"}),
+    "compaction": lambda ds: ds.optimize.compact_files(),
+    "overwrite": lambda ds: lance.write_dataset(rows(0, 5), ds.uri, mode="overwrite"),
+    "restore": lambda ds: ds.checkout_version(1).restore(),
+    "index_that_cannot_follow": lambda ds: add_index(ds, "fm"),
+    "index_on_part_of_the_sources": lambda ds: ds.commit_existing_index_segments(
+        "part", "key", [ds.create_index_uncommitted("key", "BTREE", name="part", fragment_ids=[0])]
+    ),
+    "cleanup": lambda ds: (ds.insert(rows(3000, 5)), ds.cleanup_old_versions(timedelta(0))),
+}

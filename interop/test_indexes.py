@@ -108,10 +108,15 @@ def literal(value):
     if isinstance(value.as_py(), bytes):
         return f"X'{value.as_py().hex()}'"
     name = {
-        pa.float16(): "Float16", pa.float32(): "Float32", pa.float64(): "Float64", pa.date32(): "Date32",
-        pa.decimal256(45, 2): "Decimal256(45, 2)", pa.decimal128(22, 2): "Decimal128(22, 2)", pa.time64("us"): "Time64(Microsecond)",
+        pa.float16(): "Float16",
+        pa.float32(): "Float32",
+        pa.float64(): "Float64",
+        pa.date32(): "Date32",
+        pa.decimal256(45, 2): "Decimal256(45, 2)",
+        pa.decimal128(22, 2): "Decimal128(22, 2)",
+        pa.time64("us"): "Time64(Microsecond)",
         pa.timestamp("ms", "UTC"): 'Timestamp(Millisecond, Some("UTC"))',
-    }.get(value.type)  # fmt: skip
+    }.get(value.type)
     if pa.types.is_duration(value.type):
         return f"arrow_cast({value.value}, 'Duration(Second)')"
     return f"arrow_cast('{value.as_py()}', '{name}')" if name else repr(value.as_py())
@@ -165,14 +170,24 @@ def test_null_rows(path):
     n = np.arange(3000)
     tags = [None if i % 5 == 0 else [] if i % 5 == 1 else ["a", None, "a", f"b{i % 3}"] for i in n]
     text = [None if i % 4 == 0 else f"Wörd{i % 9} plain" for i in n]
-    ds = lance.write_dataset(pa.table({"id": n, "key": n % 7, "tags": tags, "a": text, "b": text, "c": text, "d": text}), path, max_rows_per_file=1000)
-    for column, kind in zip(["tags", *"abcd"], ["LABEL_LIST", "BITMAP", "NGRAM", "ZONEMAP", "BLOOMFILTER"], strict=True):
+    ds = lance.write_dataset(
+        pa.table({"id": n, "key": n % 7, "tags": tags, "a": text, "b": text, "c": text, "d": text}),
+        path,
+        max_rows_per_file=1000,
+    )
+    for column, kind in zip(
+        ["tags", *"abcd"], ["LABEL_LIST", "BITMAP", "NGRAM", "ZONEMAP", "BLOOMFILTER"], strict=True
+    ):
         ds.create_scalar_index(column, kind)
     ds.delete("id % 11 = 0")
     Recluster(ds, [0, 2]).publish_eagerly()
     ds = lance.dataset(path)
     assert remap("verify", path, "--deep")["notes"] == []
-    for query in ["NOT array_has_any(tags, ['b1'])", "NOT contains(b, 'rd3')", *(f"{c} IS {test}NULL" for c in "acd" for test in ["", "NOT "])]:
+    for query in [
+        "NOT array_has_any(tags, ['b1'])",
+        "NOT contains(b, 'rd3')",
+        *(f"{c} IS {test}NULL" for c in "acd" for test in ["", "NOT "]),
+    ]:
         assert ids(ds.scanner(filter=query)) == ids(ds.scanner(filter=query, use_scalar_index=False)) != []
 
 
@@ -218,7 +233,7 @@ def build_segment(ds, column, kind, name, fragments):
 def test_an_index_that_raced_the_rewrite_covers_half_a_group(path):
     ds = make_table(path, ["bitmap"])
     half = build_segment(ds, "num", "BTREE", "btree", [0, 1, 2])
-    ds.optimize.compact_files(target_rows_per_fragment=900, defer_index_remap=True)
+    ds.optimize.compact_files(target_rows_per_fragment=800, defer_index_remap=True)
     lance.LanceDataset.commit(path, lance.LanceOperation.CreateIndex([half], []), read_version=ds.version)
     [_, index] = remap("indexes", path)["indexes"]
     assert index["covered_after"] == index["covered_before"] == [4]
@@ -239,15 +254,17 @@ def test_segments_that_share_destinations_are_merged(path, move):
 
 
 def test_segments_that_cannot_be_merged(path):
-    ds = make_table(path, ["btree", "ivf_hnsw_sq"], deletions=False)
-    ds.insert(rows(3000, 400))
-    ds.optimize.optimize_indices(num_indices_to_merge=0)
-    job, before = Recluster(ds), files(path)
+    ds = make_table(path)
+    # Each trains centroids of its own.
+    options = {"name": "ivf_flat", "num_partitions": 4}
+    halves = [ds.create_index_uncommitted("vec", "IVF_FLAT", fragment_ids=f, **options) for f in ([0, 1], [2, 3])]
+    ds.commit_existing_index_segments("ivf_flat", "vec", halves)
+    job, before = Recluster(lance.dataset(path)), files(path)
     assert "cannot be merged exactly" in job.publish_eagerly(code=4)["error"] and files(path) == before
     job.publish()
-    assert 'index "ivf_hnsw_sq" keeps its files and the history' in run("remap", "indexes", path).stderr
+    assert 'index "ivf_flat" keeps its files and the history' in run("remap", "indexes", path).stderr
     assert remap("indexes", path)["status"] == "nothing_to_do" and len(remap("inspect", path)["history"]) == 1
-    check_indexes(path, ["btree", "ivf_hnsw_sq"])
+    check_indexes(path, ["btree", "ivf_flat"])
 
 
 def test_a_sibling_that_covers_a_fragment_on_the_way(path):
@@ -256,7 +273,9 @@ def test_a_sibling_that_covers_a_fragment_on_the_way(path):
     ds = lance.dataset(path)
     operation = lance.LanceOperation.CreateIndex([build_segment(ds, "num", "BTREE", "other", [5])], [])
     operation.new_indices[0].name = "btree"
-    Recluster(lance.LanceDataset.commit(path, operation, read_version=ds.version), label_of=lambda key: key % 2).publish()
+    Recluster(
+        lance.LanceDataset.commit(path, operation, read_version=ds.version), label_of=lambda key: key % 2
+    ).publish()
     remap("indexes", path)
     assert_ordinary(path)
     check_indexes(path, ["btree"])
@@ -324,7 +343,9 @@ def addresses(path):
 
 
 def translate(tmp_path, path, version, code=0):
-    pq.write_table(lance.dataset(path, version=version).to_table(columns=["id", "_rowaddr"]).sort_by("id"), tmp_path / "in.parquet")
+    pq.write_table(
+        lance.dataset(path, version=version).to_table(columns=["id", "_rowaddr"]).sort_by("id"), tmp_path / "in.parquet"
+    )
     done = run("remap", "translate", tmp_path / "in.parquet", "--table", path, "--from-version", version, code=code)
     return done.stderr if code else [int(line) for line in done.stdout.split() if line != "null"]
 

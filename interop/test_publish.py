@@ -251,7 +251,7 @@ def leave_out_a_column(metadata):
     [
         (swap_first_two, "but the map gives label 0"),
         (list.pop, "2 fragments, but the map has 3 destinations"),
-        (swap_files, "rows in format"),
+        (swap_files, "rows, but its fragment has"),
         (leave_out_a_column, 'no data for field 14 ("vec")'),
         (lambda m: m[0]["files"][0].update(file_size_bytes=5), "expected 5"),
         (lambda m: m[0]["files"][0].update(path="gone.lance"), "gone.lance"),

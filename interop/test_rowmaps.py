@@ -182,4 +182,4 @@ def test_translate_follows_stock_compactions(tmp_path, path, v2_names):
 def test_translate_refuses_a_rewrite_without_record(tmp_path, path):
     old = make_table(path)
     lance.dataset(path).optimize.compact_files()
-    assert "no record of where its rows went" in remap(*translate_to_latest(tmp_path, path, old), code=4)["error"]
+    assert "no record says where its rows went" in remap(*translate_to_latest(tmp_path, path, old), code=4)["error"]

@@ -71,6 +71,19 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 	if len(j.Groups) == 0 || o.DryRun {
 		return o.reportPlanned(ctx, latest, j)
 	}
+	report, err := o.finish(ctx, j, options)
+	// Labels on a stream cannot be read again, and would hardly fit the changed table.
+	if errors.Is(err, ErrConflict) && j.ReadVersion < latest.Version() && o.Labels.Path == "" {
+		if ids, listErr := recluster.List(ctx, j.Table); listErr == nil && !slices.Contains(ids, j.ID) {
+			o.warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %v", j.ID, err))
+			return Recluster(ctx, o)
+		}
+	}
+	return report, err
+}
+
+// finish removes the job after a conflict.
+func (o ReclusterOptions) finish(ctx context.Context, j *recluster.Job, options commit.Options) (*ReclusterReport, error) {
 	// The commit does the index tasks, on the latest version and all at once.
 	tasks := slices.DeleteFunc(j.Tasks(), func(task recluster.Task) bool { return task.Stage == recluster.Index })
 	ran, err := j.Work(ctx, tasks, options, o.jobResources())
@@ -85,7 +98,6 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 		report, err = o.commitJob(ctx, j, options)
 	}
 	if errors.Is(err, ErrConflict) {
-		// The next run has to plan again.
 		if _, abortErr := j.Abort(ctx, options); abortErr != nil {
 			o.warn(fmt.Sprintf("job %s was not removed: %v", j.ID, abortErr))
 		}

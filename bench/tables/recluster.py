@@ -1,0 +1,204 @@
+"""`remap recluster` beside stock compaction, and beside reclustering with pylance.
+
+Stock compaction moves every row, since each fragment has deletions, but clusters nothing.
+Reclustering with pylance is a scan in key order that overwrites the table, and then a rebuild
+of the indexes. All sides aim for fragments of 1,048,576 rows.
+"""
+
+import json
+import multiprocessing
+import resource
+import shutil
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import harness
+from harness import MIB, SCALAR_INDEXES, Bench, Cost, best_of, clone, require, stock
+
+OURS = "remap recluster"
+VECTOR_INDEXES = {"vector": "IVF_PQ"}
+
+
+def vector_rows(first: int, n: int) -> pa.RecordBatch:
+    rng = np.random.default_rng(first)
+    centres = np.random.default_rng(0).standard_normal((1000, harness.DIMENSIONS), dtype="f4")
+    vectors = centres[rng.integers(0, len(centres), n)] + rng.standard_normal((n, harness.DIMENSIONS), dtype="f4") / 2
+    return pa.record_batch(
+        {
+            "id": np.arange(first, first + n),
+            "key": rng.integers(0, 1 << 40, n),
+            "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), harness.DIMENSIONS),
+        }
+    )
+
+
+def compact(table: Path) -> None:
+    done = lance.dataset(table).optimize.compact_files(materialize_deletions_threshold=0)
+    require(done.fragments_removed > 0, "compaction moved nothing")
+
+
+def sort_and_rebuild(table: Path, indexes: Mapping[str, str]) -> None:
+    rows = lance.dataset(table).to_table()
+    order = pc.sort_indices(rows["key"])
+    rows = rows.combine_chunks()
+    batches = (
+        batch for at in range(0, len(order), 1 << 18) for batch in rows.take(order[at : at + (1 << 18)]).to_batches()
+    )
+    lance.write_dataset(pa.RecordBatchReader.from_batches(rows.schema, batches), table, mode="overwrite")
+    harness.build_indexes(table, indexes)
+
+
+class Ours:
+    """Reclusters a fresh copy each time, and keeps the last."""
+
+    def __init__(self, table: Path, *options: object) -> None:
+        self.source, self.options, self.table = table, options, table.with_name(f"{table.name}-ours")
+        self.check_seconds = float("inf")
+
+    def __call__(self) -> Cost:
+        copy = clone(self.source, self.table.name)
+        cost, printed = harness.run("remap", "recluster", copy, "--by", "key", "--json", *self.options)
+        self.check_seconds = min(self.check_seconds, json.loads(printed)["check_seconds"])
+        return cost
+
+    def check(self, indexes: Mapping[str, str]) -> None:
+        before, after = (lance.dataset(table).to_table(columns=["id", "key"]) for table in (self.source, self.table))
+        require(before.equals(after.sort_by("id")), "the rows differ")
+        bounds = [pc.min_max(f.to_table(columns=["key"])["key"]) for f in lance.dataset(self.table).get_fragments()]
+        keys = [key for pair in bounds for key in pair.as_py().values()]
+        require(keys == sorted(keys), "the fragments are not ranges of the key")
+        harness.check_indexes(self.table, indexes)
+
+
+def with_indexes(bench: Bench, table: Path, indexes: Mapping[str, str], rebuild_target: float) -> None:
+    ours, compaction, rebuild = Ours(table), "stock compaction with remap", "pylance: sort, write and rebuild"
+    costs = best_of(bench.turns, {compaction: lambda: stock(compact, clone(table, "stock")), OURS: ours})
+    costs[rebuild] = stock(sort_and_rebuild, clone(table, "stock"), indexes)
+    ours.check(indexes)
+    shutil.rmtree(table.with_name("stock"))
+    bench.report.costs(f"{table.name}, with indexes", costs)
+    bench.report.at_least(
+        f"{table.name}: stock compaction with remap / ours", costs[compaction].wall / costs[OURS].wall, 3
+    )
+    bench.report.at_least(
+        f"{table.name}: pylance and rebuild / ours", costs[rebuild].wall / costs[OURS].wall, rebuild_target
+    )
+
+
+def data_bytes(table: Path) -> int:
+    return sum(file.file_size_bytes for f in lance.dataset(table).get_fragments() for file in f.data_files())
+
+
+def scan(table: Path) -> None:
+    for _ in lance.dataset(table).to_batches():
+        pass
+
+
+def take(table: Path) -> None:
+    ds, rng = lance.dataset(table), np.random.default_rng(0)
+    for _ in range(50):
+        ds.take(rng.integers(0, ds.count_rows(), 100))
+
+
+def write_again(table: Path, copy: Path) -> None:
+    """The same rows in the same fragments, by pylance's writer."""
+    source = lance.dataset(table)
+    for i, fragment in enumerate(source.get_fragments()):
+        reader = pa.RecordBatchReader.from_batches(source.schema, fragment.to_batches())
+        lance.write_dataset(reader, copy, mode="append" if i else "create", max_rows_per_file=fragment.count_rows())
+
+
+def without_indexes(bench: Bench, table: Path) -> None:
+    for index in lance.dataset(table).describe_indices():
+        lance.dataset(table).drop_index(index.name)
+    ours, compaction = Ours(table), "stock compaction"
+    costs = best_of(bench.turns, {compaction: lambda: stock(compact, clone(table, "stock")), OURS: ours})
+    ours.check({})
+    theirs = table.with_name("stock")
+    shutil.rmtree(theirs)
+    stock(write_again, ours.table, theirs)
+    bench.report.at_most(
+        f"{table.name}: no indexes, ours / stock compaction", costs[OURS].wall / costs[compaction].wall, 1.5
+    )
+    bench.report.at_most(f"{table.name}: our files / pylance's", data_bytes(ours.table) / data_bytes(theirs), 1.15)
+    for read in (scan, take):
+        sides = {
+            f"{read.__name__} of {whose} files": partial(stock, read, files)
+            for whose, files in [("our", ours.table), ("pylance's", theirs)]
+        }
+        reads = best_of(max(bench.turns, 5), sides)
+        from_ours, from_theirs = reads.values()
+        bench.report.at_most(
+            f"{table.name}: {read.__name__} of our files / pylance's", from_ours.wall / from_theirs.wall, 1.15
+        )
+        costs |= reads
+    bench.report.costs(f"{table.name}, without indexes", costs)
+    print(f"  reading back took {ours.check_seconds:.3f} s, added up over tasks that may run side by side")
+
+
+def compare(
+    bench: Bench,
+    name: str,
+    rows: int,
+    make: Callable[[int, int], pa.RecordBatch],
+    indexes: Mapping[str, str],
+    rebuild_target: float,
+) -> None:
+    table = harness.build_table(bench.folder / name, make, bench.rows(rows), rows // 100_000, indexes)
+    with_indexes(bench, table, indexes, rebuild_target)
+    without_indexes(bench, table)
+
+
+def scalar_2m(bench: Bench) -> None:
+    compare(bench, "scalar 2M", 2_000_000, harness.scalar_rows, SCALAR_INDEXES, 5)
+
+
+def scalar_20m(bench: Bench) -> None:
+    compare(bench, "scalar 20M", 20_000_000, harness.scalar_rows, SCALAR_INDEXES, 5)
+
+
+def vector_2m(bench: Bench) -> None:
+    compare(bench, "vector 2M", 2_000_000, vector_rows, VECTOR_INDEXES, 20)
+
+
+def vector_20m(bench: Bench) -> None:
+    compare(bench, "vector 20M", 20_000_000, vector_rows, VECTOR_INDEXES, 20)
+
+
+def growth(bench: Bench) -> None:
+    rows = bench.rows(2_000_000)
+    sides = {
+        f"{n * rows:,} rows": Ours(harness.scalar_table(bench.folder / f"times{n}", n * rows, n * 20)) for n in (1, 10)
+    }
+    costs = best_of(bench.turns, sides)
+    for ours in sides.values():
+        ours.check(SCALAR_INDEXES)
+    small, large = costs.values()
+    bench.report.costs(f"{OURS}, two BTREEs and a BITMAP", costs)
+    bench.report.at_most("ten times the rows: growth of wall time", large.wall / small.wall, 13)
+
+
+def memory(bench: Bench) -> None:
+    rows, budget = bench.rows(40_000_000), 128 * MIB
+    table = harness.scalar_table(bench.folder / "large", rows, 100)
+    ours = Ours(table, "--memory", budget, "--target-rows", -(-lance.dataset(table).count_rows() // 1000))
+    # A process cannot raise its limit again, so a child takes it.
+    limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (256, 256))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), limit) as process:
+        cost = process.submit(ours).result()
+    ours.check(SCALAR_INDEXES)
+    require(len(lance.dataset(ours.table).get_fragments()) == 1000, "there are not 1,000 destinations")
+    title = f"{data_bytes(table) / budget:.1f} times --memory, 1,000 destinations, 256 files"
+    bench.report.costs(title, {f"{OURS} --memory 128MiB": cost})
+    bench.report.at_most("large table: peak memory / --memory", cost.peak / budget, 1.25)
+
+
+if __name__ == "__main__":
+    harness.main(__doc__, [scalar_2m, scalar_20m, vector_2m, vector_20m, growth, memory])
