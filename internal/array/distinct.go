@@ -105,3 +105,9 @@ func (d *Distinct) grow() {
 		d.slots[at] = s
 	}
 }
+
+// stir spreads the bits of a word, and takes no two words to the same.
+func stir(word uint64) uint64 {
+	word *= 0x9E3779B97F4A7C15
+	return bits.RotateLeft64((word^word>>32)*0xD6E8FEB86659FD93, 32)
+}
