@@ -31,6 +31,16 @@ def deferred(table: Path) -> Path:
     return moved
 
 
+def reclustered(table: Path) -> Path:
+    moved = clone(table, f"{table.name}-reclustered")
+    harness.remap("recluster", moved, "--by", "key", "--defer", "--target-rows", lance.dataset(table).count_rows() // 16)
+    return moved
+
+
+# A compaction keeps the rows in order. A row map is the harder history to translate through.
+HISTORIES = {"compaction": deferred, "row map": reclustered}
+
+
 def carry(moved: Path, *options: str) -> Cost:
     return harness.remap("indexes", clone(moved, f"{moved.name}-carried"), *options)
 
@@ -95,32 +105,34 @@ def search(bench: Bench) -> None:
 
 def growth(bench: Bench) -> None:
     rows = bench.rows(2_000_000)
-    tables = {
-        f"{n * rows:,} rows": deferred(harness.scalar_table(bench.folder / f"times{n}", n * rows, n * 20))
-        for n in (1, 10)
-    }
-    costs = best_of(bench.turns, {name: partial(carry, moved) for name, moved in tables.items()})
-    for moved in tables.values():
-        check(moved, SCALAR_INDEXES)
-    small, large = costs.values()
-    bench.report.costs(f"{OURS}, two BTREEs and a BITMAP", costs)
-    bench.report.at_most("ten times the rows: growth of CPU time", large.cpu / small.cpu, 13)
-    bench.report.at_most("ten times the rows: growth of wall time", large.wall / small.wall, 13)
+    tables = [harness.scalar_table(bench.folder / f"times{n}", n * rows, n * 20) for n in (1, 10)]
+    for history, move in HISTORIES.items():
+        moved = {f"{n * rows:,} rows": move(table) for n, table in zip((1, 10), tables, strict=True)}
+        costs = best_of(bench.turns, {name: partial(carry, table) for name, table in moved.items()})
+        sizes = [ratio for table in moved.values() for ratio in check(table, SCALAR_INDEXES).values()]
+        small, large = costs.values()
+        bench.report.costs(f"Two BTREEs and a BITMAP, after a {history}", costs)
+        bench.report.at_most(f"ten times the rows, {history}: growth of CPU time", large.cpu / small.cpu, 13)
+        bench.report.at_most(f"ten times the rows, {history}: growth of wall time", large.wall / small.wall, 13)
+        bench.report.at_most(f"both tables, {history}: highest new / old size", max(sizes), 1.1)
 
 
 def key_rows(first: int, n: int) -> pa.RecordBatch:
-    keys = np.random.default_rng(first).integers(0, 1 << 40, n)
-    return pa.record_batch({"id": np.arange(first, first + n), "key": keys})
+    """The index is on a column that the reclustering does not order."""
+    keys, values = np.random.default_rng(first).integers(0, 1 << 40, (2, n))
+    return pa.record_batch({"id": np.arange(first, first + n), "key": keys, "value": values})
 
 
 def memory(bench: Bench) -> None:
-    rows, indexes = bench.rows(100_000_000), {"key": "BTREE"}
-    moved = deferred(harness.build_table(bench.folder / "large", key_rows, rows, 200, indexes))
-    costs = best_of(bench.turns, {f"{OURS} --memory 256MiB": partial(carry, moved, "--memory", "256MiB")})
-    (cost,), (ratio,) = costs.values(), check(moved, indexes).values()
-    bench.report.costs(f"{rows:,} rows, one BTREE", costs)
-    bench.report.at_most("large BTREE: peak memory / --memory", cost.peak / (256 * MIB), 1.25)
-    bench.report.at_most("large BTREE: new / old size", ratio, 1.1)
+    rows, indexes = bench.rows(100_000_000), {"value": "BTREE"}
+    table = harness.build_table(bench.folder / "large", key_rows, rows, 200, indexes)
+    moved = {history: move(table) for history, move in HISTORIES.items()}
+    costs = best_of(bench.turns, {name: partial(carry, t, "--memory", "256MiB") for name, t in moved.items()})
+    bench.report.costs(f"{rows:,} rows, one BTREE, --memory 256MiB", costs)
+    for history, cost in costs.items():
+        (ratio,) = check(moved[history], indexes).values()
+        bench.report.at_most(f"large BTREE, {history}: peak memory / --memory", cost.peak / (256 * MIB), 1.25)
+        bench.report.at_most(f"large BTREE, {history}: new / old size", ratio, 1.1)
 
 
 def rewrite_often(table: Path, times: int) -> None:

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
-
-	"github.com/rowremap/remap/internal/cast"
 )
 
 // Encoder finds a table for some values and compresses them. The zero value is
@@ -14,9 +12,9 @@ type Encoder struct {
 	table *Table
 	// long has the symbols of three bytes and more, by a hash of their first three.
 	long [1 << hashBits]longSymbol
-	// short has the best match of two bytes among the other symbols, and singles that of one byte.
-	short   [1 << 16]match
-	singles [256]match
+	// pairs has the code plus 256 of each two-byte symbol, and singles that of each one-byte symbol.
+	pairs   [1 << 16]uint16
+	singles [256]uint16
 
 	// While training, a token is a code, or 256 plus an escaped byte.
 	counts     [512]int32
@@ -25,15 +23,12 @@ type Encoder struct {
 	gains      map[symbol]int
 }
 
-const hashBits = 11
+const hashBits = 12
 
 type longSymbol struct {
 	bytes, mask  uint64
 	code, length uint8
 }
-
-// match is a code, plus 256 times the bytes that it stands for.
-type match uint16
 
 type symbol struct {
 	bytes  uint64
@@ -47,11 +42,10 @@ func (e *Encoder) match(word uint64, left int) (code uint8, length int) {
 	if s := &e.long[hash(word)]; word&s.mask == s.bytes && int(s.length) <= left {
 		return s.code, int(s.length)
 	}
-	found := e.short[uint16(word)]
-	if left == 1 {
-		found = e.singles[uint8(word)]
+	if pair := e.pairs[uint16(word)]; pair != 0 && left > 1 {
+		return uint8(pair), 2
 	}
-	return uint8(found), int(found >> 8)
+	return uint8(e.singles[uint8(word)]), 1
 }
 
 func wordAt(data []byte, at int) uint64 {
@@ -66,33 +60,32 @@ func wordAt(data []byte, at int) uint64 {
 // EncodeAll appends the values that lie in data between consecutive offsets, and
 // sets ends to where each ends in the result. It uses the table of the last Train.
 func (e *Encoder) EncodeAll(dst []byte, ends []int, data []byte, offsets []int) []byte {
-	dst = slices.Grow(dst, (offsets[len(ends)]-offsets[0])*3/4)
+	out := len(dst)
+	dst = dst[:cap(dst)]
 	for i := range ends {
 		at, end := offsets[i], offsets[i+1]
-		out := len(dst)
-		cast.Extend(&dst, 2*(end-at))
-		if end+8 <= len(data) {
-			out += e.encode(dst[out:], data[at:end+8])
-		} else {
-			out += e.encode(dst[out:], append(data[at:end:end], 0, 0, 0, 0, 0, 0, 0, 0))
+		if len(dst)-out < 2*(end-at) {
+			dst = slices.Grow(dst[:out], max(2*(end-at), out, offsets[len(ends)]-at))
+			dst = dst[:cap(dst)]
 		}
-		dst, ends[i] = dst[:out], out
-	}
-	return dst
-}
-
-// encode takes a value with eight more bytes after it.
-func (e *Encoder) encode(dst, padded []byte) (out int) {
-	for at, end := 0, len(padded)-8; at < end; {
-		word := binary.LittleEndian.Uint64(padded[at : at+8])
-		code, length := e.match(word, end-at)
-		dst[out] = code
-		if at, out = at+length, out+1; code == escape {
-			dst[out] = byte(word)
-			out++
+		for at < end {
+			var word uint64
+			if at+8 <= len(data) {
+				word = binary.LittleEndian.Uint64(data[at : at+8])
+			} else {
+				word = wordAt(data, at)
+			}
+			code, length := e.match(word, end-at)
+			dst[out] = code
+			if out++; code == escape {
+				dst[out] = byte(word)
+				out++
+			}
+			at += length
 		}
+		ends[i] = out
 	}
-	return out
+	return dst[:out]
 }
 
 // Train builds a table from a sample. Each round compresses the sample, and keeps
@@ -113,10 +106,12 @@ func (e *Encoder) Train(data []byte, offsets []int) *Table {
 	return e.table
 }
 
-// sampleOf takes about 16 KiB, spread evenly and the same for the same values.
+// sampleOf takes 16 to 48 KiB, which the counts of pairs can hold. It is
+// spread evenly, and the same for the same values.
 func sampleOf(data []byte, offsets []int) (sample [][]byte) {
-	const wanted, longest = 16 << 10, 512
+	const longest = 512
 	n, total := len(offsets)-1, 0
+	wanted := min(max((offsets[n]-offsets[0])/128, 16<<10), 48<<10)
 	for i := 0; i < n && total < wanted; i++ {
 		random := uint64(i) * 0x9E3779B97F4A7C15 >> 32
 		row := int(random * uint64(n) >> 32)
@@ -169,7 +164,7 @@ func (e *Encoder) candidates(join bool, least int) []symbol {
 		if s := symbolOf(uint32(token)); count > 0 && s.length == 1 {
 			e.gains[s] += 8 * int(count)
 		} else if int(count) >= least {
-			e.gains[s] += s.length * int(count)
+			e.gains[s] += (s.length + 1) * int(count)
 		}
 	}
 	for _, pair := range e.seenPairs {
@@ -200,11 +195,16 @@ func (e *Encoder) candidates(join bool, least int) []symbol {
 
 // install makes a table of the first symbols that find a place.
 func (e *Encoder) install(symbols []symbol) {
+	if old := e.table; old != nil {
+		for _, bytes := range old.symbols[:old.n] {
+			e.pairs[uint16(bytes)] = 0
+		}
+	}
 	for i := range e.long {
 		e.long[i] = longSymbol{bytes: 1} // matches nothing
 	}
 	for i := range e.singles {
-		e.singles[i] = 1<<8 | escape
+		e.singles[i] = escape
 	}
 	t := &Table{}
 	for _, s := range symbols {
@@ -213,19 +213,13 @@ func (e *Encoder) install(symbols []symbol) {
 			continue
 		case s.length > 2:
 			*long = longSymbol{s.bytes, ^uint64(0) >> (64 - 8*s.length), uint8(t.n), uint8(s.length)}
-		case s.length == 1:
-			e.singles[uint8(s.bytes)] = match(1<<8 | t.n)
+		case s.length == 2:
+			e.pairs[uint16(s.bytes)] = 256 + uint16(t.n)
+		default:
+			e.singles[uint8(s.bytes)] = uint16(t.n)
 		}
 		t.symbols[t.n], t.lengths[t.n] = s.bytes, uint8(s.length)
 		t.n++
-	}
-	for second := range 256 {
-		copy(e.short[second<<8:], e.singles[:])
-	}
-	for code, length := range t.lengths {
-		if length == 2 {
-			e.short[uint16(t.symbols[code])] = match(2<<8 | code)
-		}
 	}
 	e.table = t
 }

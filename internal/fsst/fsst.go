@@ -6,8 +6,8 @@ package fsst
 
 import (
 	"encoding/binary"
+	"slices"
 
-	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
 )
 
@@ -56,48 +56,39 @@ func (t *Table) Stored() []byte {
 	return append(stored, t.lengths[:t.n]...)[:storedSize]
 }
 
-// piece is how many codes are decoded at once, with room for the worst case.
-const piece = 1 << 10
-
 // Decode appends one value.
 func (t *Table) Decode(dst, codes []byte) []byte {
-	var ends [1]int
-	return t.DecodeAll(dst, ends[:], codes, []int{0, len(codes)})
+	return t.DecodeAll(dst, make([]int, 1), codes, []int{0, len(codes)})
 }
 
 // DecodeAll appends the values that lie in codes between consecutive offsets, and
 // sets ends to where each ends in the result.
 func (t *Table) DecodeAll(dst []byte, ends []int, codes []byte, offsets []int) []byte {
-	// The codes of many values go through one loop, since lengths are hard to predict.
-	var places [piece + 2]uint16
-	from, last := offsets[0], offsets[len(ends)]
-	for i := 0; i < len(ends); {
-		start := len(dst)
-		used := t.decodePiece((*[8*piece + 8]byte)(cast.Extend(&dst, 8*piece+8)), &places, codes[from:last])
-		for ; i < len(ends) && offsets[i+1] <= from+used; i++ {
-			ends[i] = start + int(places[offsets[i+1]-from])
+	at := len(dst)
+	dst = dst[:cap(dst)]
+	for i := range ends {
+		value := codes[offsets[i]:offsets[i+1]]
+		// Room for the worst case of a piece, so that long values need no eightfold reserve.
+		for len(value) > 0 {
+			piece := min(len(value), 4096)
+			if len(dst)-at < 8*piece+8 {
+				dst = slices.Grow(dst[:at], max(8*piece+8, at))
+				dst = dst[:cap(dst)]
+			}
+			k := 0
+			for ; k < piece; k++ {
+				code := value[k]
+				if code != escape {
+					binary.LittleEndian.PutUint64(dst[at:at+8], t.symbols[code])
+					at += int(t.lengths[code])
+				} else if k++; k < len(value) {
+					dst[at] = value[k]
+					at++
+				}
+			}
+			value = value[min(k, len(value)):]
 		}
-		dst, from = dst[:start+int(places[used])], from+used
+		ends[i] = at
 	}
-	return dst
-}
-
-// decodePiece returns how many codes it took, and notes where in out each of them, and the next, starts.
-func (t *Table) decodePiece(out *[8*piece + 8]byte, places *[piece + 2]uint16, codes []byte) int {
-	at, k := uint(0), 0
-	for part := codes[:min(len(codes), piece)]; k < len(part); k++ {
-		code := part[k]
-		places[k] = uint16(at)
-		at %= 8 * piece // never changes it, and spares the checks of bounds
-		if code != escape {
-			binary.LittleEndian.PutUint64(out[at:at+8], t.symbols[code])
-			at += uint(t.lengths[code])
-		} else if k+1 < len(codes) {
-			k++
-			out[at], places[k] = codes[k], uint16(at)
-			at++
-		}
-	}
-	places[k] = uint16(at)
-	return k
+	return dst[:at]
 }

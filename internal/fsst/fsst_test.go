@@ -111,9 +111,9 @@ func FuzzTable(f *testing.F) {
 		if err != nil || table == nil {
 			return
 		}
-		ends := make([]int, 2)
-		got := table.DecodeAll(nil, ends, codes, []int{0, min(int(cut), len(codes)), len(codes)})
-		if want := plainDecode(stored, codes); !bytes.Equal(got, want) || ends[0] > ends[1] || ends[1] != len(want) {
+		ends, at := make([]int, 2), min(int(cut), len(codes))
+		got, first := table.DecodeAll(nil, ends, codes, []int{0, at, len(codes)}), plainDecode(stored, codes[:at])
+		if want := append(first, plainDecode(stored, codes[at:])...); !bytes.Equal(got, want) || ends[0] != len(first) || ends[1] != len(want) {
 			t.Fatalf("got %q that ends at %v, want %q", got, ends, want)
 		}
 	})

@@ -57,6 +57,9 @@ func (l *leafReader) openConstant(ctx context.Context, p *page, layout *pb.Const
 	if _, rows := c.shape.skipRows(c.entries, c.entries.n); int64(rows) != p.rows || c.entries.def != nil && len(c.entries.def) != c.entries.n {
 		return nil, fault.Corrupt("its levels do not fit its %d rows", p.rows)
 	}
+	if c.value == nil && slices.Contains(c.entries.def, 0) {
+		return nil, fault.Corrupt("its levels call for a value, but it has none")
+	}
 	return c.read, c.shape.check(c.entries)
 }
 

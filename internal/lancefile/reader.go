@@ -1,6 +1,7 @@
 package lancefile
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"sort"
@@ -58,33 +59,48 @@ func (c *Column) Read(ctx context.Context, dst *array.Array, first int64, n int)
 		return fault.Corrupt("%s has %d rows, but rows %d to %d are asked for", c.file.Name(), c.file.Rows, first, first+int64(n))
 	}
 	dst.Expand()
-	want, err := dst.Len+n, c.admit(n, c.Type.RowBytes())
+	from, err := dst.Len, c.admit(n, c.Type.RowBytes())
 	if err == nil && n > 0 {
 		err = c.read(ctx, dst, first, n)
 	}
 	if err == nil {
-		err = checkLengths(dst, want)
+		err = checkShape(dst, from, from+n)
 	}
 	return fault.At(err, "%s: column %q", c.file.Name(), c.Type.Name())
 }
 
-// checkLengths compares what the columns of one field each say of its shape.
-func checkLengths(a *array.Array, want int) error {
-	if a.Len != want || len(a.Nulls) > want || a.Kind == array.List && a.Offsets[0] != 0 {
-		return fault.Corrupt("field %q has %d values, expected %d", a.Name(), a.Len, want)
-	}
-	switch a.Kind {
-	case array.List:
-		want = a.Offsets[a.Len]
-	case array.FixedList:
-		want *= a.Width
+// checkShape compares what the columns of one field each say of its rows from one on.
+func checkShape(a *array.Array, from, end int) error {
+	if a.Len != end || len(a.Nulls) > end || a.Kind == array.List && a.Offsets[0] != 0 {
+		return fault.Corrupt("field %q has %d values, expected %d", a.Name(), a.Len, end)
 	}
 	for _, child := range a.Items {
-		if err := checkLengths(child, want); err != nil {
+		each := max(a.Width, 1)
+		itemsFrom, itemsEnd := from*each, end*each
+		if a.Kind == array.List {
+			itemsFrom, itemsEnd = a.Offsets[from], a.Offsets[end]
+		}
+		if err := checkShape(child, itemsFrom, itemsEnd); err != nil {
 			return err
+		}
+		if !IsLeaf(a.Type) && !nullsAreEmpty(a, child, from) {
+			return fault.Corrupt("a null row of field %q has values in field %q", a.Name(), child.Name())
 		}
 	}
 	return nil
+}
+
+func nullsAreEmpty(a, child *array.Array, from int) bool {
+	for row, each := from, max(a.Width, 1); row < len(a.Nulls); row++ {
+		skip := bytes.IndexByte(a.Nulls[row:], 1)
+		if row += skip; skip < 0 {
+			break
+		}
+		if a.Kind == array.List && a.Offsets[row] != a.Offsets[row+1] || a.Kind != array.List && child.NullCount(row*each, (row+1)*each) != each {
+			return false
+		}
+	}
+	return true
 }
 
 // admit refuses n things of a size if they pass the limit.

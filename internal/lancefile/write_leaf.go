@@ -185,7 +185,8 @@ func (p *leafPage) isConstant() bool {
 		return false
 	}
 	size := len(a.Value(0))
-	if len(a.Data) != size*a.Len || size > math.MaxInt32 || !bytes.Equal(a.Data[size:], a.Data[:len(a.Data)-size]) {
+	// A large value that is there only once is better off compressed.
+	if a.Len == 1 && size >= zippedFrom || len(a.Data) != size*a.Len || size > math.MaxInt32 || !bytes.Equal(a.Data[size:], a.Data[:len(a.Data)-size]) {
 		return false
 	}
 	for row, offset := range a.Offsets {
