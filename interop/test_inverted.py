@@ -21,6 +21,7 @@ from lance.query import (
     Occur,
     PhraseQuery,
 )
+
 from support import MOVES, content, remap
 
 WORDS = np.array([f"w{i}" for i in range(400)])
@@ -32,15 +33,15 @@ def rows(first, n):
     rng = np.random.default_rng(first)
     ids = np.arange(first, first + n)
     texts = [[*rng.choice(WORDS, 2 + i % 29, p=ODDS), f"own{i}", "жук日本"[: i % 6]] for i in ids]
-    texts = [" ".join(words + ["w0"] * (0 if i % 2 else 300 if i % 500 == 0 else 5)) for i, words in zip(ids, texts)]
-    texts = [None if i % 97 == 5 else "the" if i % 97 == 6 else text for i, text in zip(ids, texts)]
+    texts = [" ".join(words + ["w0"] * (0 if i % 2 else 300 if i % 500 == 0 else 5)) for i, words in enumerate(texts, first)]
+    texts = [None if i % 97 == 5 else "the" if i % 97 == 6 else text for i, text in enumerate(texts, first)]
     return pa.table(
         {
             "id": ids,
             "key": ids * 7919 % 101,
             "text": texts,
             "title": [f"w{i % 7} w{i % 5}" for i in ids],
-            "lines": [text and [text, None, f"w{i % 3}", ""][: i % 5] for i, text in zip(ids, texts)],
+            "lines": [text and [text, None, f"w{i % 3}", ""][: i % 5] for i, text in enumerate(texts, first)],
             "doc": pa.array([json.dumps({"a": f"w{i % 7} w{i % 5} own{i}"}) for i in ids], pa.json_()),
         }
     )
@@ -173,13 +174,13 @@ def test_address_zero_and_other_fragments_that_do_not_move(tmp_path):
 
 
 def test_repetitive_positions_stay_small(tmp_path):
-    texts = ["the " * 40 + f"a{i % 20} b{i % 23} c{i % 29} error" for i in range(50000)]
-    table = Table(tmp_path, data=pa.table({"id": np.arange(50000), "text": texts}), with_position=True)
+    texts = ["the " * 40 + f"a{i % 40} b{i % 41} c{i % 43}" for i in range(30000)]
+    table = Table(tmp_path, data=pa.table({"id": np.arange(30000), "text": texts}), with_position=True)
     size = table.files("_invert")[0].stat().st_size
     table.ds.delete("id = 7")
     table.move("stock")
     assert table.files("_invert")[0].stat().st_size <= 1.1 * size
-    assert search(table.ds, PhraseQuery("a7 b7 c7", "text")).keys() == {(13347,), (26687,), (40027,)}
+    assert search(table.ds, PhraseQuery("a7 b7", "text")).keys() == {(i,) for i in range(1647, 30000, 1640)}
 
 
 @pytest.mark.parametrize("how", ["stock", "eager"])

@@ -15,8 +15,9 @@ import (
 	"github.com/rowremap/remap/internal/rowset"
 )
 
-// Dead documents are dropped, as no tombstone is safe. On a table without deletions stock Lance
-// ranks every stored document, and not all its query plans heed deleted_fragments.
+// Dead documents are dropped, and not left as tombstones. On a table without deletions stock Lance
+// ranks every stored document. Hidden through deleted_fragments, they would still count in the
+// scores, and their tokens would use up the expansions of a fuzzy query.
 
 func init() {
 	kinds["INVERTED"] = kind{check: checkInverted, rewrite: rewriteInverted, scan: scanInverted, occurrences: invertedOccurrences}
@@ -143,7 +144,6 @@ func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *tex
 	if !slices.Contains(numbers, fst.Drop) {
 		return r.Output.copy(ctx, partitionFile(id, textTokens), from.Segment, partitionFile(p.id, textTokens))
 	}
-	// A token without postings would use up the expansions of a fuzzy query.
 	return r.Output.write(ctx, partitionFile(id, textTokens), p.tokens.Version, p.tokens, func(f *newFile) error {
 		return writeTokens(ctx, f, p, numbers)
 	})
