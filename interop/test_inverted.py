@@ -33,7 +33,9 @@ def rows(first, n):
     rng = np.random.default_rng(first)
     ids = np.arange(first, first + n)
     texts = [[*rng.choice(WORDS, 2 + i % 29, p=ODDS), f"own{i}", "жук日本"[: i % 6]] for i in ids]
-    texts = [" ".join(words + ["w0"] * (0 if i % 2 else 300 if i % 500 == 0 else 5)) for i, words in enumerate(texts, first)]
+    texts = [
+        " ".join(words + ["w0"] * (0 if i % 2 else 300 if i % 500 == 0 else 5)) for i, words in enumerate(texts, first)
+    ]
     texts = [None if i % 97 == 5 else "the" if i % 97 == 6 else text for i, text in enumerate(texts, first)]
     return pa.table(
         {
@@ -174,13 +176,16 @@ def test_address_zero_and_other_fragments_that_do_not_move(tmp_path):
 
 
 def test_repetitive_positions_stay_small(tmp_path):
-    texts = ["the " * 40 + f"a{i % 40} b{i % 41} c{i % 43}" for i in range(30000)]
-    table = Table(tmp_path, data=pa.table({"id": np.arange(30000), "text": texts}), with_position=True)
+    """One long list makes stock Lance compress all positions, which here take several pages."""
+    fields = [" ".join(f"f{k}x{i % (2 + k % 3)}" for k in range(20)) for i in range(12)]
+    texts = [f"error {'the ' * 32} error {fields[i % 12]}" for i in range(50000)]
+    table = Table(tmp_path, data=pa.table({"id": np.arange(50000), "text": texts}), with_position=True, stem=False)
     size = table.files("_invert")[0].stat().st_size
     table.ds.delete("id = 7")
     table.move("stock")
     assert table.files("_invert")[0].stat().st_size <= 1.1 * size
-    assert search(table.ds, PhraseQuery("a7 b7", "text")).keys() == {(i,) for i in range(1647, 30000, 1640)}
+    found = search(table.ds, PhraseQuery("f0x1 f1x1", "text"), filter="id < 20", prefilter=True)
+    assert found.keys() == {(1,), (13,), (19,)}
 
 
 @pytest.mark.parametrize("how", ["stock", "eager"])
