@@ -104,9 +104,9 @@ func rewriteInverted(ctx context.Context, job *Job) error {
 var errNoDocuments = errors.New("no document is left")
 
 func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *textPartition) error {
-	// Besides pages, a partition needs its documents, and both dictionaries with a number for each token.
+	// Besides pages, a partition needs its documents, and both dictionaries with two numbers for each token.
 	const granted = 4 << 20
-	fixed := posting.BytesPerDocument*int(p.docs.Rows) + 3*int(p.tokens.Size()) + 5*int(p.lists.Rows)
+	fixed := posting.BytesPerDocument*int(p.docs.Rows) + 3*int(p.tokens.Size()) + 9*int(p.lists.Rows)
 	if fixed > max(r.Memory, granted) {
 		return fault.Unsupported("%s: partition %d needs %d MiB, but its share of the memory is %d MiB: allow more memory or fewer threads", from.Dir, p.id, fixed>>20+1, r.Memory>>20)
 	}

@@ -202,12 +202,12 @@ func (p *textPartition) namedLists(columns []*array.Array) *posting.Lists {
 	}
 }
 
-// blankColumns returns an empty array for each column of a file, and the positions of them all.
-func blankColumns(f *file) (columns []*array.Array, positions []int) {
-	for i, t := range f.columns {
-		columns, positions = append(columns, array.New(t)), append(positions, i)
+// blankColumns returns an empty array for each column of a file.
+func blankColumns(f *file) (columns []*array.Array) {
+	for _, t := range f.columns {
+		columns = append(columns, array.New(t))
 	}
-	return columns, positions
+	return columns
 }
 
 // dictionary reads the stored token dictionary.

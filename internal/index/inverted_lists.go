@@ -12,10 +12,45 @@ import (
 	"github.com/rowremap/remap/internal/posting"
 )
 
+// byPostings ends batches by the lengths of the lists, as repetitive ones are stored far smaller than they are read.
+type byPostings struct {
+	lancefile.Source
+	lengths    []uint32
+	perPosting int
+}
+
+func (s byPostings) RowsWithin(first int64, bytes int) (rows int) {
+	for _, length := range s.lengths[first:] {
+		if bytes -= s.perPosting * max(int(length), 1); bytes < 0 {
+			break
+		}
+		rows++
+	}
+	return max(rows, 1)
+}
+
+// listScanner reads all columns of the posting lists.
+func (p *textPartition) listScanner(ctx context.Context, bytes int) (*lancefile.Scanner, error) {
+	lengths, err := p.lists.readAll(ctx, 2)
+	sources := make([]lancefile.Source, len(p.lists.columns))
+	for i := 0; err == nil && i < len(sources); i++ {
+		sources[i], err = p.lists.OpenColumn(ctx, p.lists.columns, i)
+	}
+	if err != nil {
+		return nil, err
+	}
+	perPosting := 3
+	if p.lists.find("_position") >= 0 {
+		perPosting = 40
+	}
+	sources[2] = byPostings{sources[2], array.Values[uint32](lengths), perPosting}
+	return lancefile.NewScanner(sources, p.lists.columns, 0, p.lists.Rows, bytes), nil
+}
+
 // writePostingLists returns the new row of each list.
 func writePostingLists(ctx context.Context, f *newFile, p *textPartition, documents *posting.Documents, pageBytes int) ([]uint32, error) {
-	pages, all := blankColumns(p.lists)
-	scanner, err := p.lists.scanner(ctx, 0, p.lists.Rows, pageBytes/4, all...)
+	pages := blankColumns(p.lists)
+	scanner, err := p.listScanner(ctx, pageBytes/2)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +133,7 @@ func writeTokens(ctx context.Context, f *newFile, p *textPartition, numbers []ui
 	if err != nil {
 		return fault.At(err, "%s", p.tokens.Name())
 	}
-	row, _ := blankColumns(p.tokens)
+	row := blankColumns(p.tokens)
 	row[0].Data = tokens.Data
 	row[0].EndValue()
 	array.Append(row[1], uint32(tokens.Keys))

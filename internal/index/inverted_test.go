@@ -64,7 +64,7 @@ func editedText(t *testing.T, name string, edit func(f *newFile, columns []*arra
 	testkit.Check(os.Remove(filepath.Join(out.Dir, name)))
 	from := testkit.Must(old.open(t.Context(), name))
 	defer from.Close()
-	columns, _ := blankColumns(from)
+	columns := blankColumns(from)
 	for i, column := range columns {
 		testkit.Check(testkit.Must(from.OpenColumn(t.Context(), from.columns, i)).Read(t.Context(), column, 0, int(from.Rows)))
 	}

@@ -41,12 +41,15 @@ func scanInverted(ctx context.Context, s *Segment, visit func([]uint64) error) e
 
 // verifyLists copies every list, which checks its form and works out its impacts again.
 func (p *textPartition) verifyLists(ctx context.Context, documents *posting.Documents) error {
-	copies, all := blankColumns(p.lists)
-	filter, dst := posting.NewFilter(p.format, documents), p.namedLists(copies)
+	scanner, err := p.listScanner(ctx, scanBytes)
+	if err != nil {
+		return err
+	}
+	copies := blankColumns(p.lists)
+	filter, dst, src := posting.NewFilter(p.format, documents), p.namedLists(copies), p.namedLists(scanner.Batch)
 	var numbers []uint32
-	err := p.lists.each(ctx, func(batch []*array.Array) error {
-		src := p.namedLists(batch)
-		for row := range batch[0].Len {
+	err = scanner.Each(ctx, func() error {
+		for row := range scanner.Rows {
 			for _, column := range copies {
 				column.Reset()
 			}
@@ -63,7 +66,7 @@ func (p *textPartition) verifyLists(ctx context.Context, documents *posting.Docu
 			numbers = append(numbers, fst.Drop)
 		}
 		return nil
-	}, all...)
+	})
 	if err != nil {
 		return err
 	}
