@@ -21,6 +21,7 @@ from lance.query import (
     Occur,
     PhraseQuery,
 )
+
 from support import MOVES, content, remap
 
 WORDS = np.array([f"w{i}" for i in range(400)])
@@ -32,15 +33,17 @@ def rows(first, n):
     rng = np.random.default_rng(first)
     ids = np.arange(first, first + n)
     texts = [[*rng.choice(WORDS, 2 + i % 29, p=ODDS), f"own{i}", "жук日本"[: i % 6]] for i in ids]
-    texts = [" ".join(words + ["w0"] * (0 if i % 2 else 300 if i % 500 == 0 else 5)) for i, words in zip(ids, texts)]
-    texts = [None if i % 97 == 5 else "the" if i % 97 == 6 else text for i, text in zip(ids, texts)]
+    texts = [
+        " ".join(words + ["w0"] * (0 if i % 2 else 300 if i % 500 == 0 else 5)) for i, words in enumerate(texts, first)
+    ]
+    texts = [None if i % 97 == 5 else "the" if i % 97 == 6 else text for i, text in enumerate(texts, first)]
     return pa.table(
         {
             "id": ids,
             "key": ids * 7919 % 101,
             "text": texts,
             "title": [f"w{i % 7} w{i % 5}" for i in ids],
-            "lines": [text and [text, None, f"w{i % 3}", ""][: i % 5] for i, text in zip(ids, texts)],
+            "lines": [text and [text, None, f"w{i % 3}", ""][: i % 5] for i, text in enumerate(texts, first)],
             "doc": pa.array([json.dumps({"a": f"w{i % 7} w{i % 5} own{i}"}) for i in ids], pa.json_()),
         }
     )
@@ -173,13 +176,16 @@ def test_address_zero_and_other_fragments_that_do_not_move(tmp_path):
 
 
 def test_repetitive_positions_stay_small(tmp_path):
-    texts = ["the " * 40 + f"a{i % 20} b{i % 23} c{i % 29} error" for i in range(50000)]
-    table = Table(tmp_path, data=pa.table({"id": np.arange(50000), "text": texts}), with_position=True)
+    """One long list makes stock Lance compress all positions, which here take several pages."""
+    fields = [" ".join(f"f{k}x{i % (2 + k % 3)}" for k in range(20)) for i in range(12)]
+    texts = [f"error {'the ' * 32} error {fields[i % 12]}" for i in range(50000)]
+    table = Table(tmp_path, data=pa.table({"id": np.arange(50000), "text": texts}), with_position=True, stem=False)
     size = table.files("_invert")[0].stat().st_size
     table.ds.delete("id = 7")
     table.move("stock")
     assert table.files("_invert")[0].stat().st_size <= 1.1 * size
-    assert search(table.ds, PhraseQuery("a7 b7 c7", "text")).keys() == {(13347,), (26687,), (40027,)}
+    found = search(table.ds, PhraseQuery("f0x1 f1x1", "text"), filter="id < 20", prefilter=True)
+    assert found.keys() == {(1,), (13,), (19,)}
 
 
 @pytest.mark.parametrize("how", ["stock", "eager"])

@@ -15,8 +15,9 @@ import (
 	"github.com/rowremap/remap/internal/rowset"
 )
 
-// Dead documents are dropped, as no tombstone is safe. On a table without deletions stock Lance
-// ranks every stored document, and not all its query plans heed deleted_fragments.
+// Dead documents are dropped, and not left as tombstones. On a table without deletions stock Lance
+// ranks every stored document. Hidden through deleted_fragments, they would still count in the
+// scores, and their tokens would use up the expansions of a fuzzy query.
 
 func init() {
 	kinds["INVERTED"] = kind{check: checkInverted, rewrite: rewriteInverted, scan: scanInverted, occurrences: invertedOccurrences}
@@ -103,9 +104,9 @@ func rewriteInverted(ctx context.Context, job *Job) error {
 var errNoDocuments = errors.New("no document is left")
 
 func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *textPartition) error {
-	// Besides pages, a partition needs its documents, and both dictionaries with a number for each token.
+	// Besides pages, a partition needs its documents, and both dictionaries with two numbers for each token.
 	const granted = 4 << 20
-	fixed := posting.BytesPerDocument*int(p.docs.Rows) + 3*int(p.tokens.Size()) + 5*int(p.lists.Rows)
+	fixed := posting.BytesPerDocument*int(p.docs.Rows) + 3*int(p.tokens.Size()) + 9*int(p.lists.Rows)
 	if fixed > max(r.Memory, granted) {
 		return fault.Unsupported("%s: partition %d needs %d MiB, but its share of the memory is %d MiB: allow more memory or fewer threads", from.Dir, p.id, fixed>>20+1, r.Memory>>20)
 	}
@@ -143,7 +144,6 @@ func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *tex
 	if !slices.Contains(numbers, fst.Drop) {
 		return r.Output.copy(ctx, partitionFile(id, textTokens), from.Segment, partitionFile(p.id, textTokens))
 	}
-	// A token without postings would use up the expansions of a fuzzy query.
 	return r.Output.write(ctx, partitionFile(id, textTokens), p.tokens.Version, p.tokens, func(f *newFile) error {
 		return writeTokens(ctx, f, p, numbers)
 	})
