@@ -33,7 +33,9 @@ def deferred(table: Path) -> Path:
 
 def reclustered(table: Path) -> Path:
     moved = clone(table, f"{table.name}-reclustered")
-    harness.remap("recluster", moved, "--by", "key", "--defer", "--target-rows", lance.dataset(table).count_rows() // 16)
+    harness.remap(
+        "recluster", moved, "--by", "key", "--defer", "--target-rows", lance.dataset(table).count_rows() // 16
+    )
     return moved
 
 

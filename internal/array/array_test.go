@@ -118,7 +118,7 @@ func TestDistinctAgreesWithAMap(t *testing.T) {
 				} else {
 					a.AppendValue(value)
 				}
-				key := fmt.Sprint(a.Value(row), nullApart && a.IsNull(row))
+				key := fmt.Sprint(string(a.Value(row)), nullApart && a.IsNull(row))
 				if _, seen := numbers[key]; !seen {
 					numbers[key] = uint32(len(numbers))
 				}

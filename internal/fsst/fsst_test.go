@@ -63,7 +63,9 @@ func TestRoundTripsAndCompresses(t *testing.T) {
 		ratio float64
 		value func(i int) []byte
 	}{
-		{"addresses", 0.3, func(int) []byte { return fmt.Appendf(nil, "https://example.com/items/%d?page=%d", random.IntN(1e5), random.IntN(9)) }},
+		{"addresses", 0.3, func(int) []byte {
+			return fmt.Appendf(nil, "https://example.com/items/%d?page=%d", random.IntN(1e5), random.IntN(9))
+		}},
 		{"zeros and escapes", 0.6, func(i int) []byte { return bytes.Repeat([]byte{0, 255, 0, 0, byte(i % 3)}, 3)[:i%15] }},
 		{"long", 0.14, func(i int) []byte { return bytes.Repeat([]byte("abcdefgh"), 3000*(1-min(i%500, 1))) }},
 		{"empty", 0, func(int) []byte { return nil }},

@@ -97,7 +97,7 @@ func setSegment(t *testing.T, kind string, version lancefile.Version, sets keyed
 func wantSets(t *testing.T, s *index.Segment, move rowMove, old ...keyedSets) {
 	t.Helper()
 	f, got, want := readStored(t, s, setFiles[s.Type][0]), map[string][]uint64{}, map[string][]uint64{}
-	nameOf := func(keys *array.Array, row int) string { return fmt.Sprint(keys.IsNull(row), keys.Value(row)) }
+	nameOf := func(keys *array.Array, row int) string { return fmt.Sprint(keys.IsNull(row), string(keys.Value(row))) }
 	var all []uint64
 	for _, sets := range old {
 		for key, addresses := range sets {
@@ -120,7 +120,7 @@ func wantSets(t *testing.T, s *index.Segment, move rowMove, old ...keyedSets) {
 		t.Errorf("%d rows and the note %s, want %s", f.columns[0].Len, f.metadata["lance:index_stats"], stats)
 	}
 	if s.Type == "LABEL_LIST" {
-		got["null lists"], want["null lists"] = parsedSet(f.global, true), want["null lists"][:]
+		got["null lists"], want["null lists"] = parsedSet(f.global, true), slices.Clone(want["null lists"])
 	}
 	if !maps.EqualFunc(got, want, slices.Equal) {
 		t.Errorf("%s: its %d sets differ from the %d that are wanted", s.Type, len(got), len(want))

@@ -152,7 +152,8 @@ func (c *Column) newLookup(entries *array.Array) func(dst *array.Array, keys []b
 		longest = max(longest, entries.Offsets[i]-entries.Offsets[i-1])
 	}
 	return func(dst *array.Array, stored []byte, size int) error {
-		keys, highest := cast.Sized(c.keys, len(stored)/size), uint64(0)
+		var highest uint64
+		keys := cast.Sized(c.keys, len(stored)/size)
 		switch c.keys = keys; size {
 		case 1:
 			highest = narrowKeys(keys, stored)

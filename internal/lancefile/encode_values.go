@@ -114,9 +114,10 @@ func (p *leafPage) sampledSize(values valueEncoding, n int) (size int) {
 
 func (p *leafPage) integerChunks(codec fixedCodec, values []byte) valueEncoding {
 	most := flatChunk(8 * codec.size)
-	if codec.kind == inlinePacked {
+	switch codec.kind {
+	case inlinePacked:
 		most = always(group)
-	} else if codec.kind == runLength {
+	case runLength:
 		most = always(mostChunkValues)
 	}
 	return valueEncoding{codec.describe(), codec.buffers(), most, func(buffers [][]byte, from, to int) {
@@ -135,7 +136,7 @@ func (p *leafPage) compressed(inner valueEncoding, how compression) valueEncodin
 	}
 	return valueEncoding{how.around(inner.described), inner.buffers, inner.most, func(buffers [][]byte, from, to int) {
 		inner.encode(buffers, from, to)
-		p.loose, buffers[0] = buffers[0], p.compressor.append(p.loose[:0], buffers[0], how)
+		p.loose, buffers[0] = buffers[0], p.compress(p.loose[:0], buffers[0], how)
 	}}
 }
 

@@ -110,7 +110,7 @@ type compressor struct {
 	zstd [zstd.SpeedBestCompression + 1]*zstd.Encoder
 }
 
-func (c *compressor) append(dst, src []byte, how compression) []byte {
+func (c *compressor) compress(dst, src []byte, how compression) []byte {
 	if how.scheme == pb.Scheme_SCHEME_LZ4 {
 		if c.lz4 == nil {
 			c.lz4 = new(lz4.Compressor)

@@ -137,7 +137,7 @@ func (p *page20) binary(a *array.Array, asked settings) *pb.ArrayEncoding {
 	binary := &pb.ArrayBinary{}
 	binary.Indices, binary.NullAdjustment = p.ends(a)
 	if !asked.general.isNone() {
-		binary.Bytes = p.flat(p.compressor.append(nil, a.Data, asked.general), 8)
+		binary.Bytes = p.flat(p.compress(nil, a.Data, asked.general), 8)
 		binary.Bytes.GetFlat().Compression = &pb.ArrayFlat_Compression{Scheme: asked.named}
 	} else {
 		binary.Bytes = p.flat(a.Data, 8)

@@ -88,7 +88,7 @@ func (p *leafPage) encodeEntries(entries *array.Array) *storedDictionary {
 	}
 	plain := d.data
 	if p.w.file.version >= V22 && !p.dictionary.isNone() {
-		if data := p.compressor.append(nil, plain, p.dictionary); len(data) < len(d.data) {
+		if data := p.compress(nil, plain, p.dictionary); len(data) < len(d.data) {
 			d.described, d.data = p.dictionary.around(d.described), data
 		}
 	}

@@ -39,7 +39,7 @@ func (p *leafPage) chooseItems(a *array.Array, longest int) itemEncoding {
 		how := compression{pb.Scheme_SCHEME_ZSTD, p.general.level}
 		a.Expand()
 		return itemEncoding{how.around(describeVariable(a)), 0, a.OffsetSize(), func(dst []byte, row int) []byte {
-			return p.compressor.append(dst, a.Value(row), how)
+			return p.compress(dst, a.Value(row), how)
 		}}
 	}
 	return bytesItems(p.withSymbols(a, longest))

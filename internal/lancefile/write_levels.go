@@ -22,7 +22,8 @@ func (p *leafPage) walk(arrays []*array.Array, layers []layer, from, to int, rep
 		p.walkInnermostLists(a, arrays[1], meaning, layers[1].null, from, to, rep)
 		return
 	}
-	for row, end := from, 0; row < to; row, rep = end, meaning.rep {
+	var end int
+	for row := from; row < to; row, rep = end, meaning.rep {
 		def := outer
 		if def == 0 && a.IsNull(row) {
 			def = meaning.null
