@@ -26,7 +26,6 @@ import pyarrow.compute as pc
 
 BIN = Path(__file__).resolve().parents[2] / "bin"
 MIB = 1 << 20
-os.environ.setdefault("LANCE_LOG", "error")
 
 
 @dataclass(frozen=True)
@@ -227,7 +226,7 @@ def check_indexes(table: Path, indexes: Mapping[str, str]) -> None:
             near = f"BETWEEN {row[column]} AND {row[column] + (1 << 30)}" if column == "key" else f"= {row[column]!r}"
             query, marker = {"filter": f"{column} {near}"}, f"@{column}"
             scan = query | {"use_scalar_index": False}
-        indexed, scanned = (ds.scanner(columns=["id"], **options) for options in (query, scan))
+        indexed, scanned = (ds.scanner(["id"], disable_scoring_autoprojection=True, **how) for how in (query, scan))
         found, wanted = (np.sort(scanner.to_table()["id"].to_numpy()) for scanner in (indexed, scanned))
         require(marker in indexed.explain_plan(), f"{column} is not in the query plan")
         require(row["id"] in wanted and np.array_equal(found, wanted), f"{column} answers differently from a scan")

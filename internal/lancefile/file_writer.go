@@ -45,6 +45,8 @@ type Encoder struct {
 	MostPerRow float64
 	// Compress has strings and binaries compressed with zstd, whatever their field asks for.
 	Compress bool
+	// NoDictionary spares the search for repeated values, in columns that are known to have few.
+	NoDictionary bool
 
 	w *FileWriter
 	compressor

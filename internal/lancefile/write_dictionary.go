@@ -20,7 +20,7 @@ func (p *leafPage) findDictionary() bool {
 		return p.distinct.Find(a, a.Len, a.MostKeys(), false)
 	}
 	eligible := a.Kind == array.Variable || a.Kind == array.Fixed && (a.Width == 16 || a.Width == 8 && p.w.file.version >= V22)
-	if !eligible || a.Len < leastDictionaryValues {
+	if !eligible || p.NoDictionary || a.Len < leastDictionaryValues {
 		return false
 	}
 	sampled, distinct := p.sampleDistinct()
