@@ -24,17 +24,16 @@ build:
 install:
 	$(GO) install -trimpath ./cmd/...
 
-DEMO_TABLE = testdata/tables/indexed13
+DEMO_TABLE = build/demo/events.lance
 demo: build
-	@rm -rf build/demo
-	bin/remap inspect $(DEMO_TABLE).lance
+	@rm -rf build/demo && mkdir -p build/demo && cp -R testdata/tables/indexed13.lance $(DEMO_TABLE)
+	bin/remap inspect $(DEMO_TABLE) --key num
 	@echo
-	bin/rowmapgen --labels $(DEMO_TABLE).labels.parquet --table $(DEMO_TABLE).lance -o build/demo/map.lance
-	bin/remap inspect build/demo/map.lance
+	bin/remap recluster $(DEMO_TABLE) --by num --target-rows 1000
 	@echo
-	bin/remap translate $(DEMO_TABLE).rows.parquet --map build/demo/map.lance --destination-ids 6-9 -o build/demo/addresses.parquet
+	bin/remap inspect $(DEMO_TABLE) --key num
 	@echo
-	bin/remap coverage $(DEMO_TABLE).lance --map build/demo/map.lance --destination-ids 6-9 -o build/demo/plan.json
+	bin/remap verify $(DEMO_TABLE) --deep
 
 test:
 	$(GO) test ./...

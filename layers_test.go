@@ -23,7 +23,7 @@ func TestImportsPointDown(t *testing.T) {
 		if err != nil || !entry.IsDir() || dir == "." {
 			return err
 		}
-		if slices.Contains([]string{".git", "build", "testdata", "tools"}, entry.Name()) {
+		if slices.Contains([]string{"build", "testdata", "tools"}, entry.Name()) || strings.ContainsAny(entry.Name()[:1], "._") {
 			return fs.SkipDir
 		}
 		pkg, _ := build.ImportDir(dir, 0)

@@ -16,7 +16,7 @@ import (
 
 var inspectCommand = command{
 	name: "inspect", summary: "describe a row map, a table or a plan",
-	usage:   []string{"remap inspect MAP | TABLE | PLAN"},
+	usage:   []string{"remap inspect MAP | TABLE | PLAN", "remap inspect TABLE --key COLUMN"},
 	about:   "Describe a row map, a table's indexes against its fragments, or a plan.\nEvery block of a map is checked against its counts.",
 	example: "remap inspect events.lance",
 	define:  defineInspect,
@@ -25,13 +25,20 @@ var inspectCommand = command{
 func defineInspect(c *call) func(context.Context) error {
 	var version uint64
 	flagOf(c, &version, parseVersion, "version", "the version `V` of a table (default the latest)")
+	var key string
+	flagOf(c, &key, notEmpty, "key", "say how many fragments of a table a lookup of one value in `COLUMN` touches")
 	c.resourceFlags()
 	return func(ctx context.Context) error {
 		args, err := c.arguments("MAP, TABLE or PLAN")
 		if err != nil {
 			return err
 		}
-		report, err := job.Inspect(ctx, c.start(), args[0], version)
+		var report any
+		if key != "" {
+			report, err = job.InspectKey(ctx, c.start(), args[0], version, key)
+		} else {
+			report, err = job.Inspect(ctx, c.start(), args[0], version)
+		}
 		if err != nil {
 			return err
 		}
@@ -41,6 +48,9 @@ func defineInspect(c *call) func(context.Context) error {
 				printMap(out, report)
 			case *job.TableReport:
 				printTableReport(out, report)
+			case *job.KeyReport:
+				fmt.Fprintf(out, "version %d of %s: a lookup by %s touches %.1f of %s fragments on average, with %s of %s rows\n",
+					report.Version, report.Path, report.Column, report.FragmentsPerLookup, number(report.Fragments), number(report.RowsPerLookup), number(report.LiveRows))
 			case *job.PlanReport:
 				printPlan(out, report)
 			}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
@@ -143,9 +144,16 @@ func (t *textTokenizer) surelyFindsToken(text []byte) bool {
 			plain, digits = plain && (digit || (c|0x20)-'a' < 26), digits || digit
 		}
 		// No English stop word has a digit.
-		if plain && (digits || !t.StopWords) {
+		if plain && (digits || !t.StopWords || !mayStemToStopWord(word)) {
 			return true
 		}
 	}
 	return false
+}
+
+// mayStemToStopWord goes by the first two letters, which stemming keeps if the first is a consonant and neither is y.
+func mayStemToStopWord(word []byte) bool {
+	const starts = "be bo bu ca co di do du fe fo fr fu ha he hi ho ju ll ma me mi mo mu ne no re sa sh so su th to ve wa we wh wi wo"
+	start := strings.ToLower(string(word[:min(len(word), 2)]))
+	return len(word) < 3 || strings.ContainsAny(start[:1], "aeiouy") || start[1] == 'y' || strings.Contains(starts, start)
 }

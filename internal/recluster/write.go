@@ -72,18 +72,19 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 	if err != nil {
 		return err
 	}
+	var drafts []store.Draft
 	for _, d := range filled {
+		drafts = append(drafts, d.draft)
 		size, err := d.file.Finish(w.read.Manifest.SchemaMetadata)
 		if r.Files, r.Fragments = append(r.Files, writtenFile{d.path, size}), append(r.Fragments, writtenFragment{d.label, d.rows}); err != nil {
 			return err
 		}
 	}
-	if err := parallel.Do(ctx, parallel.Waiting, len(filled), func(_, i int) error { return filled[i].draft.Commit() }); err != nil {
-		return err
-	}
-	started := time.Now()
-	defer func() { r.CheckSeconds = time.Since(started).Seconds() }()
-	return w.readBack(ctx, state, r, read, share)
+	return store.CommitAndCheck(ctx, drafts, func() error {
+		started := time.Now()
+		defer func() { r.CheckSeconds = time.Since(started).Seconds() }()
+		return w.readBack(ctx, state, r, read, share)
+	})
 }
 
 // lanesOf splits the columns into lanes, each of which makes a pass of its own over

@@ -70,3 +70,25 @@ func FuzzSequences(f *testing.F) {
 		}
 	})
 }
+
+func TestEncoderRoundTripsAndIsSmall(t *testing.T) {
+	for name, c := range map[string]struct {
+		id        func(row uint64) uint64
+		mostBytes int
+	}{
+		"a range":   {func(row uint64) uint64 { return row + 7 }, 12},
+		"dense":     {func(row uint64) uint64 { return row * 3 }, 2000},
+		"sparse":    {func(row uint64) uint64 { return row * 50 }, 10_200},
+		"unsorted":  {func(row uint64) uint64 { return 1<<40 + row*7919%5000<<8 }, 20_200},
+		"far apart": {func(row uint64) uint64 { return row * 7919 % 5000 << 40 }, 40_200},
+	} {
+		e, want := Encoder{Pending: 1024}, make([]uint64, 5000)
+		for row := range want {
+			want[row] = c.id(uint64(row))
+			e.Add(want[row])
+		}
+		if data := testkit.Must(e.Bytes()); len(data) > c.mostBytes || !slices.Equal(values(testkit.Must(ParseIDs(data, 5000))), want) {
+			t.Errorf("%s: the ids differ, or %d bytes are too many", name, len(data))
+		}
+	}
+}

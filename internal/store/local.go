@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/rowremap/remap/internal/fault"
@@ -144,13 +145,26 @@ type localDraft struct {
 	file *os.File
 	path string
 	mode Mode
+
+	unsynced    int
+	writingBack atomic.Bool
+	revealed    bool
 }
+
+const writebackBytes = 4 << 20
 
 func (d *localDraft) Write(data []byte) (int, error) {
 	if err := d.ctx.Err(); err != nil {
 		return 0, err
 	}
 	n, err := d.file.Write(data)
+	if d.unsynced += n; d.unsynced >= writebackBytes && d.writingBack.CompareAndSwap(false, true) {
+		d.unsynced = 0
+		go func() {
+			startWriteback(d.file)
+			d.writingBack.Store(false)
+		}()
+	}
 	return n, renamed(err, d.path)
 }
 
@@ -158,6 +172,16 @@ func (d *localDraft) Commit() error {
 	defer d.Abort()
 	if err := errors.Join(d.ctx.Err(), renamed(d.file.Sync(), d.path), renamed(d.file.Close(), d.path)); err != nil {
 		return err
+	}
+	if err := d.reveal(); err != nil {
+		return err
+	}
+	return syncFolder(filepath.Dir(d.path))
+}
+
+func (d *localDraft) reveal() error {
+	if d.revealed {
+		return nil
 	}
 	// A rename would silently replace what a racing writer created; a link fails.
 	publish := os.Link
@@ -167,7 +191,8 @@ func (d *localDraft) Commit() error {
 	if err := publish(d.file.Name(), d.path); err != nil {
 		return &fs.PathError{Op: "create", Path: d.path, Err: errors.Unwrap(err)}
 	}
-	return syncFolder(filepath.Dir(d.path))
+	d.revealed = true
+	return nil
 }
 
 func (d *localDraft) Abort() {

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
 )
 
 // File is an immutable file that may be read from several goroutines.
@@ -96,6 +98,31 @@ func WriteAll(ctx context.Context, s Store, name string, mode Mode, data []byte)
 		return err
 	}
 	return draft.Commit()
+}
+
+// CommitAndCheck commits drafts and calls check, which may read their files. Local
+// files are read while the disk is still busy with them, so after a crash they may be
+// there in part: nothing may refer to them until this has returned.
+func CommitAndCheck(ctx context.Context, drafts []Draft, check func() error) error {
+	var revealed, hidden []Draft
+	for _, draft := range drafts {
+		if local, ok := draft.(*localDraft); !ok {
+			hidden = append(hidden, draft)
+		} else if err := local.reveal(); err != nil {
+			return err
+		} else {
+			revealed = append(revealed, draft)
+		}
+	}
+	commit := func(drafts []Draft) error {
+		return parallel.Do(ctx, parallel.Waiting, len(drafts), func(_, i int) error { return drafts[i].Commit() })
+	}
+	if err := commit(hidden); err != nil {
+		return err
+	}
+	durable := make(chan error)
+	go func() { durable <- commit(revealed) }()
+	return cmp.Or(check(), <-durable)
 }
 
 // Exists reports whether there is a file of that name.

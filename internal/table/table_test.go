@@ -211,3 +211,15 @@ func FuzzDeletions(f *testing.F) {
 		}
 	})
 }
+
+func FuzzMoveRecord(f *testing.F) {
+	f.Add(testkit.Must(os.ReadFile(testkit.Must(filepath.Glob(testkit.Data("formats", "move_v1", "_remap", "moves", "*")))[0])))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		record, _ := ParseMoveRecord(data)
+		for _, transition := range record.GetTransitions() {
+			if len(transition.Sources) == 0 || transition.Mapping == nil {
+				t.Errorf("accepted %v", transition)
+			}
+		}
+	})
+}

@@ -1,0 +1,35 @@
+package job
+
+import (
+	"context"
+	"math"
+
+	"github.com/rowremap/remap/internal/recluster"
+)
+
+// KeyReport says how well a table is clustered by a column.
+type KeyReport struct {
+	Kind      string `json:"kind"` // "key"
+	Path      string `json:"path"`
+	Version   uint64 `json:"version"`
+	Column    string `json:"column"`
+	Fragments int    `json:"fragments"`
+	LiveRows  int64  `json:"live_rows"`
+	// A lookup touches the fragments whose lowest and highest values enclose its
+	// own. These are averages over a sample of the column's values.
+	FragmentsPerLookup float64 `json:"fragments_per_lookup"`
+	RowsPerLookup      int64   `json:"rows_per_lookup"`
+}
+
+// InspectKey reads one column of a table. Version 0 is the latest.
+func InspectKey(ctx context.Context, r Runtime, root string, version uint64, column string) (*KeyReport, error) {
+	s, err := r.openTable(ctx, root, version)
+	if err != nil {
+		return nil, err
+	}
+	spread, err := recluster.SpreadOf(ctx, s, column, r.Threads)
+	if err != nil {
+		return nil, err
+	}
+	return &KeyReport{"key", root, s.Version(), column, len(s.Manifest.Fragments), spread.LiveRows, spread.Fragments, int64(math.Round(spread.Rows))}, nil
+}
