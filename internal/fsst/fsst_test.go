@@ -63,7 +63,9 @@ func TestRoundTripsAndCompresses(t *testing.T) {
 		ratio float64
 		value func(i int) []byte
 	}{
-		{"addresses", 0.3, func(int) []byte { return fmt.Appendf(nil, "https://example.com/items/%d?page=%d", random.IntN(1e5), random.IntN(9)) }},
+		{"addresses", 0.3, func(int) []byte {
+			return fmt.Appendf(nil, "https://example.com/items/%d?page=%d", random.IntN(1e5), random.IntN(9))
+		}},
 		{"zeros and escapes", 0.6, func(i int) []byte { return bytes.Repeat([]byte{0, 255, 0, 0, byte(i % 3)}, 3)[:i%15] }},
 		{"long", 0.14, func(i int) []byte { return bytes.Repeat([]byte("abcdefgh"), 3000*(1-min(i%500, 1))) }},
 		{"empty", 0, func(int) []byte { return nil }},
@@ -111,9 +113,9 @@ func FuzzTable(f *testing.F) {
 		if err != nil || table == nil {
 			return
 		}
-		ends := make([]int, 2)
-		got := table.DecodeAll(nil, ends, codes, []int{0, min(int(cut), len(codes)), len(codes)})
-		if want := plainDecode(stored, codes); !bytes.Equal(got, want) || ends[0] > ends[1] || ends[1] != len(want) {
+		ends, at := make([]int, 2), min(int(cut), len(codes))
+		got, first := table.DecodeAll(nil, ends, codes, []int{0, at, len(codes)}), plainDecode(stored, codes[:at])
+		if want := append(first, plainDecode(stored, codes[at:])...); !bytes.Equal(got, want) || ends[0] != len(first) || ends[1] != len(want) {
 			t.Fatalf("got %q that ends at %v, want %q", got, ends, want)
 		}
 	})
