@@ -175,7 +175,7 @@ def build_indexes(table: Path, indexes: Mapping[str, str]) -> None:
     kind: Any
     for column, kind in indexes.items():
         if kind == "IVF_PQ":
-            partitions = max(ds.count_rows() // 4096, 1)
+            partitions = min(max(ds.count_rows() // 4096, 1), 256)
             ds.create_index(column, kind, name=column, replace=True, num_partitions=partitions, num_sub_vectors=16)
         else:
             ds.create_scalar_index(column, kind, name=column, replace=True)

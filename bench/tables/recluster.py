@@ -1,12 +1,14 @@
 """`remap recluster` beside stock compaction, and beside reclustering with pylance.
 
 Stock compaction moves every row, since each fragment has deletions, but clusters nothing.
-Reclustering with pylance is a scan in key order that overwrites the table, and then a rebuild
-of the indexes. All sides aim for fragments of 1,048,576 rows.
+Reclustering with pylance splits the rows in memory by ranges of the key, overwrites the table,
+and rebuilds the indexes. All sides aim for fragments of 1,048,576 rows. remap waits until its
+files are on the disk. Stock Lance does not, and the targets do not make it.
 """
 
 import json
 import multiprocessing
+import os
 import resource
 import shutil
 from collections.abc import Callable, Mapping
@@ -18,6 +20,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from lance.fragment import LanceFragment
 
 import harness
 from harness import MIB, SCALAR_INDEXES, Bench, Cost, best_of, clone, require, stock
@@ -44,15 +47,27 @@ def compact(table: Path) -> None:
     require(done.fragments_removed > 0, "compaction moved nothing")
 
 
-def sort_and_rebuild(table: Path, indexes: Mapping[str, str]) -> None:
-    rows = lance.dataset(table).to_table()
-    order = pc.sort_indices(rows["key"])
-    rows = rows.combine_chunks()
-    batches = (
-        batch for at in range(0, len(order), 1 << 18) for batch in rows.take(order[at : at + (1 << 18)]).to_batches()
-    )
-    lance.write_dataset(pa.RecordBatchReader.from_batches(rows.schema, batches), table, mode="overwrite")
+def compact_durably(table: Path) -> None:
+    compact(table)
+    os.sync()
+
+
+def split_and_rebuild(table: Path, indexes: Mapping[str, str]) -> None:
+    ds = lance.dataset(table)
+    rows = ds.to_table()
+    keys, destinations = rows["key"].to_numpy(), -(-rows.num_rows // (1 << 20))
+    labels = np.searchsorted(np.quantile(keys[::100], np.arange(1, destinations) / destinations), keys)
+    fragments = [LanceFragment.create(table, rows.filter(labels == label)) for label in range(destinations)]
+    lance.LanceDataset.commit(table, lance.LanceOperation.Overwrite(rows.schema, fragments), read_version=ds.version)
+    del rows
     harness.build_indexes(table, indexes)
+
+
+def fresh(table: Path, name: str) -> Path:
+    """A copy, with the disk at rest, so that no side waits for what another wrote."""
+    copy = clone(table, name)
+    os.sync()
+    return copy
 
 
 class Ours:
@@ -63,7 +78,7 @@ class Ours:
         self.check_seconds = float("inf")
 
     def __call__(self) -> Cost:
-        copy = clone(self.source, self.table.name)
+        copy = fresh(self.source, self.table.name)
         cost, printed = harness.run("remap", "recluster", copy, "--by", "key", "--json", *self.options)
         self.check_seconds = min(self.check_seconds, json.loads(printed)["check_seconds"])
         return cost
@@ -78,9 +93,9 @@ class Ours:
 
 
 def with_indexes(bench: Bench, table: Path, indexes: Mapping[str, str], rebuild_target: float) -> None:
-    ours, compaction, rebuild = Ours(table), "stock compaction with remap", "pylance: sort, write and rebuild"
-    costs = best_of(bench.turns, {compaction: lambda: stock(compact, clone(table, "stock")), OURS: ours})
-    costs[rebuild] = stock(sort_and_rebuild, clone(table, "stock"), indexes)
+    ours, compaction, rebuild = Ours(table), "stock compaction with remap", "pylance: split, write and rebuild"
+    costs = best_of(bench.turns, {compaction: lambda: stock(compact, fresh(table, "stock")), OURS: ours})
+    costs[rebuild] = stock(split_and_rebuild, fresh(table, "stock"), indexes)
     ours.check(indexes)
     shutil.rmtree(table.with_name("stock"))
     bench.report.costs(f"{table.name}, with indexes", costs)
@@ -119,7 +134,8 @@ def without_indexes(bench: Bench, table: Path) -> None:
     for index in lance.dataset(table).describe_indices():
         lance.dataset(table).drop_index(index.name)
     ours, compaction = Ours(table), "stock compaction"
-    costs = best_of(bench.turns, {compaction: lambda: stock(compact, clone(table, "stock")), OURS: ours})
+    costs = best_of(bench.turns, {compaction: lambda: stock(compact, fresh(table, "stock")), OURS: ours})
+    costs["the same, and a sync of its files"] = stock(compact_durably, fresh(table, "stock"))
     ours.check({})
     theirs = table.with_name("stock")
     shutil.rmtree(theirs)
