@@ -16,7 +16,7 @@ NEWEST_VENV = $(call venv,$(firstword $(PYLANCE_VERSIONS)))
 # The packages whose code depends on the processor.
 KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset
 
-.PHONY: build install demo test test-cpu-paths test-race test-arm64 interop lint generate fuzz bench bench-large bench-once clean
+.PHONY: build install demo test test-cpu-paths test-race test-arm64 interop lint generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
 
 build:
 	$(GO) build -trimpath -o bin/ ./cmd/...
@@ -78,9 +78,9 @@ lint: $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	mkdir -p $(TOOLS)/generated
 	cd tools && $(GO) run ./protogen ../internal/pb/proto $(TOOLS)/generated
 	for file in internal/pb/*.pb.go; do cmp $$file $(TOOLS)/generated/$$(basename $$file) || exit 1; done
-	$(NEWEST_VENV)/bin/ruff check interop testdata
-	$(NEWEST_VENV)/bin/ruff format --check interop testdata
-	$(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py
+	$(NEWEST_VENV)/bin/ruff check interop testdata bench
+	$(NEWEST_VENV)/bin/ruff format --check interop testdata bench
+	$(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py bench/tables
 
 generate:
 	cd tools && $(GO) run ./protogen ../internal/pb/proto ../internal/pb
@@ -100,8 +100,13 @@ bench-large:
 	$(GO) test -run '^$$' -bench 'RandomOrder/50' -benchtime 3x -timeout 1h -tags large ./bench
 	$(GO) test -run '^$$' -bench Billion -benchtime 1x -tags large ./bench
 
-bench-once:
+bench-once: build $(NEWEST_VENV)/ready
 	$(GO) test -run '^$$' -bench . -benchtime 1x ./bench ./simd
+	$(NEWEST_VENV)/bin/python bench/tables/indexes.py --scale 0.002 --turns 1 --only scalar search
+	$(NEWEST_VENV)/bin/python bench/tables/recluster.py --scale 0.002 --turns 1 --only scalar_2m
+
+bench-indexes bench-recluster: bench-%: build $(NEWEST_VENV)/ready
+	$(NEWEST_VENV)/bin/python bench/tables/$*.py $(ARGS)
 
 clean:
 	rm -rf bin build
