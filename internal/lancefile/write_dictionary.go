@@ -63,7 +63,8 @@ func (p *leafPage) sampleDistinct() (sampled, distinct int) {
 			sample.AppendRange(p.values, start, start+length)
 		}
 	}
-	p.distinct.Find(sample, sample.Len, sample.Len, false)
+	// Once more than half of a large sample is distinct, the rest does not matter.
+	p.distinct.Find(sample, sample.Len, max(sample.Len/2, group), false)
 	return sample.Len, len(p.distinct.Firsts)
 }
 
