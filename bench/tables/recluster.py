@@ -202,7 +202,7 @@ def growth(bench: Bench) -> None:
 
 
 def memory(bench: Bench) -> None:
-    rows, budget = bench.rows(40_000_000), 128 * MIB
+    rows, budget = bench.rows(50_000_000), 128 * MIB
     table = harness.scalar_table(bench.folder / "large", rows, 100)
     ours = Ours(table, "--memory", budget, "--target-rows", -(-lance.dataset(table).count_rows() // 1000))
     # A process cannot raise its limit again, so a child takes it.

@@ -1,6 +1,8 @@
 package array
 
 import (
+	"encoding/binary"
+
 	"github.com/zeebo/xxh3"
 
 	"github.com/rowremap/remap/internal/cast"
@@ -24,6 +26,8 @@ func (a *Array) Hashes(buffer []uint64) []uint64 {
 		for row := range hashes {
 			hashes[row] = Word(a.Value(row))
 		}
+	case a.Kind == Variable:
+		a.hashStrings(hashes)
 	case a.IsScalar():
 		for row := range hashes {
 			hashes[row] = xxh3.Hash(a.Value(row))
@@ -40,6 +44,36 @@ func (a *Array) Hashes(buffer []uint64) []uint64 {
 	}
 	return hashes
 }
+
+// hashStrings spares a call for each short one, and a branch on its length.
+func (a *Array) hashStrings(hashes []uint64) {
+	data, offsets := a.Data, a.Offsets[:len(hashes)+1]
+	for row := range hashes {
+		from, size := offsets[row], uint(offsets[row+1]-offsets[row])
+		if size > 16 {
+			hashes[row] = xxh3.Hash(data[from:offsets[row+1]])
+			continue
+		}
+		var padded *[16]byte
+		if from+16 <= len(data) {
+			padded = (*[16]byte)(data[from:])
+		} else {
+			padded = new([16]byte)
+			copy(padded[:], data[from:])
+		}
+		keep := &firstBytes[size]
+		low, high := binary.LittleEndian.Uint64(padded[:8])&keep[0], binary.LittleEndian.Uint64(padded[8:])&keep[1]
+		hashes[row] = stir(low+uint64(size)*0x9E3779B97F4A7C15) + high
+	}
+}
+
+// firstBytes has, for each n, two words whose first n bytes are all ones.
+var firstBytes = func() (masks [17][2]uint64) {
+	for n := range masks {
+		masks[n] = [2]uint64{1<<(8*n) - 1, 1<<(8*max(n-8, 0)) - 1}
+	}
+	return masks
+}()
 
 func (a *Array) hashVectors(hashes []uint64) {
 	items := a.Items[0]

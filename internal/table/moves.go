@@ -123,7 +123,7 @@ func (s *Snapshot) AllRecords(ctx context.Context, history *History) ([]Record, 
 	var all []Record
 	retired := roaring.New()
 	for _, record := range slices.Concat(history.Records, own) {
-		if sources := IDs(record.Sources); retired.CheckedAdd(sources[0]) && !(record.Own && slices.ContainsFunc(sources, s.Live.Contains)) {
+		if sources := IDs(record.Sources); retired.CheckedAdd(sources[0]) && (!record.Own || !slices.ContainsFunc(sources, s.Live.Contains)) {
 			all = append(all, record)
 		}
 	}
