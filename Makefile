@@ -43,11 +43,12 @@ test-cpu-paths:
 	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO) test -count=1 $(KERNEL_USERS)
 
 test-race:
-	CGO_ENABLED=1 $(GO) test -race -run 'Share|Racing' ./sweep ./job
+	CGO_ENABLED=1 $(GO) test -race -run 'Share|Racing|Recluster|Progress' ./sweep ./job
 
-# Needs qemu-user. The command tests are left out, as they start arm64 processes of their own.
+# Needs qemu-user. The command tests are left out, as they start arm64 processes of their own,
+# and so are the sweeps of injected faults, which are slow and do not depend on the processor.
 test-arm64:
-	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 $$($(GO) list ./... | grep -v /internal/cli)
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 -skip EveryWriteStep $$($(GO) list ./... | grep -v /internal/cli)
 
 interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec

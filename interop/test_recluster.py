@@ -344,3 +344,46 @@ def test_tables_with_few_rows_left(path, deleted):
     want = content(path)
     remap("recluster", path, "--by", "key", "--target-rows", 5)
     assert content(path).equals(want) and remap("verify", path, "--deep")["ok"]
+
+
+BEFORE = {
+    "stock": lambda path: lance.dataset(path).optimize.compact_files(
+        target_rows_per_fragment=800, defer_index_remap=True
+    ),
+    "ours": lambda path: remap("recluster", path, "--by", "num", "--target-rows", 300, "--defer"),
+}
+
+
+@pytest.mark.parametrize("defer", [[], ["--defer"]])
+@pytest.mark.parametrize("some", [[], ["--fragments", 4]])
+@pytest.mark.parametrize("earlier", BEFORE)
+def test_on_top_of_a_history(path, earlier, some, defer):
+    names = [name for name in NAMES if name not in ["zonemap", "bloomfilter"] or earlier == "ours"]
+    make_table(path, names)
+    BEFORE[earlier](path)
+    lance.dataset(path).delete("id % 23 = 0")
+    recluster(path, "--by", "key", "--target-rows", 200, *some, *defer)
+    check_indexes(path, names)
+    remap("indexes", path)
+    assert remap("inspect", path)["history"] == []
+    check_indexes(path, names)
+
+
+def test_a_shallow_clone_leaves_its_source_alone(path, tmp_path):
+    ds, clone = make_table(path, NAMES), str(tmp_path / "clone.lance")
+    ds.shallow_clone(clone, ds.version)
+    written = files(path)
+    recluster(clone, "--by", "key", "--target-rows", 300, "--fragments", "1-3")
+    check_indexes(clone, NAMES)
+    assert files(path) == written
+
+
+def test_restore_undoes_it(path):
+    ds = make_table(path, NAMES, enable_v2_manifest_paths=False)
+    before = layout(path)
+    recluster(path, "--by", "key", "--target-rows", 300)
+    remap("restore", path, "--version", ds.version)
+    assert layout(path) == before
+    check_indexes(path, NAMES)
+    recluster(path, "--by", "num", "--target-rows", 300)
+    check_indexes(path, NAMES)
