@@ -135,8 +135,9 @@ func (c *call) start() job.Runtime {
 	}
 	if c.runtime.memory > 0 {
 		// Without a limit, garbage may grow as large as the tables that are kept.
-		const programItself = 32 << 20
-		debug.SetMemoryLimit(c.runtime.memory + programItself)
+		// A small budget still needs room for the program itself.
+		const programItself, small = 32 << 20, 128 << 20
+		debug.SetMemoryLimit(max(min(c.runtime.memory+programItself, small), c.runtime.memory))
 	}
 	return job.Runtime{Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update, Copying: c.bar.copying}
 }

@@ -83,6 +83,7 @@ func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newI
 	// The largest go first, so that the last to finish is a small one.
 	tasks = slices.SortedStableFunc(slices.Values(tasks), func(a, b *SegmentTask) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
 	var finished atomic.Int64
+	r.Progress(0, total)
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
 		made := NewSegment{UUID: newID(), Covered: tasks[i].Covered.ToArray()}
 		err := c.runTask(ctx, tasks[i], t, &made)
