@@ -96,7 +96,8 @@ def test_evolved_schemas(path, format):
     check_indexes(path, ["btree"])
 
 
-@pytest.mark.parametrize("format", ["2.0", "2.2"])
+# Lance 13 adds members only in format 2.2.
+@pytest.mark.parametrize("format", ["2.2"] + ["2.0"] * (LANCE >= 14))
 def test_members_of_one_struct_in_several_files(path, format):
     ids = np.arange(900)
     ds = lance.write_dataset(
