@@ -3,6 +3,7 @@ package posting
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/rowremap/remap/internal/cast"
 )
@@ -21,81 +22,45 @@ const (
 	b  = 0.75
 )
 
-type impact struct {
-	frequency uint32
-	norm      uint8
-}
-
-// frontier collects the highest frequency for each norm.
-type frontier [256]uint32
-
-// drain appends the pairs that no other beats, and empties the frontier. No norm is below least or above most.
-func (f *frontier) drain(dst []impact, least, most uint8) []impact {
-	var highest uint32
-	used := f[least : int(most)+1]
-	for i, frequency := range used {
-		if frequency > highest {
-			dst, highest = append(dst, impact{frequency, least + uint8(i)}), frequency
-		}
-	}
-	clear(used)
-	return dst
-}
-
-func appendImpacts(dst []byte, last uint32, pairs []impact) []byte {
-	dst = binary.AppendUvarint(binary.AppendUvarint(dst, uint64(last)), uint64(len(pairs)))
-	var previous impact
-	for _, pair := range pairs {
-		step := uint64(pair.frequency-previous.frequency-1) << 1
-		if pair.norm-previous.norm == 1 {
+func appendImpacts(dst []byte, last uint32, front []uint32) []byte {
+	dst = binary.AppendUvarint(binary.AppendUvarint(dst, uint64(last)), uint64(len(front)))
+	previous := uint32(mostFrequent)
+	for _, key := range front {
+		step := uint64(frequencyOf(key)-frequencyOf(previous)-1) << 1
+		if norms := key>>24 - previous>>24; norms == 1 {
 			dst = binary.AppendUvarint(dst, step)
 		} else {
-			dst = append(binary.AppendUvarint(dst, step|1), pair.norm-previous.norm)
+			dst = append(binary.AppendUvarint(dst, step|1), byte(norms))
 		}
-		previous = pair
+		previous = key
 	}
 	return dst
 }
 
-// collect adds postings to the frontier of a block, and returns the range of norms that it used.
-func (f *Filter) collect(postings []uint64, tokens uint64) (least, most uint8) {
-	// Most frequencies are 1, and of those only the shortest document counts.
-	shortest, found := uint64(255), uint(0)
-	if tokens == uint64(len(postings)) {
-		for _, posting := range postings {
-			shortest = min(shortest, posting&255)
-		}
-	} else {
-		for _, posting := range postings {
-			f.higher[uint8(found)] = uint32(posting)
-			shortest, found = min(shortest, posting&255), found+uint((511-uint64(uint32(posting)))>>63)
-		}
+// appendFront appends the keys that no other beats, which go from the least one to the highest frequency.
+func appendFront(dst, keys []uint32, least, highest uint32) []uint32 {
+	for dst = append(dst, least); frequencyOf(least) < highest; dst = append(dst, least) {
+		least = leastAbove(keys, frequencyOf(least))
 	}
-	f.block[uint8(shortest)] = 1
-	longest := uint32(shortest)
-	for _, pair := range f.higher[:found] {
-		f.block[uint8(pair)], longest = max(f.block[uint8(pair)], pair>>8), max(longest, pair&255)
-	}
-	return uint8(shortest), uint8(longest)
+	return dst
 }
 
-// bound notes the bounds of a block, whose frequencies add up to tokens.
-func (f *Filter) bound(dst *Lists, postings []uint64, tokens uint64) {
-	least, most := f.collect(postings, tokens)
-	last := uint32(postings[len(postings)-1] >> 32)
-	f.pairs = f.block.drain(f.pairs[:0], least, most)
+// bound notes the bounds of a block of the first n pending postings.
+func (f *Filter) bound(dst *Lists, n int, s summary) {
+	start := len(f.front)
+	f.front, f.last = appendFront(f.front, f.keys[:n], s.leastKey, s.highestCount), f.kept[n-1]
 	// Norms round lengths down, so this weight is never too low.
 	var weight float64
-	for _, pair := range f.pairs {
-		frequency := float64(pair.frequency)
-		weight = max(weight, frequency/(frequency+k1*(1-b)+f.perToken*float64(lengthOf(pair.norm))))
-		f.group[pair.norm] = max(f.group[pair.norm], pair.frequency)
+	for _, key := range f.front[start:] {
+		frequency := float64(frequencyOf(key))
+		if w := frequency / (frequency + k1*(1-b) + f.perToken*float64(lengthOf(uint8(key>>24)))); w > weight {
+			weight = w
+		}
 	}
-	f.groupLeast, f.groupMost = min(f.groupLeast, least), max(f.groupMost, most)
-	f.weights, f.last = append(f.weights, weight), last
+	f.weights = append(f.weights, weight)
 	if dst.Impacts != nil {
 		entries := dst.Impacts.Items[0]
-		entries.Data = appendImpacts(entries.Data, last, f.pairs)
+		entries.Data = appendImpacts(entries.Data, f.last, f.front[start:])
 		entries.EndValue()
 	}
 	if len(f.weights)%blocksPerGroup == 0 {
@@ -104,9 +69,17 @@ func (f *Filter) bound(dst *Lists, postings []uint64, tokens uint64) {
 }
 
 func (f *Filter) endGroup() {
-	f.pairs = f.group.drain(f.pairs[:0], f.groupLeast, f.groupMost)
-	f.groups = appendImpacts(f.groups, f.last, f.pairs)
-	f.groupEnds, f.groupLeast, f.groupMost = append(f.groupEnds, len(f.groups)), 255, 0
+	front := f.front
+	if len(f.weights)%blocksPerGroup != 1 {
+		least, highest := uint32(noKey), uint32(0)
+		for _, key := range front {
+			least, highest = min(least, key), max(highest, frequencyOf(key))
+		}
+		f.front = slices.Grow(front, len(front)+slack)
+		front = appendFront(f.front, f.front, least, highest)[len(front):]
+	}
+	f.groups = appendImpacts(f.groups, f.last, front)
+	f.groupEnds, f.front = append(f.groupEnds, len(f.groups)), f.front[:0]
 }
 
 // endBounds completes the bounds of a list, now that its length is known.

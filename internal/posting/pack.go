@@ -25,9 +25,12 @@ func unpack(dst []uint32, src []byte, width byte) (rest []byte, ok bool) {
 		clear(dst)
 		return src, true
 	}
-	out, in, stride := cast.Slice[uint64](dst), cast.Slice[uint64](src[:size]), len(dst)/64
-	for half := 0; half < stride; half += 2 {
-		unpackFour(out[half:], in[half:], stride, uint(width))
+	for lane := 0; lane < len(dst)/32; lane += 4 {
+		if vectorized {
+			unpackVector(&dst[lane], &src[4*lane], int(width), len(dst)/8)
+		} else {
+			unpackFour(cast.Slice[uint64](dst[lane:]), cast.Slice[uint64](src[4*lane:size]), len(dst)/64, uint(width))
+		}
 	}
 	return src[size:], true
 }
@@ -52,9 +55,13 @@ func unpackFour(out, in []uint64, stride int, width uint) {
 
 // appendPacked packs values, none of which may be wider than width.
 func appendPacked(dst []byte, values []uint32, width int) []byte {
-	out, in, stride := cast.Slice[uint64](cast.Extend(&dst, len(values)/8*width)), cast.Slice[uint64](values), len(values)/64
-	for half := 0; half < stride && width > 0; half += 2 {
-		packFour(out[half:], in[half:], stride, uint(width))
+	packed := cast.Extend(&dst, len(values)/8*width)
+	for lane := 0; lane < len(values)/32 && width > 0; lane += 4 {
+		if vectorized {
+			packVector(&values[lane], &packed[4*lane], width, len(values)/8)
+		} else {
+			packFour(cast.Slice[uint64](packed[4*lane:]), cast.Slice[uint64](values[lane:]), len(values)/64, uint(width))
+		}
 	}
 	return dst
 }
@@ -88,7 +95,12 @@ func appendSized(dst []byte, values []uint32) []byte {
 	for pairs := cast.Slice[uint64](values); len(pairs) >= 4; pairs = pairs[4:] {
 		all |= pairs[0] | pairs[1] | pairs[2] | pairs[3]
 	}
-	width := bits.Len32(uint32(all | all>>32))
+	return appendUpTo(dst, values, uint32(all|all>>32))
+}
+
+// appendUpTo is appendSized for values whose highest is known.
+func appendUpTo(dst []byte, values []uint32, highest uint32) []byte {
+	width := bits.Len32(highest)
 	return appendPacked(append(dst, byte(width)), values, width)
 }
 

@@ -45,29 +45,22 @@ type Filter struct {
 	Tokens uint64
 
 	documents *Documents
-	// The block that is being read or written.
-	steps, counts [LargeBlock]uint32
-	// The postings that are not yet written. Each is its document in the upper half,
-	// its frequency in the next 3 bytes, and its norm in the last.
-	pending   int
-	kept      [2 * LargeBlock]uint64
+	buffers
 	positions []uint32
 
-	perToken              float64
-	higher                [LargeBlock]uint32
-	block, group          frontier
-	groupLeast, groupMost uint8
-	last                  uint32
-	pairs                 []impact
-	weights               []float64
-	groups                []byte
-	groupEnds             []int
+	perToken float64
+	// front has the keys that no other beats in each block of a group, and last is the group's last document.
+	front     []uint32
+	last      uint32
+	weights   []float64
+	groups    []byte
+	groupEnds []int
 }
 
 // NewFilter takes documents whose lengths are set.
 func NewFilter(format Format, documents *Documents) *Filter {
 	perToken := k1 * b * float64(documents.Kept) / float64(max(documents.Tokens, 1))
-	return &Filter{Format: format, documents: documents, perToken: perToken, groupLeast: 255}
+	return &Filter{Format: format, documents: documents, perToken: perToken}
 }
 
 func itemsOf(list *array.Array, row int) (first, n int) {
@@ -94,7 +87,7 @@ func (f *Filter) Append(dst, src *Lists, row int) (bool, error) {
 		if !f.decode(src.Blocks.Items[0].Value(first+block), n, previous) {
 			return false, fault.Corrupt("block %d does not hold %d postings", block, n)
 		}
-		if previous = f.keep(n, previous); previous < 0 {
+		if previous = f.keep(f.documents, n, previous); previous < 0 {
 			return false, fault.Corrupt("block %d has a frequency that is not from 1 to %d, or documents that are out of order or not among the %d", block, mostFrequent, f.documents.Len())
 		}
 		if src.Positions != nil && !f.keepPositions(src, row, block, n, before) {
@@ -150,61 +143,33 @@ func (f *Filter) decode(data []byte, n, previous int) (ok bool) {
 	return ok && len(data) == 0
 }
 
-// keep adds the postings that stay to the pending ones. It returns the last document, or -1 for a bad block.
-func (f *Filter) keep(n, document int) int {
-	places, before, at := f.documents.places, f.documents.before, uint(f.pending)
-	for i, step := range f.steps[:n] {
-		count := f.counts[i]
-		if document += int(step); uint(document) >= uint(len(places)) || step == 0 || count-1 >= mostFrequent {
-			return -1
-		}
-		p := uint64(places[document])
-		f.kept[at%(2*LargeBlock)] = (uint64(before[uint(document)/runLength])+uint64(uint8(p)>>1))<<32 | uint64(count<<8) | p>>8
-		at += uint(p & 1)
-	}
-	f.pending = int(at)
-	return document
-}
-
-// split fills steps and counts from the first n pending postings, and returns the sum of the counts.
-func (f *Filter) split(n int) (tokens uint64) {
-	var previous uint32
-	for i, posting := range f.kept[:n] {
-		document, count := uint32(posting>>32), uint32(posting)>>8
-		f.steps[uint8(i)], f.counts[uint8(i)], previous, tokens = document-previous, count, document, tokens+uint64(count)
-	}
-	return tokens
-}
-
 // write makes a block of the first n pending postings, and returns n.
 func (f *Filter) write(dst *Lists, n int) int {
-	blocks, tokens := dst.Blocks.Items[0], f.split(n)
-	f.bound(dst, f.kept[:n], tokens)
+	blocks, s := dst.Blocks.Items[0], f.split(n)
+	f.bound(dst, n, s)
 	data, steps, frequencies := blocks.Data, f.steps[:n], f.counts[:n]
 	if f.BlockSize == SmallBlock {
 		data = append(data, 0, 0, 0, 0)
 	}
 	switch {
 	case n == f.BlockSize:
-		data, steps[0] = le.AppendUint32(data, steps[0]), 0
-		if data = appendSized(data, steps); n == LargeBlock {
+		if data = appendUpTo(le.AppendUint32(data, f.kept[0]), steps, s.longestStep); n == LargeBlock {
 			data = appendPatched(data, frequencies)
 		} else {
-			data = appendSized(data, frequencies)
+			data = appendUpTo(data, frequencies, s.highestCount)
 		}
 	case f.FixedTails:
-		for _, posting := range f.kept[:n] {
-			data = le.AppendUint32(data, uint32(posting>>32))
-		}
-		data = append(data, cast.Bytes(frequencies)...)
+		data = append(append(data, cast.Bytes(f.kept[:n])...), cast.Bytes(frequencies)...)
 	default:
+		steps[0] = f.kept[0]
 		data = appendCounts(appendVarints(data, steps), frequencies)
 	}
-	blocks.Data, f.Tokens = data, f.Tokens+tokens
+	blocks.Data, f.Tokens = data, f.Tokens+uint64(s.tokens)
 	blocks.EndValue()
 	if dst.Positions != nil {
-		f.writePositions(dst, int(tokens))
+		f.writePositions(dst, int(s.tokens))
 	}
+	copy(f.keys[:], f.keys[n:f.pending])
 	f.pending = copy(f.kept[:], f.kept[n:f.pending])
 	return n
 }

@@ -83,7 +83,7 @@ func varints(values ...uint32) (data []byte) {
 }
 
 func impactsOf(entries []entry) []byte {
-	var pairs []impact
+	var pairs []uint32
 	for norm, highest := 0, 0; norm < 100; norm++ {
 		before := highest
 		for _, e := range entries {
@@ -92,7 +92,7 @@ func impactsOf(entries []entry) []byte {
 			}
 		}
 		if highest > before {
-			pairs = append(pairs, impact{uint32(highest), uint8(norm)})
+			pairs = append(pairs, uint32(norm<<24|(mostFrequent-highest)))
 		}
 	}
 	return appendImpacts(nil, entries[len(entries)-1].document, pairs)
