@@ -95,11 +95,7 @@ func (f *Filter) endBounds(dst *Lists, length int) {
 		}
 		endList(dst.Impacts)
 	}
-	// Lance works in float32. Its rounding decides the logarithm of a token that nearly
-	// every document has, and the margin covers it elsewhere.
-	const margin = 1 + 1e-6
-	rarity := (float32(f.documents.Kept)-float32(length)+0.5)/(float32(length)+0.5) + 1
-	scale, highest := math.Log(float64(rarity))*(k1+1)*margin, 0.0
+	scale, highest := f.scale(length), 0.0
 	blocks := dst.Blocks.Items[0]
 	for i, weight := range f.weights {
 		if highest = max(highest, weight); f.BlockSize == SmallBlock {
@@ -108,4 +104,17 @@ func (f *Filter) endBounds(dst *Lists, length int) {
 	}
 	cast.Slice[uint32](dst.MaxScores.Extend(1))[0] = math.Float32bits(float32(highest * scale))
 	f.weights, f.groups, f.groupEnds = f.weights[:0], f.groups[:0], f.groupEnds[:0]
+}
+
+// scale turns the weights of a list into scores.
+func (f *Filter) scale(length int) float64 {
+	known := &f.scales[length%len(f.scales)]
+	if known.length != length {
+		// Lance works in float32. Its rounding decides the logarithm of a token that nearly
+		// every document has, and the margin covers it elsewhere.
+		const margin = 1 + 1e-6
+		rarity := (float32(f.documents.Kept)-float32(length)+0.5)/(float32(length)+0.5) + 1
+		known.length, known.scale = length, math.Log(float64(rarity))*(k1+1)*margin
+	}
+	return known.scale
 }

@@ -22,8 +22,8 @@ type place uint16
 
 const runLength = 128
 
-// NewDocuments makes room for n documents, and for the vector kernel to read past the last.
-func NewDocuments(n int) *Documents { return &Documents{places: make([]place, 0, n+1)} }
+// NewDocuments makes room for n documents.
+func NewDocuments(n int) *Documents { return &Documents{places: make([]place, 0, n)} }
 
 // Len counts all documents.
 func (d *Documents) Len() int { return len(d.places) }

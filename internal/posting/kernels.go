@@ -1,6 +1,10 @@
 package posting
 
-import "math"
+import (
+	"math"
+
+	"github.com/rowremap/remap/internal/cast"
+)
 
 // The loops over a block's postings. Each has a twin in AVX2 and NEON, which
 // `go test -bench Kernel ./internal/posting` times beside it.
@@ -16,18 +20,21 @@ func frequencyOf(key uint32) uint32 { return ^key & mostFrequent }
 
 // buffers are the postings on their way through a filter.
 type buffers struct {
-	// The block that is being read or written.
-	steps, counts [LargeBlock + slack]uint32
+	// The block that is being read or written. Its varints pass through steps, with the counts behind.
+	steps  [2*LargeBlock + slack]uint32
+	counts [LargeBlock + slack]uint32
 	// The postings that are not yet written, with their new documents.
 	kept, keys [2*LargeBlock + slack]uint32
 	pending    int
+	// These are for the vector kernels.
+	padded [3 + 8*LargeBlock + 16]byte
+	places [LargeBlock]place
 }
 
 // keep adds those of a block's n postings that stay to the pending ones. It takes
 // the document before the block, and returns the last one, or -1 for a bad block.
 func (w *buffers) keep(d *Documents, n, document int) int {
-	// A gather takes signed offsets, and reads the place after each too.
-	if vectorized && uint(len(d.places)-1) < math.MaxInt32 && cap(d.places) > len(d.places) {
+	if vectorized && len(d.places) > 0 {
 		return keepVector(w, n, document, &d.places[0], &d.before[0], len(d.places)-1)
 	}
 	return w.keepScalar(d, n, document)
@@ -89,4 +96,38 @@ func leastAboveScalar(keys []uint32, frequency uint32) uint32 {
 		least = min(least, key|uint32(int32(frequencyOf(key)-frequency-1)>>31))
 	}
 	return least
+}
+
+// readTail fills steps and counts from varints, which must be all that data holds.
+func (w *buffers) readTail(data []byte, n int) bool {
+	if size := len(data); vectorized && size > 0 && size <= 8*n && data[size-1] < 0x80 {
+		copy(w.padded[3:], data)
+		*(*[16]byte)(w.padded[3+size:]) = [16]byte{}
+		if readVarintsVector(&w.steps[0], 2*n, &w.padded[3], size) == 2*n {
+			copy(w.counts[:n], w.steps[n:])
+			return true
+		}
+	}
+	return w.readTailScalar(data, n)
+}
+
+func (w *buffers) readTailScalar(data []byte, n int) bool {
+	data, _ = readVarints(w.steps[:n], data)
+	data, ok := readCounts(w.counts[:n], data)
+	return ok && len(data) == 0
+}
+
+// appendTail appends n steps and counts as varints. No step is above longest.
+func (w *buffers) appendTail(dst []byte, n int, longest uint32) []byte {
+	if !vectorized || longest >= 1<<28 {
+		return w.appendTailScalar(dst, n)
+	}
+	copy(w.steps[n:], w.counts[:n])
+	at := len(dst)
+	out := cast.Extend(&dst, 4*(2*n+slack))
+	return dst[:at+writeVarintsVector(&out[0], &w.steps[0], 2*n)]
+}
+
+func (w *buffers) appendTailScalar(dst []byte, n int) []byte {
+	return appendCounts(appendVarints(dst, w.steps[:n]), w.counts[:n])
 }

@@ -55,6 +55,11 @@ type Filter struct {
 	weights   []float64
 	groups    []byte
 	groupEnds []int
+	// scales saves most logarithms, as short lists share their lengths.
+	scales [256]struct {
+		length int
+		scale  float64
+	}
 }
 
 // NewFilter takes documents whose lengths are set.
@@ -129,8 +134,7 @@ func (f *Filter) decode(data []byte, n, previous int) (ok bool) {
 		}
 	case n == f.BlockSize:
 	case !f.FixedTails:
-		data, _ = readVarints(steps, data)
-		data, ok = readCounts(counts, data)
+		data, ok = nil, f.readTail(data, n)
 	case len(data) == 8*n:
 		copy(cast.Bytes(steps), data)
 		copy(cast.Bytes(counts), data[4*n:])
@@ -162,7 +166,7 @@ func (f *Filter) write(dst *Lists, n int) int {
 		data = append(append(data, cast.Bytes(f.kept[:n])...), cast.Bytes(frequencies)...)
 	default:
 		steps[0] = f.kept[0]
-		data = appendCounts(appendVarints(data, steps), frequencies)
+		data = f.appendTail(data, n, f.last)
 	}
 	blocks.Data, f.Tokens = data, f.Tokens+uint64(s.tokens)
 	blocks.EndValue()

@@ -37,3 +37,14 @@ func splitVector(w *buffers, n int, s *summary)
 
 //go:noescape
 func leastAboveVector(keys *uint32, n int, frequency uint32) uint32
+
+// readVarintsVector takes size bytes with 3 zeros before them and 16 after. It returns how many
+// varints end in them, or -1 if one has more than 4 bytes. It may also give up after more than n.
+//
+//go:noescape
+func readVarintsVector(dst *uint32, n int, src *byte, size int) int
+
+// writeVarintsVector takes values below 1<<28, and returns their size. It needs 4 bytes for each, and for the slack.
+//
+//go:noescape
+func writeVarintsVector(dst *byte, values *uint32, n int) int

@@ -92,6 +92,14 @@ row:
 	JNE      row
 	RET
 
+#define LOOK_UP(i) \
+	MOVL    (4*i)(R11)(BX*4), AX;                \
+	MOVWLZX (R8)(AX*2), R12;                     \
+	SHRL    $7, AX;                              \
+	MOVL    (R9)(AX*4), AX;                      \
+	MOVW    R12, (buffers_places+2*i)(SI)(BX*2); \
+	MOVL    AX, (4*i)(R11)(BX*4)
+
 // func keepVector(w *buffers, n, document int, places *place, before *uint32, last int) int
 TEXT ·keepVector(SB), NOSPLIT, $0-56
 	MOVQ     w+0(FP), SI
@@ -111,8 +119,7 @@ TEXT ·keepVector(SB), NOSPLIT, $0-56
 	VPXOR    Y8, Y8, Y8
 	XORL     BX, BX
 
-	// The documents wait in kept, ahead of what is written there. Apart from
-	// the checks, the second loop has more of its cache misses under way.
+	// The documents, and then the starts of their runs, wait in kept, ahead of what is written there.
 documents:
 	VPCMPGTD   Y8, Y15, Y7
 	VPSUBD     Y14, Y15, Y15
@@ -149,19 +156,21 @@ documents:
 	VPTEST Y9, Y9
 	JNE    done
 	VMOVD  X13, DX
-	START_COUNT(CX)
 	LEAQ   buffers_kept(SI)(DI*4), R11
 	XORL   BX, BX
 
+	// Plain loads have more cache misses under way than a gather has.
+places:
+	LOOK_UP(0); LOOK_UP(1); LOOK_UP(2); LOOK_UP(3)
+	ADDL $4, BX
+	CMPL BX, CX
+	JB   places
+	START_COUNT(CX)
+	XORL BX, BX
+
 postings:
-	VMOVDQU    (R11)(BX*4), Y0
-	VPSRLD     $7, Y0, Y1
-	VPCMPEQD   Y4, Y4, Y4
-	VPCMPEQD   Y5, Y5, Y5
-	VPXOR      Y2, Y2, Y2
-	VPXOR      Y3, Y3, Y3
-	VPGATHERDD Y4, (R8)(Y0*2), Y2
-	VPGATHERDD Y5, (R9)(Y1*4), Y3
+	VPMOVZXWD  buffers_places(SI)(BX*2), Y2
+	VMOVDQU    (R11)(BX*4), Y3
 	VPCMPGTD   Y8, Y15, Y7
 	VPSUBD     Y14, Y15, Y15
 	VPSLLD     $31, Y2, Y0
@@ -262,5 +271,136 @@ keys:
 	FOLD(VPMINUD, X11, Y11)
 	VMOVD    X11, AX
 	MOVL     AX, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// Lane i gets the 4 bytes that end with byte i+3.
+DATA windows<>+0(SB)/8, $0x0403020103020100
+DATA windows<>+8(SB)/8, $0x0605040305040302
+DATA windows<>+16(SB)/8, $0x0807060507060504
+DATA windows<>+24(SB)/8, $0x0a09080709080706
+GLOBL windows<>(SB), RODATA|NOPTR, $32
+
+// func readVarintsVector(dst *uint32, n int, src *byte, size int) int
+TEXT ·readVarintsVector(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), DI
+	MOVQ    n+8(FP), DX
+	MOVQ    src+16(FP), SI
+	MOVQ    size+24(FP), CX
+	LEAQ    ·packs(SB), R10
+	VMOVDQU windows<>(SB), Y15
+	SPREAD($0x80808080, X14, Y14)
+	SPREAD($0x80018001, X13, Y13)
+	SPREAD($0x40000001, X12, Y12)
+	SPREAD($0x7FFFFF, X11, Y11)
+	SPREAD($0x807FFF, X10, Y10)
+	SPREAD($0x80807F, X9, Y9)
+	SPREAD($3, X8, Y8)
+	SPREAD($0x808080, X7, Y7)
+	VPXOR   Y6, Y6, Y6 // whether a varint is too long
+	XORL    BX, BX
+
+	// Each of 8 bytes is read as the end of a varint, and those that are one stay.
+bytes:
+	VBROADCASTI128 -3(SI), Y0
+	VPSHUFB        Y15, Y0, Y0
+	VMOVMSKPS      Y0, AX
+	XORL           $255, AX
+	VPMOVZXBD      (R10)(AX*8), Y5
+	VPANDN         Y14, Y0, Y1
+	VPXOR          Y2, Y2, Y2
+	VPCMPEQD       Y2, Y1, Y1
+	VPOR           Y1, Y6, Y6
+	VPAND          Y7, Y0, Y1
+	VPANDN         Y0, Y14, Y0
+	VPMADDUBSW     Y0, Y13, Y0
+	VPMADDWD       Y12, Y0, Y0
+	VPCMPGTD       Y11, Y1, Y2
+	VPCMPGTD       Y10, Y1, Y3
+	VPCMPGTD       Y9, Y1, Y1
+	VPADDD         Y2, Y3, Y2
+	VPADDD         Y8, Y1, Y1
+	VPADDD         Y2, Y1, Y1      // the bytes that belong to earlier varints
+	VPSLLD         $3, Y1, Y2
+	VPSUBD         Y1, Y2, Y1
+	VPSRLVD        Y1, Y0, Y0
+	VPERMD         Y0, Y5, Y0
+	VMOVDQU        Y0, (DI)(BX*4)
+	POPCNTL        AX, AX
+	ADDQ           AX, BX
+	ADDQ           $8, SI
+	SUBQ           $8, CX
+	JLE            end
+	CMPQ           BX, DX
+	JLE            bytes
+	JMP            fail
+
+end:
+	ADDQ   CX, BX // less the zeros after the last
+	VPTEST Y6, Y6
+	JEQ    done
+
+fail:
+	MOVQ $-1, BX
+
+done:
+	MOVQ BX, ret+32(FP)
+	VZEROUPPER
+	RET
+
+#define PUT_TWO(x) \
+	MOVBLZX BX, AX;         \
+	SHRL    $8, BX;         \
+	VMOVQ   (R10)(AX*8), X4; \
+	VPSHUFB X4, x, X4;      \
+	VMOVQ   X4, (DI);       \
+	POPCNTL AX, AX;         \
+	ADDQ    AX, DI
+
+// func writeVarintsVector(dst *byte, values *uint32, n int) int
+TEXT ·writeVarintsVector(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), DI
+	MOVQ values+8(FP), SI
+	MOVQ n+16(FP), CX
+	LEAQ ·packs(SB), R10
+	START_COUNT(CX)
+	SPREAD($0xFFFFC000, X13, Y13)
+	SPREAD($0x3F803F80, X12, Y12)
+	SPREAD($0x7F7F7F7F, X11, Y11)
+	VPXOR Y10, Y10, Y10
+
+values:
+	VPCMPGTD Y10, Y15, Y0
+	VPSUBD   Y14, Y15, Y15
+	VPAND    (SI), Y0, Y0
+	VPAND    Y13, Y0, Y1   // 14 bits to each half,
+	VPXOR    Y1, Y0, Y0
+	VPSLLD   $2, Y1, Y1
+	VPOR     Y1, Y0, Y0
+	VPAND    Y12, Y0, Y1   // and 7 to each byte
+	VPADDD   Y1, Y0, Y0
+
+	// A byte is not the last if any above it has a bit.
+	VPSRLD       $8, Y0, Y1
+	VPSRLD       $16, Y0, Y2
+	VPSRLD       $24, Y0, Y3
+	VPOR         Y2, Y1, Y1
+	VPOR         Y3, Y1, Y1
+	VPADDB       Y11, Y1, Y1
+	VPANDN       Y1, Y11, Y1
+	VPOR         Y1, Y0, Y0
+	VPMOVMSKB    Y1, BX
+	ADDL         BX, BX
+	ORL          $0x11111111, BX
+	VEXTRACTI128 $1, Y0, X2
+	VPSRLDQ      $8, X0, X1
+	VPSRLDQ      $8, X2, X3
+	PUT_TWO(X0); PUT_TWO(X1); PUT_TWO(X2); PUT_TWO(X3)
+	ADDQ         $32, SI
+	SUBQ         $8, CX
+	JGT          values
+	ADDQ         CX, DI      // less the zeros after the last
+	SUBQ         dst+0(FP), DI
+	MOVQ         DI, ret+24(FP)
 	VZEROUPPER
 	RET
