@@ -20,7 +20,7 @@ func (p *leafPage) findDictionary() bool {
 		return p.distinct.Find(a, a.Len, a.MostKeys(), false)
 	}
 	eligible := a.Kind == array.Variable || a.Kind == array.Fixed && (a.Width == 16 || a.Width == 8 && p.w.file.version >= V22)
-	if !eligible || a.Len < leastDictionaryValues {
+	if !eligible || p.NoDictionary || a.Len < leastDictionaryValues {
 		return false
 	}
 	sampled, distinct := p.sampleDistinct()
@@ -63,7 +63,8 @@ func (p *leafPage) sampleDistinct() (sampled, distinct int) {
 			sample.AppendRange(p.values, start, start+length)
 		}
 	}
-	p.distinct.Find(sample, sample.Len, sample.Len, false)
+	// Once more than half of a large sample is distinct, the rest does not matter.
+	p.distinct.Find(sample, sample.Len, max(sample.Len/2, group), false)
 	return sample.Len, len(p.distinct.Firsts)
 }
 
