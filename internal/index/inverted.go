@@ -82,11 +82,8 @@ func rewriteInverted(ctx context.Context, job *Job) error {
 	}
 	for i, t := range segments {
 		addresses := &textAddresses{textSegment: t, translate: job.Inputs[i].Translate, batch: max(job.Batch, 1), unread: t.partitions}
-		for _, id := range t.partitions {
-			r.left--
-			if err := t.withPartition(ctx, id, func(p *textPartition) error { return r.partition(ctx, addresses, p) }); err != nil {
-				return err
-			}
+		if err := r.segment(ctx, addresses); err != nil {
+			return err
 		}
 	}
 	header := segments[0].header
@@ -101,6 +98,17 @@ func rewriteInverted(ctx context.Context, job *Job) error {
 	})
 }
 
+func (r *textRewrite) segment(ctx context.Context, from *textAddresses) error {
+	defer from.close()
+	for _, id := range from.partitions {
+		r.left--
+		if err := from.withPartition(ctx, id, func(p *textPartition) error { return r.partition(ctx, from, p) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 var errNoDocuments = errors.New("no document is left")
 
 func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *textPartition) error {
@@ -111,7 +119,7 @@ func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *tex
 		return fault.Unsupported("%s: partition %d needs %d MiB, but its share of the memory is %d MiB: allow more memory or fewer threads", from.Dir, p.id, fixed>>20+1, r.Memory>>20)
 	}
 	// Small pages stay in the processor's cache, and a search reads single rows of them anyway.
-	pageBytes := min((&Job{Memory: r.Memory - fixed}).pageBytes(len(p.lists.columns)), scanBytes)
+	pageBytes := min((&Job{Memory: r.Memory - fixed}).pageBytes(len(p.lists.columns)), scanBytes/2)
 	id, documents := uint64(len(r.written)), posting.NewDocuments(int(p.docs.Rows))
 	err := r.Output.write(ctx, partitionFile(id, textDocs), p.docs.Version, p.docs, func(f *newFile) error {
 		if err := from.write(ctx, f, p, documents, pageBytes); err != nil {
@@ -158,24 +166,22 @@ func writeDocumentColumns(ctx context.Context, f *newFile, p *textPartition, doc
 			}
 			continue
 		}
-		page, first := array.New(p.docs.columns[column]), 0
-		page.Data = make([]byte, 0, min(pageBytes+scanBytes, 4*documents.Kept))
-		err := p.docs.each(ctx, func(batch []*array.Array) error {
-			values, kept := array.Values[uint32](batch[0]), 0
+		scanner, err := p.docs.scanner(ctx, 0, p.docs.Rows, 4*documentsAtOnce, column)
+		if err != nil {
+			return err
+		}
+		page := array.New(p.docs.columns[column])
+		page.Data = make([]byte, 0, min(pageBytes+8*documentsAtOnce, 4*documents.Kept))
+		err = scanner.Each(ctx, func() error {
+			first, values := int(scanner.First), array.Values[uint32](scanner.Batch[0])
 			if column == 1 {
 				documents.SetLengths(first, values)
 			}
-			for i, value := range values {
-				if values[kept] = value; documents.Stays(first + i) {
-					kept++
-				}
-			}
-			first += len(values)
-			if copy(page.Extend(kept), batch[0].Data); page.Size() < pageBytes && first < documents.Len() {
+			if array.Append(page, documents.Staying(first, values)...); page.Size() < pageBytes && first+len(values) < documents.Len() {
 				return nil
 			}
 			return f.page(column, page)
-		}, column)
+		})
 		if err != nil {
 			return err
 		}

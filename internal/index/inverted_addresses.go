@@ -1,15 +1,21 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/posting"
 )
+
+// documentsAtOnce keeps the buffers for reading documents small.
+const documentsAtOnce = 16 << 10
 
 // textAddresses gives the new addresses of a segment's documents in order. It reads
 // ahead across partitions, so that small ones share a call to translate.
@@ -18,9 +24,11 @@ type textAddresses struct {
 	translate func(ctx context.Context, addresses []uint64) error
 	batch     int
 
-	// Reading goes on at a row of the first of the unread partitions.
+	// Reading goes on at a row of the first of the unread partitions, whose addresses may be open.
 	unread []uint64
 	row    int64
+	docs   *file
+	column *lancefile.Column
 	// ready is the part of buffer that is not yet written.
 	buffer, ready []uint64
 }
@@ -57,27 +65,43 @@ func (a *textAddresses) fill(ctx context.Context) error {
 	return err
 }
 
-func (a *textAddresses) readPartition(ctx context.Context) error {
-	docs, err := a.open(ctx, partitionFile(a.unread[0], textDocs), "_rowid")
-	if err != nil {
-		return err
+func (a *textAddresses) readPartition(ctx context.Context) (err error) {
+	if a.docs == nil {
+		if a.docs, err = a.open(ctx, partitionFile(a.unread[0], textDocs), "_rowid"); err != nil {
+			return err
+		}
+		if a.column, err = a.docs.OpenColumn(ctx, a.docs.columns, 0); err != nil {
+			return err
+		}
 	}
-	defer docs.Close()
-	end := min(docs.Rows, a.row+int64(a.batch-len(a.buffer)))
-	scanner, err := docs.scanner(ctx, a.row, end, scanBytes, 0)
-	if err != nil {
-		return err
-	}
+	end := min(a.docs.Rows, a.row+int64(a.batch-len(a.buffer)))
 	if need := len(a.buffer) + int(end-a.row); need > cap(a.buffer) {
 		a.buffer = append(slices.Grow([]uint64(nil), min(max(need, 2*len(a.buffer)), a.batch)), a.buffer...)
 	}
-	if a.row = end; end == docs.Rows {
+	read := array.New(a.column.Type)
+	read.Data, read.Len = cast.Bytes(a.buffer[:cap(a.buffer)])[:8*len(a.buffer)], len(a.buffer)
+	for a.row < end {
+		n := min(end-a.row, documentsAtOnce)
+		if err := cmp.Or(ctx.Err(), a.column.Read(ctx, read, a.row, int(n))); err != nil {
+			return err
+		}
+		a.row += n
+	}
+	if read.NullCount(0, read.Len) > 0 {
+		return fault.Corrupt("%s: an address is null", a.docs.Name())
+	}
+	if a.buffer = cast.Slice[uint64](read.Data[:cap(read.Data)])[:read.Len]; end == a.docs.Rows {
+		a.close()
 		a.unread, a.row = a.unread[1:], 0
 	}
-	return scanner.Each(ctx, func() error {
-		a.buffer = append(a.buffer, array.Values[uint64](scanner.Batch[0])...)
-		return nil
-	})
+	return nil
+}
+
+func (a *textAddresses) close() {
+	if a.docs != nil {
+		_ = a.docs.Close()
+	}
+	a.docs, a.column = nil, nil
 }
 
 // write writes the column of addresses of the next partition, and notes which documents stay.
@@ -88,7 +112,9 @@ func (a *textAddresses) write(ctx context.Context, f *newFile, p *textPartition,
 	}
 	// The column may also take most of the growth that is allowed to the far larger posting lists.
 	f.MostPerRow = addressLimit(old, p.docs.Rows) + 0.05*float64(p.lists.Size())/float64(max(p.docs.Rows, 1))
-	defer func() { f.MostPerRow = 0 }()
+	// An address repeats only if the documents are items of lists.
+	f.NoDictionary = p.rank() == 0
+	defer func() { f.MostPerRow, f.NoDictionary = 0, false }()
 	const step = 4096
 	page := array.New(old.Type)
 	page.Data = make([]byte, 0, min(pageBytes+8*step, 8*int(p.docs.Rows)))
@@ -98,14 +124,8 @@ func (a *textAddresses) write(ctx context.Context, f *newFile, p *textPartition,
 				return err
 			}
 		}
-		part, live := a.ready[:min(left, len(a.ready), step)], 0
-		for _, address := range part {
-			documents.Add(address != Dead)
-			if part[live] = address; address != Dead {
-				live++
-			}
-		}
-		array.Append(page, part[:live]...)
+		part := a.ready[:min(left, len(a.ready), step)]
+		array.Append(page, documents.Add(part, Dead)...)
 		if a.ready, left = a.ready[len(part):], left-len(part); page.Size() >= pageBytes || left == 0 {
 			if err := f.page(0, page); err != nil {
 				return err

@@ -2,6 +2,8 @@ package index
 
 import (
 	"context"
+	"math"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -12,9 +14,8 @@ import (
 	"github.com/rowremap/remap/internal/posting"
 )
 
-// byPostings ends batches by the lengths of the lists, as repetitive ones are stored far smaller than they are read.
+// byPostings is the column of lengths. It ends batches by them, as repetitive lists are stored far smaller than they are read.
 type byPostings struct {
-	lancefile.Source
 	lengths    []uint32
 	perPosting int
 }
@@ -29,12 +30,25 @@ func (s byPostings) RowsWithin(first int64, bytes int) (rows int) {
 	return max(rows, 1)
 }
 
-// listScanner reads all columns of the posting lists.
-func (p *textPartition) listScanner(ctx context.Context, bytes int) (*lancefile.Scanner, error) {
+func (s byPostings) Read(_ context.Context, dst *array.Array, first int64, n int) error {
+	array.Append(dst, s.lengths[first:][:n]...)
+	return nil
+}
+
+// unread stands in for a column that is not needed, and leaves its batches empty.
+type unread struct{}
+
+func (unread) Read(context.Context, *array.Array, int64, int) error { return nil }
+func (unread) RowsWithin(int64, int) int                            { return math.MaxInt }
+
+// listScanner reads the posting lists, without the columns of some names.
+func (p *textPartition) listScanner(ctx context.Context, bytes int, without ...string) (*lancefile.Scanner, error) {
 	lengths, err := p.lists.readAll(ctx, 2)
 	sources := make([]lancefile.Source, len(p.lists.columns))
 	for i := 0; err == nil && i < len(sources); i++ {
-		sources[i], err = p.lists.OpenColumn(ctx, p.lists.columns, i)
+		if sources[i] = (unread{}); i != 2 && !slices.Contains(without, p.lists.columns[i].Name()) {
+			sources[i], err = p.lists.OpenColumn(ctx, p.lists.columns, i)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -43,14 +57,14 @@ func (p *textPartition) listScanner(ctx context.Context, bytes int) (*lancefile.
 	if p.lists.find("_position") >= 0 {
 		perPosting = 40
 	}
-	sources[2] = byPostings{sources[2], array.Values[uint32](lengths), perPosting}
+	sources[2] = byPostings{array.Values[uint32](lengths), perPosting}
 	return lancefile.NewScanner(sources, p.lists.columns, 0, p.lists.Rows, bytes), nil
 }
 
 // writePostingLists returns the new row of each list.
 func writePostingLists(ctx context.Context, f *newFile, p *textPartition, documents *posting.Documents, pageBytes int) ([]uint32, error) {
 	pages := blankColumns(p.lists)
-	scanner, err := p.listScanner(ctx, pageBytes/2)
+	scanner, err := p.listScanner(ctx, pageBytes/2, "_max_score", "_impacts")
 	if err != nil {
 		return nil, err
 	}
@@ -60,10 +74,18 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 			stream.Data = make([]byte, 0, min(2*pageBytes, int(p.lists.Size())))
 		}
 	}
+	for _, numbers := range []*array.Array{dst.MaxScores, dst.Lengths} {
+		numbers.Data = make([]byte, 0, min(2*pageBytes, 4*int(p.lists.Rows)))
+	}
 	positions, err := newPositionPages(ctx, p)
 	if err != nil {
 		return nil, err
 	}
+	old, err := p.lists.OpenColumn(ctx, p.lists.columns, 0)
+	if err != nil {
+		return nil, err
+	}
+	blocks := allowanceOf(p, old)
 	numbers, next := make([]uint32, 0, p.lists.Rows), uint32(0)
 	err = scanner.Each(ctx, func() error {
 		for row := range scanner.Rows {
@@ -79,9 +101,12 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 			if page.Size() < pageBytes && int64(len(numbers)) < p.lists.Rows {
 				continue
 			}
+			share := float64(filter.Tokens) / float64(documents.Tokens)
 			if page == dst.Positions {
-				positions.chooseType(page, float64(filter.Tokens)/float64(documents.Tokens))
+				positions.chooseType(page, share)
 			}
+			// Blocks take long to hash, and only those of repetitive texts repeat.
+			f.NoDictionary = page == dst.Blocks && blocks.fits(len(page.Items[0].Data), share)
 			if err := f.page(column, page); err != nil {
 				return err
 			}
@@ -91,11 +116,24 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 	return numbers, err
 }
 
+// allowance compares the plain size of a column so far with the size of the old one.
+type allowance struct{ bytes, limit int64 }
+
+func allowanceOf(p *textPartition, old *lancefile.Column) allowance {
+	return allowance{limit: old.StoredSize() + p.lists.Size()/50}
+}
+
+// fits takes the size of a page, with which a share of all tokens is written.
+func (a *allowance) fits(bytes int, share float64) bool {
+	a.bytes += int64(bytes)
+	return float64(a.bytes) <= share*float64(a.limit)
+}
+
 // positionPages keeps the column of positions within its old size. Those of
 // repetitive texts compress very well, but for others that would only cost time.
 type positionPages struct {
 	plain, compressed *array.Type
-	bytes, limit      int64
+	allowance
 }
 
 func newPositionPages(ctx context.Context, p *textPartition) (*positionPages, error) {
@@ -113,13 +151,12 @@ func newPositionPages(ctx context.Context, p *textPartition) (*positionPages, er
 		compressed.Field = proto.CloneOf(old.Type.Field)
 		compressed.Field.Metadata = map[string][]byte{"lance-encoding:compression": []byte("zstd")}
 	}
-	return &positionPages{plain: old.Type, compressed: &compressed, limit: old.StoredSize() + p.lists.Size()/50}, nil
+	return &positionPages{plain: old.Type, compressed: &compressed, allowance: allowanceOf(p, old)}, nil
 }
 
 // chooseType takes a page with which a share of all positions is written.
 func (p *positionPages) chooseType(page *array.Array, share float64) {
-	page.Type, p.bytes = p.plain, p.bytes+int64(len(page.Data))
-	if float64(p.bytes) > share*float64(p.limit) {
+	if page.Type = p.plain; !p.fits(len(page.Data), share) {
 		page.Type = p.compressed
 	}
 }

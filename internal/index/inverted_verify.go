@@ -22,9 +22,7 @@ func scanInverted(ctx context.Context, s *Segment, visit func([]uint64) error) e
 			documents := posting.NewDocuments(0)
 			err := p.docs.each(ctx, func(batch []*array.Array) error {
 				first := documents.Len()
-				for range batch[0].Len {
-					documents.Add(true)
-				}
+				documents.Add(make([]uint64, batch[0].Len), Dead) // all stay, hidden ones too
 				documents.SetLengths(first, array.Values[uint32](batch[1]))
 				return visit(slices.DeleteFunc(array.Values[uint64](batch[0]), t.isHidden))
 			}, 0, 1)

@@ -187,17 +187,31 @@ func (k *codeSink) addLive(ctx context.Context, sources []*codeSource, p, size i
 			if err != nil {
 				return err
 			}
-			data := k.data
-			for from, to := range s.dead.liveRuns(row, len(part)/size) {
-				data = append(data, part[from*size:to*size]...)
-			}
-			k.data, row = data, row+int64(len(part)/size)
+			k.data, row = s.dead.appendLive(k.data, part, row, size), row+int64(len(part)/size)
 			if err := k.flush(k.pageBytes); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// appendLive appends the live ones of some vectors of size bytes each, from a row on.
+func (d deadVectors) appendLive(dst, vectors []byte, row int64, size int) []byte {
+	// Runs of single bytes are short. A copy of a fixed size that may take too much needs no call, and no branch on their length.
+	type piece = [64]byte
+	at := len(dst)
+	cast.Extend(&dst, len(vectors))
+	for from, to := range d.liveRuns(row, len(vectors)/size) {
+		from, n := from*size, (to-from)*size
+		if n <= len(piece{}) && from+len(piece{}) <= len(vectors) {
+			*(*piece)(dst[at:]) = piece(vectors[from:])
+		} else {
+			copy(dst[at:], vectors[from:from+n])
+		}
+		at += n
+	}
+	return dst[:at]
 }
 
 // swapHalves turns a packed block into one with whole bytes at packedSlot, and back.

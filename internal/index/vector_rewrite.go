@@ -150,7 +150,9 @@ func (t *translatedAddresses) take(ctx context.Context, n int) ([]uint64, error)
 }
 
 func (r *ivfRewrite) writeAddresses(ctx context.Context, out *newFile, column int) error {
-	defer func() { out.MostPerRow = 0 }()
+	// Addresses rarely repeat, and MostPerRow bounds the size of those that do.
+	out.NoDictionary = true
+	defer func() { out.MostPerRow, out.NoDictionary = 0, false }()
 	sources, rows := make([]translatedAddresses, len(r.inputs)), int64(0)
 	for _, in := range r.inputs {
 		rows += in.storage.Rows

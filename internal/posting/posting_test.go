@@ -151,7 +151,7 @@ func sample(n int, density, dropped float64) (documents *Documents, before, afte
 				after = append(after, e)
 			}
 		}
-		documents.Add(stays)
+		documents.Add([]uint64{map[bool]uint64{true: 1}[stays]}, 0)
 		documents.SetLengths(document, []uint32{e.length})
 	}
 	return documents, before, after
