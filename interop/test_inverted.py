@@ -188,6 +188,17 @@ def test_repetitive_positions_stay_small(tmp_path):
     assert found.keys() == {(1,), (13,), (19,)}
 
 
+@pytest.mark.parametrize(("common", "own"), [(300, 0), (40, 1), (0, 8)])
+def test_repeated_blocks_and_short_lists_stay_small(tmp_path, common, own):
+    """Tokens that every text has give equal blocks, and those of one text give each of their impacts twice."""
+    shared = " ".join(f"c{k}" for k in range(common))
+    texts = [" ".join([shared, *(f"own{i}x{k}" for k in range(own))]) for i in range(12000)]
+    table = Table(tmp_path, data=pa.table({"id": np.arange(12000), "text": texts}), stem=False)
+    table.ds.delete("id = 7")
+    table.move("stock")
+    assert remap("verify", table.path, "--deep")["ok"]
+
+
 @pytest.mark.parametrize("how", ["stock", "eager"])
 def test_a_whole_partition_dies(tmp_path, how):
     table = Table(tmp_path, data=rows(0, 12000), memory_limit=1, num_workers=1, with_position=True)

@@ -119,7 +119,7 @@ func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *tex
 		return fault.Unsupported("%s: partition %d needs %d MiB, but its share of the memory is %d MiB: allow more memory or fewer threads", from.Dir, p.id, fixed>>20+1, r.Memory>>20)
 	}
 	// Small pages stay in the processor's cache, and a search reads single rows of them anyway.
-	pageBytes := min((&Job{Memory: r.Memory - fixed}).pageBytes(len(p.lists.columns)), scanBytes/2)
+	pageBytes := min((&Job{Memory: r.Memory - fixed}).pageBytes(len(p.lists.columns)), scanBytes)
 	id, documents := uint64(len(r.written)), posting.NewDocuments(int(p.docs.Rows))
 	err := r.Output.write(ctx, partitionFile(id, textDocs), p.docs.Version, p.docs, func(f *newFile) error {
 		if err := from.write(ctx, f, p, documents, pageBytes); err != nil {

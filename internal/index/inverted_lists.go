@@ -81,11 +81,13 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 	if err != nil {
 		return nil, err
 	}
-	old, err := p.lists.OpenColumn(ctx, p.lists.columns, 0)
+	impacts, err := allowanceOf(ctx, p, "_impacts", 0.04)
 	if err != nil {
 		return nil, err
 	}
-	blocks := allowanceOf(p, old)
+	var blocks blockPages
+	// There is an entry of impacts for each block and each group, and so at most about that many.
+	entries, allEntries := 0, 2*float64(p.lists.Rows)+float64(documents.Tokens)/float64(p.format.BlockSize)
 	numbers, next := make([]uint32, 0, p.lists.Rows), uint32(0)
 	err = scanner.Each(ctx, func() error {
 		for row := range scanner.Rows {
@@ -101,12 +103,19 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 			if page.Size() < pageBytes && int64(len(numbers)) < p.lists.Rows {
 				continue
 			}
-			share := float64(filter.Tokens) / float64(documents.Tokens)
-			if page == dst.Positions {
-				positions.chooseType(page, share)
+			switch f.NoDictionary = false; page {
+			case dst.Blocks:
+				if err := blocks.write(f, column, page); err != nil {
+					return err
+				}
+				continue
+			case dst.Impacts:
+				// A dictionary saves little here unless most lists are short, and takes long to find.
+				entries += page.Items[0].Len
+				f.NoDictionary = impacts.fits(page.Items[0].Size(), float64(entries)/allEntries)
+			case dst.Positions:
+				positions.chooseType(page, float64(filter.Tokens)/float64(documents.Tokens))
 			}
-			// Blocks take long to hash, and only those of repetitive texts repeat.
-			f.NoDictionary = page == dst.Blocks && blocks.fits(len(page.Items[0].Data), share)
 			if err := f.page(column, page); err != nil {
 				return err
 			}
@@ -116,14 +125,36 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 	return numbers, err
 }
 
+// blockPages looks for repeated blocks only now and then while it finds none, as that takes long.
+type blockPages struct{ unsearched int }
+
+func (b *blockPages) write(f *newFile, column int, page *array.Array) error {
+	start, plain := f.Size(), int64(len(page.Items[0].Data))
+	f.NoDictionary = b.unsearched > 0
+	err := f.page(column, page)
+	if b.unsearched--; b.unsearched < 0 && f.Size()-start >= plain {
+		b.unsearched = 7
+	}
+	return err
+}
+
 // allowance compares the plain size of a column so far with the size of the old one.
 type allowance struct{ bytes, limit int64 }
 
-func allowanceOf(p *textPartition, old *lancefile.Column) allowance {
-	return allowance{limit: old.StoredSize() + p.lists.Size()/50}
+// allowanceOf lets a column grow by a share of the whole file.
+func allowanceOf(ctx context.Context, p *textPartition, column string, growth float64) (allowance, error) {
+	at := p.lists.find(column)
+	if at < 0 {
+		return allowance{}, nil
+	}
+	old, err := p.lists.OpenColumn(ctx, p.lists.columns, at)
+	if err != nil {
+		return allowance{}, err
+	}
+	return allowance{limit: old.StoredSize() + int64(growth*float64(p.lists.Size()))}, nil
 }
 
-// fits takes the size of a page, with which a share of all tokens is written.
+// fits takes the size of a page, with which a share of the column is written.
 func (a *allowance) fits(bytes int, share float64) bool {
 	a.bytes += int64(bytes)
 	return float64(a.bytes) <= share*float64(a.limit)
@@ -141,17 +172,15 @@ func newPositionPages(ctx context.Context, p *textPartition) (*positionPages, er
 	if at < 0 {
 		return nil, nil
 	}
-	old, err := p.lists.OpenColumn(ctx, p.lists.columns, at)
-	if err != nil {
-		return nil, err
-	}
-	compressed := *old.Type
+	allowed, err := allowanceOf(ctx, p, "_compressed_position", 0.02)
+	plain := p.lists.columns[at]
+	compressed := *plain
 	// In format 2.0, a search would have to decompress a whole page.
 	if p.lists.Version != lancefile.V20 {
-		compressed.Field = proto.CloneOf(old.Type.Field)
+		compressed.Field = proto.CloneOf(plain.Field)
 		compressed.Field.Metadata = map[string][]byte{"lance-encoding:compression": []byte("zstd")}
 	}
-	return &positionPages{plain: old.Type, compressed: &compressed, allowance: allowanceOf(p, old)}, nil
+	return &positionPages{plain: plain, compressed: &compressed, allowance: allowed}, err
 }
 
 // chooseType takes a page with which a share of all positions is written.
