@@ -28,7 +28,7 @@ type buffers struct {
 	pending    int
 	// These are for the vector kernels.
 	padded [3 + 8*LargeBlock + 16]byte
-	places [LargeBlock]place
+	places [LargeBlock]place //nolint:unused // the assembly uses it
 }
 
 // keep adds those of a block's n postings that stay to the pending ones. It takes

@@ -7,7 +7,7 @@ import "github.com/rowremap/remap/simd"
 var vectorized = simd.Kernels() != "go"
 
 // packs has, for each mask of 8 lanes, the numbers of the lanes that it selects.
-var packs = func() (packs [256][8]byte) {
+var packs = func() (packs [256][8]byte) { //nolint:unused // the assembly uses it
 	for mask := range packs {
 		lanes := packs[mask][:0]
 		for lane := range byte(8) {
