@@ -1,0 +1,91 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/simd"
+	"github.com/rowremap/remap/sweep"
+)
+
+// TranslateOptions configure [Translate].
+type TranslateOptions struct {
+	TranslatorOptions
+	Input  Input
+	Output Output
+	// Format is text, pairs, csv, parquet, arrow, arrows or u64. By default the
+	// output's extension decides, and else it is text.
+	Format string
+}
+
+// TranslateReport sums up a translation.
+type TranslateReport struct {
+	Addresses uint64 `json:"count"`
+	// Nulls counts deleted rows and nulls in the input.
+	Nulls uint64 `json:"nulls"`
+	// Kernels is "avx2", "neon" or "go".
+	Kernels string `json:"kernels"`
+	Output  string `json:"output"`
+}
+
+// Translate turns a file of old addresses into one of new addresses, of the same
+// length and order.
+func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error) {
+	in, inErr := o.Input.open(o.Runtime, column.Addresses)
+	format, formatErr := column.OutputFormat(o.Output.Path, o.Format)
+	if err := cmp.Or(inErr, formatErr, o.Output.refuseToReplace(o.Map, o.Input.Path)); err != nil {
+		return nil, err
+	}
+	// The rest of the memory is for the batch and the file formats.
+	budget := o.memory() * 3 / 4
+	o.Memory = budget
+	t, err := OpenTranslator(ctx, o.TranslatorOptions)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
+	// Without room for tables, every batch decodes the maps again, so it must be large.
+	batch := min(1<<20, budget/64)
+	if 4*t.sourceRows > uint64(budget) {
+		batch = min(budget/12, int64(t.sourceRows))
+	}
+	report := &TranslateReport{Kernels: simd.Kernels(), Output: o.Output.Path}
+	err = o.Output.write(ctx, o.Runtime, func(stream io.Writer) error {
+		out, err := column.NewWriter(stream, o.Output.Path, format)
+		if err != nil {
+			return err
+		}
+		err = column.Read(ctx, in, hugepage.Make[uint64](int(max(batch, 1<<12))), func(addresses []uint64) error {
+			if err := t.Batch(ctx, addresses, addresses); errors.Is(err, ErrInvalid) {
+				return fault.At(err, "%s", in.Name())
+			} else if err != nil {
+				return err
+			}
+			report.count(addresses)
+			return out.Write(addresses)
+		})
+		if err != nil {
+			return err
+		}
+		return out.Close()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return report, nil
+}
+
+func (r *TranslateReport) count(addresses []uint64) {
+	var nulls uint64
+	for _, address := range addresses {
+		if address == sweep.Deleted {
+			nulls++
+		}
+	}
+	r.Addresses, r.Nulls = r.Addresses+uint64(len(addresses)), r.Nulls+nulls
+}
