@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/hugepage"
 )
 
 // Builder makes a [Matrix] block by block.
@@ -19,7 +20,7 @@ func NewBuilder(shape Shape) (*Builder, error) {
 	if shape.BlockRows > MaxBlockRows {
 		return nil, fault.Unsupported("%d rows per block, above the limit of %d", shape.BlockRows, MaxBlockRows)
 	}
-	encoded := append(make([]byte, 0, shape.Bytes()), magic...)
+	encoded := append(hugepage.Make[byte](int(shape.Bytes()))[:0], magic...)
 	for _, word := range []uint32{version, dense, uint32(shape.Destinations), uint32(shape.BlockRows)} {
 		encoded = binary.LittleEndian.AppendUint32(encoded, word)
 	}

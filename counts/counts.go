@@ -23,6 +23,7 @@ import (
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/simd"
 )
 
 // Limits on a matrix.
@@ -155,12 +156,11 @@ func (m *Matrix) acceptBlock(malformed func(string, ...any) error) error {
 	block := len(m.live)
 	before := m.Before(block)
 	through := m.Through(block)[:len(before)]
-	var added uint64
-	for label, count := range through {
-		if count < before[label] {
-			return malformed("block %d: the count of label %d falls from %d to %d", block, label, before[label], count)
+	added, rising := simd.Increase(before, through)
+	for label := 0; !rising; label++ {
+		if through[label] < before[label] {
+			return malformed("block %d: the count of label %d falls from %d to %d", block, label, before[label], through[label])
 		}
-		added += uint64(count - before[label])
 	}
 	if _, rows := m.shape.Block(block); added > uint64(rows) {
 		return malformed("block %d adds %d rows but has only %d", block, added, rows)

@@ -46,7 +46,11 @@ func Unpack(dst *[Group]uint16, src []byte, width int) {
 
 // Pack is the inverse of [Unpack]. Every value must fit in width bits.
 func Pack(dst []byte, src *[Group]uint16, width int) {
-	packGo(dst[:checkedSize(width):len(dst)], src, width)
+	if dst = dst[:checkedSize(width):len(dst)]; vectorized && width > 0 {
+		packVector(&dst[0], src, width)
+	} else {
+		packGo(dst, src, width)
+	}
 }
 
 func checkedSize(width int) int {
@@ -111,6 +115,43 @@ func Sweep[T uint32 | uint64](dst []T, labels []uint16, next *Counters[T]) {
 		dst, labels = dst[n:], labels[n:]
 	}
 	sweepGo(dst, labels, next)
+}
+
+// SweepTwo is [Sweep] for labels that are all 0 or 1, or else the result is undefined.
+// It keeps the two counters in registers, where no row waits for a store.
+func SweepTwo[T uint32 | uint64](dst []T, labels []uint16, next *Counters[T]) {
+	next[0], next[1] = sweepTwoGo(dst[:len(labels):len(dst)], labels, next[0], next[1])
+}
+
+// SweepRuns is [Sweep] for rows given as runs, none of them deleted: labels[i]
+// stands for lengths[i] rows. It stops at the end of dst, and returns the rows
+// that it filled. The rest of dst is undefined.
+func SweepRuns[T uint32 | uint64](dst []T, labels []uint16, lengths []byte, next *Counters[T]) int {
+	const overshoot = 256 // the most that the vector code stores for one run
+	lengths = lengths[:len(labels):len(lengths)]
+	var runs, rows int
+	if vectorized && len(labels) > 0 && len(dst) >= overshoot {
+		switch first := any(&dst[0]).(type) {
+		case *uint64:
+			runs, rows = sweepRuns64Vector(first, len(dst)-overshoot, &labels[0], &lengths[0], len(labels), any(&next[0]).(*uint64))
+		case *uint32:
+			runs, rows = sweepRuns32Vector(first, len(dst)-overshoot, &labels[0], &lengths[0], len(labels), any(&next[0]).(*uint32))
+		}
+	}
+	return rows + sweepRunsGo(dst[rows:], labels[runs:], lengths[runs:], next)
+}
+
+// Increase returns the sum of after[i] - before[i], and false if one is negative.
+func Increase(before, after []uint32) (uint64, bool) {
+	const step = 8
+	after = after[:len(before):len(after)]
+	var sum, fallen uint64
+	if n := len(before) &^ (step - 1); vectorized && n > 0 {
+		sum, fallen = increaseVector(&before[0], &after[0], n)
+		before, after = before[n:], after[n:]
+	}
+	rest, ok := increaseGo(before, after)
+	return sum + rest, ok && fallen == 0
 }
 
 // Span says that Rows addresses from Address on are the rows from First on.

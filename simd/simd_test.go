@@ -176,6 +176,71 @@ func checkSweep[T uint32 | uint64](t *testing.T, labels []uint16, first, stride 
 	}
 }
 
+func TestSweepTwo(t *testing.T) {
+	rng := rand.New(rand.NewPCG(15, 16))
+	for _, n := range edgeLengths {
+		labels, next := randomLabels(rng, n, 2, 1, 0), &Counters[uint64]{1<<63 + 7, 1 << 63}
+		wantNext, want, got := *next, make([]uint64, n+1), make([]uint64, n+1)
+		Sweep(want, labels, &wantNext)
+		if SweepTwo(got, labels, next); !slices.Equal(got, want) || !slices.Equal(next[:Null], wantNext[:Null]) {
+			t.Errorf("wrong for %d rows", n)
+		}
+	}
+}
+
+func TestSweepRuns(t *testing.T) {
+	rng := rand.New(rand.NewPCG(11, 12))
+	for _, n := range edgeLengths[:12] {
+		for _, longest := range []int{1, 17, 255} {
+			labels, lengths := randomLabels(rng, n, 30, 1, 0), make([]byte, n)
+			var rows []uint16
+			for i, label := range labels {
+				lengths[i] = byte(rng.IntN(longest + 1))
+				rows = append(rows, slices.Repeat([]uint16{label}, int(lengths[i]))...)
+			}
+			for _, room := range []int{len(rows), len(rows) / 2, len(rows) + 300} {
+				checkSweepRuns(t, labels, lengths, rows, room, uint64(1<<32-100))
+				checkSweepRuns(t, labels, lengths, rows, room, uint32(1<<31-100))
+			}
+		}
+	}
+}
+
+func checkSweepRuns[T uint32 | uint64](t *testing.T, labels []uint16, lengths []byte, rows []uint16, room int, first T) {
+	next := new(Counters[T])
+	for label := range 30 {
+		next[label] = first + T(label)
+	}
+	wantNext, want, got := *next, make([]T, min(room, len(rows))), make([]T, room+1)
+	Sweep(want, rows[:len(want)], &wantNext)
+	n := SweepRuns(got[:room], labels, lengths, next)
+	if !slices.Equal(got[:n], want) || got[room] != 0 || !slices.Equal(next[:Null], wantNext[:Null]) {
+		t.Errorf("wrong for %d runs in %d rows of %T", len(labels), room, first)
+	}
+}
+
+func TestIncrease(t *testing.T) {
+	rng := rand.New(rand.NewPCG(13, 14))
+	for _, n := range edgeLengths[:12] {
+		before, after, want := make([]uint32, n), make([]uint32, n), uint64(0)
+		for i := range n {
+			a, b := rng.Uint32()|1, rng.Uint32()|1
+			before[i], after[i] = min(a, b), max(a, b)
+			want += uint64(after[i] - before[i])
+		}
+		if sum, ok := Increase(before, after); sum != want || !ok {
+			t.Errorf("%d counts: %d, %v, want %d", n, sum, ok, want)
+		}
+		for i := range n {
+			fallen := slices.Clone(after)
+			fallen[i] = before[i] - 1
+			if _, ok := Increase(before, fallen); ok {
+				t.Fatalf("count %d of %d fell unnoticed", i, n)
+			}
+		}
+	}
+}
+
 func TestLocate(t *testing.T) {
 	spans := []Span{{}, {Address: 5 << 32, Rows: 10, First: 100}, {Address: 2 << 32, Rows: 1 << 31, First: 1 << 30}, {}}
 	inside, want := []uint64{5 << 32, 5<<32 | 9, 2<<32 | (1<<31 - 1)}, []uint32{100, 109, 3<<30 - 1}

@@ -127,6 +127,13 @@ func countGo(labels []uint16, label uint16) int {
 }
 
 func lookupGo(values, table []uint16) bool {
+	for ; len(values) >= 4; values = values[4:] {
+		a, b, c, d := int(values[0]), int(values[1]), int(values[2]), int(values[3])
+		if a >= len(table) || b >= len(table) || c >= len(table) || d >= len(table) {
+			return false
+		}
+		values[0], values[1], values[2], values[3] = table[a], table[b], table[c], table[d]
+	}
 	for i, v := range values {
 		if int(v) >= len(table) {
 			return false
@@ -181,6 +188,62 @@ func sweepGo[T uint32 | uint64](dst []T, labels []uint16, next *Counters[T]) {
 	for i := whole; i < len(labels); i++ {
 		dst[i] = take(labels[i])
 	}
+}
+
+func sweepTwoGo[T uint32 | uint64](dst []T, labels []uint16, zero, one T) (T, T) {
+	both := zero + one
+	take := func(label uint16, row T) T {
+		value := both + row - one
+		if label != 0 {
+			value = one
+		}
+		one += T(label)
+		return value
+	}
+	whole := len(labels) &^ 7
+	for i := 0; i < whole; i, both = i+8, both+8 {
+		in, out := (*[8]uint16)(labels[i:i+8]), (*[8]T)(dst[i:i+8])
+		out[0] = take(in[0], 0)
+		out[1] = take(in[1], 1)
+		out[2] = take(in[2], 2)
+		out[3] = take(in[3], 3)
+		out[4] = take(in[4], 4)
+		out[5] = take(in[5], 5)
+		out[6] = take(in[6], 6)
+		out[7] = take(in[7], 7)
+	}
+	for i := whole; i < len(labels); i, both = i+1, both+1 {
+		dst[i] = take(labels[i], 0)
+	}
+	return both - one, one
+}
+
+func sweepRunsGo[T uint32 | uint64](dst []T, labels []uint16, lengths []byte, next *Counters[T]) int {
+	at := 0
+	for i, label := range labels {
+		v, end := next[label], min(at+int(lengths[i]), len(dst))
+		next[label] = v + T(end-at)
+		// Eight at a time may pass the end of the run: the next run overwrites them.
+		for ; at < end && at+8 <= len(dst); at, v = at+8, v+8 {
+			out := (*[8]T)(dst[at : at+8])
+			out[0], out[1], out[2], out[3], out[4], out[5], out[6], out[7] = v, v+1, v+2, v+3, v+4, v+5, v+6, v+7
+		}
+		for ; at < end; at, v = at+1, v+1 {
+			dst[at] = v
+		}
+		at = end
+	}
+	return at
+}
+
+func increaseGo(before, after []uint32) (uint64, bool) {
+	var sum, signs uint64
+	after = after[:len(before)]
+	for i, count := range before {
+		difference := uint64(after[i]) - uint64(count)
+		sum, signs = sum+difference, signs|difference
+	}
+	return sum, signs>>63 == 0
 }
 
 func tallyGo(labels []uint16, totals *Counters[uint32]) {

@@ -10,6 +10,11 @@ package simd
 //go:noescape
 func unpackVector(dst *[Group]uint16, src *byte, width int)
 
+// packVector takes a width from 1 to 16.
+//
+//go:noescape
+func packVector(dst *byte, src *[Group]uint16, width int)
+
 //go:noescape
 func blendNullsVector(labels *[Group]uint16, levels *[Group / 8]byte) int
 
@@ -33,6 +38,22 @@ func sweep64Vector(dst *uint64, labels *uint16, n int, next *uint64)
 //
 //go:noescape
 func sweep32Vector(dst *uint32, labels *uint16, n int, next *uint32)
+
+// sweepRuns64Vector takes at least one run, and stops at one that starts past the
+// row last. It stores rows by the 16, and returns the runs and rows that it handled.
+//
+//go:noescape
+func sweepRuns64Vector(dst *uint64, last int, labels *uint16, lengths *byte, n int, next *uint64) (runs, rows int)
+
+// sweepRuns32Vector is sweepRuns64Vector for 32-bit counters.
+//
+//go:noescape
+func sweepRuns32Vector(dst *uint32, last int, labels *uint16, lengths *byte, n int, next *uint32) (runs, rows int)
+
+// increaseVector takes a positive multiple of 8 counts. Fallen is zero if none fell.
+//
+//go:noescape
+func increaseVector(before, after *uint32, n int) (sum, fallen uint64)
 
 // locateVector takes at least one address. It is scalar, and exists because Go cannot prefetch.
 //

@@ -62,6 +62,52 @@ nextField:
 	VZEROUPPER
 	RET
 
+#define EACH_WORDS(step) step(0, Y0); step(32, Y1); step(64, Y2); step(96, Y3)
+
+#define CLEAR_WORDS(at, words) VPXOR words, words, words
+
+#define ADD_FIELD(at, words) \
+	VMOVDQU at(R9), Y4;  \
+	VPSLLW  X14, Y4, Y4; \
+	VPOR    Y4, words, words
+
+#define STORE_WORDS(at, words) \
+	VMOVDQU words, at(DI); \
+	VMOVDQU at(R9), words; \
+	VPSRLW  X13, words, words
+
+// func packVector(dst *byte, src *[Group]uint16, width int)
+TEXT ·packVector(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ width+16(FP), CX
+	XORL BX, BX           // bits used of the current words
+	XORL DX, DX           // byte position of the field's values
+	EACH_WORDS(CLEAR_WORDS)
+
+field:
+	LEAQ  (SI)(DX*1), R9
+	VMOVD BX, X14
+	EACH_WORDS(ADD_FIELD)
+	MOVL  $16, AX
+	SUBL  BX, AX
+	ADDL  CX, BX
+	CMPL  BX, $16
+	JB    nextField
+	VMOVD AX, X13
+	EACH_WORDS(STORE_WORDS)
+	SUBL  $16, BX
+	ADDQ  $128, DI
+
+nextField:
+	ADDL $256, DX
+	CMPL DX, $2048
+	JB   field
+	MOVL $128, DX
+	JEQ  field
+	VZEROUPPER
+	RET
+
 // Shifting a lane's level to the sign bit and back spreads it over the lane.
 #define BLEND(r) \
 	VPSLLW  $(15-r), Y0, Y1;                  \
@@ -297,6 +343,140 @@ run:
 	STORE_RUN(VPMOVSXWD, VPCMPEQD, VPADDD, X4, 0)
 	STORE_RUN(VPMOVSXWD, VPCMPEQD, VPADDD, X3, 32)
 	JMP          advance
+
+DATA  steps<>+0(SB)/8, $0x0706050403020100
+DATA  steps<>+8(SB)/8, $0x0F0E0D0C0B0A0908
+GLOBL steps<>(SB), RODATA|NOPTR, $16
+DATA  sixteens<>+0(SB)/8, $0x1010101010101010
+GLOBL sixteens<>(SB), RODATA|NOPTR, $8
+
+// func sweepRuns64Vector(dst *uint64, last int, labels *uint16, lengths *byte, n int, next *uint64) (runs, rows int)
+TEXT ·sweepRuns64Vector(SB), NOSPLIT, $0-64
+	MOVQ dst+0(FP), DI
+	MOVQ labels+16(FP), SI
+	MOVQ lengths+24(FP), R8
+	MOVQ next+40(FP), DX
+	XORL CX, CX
+	XORL R9, R9
+	VPMOVZXBQ steps<>+0(SB), Y8
+	VPMOVZXBQ steps<>+4(SB), Y9
+	VPMOVZXBQ steps<>+8(SB), Y10
+	VPMOVZXBQ steps<>+12(SB), Y11
+	VPMOVZXBQ sixteens<>(SB), Y12
+	PCALIGN $32
+
+run:
+	MOVWLZX      (SI)(CX*2), AX
+	MOVBLZX      (R8)(CX*1), BX
+	VPBROADCASTQ (DX)(AX*8), Y0
+	ADDQ         BX, (DX)(AX*8)
+	LEAQ         (DI)(R9*8), R10
+	ADDQ         BX, R9
+
+rows:
+	VPADDQ  Y8, Y0, Y1
+	VMOVDQU Y1, (R10)
+	VPADDQ  Y9, Y0, Y1
+	VMOVDQU Y1, 32(R10)
+	VPADDQ  Y10, Y0, Y1
+	VMOVDQU Y1, 64(R10)
+	VPADDQ  Y11, Y0, Y1
+	VMOVDQU Y1, 96(R10)
+	VPADDQ  Y12, Y0, Y0
+	ADDQ    $128, R10
+	SUBL    $16, BX
+	JA      rows
+	INCQ    CX
+	CMPQ    R9, last+8(FP)
+	JA      done
+	CMPQ    CX, n+32(FP)
+	JB      run
+
+done:
+	VZEROUPPER
+	MOVQ CX, runs+48(FP)
+	MOVQ R9, rows+56(FP)
+	RET
+
+// func sweepRuns32Vector(dst *uint32, last int, labels *uint16, lengths *byte, n int, next *uint32) (runs, rows int)
+TEXT ·sweepRuns32Vector(SB), NOSPLIT, $0-64
+	MOVQ dst+0(FP), DI
+	MOVQ labels+16(FP), SI
+	MOVQ lengths+24(FP), R8
+	MOVQ next+40(FP), DX
+	XORL CX, CX
+	XORL R9, R9
+	VPMOVZXBD steps<>+0(SB), Y8
+	VPMOVZXBD steps<>+8(SB), Y9
+	VPMOVZXBD sixteens<>(SB), Y12
+	PCALIGN $32
+
+run:
+	MOVWLZX      (SI)(CX*2), AX
+	MOVBLZX      (R8)(CX*1), BX
+	VPBROADCASTD (DX)(AX*4), Y0
+	ADDL         BX, (DX)(AX*4)
+	LEAQ         (DI)(R9*4), R10
+	ADDQ         BX, R9
+
+rows:
+	VPADDD  Y8, Y0, Y1
+	VMOVDQU Y1, (R10)
+	VPADDD  Y9, Y0, Y1
+	VMOVDQU Y1, 32(R10)
+	VPADDD  Y12, Y0, Y0
+	ADDQ    $64, R10
+	SUBL    $16, BX
+	JA      rows
+	INCQ    CX
+	CMPQ    R9, last+8(FP)
+	JA      done
+	CMPQ    CX, n+32(FP)
+	JB      run
+
+done:
+	VZEROUPPER
+	MOVQ CX, runs+48(FP)
+	MOVQ R9, rows+56(FP)
+	RET
+
+// func increaseVector(before, after *uint32, n int) (sum, fallen uint64)
+TEXT ·increaseVector(SB), NOSPLIT, $0-40
+	MOVQ  before+0(FP), SI
+	MOVQ  after+8(FP), DI
+	MOVQ  n+16(FP), CX
+	XORL  AX, AX
+	VPXOR Y0, Y0, Y0       // the sums
+	VPXOR Y1, Y1, Y1       // zero while no count has fallen
+	VPXOR Y15, Y15, Y15
+
+counts:
+	VMOVDQU  (SI)(AX*4), Y2
+	VMOVDQU  (DI)(AX*4), Y3
+	VPMAXUD  Y2, Y3, Y4
+	VPXOR    Y3, Y4, Y4
+	VPOR     Y4, Y1, Y1
+	VPSUBD   Y2, Y3, Y3
+	VPSRLQ   $32, Y3, Y2
+	VPBLENDD $0xAA, Y15, Y3, Y3
+	VPADDQ   Y2, Y3, Y3
+	VPADDQ   Y3, Y0, Y0
+	ADDQ     $8, AX
+	CMPQ     AX, CX
+	JB       counts
+
+	VEXTRACTI128 $1, Y0, X2
+	VPADDQ       X2, X0, X0
+	VPSRLDQ      $8, X0, X2
+	VPADDQ       X2, X0, X0
+	VMOVQ        X0, AX
+	XORL         BX, BX
+	VPTEST       Y1, Y1
+	SETNE        BX
+	VZEROUPPER
+	MOVQ         AX, sum+24(FP)
+	MOVQ         BX, fallen+32(FP)
+	RET
 
 // func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *byte, entrySize int) int
 TEXT ·locateVector(SB), NOSPLIT, $0-64

@@ -73,6 +73,48 @@ nextField:
 	BLS  field
 	RET
 
+// The words being filled are in V16 to V23, and a field's values in V0 to V7.
+#define EACH_WORDS(step) \
+	step(0, 16, V16); step(1, 17, V17); step(2, 18, V18); step(3, 19, V19); \
+	step(4, 20, V20); step(5, 21, V21); step(6, 22, V22); step(7, 23, V23)
+
+#define CLEAR_WORDS(values, number, words) VMOVI $0, words.B16
+#define ADD_FIELD(values, number, words) USHL(30, values, 24); VORR V24.B16, words.B16, words.B16
+#define KEEP_REST(values, number, words) USHL(29, values, number)
+
+// func packVector(dst *byte, src *[Group]uint16, width int)
+TEXT ·packVector(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD width+16(FP), R2
+	MOVD ZR, R3           // bits used of the current words
+	MOVD ZR, R4           // byte position of the field's values
+	MOVD $128, R9
+	EACH_WORDS(CLEAR_WORDS)
+
+field:
+	ADD    R4, R1, R5
+	VLD1.P 64(R5), [V0.H8, V1.H8, V2.H8, V3.H8]
+	VLD1   (R5), [V4.H8, V5.H8, V6.H8, V7.H8]
+	VDUP   R3, V30.H8
+	EACH_WORDS(ADD_FIELD)
+	SUB    $16, R3, R8
+	ADD    R2, R3
+	CMP    $16, R3
+	BLO    nextField
+	VST1.P [V16.H8, V17.H8, V18.H8, V19.H8], 64(R0)
+	VST1.P [V20.H8, V21.H8, V22.H8, V23.H8], 64(R0)
+	VDUP   R8, V29.H8
+	EACH_WORDS(KEEP_REST)
+	SUB    $16, R3
+
+nextField:
+	ADD  $256, R4
+	CMP  $2048, R4
+	CSEL EQ, R9, R4, R4
+	BLS  field
+	RET
+
 // Blends 32 lanes at R2 with the bit of their levels that mask selects.
 #define BLEND(mask, a, b, c, d) \
 	VLD1   (R2), [V0.H8, V1.H8, V2.H8, V3.H8]; \
@@ -322,6 +364,130 @@ run:
 	MOVW  R6, (R3)(R4<<2)
 	STORE_RUN(STORE_RUN32)
 	B     advance
+
+// Stores V0 and the three vectors that follow in steps of V31, and leaves the fourth in V0.
+#define STORE_STEPS(lanes) \
+	VADD   V31.lanes, V0.lanes, V1.lanes;                     \
+	VADD   V31.lanes, V1.lanes, V2.lanes;                     \
+	VADD   V31.lanes, V2.lanes, V3.lanes;                     \
+	VST1.P [V0.lanes, V1.lanes, V2.lanes, V3.lanes], 64(R11); \
+	VADD   V31.lanes, V3.lanes, V0.lanes
+
+// func sweepRuns64Vector(dst *uint64, last int, labels *uint16, lengths *byte, n int, next *uint64) (runs, rows int)
+TEXT ·sweepRuns64Vector(SB), NOSPLIT, $0-64
+	MOVD dst+0(FP), R0
+	MOVD last+8(FP), R1
+	MOVD labels+16(FP), R2
+	MOVD lengths+24(FP), R3
+	MOVD n+32(FP), R4
+	MOVD next+40(FP), R5
+	MOVD ZR, R6
+	MOVD ZR, R7
+	VMOVQ $0, $1, V30
+	MOVD $2, R8
+	VDUP R8, V31.D2
+
+run:
+	MOVHU (R2)(R6<<1), R8
+	MOVBU (R3)(R6), R9
+	MOVD  (R5)(R8<<3), R10
+	VDUP  R10, V0.D2
+	VADD  V30.D2, V0.D2, V0.D2
+	ADD   R9, R10
+	MOVD  R10, (R5)(R8<<3)
+	ADD   R7<<3, R0, R11
+	ADD   R9, R7
+
+rows:
+	STORE_STEPS(D2); STORE_STEPS(D2)
+	SUBS $16, R9
+	BHI  rows
+	ADD  $1, R6
+	CMP  R1, R7
+	BHI  done
+	CMP  R4, R6
+	BLO  run
+
+done:
+	MOVD R6, runs+48(FP)
+	MOVD R7, rows+56(FP)
+	RET
+
+// func sweepRuns32Vector(dst *uint32, last int, labels *uint16, lengths *byte, n int, next *uint32) (runs, rows int)
+TEXT ·sweepRuns32Vector(SB), NOSPLIT, $0-64
+	MOVD dst+0(FP), R0
+	MOVD last+8(FP), R1
+	MOVD labels+16(FP), R2
+	MOVD lengths+24(FP), R3
+	MOVD n+32(FP), R4
+	MOVD next+40(FP), R5
+	MOVD ZR, R6
+	MOVD ZR, R7
+	VMOVQ $0x100000000, $0x300000002, V30
+	MOVD $4, R8
+	VDUP R8, V31.S4
+
+run:
+	MOVHU (R2)(R6<<1), R8
+	MOVBU (R3)(R6), R9
+	MOVWU (R5)(R8<<2), R10
+	VDUP  R10, V0.S4
+	VADD  V30.S4, V0.S4, V0.S4
+	ADD   R9, R10
+	MOVW  R10, (R5)(R8<<2)
+	ADD   R7<<2, R0, R11
+	ADD   R9, R7
+
+rows:
+	STORE_STEPS(S4)
+	SUBS $16, R9
+	BHI  rows
+	ADD  $1, R6
+	CMP  R1, R7
+	BHI  done
+	CMP  R4, R6
+	BLO  run
+
+done:
+	MOVD R6, runs+48(FP)
+	MOVD R7, rows+56(FP)
+	RET
+
+#define ADD_INCREASE(before, after, sums) \
+	VUMAX   before.S4, after.S4, V4.S4; \
+	VEOR    after.B16, V4.B16, V4.B16;  \
+	VORR    V4.B16, V7.B16, V7.B16;     \
+	VSUB    before.S4, after.S4, V4.S4; \
+	VUADDW  V4.S2, sums.D2, sums.D2;    \
+	VUADDW2 V4.S4, sums.D2, sums.D2
+
+// func increaseVector(before, after *uint32, n int) (sum, fallen uint64)
+TEXT ·increaseVector(SB), NOSPLIT, $0-40
+	MOVD  before+0(FP), R0
+	MOVD  after+8(FP), R1
+	MOVD  n+16(FP), R2
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16       // zero while no count has fallen
+
+counts:
+	VLD1.P 32(R0), [V0.S4, V1.S4]
+	VLD1.P 32(R1), [V2.S4, V3.S4]
+	ADD_INCREASE(V0, V2, V5)
+	ADD_INCREASE(V1, V3, V6)
+	SUBS   $8, R2
+	BNE    counts
+
+	VADD V6.D2, V5.D2, V5.D2
+	VMOV V5.D[0], R0
+	VMOV V5.D[1], R1
+	ADD  R1, R0
+	MOVD R0, sum+24(FP)
+	VMOV V7.D[0], R0
+	VMOV V7.D[1], R1
+	ORR  R1, R0
+	MOVD R0, fallen+32(FP)
+	RET
 
 // func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int, table *byte, entrySize int) int
 TEXT ·locateVector(SB), NOSPLIT, $0-64

@@ -16,3 +16,8 @@ func sweep32Vector(*uint32, *uint16, int, *uint32)                   {}
 func locateVector(*uint32, *uint64, int, *Span, int, *byte, int) int { return 0 }
 
 func gatherVector(*uint64, *uint32, int, *byte, int, int, *uint64, uint, *uint64) int { return 0 }
+
+func packVector(*byte, *[Group]uint16, int)                                   {}
+func sweepRuns64Vector(*uint64, int, *uint16, *byte, int, *uint64) (_, _ int) { return }
+func sweepRuns32Vector(*uint32, int, *uint16, *byte, int, *uint32) (_, _ int) { return }
+func increaseVector(*uint32, *uint32, int) (_, _ uint64)                      { return }
