@@ -1,7 +1,10 @@
 package rowmap
 
 import (
+	"bytes"
 	"context"
+	"iter"
+	"sync"
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
@@ -22,8 +25,8 @@ type Block struct {
 
 type blockScratch struct {
 	out    lancefile.Labels
+	runs   lancefile.Runs
 	column lancefile.LabelScratch
-	totals *simd.Counters[uint32]
 }
 
 // Deleted reports whether row i of the block has no label.
@@ -37,12 +40,28 @@ func (b *Block) Count(from, to int, label uint16) int {
 		return simd.Count(b.Labels[from:to], label)
 	}
 	n := 0
-	for i := from; i < to && len(b.isNull) > 0; i++ {
-		if b.Labels[i] == simd.Null && !b.isNull[i] {
-			n++
-		}
+	for range b.lastDestination(from, to) {
+		n++
 	}
 	return n
+}
+
+// lastDestination yields the live rows in [from, to) that have the label [simd.Null].
+func (b *Block) lastDestination(from, to int) iter.Seq[int] {
+	const piece = 512
+	return func(yield func(int) bool) {
+		for ; from < to && len(b.isNull) > 0; from += piece {
+			labels := b.Labels[from:min(from+piece, to)]
+			for i, left := 0, simd.Count(labels, simd.Null); left > 0; i++ {
+				if labels[i] != simd.Null {
+					continue
+				}
+				if left--; !b.isNull[from+i] && !yield(from+i) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Clone returns a copy of the labels without the working memory.
@@ -53,16 +72,21 @@ func (b *Block) Clone() *Block {
 // ReadBlock decodes a block into b. The first read of each block compares the
 // rows of every label with the counts.
 func (r *Reader) ReadBlock(ctx context.Context, block int, b *Block) error {
-	if err := r.decode(ctx, block, b); err != nil || r.checked[block].Load() {
+	runs, err := r.decode(ctx, block, b)
+	if runs != nil {
+		runs.Expand(b.Labels)
+	}
+	if err != nil || r.checked[block].Load() {
 		return err
 	}
-	return r.check(block, b)
+	return r.check(block, b, runs)
 }
 
-func (r *Reader) decode(ctx context.Context, block int, b *Block) error {
+// decode fills b, unless it returns the block's runs.
+func (r *Reader) decode(ctx context.Context, block int, b *Block) (*lancefile.Runs, error) {
 	shape := r.counts.Shape()
 	if block < 0 || block >= shape.Blocks() {
-		return fault.Invalid("%s: there is no block %d among %d", r.Name(), block, shape.Blocks())
+		return nil, fault.Invalid("%s: there is no block %d among %d", r.Name(), block, shape.Blocks())
 	}
 	if b.work == nil {
 		b.work = new(blockScratch)
@@ -74,72 +98,61 @@ func (r *Reader) decode(ctx context.Context, block int, b *Block) error {
 	if shape.Destinations > simd.Null && r.counts.Through(block)[simd.Null] > r.counts.Before(block)[simd.Null] {
 		b.isNull = cast.Sized(b.isNull, rows)
 		out.IsNull = b.isNull
+	} else if r.counts.Live(block) == rows {
+		if stored, err := r.column.ReadRuns(ctx, &b.work.runs, int64(first), rows, &b.work.column); err != nil {
+			return nil, err
+		} else if stored {
+			return &b.work.runs, nil
+		}
 	}
 	if err := r.column.Read(ctx, out, int64(first), &b.work.column); err != nil {
-		return err
+		return nil, err
 	}
 	if live := rows - out.Nulls; live != r.counts.Live(block) {
-		return fault.Corrupt("%s: block %d has %d live rows but the counts say %d", r.Name(), block, live, r.counts.Live(block))
+		return nil, fault.Corrupt("%s: block %d has %d live rows but the counts say %d", r.Name(), block, live, r.counts.Live(block))
 	}
-	return nil
+	return nil, nil
 }
 
 // check relies on decode's comparison of live rows: if every valid label has
 // the rows that the counts give it, no row is left to have an invalid one.
-func (r *Reader) check(block int, b *Block) error {
-	if b.work.totals == nil {
-		b.work.totals = new(simd.Counters[uint32])
-	}
+func (r *Reader) check(block int, b *Block, runs *lancefile.Runs) error {
 	before, through := r.counts.Before(block), r.counts.Through(block)
-	totals := b.work.totals
+	totals := tallies.Get().(*simd.Counters[uint32])
+	defer tallies.Put(totals)
 	copy(totals[:], before)
-	simd.Tally(b.Labels, totals)
-	totals[simd.Null] -= uint32(b.work.out.Nulls)
-	for label, want := range through {
-		if totals[label] != want {
+	if runs == nil {
+		tally(b.Labels, totals, len(before))
+		totals[simd.Null] -= uint32(b.work.out.Nulls)
+	} else {
+		for i, label := range runs.Values {
+			totals[label] += uint32(runs.Lengths[i])
+		}
+	}
+	for label, equal := 0, bytes.Equal(cast.Bytes(totals[:len(through)]), cast.Bytes(through)); !equal; label++ {
+		if totals[label] != through[label] {
 			return fault.Corrupt("%s: block %d has %d rows with label %d but the counts say %d",
-				r.Name(), block, totals[label]-before[label], label, want-before[label])
+				r.Name(), block, totals[label]-before[label], label, through[label]-before[label])
 		}
 	}
 	r.checked[block].Store(true)
 	return nil
 }
 
-// Number decodes a block into b and gives each of its rows a number in dst:
-// starts[label] plus the rows with that label before it in the whole map, or all
-// ones for a deleted row. No live row's number may reach all ones. The counters
-// are working memory. Every call checks the block against the counts.
-//
-// With starts[label] = fragment id << 32, the numbers are row addresses.
-func Number[T uint32 | uint64](ctx context.Context, r *Reader, block int, b *Block, dst, starts []T, counters *simd.Counters[T]) error {
-	if err := r.decode(ctx, block, b); err != nil {
-		return err
+// tallies need no clearing, which would cost a first lookup a fifth of its time.
+var tallies = sync.Pool{New: func() any { return new(simd.Counters[uint32]) }}
+
+// tally is [simd.Tally], except that it may pass over labels that name no destination.
+func tally(labels []uint16, totals *simd.Counters[uint32], destinations int) {
+	// Adding to few counters makes each row wait for the one before.
+	if destinations > fewLabels {
+		simd.Tally(labels, totals)
+		return
 	}
-	before := r.counts.Before(block)
-	through, next := r.counts.Through(block)[:len(before)], counters[:len(before)]
-	starts = starts[:len(before)]
-	for label, count := range before {
-		next[label] = starts[label] + T(count)
+	for label := range destinations {
+		totals[label] += uint32(simd.Count(labels, uint16(label)))
 	}
-	simd.Sweep(dst, b.Labels, counters)
-	if len(before) > simd.Null {
-		// The kernel took the last destination's rows for deleted.
-		last := starts[simd.Null] + T(before[simd.Null])
-		for i, null := range b.isNull {
-			if b.Labels[i] == simd.Null && !null {
-				dst[i] = last
-				last++
-			}
-		}
-		next[simd.Null] = last
-	}
-	var mismatch T
-	for label, count := range through {
-		mismatch |= next[label] ^ (starts[label] + T(count))
-	}
-	if mismatch != 0 {
-		return r.check(block, b)
-	}
-	r.checked[block].Store(true)
-	return nil
 }
+
+// fewLabels is the most labels for which a pass each beats one tally.
+var fewLabels = map[bool]int{true: 2, false: 12}[simd.Kernels() == "go"]

@@ -18,7 +18,8 @@ type deletionCursor struct {
 }
 
 // fill sets levels to 1 for those of the next rows that are deleted, and else to 0.
-func (c *deletionCursor) fill(levels []uint16) {
+// It reports whether any is.
+func (c *deletionCursor) fill(levels []uint16) (found bool) {
 	clear(levels)
 	for len(levels) > 0 {
 		if len(c.starts) == 0 || c.offset == c.sources[len(c.starts)-1].Rows {
@@ -31,10 +32,11 @@ func (c *deletionCursor) fill(levels []uint16) {
 			for ; used < len(c.pending) && c.pending[used]-c.offset < n; used++ {
 				levels[c.pending[used]-c.offset] = 1
 			}
-			c.pending = c.pending[used:]
+			c.pending, found = c.pending[used:], true
 		}
 		levels, c.offset = levels[n:], c.offset+n
 	}
+	return found
 }
 
 func (c *deletionCursor) nextSource() {

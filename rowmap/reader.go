@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/fault"
@@ -35,7 +36,11 @@ type ReadOptions struct {
 }
 
 // tail is the size of a first read that holds the counts and the metadata.
-func (o ReadOptions) tail(fileSize int64) int64 {
+// On a local file a second read costs less than bytes that may not be needed.
+func (o ReadOptions) tail(file File) int64 {
+	if _, local := file.(syscall.Conn); local {
+		return 4 << 10
+	}
 	if o.Destinations > 0 {
 		shape := counts.Shape{Destinations: o.Destinations, BlockRows: counts.DefaultBlockRows, Rows: o.Rows}
 		const perBlock = 512 // chunk words, a small dictionary and page metadata
@@ -44,7 +49,7 @@ func (o ReadOptions) tail(fileSize int64) int64 {
 	// Over 1,000 destinations the counts take 4% of a map of uniform labels, and
 	// 11% of one with 16 labels per block.
 	const least, most = 4 << 20, 96 << 20
-	return min(max(least, fileSize/6), most)
+	return min(max(least, file.Size()/6), most)
 }
 
 // Open opens the map at a local path. The caller closes it.
@@ -63,7 +68,7 @@ func Open(ctx context.Context, path string) (*Reader, error) {
 // NewReader checks a map's schema and counts, without reading its labels. If
 // file is an [io.Closer], Close closes it.
 func NewReader(ctx context.Context, file File, options ReadOptions) (*Reader, error) {
-	opened, err := lancefile.Open(ctx, file, options.tail(file.Size()))
+	opened, err := lancefile.Open(ctx, file, options.tail(file))
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +100,7 @@ func (r *Reader) readCounts(ctx context.Context) error {
 	if err != nil {
 		return fault.Corrupt("not a row map: the schema metadata %q is missing or is no number", countsKey)
 	}
-	data, err := r.file.GlobalBuffer(ctx, index)
+	data, err := r.file.LargeGlobalBuffer(ctx, index)
 	if err != nil {
 		return err
 	}

@@ -66,13 +66,19 @@ func (s Source) LiveRows() uint32 {
 // CheckSources returns the physical rows of all sources. It fails on an
 // impossible or repeated id, and on a deletion past the end of its source.
 func CheckSources(sources []Source) (uint64, error) {
-	seen := roaring.New()
+	var seen *roaring.Bitmap // nil while the ids only rise
 	var rows uint64
-	for _, source := range sources {
+	for i, source := range sources {
+		if seen == nil && i > 0 && source.ID <= sources[i-1].ID {
+			seen = roaring.New()
+			for _, earlier := range sources[:i] {
+				seen.Add(earlier.ID)
+			}
+		}
 		switch {
 		case source.ID > MaxFragmentID:
 			return 0, fault.Invalid("fragment id %d is above the highest, %d", source.ID, MaxFragmentID)
-		case !seen.CheckedAdd(source.ID):
+		case seen != nil && !seen.CheckedAdd(source.ID):
 			return 0, fault.Invalid("fragment %d is listed twice", source.ID)
 		case source.Deleted != nil && !source.Deleted.IsEmpty() && source.Deleted.Maximum() >= source.Rows:
 			return 0, fault.Invalid("fragment %d has %d rows, but row %d is marked deleted", source.ID, source.Rows, source.Deleted.Maximum())

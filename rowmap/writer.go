@@ -40,7 +40,6 @@ type Writer struct {
 	counts  *counts.Builder
 	shape   counts.Shape
 	totals  *simd.Counters[uint32]
-	live    uint64 // rows in totals
 	matrix  *counts.Matrix
 	err     error
 
@@ -50,6 +49,9 @@ type Writer struct {
 	filled         int
 	values, levels []uint16
 	deletions      deletionCursor
+	hasGaps        bool     // whether a bitmap deletes one of its rows
+	before         []uint32 // the totals without it
+	distinct       []uint16
 }
 
 var errFinished = errors.New("the row map writer is already closed")
@@ -89,7 +91,8 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 		return nil, err
 	}
 	w.column = lancefile.NewLabelWriter(w.file, options.Destinations, options.Compact)
-	w.deletions.fill(w.levels)
+	w.before, w.distinct = make([]uint32, options.Destinations), make([]uint16, min(options.Destinations, lancefile.MaxDistinct)+1)
+	w.hasGaps = w.deletions.fill(w.levels)
 	return w, nil
 }
 
@@ -99,7 +102,13 @@ func (w *Writer) Write(labels []uint16) error {
 		if len(w.values) == 0 {
 			return w.fail(fault.Invalid("too many labels: %s", w.describeEnd("live", Source.LiveRows)))
 		}
-		used, filled := spread(w.values[w.filled:], w.levels[w.filled:], labels)
+		var used, filled int
+		if w.hasGaps {
+			used, filled = spread(w.values[w.filled:], w.levels[w.filled:], labels)
+		} else {
+			used = copy(w.values[w.filled:], labels)
+			filled = used
+		}
 		labels = labels[used:]
 		w.advance(filled)
 	}
@@ -166,7 +175,7 @@ func (w *Writer) flush() error {
 		start, rows := w.shape.Block(int(row / uint64(w.shape.BlockRows)))
 		left := rows - int(row-start)
 		end := min(at+left, len(w.values))
-		simd.Tally(w.values[at:end], w.totals)
+		tally(w.values[at:end], w.totals, w.shape.Destinations)
 		w.totals[0] -= uint32(simd.Count(w.levels[at:end], 1))
 		if end == at+left {
 			if err := w.counts.Add(w.totals[:w.shape.Destinations]); err != nil {
@@ -178,24 +187,36 @@ func (w *Writer) flush() error {
 	if err := w.checkRange(); err != nil {
 		return err
 	}
-	if err := w.column.Write(w.values, w.levels); err != nil {
+	if err := w.column.Write(w.values, w.levels, w.distinctLabels()); err != nil {
 		return err
 	}
+	copy(w.before, w.totals[:])
 	w.first += uint64(len(w.values))
 	next := min(w.shape.Rows-w.first, lancefile.LabelBatch)
 	w.filled, w.values, w.levels = 0, w.values[:next], w.levels[:next]
-	w.deletions.fill(w.levels)
+	w.hasGaps = w.deletions.fill(w.levels)
 	return nil
+}
+
+// distinctLabels returns the labels of the batch in order, or nil if they are very many.
+func (w *Writer) distinctLabels() []uint16 {
+	n, distinct, totals := 0, w.distinct, w.totals
+	for label, count := range w.before {
+		distinct[n] = uint16(label)
+		if totals[label] != count {
+			n++
+		}
+		if n == len(distinct) {
+			return nil
+		}
+	}
+	return distinct[:n]
 }
 
 // checkRange compares the rows tallied under valid labels with the live rows.
 func (w *Writer) checkRange() error {
-	w.live += uint64(len(w.levels) - simd.Count(w.levels, 1))
-	var tallied uint64
-	for _, total := range w.totals[:w.shape.Destinations] {
-		tallied += uint64(total)
-	}
-	if tallied == w.live {
+	tallied, rising := simd.Increase(w.before, w.totals[:])
+	if rising && tallied == uint64(len(w.levels)-simd.Count(w.levels, 1)) {
 		return nil
 	}
 	for at, label := range w.values {

@@ -104,10 +104,10 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 		first, rows := p.shape.Block(block)
 		entries := table.entries[(p.firstRow+first)*shape.size:][:uint64(rows)*shape.size]
 		if shape.size == 4 {
-			return number(ctx, p.Transition, block, cast.Slice[uint32](entries), starts[p.index], w, &w.counters32)
+			return number(ctx, p.Transition, block, cast.Slice[uint32](entries), starts[p.index], w, &w.numberer32)
 		}
 		w.wideEntries = cast.Sized(w.wideEntries, rows)
-		err := number(ctx, p.Transition, block, w.wideEntries, starts[p.index], w, &w.counters32)
+		err := number(ctx, p.Transition, block, w.wideEntries, starts[p.index], w, &w.numberer32)
 		narrow(entries, w.wideEntries)
 		return err
 	})

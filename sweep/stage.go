@@ -10,7 +10,6 @@ import (
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rowset"
 	"github.com/rowremap/remap/rowmap"
-	"github.com/rowremap/remap/simd"
 )
 
 // stage is transitions that do not feed each other, so that one pass over a batch
@@ -43,8 +42,8 @@ type part struct {
 // worker is the memory that one goroutine translates with.
 type worker struct {
 	labels      rowmap.Block
-	counters    *simd.Counters[uint64]
-	counters32  *simd.Counters[uint32]
+	numberer    rowmap.Numberer[uint64]
+	numberer32  rowmap.Numberer[uint32]
 	wideEntries []uint32 // of one block, on their way into a dense table
 
 	// The addresses of the block swept last, which short sweeps come back to.
@@ -122,7 +121,7 @@ func (w *worker) sweepBlock(ctx context.Context, p *part, block int) ([]uint64, 
 	if w.sweptPart != p || w.sweptBlock != block {
 		_, rows := p.shape.Block(block)
 		w.sweptPart, w.swept = nil, cast.Sized(w.swept, rows)
-		if err := number(ctx, p.Transition, block, w.swept, p.addresses, w, &w.counters); err != nil {
+		if err := number(ctx, p.Transition, block, w.swept, p.addresses, w, &w.numberer); err != nil {
 			return nil, err
 		}
 		w.sweptPart, w.sweptBlock = p, block
@@ -143,7 +142,7 @@ func (s *stage) sweep(ctx context.Context, dst []uint64, from *source, offset ui
 		low, high := max(first, start), min(first+uint64(rows), end)
 		out := dst[low-start : high-start]
 		if len(out) == rows {
-			return number(ctx, p.Transition, firstBlock+i, out, p.addresses, w, &w.counters)
+			return number(ctx, p.Transition, firstBlock+i, out, p.addresses, w, &w.numberer)
 		}
 		addresses, err := w.sweepBlock(ctx, p, firstBlock+i)
 		if err == nil {

@@ -7,7 +7,6 @@ import (
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/rowmap"
-	"github.com/rowremap/remap/simd"
 )
 
 // Fragment is a destination and its number of rows.
@@ -101,16 +100,13 @@ func Compaction(sources []rowmap.Source, destinations []Fragment) (*Transition, 
 
 // number fills dst, which is as long as the block, with starts[destination] plus
 // each row's offset there, or all ones for a deleted row.
-func number[T uint32 | uint64](ctx context.Context, t *Transition, block int, dst, starts []T, w *worker, counters **simd.Counters[T]) error {
+func number[T uint32 | uint64](ctx context.Context, t *Transition, block int, dst, starts []T, w *worker, numberer *rowmap.Numberer[T]) error {
 	if t.labels == nil {
 		first, _ := t.shape.Block(block)
 		numberCompacted(t, first, dst, starts)
 		return nil
 	}
-	if *counters == nil {
-		*counters = new(simd.Counters[T])
-	}
-	return rowmap.Number(ctx, t.labels, block, &w.labels, dst, starts, *counters)
+	return numberer.Number(ctx, t.labels, block, &w.labels, dst, starts)
 }
 
 // holder returns the last i with before[i] <= n, which passes over empty fragments.

@@ -2,6 +2,7 @@ package lancefile
 
 import (
 	"encoding/binary"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -47,8 +48,7 @@ type labelEncoder struct {
 	identity []uint16 // every value in order; nil unless entropy coding is on
 
 	best, trial encodedLabels
-	indexOf     []uint16 // by value: 1 + its place in dictionary, or 0
-	dictionary  []uint16
+	indexOf     []uint16 // by value: its place in the dictionary, if it has one
 	indices     []uint16
 	previous    fixedCodec
 	def         []byte
@@ -65,35 +65,40 @@ func newLabelEncoder(limit int, compact bool) *labelEncoder {
 }
 
 // encode returns a result that is valid until the next call.
-func (e *labelEncoder) encode(values, levels []uint16) *encodedLabels {
+func (e *labelEncoder) encode(values, levels, distinct []uint16) *encodedLabels {
 	nulls := simd.Count(levels, 1)
 	if nulls == len(values) {
 		e.best.labelEncoding = labelEncoding{allNull: true}
 		e.best.chunks.reset()
 		return &e.best
 	}
-	e.best.cost = -1
+	e.best.cost = math.MaxInt
 	try := func(codec fixedCodec, stored, dictionary []uint16, extraCost int) {
 		e.trial.labelEncoding = labelEncoding{nullable: nulls > 0, values: codec, dictionary: dictionary}
 		e.encodeChunks(&e.trial, stored, levels)
 		e.trial.cost = len(e.trial.chunks.data) + len(e.trial.chunks.words) + extraCost
-		if !e.trial.chunks.oversized && (e.best.cost < 0 || e.trial.cost < e.best.cost) {
+		if !e.trial.chunks.oversized && e.trial.cost < e.best.cost {
 			e.best, e.trial = e.trial, e.best
 		}
 	}
 	try(packedLabels, values, nil, 0)
-	width := widthOf(values)
-	if hasFewerRuns(values, levels, len(values)*width/8/3) {
+	width := 16
+	if distinct != nil {
+		width = bits.Len16(distinct[len(distinct)-1])
+	}
+	if width > 0 && mayHaveFewerRuns(values, levels, len(values)*width/8/3) {
 		try(runLabels, values, nil, 0)
 	}
-	narrowed := e.buildDictionary(values, levels, 1<<width/2)
+	dictionaryCost, indexBytes := 2*len(distinct)+pageCost, len(values)*bits.Len(uint(len(distinct)-1))/8
+	narrowed := distinct != nil && len(distinct) <= 1<<width/2 && (e.identity != nil || dictionaryCost+indexBytes < e.best.cost)
 	if narrowed {
-		try(packedLabels, e.indices, e.dictionary, 2*len(e.dictionary)+pageCost)
+		e.findIndices(values, distinct)
+		try(packedLabels, e.indices, distinct, dictionaryCost)
 	}
 	switch {
 	case e.identity == nil:
 	case narrowed:
-		try(entropyLabels, e.indices, e.dictionary, 2*len(e.dictionary)+pageCost)
+		try(entropyLabels, e.indices, distinct, dictionaryCost)
 	case len(values) == LabelBatch || e.previous == entropyLabels:
 		// The batches that follow are likely to share this dictionary.
 		try(entropyLabels, values, e.identity, 2*len(e.identity)/16)
@@ -104,58 +109,48 @@ func (e *labelEncoder) encode(values, levels []uint16) *encodedLabels {
 	return &e.best
 }
 
+// eachLane has a 1 in each of the four 16-bit lanes of a word.
+const eachLane = 0x0001_0001_0001_0001
+
 func widthOf(values []uint16) int {
 	var all uint64
-	for _, four := range cast.Slice[uint64](values) {
-		all |= four
+	for ; len(values) >= 32; values = values[32:] {
+		w := (*[8]uint64)(cast.Slice[uint64](values[:32]))
+		all |= w[0] | w[1] | w[2] | w[3] | w[4] | w[5] | w[6] | w[7]
 	}
-	for _, value := range values[len(values)&^3:] {
+	for _, value := range values {
 		all |= uint64(value)
 	}
 	return bits.Len16(uint16(all | all>>16 | all>>32 | all>>48))
 }
 
-// hasFewerRuns gives up as soon as the rows so far are well over their share of limit.
-func hasFewerRuns(values, levels []uint16, limit int) bool {
-	runs, current := 0, values[0]
-	for start := 0; start < len(values); start += group {
-		for i := start; i < min(start+group, len(values)); i++ {
-			if values[i] != current && levels[i] == 0 {
-				runs, current = runs+1, values[i]
+// mayHaveFewerRuns estimates from a few rows of every group, and errs towards yes.
+func mayHaveFewerRuns(values, levels []uint16, limit int) bool {
+	const sample = 32
+	runs, sampled := 0, 0
+	for start := 0; start < len(values); start += group + sample/2 {
+		part, current := values[start:min(start+sample, len(values))], values[start]
+		for i, value := range part {
+			if levels[start+i] != 0 {
+				value = current
 			}
+			if value != current {
+				runs++
+			}
+			current = value
 		}
-		if runs > limit*start/len(values)+2*group {
-			return false
-		}
+		sampled += len(part)
 	}
-	return runs < limit
+	return runs*len(values) <= limit*sampled*5/4
 }
 
-// buildDictionary sets dictionary and indices if there are at most limit distinct values.
-func (e *labelEncoder) buildDictionary(values, levels []uint16, limit int) bool {
-	for _, value := range e.dictionary {
-		e.indexOf[value] = 0
+func (e *labelEncoder) findIndices(values, dictionary []uint16) {
+	e.indexOf[0] = 0 // for nulls
+	for index, value := range dictionary {
+		e.indexOf[value] = uint16(index)
 	}
-	e.dictionary = e.dictionary[:0]
-	for i, value := range values {
-		if e.indexOf[value]|levels[i] == 0 {
-			if len(e.dictionary) >= limit {
-				return false
-			}
-			e.dictionary = append(e.dictionary, value)
-			e.indexOf[value] = 1
-		}
-	}
-	// Sorted, so that batches with the same values share a page.
-	slices.Sort(e.dictionary)
-	for index, value := range e.dictionary {
-		e.indexOf[value] = uint16(index + 1)
-	}
-	e.indices = cast.Sized(e.indices, len(values))
-	for i, value := range values {
-		e.indices[i] = (e.indexOf[value] - 1) & (levels[i] - 1)
-	}
-	return true
+	e.indices = append(e.indices[:0], values...)
+	simd.Lookup(e.indices, e.indexOf)
 }
 
 func (e *labelEncoder) encodeChunks(out *encodedLabels, values, levels []uint16) {
@@ -211,12 +206,24 @@ func appendPackedLevels(dst []byte, levels []uint16) []byte {
 // appendLabelRuns lets a null extend the run before it, since its value means nothing.
 func appendLabelRuns(runs, lengths []byte, values, levels []uint16) (_, _ []byte) {
 	for start := 0; start < len(values); {
-		end, limit := start+1, min(start+255, len(values))
-		for end < limit && (values[end]^values[start])&(levels[end]-1) == 0 {
-			end++
-		}
-		runs, lengths = binary.LittleEndian.AppendUint16(runs, values[start]), append(lengths, byte(end-start))
-		start = end
+		limit := min(start+255, len(values))
+		length := runLengthOf(values[start:limit], levels[start:limit])
+		runs, lengths = binary.LittleEndian.AppendUint16(runs, values[start]), append(lengths, byte(length))
+		start += length
 	}
 	return runs, lengths
+}
+
+func runLengthOf(values, levels []uint16) int {
+	words, levelWords, first := cast.Slice[uint64](values), cast.Slice[uint64](levels), uint64(values[0])*eachLane
+	for i, four := range words {
+		if others := (four ^ first) &^ (levelWords[i] * 0xFFFF); others != 0 {
+			return 4*i + bits.TrailingZeros64(others)/16
+		}
+	}
+	end := 4 * len(words)
+	for end < len(values) && (values[end] == values[0] || levels[end] == 1) {
+		end++
+	}
+	return end
 }

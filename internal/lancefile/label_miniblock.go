@@ -86,17 +86,26 @@ func (m *miniBlockLabels) readDictionary(ctx context.Context, p *page) error {
 	return codec.decode(cast.Bytes(m.dictionary), new(fixedScratch), stored)
 }
 
+// chunksWith returns the part of the chunk table that covers n rows from first on.
+func (m *miniBlockLabels) chunksWith(first int64, n int) chunkTable {
+	return m.chunks[m.chunks.find(first) : m.chunks.find(first+int64(n)-1)+2]
+}
+
+func (m *miniBlockLabels) readChunks(ctx context.Context, chunks chunkTable, s *LabelScratch) ([]byte, error) {
+	base := int64(chunks[0].offset)
+	return m.file.read(ctx, m.data.part(base, int64(chunks[len(chunks)-1].offset)-base), &s.stored)
+}
+
 func (m *miniBlockLabels) read(ctx context.Context, out *Labels, first int64, s *LabelScratch) error {
-	from, to := m.chunks.find(first), m.chunks.find(first+int64(len(out.Values))-1)+1
-	base := m.chunks[from].offset
-	stored, err := m.file.read(ctx, m.data.part(int64(base), int64(m.chunks[to].offset-base)), &s.stored)
+	chunks := m.chunksWith(first, len(out.Values))
+	stored, err := m.readChunks(ctx, chunks, s)
 	if err != nil {
 		return err
 	}
-	for i := from; i < to; i++ {
-		start, end := m.chunks[i], m.chunks[i+1]
+	for i, start := range chunks[:len(chunks)-1] {
+		base, end := chunks[0].offset, chunks[i+1]
 		if err := m.readChunk(out, int(int64(start.value)-first), int(end.value-start.value), stored[start.offset-base:end.offset-base], s); err != nil {
-			return fault.At(err, "chunk %d", i)
+			return fault.At(err, "chunk %d", m.chunks.find(first)+i)
 		}
 	}
 	return nil

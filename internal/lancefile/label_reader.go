@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/hugepage"
 	"github.com/rowremap/remap/simd"
 )
 
@@ -75,6 +76,15 @@ type LabelScratch struct {
 	part                          Labels // here so that passing it to a page allocates nothing
 }
 
+// LargeGlobalBuffer is GlobalBuffer for one that may take hundreds of megabytes, as a row map's counts do.
+func (f *File) LargeGlobalBuffer(ctx context.Context, index int) ([]byte, error) {
+	if index < 0 || index >= len(f.globals) || f.globals[index].offset >= f.tailStart {
+		return f.GlobalBuffer(ctx, index)
+	}
+	buffer := hugepage.Make[byte](int(f.globals[index].size))
+	return f.read(ctx, f.globals[index], &buffer)
+}
+
 // Labels opens a column that the schema declares as uint16.
 func (f *File) Labels(ctx context.Context, column int) (*LabelReader, error) {
 	pages, rows, err := f.pages(ctx, column)
@@ -90,7 +100,7 @@ func (f *File) Labels(ctx context.Context, column int) (*LabelReader, error) {
 // Read fills out with the rows from first on, which must all exist.
 func (r *LabelReader) Read(ctx context.Context, out *Labels, first int64, s *LabelScratch) error {
 	clear(out.IsNull)
-	index := sort.Search(len(r.pages), func(i int) bool { return r.pages[i].first+r.pages[i].rows > first })
+	index := r.find(first)
 	for done := 0; done < len(out.Values); index++ {
 		p := &r.pages[index]
 		skip := first + int64(done) - p.first
@@ -104,12 +114,24 @@ func (r *LabelReader) Read(ctx context.Context, out *Labels, first int64, s *Lab
 			err = decoder.read(ctx, &s.part, skip, s)
 		}
 		if err != nil {
-			return fault.At(err, "%s: page %d", r.file.Name(), index)
+			return r.at(err, index)
 		}
 		out.Nulls += s.part.Nulls
 		done += n
 	}
 	return nil
+}
+
+// find returns the page that holds a row.
+func (r *LabelReader) find(row int64) int {
+	return sort.Search(len(r.pages), func(i int) bool { return r.pages[i].first+r.pages[i].rows > row })
+}
+
+func (r *LabelReader) at(err error, page int) error {
+	if err == nil {
+		return nil
+	}
+	return fault.At(err, "%s: page %d", r.file.Name(), page)
 }
 
 // open parses a page on its first use. Two goroutines may both do so.

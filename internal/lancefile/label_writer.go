@@ -10,6 +10,9 @@ import (
 // LabelBatch is the number of rows for which a LabelWriter picks one encoding.
 const LabelBatch = 1 << 16
 
+// MaxDistinct is the largest dictionary that can pay for itself in one batch.
+const MaxDistinct = LabelBatch / 8
+
 // Long pages spread the cost of their metadata and their dictionary.
 const maxLabelPageRows = 64 * LabelBatch
 
@@ -37,12 +40,13 @@ func NewLabelWriter(file *Writer, limit int, compact bool) *LabelWriter {
 }
 
 // Write adds a batch; all but the last must have LabelBatch rows. A null has
-// the level 1 and the value 0, and any other row the level 0.
-func (w *LabelWriter) Write(values, levels []uint16) error {
+// the level 1 and the value 0, and any other row the level 0. Distinct lists
+// the values of those other rows in order, or is nil if they are more than MaxDistinct.
+func (w *LabelWriter) Write(values, levels, distinct []uint16) error {
 	if len(values) == 0 {
 		return nil
 	}
-	encoded := w.encoder.encode(values, levels)
+	encoded := w.encoder.encode(values, levels, distinct)
 	var page *openPage
 	if len(w.pages) > 0 {
 		page = w.pages[len(w.pages)-1]
