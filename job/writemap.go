@@ -107,7 +107,8 @@ func (r Runtime) writeMap(ctx context.Context, out Output, options rowmap.Option
 type SyntheticMapOptions struct {
 	Runtime
 	Output Output
-	// Kind is "uniform", "locality" (16 labels per block) or "runs" (of about 1,000 rows).
+	// Kind is "uniform", "locality" (16 labels per block), "runs" (of about 1,000
+	// rows), "short-runs" (of about 8) or "skewed" (Zipf).
 	Kind         string
 	Rows         uint64
 	Destinations int

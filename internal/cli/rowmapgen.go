@@ -17,7 +17,7 @@ var rowmapgenCommand = command{
 	usage: []string{
 		"rowmapgen --labels FILE -o MAP [--column NAME] [--destinations M] [--compact]",
 		"          [--table TABLE [--version V] [--fragments IDS] | --sources ID:ROWS,...]",
-		"rowmapgen --synthetic uniform|locality|runs --rows N --destinations M [--deleted F] [--seed S] -o MAP",
+		"rowmapgen --synthetic KIND --rows N --destinations M [--deleted F] [--seed S] -o MAP",
 	},
 	about: `
 Write a row map: for each source row, the position of its destination fragment.
@@ -41,7 +41,7 @@ func defineRowmapgen(c *call) func(context.Context) error {
 	flagOf(c, &o.Version, parseVersion, "version", "the version `V` of the table (default the latest)")
 	flagOf(c, &o.Fragments, parseIDs, "fragments", "the source fragments `IDS` in order, such as 3,7,10-19 (default all)")
 	c.sourcesFlag(&o.Sources, "in place of a table")
-	c.flags.StringVar(&synthetic.Kind, "synthetic", "", "make random labels of a `KIND`: uniform, locality or runs")
+	c.flags.StringVar(&synthetic.Kind, "synthetic", "", "make random labels of a `KIND`: uniform, locality, runs, short-runs or skewed")
 	flagOf(c, &synthetic.Rows, parseCount[uint64](0, math.MaxInt64), "rows", "the number `N` of synthetic rows")
 	c.flags.Float64Var(&synthetic.Deleted, "deleted", 0, "the share `F` of synthetic rows that are deleted")
 	flagOf(c, &synthetic.Seed, parseCount[uint64](0, math.MaxUint64), "seed", "the seed `S` of synthetic labels (default 0)")

@@ -16,8 +16,9 @@ import (
 //
 //   - uniform draws every label from all destinations.
 //   - locality draws those of block b from the 16 labels that start at 16b.
-//   - runs repeats each label for 1,000 rows on average.
-var Kinds = []string{"uniform", "locality", "runs"}
+//   - runs repeats each label for 1,000 rows on average, and short-runs for 8.
+//   - skewed follows Zipf's law: the chance of label k falls as 1/(k+1).
+var Kinds = []string{"uniform", "locality", "runs", "short-runs", "skewed"}
 
 // Workload describes labels. The same workload always gives the same labels.
 type Workload struct {
@@ -58,14 +59,21 @@ func (w Workload) Sources(size uint32) []rowmap.Source {
 
 // Each hands the physical rows to visit, a block at a time, in reused buffers.
 func (w Workload) Each(visit func(labels []uint16, deleted []bool) error) error {
-	const meanRun, localLabels = 1000, 16
+	const localLabels = 16
 	random := rand.NewPCG(w.Seed, 0x726f776d6170)
 	below := func(bits uint32, n int) int { return int(uint64(bits) * uint64(n) >> 32) }
 	threshold := uint64(w.Deleted * (math.MaxUint32 + 1))
 	labels, deleted := make([]uint16, counts.DefaultBlockRows), make([]bool, counts.DefaultBlockRows)
 	shape := counts.Shape{Rows: w.Rows, BlockRows: counts.DefaultBlockRows}
 	uniform, local := w.Kind == "uniform", w.Kind == "locality"
-	label, runLeft := 0, 0
+	label, runLeft, meanRun := 0, 0, 1000
+	var skewed []uint16
+	switch w.Kind {
+	case "short-runs":
+		meanRun = 8
+	case "skewed":
+		skewed = zipfQuantiles(w.Destinations)
+	}
 	for block := range shape.Blocks() {
 		_, rows := shape.Block(block)
 		for i := range rows {
@@ -75,6 +83,8 @@ func (w Workload) Each(visit func(labels []uint16, deleted []bool) error) error 
 				label = below(uint32(bits), w.Destinations)
 			case local:
 				label = (localLabels*block + below(uint32(bits), localLabels)) % w.Destinations
+			case skewed != nil:
+				label = int(skewed[below(uint32(bits), len(skewed))])
 			case runLeft == 0:
 				label, runLeft = below(uint32(bits), w.Destinations), below(uint32(random.Uint64()), 2*meanRun-1)
 			default:
@@ -87,4 +97,19 @@ func (w Workload) Each(visit func(labels []uint16, deleted []bool) error) error 
 		}
 	}
 	return nil
+}
+
+// zipfQuantiles returns a table in which each label has its share of the entries.
+func zipfQuantiles(destinations int) []uint16 {
+	var total, sum float64
+	for label := range destinations {
+		total += 1 / float64(label+1)
+	}
+	table := make([]uint16, 0, 1<<20)
+	for label := range destinations {
+		for sum += 1 / float64(label+1); float64(len(table)) < sum/total*(1<<20); {
+			table = append(table, uint16(label))
+		}
+	}
+	return table
 }
