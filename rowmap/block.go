@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"iter"
+	"slices"
 	"sync"
 
 	"github.com/rowremap/remap/internal/cast"
@@ -121,12 +122,15 @@ func (r *Reader) check(block int, b *Block, runs *lancefile.Runs) error {
 	totals := tallies.Get().(*simd.Counters[uint32])
 	defer tallies.Put(totals)
 	copy(totals[:], before)
-	if runs == nil {
-		tally(b.Labels, totals, len(before))
-		totals[simd.Null] -= uint32(b.work.out.Nulls)
-	} else {
+	if runs != nil {
 		for i, label := range runs.Values {
 			totals[label] += uint32(runs.Lengths[i])
+		}
+	} else {
+		expected := changed(make([]uint16, mostCounted+1)[:fewLabels+1], before, through)
+		tally(b.Labels, totals, expected)
+		if expected == nil || slices.Contains(expected, simd.Null) {
+			totals[simd.Null] -= uint32(b.work.out.Nulls)
 		}
 	}
 	for label, equal := 0, bytes.Equal(cast.Bytes(totals[:len(through)]), cast.Bytes(through)); !equal; label++ {
@@ -141,18 +145,3 @@ func (r *Reader) check(block int, b *Block, runs *lancefile.Runs) error {
 
 // tallies need no clearing, which would cost a first lookup a fifth of its time.
 var tallies = sync.Pool{New: func() any { return new(simd.Counters[uint32]) }}
-
-// tally is [simd.Tally], except that it may pass over labels that name no destination.
-func tally(labels []uint16, totals *simd.Counters[uint32], destinations int) {
-	// Adding to few counters makes each row wait for the one before.
-	if destinations > fewLabels {
-		simd.Tally(labels, totals)
-		return
-	}
-	for label := range destinations {
-		totals[label] += uint32(simd.Count(labels, uint16(label)))
-	}
-}
-
-// fewLabels is the most labels for which a pass each beats one tally.
-var fewLabels = map[bool]int{true: 2, false: 12}[simd.Kernels() == "go"]

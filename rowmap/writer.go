@@ -40,6 +40,7 @@ type Writer struct {
 	counts  *counts.Builder
 	shape   counts.Shape
 	totals  *simd.Counters[uint32]
+	every   []uint16 // all labels, if they are few
 	matrix  *counts.Matrix
 	err     error
 
@@ -92,6 +93,9 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 	}
 	w.column = lancefile.NewLabelWriter(w.file, options.Destinations, options.Compact)
 	w.before, w.distinct = make([]uint32, options.Destinations), make([]uint16, min(options.Destinations, lancefile.MaxDistinct)+1)
+	for label := 0; label < options.Destinations && options.Destinations <= fewLabels; label++ {
+		w.every = append(w.every, uint16(label))
+	}
 	w.hasGaps = w.deletions.fill(w.levels)
 	return w, nil
 }
@@ -175,7 +179,7 @@ func (w *Writer) flush() error {
 		start, rows := w.shape.Block(int(row / uint64(w.shape.BlockRows)))
 		left := rows - int(row-start)
 		end := min(at+left, len(w.values))
-		tally(w.values[at:end], w.totals, w.shape.Destinations)
+		tally(w.values[at:end], w.totals, w.every)
 		w.totals[0] -= uint32(simd.Count(w.levels[at:end], 1))
 		if end == at+left {
 			if err := w.counts.Add(w.totals[:w.shape.Destinations]); err != nil {
@@ -187,7 +191,7 @@ func (w *Writer) flush() error {
 	if err := w.checkRange(); err != nil {
 		return err
 	}
-	if err := w.column.Write(w.values, w.levels, w.distinctLabels()); err != nil {
+	if err := w.column.Write(w.values, w.levels, changed(w.distinct, w.before, w.totals[:])); err != nil {
 		return err
 	}
 	copy(w.before, w.totals[:])
@@ -196,21 +200,6 @@ func (w *Writer) flush() error {
 	w.filled, w.values, w.levels = 0, w.values[:next], w.levels[:next]
 	w.hasGaps = w.deletions.fill(w.levels)
 	return nil
-}
-
-// distinctLabels returns the labels of the batch in order, or nil if they are very many.
-func (w *Writer) distinctLabels() []uint16 {
-	n, distinct, totals := 0, w.distinct, w.totals
-	for label, count := range w.before {
-		distinct[n] = uint16(label)
-		if totals[label] != count {
-			n++
-		}
-		if n == len(distinct) {
-			return nil
-		}
-	}
-	return distinct[:n]
 }
 
 // checkRange compares the rows tallied under valid labels with the live rows.

@@ -40,8 +40,8 @@ func (s *stage) batch(ctx context.Context, dst, src []uint64) error {
 	if table != nil {
 		return s.batchDense(ctx, table, dst, src)
 	}
-	w := s.worker()
-	defer s.workers.Put(w)
+	w := takeWorker()
+	defer idle.Put(w)
 	perPiece := int64(2*pieceSize + 2*(s.blocks+1))
 	for most := int(max(s.memory/perPiece, 1)) * pieceSize; len(src) > 0; {
 		n := min(len(src), most)

@@ -14,7 +14,7 @@ import (
 // Bitmap returns the translations of a set of addresses, without deleted rows.
 // The result is new, and addresses is only read.
 func (t *Translator) Bitmap(ctx context.Context, addresses *roaring64.Bitmap) (*roaring64.Bitmap, error) {
-	w := t.worker()
+	w := takeWorker()
 	iterator := addresses.ManyIterator()
 	var err error
 	if w.encoded, err = t.appendSet(ctx, w, w.encoded[:0], addresses.GetCardinality(), iterator.NextMany); err != nil {
@@ -23,7 +23,7 @@ func (t *Translator) Bitmap(ctx context.Context, addresses *roaring64.Bitmap) (*
 	// Through the stored form, the result's containers share one allocation.
 	result := roaring64.New()
 	_, err = result.FromUnsafeBytes(bytes.Clone(w.encoded))
-	t.workers.Put(w)
+	idle.Put(w)
 	return result, err
 }
 
@@ -31,7 +31,7 @@ func (t *Translator) Bitmap(ctx context.Context, addresses *roaring64.Bitmap) (*
 // Lance stores. It appends the translation of src to dst, and is much the quicker
 // for a set that spreads thinly over many destinations.
 func (t *Translator) AppendBitmap(ctx context.Context, dst, src []byte) ([]byte, error) {
-	w := t.worker()
+	w := takeWorker()
 	size, err := w.scanner.Reset(src)
 	if err == nil {
 		dst, err = t.appendSet(ctx, w, dst, size, w.scanner.Next)
@@ -39,7 +39,7 @@ func (t *Translator) AppendBitmap(ctx context.Context, dst, src []byte) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	t.workers.Put(w)
+	idle.Put(w)
 	return dst, nil
 }
 

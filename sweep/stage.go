@@ -81,7 +81,7 @@ func newStage(t *Translator, transitions []*Transition) *stage {
 			s.rows += uint64(fragment.Rows)
 		}
 	}
-	s.sources = newSourceTable(sources)
+	s.sources, s.cache = newSourceTable(sources), newBlockCache(s.blocks, 1<<s.placeBits, t.memory)
 	return s
 }
 
@@ -101,13 +101,16 @@ func (s *source) locate(offset uint32) (block, at int) {
 func (t *Translator) each(ctx context.Context, tasks int, task func(w *worker, i int) error) error {
 	workers := make([]*worker, min(t.threads, tasks))
 	for i := range workers {
-		workers[i] = t.worker()
-		defer t.workers.Put(workers[i])
+		workers[i] = takeWorker()
+		defer idle.Put(workers[i])
 	}
 	return parallel.Do(ctx, len(workers), tasks, func(worker, i int) error { return task(workers[worker], i) })
 }
 
-func (t *Translator) worker() *worker { return t.workers.Get().(*worker) }
+// idle is shared by all translators, so that a short-lived one finds its memory ready.
+var idle = sync.Pool{New: func() any { return new(worker) }}
+
+func takeWorker() *worker { return idle.Get().(*worker) }
 
 func (w *worker) piece() *[pieceSize]uint64 {
 	if w.scratch == nil {

@@ -14,7 +14,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/fault"
@@ -57,7 +56,6 @@ type Translator struct {
 	threads int
 	memory  int64
 	spare   atomic.Int64 // of memory
-	workers sync.Pool
 }
 
 // New returns a translator for transitions given in any order. A fragment may
@@ -69,7 +67,6 @@ func New(options Options, transitions ...*Transition) (*Translator, error) {
 		return nil, err
 	}
 	t := &Translator{threads: parallel.Threads(options.Threads), memory: cmp.Or(options.Memory, DefaultMemory)}
-	t.workers.New = func() any { return new(worker) }
 	t.spare.Store(t.memory)
 	for _, level := range levels {
 		t.stages = append(t.stages, newStage(t, level))
@@ -79,6 +76,10 @@ func New(options Options, transitions ...*Transition) (*Translator, error) {
 
 // byDepth groups transitions so that each comes after those that made its sources.
 func byDepth(transitions []*Transition) ([][]*Transition, error) {
+	// One transition alone may number its destinations like its sources.
+	if len(transitions) == 1 {
+		return [][]*Transition{transitions}, nil
+	}
 	consumers := map[uint32]int{}
 	for i, transition := range transitions {
 		for _, source := range transition.sources {
@@ -97,8 +98,7 @@ func byDepth(transitions []*Transition) ([][]*Transition, error) {
 				return nil, fault.Invalid("fragment %d is a destination of two transitions", destination.ID)
 			}
 			produced[destination.ID] = true
-			// One transition alone may number its destinations like its sources.
-			if next, ok := consumers[destination.ID]; ok && len(transitions) > 1 {
+			if next, ok := consumers[destination.ID]; ok {
 				if rows := transitions[next].rowsOf[destination.ID]; rows != destination.Rows {
 					return nil, fault.Invalid("fragment %d has %d rows as a destination but %d as a source", destination.ID, destination.Rows, rows)
 				}

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"slices"
 	"sort"
 
 	"github.com/rowremap/remap/counts"
@@ -29,6 +30,7 @@ type Transition struct {
 	physicalBefore, liveBefore, movedBefore []uint64
 }
 
+// newTransition keeps destinations.
 func newTransition(sources []rowmap.Source, destinations []Fragment) (*Transition, error) {
 	rows, err := rowmap.CheckSources(sources)
 	if err != nil {
@@ -37,16 +39,24 @@ func newTransition(sources []rowmap.Source, destinations []Fragment) (*Transitio
 	t := &Transition{
 		sources:      append([]rowmap.Source(nil), sources...),
 		rowsOf:       make(map[uint32]uint32, len(sources)),
-		destinations: append([]Fragment(nil), destinations...),
+		destinations: destinations,
 		addresses:    make([]uint64, len(destinations)),
 		shape:        counts.Shape{Rows: rows, BlockRows: counts.DefaultBlockRows},
 	}
 	for _, source := range sources {
 		t.rowsOf[source.ID] = source.Rows
 	}
+	rising, last := true, int64(-1)
+	for i, destination := range destinations {
+		t.addresses[i] = Address(destination.ID, 0)
+		rising, last = rising && int64(destination.ID) > last, int64(destination.ID)
+	}
+	if rising && last <= rowmap.MaxFragmentID {
+		return t, nil
+	}
 	asSources := make([]rowmap.Source, len(destinations))
 	for i, destination := range destinations {
-		asSources[i].ID, t.addresses[i] = destination.ID, Address(destination.ID, 0)
+		asSources[i].ID = destination.ID
 	}
 	_, err = rowmap.CheckSources(asSources)
 	return t, fault.At(err, "destinations")
@@ -80,7 +90,7 @@ func Partition(labels *rowmap.Reader, sources []rowmap.Source, destinationIDs []
 // Compaction is the transition that lays the live rows of the sources end to end
 // and cuts them into the destinations. The bitmaps must not change afterwards.
 func Compaction(sources []rowmap.Source, destinations []Fragment) (*Transition, error) {
-	t, err := newTransition(sources, destinations)
+	t, err := newTransition(sources, slices.Clone(destinations))
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package lancefile
 
 import (
 	"context"
+	"encoding/binary"
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
@@ -22,6 +23,7 @@ type miniBlockLabels struct {
 	chunks         chunkTable
 	values, levels fixedCodec
 	dictionary     []uint16
+	usual          bool // packed values and levels in small chunks
 }
 
 func openMiniBlockLabels(ctx context.Context, f *File, p *page, layout *pb.MiniBlockLayout) (labelPage, error) {
@@ -29,6 +31,7 @@ func openMiniBlockLabels(ctx context.Context, f *File, p *page, layout *pb.MiniB
 	if err := m.parseCodecs(p.rows); err != nil {
 		return nil, err
 	}
+	m.usual = m.values == packedLabels && !layout.HasLargeChunk && (layout.DefCompression == nil || m.levels == packedLevels)
 	var err error
 	if m.chunks, m.data, err = f.chunksOf(ctx, p, layout); err != nil {
 		return nil, err
@@ -104,11 +107,42 @@ func (m *miniBlockLabels) read(ctx context.Context, out *Labels, first int64, s 
 	}
 	for i, start := range chunks[:len(chunks)-1] {
 		base, end := chunks[0].offset, chunks[i+1]
-		if err := m.readChunk(out, int(int64(start.value)-first), int(end.value-start.value), stored[start.offset-base:end.offset-base], s); err != nil {
+		at, n, data := int(int64(start.value)-first), int(end.value-start.value), stored[start.offset-base:end.offset-base]
+		if m.usual && n == group && at >= 0 && at+n <= len(out.Values) && m.readUsualChunk(out, at, data) {
+			continue
+		}
+		if err := m.readChunk(out, at, n, data, s); err != nil {
 			return fault.At(err, "chunk %d", m.chunks.find(first)+i)
 		}
 	}
 	return nil
+}
+
+// readUsualChunk is a short cut for one whole packed group. It reports false for all
+// else, faults included. After the header of 8 bytes come any levels, the width as
+// u16, and the values.
+func (m *miniBlockLabels) readUsualChunk(out *Labels, at int, data []byte) bool {
+	const header, levelBytes = 8, group / 8
+	le, start, sizeAt := binary.LittleEndian, header, 2
+	nullable := m.layout.DefCompression != nil
+	if nullable {
+		start, sizeAt = header+levelBytes, 4
+	}
+	if len(data) < start+2 || nullable && (out.IsNull != nil || le.Uint32(data) != levelBytes<<16|group) {
+		return false
+	}
+	size, width := int(le.Uint16(data[sizeAt:])), int(le.Uint16(data[start:]))
+	if width > 16 || size != 2+packedSize(width) || padTo8(start+size) != len(data) {
+		return false
+	}
+	values := (*[group]uint16)(out.Values[at:])
+	if simd.Unpack(values, data[start+2:], width); m.dictionary != nil && !simd.Lookup(values[:], m.dictionary) {
+		return false
+	}
+	if nullable {
+		out.Nulls += simd.BlendNulls(values, (*[levelBytes]byte)(data[header:]))
+	}
+	return true
 }
 
 // readChunk decodes a chunk of n rows whose first would be out's row at.
@@ -153,6 +187,9 @@ func (m *miniBlockLabels) readChunk(out *Labels, at, n int, stored []byte, s *La
 }
 
 func (m *miniBlockLabels) decodeValues(dst []uint16, c *chunk, s *LabelScratch) error {
+	if m.values == entropyLabels && m.dictionary != nil && m.decodePlanes(dst, c.values[0], s) {
+		return nil
+	}
 	decoded := cast.Bytes(dst)
 	if m.values.size != 2 {
 		s.indices = cast.Sized(s.indices, len(dst)*m.values.size)
@@ -176,6 +213,25 @@ func (m *miniBlockLabels) decodeValues(dst []uint16, c *chunk, s *LabelScratch) 
 		return fault.Corrupt("an index lies outside the dictionary of %d entries", len(m.dictionary))
 	}
 	return nil
+}
+
+// decodePlanes takes the byte planes of indices that fit 16 bits straight to labels.
+// It reports false for all else, faults included.
+func (m *miniBlockLabels) decodePlanes(dst []uint16, stored []byte, s *LabelScratch) bool {
+	n := len(dst)
+	planes, err := decompress(&s.indices, entropyLabels.scheme, stored, 4*n)
+	if err != nil || len(planes) != 4*n || simd.Count(cast.Slice[uint16](planes[2*n:]), 0) != n {
+		return false
+	}
+	low, high, dictionary := planes[:n], planes[n:][:n], m.dictionary
+	for i := range dst {
+		index := int(low[i]) | int(high[i])<<8
+		if index >= len(dictionary) {
+			return false
+		}
+		dst[i] = dictionary[index]
+	}
+	return true
 }
 
 func lookUp[T word](dst []uint16, indices []T, dictionary []uint16) bool {
