@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/column"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/simd"
 	"github.com/rowremap/remap/sweep"
 )
@@ -49,23 +50,22 @@ func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error
 		return nil, err
 	}
 	defer t.Close()
-	// Without room for tables, every batch decodes the maps again, so it must be large.
-	batch := min(1<<20, budget/64)
-	if 4*t.sourceRows > uint64(budget) {
-		batch = min(budget/12, int64(t.sourceRows))
-	}
+	buffers := t.buffers(budget, parallel.Threads(o.Threads))
 	report := &TranslateReport{Kernels: simd.Kernels(), Output: o.Output.Path}
 	err = o.Output.write(ctx, o.Runtime, func(stream io.Writer) error {
 		out, err := column.NewWriter(stream, o.Output.Path, format)
 		if err != nil {
 			return err
 		}
-		err = column.Read(ctx, in, hugepage.Make[uint64](int(max(batch, 1<<12))), func(addresses []uint64) error {
-			if err := t.Batch(ctx, addresses, addresses); errors.Is(err, ErrInvalid) {
+		err = parallel.Pipeline(buffers, func(first []uint64, swap func([]uint64) ([]uint64, error)) error {
+			return column.ReadSwapping(ctx, in, first, swap)
+		}, func(addresses []uint64) error {
+			err := t.Batch(ctx, addresses, addresses)
+			if errors.Is(err, ErrInvalid) {
 				return fault.At(err, "%s", in.Name())
-			} else if err != nil {
-				return err
 			}
+			return err
+		}, func(addresses []uint64) error {
 			report.count(addresses)
 			return out.Write(addresses)
 		})
@@ -78,6 +78,22 @@ func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error
 		return nil, err
 	}
 	return report, nil
+}
+
+// buffers returns the batches that are read, translated and written at the same time.
+func (t *Translator) buffers(budget int64, threads int) [][]uint64 {
+	size, n := min(1<<17, budget/256), 4
+	// Without room for tables, every batch decodes the maps again, so it must be large.
+	if 4*t.sourceRows > uint64(budget) {
+		size, n = min(budget/12, int64(t.sourceRows)), 1
+	} else if threads == 1 {
+		n = 1
+	}
+	buffers := make([][]uint64, n)
+	for i := range buffers {
+		buffers[i] = hugepage.Make[uint64](int(max(size, 1<<12)))
+	}
+	return buffers
 }
 
 func (r *TranslateReport) count(addresses []uint64) {

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/rowremap/remap/internal/column"
@@ -48,6 +50,11 @@ func defineTranslate(c *call) func(context.Context) error {
 			return fault.Usage("--map or --table is required")
 		} else if err := c.require("destination-ids"); err != nil && o.Table == "" {
 			return err
+		}
+		// The heap is a few large tables without pointers, so collecting is cheap, and by
+		// default the garbage of the file formats would grow as large as they are.
+		if os.Getenv("GOGC") == "" {
+			defer debug.SetGCPercent(debug.SetGCPercent(20))
 		}
 		o.Runtime, o.Output.Stream = c.start(), c.Out
 		if o.Output.Path == "-" && c.json {

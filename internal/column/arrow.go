@@ -191,16 +191,16 @@ func EachOffset(data []byte, rows uint64, visit func([]uint32)) (err error) {
 	offsets := make([]uint32, 0, 4096)
 	s := &sink{
 		Input: Input{Kind: Kind{"row offset", "row_id", math.MaxUint32}}, ctx: context.Background(), buffer: make([]uint64, cap(offsets)),
-		flush: func(values []uint64) error {
+		flush: func(values []uint64) ([]uint64, error) {
 			offsets = offsets[:0]
 			for _, value := range values {
 				if value == Null {
-					return fault.Corrupt("a deleted row's offset is null")
+					return nil, fault.Corrupt("a deleted row's offset is null")
 				}
 				offsets = append(offsets, uint32(value))
 			}
 			visit(offsets)
-			return nil
+			return values[:cap(values)], nil
 		},
 	}
 	if err := s.readBatches(reader); err != nil {

@@ -2,11 +2,18 @@ package column
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/file"
+	"github.com/apache/arrow-go/v18/parquet/metadata"
+	"github.com/apache/arrow-go/v18/parquet/schema"
 
 	"github.com/rowremap/remap/internal/cast"
 )
@@ -128,6 +135,71 @@ func TestEveryOutputReadsBack(t *testing.T) {
 					}
 				}
 			}
+		}
+	}
+}
+
+// The shapes reach every kind of Snappy element, and pages that do not compress.
+func TestParquetPagesOfEveryShape(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	var want []uint64
+	for _, fragments := range []uint64{1, 100, 5000, 1 << 32} {
+		for _, offsets := range []uint64{1, 1 << 8, 1 << 16, 1 << 24, 1 << 32} {
+			for nullsOf8 := range 2 {
+				for range 27_001 {
+					if want = append(want, rng.Uint64N(fragments)<<32|rng.Uint64N(offsets)); rng.IntN(8) < nullsOf8 {
+						want[len(want)-1] = Null
+					}
+				}
+			}
+		}
+	}
+	want = append(want, slices.Repeat([]uint64{Null}, 2*rowsPerPage)...)
+	var out bytes.Buffer
+	w, _ := NewWriter(&out, "x", "parquet")
+	if err := errors.Join(w.Write(want), w.Close()); err != nil || out.Len() > 6*len(want) {
+		t.Fatalf("%d bytes for %d addresses: %v", out.Len(), len(want), err)
+	}
+	var got []uint64
+	in := Input{Kind: Addresses, Path: "-", Stdin: bytes.NewReader(out.Bytes())}
+	err := Read(t.Context(), in, make([]uint64, 5000), func(batch []uint64) error {
+		got = append(got, batch...)
+		return nil
+	})
+	if err != nil || !slices.Equal(got, want) {
+		t.Fatalf("the addresses differ: %v", err)
+	}
+
+	// Engines skip row groups by these.
+	reader, _ := file.NewParquetReader(bytes.NewReader(out.Bytes()))
+	for group := range reader.NumRowGroups() {
+		chunk, _ := reader.MetaData().RowGroup(group).ColumnChunk(0)
+		stored, _ := chunk.Statistics()
+		rows := chunk.NumValues()
+		present := slices.DeleteFunc(want[:rows], func(address uint64) bool { return address == Null })
+		if s := stored.(*metadata.Int64Statistics); s.NullCount() != rows-int64(len(present)) ||
+			uint64(s.Min()) != slices.Min(present) || uint64(s.Max()) != slices.Max(present) {
+			t.Errorf("the statistics of row group %d are wrong", group)
+		}
+		want = want[rows:]
+	}
+	if reader.NumRowGroups() != 2 || len(want) > 0 {
+		t.Errorf("%d row groups leave %d rows", reader.NumRowGroups(), len(want))
+	}
+}
+
+func TestSignedParquetAddresses(t *testing.T) {
+	column := schema.NewInt64Node("_rowaddr", parquet.Repetitions.Optional, -1)
+	for values, want := range map[[2]int64]string{{5, 7}: "[null 5 null 7]", {5, -2}: "value 4: address -2 is out of range"} {
+		var out bytes.Buffer
+		w := file.NewParquetWriter(&out, schema.MustGroup(schema.NewGroupNode("schema", parquet.Repetitions.Required, schema.FieldList{column}, -1)))
+		chunk, _ := w.AppendRowGroup().NextColumn()
+		_, err := chunk.(*file.Int64ColumnChunkWriter).WriteBatch(values[:], []int16{0, 1, 0, 1}, nil)
+		if err := errors.Join(err, w.Close()); err != nil {
+			t.Fatal(err)
+		}
+		if got := show(read(t, Input{Kind: Addresses}, out.Bytes())); !strings.Contains(got, want) {
+			t.Errorf("%v gives %s, want %s", values, got, want)
 		}
 	}
 }

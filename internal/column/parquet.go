@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/schema"
 
+	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
 )
 
@@ -18,7 +19,7 @@ const parquetBatch = 4096
 func (s *sink) readParquet(source *io.SectionReader) (err error) {
 	defer guard("Parquet", &err)
 	properties := parquet.NewReaderProperties(nil)
-	properties.BufferedStreamEnabled, properties.BufferSize = true, 1<<20
+	properties.BufferedStreamEnabled, properties.BufferSize = true, 1<<16
 	reader, err := file.NewParquetReader(source, file.WithReadProps(properties))
 	if err != nil {
 		return fault.Corrupt("damaged Parquet data: %w", err)
@@ -93,6 +94,9 @@ func (s *sink) readParquetChunk(chunk file.ColumnChunkReader, rows int64) error 
 			return fromSigned(int64(value))
 		})
 	case *file.Int64ColumnChunkReader:
+		if k == Addresses && scale == 0 {
+			return s.readParquetAddresses(typed, rows, unsigned)
+		}
 		return readParquetValues(s, chunk, rows, typed.ReadBatch, func(value int64) (uint64, error) {
 			if unsigned {
 				return fromInteger(k, uint64(value))
@@ -119,11 +123,8 @@ func readParquetValues[T any](s *sink, chunk file.ColumnChunkReader, rows int64,
 	for rows > 0 {
 		room := s.room()
 		n, _, err := read(min(rows, parquetBatch, int64(len(room))), values, levels, nil)
-		if err == nil && n == 0 {
-			err = cmp.Or(chunk.Err(), io.ErrUnexpectedEOF)
-		}
-		if err != nil {
-			return fault.Corrupt("damaged Parquet data: %w", err)
+		if err := checkParquetBatch(chunk, n, err); err != nil {
+			return err
 		}
 		used := 0
 		for i, level := range levels[:n] {
@@ -136,6 +137,49 @@ func readParquetValues[T any](s *sink, chunk file.ColumnChunkReader, rows int64,
 				}
 			}
 			used++
+		}
+		if err := s.advance(int(n)); err != nil {
+			return err
+		}
+		rows -= n
+	}
+	return nil
+}
+
+func checkParquetBatch(chunk file.ColumnChunkReader, rows int64, err error) error {
+	if err == nil && rows == 0 {
+		err = cmp.Or(chunk.Err(), io.ErrUnexpectedEOF)
+	}
+	if err != nil {
+		return fault.Corrupt("damaged Parquet data: %w", err)
+	}
+	return nil
+}
+
+// readParquetAddresses decodes 64-bit integers straight into the caller's buffer.
+func (s *sink) readParquetAddresses(chunk *file.Int64ColumnChunkReader, rows int64, unsigned bool) error {
+	levels, present := make([]int16, parquetBatch), chunk.Descriptor().MaxDefinitionLevel()
+	for rows > 0 {
+		room := s.room()
+		room = room[:min(rows, parquetBatch, int64(len(room)))]
+		n, used, err := chunk.ReadBatch(int64(len(room)), cast.Slice[int64](room), levels, nil)
+		if err := checkParquetBatch(chunk, n, err); err != nil {
+			return err
+		}
+		for i := int(n) - 1; i >= used; i-- {
+			if room[i] = Null; levels[i] == present {
+				used--
+				room[i] = room[used]
+			}
+		}
+		for i := 0; !unsigned && i < int(n); i++ {
+			if value := int64(room[i]); value < 0 && levels[i] == present {
+				if room[i], err = fromInteger(s.Kind, value); err != nil {
+					if room[i], err = s.rejectAt(i, err); err != nil {
+						return err
+					}
+				}
+			}
 		}
 		if err := s.advance(int(n)); err != nil {
 			return err

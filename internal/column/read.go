@@ -115,7 +115,7 @@ type sink struct {
 	buffer  []uint64
 	filled  int
 	flushed int64
-	flush   func([]uint64) error
+	flush   func([]uint64) ([]uint64, error)
 	failure error // of flush, which is no fault of the input
 }
 
@@ -132,7 +132,10 @@ func (s *sink) advance(n int) error {
 
 func (s *sink) drain() error {
 	if s.failure = s.ctx.Err(); s.failure == nil && s.filled > 0 {
-		s.failure = s.flush(s.buffer[:s.filled])
+		var next []uint64
+		if next, s.failure = s.flush(s.buffer[:s.filled]); s.failure == nil {
+			s.buffer = next
+		}
 	}
 	s.flushed, s.filled = s.flushed+int64(s.filled), 0
 	return s.failure
@@ -161,6 +164,11 @@ func (s *sink) rejectAt(i int, cause error) (uint64, error) {
 // Read hands the column to flush, one full buffer at a time but for the last.
 // Flush may change the values.
 func Read(ctx context.Context, in Input, buffer []uint64, flush func([]uint64) error) error {
+	return ReadSwapping(ctx, in, buffer, func(values []uint64) ([]uint64, error) { return buffer, flush(values) })
+}
+
+// ReadSwapping is Read for a flush that keeps the values, and returns the next buffer to fill.
+func ReadSwapping(ctx context.Context, in Input, buffer []uint64, flush func([]uint64) ([]uint64, error)) error {
 	stream := in.Stdin
 	if in.Path != "-" {
 		path, err := store.LocalPath(in.Path)

@@ -11,10 +11,6 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/ipc"
 	"github.com/apache/arrow-go/v18/arrow/memory"
-	"github.com/apache/arrow-go/v18/parquet"
-	"github.com/apache/arrow-go/v18/parquet/compress"
-	"github.com/apache/arrow-go/v18/parquet/file"
-	"github.com/apache/arrow-go/v18/parquet/schema"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
@@ -170,55 +166,3 @@ func (w arrowWriter) Write(addresses []uint64) error {
 }
 
 func (w arrowWriter) Close() error { return w.batches.Close() }
-
-type parquetWriter struct {
-	file   *file.Writer
-	values []int64
-	levels []int16
-}
-
-func newParquetWriter(out io.Writer) (Writer, error) {
-	column, err := schema.NewPrimitiveNodeLogical(Addresses.column, parquet.Repetitions.Optional, schema.NewIntLogicalType(64, false), parquet.Types.Int64, -1, -1)
-	if err != nil {
-		return nil, err
-	}
-	root, err := schema.NewGroupNode("schema", parquet.Repetitions.Required, schema.FieldList{column}, -1)
-	if err != nil {
-		return nil, err
-	}
-	properties := parquet.NewWriterProperties(parquet.WithDictionaryDefault(false), parquet.WithCompression(compress.Codecs.Snappy))
-	writer, err := file.NewParquetWriterWithError(out, root, file.WithWriterProps(properties))
-	return &parquetWriter{file: writer}, err
-}
-
-func (w *parquetWriter) Write(addresses []uint64) error {
-	for part := range slices.Chunk(addresses, rowsPerGroup) {
-		w.values, w.levels = cast.Sized(w.values, len(part)), cast.Sized(w.levels, len(part))
-		present := 0
-		for i, address := range part {
-			var level int16
-			if address != Null {
-				level = 1
-			}
-			w.values[present], w.levels[i] = int64(address), level
-			present += int(level)
-		}
-		group, err := w.file.AppendRowGroupChecked()
-		if err != nil {
-			return err
-		}
-		chunk, err := group.NextColumn()
-		if err != nil {
-			return err
-		}
-		if _, err := chunk.(*file.Int64ColumnChunkWriter).WriteBatch(w.values[:present], w.levels, nil); err != nil {
-			return err
-		}
-		if err := group.Close(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (w *parquetWriter) Close() error { return w.file.Close() }
