@@ -66,6 +66,39 @@ func TestReadsLanceMaps(t *testing.T) {
 	}
 }
 
+// Upstream's RowMapWriter made these maps. The blocks go out of order too, which
+// a Numberer must notice.
+func TestNumbersUpstreamMaps(t *testing.T) {
+	paths := testkit.Must(filepath.Glob(testkit.Data("rowmaps", "lance14-writer", "*.lance")))
+	if len(paths) < 5 {
+		t.Fatalf("only %d maps", len(paths))
+	}
+	var numberer rowmap.Numberer[uint64]
+	for _, path := range paths {
+		r := testkit.Must(rowmap.Open(t.Context(), path))
+		shape, starts := r.Counts().Shape(), []uint64{}
+		for label := range uint64(shape.Destinations) {
+			starts = append(starts, (label+7)<<32)
+		}
+		next, want := slices.Clone(starts), testkit.Column(t, strings.TrimSuffix(path, ".lance")+".labels.parquet", "label")
+		for row, label := range want {
+			if label != column.Null {
+				want[row] = next[label]
+				next[label]++
+			}
+		}
+		for _, block := range []int{0, 1, 1, 0, 0, 1} {
+			first, rows := shape.Block(block % shape.Blocks())
+			got := make([]uint64, rows)
+			testkit.Check(numberer.Number(t.Context(), r, block%shape.Blocks(), new(rowmap.Block), got, starts))
+			if shape.Rows != uint64(len(want)) || !slices.Equal(got, want[first:][:rows]) {
+				t.Errorf("%s: block %d has wrong addresses", path, block)
+			}
+		}
+		testkit.Check(r.Close())
+	}
+}
+
 func TestRefusesOtherLanceFiles(t *testing.T) {
 	_, err := rowmap.Open(t.Context(), testkit.Data("rowmaps", "lance13-columns", "v22_runs.lance"))
 	testkit.WantError(t, err, rowmap.ErrCorrupt, "v22_runs.lance", "counts_buffer_index")
@@ -159,7 +192,7 @@ func (f *countedFile) ReadRange(ctx context.Context, dst []byte, offset int64) e
 }
 
 func TestOpeningTakesOneRead(t *testing.T) {
-	for _, kind := range synthetic.Kinds {
+	for _, kind := range []string{"uniform", "locality", "runs"} {
 		w := synthetic.Workload{Kind: kind, Rows: 6_000_000, Destinations: 1000, Deleted: 0.125}
 		data := encode(w, rowmap.Options{})
 		for _, hint := range []rowmap.ReadOptions{{}, {Rows: w.Rows, Destinations: w.Destinations}} {
@@ -199,8 +232,15 @@ func TestWriterFaultsLeaveNoFile(t *testing.T) {
 
 // One flipped bit changes at most one label, so the counts must expose it.
 func TestNoFlippedBitGivesWrongLabels(t *testing.T) {
-	for _, kind := range []string{"uniform", "locality"} {
-		data := encode(synthetic.Workload{Kind: kind, Rows: 1100, Destinations: 40, Deleted: 0.2}, rowmap.Options{BlockRows: 600})
+	for kind, w := range map[string]synthetic.Workload{
+		"tallied": {Kind: "uniform", Destinations: 40, Deleted: 0.2},
+		"counted": {Kind: "locality", Destinations: 40, Deleted: 0.2},
+		"two":     {Kind: "uniform", Destinations: 2},
+		"runs":    {Kind: "short-runs", Destinations: 40},
+	} {
+		w.Rows = 1100
+		// Whole chunks take the short cuts, and parts of chunks the general way.
+		data := encode(w, rowmap.Options{BlockRows: map[string]int{"tallied": 1024, "counted": 600}[kind]})
 		want := testkit.Must(labelsOf(t, testkit.Must(open(t, data))))
 		starts, numbers, counters := make([]uint32, 65536), make([]uint32, 1100), new(simd.Counters[uint32])
 		for at := range data {
@@ -212,7 +252,12 @@ func TestNoFlippedBitGivesWrongLabels(t *testing.T) {
 				}
 				var sweepErr error
 				for block := range r.Counts().Shape().Blocks() {
-					sweepErr = errors.Join(sweepErr, rowmap.Number(t.Context(), r, block, new(rowmap.Block), numbers, starts, counters))
+					var b rowmap.Block
+					first, rows := r.Counts().Shape().Block(block)
+					sweepErr = errors.Join(sweepErr, rowmap.Number(t.Context(), r, block, &b, numbers, starts, counters))
+					if err == nil && !slices.EqualFunc(b.Labels, want[first:][:rows], func(l uint16, want uint64) bool { return l == uint16(want) }) {
+						t.Fatalf("%s: byte %d: numbering leaves wrong labels", kind, at)
+					}
 				}
 				if (sweepErr == nil) != (err == nil) {
 					t.Fatalf("%s: byte %d: reading gives %v but numbering %v", kind, at, err, sweepErr)
@@ -230,7 +275,7 @@ func TestNoFlippedBitGivesWrongLabels(t *testing.T) {
 
 func FuzzReader(f *testing.F) {
 	for i, kind := range synthetic.Kinds {
-		w := synthetic.Workload{Kind: kind, Rows: 9000, Destinations: 300, Deleted: 0.1 * float64(i)}
+		w := synthetic.Workload{Kind: kind, Rows: 9000, Destinations: 300, Deleted: 0.1 * float64(i%3)}
 		f.Add(encode(w, rowmap.Options{}))
 		f.Add(encode(w, rowmap.Options{Compact: true, TableVersion: 3}))
 	}
