@@ -1,6 +1,7 @@
 package simd
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -298,17 +299,43 @@ func BenchmarkKernel(b *testing.B) {
 	indices, table := make([]uint16, Group), make([]uint16, 16)
 	dst, next := make([]uint64, rows), new(Counters[uint64])
 	next[Null] = ^uint64(0)
+	lengths, counts := make([]byte, rows/8), make([]uint32, rows)
+	for i := 0; i < len(lengths); i += 2 {
+		lengths[i] = byte(1 + rng.IntN(15))
+		lengths[i+1] = 16 - lengths[i]
+	}
+	runLabels := randomLabels(rng, len(lengths), 1000, 1, 0)
+	const tableRows, stride = 2_000_000, 256
+	entries, addresses, located := bytes.Repeat([]byte{1}, 4*tableRows), make([]uint64, 16*rows), make([]uint32, stride)
+	for i := range addresses {
+		addresses[i] = rng.Uint64N(tableRows)
+	}
+	spans, shifts := []Span{{Rows: tableRows}}, make([]uint64, 1024)
 	for _, kernel := range []struct {
 		name         string
 		rows         int
 		chosen, twin func()
 	}{
 		{"unpack", Group, func() { Unpack(group, packed, 10) }, func() { unpackGo(group, packed, 10) }},
+		{"pack", Group, func() { Pack(packed, group, 10) }, func() { packGo(packed, group, 10) }},
 		{"blend", Group, func() { BlendNulls(group, (*[128]byte)(packed)) }, func() { blendNullsGo(group, (*[128]byte)(packed)) }},
 		{"count", rows, func() { Count(uniform, 7) }, func() { countGo(uniform, 7) }},
 		{"lookup", Group, func() { Lookup(indices, table) }, func() { lookupGo(indices, table) }},
 		{"sweep-uniform", rows, func() { Sweep(dst, uniform, next) }, func() { sweepGo(dst, uniform, next) }},
 		{"sweep-runs", rows, func() { Sweep(dst, runs, next) }, func() { sweepGo(dst, runs, next) }},
+		{"sweep-stored-runs", rows, func() { SweepRuns(dst, runLabels, lengths, next) }, func() { sweepRunsGo(dst, runLabels, lengths, next) }},
+		{"increase", rows, func() { Increase(counts, counts) }, func() { increaseGo(counts, counts) }},
+		{"locate-gather", len(addresses), func() {
+			for i := 0; i < len(addresses); i += stride {
+				Locate(located, addresses[i:i+stride], spans, entries, 4)
+				Gather(dst, located, entries, 4, shifts, addresses[i+stride:])
+			}
+		}, func() {
+			for i := 0; i < len(addresses); i += stride {
+				locateGo(located, addresses[i:i+stride], spans)
+				gatherGo(dst, located, entries, 4, shifts, 22)
+			}
+		}},
 	} {
 		for i, run := range []func(){kernel.chosen, kernel.twin} {
 			b.Run(kernel.name+"/"+[]string{Kernels(), "twin"}[i], func(b *testing.B) {

@@ -322,6 +322,8 @@ rows:
 	ADD $128, R0
 
 advance:
+	PRFM 4096(R0), PSTL2KEEP
+	PRFM 4160(R0), PSTL2KEEP
 	ADD  $32, R1
 	SUBS $16, R2
 	BNE  rows

@@ -51,7 +51,7 @@ func (t *Translator) appendSet(ctx context.Context, w *worker, dst []byte, size 
 	// Tables need no large batches, and small ones stay in the cache.
 	perBatch := perRound
 	if !slices.ContainsFunc(t.stages, func(s *stage) bool { return s.dense.Load() == nil }) {
-		perBatch = 2 * stride
+		perBatch = 8 * stride
 	}
 	w.addresses = cast.Sized(w.addresses, int(min(size, perBatch)))
 	var rounds rowset.Union

@@ -138,10 +138,10 @@ func narrow(dst []byte, src []uint32) {
 
 // stride is the number of addresses that go through each step together. With
 // the steps apart, the table reads of a stride all wait for memory at once.
-const stride = 1024
+const stride = 256
 
 func (s *stage) batchDense(ctx context.Context, table *denseTable, dst, src []uint64) error {
-	const task = 64 * stride
+	const task = 1 << 15
 	if len(src) <= task {
 		return s.translateDense(table, dst, src)
 	}
