@@ -1,0 +1,62 @@
+# Included by the Makefile, whose variables it uses.
+
+ACTIONLINT_VERSION = v1.7.12
+BENCHSTAT_VERSION = v0.0.0-20260929162123-406019bb8b68
+ACTIONLINT = $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/actionlint
+BENCHSTAT = $(TOOLS)/benchstat-$(BENCHSTAT_VERSION)/benchstat
+
+# The revision that bench-compare measures against, and how many turns each side gets.
+BASE ?= main
+TURNS ?= 6
+UPSTREAM_TARGET ?= $(TOOLS)/upstream
+
+.PHONY: lint-workflows lint-bench bench-compare bench-peers bench-oracle bench-report upstream
+
+$(ACTIONLINT):
+	GOBIN=$(@D) $(GO) install github.com/rhysd/actionlint/cmd/actionlint@$(ACTIONLINT_VERSION)
+
+$(BENCHSTAT):
+	GOBIN=$(@D) $(GO) install golang.org/x/perf/cmd/benchstat@$(BENCHSTAT_VERSION)
+
+lint-workflows: $(ACTIONLINT)
+	$(ACTIONLINT) .github/workflows/*.yml
+
+lint: lint-bench
+lint-bench: $(NEWEST_VENV)/ready
+	$(NEWEST_VENV)/bin/ruff check bench
+	$(NEWEST_VENV)/bin/ruff format --check bench
+	$(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports bench/*.py
+
+# The two revisions take turns, so that a slow minute of the machine hits both.
+bench-compare: $(BENCHSTAT)
+	rm -rf build/compare
+	mkdir -p build/compare/_base
+	git archive $(BASE) | tar -x -C build/compare/_base
+	cd build/compare/_base && $(GO) test -c -o ../base/ ./bench ./simd
+	$(GO) test -c -o build/compare/change/ ./bench ./simd
+	cd build/compare && rm -rf _base && for turn in $$(seq $(TURNS)); do for side in base change; do for program in $$side/*.test; do \
+		$$program -test.run '^$$' -test.bench 'Workload|Bitmap|Kernel' -test.benchtime 100ms >> $$side.txt || exit 1; \
+	done; done; done
+	cd build/compare && $(BENCHSTAT) -filter '.unit:(ns/op OR ns/item)' base.txt change.txt > summary.txt && cat summary.txt
+
+# Needs cargo and protoc. The first build takes about half an hour of processor time.
+upstream:
+	RUSTFLAGS='-C target-cpu=native' cargo build --release --locked --manifest-path bench/upstream/Cargo.toml --target-dir $(UPSTREAM_TARGET)
+
+PEERS = $(GO) test -tags large -count=1 -timeout 2h -benchtime 1x
+PEER_PROGRAMS = -args -upstream $(UPSTREAM_TARGET)/release/upstream -remap $(CURDIR)/bin/remap -python $(NEWEST_VENV)/bin/python
+
+bench-oracle: upstream
+	$(PEERS) -run UpstreamAgrees ./bench $(PEER_PROGRAMS)
+
+# Needs Linux, GNU time, 12 GiB of memory and 5 GB of temporary files.
+bench-peers: bench-oracle build $(NEWEST_VENV)/ready
+	mkdir -p build
+	$(PEERS) -run '^$$' -bench Upstream -exec 'taskset -c 0' ./bench $(PEER_PROGRAMS) > build/peers.txt
+	$(PEERS) -run '^$$' -bench 'Upstream|Command' ./bench $(PEER_PROGRAMS) >> build/peers.txt
+	$(PYTHON) bench/report.py build/peers.txt build/peers.svg
+
+# Publishes the last run of bench-peers. The tables that it prints belong in docs/performance.md.
+bench-report:
+	cp build/peers.txt bench/peers.txt
+	$(PYTHON) bench/report.py bench/peers.txt docs/performance.svg
