@@ -82,7 +82,8 @@ func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error
 
 // buffers returns the batches that are read, translated and written at the same time.
 func (t *Translator) buffers(budget int64, threads int) [][]uint64 {
-	size, n := min(1<<17, budget/256), 4
+	// Small batches stay in the cache, but until a table pays each may decode the whole of a map.
+	size, n := min(max(1<<17, int64(t.sourceRows/32)), 1<<20, budget/192), 3
 	// Without room for tables, every batch decodes the maps again, so it must be large.
 	if 4*t.sourceRows > uint64(budget) {
 		size, n = min(budget/12, int64(t.sourceRows)), 1
