@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/rowremap/remap/internal/column"
 	"github.com/rowremap/remap/internal/fault"
@@ -51,11 +52,7 @@ func defineTranslate(c *call) func(context.Context) error {
 		} else if err := c.require("destination-ids"); err != nil && o.Table == "" {
 			return err
 		}
-		// The heap is a few large tables without pointers, so collecting is cheap, and by
-		// default the garbage of the file formats would grow as large as they are.
-		if os.Getenv("GOGC") == "" {
-			defer debug.SetGCPercent(debug.SetGCPercent(20))
-		}
+		defer collectOftenIfLong()()
 		o.Runtime, o.Output.Stream = c.start(), c.Out
 		if o.Output.Path == "-" && c.json {
 			return c.translateToJSON(ctx, o)
@@ -70,6 +67,16 @@ func defineTranslate(c *call) func(context.Context) error {
 			fmt.Fprintf(out, "wrote %s: %s addresses (%s null), with %s kernels\n", report.Output, number(report.Addresses), number(report.Nulls), report.Kernels)
 		})
 	}
+}
+
+// collectOftenIfLong keeps the garbage of the file formats from growing as large as the
+// tables. Those have no pointers, so collecting is cheap, but a short run would feel it.
+func collectOftenIfLong() (stop func() bool) {
+	return time.AfterFunc(50*time.Millisecond, func() {
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(15)
+		}
+	}).Stop
 }
 
 // translateToJSON holds the addresses back until all are good, so that a failure

@@ -21,8 +21,8 @@ import (
 
 const rowsPerPage = 1 << 15
 
-// parquetWriter writes plain values in Snappy pages. It fills the pages itself, in a
-// tenth of the library's time, and leaves their headers and the footer to the library.
+// parquetWriter writes plain values in Snappy pages. It fills the pages itself, which is
+// several times as quick, and leaves their headers and the footer to the library.
 type parquetWriter struct {
 	out    *positionWriter
 	footer *metadata.FileMetaDataBuilder
@@ -115,10 +115,8 @@ func (w *parquetWriter) writePage(addresses []uint64) error {
 	binary.LittleEndian.PutUint32(w.levels, uint32(len(w.levels)-4))
 	values := w.values[:dropNulls(w.values, w.levels[start:], addresses)]
 
-	page := summary{rows: len(addresses), nulls: len(addresses) - len(values), lowest: Null}
-	for _, value := range values {
-		page.lowest, page.highest = min(page.lowest, value), max(page.highest, value)
-	}
+	page := summary{rows: len(addresses), nulls: len(addresses) - len(values)}
+	page.lowest, page.highest = bounds(values)
 	all := w.summary
 	w.summary = summary{all.rows + page.rows, all.nulls + page.nulls, min(all.lowest, page.lowest), max(all.highest, page.highest)}
 
@@ -128,17 +126,41 @@ func (w *parquetWriter) writePage(addresses []uint64) error {
 	return err
 }
 
+func bounds(values []uint64) (lowest, highest uint64) {
+	lowest = Null
+	for ; len(values) >= 2; values = values[2:] {
+		lowest, highest = min(lowest, min(values[0], values[1])), max(highest, max(values[0], values[1]))
+	}
+	for _, value := range values {
+		lowest, highest = min(lowest, value), max(highest, value)
+	}
+	return lowest, highest
+}
+
 // dropNulls copies the other addresses to values, sets their bits in present, and counts them.
 func dropNulls(values []uint64, present []byte, addresses []uint64) (n int) {
-	for i := range present {
-		var eight uint64
-		for k, address := range addresses[8*i : min(8*i+8, len(addresses))] {
-			_, isNull := bits.Add64(address, 1, 0)
-			values[n] = address
-			n += int(isNull ^ 1)
-			eight |= (isNull ^ 1) << (k & 7)
-		}
-		present[i] = byte(eight)
+	var eight uint64
+	take := func(address uint64, bit uint) {
+		_, kept := bits.Sub64(address, Null, 0)
+		values[n] = address
+		n, eight = n+int(kept), eight|kept<<bit
+	}
+	whole := len(addresses) / 8
+	for i := range whole {
+		in := (*[8]uint64)(addresses[8*i : 8*i+8])
+		take(in[0], 0)
+		take(in[1], 1)
+		take(in[2], 2)
+		take(in[3], 3)
+		take(in[4], 4)
+		take(in[5], 5)
+		take(in[6], 6)
+		take(in[7], 7)
+		present[i], eight = byte(eight), 0
+	}
+	for bit, address := range addresses[8*whole:] {
+		take(address, uint(bit))
+		present[whole] = byte(eight)
 	}
 	return n
 }

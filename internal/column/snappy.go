@@ -14,10 +14,13 @@ import (
 //	10  copy: (size-1)<<2, then the distance as u16
 
 // addressCompressor writes Snappy blocks of addresses. What repeats in those is the
-// upper bytes of the last address in the same fragment. Looking only there comes within
-// a few percent of a general encoder's size, at many times its speed.
+// upper bytes of the last address in the same fragment, so it looks only there.
 type addressCompressor struct {
-	last [1 << 12]uint32 // by the low bits of a fragment id: the index of its latest address
+	// The latest address with these low bits of its fragment id, and its position in the block.
+	last [1 << 12]struct {
+		address uint64
+		at      int
+	}
 }
 
 // compress returns the block for prefix followed by the addresses, in the memory of buffer.
@@ -41,22 +44,24 @@ func appendLiteral(block, data []byte) []byte {
 // encode stores each address as a literal of its low bytes, and a copy of the rest.
 func (c *addressCompressor) encode(dst []byte, addresses []uint64) (size int) {
 	clear(c.last[:])
+	const farthest = 1<<16 - 1
 	for i, address := range addresses {
-		slot := &c.last[address>>32%uint64(len(c.last))]
-		distance, differing := 8*(i-int(*slot)), address^addresses[*slot]
-		*slot = uint32(i)
-		out := (*[12]byte)(dst[size:])
+		slot, at := &c.last[address>>32%uint64(len(c.last))], 8*i+farthest+1 // an empty slot is too far
+		distance, differing := at-slot.at, address^slot.address
+		slot.address, slot.at = address, at
+		out := (*[12]byte)(dst[size : size+12])
 		binary.LittleEndian.PutUint64(out[1:], address)
-		if differing >= 1<<32 || uint(distance-1) >= 1<<16-1 {
+		if differing>>32|uint64(distance>>16) != 0 {
 			out[0], size = 7<<2, size+9
 			continue
 		}
-		shared := 4 - below(int(differing), 1<<24) - below(int(differing), 1<<16) - below(int(differing), 1<<8)
-		copied, near := distance<<8|(shared-1)<<2|2, below(distance, 1<<11)
-		copied ^= (copied ^ (distance&0xFF<<8 | distance>>8<<5 | (shared-4)<<2 | 1)) & near
-		out[0] = byte(7-shared) << 2
-		binary.LittleEndian.PutUint32(out[(9-shared)&7:], uint32(copied))
-		size += 12 - shared + near
+		own := 4 + below(int(differing), 1<<24) + below(int(differing), 1<<16) + below(int(differing), 1<<8)
+		out[0] = byte(own-1) << 2
+		// A near copy differs from the other kind in its first byte, and has no third.
+		near := below(distance, 1<<11)
+		copied := distance<<8 + (7-own)<<2 + 2 + near&(distance>>3&0xE0-3<<2-1)
+		binary.LittleEndian.PutUint32(out[(1+own)&7:], uint32(copied))
+		size += own + 4 + near
 	}
 	return size
 }
