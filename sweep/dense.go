@@ -99,7 +99,7 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 			}
 		}
 	}
-	err := s.each(ctx, s.blocks, func(w *worker, stageBlock int) error {
+	err := s.eachInStretches(ctx, s.blocks, func(w *worker, stageBlock int) error {
 		p, block := s.partOf(stageBlock)
 		first, rows := p.shape.Block(block)
 		entries := table.entries[(p.firstRow+first)*shape.size:][:uint64(rows)*shape.size]

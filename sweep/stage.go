@@ -107,6 +107,18 @@ func (t *Translator) each(ctx context.Context, tasks int, task func(w *worker, i
 	return parallel.Do(ctx, len(workers), tasks, func(worker, i int) error { return task(workers[worker], i) })
 }
 
+// eachInStretches is each for blocks, of which a worker takes several in a row while
+// plenty are left for the others: its counters then carry over.
+func (t *Translator) eachInStretches(ctx context.Context, blocks int, task func(w *worker, i int) error) error {
+	stretch := min(max(blocks/(16*t.threads), 1), 16)
+	return t.each(ctx, (blocks+stretch-1)/stretch, func(w *worker, first int) (err error) {
+		for i := first * stretch; i < min((first+1)*stretch, blocks) && err == nil; i++ {
+			err = task(w, i)
+		}
+		return err
+	})
+}
+
 // idle is shared by all translators, so that a short-lived one finds its memory ready.
 var idle = sync.Pool{New: func() any { return new(worker) }}
 
@@ -140,7 +152,7 @@ func (s *stage) sweep(ctx context.Context, dst []uint64, from *source, offset ui
 		return 0, nil
 	}
 	firstBlock, lastBlock := int(start/uint64(p.shape.BlockRows)), int((end-1)/uint64(p.shape.BlockRows))
-	err := s.each(ctx, lastBlock-firstBlock+1, func(w *worker, i int) error {
+	err := s.eachInStretches(ctx, lastBlock-firstBlock+1, func(w *worker, i int) error {
 		first, rows := p.shape.Block(firstBlock + i)
 		low, high := max(first, start), min(first+uint64(rows), end)
 		out := dst[low-start : high-start]

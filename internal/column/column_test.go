@@ -193,7 +193,8 @@ func TestSignedParquetAddresses(t *testing.T) {
 	for values, want := range map[[2]int64]string{{5, 7}: "[null 5 null 7]", {5, -2}: "value 4: address -2 is out of range"} {
 		var out bytes.Buffer
 		w := file.NewParquetWriter(&out, schema.MustGroup(schema.NewGroupNode("schema", parquet.Repetitions.Required, schema.FieldList{column}, -1)))
-		chunk, _ := w.AppendRowGroup().NextColumn()
+		group, _ := w.AppendRowGroupChecked()
+		chunk, _ := group.NextColumn()
 		_, err := chunk.(*file.Int64ColumnChunkWriter).WriteBatch(values[:], []int16{0, 1, 0, 1}, nil)
 		if err := errors.Join(err, w.Close()); err != nil {
 			t.Fatal(err)
