@@ -52,8 +52,9 @@ bench-oracle: upstream
 # Needs Linux, GNU time, 12 GiB of memory and 5 GB of temporary files.
 bench-peers: bench-oracle build $(NEWEST_VENV)/ready
 	mkdir -p build
-	$(PEERS) -run '^$$' -bench Upstream -exec 'taskset -c 0' ./bench $(PEER_PROGRAMS) > build/peers.txt
-	$(PEERS) -run '^$$' -bench 'Upstream|Command' ./bench $(PEER_PROGRAMS) >> build/peers.txt
+	$(PEERS) -run '^$$' -bench Upstream -exec 'taskset -c 0' ./bench $(PEER_PROGRAMS) -patience 3s > build/peers.txt
+	$(PEERS) -run '^$$' -bench Upstream ./bench $(PEER_PROGRAMS) -patience 3s >> build/peers.txt
+	$(PEERS) -run '^$$' -bench Command ./bench $(PEER_PROGRAMS) >> build/peers.txt
 	$(PYTHON) bench/report.py build/peers.txt build/peers.svg
 
 # Publishes the last run of bench-peers. The tables that it prints belong in docs/performance.md.

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/synthetic"
 	"github.com/rowremap/remap/internal/testkit"
@@ -28,6 +30,7 @@ var upstreamProgram = flag.String("upstream", "", "the program built from bench/
 type contest struct {
 	*subject
 	ask func(format string, args ...any) uint64
+	pid int
 }
 
 func (s *subject) save(name string, data []byte) string {
@@ -54,6 +57,7 @@ func newContest(t testing.TB, w synthetic.Workload) *contest {
 	process.Env, process.Stderr = append(os.Environ(), fmt.Sprint("LANCE_CPU_THREADS=", runtime.NumCPU())), os.Stderr
 	commands, answers := testkit.Must(process.StdinPipe()), bufio.NewReader(testkit.Must(process.StdoutPipe()))
 	testkit.Check(process.Start())
+	c.pid = process.Process.Pid
 	c.Cleanup(func() { testkit.Check(cmp.Or(commands.Close(), process.Wait())) })
 	c.ask = func(format string, args ...any) (answer uint64) {
 		fmt.Fprintf(commands, format+"\n", args...)
@@ -91,7 +95,9 @@ type side struct {
 }
 
 func (c *contest) upstream(format string, args ...any) side {
-	return side{"upstream", func() time.Duration { return time.Duration(c.ask(format, args...)) }}
+	return side{"upstream", func() time.Duration {
+		return turnTime(c.pid, func() time.Duration { return time.Duration(c.ask(format, args...)) })
+	}}
 }
 
 // timed collects garbage first, or the benchmark's own large heap would keep remap
@@ -101,22 +107,44 @@ func timed(name string, run func()) side {
 		if name == "remap" {
 			runtime.GC()
 		}
-		start := time.Now()
-		run()
-		return time.Since(start)
+		return turnTime(os.Getpid(), func() time.Duration {
+			start := time.Now()
+			run()
+			return time.Since(start)
+		})
 	}}
 }
+
+// turnTime is the elapsed time that run returns. On one core it is at most the
+// process's processor time, which leaves out what other programs took of that core.
+func turnTime(pid int, run func() time.Duration) time.Duration {
+	if runtime.NumCPU() > 1 {
+		return run()
+	}
+	used := func() time.Duration {
+		var now unix.Timespec
+		testkit.Check(unix.ClockGettime(int32(^pid<<3|2), &now)) // as clock_getcpuclockid(3) on Linux
+		return time.Duration(now.Nano())
+	}
+	before := used()
+	elapsed := run()
+	return min(elapsed, used()-before)
+}
+
+var patience = flag.Duration("patience", time.Hour, "a side takes no more turns once it has had this long")
 
 // race runs the sides by turns, and reports the best turn under each name.
 // Other load on the machine can only add time.
 func race(b *testing.B, items int, sides ...side) {
 	const leastTurns, leastTime = 3, 400 * time.Millisecond
-	best := map[string]time.Duration{}
+	best, spent := map[string]time.Duration{}, make([]time.Duration, len(sides))
 	for b.Loop() {
 		for turn, start := 0, time.Now(); turn < leastTurns || time.Since(start) < leastTime; turn++ {
-			for _, s := range sides {
-				took := s.turn()
-				best[s.name] = min(took, cmp.Or(best[s.name], took))
+			for i, s := range sides {
+				if spent[i] < *patience {
+					took := s.turn()
+					best[s.name], spent[i] = min(took, cmp.Or(best[s.name], took)), spent[i]+took
+				}
 			}
 		}
 	}

@@ -58,12 +58,15 @@ ALL_CORES = [
 
 
 def parse(text: str) -> list[Result]:
-    """Go appends the number of cores to a name, unless it is one."""
+    """Go appends the number of cores to a name, unless it is one. Of repeated runs, the best turns count."""
     line = re.compile(r"^Benchmark\w+/(\S+)/(\S+)/(\S+?)(-\d+)?\s+\d+\s+(.+)$", re.MULTILINE)
-    return [
-        Result(size, workload, work, bool(cores), {unit: float(n) for n, unit in re.findall(r"(\S+) (\S+)", rest)})
-        for size, workload, work, cores, rest in line.findall(text)
-    ]
+    found: dict[tuple[str, str, str, bool], Metrics] = {}
+    for size, workload, work, cores, rest in line.findall(text):
+        metrics = found.setdefault((size, workload, work, bool(cores)), {})
+        for value, unit in re.findall(r"(\S+) (\S+)", rest):
+            best = min if unit.endswith("-ns") else max
+            metrics[unit] = best(float(value), metrics.get(unit, float(value)))
+    return [Result(*key, metrics) for key, metrics in found.items()]
 
 
 def number(ratio: float) -> str:
