@@ -57,7 +57,7 @@ bench-peers: bench-oracle build $(NEWEST_VENV)/ready
 	$(PEERS) -run '^$$' -bench Command ./bench $(PEER_PROGRAMS) >> build/peers.txt
 	$(PYTHON) bench/report.py build/peers.txt build/peers.svg
 
-# Publishes the last run of bench-peers. The tables that it prints belong in docs/performance.md.
+# Publishes the last run of bench-peers.
 bench-report:
 	cp build/peers.txt bench/peers.txt
-	$(PYTHON) bench/report.py bench/peers.txt docs/performance.svg
+	$(PYTHON) bench/report.py bench/peers.txt docs/performance.svg docs/performance.md

@@ -1,6 +1,8 @@
 """Turns the output of `make bench-peers` into Markdown tables and a chart.
 
-Usage: report.py RESULTS CHART.svg
+Usage: report.py RESULTS CHART.svg [PAGE.md]
+
+The tables are printed, and replace the page's tables that start with the same cell.
 """
 
 import math
@@ -55,6 +57,13 @@ ALL_CORES = [
     Row("store loop ÷ one core", "sweep", None, True, ("store-alone-ns", "store-ns")),
     Row("batch of all ÷ one core", "batch-all", 1.8, True, SCALING),
 ]
+ADDRESSES = 100_000_000
+COMMANDS = [
+    ("`.u64`: remap ÷ `cp`", "u64", "at most 5", "remap-ns", "cp-ns"),
+    ("`.u64`: remap ÷ `cp` and `sync`", "u64", "", "remap-ns", "cp-sync-ns"),
+    ("Parquet: script ÷ remap", "parquet", "at least 3", "script-ns", "remap-ns"),
+    ("Parquet: memory, script ÷ remap", "parquet", "at least 4", "script-MiB", "remap-MiB"),
+]
 
 
 def parse(text: str) -> list[Result]:
@@ -73,16 +82,31 @@ def number(ratio: float) -> str:
     return f"{ratio:.{2 if ratio < 2 else 1 if ratio < 10 else 0}f}"
 
 
-def table(rows: list[Row], results: list[Result]) -> str:
+def markdown(head: list[str], lines: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---", *["--:"] * (len(head) - 1)], *lines])
+
+
+def table(title: str, rows: list[Row], results: list[Result]) -> str:
     sizes = list(dict.fromkeys(r.size for r in results))
     workloads = list(dict.fromkeys(r.workload for r in results))
-    lines = [["work", "target", *workloads], ["---", *["--:"] * (1 + len(workloads))]]
+    lines = []
     for row in rows:
         ratios = row.ratios(results)
         shown = {key: f"**{number(r)}**" if r < (row.target or 0) else number(r) for key, r in ratios.items()}
-        cells = [" / ".join(shown[size, workload] for size in sizes) for workload in workloads]
-        lines.append([row.title, str(row.target or ""), *cells])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        cells = [" / ".join(shown.get((size, workload), "-") for size in sizes) for workload in workloads]
+        if ratios:
+            lines.append([row.title, str(row.target or ""), *cells])
+    return markdown([title, "target", *workloads], lines)
+
+
+def commands(results: list[Result]) -> str:
+    lines = []
+    for title, work, target, over, under in COMMANDS:
+        pairs = [(r.metrics[over], r.metrics[under]) for r in results if r.work == work]
+        unit, scale = ("s", ADDRESSES / 1e9) if over.endswith("-ns") else (over.split("-")[1], 1)
+        cells = [f"{number(a / b)} ({number(a * scale)} ÷ {number(b * scale)} {unit})" for a, b in pairs]
+        lines.append([title, target, *cells])
+    return markdown(["command", "target", *(f"{r.size} rows" for r in results if r.work == "u64")], lines)
 
 
 def chart(results: list[Result]) -> str:
@@ -116,14 +140,15 @@ def chart(results: list[Result]) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def main(source: str, target: str) -> None:
+def main(source: str, chart_path: str, page_path: str | None = None) -> None:
     results = parse(Path(source).read_text())
-    Path(target).write_text(chart(results))
-    print(table([*ONE_CORE, STORES], results))
-    print(table(ALL_CORES, results))
-    for result in results:
-        if result.work in ("u64", "parquet", "one-address"):
-            print(f"translate {result.work}, {result.size} rows:", result.metrics)
+    Path(chart_path).write_text(chart(results))
+    tables = [table("one core", [*ONE_CORE, STORES], results), table("all cores", ALL_CORES, results)]
+    for text in [*tables, commands(results)]:
+        print(text)
+        if page_path:
+            page, start = Path(page_path), re.escape(text[: text.index(" | ")])
+            page.write_text(re.sub(rf"^{start} \|.*\n(\|.*\n)*", text, page.read_text(), flags=re.MULTILINE))
 
 
 if __name__ == "__main__":
