@@ -1,6 +1,7 @@
 package simd
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -176,6 +177,71 @@ func checkSweep[T uint32 | uint64](t *testing.T, labels []uint16, first, stride 
 	}
 }
 
+func TestSweepTwo(t *testing.T) {
+	rng := rand.New(rand.NewPCG(15, 16))
+	for _, n := range edgeLengths {
+		labels, next := randomLabels(rng, n, 2, 1, 0), &Counters[uint64]{1<<63 + 7, 1 << 63}
+		wantNext, want, got := *next, make([]uint64, n+1), make([]uint64, n+1)
+		Sweep(want, labels, &wantNext)
+		if SweepTwo(got, labels, next); !slices.Equal(got, want) || !slices.Equal(next[:Null], wantNext[:Null]) {
+			t.Errorf("wrong for %d rows", n)
+		}
+	}
+}
+
+func TestSweepRuns(t *testing.T) {
+	rng := rand.New(rand.NewPCG(11, 12))
+	for _, n := range edgeLengths[:12] {
+		for _, longest := range []int{1, 17, 255} {
+			labels, lengths := randomLabels(rng, n, 30, 1, 0), make([]byte, n)
+			var rows []uint16
+			for i, label := range labels {
+				lengths[i] = byte(rng.IntN(longest + 1))
+				rows = append(rows, slices.Repeat([]uint16{label}, int(lengths[i]))...)
+			}
+			for _, room := range []int{len(rows), len(rows) / 2, len(rows) + 300} {
+				checkSweepRuns(t, labels, lengths, rows, room, uint64(1<<32-100))
+				checkSweepRuns(t, labels, lengths, rows, room, uint32(1<<31-100))
+			}
+		}
+	}
+}
+
+func checkSweepRuns[T uint32 | uint64](t *testing.T, labels []uint16, lengths []byte, rows []uint16, room int, first T) {
+	next := new(Counters[T])
+	for label := range 30 {
+		next[label] = first + T(label)
+	}
+	wantNext, want, got := *next, make([]T, min(room, len(rows))), make([]T, room+1)
+	Sweep(want, rows[:len(want)], &wantNext)
+	n := SweepRuns(got[:room], labels, lengths, next)
+	if !slices.Equal(got[:n], want) || got[room] != 0 || !slices.Equal(next[:Null], wantNext[:Null]) {
+		t.Errorf("wrong for %d runs in %d rows of %T", len(labels), room, first)
+	}
+}
+
+func TestIncrease(t *testing.T) {
+	rng := rand.New(rand.NewPCG(13, 14))
+	for _, n := range edgeLengths[:12] {
+		before, after, want := make([]uint32, n), make([]uint32, n), uint64(0)
+		for i := range n {
+			a, b := rng.Uint32()|1, rng.Uint32()|1
+			before[i], after[i] = min(a, b), max(a, b)
+			want += uint64(after[i] - before[i])
+		}
+		if sum, ok := Increase(before, after); sum != want || !ok {
+			t.Errorf("%d counts: %d, %v, want %d", n, sum, ok, want)
+		}
+		for i := range n {
+			fallen := slices.Clone(after)
+			fallen[i] = before[i] - 1
+			if _, ok := Increase(before, fallen); ok {
+				t.Fatalf("count %d of %d fell unnoticed", i, n)
+			}
+		}
+	}
+}
+
 func TestLocate(t *testing.T) {
 	spans := []Span{{}, {Address: 5 << 32, Rows: 10, First: 100}, {Address: 2 << 32, Rows: 1 << 31, First: 1 << 30}, {}}
 	inside, want := []uint64{5 << 32, 5<<32 | 9, 2<<32 | (1<<31 - 1)}, []uint32{100, 109, 3<<30 - 1}
@@ -233,17 +299,43 @@ func BenchmarkKernel(b *testing.B) {
 	indices, table := make([]uint16, Group), make([]uint16, 16)
 	dst, next := make([]uint64, rows), new(Counters[uint64])
 	next[Null] = ^uint64(0)
+	lengths, counts := make([]byte, rows/8), make([]uint32, rows)
+	for i := 0; i < len(lengths); i += 2 {
+		lengths[i] = byte(1 + rng.IntN(15))
+		lengths[i+1] = 16 - lengths[i]
+	}
+	runLabels := randomLabels(rng, len(lengths), 1000, 1, 0)
+	const tableRows, stride = 2_000_000, 256
+	entries, addresses, located := bytes.Repeat([]byte{1}, 4*tableRows), make([]uint64, 16*rows), make([]uint32, stride)
+	for i := range addresses {
+		addresses[i] = rng.Uint64N(tableRows)
+	}
+	spans, shifts := []Span{{Rows: tableRows}}, make([]uint64, 1024)
 	for _, kernel := range []struct {
 		name         string
 		rows         int
 		chosen, twin func()
 	}{
 		{"unpack", Group, func() { Unpack(group, packed, 10) }, func() { unpackGo(group, packed, 10) }},
+		{"pack", Group, func() { Pack(packed, group, 10) }, func() { packGo(packed, group, 10) }},
 		{"blend", Group, func() { BlendNulls(group, (*[128]byte)(packed)) }, func() { blendNullsGo(group, (*[128]byte)(packed)) }},
 		{"count", rows, func() { Count(uniform, 7) }, func() { countGo(uniform, 7) }},
 		{"lookup", Group, func() { Lookup(indices, table) }, func() { lookupGo(indices, table) }},
 		{"sweep-uniform", rows, func() { Sweep(dst, uniform, next) }, func() { sweepGo(dst, uniform, next) }},
 		{"sweep-runs", rows, func() { Sweep(dst, runs, next) }, func() { sweepGo(dst, runs, next) }},
+		{"sweep-stored-runs", rows, func() { SweepRuns(dst, runLabels, lengths, next) }, func() { sweepRunsGo(dst, runLabels, lengths, next) }},
+		{"increase", rows, func() { Increase(counts, counts) }, func() { increaseGo(counts, counts) }},
+		{"locate-gather", len(addresses), func() {
+			for i := 0; i < len(addresses); i += stride {
+				Locate(located, addresses[i:i+stride], spans, entries, 4)
+				Gather(dst, located, entries, 4, shifts, addresses[i+stride:])
+			}
+		}, func() {
+			for i := 0; i < len(addresses); i += stride {
+				locateGo(located, addresses[i:i+stride], spans)
+				gatherGo(dst, located, entries, 4, shifts, 22)
+			}
+		}},
 	} {
 		for i, run := range []func(){kernel.chosen, kernel.twin} {
 			b.Run(kernel.name+"/"+[]string{Kernels(), "twin"}[i], func(b *testing.B) {

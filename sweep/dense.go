@@ -99,15 +99,15 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 			}
 		}
 	}
-	err := s.each(ctx, s.blocks, func(w *worker, stageBlock int) error {
+	err := s.eachInStretches(ctx, s.blocks, func(w *worker, stageBlock int) error {
 		p, block := s.partOf(stageBlock)
 		first, rows := p.shape.Block(block)
 		entries := table.entries[(p.firstRow+first)*shape.size:][:uint64(rows)*shape.size]
 		if shape.size == 4 {
-			return number(ctx, p.Transition, block, cast.Slice[uint32](entries), starts[p.index], w, &w.counters32)
+			return number(ctx, p.Transition, block, cast.Slice[uint32](entries), starts[p.index], w, &w.numberer32)
 		}
 		w.wideEntries = cast.Sized(w.wideEntries, rows)
-		err := number(ctx, p.Transition, block, w.wideEntries, starts[p.index], w, &w.counters32)
+		err := number(ctx, p.Transition, block, w.wideEntries, starts[p.index], w, &w.numberer32)
 		narrow(entries, w.wideEntries)
 		return err
 	})
@@ -138,10 +138,10 @@ func narrow(dst []byte, src []uint32) {
 
 // stride is the number of addresses that go through each step together. With
 // the steps apart, the table reads of a stride all wait for memory at once.
-const stride = 1024
+const stride = 256
 
 func (s *stage) batchDense(ctx context.Context, table *denseTable, dst, src []uint64) error {
-	const task = 64 * stride
+	const task = 1 << 15
 	if len(src) <= task {
 		return s.translateDense(table, dst, src)
 	}

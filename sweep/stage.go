@@ -10,7 +10,6 @@ import (
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rowset"
 	"github.com/rowremap/remap/rowmap"
-	"github.com/rowremap/remap/simd"
 )
 
 // stage is transitions that do not feed each other, so that one pass over a batch
@@ -43,8 +42,8 @@ type part struct {
 // worker is the memory that one goroutine translates with.
 type worker struct {
 	labels      rowmap.Block
-	counters    *simd.Counters[uint64]
-	counters32  *simd.Counters[uint32]
+	numberer    rowmap.Numberer[uint64]
+	numberer32  rowmap.Numberer[uint32]
 	wideEntries []uint32 // of one block, on their way into a dense table
 
 	// The addresses of the block swept last, which short sweeps come back to.
@@ -82,7 +81,7 @@ func newStage(t *Translator, transitions []*Transition) *stage {
 			s.rows += uint64(fragment.Rows)
 		}
 	}
-	s.sources = newSourceTable(sources)
+	s.sources, s.cache = newSourceTable(sources), newBlockCache(s.blocks, 1<<s.placeBits, t.memory)
 	return s
 }
 
@@ -102,13 +101,28 @@ func (s *source) locate(offset uint32) (block, at int) {
 func (t *Translator) each(ctx context.Context, tasks int, task func(w *worker, i int) error) error {
 	workers := make([]*worker, min(t.threads, tasks))
 	for i := range workers {
-		workers[i] = t.worker()
-		defer t.workers.Put(workers[i])
+		workers[i] = takeWorker()
+		defer idle.Put(workers[i])
 	}
 	return parallel.Do(ctx, len(workers), tasks, func(worker, i int) error { return task(workers[worker], i) })
 }
 
-func (t *Translator) worker() *worker { return t.workers.Get().(*worker) }
+// eachInStretches is each for blocks, of which a worker takes several in a row while
+// plenty are left for the others: its counters then carry over.
+func (t *Translator) eachInStretches(ctx context.Context, blocks int, task func(w *worker, i int) error) error {
+	stretch := min(max(blocks/(16*t.threads), 1), 16)
+	return t.each(ctx, (blocks+stretch-1)/stretch, func(w *worker, first int) (err error) {
+		for i := first * stretch; i < min((first+1)*stretch, blocks) && err == nil; i++ {
+			err = task(w, i)
+		}
+		return err
+	})
+}
+
+// idle is shared by all translators, so that a short-lived one finds its memory ready.
+var idle = sync.Pool{New: func() any { return new(worker) }}
+
+func takeWorker() *worker { return idle.Get().(*worker) }
 
 func (w *worker) piece() *[pieceSize]uint64 {
 	if w.scratch == nil {
@@ -122,7 +136,7 @@ func (w *worker) sweepBlock(ctx context.Context, p *part, block int) ([]uint64, 
 	if w.sweptPart != p || w.sweptBlock != block {
 		_, rows := p.shape.Block(block)
 		w.sweptPart, w.swept = nil, cast.Sized(w.swept, rows)
-		if err := number(ctx, p.Transition, block, w.swept, p.addresses, w, &w.counters); err != nil {
+		if err := number(ctx, p.Transition, block, w.swept, p.addresses, w, &w.numberer); err != nil {
 			return nil, err
 		}
 		w.sweptPart, w.sweptBlock = p, block
@@ -138,12 +152,12 @@ func (s *stage) sweep(ctx context.Context, dst []uint64, from *source, offset ui
 		return 0, nil
 	}
 	firstBlock, lastBlock := int(start/uint64(p.shape.BlockRows)), int((end-1)/uint64(p.shape.BlockRows))
-	err := s.each(ctx, lastBlock-firstBlock+1, func(w *worker, i int) error {
+	err := s.eachInStretches(ctx, lastBlock-firstBlock+1, func(w *worker, i int) error {
 		first, rows := p.shape.Block(firstBlock + i)
 		low, high := max(first, start), min(first+uint64(rows), end)
 		out := dst[low-start : high-start]
 		if len(out) == rows {
-			return number(ctx, p.Transition, firstBlock+i, out, p.addresses, w, &w.counters)
+			return number(ctx, p.Transition, firstBlock+i, out, p.addresses, w, &w.numberer)
 		}
 		addresses, err := w.sweepBlock(ctx, p, firstBlock+i)
 		if err == nil {

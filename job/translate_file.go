@@ -1,0 +1,108 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/simd"
+	"github.com/rowremap/remap/sweep"
+)
+
+// TranslateOptions configure [Translate].
+type TranslateOptions struct {
+	TranslatorOptions
+	Input  Input
+	Output Output
+	// Format is text, pairs, csv, parquet, arrow, arrows or u64. By default the
+	// output's extension decides, and else it is text.
+	Format string
+}
+
+// TranslateReport sums up a translation.
+type TranslateReport struct {
+	Addresses uint64 `json:"count"`
+	// Nulls counts deleted rows and nulls in the input.
+	Nulls uint64 `json:"nulls"`
+	// Kernels is "avx2", "neon" or "go".
+	Kernels string `json:"kernels"`
+	Output  string `json:"output"`
+}
+
+// Translate turns a file of old addresses into one of new addresses, of the same
+// length and order.
+func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error) {
+	in, inErr := o.Input.open(o.Runtime, column.Addresses)
+	format, formatErr := column.OutputFormat(o.Output.Path, o.Format)
+	if err := cmp.Or(inErr, formatErr, o.Output.refuseToReplace(o.Map, o.Input.Path)); err != nil {
+		return nil, err
+	}
+	// The rest of the memory is for the batch and the file formats.
+	budget := o.memory() * 3 / 4
+	o.Memory = budget
+	t, err := OpenTranslator(ctx, o.TranslatorOptions)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
+	buffers := t.buffers(budget, parallel.Threads(o.Threads))
+	report := &TranslateReport{Kernels: simd.Kernels(), Output: o.Output.Path}
+	err = o.Output.write(ctx, o.Runtime, func(stream io.Writer) error {
+		out, err := column.NewWriter(stream, o.Output.Path, format)
+		if err != nil {
+			return err
+		}
+		err = parallel.Pipeline(buffers, func(first []uint64, swap func([]uint64) ([]uint64, error)) error {
+			return column.ReadSwapping(ctx, in, first, swap)
+		}, func(addresses []uint64) error {
+			err := t.Batch(ctx, addresses, addresses)
+			if errors.Is(err, ErrInvalid) {
+				return fault.At(err, "%s", in.Name())
+			}
+			return err
+		}, func(addresses []uint64) error {
+			report.count(addresses)
+			return out.Write(addresses)
+		})
+		if err != nil {
+			return err
+		}
+		return out.Close()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return report, nil
+}
+
+// buffers returns the batches that are read, translated and written at the same time.
+func (t *Translator) buffers(budget int64, threads int) [][]uint64 {
+	// Small batches stay in the cache, but until a table pays each may decode the whole of a map.
+	size, n := min(max(1<<17, int64(t.sourceRows/32)), 1<<20, budget/192), 3
+	// Without room for tables, every batch decodes the maps again, so it must be large.
+	if 4*t.sourceRows > uint64(budget) {
+		size, n = min(budget/12, int64(t.sourceRows)), 1
+	} else if threads == 1 {
+		n = 1
+	}
+	buffers := make([][]uint64, n)
+	for i := range buffers {
+		buffers[i] = hugepage.Make[uint64](int(max(size, 1<<12)))
+	}
+	return buffers
+}
+
+func (r *TranslateReport) count(addresses []uint64) {
+	var nulls uint64
+	for _, address := range addresses {
+		if address == sweep.Deleted {
+			nulls++
+		}
+	}
+	r.Addresses, r.Nulls = r.Addresses+uint64(len(addresses)), r.Nulls+nulls
+}
