@@ -14,7 +14,7 @@ GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 venv = $(TOOLS)/pylance-$(1)
 NEWEST_VENV = $(call venv,$(firstword $(PYLANCE_VERSIONS)))
 # The packages whose code depends on the processor.
-KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset
+KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset ./internal/posting
 
 .PHONY: build install demo test test-cpu-paths test-race test-arm64 interop lint generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
 
@@ -70,17 +70,17 @@ $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION):
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
-lint: $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
+lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	$(GO) vet -tags large ./...
-	GOARCH=arm64 $(GO) vet ./simd
+	GOARCH=arm64 $(GO) vet ./simd ./internal/posting
 	$(GOLANGCI_LINT) run --build-tags large ./...
 	cd tools && $(GOLANGCI_LINT) run ./...
 	$(GO) mod tidy -diff
 	mkdir -p $(TOOLS)/generated
 	cd tools && $(GO) run ./protogen ../internal/pb/proto $(TOOLS)/generated
 	for file in internal/pb/*.pb.go; do cmp $$file $(TOOLS)/generated/$$(basename $$file) || exit 1; done
-	$(NEWEST_VENV)/bin/ruff check interop testdata bench
-	$(NEWEST_VENV)/bin/ruff format --check interop testdata bench
+	$(NEWEST_VENV)/bin/ruff check interop testdata
+	$(NEWEST_VENV)/bin/ruff format --check interop testdata
 	$(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py bench/tables
 
 generate:
@@ -111,3 +111,5 @@ bench-indexes bench-recluster: bench-%: build $(NEWEST_VENV)/ready
 
 clean:
 	rm -rf bin build
+
+include bench/bench.mk

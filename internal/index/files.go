@@ -61,7 +61,7 @@ func (f *file) wantTypes(first int, logical ...string) error {
 }
 
 // scanner reads the columns at some positions, from one row up to another, in batches of about that many bytes.
-func (f *file) scanner(ctx context.Context, first, end int64, bytes int, positions ...int) (*lancefile.Scanner, error) {
+func (f *file) scanner(ctx context.Context, end int64, bytes int, positions ...int) (*lancefile.Scanner, error) {
 	sources, types := make([]lancefile.Source, len(positions)), make([]*array.Type, len(positions))
 	for i, at := range positions {
 		column, err := f.OpenColumn(ctx, f.columns, at)
@@ -70,7 +70,7 @@ func (f *file) scanner(ctx context.Context, first, end int64, bytes int, positio
 		}
 		sources[i], types[i] = column, column.Type
 	}
-	return lancefile.NewScanner(sources, types, first, end, bytes), nil
+	return lancefile.NewScanner(sources, types, 0, end, bytes), nil
 }
 
 // scanBytes is a batch that stays in the processor's cache.
@@ -78,7 +78,7 @@ const scanBytes = 512 << 10
 
 // each hands visit all rows of the columns at some positions.
 func (f *file) each(ctx context.Context, visit func(batch []*array.Array) error, positions ...int) error {
-	scanner, err := f.scanner(ctx, 0, f.Rows, scanBytes, positions...)
+	scanner, err := f.scanner(ctx, f.Rows, scanBytes, positions...)
 	if err != nil {
 		return err
 	}

@@ -166,7 +166,7 @@ func writeDocumentColumns(ctx context.Context, f *newFile, p *textPartition, doc
 			}
 			continue
 		}
-		scanner, err := p.docs.scanner(ctx, 0, p.docs.Rows, 4*documentsAtOnce, column)
+		scanner, err := p.docs.scanner(ctx, p.docs.Rows, 4*documentsAtOnce, column)
 		if err != nil {
 			return err
 		}

@@ -156,7 +156,7 @@ func (r *ivfRewrite) writeCodes(ctx context.Context, out *newFile, column int) (
 	sources := make([]*codeSource, len(r.inputs))
 	for i, in := range r.inputs {
 		sources[i] = &codeSource{ivfInput: in}
-		if sources[i].scanner, err = in.storage.scanner(ctx, 0, in.storage.Rows, r.readBytes(), in.storage.find(t.Name())); err != nil {
+		if sources[i].scanner, err = in.storage.scanner(ctx, in.storage.Rows, r.readBytes(), in.storage.find(t.Name())); err != nil {
 			return err
 		}
 	}

@@ -94,7 +94,7 @@ type graphReader struct {
 }
 
 func (v *ivfSegment) readGraphs(ctx context.Context, bytes int) (*graphReader, error) {
-	scanner, err := v.index.scanner(ctx, 0, v.index.Rows, bytes, 0, 1, 2)
+	scanner, err := v.index.scanner(ctx, v.index.Rows, bytes, 0, 1, 2)
 	return &graphReader{v, scanner}, err
 }
 
