@@ -108,7 +108,11 @@ def with_indexes(bench: Bench, table: Path, indexes: Mapping[str, str], rebuild_
 
 
 def data_bytes(table: Path) -> int:
-    return sum((table / "data" / file.path).stat().st_size for f in lance.dataset(table).get_fragments() for file in f.data_files())
+    return sum(
+        (table / "data" / file.path).stat().st_size
+        for f in lance.dataset(table).get_fragments()
+        for file in f.data_files()
+    )
 
 
 def scan(table: Path) -> None:

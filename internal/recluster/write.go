@@ -115,11 +115,15 @@ func (w *worker) lanesOf(ctx context.Context, state *groupState, destinations in
 			loads[lightest] = math.Inf(1)
 		}
 	}
-	return lanes, int(min(max(pages, 16<<10), goodPageBytes)), nil
+	return lanes, int(max(pages/int64(min(perLane, len(columns))), 16<<10)), nil
 }
 
-// goodPageBytes is large enough for readers, and small enough that a page is encoded while it is in the cache.
-const goodPageBytes = 2 << 20
+const (
+	// goodPageBytes is large enough for readers, and small enough that a page is encoded while it is in the cache.
+	goodPageBytes = 2 << 20
+	// Vectors need no encoding, and a reader pays for each page when it opens a file.
+	vectorPageBytes = 8 << 20
+)
 
 // lane moves some columns to their destinations.
 type lane struct {
@@ -151,7 +155,7 @@ func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, prog
 				} else if pending == nil {
 					return fault.Corrupt("a row has the label %d, which the row map does not", l.firstLabel+i)
 				}
-				if pending[k].AppendRows(column, rows); pending[k].Size() >= l.pageBytes {
+				if pending[k].AppendRows(column, rows); l.fills(pending[k]) {
 					if err := l.writePage(i, k); err != nil {
 						return err
 					}
@@ -167,6 +171,13 @@ func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, prog
 		}
 	}
 	return err
+}
+
+func (l *lane) fills(page *array.Array) bool {
+	if page.Kind == array.FixedList {
+		return page.Size() >= min(l.pageBytes, vectorPageBytes)
+	}
+	return page.Size() >= min(l.pageBytes, goodPageBytes)
 }
 
 func (l *lane) writePage(i, k int) error {
