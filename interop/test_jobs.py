@@ -1,6 +1,5 @@
 """A recluster as tasks: other writers meanwhile, tasks that run twice, crashes, and aborts."""
 
-import resource
 import signal
 import subprocess
 import time
@@ -23,9 +22,9 @@ def plan(path, *options):
     return job["id"], [task["name"] for task in job["tasks"]]
 
 
-def start(*args, **options):
-    command = [ROOT / "bin" / "remap", *map(str, args)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+def start(*args, under=()):
+    command = [*under, ROOT / "bin" / "remap", *map(str, args)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def outside_versions(path):
@@ -136,9 +135,7 @@ def test_a_job_goes_on_after_writes_failed(path, limit):
     """A limit on file sizes fails the plan, the row map, a data file or an index file, as a full disk would."""
     make_table(path, NAMES)
     want, sources = content(path), data_files(path)
-    process = start(
-        "recluster", path, *BY_KEY, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [limit] * 2)
-    )
+    process = start("recluster", path, *BY_KEY, under=["prlimit", f"--fsize={limit}"])
     assert "file too large" in process.communicate()[1] and process.returncode == 1
     assert content(path).equals(want)
     check_indexes(path, NAMES)

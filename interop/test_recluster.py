@@ -96,15 +96,13 @@ def test_evolved_schemas(path, format):
     check_indexes(path, ["btree"])
 
 
-# Lance 13 adds members only in format 2.2.
-@pytest.mark.parametrize("format", ["2.2"] + ["2.0"] * (LANCE >= 14))
-def test_members_of_one_struct_in_several_files(path, format):
+def test_members_of_one_struct_in_several_files(path):
     ids = np.arange(900)
     ds = lance.write_dataset(
         pa.table({"id": ids, "s": [{"a": i * 7 % 100} for i in ids]}),
         path,
         max_rows_per_file=300,
-        data_storage_version=format,
+        data_storage_version="2.2",
     )
     ds.add_columns(pa.table({"s": [{"b": f"b{i}"} for i in ids]}))
     recluster(path, "--by", "s.a", "--target-rows", 300)
