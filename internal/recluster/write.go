@@ -62,7 +62,7 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 	}
 	read := make([]uint64, len(state.columns))
 	err = parallel.Do(ctx, share.threads, len(lanes), func(_, i int) error {
-		l := &lane{columns: lanes[i], destinations: destinations, firstLabel: first, pageBytes: pageBytes}
+		l := &lane{columns: lanes[i], destinations: destinations, firstLabel: first, pageBytes: pageBytes, goodPageBytes: state.goodPageBytes()}
 		sums := make([][]uint64, len(l.columns))
 		for k, c := range l.columns {
 			sums[k] = read[c : c+1]
@@ -105,7 +105,7 @@ func (w *worker) lanesOf(ctx context.Context, state *groupState, destinations in
 	}
 	// A buffer takes up to twice its page, and a lane needs as much again for reading and encoding.
 	pages := max(share.memory/2/int64(share.threads)/int64(2*destinations+4), 1)
-	perLane := int(max(pages/goodPageBytes, 1))
+	perLane := int(max(pages/int64(state.goodPageBytes()), 1))
 	lanes = make([][]int, max(min(share.threads, len(columns)), (len(columns)+perLane-1)/perLane))
 	loads := make([]float64, len(lanes))
 	slices.SortStableFunc(columns, func(a, b int) int { return cmp.Compare(costs[b], costs[a]) })
@@ -119,18 +119,26 @@ func (w *worker) lanesOf(ctx context.Context, state *groupState, destinations in
 }
 
 const (
-	// goodPageBytes is large enough for readers, and small enough that a page is encoded while it is in the cache.
-	goodPageBytes = 2 << 20
-	// Vectors need no encoding, and a reader pays for each page when it opens a file.
-	vectorPageBytes = 8 << 20
+	// A small page is encoded while it is in the cache. But a reader pays for each page that it
+	// first touches, which tells on vectors and on many destinations.
+	smallPageBytes, largePageBytes = 2 << 20, 8 << 20
+	fewDestinations                = 4
 )
+
+func (g Group) goodPageBytes() int {
+	if g.Destinations <= fewDestinations {
+		return smallPageBytes
+	}
+	return largePageBytes
+}
 
 // lane moves some columns to their destinations.
 type lane struct {
 	columns      []int
 	destinations []*destination
 	firstLabel   int
-	pageBytes    int
+	// pageBytes is what memory allows.
+	pageBytes, goodPageBytes int
 
 	encoder lancefile.Encoder
 	sorter  sorter
@@ -175,9 +183,9 @@ func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, prog
 
 func (l *lane) fills(page *array.Array) bool {
 	if page.Kind == array.FixedList {
-		return page.Size() >= min(l.pageBytes, vectorPageBytes)
+		return page.Size() >= min(l.pageBytes, largePageBytes)
 	}
-	return page.Size() >= min(l.pageBytes, goodPageBytes)
+	return page.Size() >= min(l.pageBytes, l.goodPageBytes)
 }
 
 func (l *lane) writePage(i, k int) error {
