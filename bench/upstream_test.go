@@ -78,6 +78,9 @@ func (c *contest) raceSweep(b *testing.B, name string) {
 		c.with(name, threads, func(t *sweep.Translator) { testkit.Must(t.Sweep(b.Context(), got, 0)) })
 	})...)
 	race(b, c.rows, append(sides, c.upstream("sweep %s", name))...)
+	// The store loop shares the array, and may have had the last turn.
+	clear(got)
+	c.with(name, runtime.NumCPU(), func(t *sweep.Translator) { testkit.Must(t.Sweep(b.Context(), got, 0)) })
 	c.agree(b, got, c.moved)
 }
 
