@@ -3,8 +3,12 @@ PYTHON ?= python3
 # Downloaded tools and virtual environments.
 TOOLS ?= $(CURDIR)/build
 FUZZTIME ?= 10s
+FUZZ_IN ?= .
+FUZZ_MEMORY_KIB ?= 2097152
 
 export CGO_ENABLED = 0
+# For tests and lint too, so that all share one build of each package.
+export GOFLAGS += -trimpath
 
 GOLANGCI_LINT_VERSION = v2.15.0
 LANCE_CRATE_VERSION = 14.0.2
@@ -19,10 +23,10 @@ KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/
 .PHONY: build install demo test test-cpu-paths test-race test-arm64 interop lint generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
 
 build:
-	$(GO) build -trimpath -o bin/ ./cmd/...
+	$(GO) build -o bin/ ./cmd/...
 
 install:
-	$(GO) install -trimpath ./cmd/...
+	$(GO) install ./cmd/...
 
 DEMO_TABLE = build/demo/events.lance
 demo: build
@@ -86,10 +90,11 @@ lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 generate:
 	cd tools && $(GO) run ./protogen ../internal/pb/proto ../internal/pb
 
+# Each process may have FUZZ_MEMORY_KIB of data, so that a bomb is a failure.
 fuzz:
-	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | sed 's|/[^/]*:func||' | while read -r package target; do \
+	@ulimit -d $(FUZZ_MEMORY_KIB) && grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' $(FUZZ_IN) | sed 's|/[^/]*:func||' | while read -r package target; do \
 		echo "$$package $$target"; \
-		$(GO) test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || exit 1; \
+		$(GO) test $$package -run '^$$' -fuzz "^$$target$$" -parallel 1 -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || exit 1; \
 	done
 
 bench:
@@ -112,4 +117,4 @@ bench-indexes bench-recluster: bench-%: build $(NEWEST_VENV)/ready
 clean:
 	rm -rf bin build
 
-include bench/bench.mk
+include $(wildcard */*.mk)

@@ -32,7 +32,13 @@ type Options struct {
 	Threads  int
 	Memory   int64
 	Warn     func(string)
+	// Edits run on each attempt at a plan.
+	Edits []Edit
 }
+
+// Edit changes our own keys in the table metadata, as they are in the version that an
+// attempt follows; a nil value removes a key. An error stops the commit.
+type Edit func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error
 
 // Status is how a commit ended.
 type Status string

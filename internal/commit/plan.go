@@ -176,6 +176,19 @@ func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped ma
 		}
 		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), step)}
 	}
+	keys := map[string]*string{}
+	for _, edit := range c.Edits {
+		if err := edit(ctx, head, keys); err != nil {
+			return nil, nil, err
+		}
+	}
+	if len(keys) > 0 {
+		update := &pb.UpdateMap{}
+		for _, key := range slices.Sorted(maps.Keys(keys)) {
+			update.UpdateEntries = append(update.UpdateEntries, &pb.UpdateMap_Entry{Key: key, Value: keys[key]})
+		}
+		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), txn.Step("keep remap's own state", &pb.ConfigUpdate{TableMetadata: update}))}
+	}
 	result, err := txn.Apply(operation, txn.Base{
 		Read: c.read, Prepared: c.prepared, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped, Now: uint64(time.Now().UnixMilli()),
 	})

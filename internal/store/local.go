@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -101,6 +102,33 @@ func (Local) List(_ context.Context, dir string) ([]string, error) {
 	}
 	defer folder.Close()
 	return folder.Readdirnames(0)
+}
+
+// Walk implements Store.
+func (Local) Walk(ctx context.Context, dir string, visit func(Entry) error) error {
+	root, err := LocalPath(dir)
+	if err != nil {
+		return err
+	}
+	root = filepath.Clean(root)
+	return filepath.WalkDir(root, func(path string, found fs.DirEntry, err error) error {
+		var info fs.FileInfo
+		if err == nil {
+			info, err = found.Info()
+		}
+		if errors.Is(err, fs.ErrNotExist) || err == nil && path == root {
+			return nil // what others remove meanwhile is no longer there
+		}
+		relative, relErr := filepath.Rel(root, path)
+		if err := cmp.Or(err, relErr, ctx.Err()); err != nil {
+			return err
+		}
+		entry := Entry{Path: filepath.ToSlash(relative), Modified: info.ModTime(), Folder: info.IsDir(), Link: info.Mode()&fs.ModeSymlink != 0}
+		if !entry.Folder {
+			entry.Size = info.Size()
+		}
+		return visit(entry)
+	})
 }
 
 // Delete implements Store.

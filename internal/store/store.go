@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/parallel"
@@ -57,7 +58,20 @@ type Store interface {
 	Create(ctx context.Context, name string, mode Mode) (Draft, error)
 	// List returns the names, without dir, of what dir holds.
 	List(ctx context.Context, dir string) ([]string, error)
+	// Walk visits all that lies below dir, at any depth, and nothing if there is no dir.
+	// It follows no link, and passes over a dir that is one.
+	Walk(ctx context.Context, dir string, visit func(Entry) error) error
 	Delete(ctx context.Context, name string) error
+}
+
+// Entry is something that Walk found.
+type Entry struct {
+	// Path is relative to the folder that was walked, with slashes.
+	Path     string
+	Size     int64
+	Modified time.Time
+	// Folder and Link are set only by stores that have such things. A folder comes before its content.
+	Folder, Link bool
 }
 
 // Join appends slash-separated parts to a location.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/rowremap/remap/internal/column"
@@ -14,9 +14,18 @@ import (
 
 // Data returns the path of something under testdata/.
 func Data(parts ...string) string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(append([]string{filepath.Dir(here), "..", "..", "testdata"}, parts...)...)
+	return filepath.Join(append([]string{moduleRoot(), "testdata"}, parts...)...)
 }
+
+// moduleRoot goes up from where the test runs, since -trimpath hides where its source is.
+var moduleRoot = sync.OnceValue(func() string {
+	for dir := Must(os.Getwd()); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
+		}
+	}
+	panic("the test does not run within the module")
+})
 
 // Must returns a value whose making a test takes for granted.
 func Must[T any](value T, err error) T {
