@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"path/filepath"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/fault"
@@ -129,8 +128,7 @@ func (o CoverageOptions) wholeRewrite(ctx context.Context, report *CoverageRepor
 		plan.TransactionProperties[rewrite.WithdrawProperty+name] = "true"
 	}
 	if !snapshot.StableRowIDs() {
-		path, _ := store.LocalPath(o.Map) // it has been opened
-		plan.TransactionProperties[rewrite.MapProperty+move.MapID], err = filepath.Abs(path)
+		plan.TransactionProperties[rewrite.MapProperty+move.MapID], err = store.Absolute(o.Map)
 	}
 	return plan, err
 }

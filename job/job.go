@@ -1,8 +1,9 @@
 // Package job does what the remap commands do, for Go callers: each function
 // takes options and returns a report, whose JSON form is what --json prints.
 //
-// Tables and files are local paths. A function that fails leaves no output file,
-// and leaves a table's rows and indexes as they were.
+// Tables and files are local paths or, in a program that imports package cloud, s3://,
+// gs:// and az:// URLs. A function that fails leaves no output file, and leaves a
+// table's rows and indexes as they were.
 package job
 
 import (
@@ -48,14 +49,39 @@ type Runtime struct {
 	Progress func(stage string, done, total int64)
 	// Copying, if set, is told how many of a job's rows and bytes have been moved.
 	Copying func(done, total Amount)
+	// StorageOptions configure object storage, under the names that Lance gives them,
+	// such as "endpoint" and "region". They come before the environment.
+	StorageOptions map[string]string
+	// Traffic, if set, counts the requests to object storage.
+	Traffic *Traffic
 
-	storage store.Store // nil is the local file system
+	storage store.Store // nil sends each location where its scheme says
+}
+
+// Traffic counts what jobs ask of object storage. It may be read while they run.
+type Traffic struct{ meter store.Meter }
+
+// TrafficReport has the requests so far, repeated ones too, and the bytes of their bodies.
+type TrafficReport struct {
+	Requests     int64 `json:"requests"`
+	BytesRead    int64 `json:"bytes_read"`
+	BytesWritten int64 `json:"bytes_written"`
+}
+
+// Report returns the counts so far.
+func (t *Traffic) Report() TrafficReport {
+	return TrafficReport{t.meter.Requests.Load(), t.meter.Received.Load(), t.meter.Sent.Load()}
 }
 
 // Amount is some of a table's rows, and about the bytes that they take there.
 type Amount struct{ Rows, Bytes int64 }
 
-func (r Runtime) store() store.Store { return cmp.Or[store.Store](r.storage, store.Local{}) }
+func (r Runtime) store() store.Store {
+	if r.storage != nil {
+		return r.storage
+	}
+	return store.NewRouter(r.StorageOptions, r.memory(), &cmp.Or(r.Traffic, new(Traffic)).meter)
+}
 
 func (r Runtime) memory() int64 { return cmp.Or(r.Memory, sweep.DefaultMemory) }
 
@@ -159,7 +185,8 @@ func (out Output) write(ctx context.Context, r Runtime, fill func(io.Writer) err
 func (out Output) refuseToReplace(inputs ...string) error {
 	target, err := os.Stat(out.Path)
 	for _, input := range inputs {
-		if source, statErr := os.Stat(input); err == nil && statErr == nil && target.Mode().IsRegular() && os.SameFile(source, target) {
+		if source, statErr := os.Stat(input); store.SameObject(input, out.Path) ||
+			err == nil && statErr == nil && target.Mode().IsRegular() && os.SameFile(source, target) {
 			return fault.Usage("the output %s would replace the input %s", out.Path, input)
 		}
 	}

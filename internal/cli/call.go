@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // call is one run of a command.
@@ -21,6 +21,7 @@ type call struct {
 	json    bool
 	printed bool
 	runtime runtimeFlags
+	storage storageFlags
 	bar     progressBar
 }
 
@@ -29,6 +30,7 @@ func (c command) run(ctx context.Context, program string, args []string, streams
 	call.flags.SetOutput(io.Discard)
 	call.flags.SortFlags = false
 	run := c.define(call)
+	call.storage.declare(call.flags)
 	call.flags.BoolVar(&call.json, "json", false, "print one JSON document")
 	help := call.flags.BoolP("help", "h", false, "print this help")
 	if err := call.flags.Parse(args); err != nil {
@@ -40,6 +42,9 @@ func (c command) run(ctx context.Context, program string, args []string, streams
 			strings.TrimSpace(c.about), strings.Join(c.usage, "\n  "), c.example, call.flagHelp())
 		return exitDone
 	}
+	if err := call.storage.parse(); err != nil {
+		return call.finish(ctx, err)
+	}
 	return call.finish(ctx, run(ctx))
 }
 
@@ -49,7 +54,7 @@ func (c *call) finish(ctx context.Context, err error) int {
 	if err == nil {
 		return exitDone
 	}
-	code, message := exitCode(err), err.Error()
+	code, message := exitCode(err), store.Redact(err.Error())
 	if ctx.Err() != nil && code == exitFailed {
 		message = "interrupted"
 	}
@@ -68,13 +73,11 @@ func (c *call) print(report any, describe func(io.Writer)) error {
 	c.bar.clear()
 	c.printed = true
 	if c.json {
-		encoder := json.NewEncoder(c.Out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(report)
+		return c.storage.printJSON(c.Out, report)
 	}
 	var text strings.Builder
 	describe(&text)
+	c.storage.describe(&text)
 	_, err := io.WriteString(c.Out, text.String())
 	return err
 }

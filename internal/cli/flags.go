@@ -139,7 +139,10 @@ func (c *call) start() job.Runtime {
 		const programItself, small = 32 << 20, 128 << 20
 		debug.SetMemoryLimit(max(min(c.runtime.memory+programItself, small), c.runtime.memory))
 	}
-	return job.Runtime{Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update, Copying: c.bar.copying}
+	return job.Runtime{
+		Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update, Copying: c.bar.copying,
+		StorageOptions: c.storage.options, Traffic: &c.storage.traffic,
+	}
 }
 
 func (c *call) inputFlags(in *job.Input, defaultColumn string) {

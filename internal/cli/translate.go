@@ -13,6 +13,7 @@ import (
 
 	"github.com/rowremap/remap/internal/column"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/job"
 )
 
@@ -85,7 +86,7 @@ func (c *call) translateToJSON(ctx context.Context, o job.TranslateOptions) erro
 	if err := c.forbid("json", "format"); err != nil {
 		return err
 	}
-	held, err := column.ScratchFile()
+	held, err := store.ScratchFile()
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -288,7 +287,7 @@ func decompressed(stream *bufio.Reader) (plain io.Reader, release func(), err er
 func withRandomAccess(file *os.File, stream io.Reader, read func(*io.SectionReader) error) error {
 	if file == nil {
 		var err error
-		if file, err = ScratchFile(); err != nil {
+		if file, err = store.ScratchFile(); err != nil {
 			return err
 		}
 		defer file.Close()
@@ -301,18 +300,6 @@ func withRandomAccess(file *os.File, stream io.Reader, read func(*io.SectionRead
 		return err
 	}
 	return read(io.NewSectionReader(file, 0, size))
-}
-
-// ScratchFile returns a file without a name, which no crash can leave behind.
-func ScratchFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "remap-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }
 
 type progressReader struct {

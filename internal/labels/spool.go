@@ -13,6 +13,7 @@ import (
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // What a spooled entry is. Each batch is its labels as u16, then these as bytes.
@@ -42,7 +43,7 @@ type position struct{ entries, blanks uint64 }
 
 // Read spools an input. The caller closes the result.
 func Read(ctx context.Context, in column.Input) (*Spool, error) {
-	file, err := column.ScratchFile()
+	file, err := store.ScratchFile()
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -21,18 +20,14 @@ import (
 // Local is the file system. It takes paths and file:// URLs.
 type Local struct{}
 
-var urlScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
-
 // LocalPath returns the path that a location stands for, and refuses other schemes.
 func LocalPath(location string) (string, error) {
-	match := urlScheme.FindStringSubmatch(location)
-	if match == nil {
+	if IsRemote(location) {
+		return "", fault.Unsupported("%s:// locations are not supported here; use a local path", scheme(location))
+	} else if scheme(location) == "" {
 		return location, nil
 	}
-	if match[1] != "file" {
-		return "", fault.Unsupported("%s:// locations are not supported; use a local path", match[1])
-	}
-	path, err := url.PathUnescape(location[len(match[0]):])
+	path, err := url.PathUnescape(location[len("file://"):])
 	if err != nil {
 		return "", fault.Invalid("%s: %w", location, err)
 	}

@@ -9,7 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/rowremap/remap/internal/fault"
@@ -54,9 +54,10 @@ const (
 // Store is a place that holds files. Missing files give fs.ErrNotExist.
 type Store interface {
 	Open(ctx context.Context, name string) (OpenFile, error)
+	// Size also finds a folder, if name ends in "/.".
 	Size(ctx context.Context, name string) (int64, error)
 	Create(ctx context.Context, name string, mode Mode) (Draft, error)
-	// List returns the names, without dir, of what dir holds.
+	// List returns the names, without dir, of what dir holds. In a bucket, an empty dir is missing.
 	List(ctx context.Context, dir string) ([]string, error)
 	// Walk visits all that lies below dir, at any depth, and nothing if there is no dir.
 	// It follows no link, and passes over a dir that is one.
@@ -72,11 +73,6 @@ type Entry struct {
 	Modified time.Time
 	// Folder and Link are set only by stores that have such things. A folder comes before its content.
 	Folder, Link bool
-}
-
-// Join appends slash-separated parts to a location.
-func Join(location string, parts ...string) string {
-	return strings.TrimRight(location, "/") + "/" + strings.Join(parts, "/")
 }
 
 // CheckRelative refuses a stored path that would lead out of its folder.
@@ -198,11 +194,23 @@ func WriteCopy(ctx context.Context, s Store, name string, file File) error {
 
 // RemoveFolder deletes a folder and all in it, as far as it can.
 func RemoveFolder(ctx context.Context, s Store, dir string) {
-	names, _ := s.List(ctx, dir)
-	for _, name := range names {
-		if s.Delete(ctx, Join(dir, name)) != nil {
-			RemoveFolder(ctx, s, Join(dir, name))
-		}
+	var files, folders []string
+	if !IsRemote(dir) {
+		folders = append(folders, dir)
 	}
-	_ = s.Delete(ctx, dir)
+	_ = s.Walk(ctx, dir, func(entry Entry) error {
+		if entry.Folder {
+			folders = append(folders, Join(dir, entry.Path))
+		} else {
+			files = append(files, Join(dir, entry.Path))
+		}
+		return nil
+	})
+	_ = parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error {
+		_ = s.Delete(ctx, files[i])
+		return nil
+	})
+	for _, folder := range slices.Backward(folders) {
+		_ = s.Delete(ctx, folder)
+	}
 }

@@ -92,7 +92,7 @@ func (t *Table) list(ctx context.Context) (versions []uint64, inverted bool, err
 func (t *Table) Path(parts ...string) string { return store.Join(t.Root, parts...) }
 
 // Relative is the inverse of Path.
-func (t *Table) Relative(location string) string { return strings.TrimPrefix(location, t.Path()) }
+func (t *Table) Relative(location string) string { return store.Relative(t.Root, location) }
 
 // ManifestPath returns where the manifest of a version lies.
 func (t *Table) ManifestPath(version uint64) string {

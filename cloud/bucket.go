@@ -1,0 +1,172 @@
+package cloud
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+
+	"gocloud.dev/blob"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// bucket is what all services do alike, through gocloud. Each adds its own writes: gocloud's
+// writers keep whole parts in memory, and cannot repeat or abort a single request.
+type bucket struct {
+	blobs    *blob.Bucket
+	client   *http.Client
+	settings *settings
+	// explain returns the service's code and message from an SDK's error.
+	explain func(error) (code, message string)
+	// listed returns a key as it is stored. gocloud would decode what looks like its own escapes.
+	listed func(*blob.ListObject) string
+}
+
+const (
+	// writerKey is the metadata that holds store.Target.Writer.
+	writerKey   = "remapwriter"
+	contentType = "application/octet-stream"
+	pageKeys    = 1000
+)
+
+// failure is an SDK's error in our words, which hold no URL and no secret.
+type failure struct {
+	text  string
+	class error
+}
+
+func (f *failure) Error() string { return f.text }
+func (f *failure) Unwrap() error { return f.class }
+
+// call makes a request, and sorts its error into the classes of store.Bucket.
+func (b *bucket) call(ctx context.Context, request func(context.Context) error) (*exchange, error) {
+	ctx, e := watch(ctx)
+	err := request(ctx)
+	switch {
+	case err == nil:
+		return e, nil
+	case e.err != nil:
+		return e, &failure{b.settings.redact(e.err.Error()), networkClass(e.err)}
+	case e.status == 0: // nothing was sent, as when there are no credentials
+		return e, &failure{text: b.settings.redact(err.Error())}
+	}
+	code, message := b.explain(err)
+	text := strings.TrimSpace(fmt.Sprintf("the store answered %d %s", e.status, cmp.Or(code, http.StatusText(e.status))))
+	if message, _, _ = strings.Cut(message, "\n"); message != "" && message != http.StatusText(e.status) {
+		text = fmt.Sprintf("%s: %.300s", text, b.settings.redact(message))
+	}
+	if region := e.header.Get("X-Amz-Bucket-Region"); region != "" && e.status == http.StatusMovedPermanently {
+		text += "; set region=" + region
+	}
+	class := classOf(e.status, code)
+	if errors.Is(class, fs.ErrNotExist) {
+		return e, class
+	}
+	return e, &failure{text, class}
+}
+
+// networkClass takes all to be transient but a wrong name and a wrong certificate.
+func networkClass(err error) error {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if lookup, ok := errors.AsType[*net.DNSError](err); untrusted || ok && lookup.IsNotFound {
+		return nil
+	}
+	return store.ErrTransient
+}
+
+func classOf(status int, code string) error {
+	among := func(codes ...string) bool { return slices.Contains(codes, code) }
+	switch {
+	case among("NoSuchBucket", "ContainerNotFound"):
+		return fault.ErrInvalid
+	case among("NoSuchUpload", "InvalidBlockList"):
+		return store.ErrUploadGone
+	case status == http.StatusNotFound:
+		return fs.ErrNotExist
+	case status == http.StatusPreconditionFailed && !strings.HasPrefix(code, "Lease"), among("BlobAlreadyExists", "PreconditionFailed"):
+		return fs.ErrExist
+	case status == http.StatusNotImplemented:
+		return fault.ErrUnsupported
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return fs.ErrPermission
+	// S3's 409 says that a rival is in flight, not that it won: only a repeat tells.
+	case among("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "IncompleteBody"),
+		status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout,
+		status < 300: // the body broke off, or held an error, as that of a completed upload may
+		return store.ErrTransient
+	}
+	return nil
+}
+
+func (b *bucket) do(ctx context.Context, request func(context.Context) error) error {
+	_, err := b.call(ctx, request)
+	return err
+}
+
+func (e *exchange) revision() string {
+	return cmp.Or(e.header.Get("X-Goog-Generation"), e.header.Get("ETag"))
+}
+
+func (b *bucket) read(ctx context.Context, key string, offset, length int64, options *blob.ReaderOptions) (io.ReadCloser, store.Object, error) {
+	var reader *blob.Reader
+	e, err := b.call(ctx, func(ctx context.Context) (err error) {
+		reader, err = b.blobs.NewRangeReader(ctx, key, offset, length, options)
+		return err
+	})
+	if e.status == http.StatusRequestedRangeNotSatisfiable && offset == 0 {
+		return http.NoBody, store.Object{Key: key}, nil // an empty object has no range
+	} else if err != nil {
+		return nil, store.Object{}, err
+	}
+	return reader, store.Object{Key: key, Size: reader.Size(), Revision: e.revision()}, nil
+}
+
+func (b *bucket) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, store.Object, error) {
+	return b.read(ctx, key, offset, length, nil)
+}
+
+func (b *bucket) Head(ctx context.Context, key string) (found store.Object, err error) {
+	err = b.do(ctx, func(ctx context.Context) error {
+		attributes, err := b.blobs.Attributes(ctx, key)
+		if err == nil {
+			found = store.Object{Key: key, Size: attributes.Size, Modified: attributes.ModTime, Writer: attributes.Metadata[writerKey]}
+		}
+		return err
+	})
+	return found, err
+}
+
+func (b *bucket) List(ctx context.Context, prefix string, deep bool, token []byte) (page []store.Object, next []byte, err error) {
+	options := &blob.ListOptions{Prefix: prefix, Delimiter: "/"}
+	if deep {
+		options.Delimiter = ""
+	}
+	if token == nil {
+		token = blob.FirstPageToken
+	}
+	var listed []*blob.ListObject
+	err = b.do(ctx, func(ctx context.Context) (err error) {
+		listed, next, err = b.blobs.ListPage(ctx, token, pageKeys, options)
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, fault.Invalid("there is no such bucket")
+	}
+	for _, found := range listed {
+		page = append(page, store.Object{Key: b.listed(found), Size: found.Size, Modified: found.ModTime})
+	}
+	return page, next, err
+}
+
+func (b *bucket) Delete(ctx context.Context, key string) error {
+	return b.do(ctx, func(ctx context.Context) error { return b.blobs.Delete(ctx, key) })
+}

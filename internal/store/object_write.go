@@ -1,0 +1,212 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rowremap/remap/internal/fault"
+)
+
+// S3 takes 10,000 parts of 5 MiB to 5 GiB, and Azure parts of up to 4,000 MiB. Doubling
+// after each thousand parts reaches 5.8 TiB within those limits.
+const (
+	firstPartBytes = 8 << 20
+	maxParts       = 10_000
+	// tidyFor is how long an interrupted job waits for what it has begun to be removed.
+	tidyFor = 20 * time.Second
+)
+
+func partBytes(number int) int64 { return firstPartBytes << min(number/1000, 8) }
+
+// objectDraft sends parts in the background while later ones are written.
+type objectDraft struct {
+	object
+	target Target
+	ctx    context.Context
+	// fail stops all requests, and makes its cause the draft's error.
+	fail context.CancelCauseFunc
+	// probed waits for the check that the store honours conditions.
+	probed func() error
+
+	held    spools // not yet sent; only the last has room
+	begin   func() (Upload, error)
+	parts   int
+	sent    int64
+	last    chan struct{} // closed once the latest part is done with
+	sending sync.WaitGroup
+	ended   bool
+}
+
+func (o object) create(ctx context.Context, mode Mode) (Draft, error) {
+	if o.key == "" || strings.HasSuffix(o.name, "/") {
+		return nil, fault.Invalid("%s is a folder, not a file", o.name)
+	}
+	d := &objectDraft{object: o, target: Target{o.key, mode, rand.Text()}, probed: func() error { return nil }}
+	d.ctx, d.fail = context.WithCancelCause(ctx)
+	if mode == Exclusive {
+		d.probed = sync.OnceValue(func() error { return o.probe(ctx) })
+		go d.probed() //nolint:errcheck // Commit asks again
+	}
+	d.begin = sync.OnceValues(func() (upload Upload, err error) {
+		// Were this request cut off, nobody could abort the upload that it began.
+		ctx, cancel := lingering(d.ctx)
+		defer cancel()
+		err = o.try(ctx, "create", func(ctx context.Context) (err error) {
+			upload, err = o.connection.Begin(ctx, d.target)
+			return err
+		})
+		return upload, err
+	})
+	return d, nil
+}
+
+// lingering returns a context that ends a while after ctx does.
+func lingering(ctx context.Context) (context.Context, func()) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(tidyFor, cancel) })
+	return longer, func() { stop(); cancel() }
+}
+
+// Write sends only what earlier calls left. So a file that is written at once, as a manifest
+// is, goes in the kind of request whose condition the probe has tried.
+func (d *objectDraft) Write(data []byte) (int, error) {
+	for len(d.held) > 0 && d.held[0].size == partBytes(d.parts) && len(data) > 0 && d.ctx.Err() == nil {
+		d.send()
+	}
+	for rest := data; len(rest) > 0 && d.ctx.Err() == nil; {
+		if n := len(d.held); n == 0 || d.held[n-1].size == partBytes(d.parts+n-1) {
+			d.held = append(d.held, &spool{budget: &d.router.writing})
+		}
+		part := d.held[len(d.held)-1]
+		n := min(int64(len(rest)), partBytes(d.parts+len(d.held)-1)-part.size)
+		if d.parts+len(d.held) > maxParts {
+			d.fail(fault.Unsupported("%s is above the limit of %d parts", d.name, maxParts))
+		} else if err := part.write(rest[:n]); err != nil {
+			d.fail(fault.At(err, "buffering %s", d.name))
+		}
+		rest = rest[n:]
+	}
+	if err := context.Cause(d.ctx); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
+
+// send starts on the first part that is held, once there is room for another upload.
+func (d *objectDraft) send() {
+	select {
+	case d.router.uploads <- struct{}{}:
+	case <-d.ctx.Done():
+		return
+	}
+	part, number, offset, previous, done := d.held[0], d.parts, d.sent, d.last, make(chan struct{})
+	d.held, d.parts, d.sent, d.last = d.held[1:], number+1, offset+part.size, done
+	d.sending.Go(func() {
+		upload, err := d.begin()
+		if err == nil {
+			if previous != nil && upload.Ordered() {
+				<-previous
+			}
+			err = d.try(d.ctx, "write", func(ctx context.Context) error { return upload.Send(ctx, number, offset, spools{part}.reader()) })
+		}
+		if err != nil {
+			d.fail(err)
+		}
+		part.release()
+		close(done)
+		<-d.router.uploads
+	})
+}
+
+func (d *objectDraft) Commit() error {
+	defer d.Abort()
+	for d.parts > 0 && len(d.held) > 0 && d.ctx.Err() == nil {
+		d.send()
+	}
+	d.sending.Wait()
+	if err := d.probed(); err != nil {
+		return err
+	} else if err := context.Cause(d.ctx); err != nil {
+		return err
+	}
+	err := d.publish(d.ctx, d.target, func(ctx context.Context) error {
+		if d.parts == 0 {
+			return d.connection.Put(ctx, d.target, d.held.reader())
+		}
+		upload, _ := d.begin() // it has taken parts
+		return upload.Complete(ctx, d.parts, d.sent)
+	})
+	d.ended = err == nil
+	return err
+}
+
+// publish tries the request that makes an object appear. A refusal may be the work of an
+// earlier attempt whose answer was lost, so the object is asked who wrote it.
+func (o object) publish(ctx context.Context, target Target, request func(context.Context) error) error {
+	err := o.try(ctx, "create", request)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	found, headErr := o.head(ctx)
+	switch {
+	case headErr == nil && found.Writer == target.Writer:
+		return nil
+	case headErr == nil && target.Mode == Exclusive && (errors.Is(err, fs.ErrExist) || errors.Is(err, ErrUploadGone)):
+		return &fs.PathError{Op: "create", Path: o.name, Err: fs.ErrExist}
+	case errors.Is(err, fs.ErrExist):
+		return fmt.Errorf("create %s: the name was taken, but it is unknown by whom: %s", o.name, headErr.Error())
+	}
+	return err
+}
+
+func (d *objectDraft) Abort() {
+	d.fail(&fs.PathError{Op: "write", Path: d.name, Err: fs.ErrClosed})
+	d.sending.Wait()
+	_ = d.probed() // so that its object is gone before the program ends
+	for _, part := range d.held {
+		part.release()
+	}
+	if d.held = nil; d.parts > 0 && !d.ended {
+		ctx, cancel := lingering(d.ctx)
+		defer cancel()
+		if upload, err := d.begin(); err == nil {
+			_ = d.try(ctx, "abort", upload.Abort) // what stays is only litter
+		}
+	}
+	d.ended = true
+}
+
+// probe creates a name twice, once for each connection. A store that allows that would let
+// two writers commit the same version.
+func (o object) probe(ctx context.Context) error {
+	o.connection.probing.Lock()
+	defer o.connection.probing.Unlock()
+	if o.connection.conditional || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	// Credentials may be good for one prefix only. Stock Lance passes over names that start with ".tmp".
+	o.key = path.Join(path.Dir(o.key), ".tmp-remap-"+rand.Text()+"-probe.part")
+	put := func(ctx context.Context) error {
+		return o.connection.Put(ctx, Target{o.key, Exclusive, "probe"}, spools{}.reader())
+	}
+	if err := o.try(ctx, "create", put); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	defer o.delete(ctx) //nolint:errcheck // what stays is only litter
+	err := o.try(ctx, "create", put)
+	if err == nil {
+		return fault.Unsupported("%s://%s ignores the condition that a file must not exist yet, so racing commits could overwrite each other", o.scheme, o.bucket)
+	} else if o.connection.conditional = errors.Is(err, fs.ErrExist); !o.connection.conditional {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package store
+
+import (
+	"context"
+	"sync"
+
+	"github.com/rowremap/remap/internal/fault"
+)
+
+// Router is the Store of all locations: it sends each to the file system or to its bucket.
+type Router struct {
+	options map[string]string
+	meter   *Meter
+	// writing and reading bound what is held for uploads and by reads ahead.
+	writing, reading budget
+	uploads          chan struct{}
+
+	mu          sync.Mutex
+	connections map[address]*Connection
+}
+
+// maxUploads is the most parts in flight at once.
+const maxUploads = 16
+
+// NewRouter returns a Router whose buffers take up to a quarter of memory. The meter may be nil.
+func NewRouter(options map[string]string, memory int64, meter *Meter) *Router {
+	r := &Router{options: options, meter: meter, uploads: make(chan struct{}, maxUploads), connections: map[address]*Connection{}}
+	r.writing.free.Store(memory / 8)
+	r.reading.free.Store(memory / 8)
+	return r
+}
+
+func (r *Router) locate(ctx context.Context, location string) (object, error) {
+	a, err := parseObject(location)
+	if err != nil {
+		return object{}, err
+	} else if Cloud == nil {
+		return object{}, fault.Unsupported(`%s:// locations need the program to import "github.com/rowremap/remap/cloud"`, a.scheme)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	root := address{scheme: a.scheme, bucket: a.bucket}
+	if r.connections[root] == nil {
+		if r.connections[root], err = Cloud.Connect(context.WithValue(ctx, meterKey{}, r.meter), a.scheme, a.bucket, r.options); err != nil {
+			return object{}, fault.At(err, "%s://%s", a.scheme, a.bucket)
+		}
+	}
+	return object{a, location, r.connections[root], r}, nil
+}
+
+// Open implements Store.
+func (r *Router) Open(ctx context.Context, name string) (OpenFile, error) {
+	return r.openTail(ctx, name, usualTail)
+}
+
+func (r *Router) openTail(ctx context.Context, name string, tail int64) (OpenFile, error) {
+	if !IsRemote(name) {
+		return Local{}.Open(ctx, name)
+	}
+	o, err := r.locate(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return o.open(ctx, tail)
+}
+
+// Size implements Store.
+func (r *Router) Size(ctx context.Context, name string) (int64, error) {
+	if !IsRemote(name) {
+		return Local{}.Size(ctx, name)
+	}
+	name, isFolder := cutFolderMark(name)
+	o, err := r.locate(ctx, name)
+	if err != nil {
+		return 0, err
+	} else if isFolder {
+		return 0, o.findFolder(ctx)
+	}
+	found, err := o.head(ctx)
+	return found.Size, err
+}
+
+// Create implements Store.
+func (r *Router) Create(ctx context.Context, name string, mode Mode) (Draft, error) {
+	if !IsRemote(name) {
+		return Local{}.Create(ctx, name, mode)
+	}
+	o, err := r.locate(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return o.create(ctx, mode)
+}
+
+// List implements Store.
+func (r *Router) List(ctx context.Context, dir string) ([]string, error) {
+	if !IsRemote(dir) {
+		return Local{}.List(ctx, dir)
+	}
+	o, err := r.locate(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	return o.list(ctx)
+}
+
+// Walk implements Store.
+func (r *Router) Walk(ctx context.Context, dir string, visit func(Entry) error) error {
+	if !IsRemote(dir) {
+		return Local{}.Walk(ctx, dir, visit)
+	}
+	o, err := r.locate(ctx, dir)
+	if err != nil {
+		return err
+	}
+	return o.walk(ctx, visit)
+}
+
+// Delete implements Store.
+func (r *Router) Delete(ctx context.Context, name string) error {
+	if !IsRemote(name) {
+		return Local{}.Delete(ctx, name)
+	}
+	o, err := r.locate(ctx, name)
+	if err != nil {
+		return err
+	}
+	return o.delete(ctx)
+}

@@ -1,0 +1,127 @@
+"""Real object stores on loopback, each of which lasts as long as its `with` block."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+HOST = "127.0.0.1"
+BUCKET = "tables"
+# No SDK may look for credentials on the network.
+NO_LOOKUPS = {"AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@dataclass(frozen=True)
+class Server:
+    scheme: str
+    bucket: str
+    endpoint: str
+    # For pylance's storage_options, and for --storage-option.
+    options: dict[str, str]
+    pid: int
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The options as environment variables."""
+        return {name.upper(): value for name, value in self.options.items()} | NO_LOOKUPS
+
+    def url(self, key: str) -> str:
+        return f"{self.scheme}://{self.bucket}/{key}"
+
+
+def program(variable: str) -> str:
+    path = os.environ.get(variable, "")
+    if not Path(path).is_file():
+        raise RuntimeError(f"{variable} must name the server's program; cloud/cloud.mk installs it and sets that")
+    return path
+
+
+def free_ports(count: int) -> list[int]:
+    """Ports below the range from which the system serves outgoing connections, which might take one first."""
+    ports: list[int] = []
+    while len(ports) < count:
+        port = 10000 + secrets.randbelow(20000)
+        with socket.socket() as probe:
+            if port not in ports and probe.connect_ex((HOST, port)) != 0:
+                ports.append(port)
+    return ports
+
+
+def request(method: str, url: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> bytes:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(urllib.request.Request(url, body, headers or {}, method=method), timeout=10) as response:
+        return bytes(response.read())
+
+
+@contextmanager
+def running(command: list[str], folder: Path, prepare: Callable[[], object]) -> Iterator[int]:
+    """Starts a server, and calls prepare until that succeeds."""
+    log = folder / "log"
+    with log.open("wb") as out:
+        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=out, stderr=out)
+    try:
+        deadline = time.monotonic() + 120
+        while True:
+            try:
+                prepare()
+                break
+            except OSError as error:
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-4000:]}") from error
+                time.sleep(0.1)
+        yield process.pid
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def s3_server() -> Iterator[Server]:
+    """SeaweedFS, which checks signatures and honours If-None-Match, with one empty bucket."""
+    key, secret = "AKIA" + secrets.token_hex(8).upper(), secrets.token_urlsafe(30)
+    roles = [f"{role}.port{kind}" for role in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(roles, free_ports(len(roles)), strict=True))
+    endpoint = f"http://{HOST}:{ports['s3.port']}"
+
+    def prepare() -> None:
+        # A write through the filer makes the bucket, and shows that there is a volume for it.
+        first = f"http://{HOST}:{ports['filer.port']}/buckets/{BUCKET}/first"
+        request("PUT", first, b"x", {"Content-Type": "application/octet-stream"})
+        request("DELETE", first)
+        request("GET", f"{endpoint}/status")
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="s3-")))
+        user = {"name": "tests", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        flags = ports | {
+            "dir": folder,
+            "ip": HOST,
+            "ip.bind": HOST,
+            "master.peers": "none",
+            "master.telemetry": "false",
+            "master.volumeSizeLimitMB": 4096,
+            "volume.max": 64,
+            "filer.localSocket": folder / "filer.sock",
+            "s3.localSocket": folder / "s3.sock",
+            "s3.config": folder / "s3.json",
+            "s3.port.iceberg": 0,
+        }
+        command = [program("WEED"), "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
+        pid = stack.enter_context(running(command, folder, prepare))
+        options = {
+            "aws_endpoint": endpoint,
+            "aws_allow_http": "true",
+            "aws_region": "us-east-1",
+            "aws_access_key_id": key,
+            "aws_secret_access_key": secret,
+        }
+        yield Server("s3", BUCKET, endpoint, options, pid)
