@@ -8,7 +8,7 @@ FUZZ_MEMORY_KIB ?= 2097152
 
 export CGO_ENABLED = 0
 # For tests and lint too, so that all share one build of each package.
-export GOFLAGS += -trimpath
+export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 
 GOLANGCI_LINT_VERSION = v2.15.0
 LANCE_CRATE_VERSION = 14.0.2

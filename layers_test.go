@@ -16,7 +16,7 @@ var layers = []string{
 	"internal/labels", "internal/synthetic", "internal/commit", "internal/pin", "internal/txn", "internal/table", "internal/index", "internal/posting", "internal/fst",
 	"coverage", "sweep", "rowmap", "internal/lancefile", "internal/array", "internal/fsst", "counts", "simd",
 	"internal/column", "internal/rowids", "internal/rowset", "internal/store", "internal/pb",
-	"internal/hugepage", "internal/parallel", "internal/cast", "internal/fault",
+	"internal/own", "internal/hugepage", "internal/parallel", "internal/cast", "internal/fault",
 }
 
 func TestImportsPointDown(t *testing.T) {

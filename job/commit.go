@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
@@ -16,6 +17,7 @@ import (
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
@@ -36,7 +38,19 @@ type CommitOptions struct {
 	GuardInverted, Unguard bool
 	// Withdraw names the indexes that a rewrite may cost coverage.
 	Withdraw []string
+	// Pin has a recluster, a publish or a rewrite of indexes pin its version until it
+	// commits, so that stock cleanup keeps that too.
+	Pin bool
+	// Lease is how long the lease and the pin of a job outlast its process. Zero means
+	// [DefaultLease], and for [PlanJob], which leaves no process, [DefaultPlanLease].
+	Lease time.Duration
 }
+
+// The defaults of [CommitOptions.Lease].
+const (
+	DefaultLease     = pin.DefaultTTL
+	DefaultPlanLease = 24 * time.Hour
+)
 
 // CommitReport says what a commit did.
 type CommitReport struct {
@@ -59,6 +73,8 @@ type CommitReport struct {
 	// TrimmedTransitions left the history, and Transitions are in it afterwards.
 	TrimmedTransitions int `json:"trimmed_transitions"`
 	Transitions        int `json:"transitions"`
+	// RemovedPins were released, or had expired.
+	RemovedPins []string `json:"removed_pins,omitempty"`
 }
 
 // IndexReport gives the fragments that an index covers before and after a commit.
@@ -73,8 +89,10 @@ type IndexReport struct {
 
 // begin opens the latest version, and refuses early what cannot be written.
 func (o CommitOptions) begin(ctx context.Context) (*table.Snapshot, commit.Options, error) {
-	options := commit.Options{DryRun: o.DryRun, V2: o.TransactionV2, Withdraw: o.Withdraw, Threads: o.Threads, Memory: o.memory(), Warn: o.warn}
+	options := commit.Options{DryRun: o.DryRun, V2: o.TransactionV2, Withdraw: o.Withdraw, Threads: o.Threads, Memory: o.memory(), Warn: o.warn, Lease: o.Lease}
 	switch {
+	case o.Lease < 0 || o.Lease > pin.MaxTTL:
+		return nil, options, fault.Usage("a lease lasts more than 0 and at most %s", pin.MaxTTL)
 	case o.GuardInverted && o.Unguard:
 		return nil, options, fault.Usage("a commit cannot both guard and unguard")
 	case o.GuardInverted:
@@ -105,7 +123,7 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 	if report.Transitions, report.TrimmedTransitions = len(d.History.Records), d.Trimmed; outcome.Status == commit.NothingToDo {
 		return report, nil
 	}
-	report.RecordedAs, report.FoldedDeletions = txn.OperationName(d.Record), d.FoldedRows
+	report.RecordedAs, report.FoldedDeletions, report.RemovedPins = txn.OperationName(d.Record), d.FoldedRows, d.RemovedPins()
 	report.AddedFragments = roaring.AndNot(d.After.Live, d.Before.Live).ToArray()
 	report.RemovedFragments = roaring.AndNot(d.Before.Live, d.After.Live).ToArray()
 	names := slices.Concat(slices.Collect(maps.Keys(d.CoveredBefore)), slices.Collect(maps.Keys(d.CoveredAfter)))

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
@@ -30,7 +32,11 @@ func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	report, err := o.report(carry.Commit(ctx, options, o.resources("rewriting indexes")))
+	id := uuid.New()
+	o.Pin = o.Pin && len(carry.Tasks) > 0
+	report, err := o.report(o.holding(ctx, latest, options, id, latest.Version(), "indexes", func() (*commit.Outcome, error) {
+		return carry.Commit(ctx, id, options, o.resources("rewriting indexes"))
+	}))
 	if err != nil {
 		return nil, err
 	}
@@ -63,25 +69,26 @@ type TrimReport struct {
 
 // Trim drops the transitions that no index needs from the history, and the old
 // records of moves. Addresses from before a dropped record can no longer be translated.
+// It keeps what pins and running jobs need.
 func Trim(ctx context.Context, o TrimOptions) (*TrimReport, error) {
 	latest, options, err := o.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	keys, err := latest.MoveKeys()
-	if err := cmp.Or(err, rewrite.CheckTrim(ctx, latest)); err != nil {
+	if err := rewrite.CheckTrim(ctx, latest); err != nil {
 		return nil, err
 	}
-	plan, expired := commit.Plan{KeepMovesFrom: time.Now().Add(-*cmp.Or(o.OlderThan, new(DefaultRecordAge)))}, &pb.UpdateMap{}
-	for _, key := range keys {
-		if name, _ := key.Entry(); key.Made.Before(plan.KeepMovesFrom) {
-			expired.UpdateEntries = append(expired.UpdateEntries, &pb.UpdateMap_Entry{Key: name})
-		}
-	}
-	plan.Transaction = txn.NewPlan(latest.Version(), txn.Step("trim", &pb.TrimFragReuse{}, &pb.ConfigUpdate{TableMetadata: expired}))
-	report, err := o.report(options.Apply(ctx, latest, plan))
+	outcome, err := options.Apply(ctx, latest, commit.Plan{
+		Transaction:   txn.NewPlan(latest.Version(), txn.Step("trim", &pb.TrimFragReuse{})),
+		KeepMovesFrom: time.Now().Add(-*cmp.Or(o.OlderThan, new(DefaultRecordAge))),
+	})
+	committed, err := o.report(outcome, err)
 	if err != nil {
 		return nil, err
 	}
-	return &TrimReport{*report, len(expired.UpdateEntries)}, nil
+	report := &TrimReport{CommitReport: *committed}
+	if outcome.Draft != nil {
+		report.ExpiredRecords = outcome.ExpiredMoves()
+	}
+	return report, nil
 }

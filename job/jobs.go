@@ -104,6 +104,7 @@ func PlanJob(ctx context.Context, o ReclusterOptions) (*JobsReport, error) {
 	if err == nil && len(j.Groups) > 0 {
 		report.Jobs = append(report.Jobs, nil)
 		report.Jobs[0], err = o.jobStatus(ctx, j)
+		err = cmp.Or(err, o.leaveHeld(ctx, j, options))
 	}
 	if err != nil {
 		return nil, err
@@ -163,6 +164,11 @@ func WorkJob(ctx context.Context, o JobOptions) (*WorkReport, error) {
 		}
 	}
 	tasks = slices.DeleteFunc(tasks, func(task recluster.Task) bool { return o.Tasks != nil && !slices.Contains(o.Tasks, task.Name()) })
+	stop, err := o.holdJob(ctx, j, options)
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
 	ran, err := j.Work(ctx, tasks, options, o.jobResources())
 	if err != nil {
 		return nil, err
@@ -186,6 +192,11 @@ func CommitJob(ctx context.Context, o JobOptions) (*ReclusterReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	stop, err := o.holdJob(ctx, j, options)
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
 	return o.commitJob(ctx, j, options)
 }
 

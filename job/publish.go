@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/google/uuid"
+
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
@@ -57,7 +59,9 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	for _, why := range skipped {
 		o.warn("moved rows were not compared with their sources: " + why)
 	}
-	return o.report(planned.Commit(ctx, latest, options, o.resources("rewriting indexes")))
+	return o.report(o.holding(ctx, latest, options, uuid.MustParse(planned.ID), read.Version(), "publish", func() (*commit.Outcome, error) {
+		return planned.Commit(ctx, latest, options, o.resources("rewriting indexes"))
+	}))
 }
 
 // givenRewrite is a row map and its fragments, before they meet a table.

@@ -71,7 +71,12 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 	if len(j.Groups) == 0 || o.DryRun {
 		return o.reportPlanned(ctx, latest, j)
 	}
+	stop, err := o.holdJob(ctx, j, options)
+	if err != nil {
+		return nil, err
+	}
 	report, err := o.finish(ctx, j, options)
+	stop()
 	// Labels on a stream cannot be read again, and would hardly fit the changed table.
 	if errors.Is(err, ErrConflict) && j.ReadVersion < latest.Version() && o.Labels.Path == "" {
 		if ids, listErr := recluster.List(ctx, j.Table); listErr == nil && !slices.Contains(ids, j.ID) {

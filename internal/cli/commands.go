@@ -2,6 +2,7 @@ package cli
 
 // commands are in the order of the overview.
 var commands = []command{
-	reclusterCommand, indexesCommand, publishCommand, inspectCommand, verifyCommand, translateCommand, coverageCommand, applyCommand, trimCommand, restoreCommand,
+	reclusterCommand, indexesCommand, publishCommand, inspectCommand, verifyCommand, translateCommand, coverageCommand, applyCommand, trimCommand, restoreCommand, cleanupCommand,
+	pinAddCommand, pinRenewCommand, pinReleaseCommand, pinListCommand,
 	jobPlanCommand, jobWorkCommand, jobCommitCommand, jobStatusCommand, jobAbortCommand,
 }

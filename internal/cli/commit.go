@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/job"
@@ -26,6 +27,7 @@ again after it has landed changes nothing.`,
 		c.newFragmentsFlag(&o.NewFragments)
 		flagOf(c, &o.ReadVersion, parseVersion, "read-version", "the version `V` that the engine read")
 		c.deferFlag(&o.Defer)
+		c.holdFlags(&o.CommitOptions)
 		c.planFlags(&o.CommitOptions)
 		return c.committing(&o.CommitOptions, []string{"TABLE"}, []string{"map", "new-fragments", "read-version"},
 			func(ctx context.Context) (*job.CommitReport, error) { return job.Publish(ctx, o) })
@@ -150,6 +152,9 @@ func printCommit(out io.Writer, r *job.CommitReport) {
 	}
 	if r.TrimmedTransitions > 0 {
 		fmt.Fprintf(out, "  transitions trimmed from the history: %s; left: %s\n", number(r.TrimmedTransitions), number(r.Transitions))
+	}
+	if len(r.RemovedPins) > 0 {
+		fmt.Fprintf(out, "  pins removed: %s\n", strings.Join(r.RemovedPins, ", "))
 	}
 	rows := [][]any{{"index", "covered before", "covered after", "files"}}
 	for _, index := range r.Indexes {

@@ -18,6 +18,7 @@ again changes nothing.`,
 	example: "remap indexes events.lance --memory 4GiB",
 	define: func(c *call) func(context.Context) error {
 		var o job.IndexesOptions
+		c.holdFlags(&o.CommitOptions)
 		c.planFlags(&o.CommitOptions)
 		return c.committing(&o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.CommitReport, error) { return job.Indexes(ctx, o) })
 	},

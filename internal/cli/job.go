@@ -38,6 +38,7 @@ JOB may be left out if the table has only one.`,
 	define: func(c *call) func(context.Context) error {
 		var o job.JobOptions
 		c.flags.StringSliceVar(&o.Tasks, "task", nil, "do only the task `NAME`; may be repeated")
+		c.leaseFlag(&o.CommitOptions)
 		c.dryRunFlag(&o.DryRun)
 		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.WorkJob), func(out io.Writer, r *job.WorkReport) {
 			fmt.Fprintf(out, "%sdone %s tasks of job %s; %s were done before\n", wouldHave(o.DryRun), number(r.Ran), r.Job, number(r.Skipped))
@@ -54,6 +55,7 @@ outdated, commit once, and remove the job. Running it again after it has landed 
 	example: "remap job commit events.lance",
 	define: func(c *call) func(context.Context) error {
 		var o job.JobOptions
+		c.leaseFlag(&o.CommitOptions)
 		c.planFlags(&o.CommitOptions)
 		return changing(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.CommitJob), printRecluster)
 	},

@@ -44,6 +44,7 @@ func (c *call) reclusterFlags(o *job.ReclusterOptions) {
 	flagOf(c, &o.Fragments, parseIDs, "fragments", "move only the fragments `IDS`, such as 3,7,10-19")
 	flagOf(c, &o.TaskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most (default 16GiB)")
 	c.deferFlag(&o.Defer)
+	c.holdFlags(&o.CommitOptions)
 }
 
 // notEmpty keeps a shell variable that was not set from turning a recluster into a compaction.

@@ -4,6 +4,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -11,10 +12,13 @@ import (
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/txn"
 )
@@ -32,6 +36,8 @@ type Options struct {
 	Threads  int
 	Memory   int64
 	Warn     func(string)
+	// Lease is how long the commit's lease outlasts its process; zero means pin.DefaultTTL.
+	Lease time.Duration
 	// Edits run on each attempt at a plan.
 	Edits []Edit
 }
@@ -77,7 +83,7 @@ type Draft struct {
 	Trimmed int
 
 	warnings []string
-	// pending are files, by location, that only this attempt's manifest names.
+	// pending are files, by location, that the commit itself writes.
 	pending map[string][]byte
 	// ownMaps are the row maps of the records that this commit adds to our own.
 	ownMaps []table.StoredFile
@@ -94,20 +100,51 @@ type change interface {
 	stage(ctx context.Context) error
 }
 
-const maxAttempts = 200
+// A job of hours does not give way to a stream of small commits until it has tried for this long.
+const (
+	leastAttempts = 200
+	patience      = 15 * time.Minute
+)
+
+// namer names the files of one commit. The same content gets the same name in each
+// attempt, so that it is written once, and another name in any other process.
+type namer struct {
+	mark own.Mark
+	salt string
+}
+
+func newNamer(transaction uuid.UUID) namer { return namer{own.MarkOf(transaction), uuid.NewString()} }
+
+func (n namer) salted(content []byte) []byte { return append([]byte(n.salt), content...) }
+func (n namer) idOf(content []byte) string   { return n.mark.IDOf(n.salted(content)).String() }
 
 type loop struct {
 	Options
 	change
+	namer
 	id   string
 	head *table.Snapshot // the newest version that the change is known to follow
-	// checked are the files whose content has been looked at.
-	checked map[string]bool
+	// checked are the files whose content has been looked at, and written the pending ones that are stored.
+	checked, written map[string]bool
+	lease            *pin.Holder
 }
 
-func (o Options) run(ctx context.Context, id string, read *table.Snapshot, c change) (*Outcome, error) {
-	l := &loop{Options: o, change: c, id: id, head: read, checked: map[string]bool{}}
-	for attempt := 1; attempt <= maxAttempts; attempt++ {
+func (o Options) run(ctx context.Context, id string, names namer, read *table.Snapshot, c change) (*Outcome, error) {
+	l := &loop{Options: o, change: c, namer: names, id: id, head: read, checked: map[string]bool{}, written: map[string]bool{}}
+	outcome, err := l.retry(ctx)
+	if !errors.Is(err, fault.ErrOutcomeUnknown) && (err != nil || outcome.Status != Committed) {
+		l.removeWritten(ctx, nil)
+	}
+	if l.lease != nil {
+		l.lease.Release(ctx)
+	}
+	return outcome, err
+}
+
+func (l *loop) retry(ctx context.Context) (*Outcome, error) {
+	attempt := 1
+	for started := time.Now(); attempt <= leastAttempts || time.Since(started) < patience; attempt++ {
+		attemptStarted := time.Now()
 		outcome, err := l.attempt(ctx)
 		if outcome != nil {
 			outcome.Attempts = attempt
@@ -117,12 +154,12 @@ func (o Options) run(ctx context.Context, id string, read *table.Snapshot, c cha
 		}
 		// Random waits keep writers that collided from colliding again.
 		select {
-		case <-time.After(rand.N(time.Duration(min(attempt, 20)) * 5 * time.Millisecond)):
+		case <-time.After(rand.N(min(time.Since(attemptStarted), 100*time.Millisecond) + 1)):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
-	return nil, fault.Conflict("%s: other writers committed first %d times in a row", read.Root, maxAttempts)
+	return nil, fault.Conflict("%s: other writers committed first %d times in a row", l.head.Root, attempt-1)
 }
 
 // attempt returns neither result if another writer took the version.
@@ -143,6 +180,9 @@ func (l *loop) attempt(ctx context.Context) (*Outcome, error) {
 	if d.changesNothing() {
 		return &Outcome{Status: NothingToDo, Version: l.head.Version(), Draft: d}, nil
 	}
+	if err := l.holdLease(ctx); err != nil {
+		return nil, err
+	}
 	if err := l.checkFiles(ctx, d); err != nil {
 		return nil, err
 	}
@@ -152,12 +192,26 @@ func (l *loop) attempt(ctx context.Context) (*Outcome, error) {
 			return nil, err
 		}
 		outcome.Status = Committed
+		d.removeTags(ctx)
 	}
 	for _, warning := range d.warnings {
 		l.Warn(warning)
 	}
 	return outcome, nil
 }
+
+// holdLease comes before the look for a cleanup's notice; package cleanup says why.
+func (l *loop) holdLease(ctx context.Context) (err error) {
+	if l.lease != nil {
+		_, err = l.lease.Refresh(ctx)
+	} else if !l.DryRun {
+		l.lease, err = pin.Lease{Kind: pin.ForCommit, ID: l.mark.NewID()}.Hold(ctx, l.head.Table, l.TTL(), l.Warn)
+	}
+	return err
+}
+
+// TTL is that of leases, and of the pins of jobs.
+func (o Options) TTL() time.Duration { return cmp.Or(o.Lease, pin.DefaultTTL) }
 
 func alreadyAt(version uint64, err error) (*Outcome, error) {
 	if err != nil {

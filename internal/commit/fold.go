@@ -1,14 +1,15 @@
 package commit
 
 import (
+	"cmp"
 	"context"
-	"math/rand/v2"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/rowset"
@@ -40,53 +41,107 @@ func deletedBetween(ctx context.Context, from, to *table.Snapshot, fragment *pb.
 	return roaring.AndNot(after, before), nil
 }
 
+// fold is the rows that were deleted from one group's sources since the plan. It is kept
+// from one attempt to the next, so that each has only the newest deletions to follow.
+type fold struct {
+	// seen has, by source, the fragment as of the last attempt, and late its deletions since the plan.
+	seen map[uint64]*pb.DataFragment
+	late rowset.Union
+	// moved is by position among the destinations, since their ids may change.
+	moved rowset.Union
+
+	moves      table.Moves
+	translator *sweep.Translator
+	positions  map[uint32]uint32 // by the ids that follow gives
+}
+
+func (c *planChange) closeFolds() {
+	for _, f := range c.folds {
+		_ = f.moves.Close()
+	}
+}
+
 // foldDeletions deletes from the destinations the rows that were deleted from
 // their sources since the plan.
 func (c *planChange) foldDeletions(ctx context.Context, d *Draft) error {
-	for _, group := range d.Applied.Groups {
-		late := rowset.Union{}
-		for _, source := range group.Sources {
-			offsets, err := deletedBetween(ctx, c.read, d.Before, source)
-			if err != nil {
-				return err
-			}
-			if !offsets.IsEmpty() {
-				late[uint32(source.Id)], d.FoldedRows = offsets, d.FoldedRows+offsets.GetCardinality()
-			}
+	for i, group := range d.Applied.Groups {
+		if c.folds[i] == nil {
+			c.folds[i] = &fold{seen: map[uint64]*pb.DataFragment{}, late: rowset.Union{}, moved: rowset.Union{}}
 		}
-		if len(late) == 0 {
-			continue
-		}
-		var moved rowset.Union
-		var err error
-		if record := c.recordOf(group); record.Transition != nil {
-			moved, err = c.followTransition(ctx, d, record, late)
-		} else {
-			moved, err = followRowIDs(group, late)
+		f := c.folds[i]
+		newest, err := f.catchUp(ctx, c.read, d.Before, group.Sources)
+		if err == nil && len(newest) > 0 {
+			err = c.moveDeletions(ctx, d, f, group, newest)
 		}
 		if err != nil {
 			return err
 		}
-		if err := d.addDeletionFiles(moved); err != nil {
-			return err
+		for position, offsets := range f.moved {
+			d.FoldedRows += offsets.GetCardinality()
+			if err := c.addDeletionFile(d, group.Destinations[position].Id, offsets); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (c *planChange) followTransition(ctx context.Context, d *Draft, record table.Record, late rowset.Union) (rowset.Union, error) {
-	moves, err := d.After.OpenMoves(ctx, record)
-	if err != nil {
-		return nil, err
+// catchUp returns the deletions that no earlier attempt has seen.
+func (f *fold) catchUp(ctx context.Context, read, head *table.Snapshot, sources []*pb.DataFragment) (rowset.Union, error) {
+	newest := rowset.Union{}
+	for _, source := range sources {
+		id := uint32(source.Id)
+		if seen, ok := f.seen[source.Id]; ok && (seen == nil) == (head.Fragment(id) == nil) && proto.Equal(seen.GetDeletionFile(), head.Fragment(id).GetDeletionFile()) {
+			continue
+		}
+		late, err := deletedBetween(ctx, read, head, source)
+		if err != nil {
+			return nil, err
+		}
+		known := cmp.Or(f.late[id], roaring.New())
+		if !roaring.AndNot(known, late).IsEmpty() {
+			return nil, fault.Conflict("rows of fragment %d that were deleted are live again in %s", id, head)
+		}
+		if added := roaring.AndNot(late, known); !added.IsEmpty() {
+			newest[id] = added
+		}
+		f.seen[source.Id], f.late[id] = head.Fragment(id), late
 	}
-	defer moves.Close()
-	translator, err := moves.Translator(sweep.Options{Threads: c.Threads, Memory: c.Memory})
-	if err != nil {
-		return nil, err
+	return newest, nil
+}
+
+// moveDeletions adds where some rows of the sources went to the fold.
+func (c *planChange) moveDeletions(ctx context.Context, d *Draft, f *fold, group txn.Group, rows rowset.Union) (err error) {
+	if f.translator == nil {
+		f.positions = map[uint32]uint32{}
+		for position, destination := range group.Destinations {
+			f.positions[uint32(destination.Id)] = uint32(position)
+		}
 	}
-	addresses, err := late.AppendTreemap(nil)
+	var moved rowset.Union
+	if record := c.recordOf(group); record.Transition != nil {
+		moved, err = c.followTransition(ctx, d, f, record, rows)
+	} else {
+		moved, err = followRowIDs(group, rows)
+	}
+	for id, offsets := range moved {
+		f.moved[f.positions[id]] = roaring.Or(cmp.Or(f.moved[f.positions[id]], roaring.New()), offsets)
+	}
+	return err
+}
+
+func (c *planChange) followTransition(ctx context.Context, d *Draft, f *fold, record table.Record, rows rowset.Union) (_ rowset.Union, err error) {
+	if f.translator == nil {
+		if f.moves, err = d.After.OpenMoves(ctx, record); err != nil {
+			return nil, err
+		}
+		if f.translator, err = f.moves.Translator(sweep.Options{Threads: c.Threads, Memory: c.Memory/int64(len(d.Applied.Groups)) + 1}); err != nil {
+			return nil, err
+		}
+	}
+	addresses, err := rows.AppendTreemap(nil)
 	if err == nil {
-		addresses, err = translator.AppendBitmap(ctx, nil, addresses)
+		addresses, err = f.translator.AppendBitmap(ctx, nil, addresses)
 	}
 	if err != nil {
 		return nil, err
@@ -117,17 +172,13 @@ func followRowIDs(group txn.Group, late rowset.Union) (moved rowset.Union, err e
 	return moved, nil
 }
 
-func (d *Draft) addDeletionFiles(deleted rowset.Union) error {
-	for id, offsets := range deleted {
-		file := &pb.DeletionFile{FileType: pb.DeletionFile_BITMAP, ReadVersion: d.Before.Version(), Id: rand.Uint64(), NumDeletedRows: offsets.GetCardinality()}
-		path, err := d.After.DeletionPath(uint64(id), file)
-		if err != nil {
-			return err
-		}
-		if d.pending[path], err = offsets.ToBytes(); err != nil {
-			return err
-		}
-		d.After.Fragment(id).DeletionFile = file
+func (c *planChange) addDeletionFile(d *Draft, fragment uint64, offsets *roaring.Bitmap) error {
+	content, err := offsets.ToBytes()
+	file := &pb.DeletionFile{
+		FileType: pb.DeletionFile_BITMAP, ReadVersion: c.read.Version(), NumDeletedRows: offsets.GetCardinality(),
+		Id: own.DeletionID(fragment, c.read.Version(), c.salted(content)),
 	}
-	return nil
+	path, pathErr := d.After.DeletionPath(fragment, file)
+	d.pending[path], d.After.Fragment(uint32(fragment)).DeletionFile = content, file
+	return cmp.Or(err, pathErr)
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/pb"
@@ -92,7 +91,7 @@ func (c *planChange) addRecord(ctx context.Context, d *Draft, records []table.Re
 		partition.BaseId, d.ownMaps = nil, append(d.ownMaps, table.StoredFile{Path: from, Size: partition.MapSizeBytes})
 	}
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(stored)
-	id := uuid.NewString()
+	id := c.idOf(encoded)
 	key, value := table.MoveKey{ID: id, Made: made}.Entry()
 	if d.After.Manifest.TableMetadata == nil {
 		d.After.Manifest.TableMetadata = map[string]string{}

@@ -31,7 +31,7 @@ type Plan struct {
 	Moves []*pb.Transition
 	// Indexing, unless nil, is a further step that was planned on a later version.
 	Indexing *Indexing
-	// KeepMovesFrom is the time before which what is trimmed from the history gets no record of ours.
+	// KeepMovesFrom is the time before which moves lose their record of ours, or get none, unless they are held.
 	KeepMovesFrom time.Time
 	// Restate, if set, gives a last step that is worked out anew on each head.
 	Restate func(head *table.Indexes) (*pb.UserStep, error)
@@ -46,6 +46,7 @@ type Indexing struct {
 type planChange struct {
 	Options
 	Plan
+	namer
 	read, prepared *table.Snapshot
 	operation      *pb.CompositeOperation
 	// footprint leaves Indexing out, and laterFootprint does not.
@@ -55,17 +56,22 @@ type planChange struct {
 	deletedRows            map[uint64]uint64
 	dropped                map[int32]bool
 	maps                   *mapStore
+	folds                  map[int]*fold // by group
 	validated, landedInGap bool
 }
 
 // Apply commits a plan that was made on read.
 func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*Outcome, error) {
-	if uuid.Validate(plan.Transaction.Uuid) != nil {
+	id, err := uuid.Parse(plan.Transaction.Uuid)
+	if err != nil {
 		return nil, fault.Invalid("the plan's uuid is %.50q; it needs one, so that running it twice commits it once", plan.Transaction.Uuid)
 	}
-	c := &planChange{Options: o, Plan: plan, read: read, foldable: roaring.New(), deletedRows: map[uint64]uint64{}, dropped: map[int32]bool{}}
+	c := &planChange{
+		Options: o, Plan: plan, namer: newNamer(id), read: read,
+		foldable: roaring.New(), deletedRows: map[uint64]uint64{}, dropped: map[int32]bool{}, folds: map[int]*fold{},
+	}
+	defer c.closeFolds()
 	operation := plan.Transaction.GetCompositeOperation()
-	var err error
 	if c.footprint, err = txn.FootprintOf(operation, read.Manifest); err != nil {
 		return nil, err
 	}
@@ -103,12 +109,15 @@ func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*O
 			c.deletedRows[source.Id] = deleted.GetCardinality()
 		}
 	}
-	return o.run(ctx, plan.Transaction.Uuid, read, c)
+	return o.run(ctx, plan.Transaction.Uuid, c.namer, read, c)
 }
 
 func (c *planChange) stage(ctx context.Context) error { return c.maps.copyIn(ctx) }
 
 func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transaction) error {
+	if c.onlyEdits() {
+		return nil
+	}
 	gap := next.Version() != previous.Version()+1
 	what := fmt.Sprintf("%s (%s)", next, txn.OperationName(record))
 	var operation *pb.CompositeOperation
@@ -151,6 +160,9 @@ func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transacti
 	return nil
 }
 
+// onlyEdits is true of a plan that is worked out anew on each head, and so conflicts with nothing.
+func (c *planChange) onlyEdits() bool { return len(c.operation.GetSteps()) == 0 && c.Restate == nil }
+
 // hasOurFiles recognises our commit after its own version has been cleaned up.
 func (c *planChange) hasOurFiles(s *table.Snapshot) bool {
 	ours := map[string]bool{}
@@ -176,21 +188,16 @@ func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped ma
 		}
 		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), step)}
 	}
-	keys := map[string]*string{}
-	for _, edit := range c.Edits {
-		if err := edit(ctx, head, keys); err != nil {
-			return nil, nil, err
-		}
+	keys, held, err := c.editKeys(ctx, head)
+	if err != nil {
+		return nil, nil, err
 	}
 	if len(keys) > 0 {
-		update := &pb.UpdateMap{}
-		for _, key := range slices.Sorted(maps.Keys(keys)) {
-			update.UpdateEntries = append(update.UpdateEntries, &pb.UpdateMap_Entry{Key: key, Value: keys[key]})
-		}
-		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), txn.Step("keep remap's own state", &pb.ConfigUpdate{TableMetadata: update}))}
+		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), keysStep(keys))}
 	}
 	result, err := txn.Apply(operation, txn.Base{
-		Read: c.read, Prepared: c.prepared, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped, Now: uint64(time.Now().UnixMilli()),
+		Read: c.read, Prepared: c.prepared, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped,
+		Now: uint64(time.Now().UnixMilli()), Held: held.Keeps, Mark: c.mark,
 	})
 	return operation, result, err
 }
@@ -200,7 +207,7 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		return nil, nil
 	}
 	operation, result, err := c.apply(ctx, head, c.dropped)
-	if (errors.Is(err, fault.ErrInvalid) || errors.Is(err, fault.ErrUnsupported)) && head.Version() != c.prepared.Version() {
+	if (errors.Is(err, fault.ErrInvalid) || errors.Is(err, fault.ErrUnsupported)) && head.Version() != c.prepared.Version() && !c.onlyEdits() {
 		// A plan that fits its own version was spoilt by another writer.
 		if _, _, ownErr := c.apply(ctx, c.prepared, nil); ownErr != nil {
 			return nil, ownErr

@@ -11,9 +11,8 @@ import (
 // Reserve commits a reservation of n fragment ids, so that files can name them
 // before they are used. It returns the first, and the version that reserved it.
 func (o Options) Reserve(ctx context.Context, latest *table.Snapshot, n int) (first uint32, reserved *table.Snapshot, err error) {
-	o.V2, o.Guard, o.Edits = false, txn.KeepGuard, nil
 	plan := Plan{Transaction: txn.NewPlan(latest.Version(), txn.Step("reserve fragment ids", &pb.ReserveFragmentIds{Count: uint32(n)}))}
-	outcome, err := o.Apply(ctx, latest, plan)
+	outcome, err := o.Aside().Apply(ctx, latest, plan)
 	if err != nil {
 		return 0, nil, err
 	}

@@ -22,8 +22,8 @@ func (o Options) Restore(ctx context.Context, latest, old *table.Snapshot) (*Out
 	if err := old.CheckWritable(); err != nil {
 		return nil, err
 	}
-	c := restoreChange{uuid.NewString(), old}
-	return o.run(ctx, c.id, latest, c)
+	id := uuid.New()
+	return o.run(ctx, id.String(), newNamer(id), latest, restoreChange{id.String(), old})
 }
 
 func (restoreChange) stage(context.Context) error { return nil }
@@ -42,6 +42,9 @@ func (c restoreChange) draft(ctx context.Context, head *table.Snapshot) (*Draft,
 	}}
 	manifest, err := txn.Restored(c.old, head)
 	if err != nil {
+		return nil, err
+	}
+	if manifest.TableMetadata, err = withPinsOf(head, manifest.TableMetadata); err != nil {
 		return nil, err
 	}
 	restored, err := c.old.Indexes(ctx)

@@ -12,26 +12,29 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 )
 
 // newFiles lists what the draft names and its head does not, apart from pending files.
-func (d *Draft) newFiles(withIndexes bool) ([]table.StoredFile, error) {
+func (d *Draft) newFiles(written bool) ([]table.StoredFile, error) {
 	// Row maps count as new: they are few, and a commit is worthless without them.
 	old, oldErr := d.Before.Files(&table.History{})
 	after := *d.After
-	if !withIndexes {
+	if !written {
 		after.Indices = nil
 	}
 	files, err := after.Files(d.History)
 	files = append(files, d.ownMaps...)
+	if written {
+		files = append(files, d.alsoNeeded()...)
+	}
 	known := map[string]bool{}
 	for _, file := range old {
 		known[file.Path] = true
@@ -45,6 +48,9 @@ func (d *Draft) newFiles(withIndexes bool) ([]table.StoredFile, error) {
 // checkFiles runs on every attempt, since a cleanup may take files that no version names yet.
 func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
 	files, err := d.newFiles(!l.Unwritten)
+	if err == nil {
+		err = l.checkNotDoomed(ctx, files)
+	}
 	if err != nil {
 		return err
 	}
@@ -60,6 +66,28 @@ func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
 	return fault.At(err, "cannot commit to %s", d.After.Root)
 }
 
+// checkNotDoomed must come before the look at the files: a cleanup takes its notice down after it has deleted them.
+func (l *loop) checkNotDoomed(ctx context.Context, files []table.StoredFile) error {
+	notices, err := pin.Leases(ctx, l.head.Table, pin.ForCleanup)
+	doomed := map[string]bool{}
+	for _, notice := range notices {
+		for i := 0; !notice.Expired() && i < len(notice.Doomed); i++ {
+			doomed[l.head.Path(notice.Doomed[i])] = true
+		}
+	}
+	for i := 0; len(doomed) > 0 && i < len(files); i++ {
+		if doomed[files[i].Path] {
+			return fault.Conflict("remap cleanup is deleting %s, which no running job had claimed", files[i].Path)
+		}
+	}
+	for path := range l.written {
+		if doomed[path] {
+			return fault.Conflict("remap cleanup is deleting %s, since the commit's lease had expired", path)
+		}
+	}
+	return err
+}
+
 // write makes the files durable and then the manifest. It returns neither
 // result if another writer took the version.
 func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
@@ -70,23 +98,41 @@ func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	s, paths := l.head.Store, slices.Collect(maps.Keys(d.pending))
-	err = parallel.Do(ctx, parallel.Waiting, len(paths), func(_, i int) error {
-		return store.WriteAll(ctx, s, paths[i], store.Exclusive, d.pending[paths[i]])
-	})
 	// From here on, an interrupt would only leave the outcome in doubt.
-	err, ctx = cmp.Or(err, ctx.Err()), context.WithoutCancel(ctx)
+	err, ctx = cmp.Or(l.writePending(ctx, d), ctx.Err()), context.WithoutCancel(ctx)
 	if err == nil {
 		landed, err = l.createManifest(ctx, d, encoded)
 	}
-	if landed {
+	if l.removeWritten(ctx, d.pending); landed {
 		l.updateHint(ctx, d.After.Version())
-	} else if !errors.Is(err, fault.ErrOutcomeUnknown) {
-		for _, path := range paths {
-			_ = s.Delete(ctx, path) // what stays is only litter
-		}
 	}
 	return landed, err
+}
+
+func (l *loop) writePending(ctx context.Context, d *Draft) error {
+	s, paths := l.head.Store, slices.Collect(maps.Keys(d.pending))
+	err := parallel.Do(ctx, parallel.Waiting, len(paths), func(_, i int) error {
+		if l.written[paths[i]] {
+			if there, err := store.Exists(ctx, s, paths[i]); there || err != nil {
+				return err
+			}
+		}
+		return store.WriteAll(ctx, s, paths[i], store.Exclusive, d.pending[paths[i]])
+	})
+	for _, path := range paths {
+		l.written[path] = true
+	}
+	return err
+}
+
+// removeWritten deletes what attempts that were lost have written, apart from some files.
+func (l *loop) removeWritten(ctx context.Context, keep map[string][]byte) {
+	for path := range l.written {
+		if _, kept := keep[path]; !kept {
+			_ = l.head.Store.Delete(context.WithoutCancel(ctx), path) // what stays is only litter
+			delete(l.written, path)
+		}
+	}
 }
 
 // stamp fills in what belongs to the commit itself, and returns the manifest file.
@@ -99,12 +145,11 @@ func (l *loop) stamp(d *Draft) ([]byte, error) {
 	if manifest.WriterFeatureFlags&table.FlagNoTransactionFiles != 0 {
 		return table.EncodeManifest(manifest, d.After.Indices, d.Record)
 	}
-	// A name of its own for each attempt, since two processes may run one plan.
-	manifest.TransactionFile = fmt.Sprintf("%d-%s.txn", d.Record.ReadVersion, uuid.NewString())
 	record, err := proto.MarshalOptions{Deterministic: true}.Marshal(d.Record)
 	if err != nil {
 		return nil, err
 	}
+	manifest.TransactionFile = fmt.Sprintf("%d-%s.txn", d.Record.ReadVersion, l.idOf(record))
 	d.pending[l.head.Path(table.TransactionsDir, manifest.TransactionFile)] = record
 	return table.EncodeManifest(manifest, d.After.Indices, nil)
 }

@@ -58,6 +58,7 @@ func (j *Job) Commit(ctx context.Context, options commit.Options, r Resources) (
 	outcome, summary, err := j.commit(ctx, options, r)
 	if err == nil && !options.DryRun {
 		j.clean(context.WithoutCancel(ctx), options.Warn)
+		options.Dismiss(ctx, j.Table, j.ID)
 	}
 	return outcome, summary, err
 }
@@ -245,6 +246,7 @@ func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
 	} else if len(used) > 0 {
 		return 0, fault.Unsupported("job %s has been committed, so its files are the table's; remap restore undoes a commit", j.ID)
 	}
+	defer options.Dismiss(ctx, j.Table, j.ID)
 	return j.removeUnused(ctx, used, options.DryRun)
 }
 

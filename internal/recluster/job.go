@@ -40,7 +40,7 @@ type Job struct {
 	Table *table.Table
 }
 
-func jobsDir(t *table.Table) string { return t.Path(table.OwnDir, "jobs") }
+func jobsDir(t *table.Table) string { return t.Path(table.OwnDir, table.JobsDir) }
 
 func (j *Job) path(parts ...string) string {
 	return store.Join(jobsDir(j.Table), append([]string{j.ID.String()}, parts...)...)

@@ -7,11 +7,9 @@
 package recluster
 
 import (
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +20,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cluster"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
 )
@@ -71,24 +70,9 @@ func digest(value any) string {
 // clustered by, so that a later job can tell from the manifest what is left to do.
 // MARK is in the name of all that one job writes.
 
-func (p *Plan) dataFileName(group int) string {
-	return fmt.Sprintf("%x-%s-%d-%s.lance", [12]byte(randomBytes(12)), p.Order, group, p.mark())
-}
-
-func randomBytes(n int) []byte {
-	random := make([]byte, n)
-	_, _ = rand.Read(random) // it never fails
-	return random
-}
-
-func (p *Plan) mark() string { return hex.EncodeToString(p.ID[10:]) }
-
-// newID returns a fresh uuid that ends in the job's mark.
-func (p *Plan) newID() uuid.UUID {
-	id := uuid.New()
-	copy(id[10:], p.ID[10:])
-	return id
-}
+func (p *Plan) dataFileName(group int) string { return own.MarkOf(p.ID).DataFile(p.Order, group) }
+func (p *Plan) mark() string                  { return string(own.MarkOf(p.ID)) }
+func (p *Plan) newID() uuid.UUID              { return own.MarkOf(p.ID).NewID() }
 
 // clusterOf returns the same for the fragments that one group became, and "" unless they are in the given order.
 func clusterOf(fragment *pb.DataFragment, order string, keys []*table.FieldColumn) string {

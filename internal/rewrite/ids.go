@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
@@ -43,5 +44,6 @@ func Digest(ctx context.Context, file store.File) ([]byte, error) {
 
 // MapID names a map's content within one transaction.
 func MapID(transactionID string, digest []byte) string {
-	return uuid.NewSHA1(namespace, append([]byte(transactionID), digest...)).String()
+	id, _ := uuid.Parse(transactionID) // the commit refuses one that is no uuid
+	return own.MarkOf(id).IDOf(append([]byte(transactionID), digest...)).String()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
@@ -182,7 +183,7 @@ func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options co
 	if carry, err = r.PlanCarry(ctx, nil, options.Withdraw); err != nil {
 		return nil, err
 	}
-	return carry.runAndLand(ctx, resources, func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
+	return carry.runAndLand(ctx, uuid.MustParse(r.ID), resources, func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
 		return r.Land(ctx, options, carry, made)
 	})
 }
@@ -199,10 +200,10 @@ func (r *Rewrite) Explain(ctx context.Context, latest *table.Snapshot, options c
 }
 
 // runAndLand removes the new segments again if no version names them.
-func (c *Carry) runAndLand(ctx context.Context, r Resources, land func(map[*SegmentTask]NewSegment) (*commit.Outcome, error)) (outcome *commit.Outcome, err error) {
+func (c *Carry) runAndLand(ctx context.Context, id uuid.UUID, r Resources, land func(map[*SegmentTask]NewSegment) (*commit.Outcome, error)) (outcome *commit.Outcome, err error) {
 	var mu sync.Mutex
 	made := map[*SegmentTask]NewSegment{}
-	err = c.Run(ctx, r, c.Tasks, uuid.New, func(task *SegmentTask, segment NewSegment) error {
+	err = c.Run(ctx, r, c.Tasks, own.MarkOf(id).NewID, func(task *SegmentTask, segment NewSegment) error {
 		mu.Lock()
 		defer mu.Unlock()
 		made[task] = segment
@@ -220,12 +221,14 @@ func (c *Carry) runAndLand(ctx context.Context, r Resources, land func(map[*Segm
 }
 
 // Commit rewrites the segments of a carry without moves, and trims the history.
-func (c *Carry) Commit(ctx context.Context, options commit.Options, r Resources) (*commit.Outcome, error) {
+func (c *Carry) Commit(ctx context.Context, id uuid.UUID, options commit.Options, r Resources) (*commit.Outcome, error) {
 	land := func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
-		return options.Apply(ctx, c.Head, commit.Plan{Transaction: txn.NewPlan(c.Head.Version(), c.Step(made))})
+		transaction := txn.NewPlan(c.Head.Version(), c.Step(made))
+		transaction.Uuid = id.String()
+		return options.Apply(ctx, c.Head, commit.Plan{Transaction: transaction})
 	}
 	if options.Unwritten = options.DryRun; options.DryRun {
 		return land(nil)
 	}
-	return c.runAndLand(ctx, r, land)
+	return c.runAndLand(ctx, id, r, land)
 }

@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
 )
 
 // Local is the file system. It takes paths and file:// URLs.
@@ -152,10 +153,9 @@ func (Local) Create(ctx context.Context, name string, mode Mode) (Draft, error) 
 	if err := makeDurableFolder(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
-	// Stock Lance passes over names that start with ".tmp" when it lists versions.
 	// The end of the real name tells whose a leftover one is.
 	name = filepath.Base(path)
-	temporary := filepath.Join(filepath.Dir(path), ".tmp-remap-"+rand.Text()+"-"+strings.ToValidUTF8(name[max(len(name)-100, 0):], "")+".part")
+	temporary := filepath.Join(filepath.Dir(path), own.TemporaryPrefix+rand.Text()+"-"+strings.ToValidUTF8(name[max(len(name)-100, 0):], "")+".part")
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return nil, renamed(err, path)

@@ -36,6 +36,8 @@ type Record struct {
 	Legacy *pb.ReuseVersion
 	// Own says that the record is one of remap's own, and not in Lance's history.
 	Own bool
+	// Key is the entry of the table metadata that names a stored record of our own.
+	Key MoveKey
 }
 
 // Tagged reports whether the history has index version 1.

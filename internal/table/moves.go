@@ -28,6 +28,8 @@ import (
 const (
 	OwnDir        = "_remap"
 	OwnMapsDir    = "maps"
+	MovesDir      = "moves"
+	JobsDir       = "jobs"
 	MoveKeyPrefix = OwnKeyPrefix + "move."
 	MovesFormat   = 1
 )
@@ -63,7 +65,7 @@ func (s *Snapshot) MoveKeys() (keys []MoveKey, err error) {
 }
 
 // MovePath returns the location of a record.
-func (t *Table) MovePath(id string) string { return t.Path(OwnDir, "moves", id+".binpb") }
+func (t *Table) MovePath(id string) string { return t.Path(OwnDir, MovesDir, id+".binpb") }
 
 // OwnMapPath returns the location of a row map of our own records.
 func (t *Table) OwnMapPath(mapID string) string { return t.Path(OwnDir, OwnMapsDir, mapID+".lance") }
@@ -76,24 +78,31 @@ func (s *Snapshot) OwnRecords(ctx context.Context) (records []Record, missing []
 		return nil, nil, err
 	}
 	stored := make([]*pb.MoveRecord, len(keys))
-	err = parallel.Do(ctx, parallel.Waiting, len(keys), func(_, i int) error {
-		data, err := store.ReadAll(ctx, s.Store, s.MovePath(keys[i].ID), maxMetadataBytes)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err == nil {
-			stored[i], err = ParseMoveRecord(data)
-		}
-		return fault.At(err, "%s", s.MovePath(keys[i].ID))
+	err = parallel.Do(ctx, parallel.Waiting, len(keys), func(_, i int) (err error) {
+		stored[i], err = s.ReadMoveRecord(ctx, keys[i].ID)
+		return err
 	})
 	for i, record := range stored {
 		if record == nil {
 			missing = append(missing, s.MovePath(keys[i].ID))
 		}
 		for _, transition := range record.GetTransitions() {
-			records = append(records, Record{Transition: transition, Own: true})
+			records = append(records, Record{Transition: transition, Own: true, Key: keys[i]})
 		}
 	}
 	return records, missing, err
+}
+
+// ReadMoveRecord returns nil for one that is missing.
+func (t *Table) ReadMoveRecord(ctx context.Context, id string) (*pb.MoveRecord, error) {
+	data, err := store.ReadAll(ctx, t.Store, t.MovePath(id), maxMetadataBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	record, err := ParseMoveRecord(data)
+	return record, fault.At(err, "%s", t.MovePath(id))
 }
 
 // ParseMoveRecord checks each transition by itself.

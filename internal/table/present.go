@@ -58,6 +58,30 @@ func (s *Snapshot) Since(ctx context.Context, from uint64) (*Present, []Record, 
 	return p, Downstream(records, earlier.Live), nil
 }
 
+// Follow returns the records that the rows of some fragments of a version have passed through.
+// It refuses if any of them left for a place that no record gives.
+func (s *Snapshot) Follow(ctx context.Context, from uint64, fragments *roaring.Bitmap) ([]Record, error) {
+	p, records, err := s.Since(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	records, ends := Downstream(records, fragments), fragments.Clone()
+	for _, record := range records {
+		ends.AndNot(roaring.BitmapOf(IDs(record.Sources)...))
+		for _, destination := range record.Destinations {
+			if destination.PhysicalRows > 0 {
+				ends.Add(uint32(destination.Id))
+			}
+		}
+	}
+	for id := range roaring.Values(roaring.AndNot(ends, s.Live)) {
+		if err := p.explainAbsence(ctx, &fate{id: id}); err != nil {
+			return nil, fault.At(err, "the history since version %d is gone", from)
+		}
+	}
+	return records, nil
+}
+
 // Filter replaces the addresses of deleted rows with sweep.Deleted. It refuses an
 // address in a fragment that is gone, unless its rows were deleted.
 func (p *Present) Filter(ctx context.Context, addresses []uint64) error {
@@ -137,7 +161,9 @@ func (p *Present) findRemovals(ctx context.Context) error {
 			continue
 		}
 		next, err := p.snapshot.At(ctx, version)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // cleaned up just now
+		} else if err != nil {
 			return err
 		}
 		adjacent := version == previous.Version()+1

@@ -42,15 +42,20 @@ type Snapshot struct {
 
 // At reads one version. One that does not exist gives fs.ErrNotExist.
 func (t *Table) At(ctx context.Context, version uint64) (*Snapshot, error) {
-	path := t.ManifestPath(version)
+	s, err := t.ReadManifest(ctx, t.ManifestPath(version))
+	if err == nil && s.Version() != version {
+		err = fault.Corrupt("%s: it holds version %d, expected %d", t.ManifestPath(version), s.Version(), version)
+	}
+	return s, err
+}
+
+// ReadManifest reads the version in a file of any name.
+func (t *Table) ReadManifest(ctx context.Context, path string) (*Snapshot, error) {
 	data, err := store.ReadAll(ctx, t.Store, path, maxMetadataBytes)
 	if err != nil {
 		return nil, err
 	}
 	s, err := t.decodeManifest(data)
-	if err == nil && s.Version() != version {
-		err = fault.Corrupt("it holds version %d, expected %d", s.Version(), version)
-	}
 	return s, fault.At(err, "%s", path)
 }
 

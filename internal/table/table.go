@@ -24,6 +24,8 @@ const (
 	DeletionsDir    = "_deletions"
 	IndicesDir      = "_indices"
 	RowMapsDir      = "_fri"
+	RefsDir         = "_refs"
+	BranchesDir     = "tree"
 )
 
 const manifestSuffix = ".manifest"

@@ -20,7 +20,13 @@ func applyConfigUpdate(s *state, a *pb.ConfigUpdate) error {
 		}
 	}
 	updateMap(&s.Manifest.Config, a.Config)
+	before := s.Manifest.TableMetadata
 	updateMap(&s.Manifest.TableMetadata, a.TableMetadata)
+	for key, value := range before {
+		if a.TableMetadata.GetReplace() && strings.HasPrefix(key, table.OwnKeyPrefix) {
+			setKey(&s.Manifest.TableMetadata, key, value)
+		}
+	}
 	updateMap(&s.Manifest.SchemaMetadata, a.SchemaMetadata)
 	for _, update := range a.FieldMetadata {
 		field, err := s.field(update.Field)

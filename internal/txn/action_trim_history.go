@@ -78,7 +78,7 @@ func (s *state) neededSources() (*roaring.Bitmap, error) {
 	needed, reached := roaring.New(), roaring.New()
 	for _, record := range s.History.Records {
 		sources, destinations := roaring.BitmapOf(table.IDs(record.Sources)...), roaring.BitmapOf(table.IDs(record.Destinations)...)
-		keep := sources.Intersects(reached)
+		keep := sources.Intersects(reached) || s.Held != nil && s.Held(record)
 		for i, entry := range s.userIndices() {
 			switch stored := after.Segments[i].Stored; {
 			case stored == nil:

@@ -50,7 +50,7 @@ func (s *state) changeMemWAL(change func(*pb.MemWalDetails) error) (found bool, 
 	if err := change(details); err != nil || equal(before, details) {
 		return true, err
 	}
-	entry.Uuid, entry.DatasetVersion, entry.CreatedAt = freshUUID(), s.Manifest.Version, &s.Now
+	entry.Uuid, entry.DatasetVersion, entry.CreatedAt = s.freshUUID(), s.Manifest.Version, &s.Now
 	entry.IndexDetails.Value, err = proto.Marshal(details)
 	return true, err
 }

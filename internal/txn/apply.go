@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
 )
@@ -78,6 +79,10 @@ type Base struct {
 	DroppedFields map[int32]bool
 	// Now is the time of the commit in Unix milliseconds.
 	Now uint64
+	// Held, unless nil, says which records a trim keeps although no index needs them.
+	Held func(table.Record) bool
+	// Mark goes into the uuids that the operation makes.
+	Mark own.Mark
 }
 
 // Result is an applied operation. Its manifest lacks only the stamps of the commit.

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/pb"
@@ -16,8 +15,8 @@ const HistoryFile = "details.binpb"
 
 const maxInlineHistory = 200 << 10
 
-func freshUUID() *pb.UUID {
-	id := uuid.New()
+func (s *state) freshUUID() *pb.UUID {
+	id := s.Mark.NewID()
 	return &pb.UUID{Uuid: id[:]}
 }
 
@@ -33,7 +32,7 @@ func (s *state) replaceHistory(content []byte, version int32) error {
 	if s.History.Entry != nil {
 		entry = proto.CloneOf(s.History.Entry)
 	}
-	entry.Uuid, entry.DatasetVersion, entry.IndexVersion, entry.CreatedAt = freshUUID(), s.Head.Version(), &version, &s.Now
+	entry.Uuid, entry.DatasetVersion, entry.IndexVersion, entry.CreatedAt = s.freshUUID(), s.Head.Version(), &version, &s.Now
 	entry.BaseId, entry.Files = nil, nil
 	details := &pb.ReuseDetails{Content: &pb.ReuseDetails_Inline{Inline: content}}
 	if s.HistoryIsExternal {

@@ -1,0 +1,185 @@
+// Package cleanup removes what remap wrote and nothing needs.
+//
+// It must never delete a file of a commit that is about to land, even if that
+// commit's process stood still for longer than its lease. So the two each leave word
+// and then look for the other's. Cleanup posts a notice of what it will delete, and then
+// reads the leases. A commit holds a lease, and on each attempt looks for notices. If
+// cleanup finds a commit's lease, it takes the next version itself, which is the one that
+// any attempt that missed the notice was aiming for. Last, it reads the new manifests.
+package cleanup
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pin"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// fenceKey gives a commit that only takes a version something to change.
+const fenceKey = table.OwnKeyPrefix + "cleaned"
+
+// noticeTTL is short, since a killed cleanup's notice holds up a rerun that finds its old files doomed.
+const noticeTTL = 5 * time.Minute
+
+// Result is what a cleanup removed, or in a dry run would.
+type Result struct {
+	Items []*Item
+	// Running are kept for a running job, and Recent because of the grace period. No version names them.
+	Running, Recent []*Item
+	// Commit is that which removed the expired pins, if any.
+	Commit *commit.Outcome
+}
+
+type cleaner struct {
+	*table.Table
+	Result
+	references *references
+	// Before is the time from which on files are recent.
+	before time.Time
+}
+
+// Run leaves alone what was written within the grace period.
+func Run(ctx context.Context, latest *table.Snapshot, options commit.Options, grace time.Duration) (*Result, error) {
+	c := &cleaner{Table: latest.Table, before: time.Now().Add(-grace)}
+	var err error
+	if c.Items, err = findItems(ctx, c.Table); err != nil {
+		return nil, err
+	}
+	c.references = newReferences(c.Table, c.Items)
+	leases, err := pin.Leases(ctx, c.Table, pin.Kinds...)
+	if err := fault.At(cmp.Or(err, c.spare(ctx, leases)), "nothing was deleted"); err != nil {
+		return nil, err
+	}
+	if options.DryRun || len(c.Items) == 0 {
+		c.Commit, err = options.Amend(ctx, latest, fence(false))
+	} else {
+		err = c.condemn(ctx, latest, options)
+	}
+	return &c.Result, err
+}
+
+// fence is an edit that forces a commit, or not. Any commit also removes the expired pins.
+func fence(needed bool) commit.Edit {
+	return func(_ context.Context, _ *table.Snapshot, keys map[string]*string) error {
+		if needed {
+			keys[fenceKey] = new(time.Now().UTC().Format(time.RFC3339Nano))
+		}
+		return nil
+	}
+}
+
+func (c *cleaner) condemn(ctx context.Context, latest *table.Snapshot, options commit.Options) error {
+	notice := pin.Lease{Kind: pin.ForCleanup, ID: own.NewMark().NewID()}
+	for _, item := range c.Items {
+		notice.Doomed = append(notice.Doomed, item.files...)
+	}
+	posted, err := notice.Hold(ctx, c.Table, min(options.TTL(), noticeTTL), options.Warn)
+	if err != nil {
+		return err
+	}
+	defer posted.Release(ctx)
+	leases, err := pin.Leases(ctx, c.Table, pin.Kinds...)
+	if err == nil {
+		c.Commit, err = options.Amend(ctx, latest, fence(slices.ContainsFunc(leases, func(l pin.Lease) bool { return l.Kind == pin.ForCommit })))
+	}
+	if err == nil {
+		err = c.spare(ctx, leases)
+	}
+	if err != nil {
+		return fault.At(err, "nothing was deleted")
+	}
+	return c.remove(ctx, func(file string) error {
+		if lapsed, err := posted.Refresh(ctx); lapsed || err != nil {
+			return cmp.Or(err, fault.Conflict("cleanup stood still for so long that others no longer heed it"))
+		}
+		return store.Remove(ctx, c.Store, c.Path(file))
+	})
+}
+
+// spare takes out of the items those that something needs. The leases must have been read
+// before the manifests, since a job gives up its lease after it has committed.
+func (c *cleaner) spare(ctx context.Context, leases []pin.Lease) error {
+	if err := c.references.catchUp(ctx); err != nil {
+		return err
+	}
+	head, err := table.Open(ctx, c.Store, c.Root, 0)
+	if err != nil {
+		return err
+	}
+	pins, err := pin.List(head)
+	running := map[own.Mark]bool{}
+	for _, p := range pins {
+		c.references.note(p.ID.String())
+		running[own.MarkOf(p.ID)] = running[own.MarkOf(p.ID)] || !p.Expired()
+	}
+	for _, l := range leases {
+		if !l.Expired() {
+			c.references.note(l.ID.String())
+			// A commit also writes files that have no mark.
+			running[l.Mark()], running[""] = true, running[""] || l.Kind == pin.ForCommit
+		}
+	}
+	recent := c.recentJobs()
+	c.Items = slices.DeleteFunc(c.Items, func(item *Item) bool {
+		switch {
+		case item.Kind != Job && c.references.needed[item.name]:
+		case running[item.mark] && item.Kind != Lease:
+			c.Running = append(c.Running, item)
+		case item.Modified.After(c.before) || recent[item.mark]:
+			c.Recent = append(c.Recent, item)
+		default:
+			return false
+		}
+		return true
+	})
+	return err
+}
+
+// recentJobs returns the marks of the jobs that can be resumed and have recently written anything. Those stay whole.
+func (c *cleaner) recentJobs() map[own.Mark]bool {
+	recent := map[own.Mark]bool{}
+	for _, item := range c.Items {
+		if item.Kind == Job {
+			recent[item.mark] = false
+		}
+	}
+	for _, item := range c.Items {
+		if _, isJob := recent[item.mark]; isJob && item.Modified.After(c.before) {
+			recent[item.mark] = true
+		}
+	}
+	return recent
+}
+
+func (c *cleaner) remove(ctx context.Context, removeFile func(string) error) error {
+	var plans, others, folders []string
+	for _, item := range c.Items {
+		for _, file := range item.files {
+			// Once its plan is gone, nothing goes on with a job.
+			if item.Kind == Job && path.Base(file) == "plan.json" {
+				plans = append(plans, file)
+			} else {
+				others = append(others, file)
+			}
+		}
+		folders = append(folders, item.folders...)
+	}
+	for _, files := range [][]string{plans, others} {
+		if err := parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error { return removeFile(files[i]) }); err != nil {
+			return err
+		}
+	}
+	for _, folder := range slices.Backward(folders) {
+		_ = c.Store.Delete(ctx, c.Path(folder)) // it stays if it has something that is not ours
+	}
+	return nil
+}

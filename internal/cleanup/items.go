@@ -1,0 +1,155 @@
+package cleanup
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pin"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Kind is what an item is.
+type Kind string
+
+// The kinds.
+const (
+	Data        Kind = "data"
+	Index       Kind = "index"
+	RowMap      Kind = "row_map"
+	Record      Kind = "record"
+	Deletions   Kind = "deletions"
+	Transaction Kind = "transaction"
+	Job         Kind = "job"
+	Lease       Kind = "lease"
+	Tag         Kind = "tag"
+	Temporary   Kind = "temporary"
+)
+
+// Item is a file or a folder that remap wrote.
+type Item struct {
+	// Path is relative to the table.
+	Path     string
+	Kind     Kind
+	Bytes    int64
+	Modified time.Time
+
+	// name is what a manifest would know it by.
+	name string
+	mark own.Mark
+	// files and folders are all that it is made of. A folder comes before its content.
+	files, folders []string
+}
+
+// place is a folder whose entries are items if read says so.
+type place struct {
+	kind Kind
+	read func(entry string) (name string, mark own.Mark, ours bool)
+}
+
+// amongLances is for a folder that Lance writes to as well.
+func amongLances(entry string) (string, own.Mark, bool) {
+	mark, ours := own.Read(entry)
+	return entry, mark, ours
+}
+
+func uuidBetween(prefix, suffix string) func(string) (string, own.Mark, bool) {
+	return func(entry string) (string, own.Mark, bool) {
+		id, err := uuid.Parse(strings.TrimSuffix(strings.TrimPrefix(entry, prefix), suffix))
+		return id.String(), own.MarkOf(id), err == nil && entry == prefix+id.String()+suffix
+	}
+}
+
+func leaseName(entry string) (string, own.Mark, bool) {
+	kind, _, _ := strings.Cut(entry, ".")
+	id, _, ours := uuidBetween(kind+".", ".json")(entry)
+	return id, "", ours && slices.Contains(pin.Kinds, pin.Kind(kind))
+}
+
+var places = map[string]place{
+	table.DataDir:         {Data, amongLances},
+	table.IndicesDir:      {Index, amongLances},
+	table.RowMapsDir:      {RowMap, amongLances},
+	table.DeletionsDir:    {Deletions, amongLances},
+	table.TransactionsDir: {Transaction, amongLances},
+
+	path.Join(table.RefsDir, "tags"):          {Tag, uuidBetween(pin.TagPrefix, ".json")},
+	path.Join(table.OwnDir, table.OwnMapsDir): {RowMap, uuidBetween("", ".lance")},
+	path.Join(table.OwnDir, table.MovesDir):   {Record, uuidBetween("", ".binpb")},
+	path.Join(table.OwnDir, table.WaitingDir): {Index, uuidBetween("", "")},
+	path.Join(table.OwnDir, table.JobsDir):    {Job, uuidBetween("", "")},
+	path.Join(table.OwnDir, pin.LeasesDir):    {Lease, leaseName},
+}
+
+// topFolders are walked whole, since a walk from further down would follow a link above it.
+var topFolders = []string{
+	table.OwnDir, table.DataDir, table.IndicesDir, table.RowMapsDir, table.DeletionsDir, table.TransactionsDir, table.RefsDir, table.VersionsDir,
+}
+
+// findItems lists all that is ours, needed or not.
+func findItems(ctx context.Context, t *table.Table) ([]*Item, error) {
+	found := make([]map[string]*Item, len(topFolders))
+	err := parallel.Do(ctx, parallel.Waiting, len(topFolders), func(_, i int) error {
+		found[i] = map[string]*Item{}
+		return t.Store.Walk(ctx, t.Path(topFolders[i]), func(entry store.Entry) error {
+			if entry.Path = topFolders[i] + "/" + entry.Path; !entry.Link {
+				addEntry(found[i], entry)
+			}
+			return nil
+		})
+	})
+	var items []*Item
+	for _, some := range found {
+		items = slices.AppendSeq(items, maps.Values(some))
+	}
+	slices.SortFunc(items, func(a, b *Item) int { return strings.Compare(a.Path, b.Path) })
+	return items, err
+}
+
+func addEntry(items map[string]*Item, entry store.Entry) {
+	item, inPlace := itemOf(entry.Path)
+	if name := path.Base(entry.Path); strings.HasPrefix(name, own.TemporaryPrefix) && !entry.Folder && (inPlace || path.Dir(entry.Path) == table.VersionsDir) {
+		// It is litter even in a folder that is needed.
+		mark, _ := own.Read(name)
+		if item != nil && item.Path != entry.Path {
+			mark = item.mark
+		}
+		item = &Item{Path: entry.Path, Kind: Temporary, mark: mark}
+	} else if item == nil {
+		return
+	}
+	if items[item.Path] == nil {
+		items[item.Path] = item
+	}
+	item = items[item.Path]
+	if item.Bytes += entry.Size; entry.Modified.After(item.Modified) {
+		item.Modified = entry.Modified
+	}
+	if entry.Folder {
+		item.folders = append(item.folders, entry.Path)
+	} else {
+		item.files = append(item.files, entry.Path)
+	}
+}
+
+// itemOf returns nil for what is not part of an item.
+func itemOf(file string) (item *Item, inPlace bool) {
+	for dir, p := range places {
+		if rest, within := strings.CutPrefix(file, dir+"/"); within {
+			entry, _, _ := strings.Cut(rest, "/")
+			if name, mark, ours := p.read(entry); ours {
+				return &Item{Path: dir + "/" + entry, Kind: p.kind, name: name, mark: mark}, true
+			}
+			return nil, true
+		}
+	}
+	return nil, false
+}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/rowremap/remap/job"
+)
+
+var cleanupCommand = command{
+	name: "cleanup", summary: "list or delete the files that remap wrote and nothing needs",
+	usage: []string{"remap cleanup TABLE [--delete] [--older-than AGE]"},
+	about: `
+List what remap wrote and nothing needs: the files of dead jobs and lost races, expired pins, and
+row maps that no version or branch refers to. With --delete, remove them. Running jobs are spared,
+and nothing is deleted if any manifest cannot be read. Old versions are left to stock cleanup.`,
+	example: "remap cleanup events.lance --delete",
+	define: func(c *call) func(context.Context) error {
+		o := job.CleanupOptions{OlderThan: new(job.DefaultGrace)}
+		c.flags.BoolVar(&o.Delete, "delete", false, "remove what is listed")
+		flagOf(c, o.OlderThan, parseAge, "older-than", "spare what was written within the `AGE` (default 1d)")
+		c.dryRunFlag(&o.DryRun)
+		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.CleanupReport, error) { return job.Cleanup(ctx, o) }, printCleanup)
+	},
+}
+
+func printCleanup(out io.Writer, r *job.CleanupReport) {
+	rows := [][]any{{"kind", "size", "path"}}
+	for _, file := range r.Files {
+		rows = append(rows, []any{file.Kind, byteSize(file.Bytes), file.Path})
+	}
+	switch {
+	case len(r.Files)+len(r.ExpiredPins) == 0:
+		fmt.Fprintf(out, "nothing to delete in %s\n", r.Table)
+	case r.Deleted:
+		fmt.Fprintf(out, "deleted %s files and folders of %s, %s in all\n", number(len(r.Files)), r.Table, byteSize(r.Bytes))
+	default:
+		fmt.Fprintf(out, "--delete would remove %s files and folders of %s, %s in all\n", number(len(r.Files)), r.Table, byteSize(r.Bytes))
+	}
+	printTable(out, rows)
+	if len(r.ExpiredPins) > 0 {
+		fmt.Fprintf(out, "  expired pins: %s\n", strings.Join(r.ExpiredPins, ", "))
+	}
+	if r.SparedRunning+r.SparedRecent > 0 {
+		fmt.Fprintf(out, "  spared: %s for running jobs, %s within the grace period\n", number(r.SparedRunning), number(r.SparedRecent))
+	}
+}

@@ -1,0 +1,104 @@
+package commit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/pin"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Work is a job that will commit.
+type Work struct {
+	// ID is that of its transaction. The commit with that id releases the job's pin.
+	ID uuid.UUID
+	// Version is what the job was planned on.
+	Version uint64
+	// Label, unless empty, asks for a pin with that label, if the job has none.
+	Label string
+}
+
+// Hold keeps what a job needs until stop: it holds a lease, and renews the job's pin if there is one.
+func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop func(), err error) {
+	if o.DryRun {
+		return func() {}, nil
+	}
+	mark := own.MarkOf(w.ID)
+	lease, err := pin.Lease{Kind: pin.ForJob, ID: mark.NewID(), Version: w.Version}.Hold(ctx, latest.Table, o.TTL(), o.Warn)
+	if err != nil {
+		return nil, err
+	}
+	release := func() { lease.Release(ctx) }
+	pinned, err := o.Aside().keepPinned(ctx, latest, w)
+	if err != nil {
+		release()
+		return nil, err
+	} else if !pinned {
+		return release, nil
+	}
+	w.Label = "" // a pin that is gone has been released by the commit, or by the user
+	stopRenewing := pin.Renewing(ctx, o.TTL(), o.Warn, func(ctx context.Context) error {
+		latest, err := table.Open(ctx, latest.Store, latest.Root, 0)
+		if err == nil {
+			_, err = o.Aside().keepPinned(ctx, latest, w)
+		}
+		return fault.At(err, "the job's pin was not renewed")
+	})
+	return func() {
+		stopRenewing()
+		release()
+	}, nil
+}
+
+func pinsOf(s *table.Snapshot, job uuid.UUID) ([]pin.Pin, error) {
+	pins, err := pin.List(s)
+	return slices.DeleteFunc(pins, func(p pin.Pin) bool { return own.MarkOf(p.ID) != own.MarkOf(job) }), err
+}
+
+// keepPinned reports whether the job has a pin. It leaves one alone that another of the job's processes has just renewed.
+func (o Options) keepPinned(ctx context.Context, latest *table.Snapshot, w Work) (bool, error) {
+	pins, err := pinsOf(latest, w.ID)
+	if err != nil || len(pins) == 0 && w.Label == "" {
+		return false, err
+	}
+	for _, p := range pins {
+		if w.Label = cmp.Or(w.Label, p.Label); time.Until(p.Expires) > o.TTL()*3/4 {
+			return true, nil
+		} else if !p.Expired() {
+			_, _, err := o.RenewPin(ctx, latest, p.ID, o.TTL())
+			return true, err
+		}
+	}
+	planned, err := pin.Pin{Version: w.Version}.Open(ctx, latest)
+	if err != nil {
+		return false, fault.Conflict("the job cannot be pinned: %s", err.Error())
+	}
+	_, _, err = o.AddPin(ctx, latest, planned, own.MarkOf(w.ID).NewID(), o.TTL(), w.Label)
+	return true, err
+}
+
+// Dismiss gives up the leases of a job that is over, and any pin that its commit did not release.
+func (o Options) Dismiss(ctx context.Context, t *table.Table, job uuid.UUID) {
+	if o.DryRun {
+		return
+	}
+	ctx = context.WithoutCancel(ctx)
+	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	var pins []pin.Pin
+	if err == nil {
+		pins, err = pinsOf(latest, job)
+	}
+	for i := 0; err == nil && i < len(pins); i++ {
+		_, err = o.Aside().Amend(ctx, latest, Release(pins[i].ID))
+	}
+	if err = cmp.Or(err, pin.EndLeases(ctx, t, own.MarkOf(job))); err != nil {
+		o.Warn(fmt.Sprintf("the job's pin or leases stay until they expire: %v", err))
+	}
+}

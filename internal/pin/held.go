@@ -1,0 +1,81 @@
+package pin
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Held is the history that a trim must keep.
+type Held struct {
+	// Fragments are those that were pinned, and all that their rows have been in since.
+	Fragments *roaring.Bitmap
+	// From is the oldest version that is pinned, or 0.
+	From uint64
+}
+
+// Keeps reports whether a record is held.
+func (h Held) Keeps(record table.Record) bool {
+	return h.From > 0 && record.Legacy != nil && record.Legacy.DatasetVersion >= h.From ||
+		h.Fragments != nil && slices.ContainsFunc(table.IDs(record.Sources), h.Fragments.Contains)
+}
+
+// Versions returns those that pins and running jobs were planned on. The job with a mark counts as over.
+func Versions(ctx context.Context, s *table.Snapshot, over own.Mark) (versions []uint64, err error) {
+	pins, err := List(s)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range pins {
+		versions = append(versions, p.Version)
+	}
+	leases, err := Leases(ctx, s.Table, ForJob)
+	for _, l := range leases {
+		if !l.Expired() && l.Mark() != over && l.Version > 0 {
+			versions = append(versions, l.Version)
+		}
+	}
+	slices.Sort(versions)
+	return slices.Compact(versions), err
+}
+
+// HeldIn works out what a version's pins and waiting segments keep, and the leases of all jobs but one.
+func HeldIn(ctx context.Context, s *table.Snapshot, over own.Mark) (Held, error) {
+	held := Held{Fragments: roaring.New()}
+	versions, err := Versions(ctx, s, over)
+	if err != nil {
+		return held, err
+	}
+	for _, version := range slices.Backward(versions) {
+		pinned, err := s.At(ctx, version)
+		if held.From = version; errors.Is(err, fs.ErrNotExist) {
+			held.Fragments.AddRange(0, s.NextFragmentID()) // it may have had any
+		} else if err != nil {
+			return held, err
+		} else {
+			held.Fragments.Or(pinned.Live)
+		}
+	}
+	waiting, err := s.Waiting()
+	for _, w := range waiting {
+		held.Fragments.AddMany(w.Fragments)
+	}
+	if err != nil || held.Fragments.IsEmpty() {
+		return held, err
+	}
+	history, err := s.History(ctx)
+	if err != nil {
+		return held, err
+	}
+	records, err := s.AllRecords(ctx, history)
+	for _, record := range table.Downstream(records, held.Fragments) {
+		held.Fragments.AddMany(table.IDs(record.Destinations))
+	}
+	return held, err
+}

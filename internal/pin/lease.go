@@ -1,0 +1,189 @@
+package pin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// A lease is the file _remap/leases/KIND.ID.json, and its id has the mark of its job.
+const (
+	LeasesDir     = "leases"
+	maxLeaseBytes = 1 << 30
+)
+
+// DefaultTTL is how long a lease outlasts its process.
+const DefaultTTL = time.Hour
+
+// Kind is what a lease is for.
+type Kind string
+
+// The kinds.
+const (
+	// ForJob keeps the job's files, and the history since its version.
+	ForJob Kind = "job"
+	// ForCommit says that an attempt at a commit may be under way.
+	ForCommit Kind = "commit"
+	// ForCleanup names what is about to be deleted, which no commit may then use.
+	ForCleanup Kind = "cleanup"
+)
+
+// Kinds lists them all.
+var Kinds = []Kind{ForJob, ForCommit, ForCleanup}
+
+// Lease is the word of a process that is taken to run until the lease expires.
+type Lease struct {
+	Format  int       `json:"format"`
+	Kind    Kind      `json:"-"`
+	ID      uuid.UUID `json:"-"`
+	Expires time.Time `json:"expires"`
+	Version uint64    `json:"version,omitempty"`
+	// Doomed are relative to the table.
+	Doomed []string `json:"doomed,omitempty"`
+}
+
+// Expired leases keep nothing.
+func (l Lease) Expired() bool { return !time.Now().Before(l.Expires) }
+
+// Mark is that of the lease's job.
+func (l Lease) Mark() own.Mark { return own.MarkOf(l.ID) }
+
+// Path returns the lease's location.
+func (l Lease) Path(t *table.Table) string {
+	return t.Path(table.OwnDir, LeasesDir, string(l.Kind)+"."+l.ID.String()+".json")
+}
+
+// Write makes the lease last for ttl from now.
+func (l Lease) Write(ctx context.Context, t *table.Table, ttl time.Duration) error {
+	l.Format, l.Expires = Format, time.Now().Add(ttl).UTC()
+	encoded, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	return store.WriteAll(ctx, t.Store, l.Path(t), store.Replace, encoded)
+}
+
+// Holder keeps a lease renewed.
+type Holder struct {
+	lease Lease
+	table *table.Table
+	ttl   time.Duration
+	stop  func()
+
+	mu sync.Mutex
+	// written is when the last write began. It has no monotonic reading, which would not count a suspension.
+	written time.Time
+	lapsed  bool
+}
+
+// Hold writes the lease, and renews it until Release.
+func (l Lease) Hold(ctx context.Context, t *table.Table, ttl time.Duration, warn func(string)) (*Holder, error) {
+	h := &Holder{lease: l, table: t, ttl: ttl, stop: func() {}}
+	if _, err := h.Refresh(ctx); err != nil {
+		h.Release(ctx)
+		return nil, err
+	}
+	h.stop = Renewing(ctx, ttl, warn, func(ctx context.Context) error {
+		_, err := h.Refresh(ctx)
+		return fault.At(err, "the lease was not renewed")
+	})
+	return h, nil
+}
+
+// Refresh renews the lease if that is due, and reports whether it has ever run out.
+func (h *Holder) Refresh(ctx context.Context) (lapsed bool, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if began := time.Now().Round(0); began.Sub(h.written) > h.ttl/4 {
+		if err = h.lease.Write(ctx, h.table, h.ttl); err == nil {
+			h.lapsed, h.written = h.lapsed || !h.written.IsZero() && time.Since(h.written) > h.ttl, began
+		}
+	}
+	return h.lapsed, err
+}
+
+// Release removes the lease. One that it cannot remove expires.
+func (h *Holder) Release(ctx context.Context) {
+	h.stop()
+	_ = store.Remove(context.WithoutCancel(ctx), h.table.Store, h.lease.Path(h.table))
+}
+
+// Renewing calls renew three times in each ttl, so that one failure costs nothing, until stop.
+func Renewing(ctx context.Context, ttl time.Duration, warn func(string), renew func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for ticks := time.Tick(max(ttl/3, time.Millisecond)); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+				if err := renew(ctx); err != nil && ctx.Err() == nil {
+					warn(err.Error())
+				}
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-stopped
+	}
+}
+
+// leaseNames returns leases that have only their kind and id.
+func leaseNames(ctx context.Context, t *table.Table, kinds []Kind) (leases []Lease, err error) {
+	names, err := t.Store.List(ctx, t.Path(table.OwnDir, LeasesDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, name := range names {
+		kind, rest, _ := strings.Cut(name, ".")
+		if id, err := uuid.Parse(strings.TrimSuffix(rest, ".json")); err == nil && slices.Contains(kinds, Kind(kind)) {
+			leases = append(leases, Lease{Kind: Kind(kind), ID: id})
+		}
+	}
+	return leases, err
+}
+
+// Leases reads those of some kinds, expired ones too.
+func Leases(ctx context.Context, t *table.Table, kinds ...Kind) ([]Lease, error) {
+	leases, err := leaseNames(ctx, t, kinds)
+	if err != nil {
+		return nil, err
+	}
+	err = parallel.Do(ctx, parallel.Waiting, len(leases), func(_, i int) error {
+		data, err := store.ReadAll(ctx, t.Store, leases[i].Path(t), maxLeaseBytes)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err == nil {
+			err = decode(data, &leases[i])
+		}
+		return fault.At(err, "the lease %s", leases[i].Path(t))
+	})
+	return slices.DeleteFunc(leases, func(l Lease) bool { return l.Format == 0 }), err
+}
+
+// EndLeases removes those of a job that is over, the ones of its killed processes too.
+func EndLeases(ctx context.Context, t *table.Table, mark own.Mark) error {
+	leases, err := leaseNames(ctx, t, []Kind{ForJob})
+	for _, l := range leases {
+		if l.Mark() == mark {
+			err = errors.Join(err, store.Remove(ctx, t.Store, l.Path(t)))
+		}
+	}
+	return err
+}

@@ -1,0 +1,154 @@
+// Package pin says what long jobs still need. A pin is an entry of the table
+// metadata and a tag, and so holds against stock cleanup too. A lease is a file
+// that costs no version, and that only remap knows.
+package pin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Format is the version of pins and of leases.
+const Format = 1
+
+// The limits on a pin.
+const (
+	MaxLabelBytes = 1024
+	MaxPins       = 10_000
+	MaxTTL        = 3650 * 24 * time.Hour
+)
+
+// KeyPrefix and a pin's id are its key in the table metadata, and its JSON is the value.
+const KeyPrefix = table.OwnKeyPrefix + "pin."
+
+// Pin keeps a version, and the history that leads from its fragments to the present.
+type Pin struct {
+	Format  int       `json:"format"`
+	ID      uuid.UUID `json:"-"`
+	Version uint64    `json:"version"`
+	// Transaction is the id of that which made the version, if it left a record.
+	Transaction string    `json:"transaction"`
+	Created     time.Time `json:"created"`
+	Expires     time.Time `json:"expires"`
+	Label       string    `json:"label,omitempty"`
+}
+
+// Key is that of the table metadata.
+func (p Pin) Key() string { return KeyPrefix + p.ID.String() }
+
+// Value is that of the table metadata.
+func (p Pin) Value() *string {
+	encoded, _ := json.Marshal(p) // its times are within MaxTTL of now
+	return new(string(encoded))
+}
+
+// Expired pins count until a commit removes them.
+func (p Pin) Expired() bool { return !time.Now().Before(p.Expires) }
+
+// List returns a version's pins, the oldest first.
+func List(s *table.Snapshot) (pins []Pin, err error) {
+	for key, value := range s.Manifest.TableMetadata {
+		if id, ours := strings.CutPrefix(key, KeyPrefix); ours {
+			p, err := parsePin(id, value)
+			if err != nil {
+				return nil, fault.At(err, "%s: the table metadata %.60q", s, key)
+			}
+			pins = append(pins, p)
+		}
+	}
+	slices.SortFunc(pins, func(a, b Pin) int { return cmp.Or(a.Created.Compare(b.Created), slices.Compare(a.ID[:], b.ID[:])) })
+	return pins, nil
+}
+
+func parsePin(id, value string) (p Pin, err error) {
+	if err := decode([]byte(value), &p); err != nil {
+		return p, err
+	}
+	if p.ID, err = uuid.Parse(id); err != nil || p.ID.String() != id || p.Version == 0 || p.Expires.IsZero() {
+		return p, fault.Corrupt("it is not a pin, which has an id, a version and an expiry")
+	}
+	return p, nil
+}
+
+// decode looks at the format first, since a newer one may mean anything.
+func decode(data []byte, value any) error {
+	var header struct {
+		Format int `json:"format"`
+	}
+	err := json.Unmarshal(data, &header)
+	if header.Format > Format {
+		return fault.Unsupported("it has format %d; a newer version of remap reads it", header.Format)
+	}
+	if err = cmp.Or(err, json.Unmarshal(data, value)); err != nil {
+		return fault.Corrupt("it is damaged: %w", err)
+	} else if header.Format != Format {
+		return fault.Corrupt("it has format %d, expected %d", header.Format, Format)
+	}
+	return nil
+}
+
+// Find returns nil for a pin that the version does not have.
+func Find(s *table.Snapshot, id uuid.UUID) (*Pin, error) {
+	pins, err := List(s)
+	if at := slices.IndexFunc(pins, func(p Pin) bool { return p.ID == id }); at >= 0 {
+		return &pins[at], nil
+	}
+	return nil, err
+}
+
+// Open returns the pinned version. It refuses if that is gone, or if a row of it
+// has gone where no record of head leads.
+func (p Pin) Open(ctx context.Context, head *table.Snapshot) (*table.Snapshot, error) {
+	s, err := head.At(ctx, p.Version)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.Unsupported("version %d of %s has been cleaned up", p.Version, head.Root)
+	} else if err != nil {
+		return nil, err
+	}
+	record, err := s.Transaction(ctx)
+	if err == nil && record != nil && p.Transaction != "" && record.Uuid != p.Transaction {
+		err = fault.Unsupported("%s is no longer the one that was pinned: its transaction is %s, not %s", s, record.Uuid, p.Transaction)
+	}
+	if err == nil {
+		_, err = head.Follow(ctx, p.Version, s.Live)
+	}
+	return s, err
+}
+
+// TagPrefix and a pin's id are the name of its tag.
+const TagPrefix = "remap-pin-"
+
+// TagPath returns the location of a pin's tag.
+func TagPath(t *table.Table, id string) string {
+	return t.Path(table.RefsDir, "tags", TagPrefix+id+".json")
+}
+
+// WriteTag makes stock cleanup keep the version.
+func (p Pin) WriteTag(ctx context.Context, t *table.Table) error {
+	size, err := t.Store.Size(ctx, t.ManifestPath(p.Version))
+	if err != nil {
+		return err
+	}
+	encoded, err := json.Marshal(map[string]any{"branch": nil, "version": p.Version, "manifestSize": size, "createdAt": p.Created, "updatedAt": p.Created})
+	if err != nil {
+		return err
+	}
+	return store.WriteAll(ctx, t.Store, TagPath(t, p.ID.String()), store.Replace, encoded)
+}
+
+// RemoveTag does nothing if there is none.
+func RemoveTag(ctx context.Context, t *table.Table, id string) error {
+	return store.Remove(context.WithoutCancel(ctx), t.Store, TagPath(t, id))
+}
