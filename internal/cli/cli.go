@@ -27,6 +27,11 @@ func Main(program func(context.Context, []string, Streams) int) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal, a second one kills the process.
 	context.AfterFunc(ctx, stop)
+	ctx, err := withLifeline(ctx)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(exitUsage)
+	}
 	os.Exit(program(ctx, os.Args[1:], Streams{interruptible(ctx, os.Stdin), os.Stdout, os.Stderr}))
 }
 
@@ -65,15 +70,23 @@ type command struct {
 	define func(*call) func(context.Context) error
 }
 
+// allCommands adds those that are about the program itself.
+func allCommands() []command {
+	return append(slices.Clone(commands), completionCommand(), versionCommand)
+}
+
 // Remap is the remap program. It returns the exit code.
 func Remap(ctx context.Context, args []string, streams Streams) int {
 	if len(args) > 1 && args[0] == "help" {
 		args = append(slices.Clone(args[1:]), "--help")
 	}
+	if at := slices.Index(args, "--version"); at == 0 || at == 1 && args[0] == "--json" {
+		args = slices.Concat([]string{versionCommand.name}, args[:at], args[at+1:])
+	}
 	// The commands of a family, such as "job plan", share their first word.
-	family, listed := "", commands
+	family, listed := "", allCommands()
 	if len(args) > 0 {
-		if members := slices.DeleteFunc(slices.Clone(commands), func(c command) bool { return !strings.HasPrefix(c.name, args[0]+" ") }); len(members) > 0 {
+		if members := slices.DeleteFunc(allCommands(), func(c command) bool { return !strings.HasPrefix(c.name, args[0]+" ") }); len(members) > 0 {
 			family, listed, args = args[0]+" ", members, args[1:]
 		}
 	}

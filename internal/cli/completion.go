@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"embed"
+	"io"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/spf13/pflag"
+
+	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/fault"
+)
+
+//go:embed completion/*.tmpl
+var completionTemplates embed.FS
+
+var shells = []string{"bash", "zsh"}
+
+// choices are the values of the flags that take one of a few.
+var choices = map[string][]string{
+	"blank-lines": {"null", "skip"}, "curve": {"hilbert"}, "format": column.OutputFormats, "input-format": column.InputFormats,
+	"stage":     {"label", "scatter", "write", "index"},
+	"synthetic": {"uniform", "locality", "runs", "short-runs", "skewed"}, "transaction": {"classic", "v2"},
+}
+
+// pathValues are the names that the help gives to values that are paths.
+var pathValues = []string{"FILE", "MAP", "OUT", "PLAN", "TABLE"}
+
+// completionCommand is a function because it lists all commands, itself among them.
+func completionCommand() command {
+	return command{
+		name: "completion", summary: "print the script that completes commands in bash or zsh",
+		usage: []string{"remap completion bash | zsh"},
+		about: `
+Print a script that completes the commands and flags of remap and rowmapgen. Load it from
+~/.bashrc, or from ~/.zshrc after compinit.`,
+		example: "source <(remap completion bash)",
+		define: func(c *call) func(context.Context) error {
+			return func(context.Context) error {
+				args, err := c.arguments("SHELL")
+				if err != nil {
+					return err
+				} else if !slices.Contains(shells, args[0]) {
+					return fault.Usage("there is no completion for %.50q, only for %s", args[0], strings.Join(shells, " and "))
+				}
+				script, err := completionScript(args[0])
+				if err != nil {
+					return err
+				}
+				return c.print(map[string]string{"shell": args[0], "script": script}, func(out io.Writer) { _, _ = io.WriteString(out, script) })
+			}
+		},
+	}
+}
+
+// completions is what the templates are given.
+type completions struct {
+	// Menus have, for the words typed so far, those that may come next.
+	Menus    map[string][]menuItem
+	Commands []completedCommand
+}
+
+type menuItem struct{ Word, Summary string }
+
+type completedCommand struct {
+	Words string
+	Flags []completedFlag
+}
+
+type completedFlag struct {
+	Name, Shorthand, Usage string
+	// Value is empty for a switch.
+	Value   string
+	IsPath  bool
+	Choices []string
+}
+
+func completionScript(shell string) (string, error) {
+	all := completions{Menus: map[string][]menuItem{}, Commands: []completedCommand{completed(rowmapgenCommand.name, rowmapgenCommand)}}
+	for _, c := range allCommands() {
+		all.Commands = append(all.Commands, completed("remap "+c.name, c))
+		item := menuItem{c.name, c.summary}
+		if family, member, found := strings.Cut(c.name, " "); found {
+			all.Menus["remap "+family] = append(all.Menus["remap "+family], menuItem{member, c.summary})
+			item = menuItem{family, "the " + family + " commands"}
+		}
+		if !slices.Contains(all.Menus["remap"], item) {
+			all.Menus["remap"] = append(all.Menus["remap"], item)
+		}
+	}
+	for _, shell := range shells {
+		all.Menus["remap completion"] = append(all.Menus["remap completion"], menuItem{shell, "for " + shell})
+	}
+	parsed, err := template.New(shell+".tmpl").Funcs(template.FuncMap{
+		"join":  strings.Join,
+		"quote": func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" },
+		// These characters end a field in the specifications of zsh's _arguments.
+		"field": strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`, ":", `\:`).Replace,
+	}).ParseFS(completionTemplates, "completion/"+shell+".tmpl")
+	var script strings.Builder
+	if err == nil {
+		err = parsed.Execute(&script, all)
+	}
+	return script.String(), err
+}
+
+func completed(words string, c command) completedCommand {
+	described := completedCommand{Words: words}
+	flags := c.ownFlags()
+	flags.Bool("json", false, "print one JSON document")
+	flags.BoolP("help", "h", false, "print this help")
+	flags.VisitAll(func(flag *pflag.Flag) {
+		value, usage := pflag.UnquoteUsage(flag)
+		if flag.NoOptDefVal != "" {
+			value = ""
+		} else if value == "" {
+			value = "VALUE"
+		}
+		described.Flags = append(described.Flags, completedFlag{flag.Name, flag.Shorthand, usage, value, slices.Contains(pathValues, value), choices[flag.Name]})
+	})
+	return described
+}
+
+// ownFlags returns the flags that the command declares, without running it.
+func (c command) ownFlags() *pflag.FlagSet {
+	unused := &call{flags: pflag.NewFlagSet(c.name, pflag.ContinueOnError)}
+	c.define(unused)
+	return unused.flags
+}
