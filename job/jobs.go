@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -67,7 +69,8 @@ type JobsReport struct {
 }
 
 func (r Runtime) describeJob(j *recluster.Job) *JobReport {
-	report := &JobReport{ID: j.ID.String(), Created: j.Created, ReadVersion: j.ReadVersion, Indexes: []IndexEffect{}, MemoryBytes: r.memory()}
+	report := &JobReport{ID: j.ID.String(), Created: j.Created, ReadVersion: j.ReadVersion, MemoryBytes: r.memory()}
+	report.Groups, report.Indexes, report.Tasks = []GroupReport{}, []IndexEffect{}, []TaskReport{}
 	for _, g := range j.Groups {
 		live := int64(float64(g.Bytes) * float64(g.LiveRows) / float64(max(g.Rows, 1)))
 		report.Groups = append(report.Groups, GroupReport{g.Sources, g.LiveRows, g.Bytes, g.Destinations})
@@ -100,16 +103,24 @@ func PlanJob(ctx context.Context, o ReclusterOptions) (*JobsReport, error) {
 		return nil, err
 	}
 	j, err := o.plan(ctx, latest, options)
-	report := &JobsReport{Table: o.Table, Jobs: []*JobReport{}}
-	if err == nil && len(j.Groups) > 0 {
-		report.Jobs = append(report.Jobs, nil)
-		report.Jobs[0], err = o.jobStatus(ctx, j)
-		err = cmp.Or(err, o.leaveHeld(ctx, j, options))
-	}
 	if err != nil {
 		return nil, err
+	} else if len(j.Groups) == 0 {
+		j = nil
 	}
-	return report, nil
+	return o.reportJob(ctx, j, options)
+}
+
+// reportJob takes a job that has just been planned, or nil.
+func (o CommitOptions) reportJob(ctx context.Context, j *recluster.Job, options commit.Options) (*JobsReport, error) {
+	if j == nil {
+		return &JobsReport{o.Table, []*JobReport{}}, nil
+	}
+	status, err := o.jobStatus(ctx, j)
+	if err := cmp.Or(err, o.leaveHeld(ctx, j, options)); err != nil {
+		return nil, err
+	}
+	return &JobsReport{o.Table, []*JobReport{status}}, nil
 }
 
 // JobOptions name a job.
@@ -117,8 +128,15 @@ type JobOptions struct { //nolint:revive // as for JobReport
 	CommitOptions
 	// Job may be empty if the table has exactly one.
 	Job string
-	// Tasks are for [WorkJob] alone, and default to all.
+
+	// The rest is for [WorkJob] alone.
+
+	// Tasks default to all.
 	Tasks []string
+	// Stage, in place of Tasks, takes those of one stage.
+	Stage string
+	// Shards, unless zero, cuts the stage's tasks into that many even parts, and Shard takes one, from 0.
+	Shard, Shards int
 }
 
 // open returns the job, if its id is known, even with an error.
@@ -137,7 +155,7 @@ func (o JobOptions) open(ctx context.Context) (*recluster.Job, commit.Options, e
 	} else if err != nil {
 		return nil, options, fault.Usage("%.50q is not the id of a job", o.Job)
 	}
-	j, err := recluster.Open(ctx, latest.Table, id)
+	j, err := recluster.OpenAny(ctx, latest.Table, id)
 	return j, options, err
 }
 
@@ -157,23 +175,56 @@ func WorkJob(ctx context.Context, o JobOptions) (*WorkReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	tasks := j.Tasks()
-	for _, name := range o.Tasks {
-		if !slices.ContainsFunc(tasks, func(task recluster.Task) bool { return task.Name() == name }) {
-			return nil, fault.Usage("job %s has no task %.50q; remap job status lists them", j.ID, name)
-		}
+	tasks, err := o.choose(j)
+	if err != nil {
+		return nil, err
 	}
-	tasks = slices.DeleteFunc(tasks, func(task recluster.Task) bool { return o.Tasks != nil && !slices.Contains(o.Tasks, task.Name()) })
 	stop, err := o.holdJob(ctx, j, options)
 	if err != nil {
 		return nil, err
 	}
 	defer stop()
-	ran, err := j.Work(ctx, tasks, options, o.jobResources())
+	work := j.Work
+	if j.OnlyIndexes() {
+		work = j.WorkIndexes
+	}
+	ran, err := work(ctx, tasks, options, o.jobResources())
 	if err != nil {
 		return nil, err
 	}
 	return &WorkReport{o.Table, j.ID.String(), ran, len(tasks) - ran}, nil
+}
+
+// choose returns the tasks that the options name, in the job's order.
+func (o JobOptions) choose(j *recluster.Job) ([]recluster.Task, error) {
+	tasks := j.Tasks()
+	switch {
+	case o.Stage != "" && o.Tasks != nil:
+		return nil, fault.Usage("give either tasks or a stage")
+	case o.Stage != "" && !slices.Contains([]string{"label", "scatter", "write", "index"}, o.Stage):
+		return nil, fault.Usage("there is no stage %.50q, only label, scatter, write and index", o.Stage)
+	case (o.Shard != 0 || o.Shards != 0) && (o.Stage == "" || o.Shard < 0 || o.Shard >= o.Shards || o.Shards > math.MaxInt32):
+		return nil, fault.Usage("a shard needs a stage, and a number from 0 to one less than the number of shards")
+	case o.Stage != "":
+		tasks = slices.DeleteFunc(tasks, func(task recluster.Task) bool { return task.Stage.String() != o.Stage })
+		// Neighbours stay together, as they share a row map.
+		shards := max(o.Shards, 1)
+		return tasks[o.Shard*len(tasks)/shards : (o.Shard+1)*len(tasks)/shards], nil
+	case o.Tasks == nil:
+		return tasks, nil
+	}
+	unmet := map[string]bool{}
+	for _, name := range o.Tasks {
+		unmet[name] = true
+	}
+	tasks = slices.DeleteFunc(tasks, func(task recluster.Task) bool { return !unmet[task.Name()] })
+	for _, task := range tasks {
+		delete(unmet, task.Name())
+	}
+	if len(unmet) > 0 {
+		return nil, fault.Usage("job %s has no task %.50q; remap job status lists them", j.ID, slices.Sorted(maps.Keys(unmet))[0])
+	}
+	return tasks, nil
 }
 
 // CommitJob checks the results of a job's tasks, does any index task that is left,
@@ -197,6 +248,9 @@ func CommitJob(ctx context.Context, o JobOptions) (*ReclusterReport, error) {
 		return nil, err
 	}
 	defer stop()
+	if j.OnlyIndexes() {
+		return o.commitIndexJob(ctx, j, options)
+	}
 	return o.commitJob(ctx, j, options)
 }
 
@@ -214,7 +268,7 @@ func Jobs(ctx context.Context, o JobOptions) (*JobsReport, error) {
 	}
 	report := &JobsReport{Table: o.Table, Jobs: []*JobReport{}}
 	for _, id := range ids {
-		j, err := recluster.Open(ctx, latest.Table, id)
+		j, err := recluster.OpenAny(ctx, latest.Table, id)
 		if err != nil && o.Job == "" {
 			o.warn(fmt.Sprintf("the folder of job %s has no usable plan (%v); remap job abort removes it", id, err))
 			continue

@@ -100,7 +100,7 @@ func Remap(ctx context.Context, args []string, streams Streams) int {
 	}
 	for _, c := range listed {
 		if c.name == family+args[0] {
-			return c.run(ctx, "remap "+c.name, args[1:], streams)
+			return c.runInEnvironment(ctx, "remap "+c.name, args[1:], streams)
 		}
 	}
 	unknown := &call{Streams: streams, program: strings.TrimSpace("remap " + family), json: slices.Contains(args, "--json")}
@@ -109,7 +109,7 @@ func Remap(ctx context.Context, args []string, streams Streams) int {
 
 // Rowmapgen is the rowmapgen program. It returns the exit code.
 func Rowmapgen(ctx context.Context, args []string, streams Streams) int {
-	return rowmapgenCommand.run(ctx, rowmapgenCommand.name, args, streams)
+	return rowmapgenCommand.runInEnvironment(ctx, rowmapgenCommand.name, args, streams)
 }
 
 func printOverview(out io.Writer, listed []command) {

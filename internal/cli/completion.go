@@ -109,10 +109,7 @@ func completionScript(shell string) (string, error) {
 
 func completed(words string, c command) completedCommand {
 	described := completedCommand{Words: words}
-	flags := c.ownFlags()
-	flags.Bool("json", false, "print one JSON document")
-	flags.BoolP("help", "h", false, "print this help")
-	flags.VisitAll(func(flag *pflag.Flag) {
+	c.allFlags().VisitAll(func(flag *pflag.Flag) {
 		value, usage := pflag.UnquoteUsage(flag)
 		if flag.NoOptDefVal != "" {
 			value = ""
@@ -124,9 +121,13 @@ func completed(words string, c command) completedCommand {
 	return described
 }
 
-// ownFlags returns the flags that the command declares, without running it.
-func (c command) ownFlags() *pflag.FlagSet {
-	unused := &call{flags: pflag.NewFlagSet(c.name, pflag.ContinueOnError)}
-	c.define(unused)
-	return unused.flags
+// allFlags asks the command for its help, and keeps the flags that it declares on the way.
+func (c command) allFlags() (flags *pflag.FlagSet) {
+	define := c.define
+	c.define = func(call *call) func(context.Context) error {
+		flags = call.flags
+		return define(call)
+	}
+	c.run(context.Background(), c.name, []string{"--help"}, Streams{Out: io.Discard, Err: io.Discard})
+	return flags
 }

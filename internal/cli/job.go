@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 
 	"github.com/rowremap/remap/internal/fault"
@@ -12,24 +14,32 @@ import (
 
 var jobPlanCommand = command{
 	name: "job plan", summary: "plan a recluster as tasks that can run anywhere",
-	usage: []string{"remap job plan TABLE [--by COLUMNS | --by-index NAME | --labels FILE] [--defer]"},
+	usage: []string{"remap job plan TABLE [--by COLUMNS | --by-index NAME | --labels FILE] [--defer]", "remap job plan TABLE --indexes"},
 	about: `
 Store the plan of a recluster beside the table, and print its id and its tasks. It takes the
-options of 'remap recluster'. An unfinished job with the same options is printed in its place.`,
+options of 'remap recluster'. An unfinished job with the same options is printed in its place.
+With --indexes, plan the work of 'remap indexes' instead, with a task for each index.`,
 	example: "remap job plan events.lance --by region --task-size 1GiB",
 	define: func(c *call) func(context.Context) error {
 		var o job.ReclusterOptions
 		c.reclusterFlags(&o)
+		onlyIndexes := c.flags.Bool("indexes", false, "move no rows, and bring index files up to date")
 		c.withdrawFlag(&o.Withdraw)
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.JobsReport, error) { return job.PlanJob(ctx, o) },
-			func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
+		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.JobsReport, error) {
+			if !*onlyIndexes {
+				return job.PlanJob(ctx, o)
+			} else if err := c.forbid("indexes", "by", "curve", "by-index", "labels", "column", "input-format", "blank-lines", "target-rows", "fragments", "task-size", "defer"); err != nil {
+				return nil, err
+			}
+			return job.PlanIndexJob(ctx, job.IndexesOptions{CommitOptions: o.CommitOptions})
+		}, func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
 	},
 }
 
 var jobWorkCommand = command{
 	name: "job work", summary: "do tasks of a job",
-	usage: []string{"remap job work TABLE [JOB] [--task NAME]..."},
+	usage: []string{"remap job work TABLE [JOB] [--task NAME]...", "remap job work TABLE [JOB] --stage STAGE [--shard I/N]"},
 	about: `
 Do the named tasks of a job, or all that are left. The stages are label, scatter, write and index;
 a task needs those of the stages before it. A task may run twice: one attempt counts.
@@ -38,12 +48,26 @@ JOB may be left out if the table has only one.`,
 	define: func(c *call) func(context.Context) error {
 		var o job.JobOptions
 		c.flags.StringSliceVar(&o.Tasks, "task", nil, "do only the task `NAME`; may be repeated")
+		flagOf(c, &o.Stage, notEmpty, "stage", "do only the tasks of the `STAGE` label, scatter, write or index")
+		flagOf(c, &o.Shard, func(text string) (shard int, err error) {
+			shard, o.Shards, err = parseShard(text)
+			return shard, err
+		}, "shard", "cut the stage into N parts and do only part `I/N`, from 0/N")
 		c.leaseFlag(&o.CommitOptions)
 		c.dryRunFlag(&o.DryRun)
 		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.WorkJob), func(out io.Writer, r *job.WorkReport) {
 			fmt.Fprintf(out, "%sdone %s tasks of job %s; %s were done before\n", wouldHave(o.DryRun), number(r.Ran), r.Job, number(r.Skipped))
 		})
 	},
+}
+
+func parseShard(text string) (shard, shards int, err error) {
+	before, after, _ := strings.Cut(text, "/")
+	shards, shardsErr := parseCount(1, math.MaxInt32)(after)
+	if shard, err = parseCount(0, math.MaxInt32)(before); err != nil || shardsErr != nil || shard >= shards {
+		return 0, 0, errors.New("expected a part and the number of parts, such as 0/8 to 7/8")
+	}
+	return shard, shards, nil
 }
 
 var jobCommitCommand = command{

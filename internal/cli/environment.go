@@ -2,12 +2,35 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"time"
+
+	"github.com/rowremap/remap/internal/fault"
 )
+
+// optionsVariable has storage options as a JSON object. Unlike a command line, other users cannot read it.
+const optionsVariable = "REMAP_STORAGE_OPTIONS"
+
+// runInEnvironment puts the environment's storage options before the arguments, so that those win.
+func (c command) runInEnvironment(ctx context.Context, program string, args []string, streams Streams) int {
+	var options map[string]string
+	if text := os.Getenv(optionsVariable); text != "" && json.Unmarshal([]byte(text), &options) != nil {
+		// The decoder's error might quote a secret.
+		failed := &call{Streams: streams, program: program, json: slices.Contains(args, "--json")}
+		return failed.finish(ctx, fault.Usage(`%s is not a JSON object of strings, such as {"region": "eu-west-1"}`, optionsVariable))
+	}
+	var flags []string
+	for _, key := range slices.Sorted(maps.Keys(options)) {
+		flags = append(flags, "--storage-option="+key+"="+options[key])
+	}
+	return c.run(ctx, program, append(flags, args...), streams)
+}
 
 // lifelineVariable names an inherited pipe whose other end the parent holds. The system
 // closes that end however the parent dies, which no signal could tell us.

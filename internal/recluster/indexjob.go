@@ -1,0 +1,222 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// An index job moves no rows. It has only index tasks, which bring files up to date after deferred
+// rewrites. All of them work on the read version, and the commit checks for conflicts from there.
+
+// OnlyIndexes reports whether the plan is that of an index job.
+func (p *Plan) OnlyIndexes() bool {
+	return p.Format == PlanFormat && p.ReadVersion > 0 && len(p.Groups) == 0 && p.Spec.TargetRows == 0
+}
+
+// OpenAny is Open for a job of either kind.
+func OpenAny(ctx context.Context, t *table.Table, id uuid.UUID) (*Job, error) {
+	j, err := Open(ctx, t, id)
+	if plan := new(Plan); errors.Is(err, fault.ErrCorrupt) {
+		if found, _ := j.load(ctx, j.path("plan.json"), plan); found && plan.ID == id && plan.OnlyIndexes() {
+			return &Job{Plan: plan, Table: t}, nil
+		}
+	}
+	return j, err
+}
+
+// PlanIndexes returns an unfinished index job with the same withdrawals, or else a new one, which it
+// stores unless this is a dry run. It returns nil if there is nothing to do.
+func PlanIndexes(ctx context.Context, latest *table.Snapshot, options commit.Options) (*Job, error) {
+	spec := Spec{Withdraw: slices.Sorted(slices.Values(options.Withdraw))}
+	if found, err := findIndexJob(ctx, latest, spec, options); found != nil || err != nil {
+		return found, err
+	}
+	j := &Job{Table: latest.Table, Plan: &Plan{
+		Format: PlanFormat, ID: uuid.New(), Created: time.Now().UTC(), ReadVersion: latest.Version(), Spec: spec, Groups: []Group{}, Indexes: []IndexEffect{},
+	}}
+	carry, err := j.planCarry(ctx)
+	if err != nil {
+		return nil, err
+	}
+	trial := options
+	trial.DryRun, trial.Warn = true, func(string) {}
+	if outcome, err := j.land(ctx, carry, nil, trial); err != nil || outcome.Status == commit.NothingToDo {
+		return nil, err
+	}
+	note := func(segment table.Segment, effect, reason string, bytes int64) {
+		if last := len(j.Indexes) - 1; last >= 0 && j.Indexes[last].Name == segment.Index {
+			j.Indexes[last].Bytes += bytes
+		} else {
+			j.Indexes = append(j.Indexes, IndexEffect{segment.Index, segment.Type, effect, bytes, reason})
+		}
+	}
+	for _, task := range carry.Tasks {
+		note(task.Inputs[0].Segment, map[bool]string{false: Rewritten, true: Rebuilt}[task.Rebuilds()], "", task.Bytes())
+	}
+	for _, withdrawal := range carry.Withdrawn {
+		note(withdrawal.Segment, Withdrawn, withdrawal.Reason, 0)
+	}
+	for _, name := range slices.Sorted(maps.Keys(carry.Kept)) {
+		reason := fmt.Sprintf("index %q goes on needing the history until it is rebuilt: %s", name, carry.Kept[name])
+		at := slices.IndexFunc(latest.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == name })
+		j.Indexes = append(j.Indexes, IndexEffect{name, table.IndexType(latest.Indices[at]), Deferred, 0, reason})
+	}
+	if options.DryRun {
+		return j, nil
+	}
+	return j, j.Save(ctx)
+}
+
+// findIndexJob removes those that can no longer be committed, and says so.
+func findIndexJob(ctx context.Context, latest *table.Snapshot, spec Spec, options commit.Options) (*Job, error) {
+	ids, err := List(ctx, latest.Table)
+	for _, id := range ids {
+		j, err := OpenAny(ctx, latest.Table, id)
+		if err != nil || !j.OnlyIndexes() || digest(j.Spec) != digest(spec) {
+			continue
+		}
+		if landed, err := j.Landed(ctx); err != nil {
+			return nil, err
+		} else if landed != 0 {
+			// Its process was killed after the commit, and there may be new work since.
+			if _, err := j.CommitIndexes(ctx, options, Resources{}); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		why, err := j.outdated(ctx, latest)
+		if err == nil && why == "" {
+			var read *table.Snapshot
+			if read, err = latest.At(ctx, j.ReadVersion); err == nil && sameIndexes(read, latest) {
+				return j, nil
+			}
+		}
+		if err == nil && !options.DryRun {
+			options.Warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %s", id, cmp.Or(why, "the indexes have changed")))
+			_, err = j.Abort(ctx, options)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, err
+}
+
+func (j *Job) planCarry(ctx context.Context) (*rewrite.Carry, error) {
+	read, err := j.Table.At(ctx, j.ReadVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.Conflict("version %d of %s, which job %s was planned on, has been cleaned up", j.ReadVersion, j.Table.Root, j.ID)
+	} else if err != nil {
+		return nil, err
+	}
+	return rewrite.PlanCarry(ctx, rewrite.CarryRequest{Head: read, Withdraw: j.Spec.Withdraw})
+}
+
+// WorkIndexes is Work for an index job.
+func (j *Job) WorkIndexes(ctx context.Context, tasks []Task, options commit.Options, r Resources) (ran int, err error) {
+	done, err := j.Done(ctx, tasks)
+	var left []Task
+	for i, task := range tasks {
+		if !done[i] {
+			left = append(left, task)
+		}
+	}
+	if err != nil || options.DryRun || len(left) == 0 {
+		return len(left), err
+	}
+	carry, err := j.planCarry(ctx)
+	if err == nil {
+		_, err = j.writeSegments(ctx, carry, r, slices.DeleteFunc(slices.Clone(carry.Tasks), func(segment *rewrite.SegmentTask) bool {
+			return !slices.ContainsFunc(left, func(task Task) bool { return j.Indexes[task.Group].Name == segment.Index() })
+		}))
+	}
+	for i := 0; err == nil && i < len(left); i++ {
+		_, err = j.finish(ctx, left[i].Name(), &result{})
+	}
+	return len(left), err
+}
+
+// writeSegments returns the segments of some tasks, and writes those that no earlier attempt has.
+func (j *Job) writeSegments(ctx context.Context, carry *rewrite.Carry, r Resources, tasks []*rewrite.SegmentTask) (map[*rewrite.SegmentTask]rewrite.NewSegment, error) {
+	name := func(task *rewrite.SegmentTask) string { return "segment-" + carry.Key(task) }
+	results := make([]*result, len(tasks))
+	var missing []*rewrite.SegmentTask
+	var err error
+	for i, task := range tasks {
+		if results[i], err = j.intactResult(ctx, name(task)); err != nil {
+			return nil, err
+		} else if results[i] == nil {
+			missing = append(missing, task)
+		}
+	}
+	if len(missing) > 0 {
+		err = carry.Run(ctx, r.Resources, missing, j.newID, func(task *rewrite.SegmentTask, segment rewrite.NewSegment) (err error) {
+			attempt := &result{Segment: &segment}
+			for _, file := range segment.Files {
+				attempt.Files = append(attempt.Files, writtenFile{path.Join(table.IndicesDir, segment.UUID.String(), file.Path), int64(file.SizeBytes)})
+			}
+			results[slices.Index(tasks, task)], err = j.finish(ctx, name(task), attempt)
+			return err
+		})
+	}
+	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
+	for i := 0; err == nil && i < len(tasks); i++ {
+		if results[i].Segment == nil || !slices.Equal(results[i].Segment.Covered, tasks[i].Covered.ToArray()) {
+			return nil, fault.Corrupt("%s does not fit the plan; remap job abort removes the job", j.resultPath(name(tasks[i])))
+		}
+		made[tasks[i]] = *results[i].Segment
+	}
+	return made, err
+}
+
+// CommitIndexes is Commit for an index job.
+func (j *Job) CommitIndexes(ctx context.Context, options commit.Options, r Resources) (outcome *commit.Outcome, err error) {
+	defer func() {
+		if err == nil && !options.DryRun {
+			j.clean(context.WithoutCancel(ctx), options.Warn)
+			options.Dismiss(ctx, j.Table, j.ID)
+		}
+	}()
+	if version, err := j.Landed(ctx); version != 0 || err != nil {
+		return &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}, err
+	}
+	var made map[*rewrite.SegmentTask]rewrite.NewSegment
+	carry, err := j.planCarry(ctx)
+	if err == nil && !options.DryRun {
+		if err = cmp.Or(j.checkOpen(ctx), j.leave(ctx, committingFile)); err == nil {
+			made, err = j.writeSegments(ctx, carry, r, carry.Tasks)
+		}
+		options.Edits = append(slices.Clip(options.Edits), func(ctx context.Context, _ *table.Snapshot, _ map[string]*string) error { return j.checkOpen(ctx) })
+	}
+	if err == nil {
+		outcome, err = j.land(ctx, carry, made, options)
+	}
+	for _, index := range j.Indexes {
+		if err == nil && index.Reason != "" {
+			options.Warn(index.Reason)
+		}
+	}
+	return outcome, err
+}
+
+func (j *Job) land(ctx context.Context, carry *rewrite.Carry, made map[*rewrite.SegmentTask]rewrite.NewSegment, options commit.Options) (*commit.Outcome, error) {
+	transaction := txn.NewPlan(j.ReadVersion, carry.Step(made))
+	transaction.Uuid, options.Unwritten, options.Withdraw = j.ID.String(), options.DryRun, j.Spec.Withdraw
+	return options.Apply(ctx, carry.Head, commit.Plan{Transaction: transaction})
+}

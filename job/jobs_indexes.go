@@ -1,0 +1,34 @@
+package job
+
+import (
+	"context"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/recluster"
+)
+
+// PlanIndexJob stores the work of [Indexes] as a job with a task for each index, for [WorkJob] and
+// [CommitJob]. It lists no job if there is nothing to do, and an unfinished one if that can go on.
+func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
+	latest, options, err := o.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	j, err := recluster.PlanIndexes(ctx, latest, options)
+	if err != nil {
+		return nil, err
+	}
+	return o.reportJob(ctx, j, options)
+}
+
+func (o CommitOptions) commitIndexJob(ctx context.Context, j *recluster.Job, options commit.Options) (*ReclusterReport, error) {
+	committed, err := o.report(j.CommitIndexes(ctx, options, o.jobResources()))
+	if err != nil {
+		return nil, err
+	}
+	report := &ReclusterReport{CommitReport: *committed, Job: o.describeJob(j)}
+	for i := range report.Job.Tasks {
+		report.Job.Tasks[i].Done = true
+	}
+	return report, nil
+}

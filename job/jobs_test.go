@@ -1,0 +1,132 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rowremap/remap/internal/testkit"
+)
+
+func TestShardsTakeEachTaskOnce(t *testing.T) {
+	s := newScene(t)
+	o := s.byKey()
+	o.TargetRows, o.Memory = 500, 16<<20
+	planned := testkit.Must(PlanJob(t.Context(), o)).Jobs[0]
+	j, _, err := JobOptions{CommitOptions: o.CommitOptions}.open(t.Context())
+	testkit.Check(err)
+	for shards := 1; shards < 12; shards++ {
+		var taken []TaskReport
+		for _, stage := range []string{"label", "scatter", "write", "index"} {
+			for shard := range shards {
+				for _, task := range testkit.Must(JobOptions{Stage: stage, Shard: shard, Shards: shards}.choose(j)) {
+					taken = append(taken, TaskReport{Name: task.Name(), Stage: stage})
+				}
+			}
+		}
+		if !slices.Equal(taken, planned.Tasks) {
+			t.Errorf("%d shards take %v, want %v", shards, taken, planned.Tasks)
+		}
+	}
+	for _, wrong := range []JobOptions{{Shards: 2}, {Stage: "write", Shard: 2, Shards: 2}, {Stage: "write", Shard: 1}, {Stage: "sort"}, {Stage: "write", Tasks: []string{"label-0"}}} {
+		if _, err := wrong.choose(j); !errors.Is(err, ErrUsage) {
+			t.Errorf("%+v: got %v", wrong, err)
+		}
+	}
+}
+
+func deferredScene(t *testing.T) (*scene, CommitOptions) {
+	s := &scene{T: t, root: testkit.CopyTable(t, "reuse038")}
+	return s, CommitOptions{Table: s.root}
+}
+
+// runIndexJob returns nil if there is nothing to do.
+func runIndexJob(ctx context.Context, o CommitOptions) (*ReclusterReport, error) {
+	planned, err := PlanIndexJob(ctx, IndexesOptions{o})
+	if err != nil || len(planned.Jobs) == 0 {
+		return nil, err
+	}
+	job := JobOptions{CommitOptions: o, Job: planned.Jobs[0].ID}
+	if _, err := WorkJob(ctx, job); err != nil {
+		return nil, err
+	}
+	return CommitJob(ctx, job)
+}
+
+func (s *scene) checkCaughtUp(segments int) {
+	s.Helper()
+	testkit.Check(s.verifyDeep().Err())
+	o := CommitOptions{Table: s.root}
+	if left := testkit.Must(Jobs(s.Context(), JobOptions{CommitOptions: o})).Jobs; len(left) > 0 {
+		s.Errorf("job %s is left", left[0].ID)
+	}
+	if again := testkit.Must(Indexes(s.Context(), IndexesOptions{o})); again.Status != "nothing_to_do" {
+		s.Errorf("there was more to do: %+v", again)
+	}
+	if folders := testkit.Must(os.ReadDir(filepath.Join(s.root, "_indices"))); len(folders) != segments {
+		s.Errorf("%d segments' folders, want %d", len(folders), segments)
+	}
+}
+
+func TestIndexJobDoesWhatIndexesDoes(t *testing.T) {
+	_, whole := deferredScene(t)
+	want := testkit.Must(Indexes(t.Context(), IndexesOptions{whole}))
+	s, o := deferredScene(t)
+	got := testkit.Must(runIndexJob(t.Context(), o))
+	if want.Table = s.root; !reflect.DeepEqual(got.CommitReport, *want) || len(got.Job.Tasks) != 2 {
+		t.Errorf("got %+v with %+v, want %+v", got, got.Job, want)
+	}
+	if again := testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o, Job: got.Job.ID})); again.Status != "already_committed" {
+		t.Errorf("got %+v", again)
+	}
+	s.checkCaughtUp(4)
+}
+
+func TestIndexJobOfFormat1GoesOn(t *testing.T) {
+	s, o := deferredScene(t)
+	testkit.Check(os.CopyFS(s.root, os.DirFS(testkit.Data("formats", "index_job_v1"))))
+	if tasks := testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{o})).Jobs[0].Tasks; !tasks[0].Done || tasks[1].Done {
+		t.Errorf("got %+v", tasks)
+	}
+	testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o}))
+	s.checkCaughtUp(4)
+}
+
+func TestIndexJobThatAnotherWriterOvertook(t *testing.T) {
+	s, o := deferredScene(t)
+	job := JobOptions{CommitOptions: o, Job: testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{o})).Jobs[0].ID}
+	testkit.Must(WorkJob(t.Context(), job))
+	testkit.Must(Indexes(t.Context(), IndexesOptions{o}))
+	if _, err := CommitJob(t.Context(), job); !errors.Is(err, ErrConflict) {
+		t.Errorf("got %v, want a conflict", err)
+	}
+	var warned string
+	o.Warn = func(message string) { warned += message }
+	if report := testkit.Must(runIndexJob(t.Context(), o)); report != nil || !strings.Contains(warned, "the indexes have changed") {
+		t.Errorf("got %+v and the warning %q", report, warned)
+	}
+	s.checkCaughtUp(4)
+}
+
+func TestEveryWriteStepOfAnIndexJobCanFail(t *testing.T) {
+	for _, faulty := range []*faultyStore{{}, {lands: true}, {lands: true, blind: true}} {
+		for step, steps := int64(1), int64(1); step <= steps; step++ {
+			faulty = &faultyStore{lands: faulty.lands, blind: faulty.blind, failure: errors.New("injected")}
+			faulty.failAt.Store(step)
+			s, o := deferredScene(t)
+			_, err := runIndexJob(t.Context(), CommitOptions{Runtime: Runtime{storage: briefStore{faulty}, Threads: 1}, Table: s.root})
+			if steps = faulty.steps.Load() + 1; steps <= step && (err != nil || step < 5) {
+				t.Fatalf("%d steps without a fault give %v", steps-1, err)
+			}
+			if again := testkit.Must(runIndexJob(t.Context(), o)); err == nil && again != nil {
+				t.Fatalf("step %d: the job claimed success, but had not committed", step)
+			}
+			s.checkCaughtUp(4)
+		}
+	}
+}
