@@ -101,7 +101,8 @@ func classOf(status int, code string) error {
 	// S3's 409 says that a rival is in flight, not that it won: only a repeat tells.
 	case among("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "IncompleteBody"),
 		status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout,
-		status < 300: // the body broke off, or held an error, as that of a completed upload may
+		status == http.StatusPermanentRedirect, // Google has kept only some of a part
+		status < 300:                           // the body broke off, or held an error, as that of a completed upload may
 		return store.ErrTransient
 	}
 	return nil
@@ -116,18 +117,31 @@ func (e *exchange) revision() string {
 	return cmp.Or(e.header.Get("X-Goog-Generation"), e.header.Get("ETag"))
 }
 
-func (b *bucket) read(ctx context.Context, key string, offset, length int64, options *blob.ReaderOptions) (io.ReadCloser, store.Object, error) {
-	var reader *blob.Reader
+// sizedReader is a range, and knows the size of its whole object.
+type sizedReader interface {
+	io.ReadCloser
+	Size() int64
+}
+
+// open starts a read. With atEdge, its range misses the object only if that is empty.
+func (b *bucket) open(ctx context.Context, key string, atEdge bool, start func(context.Context) (sizedReader, error)) (io.ReadCloser, store.Object, error) {
+	var reader sizedReader
 	e, err := b.call(ctx, func(ctx context.Context) (err error) {
-		reader, err = b.blobs.NewRangeReader(ctx, key, offset, length, options)
+		reader, err = start(ctx)
 		return err
 	})
-	if e.status == http.StatusRequestedRangeNotSatisfiable && offset == 0 {
-		return http.NoBody, store.Object{Key: key}, nil // an empty object has no range
+	if e.status == http.StatusRequestedRangeNotSatisfiable && atEdge {
+		return http.NoBody, store.Object{Key: key}, nil
 	} else if err != nil {
 		return nil, store.Object{}, err
 	}
 	return reader, store.Object{Key: key, Size: reader.Size(), Revision: e.revision()}, nil
+}
+
+func (b *bucket) read(ctx context.Context, key string, offset, length int64, options *blob.ReaderOptions) (io.ReadCloser, store.Object, error) {
+	return b.open(ctx, key, offset == 0, func(ctx context.Context) (sizedReader, error) {
+		return b.blobs.NewRangeReader(ctx, key, offset, length, options)
+	})
 }
 
 func (b *bucket) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, store.Object, error) {

@@ -30,6 +30,8 @@ type service struct {
 
 var services = map[string]service{
 	"s3": {"aws_", s3Options, openS3},
+	"gs": {"google_", gcsOptions, openGCS},
+	"az": {"azure_", azureOptions, openAzure},
 }
 
 // driver keeps connections, so that a process finds its credentials and probes a bucket once.

@@ -28,7 +28,7 @@ var sharedOptions = []option{
 	{names: "allow_http azure_storage_allow_http azure_storage_use_http"},
 	{names: "allow_invalid_certificates"},
 	{names: "connect_timeout"},
-	{names: "timeout request_timeout"},
+	{names: "timeout request_timeout read_timeout"},
 	{names: "proxy_url"},
 	{names: "proxy_excludes"},
 	{names: "proxy_ca_certificate"},
@@ -36,7 +36,7 @@ var sharedOptions = []option{
 	{names: "client_max_retries object_store_client_max_retries"},
 	{names: "client_retry_timeout object_store_client_retry_timeout"},
 	// These tune Lance's own client. They are taken so that one set of options serves both.
-	{names: "download_retry_count"}, {names: "pool_idle_timeout"}, {names: "pool_max_idle_per_host"}, {names: "http1_only"},
+	{names: "block_size"}, {names: "download_retry_count"}, {names: "pool_idle_timeout"}, {names: "pool_max_idle_per_host"}, {names: "http1_only"},
 }
 
 func (v service) all() []option {

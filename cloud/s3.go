@@ -32,8 +32,7 @@ var s3Options = []option{
 	{names: "aws_skip_signature skip_signature"},
 	{names: "aws_region region"},
 	{names: "aws_default_region default_region"},
-	{names: "aws_endpoint_url_s3"},
-	{names: "aws_endpoint aws_endpoint_url endpoint endpoint_url"},
+	{names: "endpoint aws_endpoint_url_s3 aws_endpoint aws_endpoint_url endpoint_url"},
 	{names: "aws_virtual_hosted_style_request virtual_hosted_style_request"},
 	{names: "aws_ca_bundle"},
 	{names: "aws_request_payer request_payer"},
@@ -41,7 +40,9 @@ var s3Options = []option{
 	{names: "aws_sse_kms_key_id sse_kms_key_id"},
 	{names: "aws_sse_bucket_key_enabled sse_bucket_key_enabled"},
 	{names: "aws_unsigned_payload unsigned_payload"},
-	{names: "aws_s3_express s3_express"}, // the SDK tells such a bucket by its name
+	// These change nothing here: the SDK tells an express bucket by its name, and no file is copied or tagged.
+	{names: "aws_s3_express s3_express"}, {names: "aws_conditional_put conditional_put"}, {names: "aws_copy_if_not_exists copy_if_not_exists"},
+	{names: "aws_disable_tagging disable_tagging"}, {names: "aws_disable_bulk_delete disable_bulk_delete"},
 }
 
 type s3Bucket struct {
@@ -68,8 +69,7 @@ func openS3(ctx context.Context, name string, s *settings, shared *bucket) (stor
 	if s.flag("aws_unsigned_payload") { // over TLS the SDK signs no payload in any case
 		b.sending = append(b.sending, s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 	}
-	s.values["aws_endpoint"] = cmp.Or(s.values["aws_endpoint"], s.values["aws_endpoint_url_s3"])
-	endpoint, hosted, payer := s.endpoint("aws_endpoint"), s.flag("aws_virtual_hosted_style_request"), s.flag("aws_request_payer")
+	endpoint, hosted, payer := s.endpoint("endpoint"), s.flag("aws_virtual_hosted_style_request"), s.flag("aws_request_payer")
 	loaded, err := loadAWS(ctx, s)
 	if err != nil {
 		return nil, err
@@ -189,7 +189,7 @@ func (b *s3Bucket) Begin(ctx context.Context, target store.Target) (store.Upload
 	})
 }
 
-func (u *s3Upload) Ordered() bool { return false }
+func (u *s3Upload) Sequential() bool { return false }
 
 func (u *s3Upload) Send(ctx context.Context, number int, _ int64, body *io.SectionReader) error {
 	return u.do(ctx, func(ctx context.Context) error {
@@ -203,7 +203,7 @@ func (u *s3Upload) Send(ctx context.Context, number int, _ int64, body *io.Secti
 	})
 }
 
-func (u *s3Upload) Complete(ctx context.Context, parts int, _ int64) error {
+func (u *s3Upload) Complete(ctx context.Context, parts int, _ int64, _ *io.SectionReader) error {
 	var list types.CompletedMultipartUpload
 	for number := range parts {
 		tag, _ := u.tags.Load(number)

@@ -51,11 +51,12 @@ type Target struct {
 
 // Upload is an object being sent in parts. Nothing is visible before Complete.
 type Upload interface {
-	// Ordered reports whether a part must wait for those before it.
-	Ordered() bool
+	// Sequential reports whether each part must wait for those before it, and the last go with Complete.
+	Sequential() bool
 	// Send takes a part, numbered from 0, that starts at offset.
 	Send(ctx context.Context, number int, offset int64, body *io.SectionReader) error
-	Complete(ctx context.Context, parts int, size int64) error
+	// Complete joins the parts that were sent, which end at offset, and last, which is empty unless Sequential.
+	Complete(ctx context.Context, parts int, offset int64, last *io.SectionReader) error
 	Abort(ctx context.Context) error
 }
 

@@ -18,9 +18,10 @@ var (
 	urlUser  = regexp.MustCompile(`(://)(?:[^/\s@:]*:\S*|[^/\s]*)@`)
 	urlQuery = regexp.MustCompile(`(://[^\s?]*\?)[^\s"]*[^\s":]`)
 	// Names of buckets and containers are stricter than this in every service.
-	bucketName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]*$`)
-	percent    = regexp.MustCompile(`%[0-9a-fA-F]{2}`)
-	escaper    = strings.NewReplacer("%", "%25", "?", "%3F", "#", "%23")
+	bucketName   = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]*$`)
+	driverEscape = regexp.MustCompile(`[^/]\.\./|__0x[0-9a-f]+__`)
+	percent      = regexp.MustCompile(`%[0-9a-fA-F]{2}`)
+	escaper      = strings.NewReplacer("%", "%25", "?", "%3F", "#", "%23")
 )
 
 // scheme returns that of a URL in lower case, and "" for a path.
@@ -103,6 +104,8 @@ func parseObject(location string) (address, error) {
 		return a, fault.Usage("a URL in %s://%s has a query or fragment: settings go in storage options, and in a name ? is %%3F and # is %%23", a.scheme, bucket)
 	case !utf8.ValidString(a.key) || strings.ContainsFunc(a.key, unicode.IsControl):
 		return a, fault.Invalid("%q has a control character, or is not UTF-8", location)
+	case driverEscape.MatchString(a.key):
+		return a, fault.Unsupported(`%s has a folder that ends in "..", or a name like __0x2f__, which the drivers would store under another key`, location)
 	}
 	for part := range strings.SplitSeq(a.key, "/") {
 		if part == "" && a.key != "" || part == "." || part == ".." {

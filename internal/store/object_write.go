@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -111,7 +112,7 @@ func (d *objectDraft) send() {
 	d.sending.Go(func() {
 		upload, err := d.begin()
 		if err == nil {
-			if previous != nil && upload.Ordered() {
+			if previous != nil && upload.Sequential() {
 				<-previous
 			}
 			err = d.try(d.ctx, "write", func(ctx context.Context) error { return upload.Send(ctx, number, offset, spools{part}.reader()) })
@@ -127,22 +128,19 @@ func (d *objectDraft) send() {
 
 func (d *objectDraft) Commit() error {
 	defer d.Abort()
-	for d.parts > 0 && len(d.held) > 0 && d.ctx.Err() == nil {
-		d.send()
+	request := func(ctx context.Context) error { return d.connection.Put(ctx, d.target, d.held.reader()) }
+	if d.parts > 0 {
+		upload, err := d.begin()
+		for err == nil && d.ctx.Err() == nil && (len(d.held) > 1 || len(d.held) == 1 && !upload.Sequential()) {
+			d.send()
+		}
+		request = func(ctx context.Context) error { return upload.Complete(ctx, d.parts, d.sent, d.held.reader()) }
 	}
 	d.sending.Wait()
-	if err := d.probed(); err != nil {
-		return err
-	} else if err := context.Cause(d.ctx); err != nil {
+	if err := cmp.Or(d.probed(), context.Cause(d.ctx)); err != nil {
 		return err
 	}
-	err := d.publish(d.ctx, d.target, func(ctx context.Context) error {
-		if d.parts == 0 {
-			return d.connection.Put(ctx, d.target, d.held.reader())
-		}
-		upload, _ := d.begin() // it has taken parts
-		return upload.Complete(ctx, d.parts, d.sent)
-	})
+	err := d.publish(d.ctx, d.target, request)
 	d.ended = err == nil
 	return err
 }
