@@ -14,6 +14,7 @@ import (
 
 	"github.com/rowremap/remap/internal/column"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
@@ -114,7 +115,7 @@ func (r Runtime) openMap(ctx context.Context, path string) (*rowmap.Reader, erro
 	if path == "" {
 		return nil, fault.Usage("no row map is given")
 	}
-	file, err := r.store().Open(ctx, path)
+	file, err := lancefile.OpenMap(ctx, r.store(), path, 0, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +143,7 @@ type Input struct {
 
 func (in Input) open(r Runtime, kind column.Kind) (column.Input, error) {
 	opened := column.Input{
-		Kind: kind, Path: in.Path, Stdin: in.Stream, Format: in.Format, Column: in.Column,
+		Store: r.store(), Kind: kind, Path: in.Path, Stdin: in.Stream, Format: in.Format, Column: in.Column,
 		Blanks: column.Blanks(in.BlankLines), Notice: r.warn, Progress: r.progress("reading"),
 	}
 	return opened, opened.Check()

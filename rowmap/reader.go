@@ -42,9 +42,9 @@ func (o ReadOptions) tail(file File) int64 {
 		return 4 << 10
 	}
 	if o.Destinations > 0 {
-		shape := counts.Shape{Destinations: o.Destinations, BlockRows: counts.DefaultBlockRows, Rows: o.Rows}
-		const perBlock = 512 // chunk words, a small dictionary and page metadata
-		return shape.Bytes() + perBlock*int64(shape.Blocks()) + lancefile.DefaultTail/4
+		return lancefile.MapTail(o.Rows, o.Destinations)
+	} else if held := store.Held(file); held >= min(file.Size(), lancefile.MapTail(0, 0)) {
+		return min(file.Size(), lancefile.MapTail(0, 0))
 	}
 	// Over 1,000 destinations the counts take 4% of a map of uniform labels, and
 	// 11% of one with 16 labels per block.
@@ -52,9 +52,11 @@ func (o ReadOptions) tail(file File) int64 {
 	return min(max(least, file.Size()/6), most)
 }
 
-// Open opens the map at a local path. The caller closes it.
+// Open opens the map at a local path or, in a program that imports package cloud, at a URL
+// with settings from the environment. The caller closes it.
 func Open(ctx context.Context, path string) (*Reader, error) {
-	file, err := store.Local{}.Open(ctx, path)
+	const memory = 1 << 30 // of which one map's cache takes a small share
+	file, err := lancefile.OpenMap(ctx, store.NewRouter(nil, memory, nil), path, 0, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -49,7 +49,16 @@ func (s *storageFlags) describe(out io.Writer) {
 	}
 }
 
-// printJSON writes a report. If object storage was used, "storage" is its last member.
+// member returns what ends a JSON report, with its comma, if object storage was used.
+func (s *storageFlags) member() string {
+	used := s.traffic.Report()
+	if used.Requests == 0 {
+		return ""
+	}
+	counts, _ := json.Marshal(used) // numbers only
+	return `, "storage": ` + string(counts)
+}
+
 func (s *storageFlags) printJSON(out io.Writer, report any) error {
 	var flat, indented bytes.Buffer
 	encoder := json.NewEncoder(&flat)
@@ -57,12 +66,9 @@ func (s *storageFlags) printJSON(out io.Writer, report any) error {
 	if err := encoder.Encode(report); err != nil {
 		return err
 	}
-	if used := s.traffic.Report(); used.Requests > 0 && bytes.HasSuffix(flat.Bytes(), []byte("}\n")) {
-		if flat.Truncate(flat.Len() - len("}\n")); flat.Len() > len("{") {
-			flat.WriteByte(',')
-		}
-		member, _ := json.Marshal(used) // numbers only
-		fmt.Fprintf(&flat, "\"storage\":%s}\n", member)
+	if members, isObject := bytes.CutSuffix(flat.Bytes(), []byte("}\n")); isObject && len(members) > len("{") {
+		flat.Truncate(len(members))
+		flat.WriteString(s.member() + "}\n")
 	}
 	if err := json.Indent(&indented, flat.Bytes(), "", "  "); err != nil {
 		return err

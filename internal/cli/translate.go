@@ -105,6 +105,6 @@ func (c *call) translateToJSON(ctx context.Context, o job.TranslateOptions) erro
 	for separator := ""; lines.Scan(); separator = ", " {
 		fmt.Fprint(out, separator, lines.Text())
 	}
-	fmt.Fprintln(out, "]}")
+	fmt.Fprintf(out, "]%s}\n", c.storage.member())
 	return cmp.Or(lines.Err(), out.Flush())
 }

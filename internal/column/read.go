@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -63,6 +62,8 @@ type Input struct {
 	// Path is a file, or "-" for Stdin.
 	Path  string
 	Stdin io.Reader
+	// Store, if set, serves a Path in object storage.
+	Store store.Store
 	// Format is needed only for raw numbers in a file whose name does not say so.
 	Format string
 	// Column is a name, or a number from 1. Empty picks the kind's usual name.
@@ -168,21 +169,13 @@ func Read(ctx context.Context, in Input, buffer []uint64, flush func([]uint64) e
 
 // ReadSwapping is Read for a flush that keeps the values, and returns the next buffer to fill.
 func ReadSwapping(ctx context.Context, in Input, buffer []uint64, flush func([]uint64) ([]uint64, error)) error {
-	stream := in.Stdin
-	if in.Path != "-" {
-		path, err := store.LocalPath(in.Path)
-		if err != nil {
-			return err
-		}
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		stream = file
+	stream, closer, err := in.open(ctx)
+	if err != nil {
+		return err
 	}
+	defer closer.Close()
 	s := &sink{Input: in, ctx: ctx, buffer: buffer, flush: flush}
-	err := s.readStream(stream)
+	err = s.readStream(stream)
 	if err == nil {
 		err = s.drain()
 	}
@@ -210,9 +203,9 @@ func splitName(path string) (extension, compression string) {
 }
 
 func (s *sink) readStream(stream io.Reader) error {
-	file, size := regularFile(stream)
+	file := wholeFile(stream)
 	if s.Progress != nil && file != nil {
-		stream = &progressReader{Reader: stream, total: size, report: s.Progress}
+		stream = &progressReader{Reader: stream, total: file.Size(), report: s.Progress}
 	}
 	extension, compression := splitName(s.Path)
 	format := s.Format
@@ -253,17 +246,6 @@ func (s *sink) readStream(stream io.Reader) error {
 	return s.readText(buffered)
 }
 
-// regularFile returns a stream that can be read at random, and its size, or else nil.
-func regularFile(stream io.Reader) (*os.File, int64) {
-	if file, ok := stream.(*os.File); ok {
-		info, statErr := file.Stat()
-		if at, err := file.Seek(0, io.SeekCurrent); statErr == nil && info.Mode().IsRegular() && err == nil && at == 0 {
-			return file, info.Size()
-		}
-	}
-	return nil, 0
-}
-
 // decompressed returns nil for a stream that is not compressed.
 func decompressed(stream *bufio.Reader) (plain io.Reader, release func(), err error) {
 	head, _ := stream.Peek(4)
@@ -281,25 +263,6 @@ func decompressed(stream *bufio.Reader) (plain io.Reader, release func(), err er
 		return decoder, decoder.Close, nil
 	}
 	return nil, func() {}, nil
-}
-
-// withRandomAccess calls read on file, or if that is nil on a temporary copy of stream.
-func withRandomAccess(file *os.File, stream io.Reader, read func(*io.SectionReader) error) error {
-	if file == nil {
-		var err error
-		if file, err = store.ScratchFile(); err != nil {
-			return err
-		}
-		defer file.Close()
-		if _, err := io.Copy(file, stream); err != nil {
-			return err
-		}
-	}
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	return read(io.NewSectionReader(file, 0, size))
 }
 
 type progressReader struct {

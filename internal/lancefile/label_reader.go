@@ -7,6 +7,7 @@ import (
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/simd"
 )
 
@@ -94,7 +95,7 @@ func (f *File) Labels(ctx context.Context, column int) (*LabelReader, error) {
 	if err != nil {
 		return nil, fault.At(err, "%s", f.Name())
 	}
-	return &LabelReader{file: f, pages: pages, opened: make([]atomic.Pointer[labelPage], len(pages))}, nil
+	return &LabelReader{file: f.withSource(store.Cached(f.source)), pages: pages, opened: make([]atomic.Pointer[labelPage], len(pages))}, nil
 }
 
 // Read fills out with the rows from first on, which must all exist.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // DefaultReadLimit bounds the bytes that one read of a column may decode to.
@@ -25,6 +26,11 @@ type Column struct {
 	pagers []*pager
 	read   func(ctx context.Context, dst *array.Array, first int64, n int) error
 	scratch
+
+	// ahead is nil unless the file is distant.
+	ahead    *store.Ahead
+	together []*Column
+	expected bool
 }
 
 // Columns parses the file's own schema.
@@ -41,6 +47,9 @@ func (f *File) OpenColumn(ctx context.Context, columns []*array.Type, i int) (*C
 // OpenStored opens a column of a table's schema, given where the file has each field.
 func (f *File) OpenStored(ctx context.Context, t *array.Type, stored map[int32]int) (*Column, error) {
 	c := &Column{Type: t, Limit: DefaultReadLimit, file: f}
+	if c.ahead = store.NewAhead(f.source); c.ahead != nil {
+		c.file = f.withSource(c.ahead)
+	}
 	err := CheckType(t, f.Version)
 	if err == nil && f.Version == V20 {
 		c.read, err = c.openNode20(ctx, t, stored)
@@ -61,7 +70,11 @@ func (c *Column) Read(ctx context.Context, dst *array.Array, first int64, n int)
 	dst.Expand()
 	from, err := dst.Len, c.admit(n, c.Type.RowBytes())
 	if err == nil && n > 0 {
+		c.Expect(ctx, first, c.file.Rows)
 		err = c.read(ctx, dst, first, n)
+	}
+	if c.ahead != nil && first+int64(n) == c.file.Rows {
+		c.ahead.Rest()
 	}
 	if err == nil {
 		err = checkShape(dst, from, from+n)
@@ -145,6 +158,8 @@ type pager struct {
 	open        func(ctx context.Context, p *page) (pageReader, error)
 	current     *page
 	reader      pageReader
+	// These are set if the file is distant.
+	values, others *store.Path
 }
 
 // pageReader appends n rows of its page, from the row first on.
@@ -159,6 +174,9 @@ func (c *Column) newPager(ctx context.Context, t *array.Type, stored map[int32]i
 	p := &pager{pages: pages, rows: rows, admit: c.admit}
 	for i := range pages {
 		p.bytes += pages[i].size()
+	}
+	if c.ahead != nil {
+		p.announce(c.ahead)
 	}
 	c.pagers = append(c.pagers, p)
 	return p, err

@@ -35,6 +35,17 @@ func NewScanner(sources []Source, types []*array.Type, first, end int64, bytes i
 	return s
 }
 
+// Expect starts to fetch the rows from distant files. Next does so if the caller has not.
+func (s *Scanner) Expect(ctx context.Context) {
+	for _, source := range s.sources {
+		if distant, ok := source.(interface {
+			Expect(context.Context, int64, int64)
+		}); ok {
+			distant.Expect(ctx, s.First, s.end)
+		}
+	}
+}
+
 // Next reads a batch, and reports false at the end.
 func (s *Scanner) Next(ctx context.Context) (bool, error) {
 	s.First += int64(s.Rows)
@@ -42,6 +53,7 @@ func (s *Scanner) Next(ctx context.Context) (bool, error) {
 	if s.Rows <= 0 {
 		return false, nil
 	}
+	s.Expect(ctx)
 	for _, source := range s.sources {
 		s.Rows = min(s.Rows, source.RowsWithin(s.First, s.bytes))
 	}

@@ -1,6 +1,7 @@
 package recluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/cluster"
+	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
@@ -101,7 +103,7 @@ func (w *worker) newLabeller(ctx context.Context, state *groupState, share share
 	case w.Spec.ByIndex != "":
 		keys, release, err = w.partitionKeys(ctx, state, share)
 	default:
-		keys, err = w.columnKeys(state)
+		keys, release, err = w.columnKeys(ctx, state)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -137,13 +139,13 @@ func byPosition(state *groupState) labeller {
 }
 
 func (w *worker) givenLabels(ctx context.Context, state *groupState) (labeller, func(), error) {
-	file, err := w.Table.Store.Open(ctx, w.LabelsPath())
+	file, err := lancefile.OpenMap(ctx, w.Table.Store, w.LabelsPath(), uint64(state.Rows), state.Destinations)
 	if err != nil {
 		return nil, nil, err
 	}
 	given := &rewrite.Move{}
 	var translator *sweep.Translator
-	if given.Map, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{}); err == nil {
+	if given.Map, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: uint64(state.Rows), Destinations: state.Destinations}); err == nil {
 		translator, err = given.Translator(1)
 	}
 	if err != nil {
@@ -166,20 +168,23 @@ type keyReader struct {
 	read func(ctx context.Context, p piece, visit func(keys cluster.Keys, first int64)) error
 }
 
-func (w *worker) columnKeys(state *groupState) (keyReader, error) {
+func (w *worker) columnKeys(ctx context.Context, state *groupState) (keyReader, func(), error) {
 	fields, err := findKeys(w.read, w.Spec.By)
 	var r keyReader
 	var columns []*array.Type
 	for _, field := range fields {
 		r.types, columns = append(r.types, field.Field), append(columns, field.Column)
 	}
+	pieces := state.pieces(0, state.Rows, labelPiece)
+	scans := w.scansOf(ctx, state, pieces, columns, 256<<10)
 	r.read = func(ctx context.Context, p piece, visit func(cluster.Keys, int64)) error {
-		reader, err := w.read.OpenFragment(ctx, w.read.Fragment(state.Sources[p.source]), columns...)
+		at, _ := slices.BinarySearchFunc(pieces, p, func(a, b piece) int { return cmp.Or(cmp.Compare(a.source, b.source), cmp.Compare(a.first, b.first)) })
+		scanner, err := scans.Take(at)
 		if err != nil {
 			return err
 		}
-		defer reader.Close()
-		scanner, keys := reader.Scanner(p.first, p.end, 256<<10), make(cluster.Keys, len(fields))
+		defer scanner.Close()
+		keys := make(cluster.Keys, len(fields))
 		return scanner.Each(ctx, func() error {
 			for i, field := range fields {
 				keys[i] = field.Values(scanner.Batch[i])
@@ -188,7 +193,7 @@ func (w *worker) columnKeys(state *groupState) (keyReader, error) {
 			return nil
 		})
 	}
-	return r, err
+	return r, func() { scans.Close(pieceScan.discard) }, err
 }
 
 // byRanges reads the keys twice: once for a sample, and once to label them.

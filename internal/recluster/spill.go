@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -126,20 +128,19 @@ func (s *spillWriter) writeRun() int {
 func (w *worker) fromSpills(state *groupState, task Task) rowSource {
 	return func(ctx context.Context, columns []int, _ int, sums [][]uint64, visit func(*batch) error) error {
 		r := &spillReader{state: state, bucket: task.Part, columns: columns, stored: make([][]byte, len(columns)+1)}
+		r.inFileOrder = slices.Sorted(slices.Values(columns))
 		for _, c := range columns {
 			r.batch.columns = append(r.batch.columns, array.New(state.columns[c]))
 		}
-		for _, scatter := range state.tasks(task.Group, Scatter) {
-			spilled, err := w.needs(ctx, scatter)
-			if err != nil {
-				return err
-			} else if len(spilled.Files) != 1 || spilled.Spill == nil {
-				return fault.Corrupt("%s names no spill", w.resultPath(scatter.Name()))
-			}
-			if r.file, err = w.Table.Store.Open(ctx, w.Table.Path(spilled.Files[0].Path)); err != nil {
+		scatters := state.tasks(task.Group, Scatter)
+		spills := parallel.NewAhead(len(scatters), w.filesAhead(), func(i int) (*spill, error) { return w.openSpill(ctx, r, scatters[i]) })
+		defer spills.Close(func(s *spill) { _ = s.Close() })
+		for i := range scatters {
+			var err error
+			if r.spill, err = spills.Take(i); err != nil {
 				return err
 			}
-			if err := errors.Join(r.read(ctx, *spilled.Spill, sums, visit), r.file.Close()); err != nil {
+			if err := errors.Join(r.read(ctx, sums, visit), r.Close()); err != nil {
 				return err
 			}
 		}
@@ -147,35 +148,67 @@ func (w *worker) fromSpills(state *groupState, task Task) rowSource {
 	}
 }
 
-type spillReader struct {
-	state   *groupState
-	file    store.OpenFile
-	bucket  int
-	columns []int
-	batch   batch
-	stored  [][]byte
+// spill is an open file, and the index of one of its buckets.
+type spill struct {
+	io.Closer
+	file  store.File
+	index []uint64
 }
 
-func (r *spillReader) damaged() error {
-	return fault.Corrupt("%s is damaged; remap job abort removes the job", r.file.Name())
+func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*spill, error) {
+	spilled, err := w.needs(ctx, scatter)
+	if err != nil {
+		return nil, err
+	} else if len(spilled.Files) != 1 || spilled.Spill == nil {
+		return nil, fault.Corrupt("%s names no spill", w.resultPath(scatter.Name()))
+	}
+	// Each task needs only its own part of the index, so no tail is worth its bytes.
+	file, err := store.OpenEnd(ctx, w.Table.Store, w.Table.Path(spilled.Files[0].Path), 1)
+	if err != nil {
+		return nil, err
+	}
+	s, all := &spill{Closer: file, file: file}, len(r.state.columns)
+	size := uint64(8 * (all + spilled.Spill.Runs*(all+2)))
+	start := uint64(spilled.Spill.Position) + uint64(r.bucket)*size
+	stored, err := s.bytes(ctx, new([]byte), start, start+size)
+	if s.index = cast.Slice[uint64](stored); err != nil || len(s.index) < all || (len(s.index)-all)%(all+2) != 0 {
+		return nil, errors.Join(cmp.Or(err, s.damaged()), file.Close())
+	}
+	var ranges []store.Range
+	for starts := range slices.Chunk(s.index[all:], all+2) {
+		for _, c := range append([]int{-1}, r.inFileOrder...) {
+			ranges = append(ranges, store.Range{Offset: int64(starts[c+1]), Size: int64(starts[c+2] - starts[c+1])})
+		}
+	}
+	s.file = store.InOrder(ctx, file, ranges...)
+	return s, nil
 }
 
-func (r *spillReader) bytes(ctx context.Context, buffer *[]byte, from, to uint64) ([]byte, error) {
-	if from > to || to > uint64(r.file.Size()) {
-		return nil, r.damaged()
+func (s *spill) damaged() error {
+	return fault.Corrupt("%s is damaged; remap job abort removes the job", s.file.Name())
+}
+
+func (s *spill) bytes(ctx context.Context, buffer *[]byte, from, to uint64) ([]byte, error) {
+	if from > to || to > uint64(s.file.Size()) {
+		return nil, s.damaged()
 	}
 	*buffer = cast.Sized(*buffer, int(to-from))
-	return *buffer, r.file.ReadRange(ctx, *buffer, int64(from))
+	return *buffer, s.file.ReadRange(ctx, *buffer, int64(from))
 }
 
-func (r *spillReader) read(ctx context.Context, where spillIndex, sums [][]uint64, visit func(*batch) error) error {
-	all := len(r.state.columns)
-	size := uint64(8 * (all + where.Runs*(all+2)))
-	stored, err := r.bytes(ctx, new([]byte), uint64(where.Position)+uint64(r.bucket)*size, uint64(where.Position)+uint64(r.bucket+1)*size)
-	index := cast.Slice[uint64](stored)
-	if err != nil || len(index) < all || (len(index)-all)%(all+2) != 0 {
-		return cmp.Or(err, r.damaged())
-	}
+type spillReader struct {
+	*spill
+	state   *groupState
+	bucket  int
+	columns []int
+	// inFileOrder has the columns sorted, which is how they are read.
+	inFileOrder []int
+	batch       batch
+	stored      [][]byte
+}
+
+func (r *spillReader) read(ctx context.Context, sums [][]uint64, visit func(*batch) error) error {
+	all, index := len(r.state.columns), r.index
 	for k, c := range r.columns {
 		sums[k][0] += index[c]
 	}
@@ -201,7 +234,8 @@ func (r *spillReader) readPart(ctx context.Context, starts []uint64) error {
 			return cmp.Or(err, r.damaged())
 		}
 	}
-	for k := 0; err == nil && k < len(r.columns); k++ {
+	for i := 0; err == nil && i < len(r.columns); i++ {
+		k := slices.Index(r.columns, r.inFileOrder[i])
 		var raw []byte
 		if raw, err = r.bytes(ctx, &r.stored[k], starts[1+r.columns[k]], starts[2+r.columns[k]]); err == nil {
 			if _, err := r.batch.columns[k].SetRaw(raw, len(r.batch.addresses)); err != nil {

@@ -6,50 +6,83 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"sync"
 
 	"github.com/rowremap/remap/internal/parallel"
 )
 
 const (
-	// usualTail holds the metadata of most Lance files, and the whole of most other files.
-	usualTail = 128 << 10
+	// usualTail holds the first read of a Lance file, and the whole of most other files.
+	usualTail = 65 << 10
 	// A longer read is split, since one connection is slower than several.
 	requestBytes = 8 << 20
 )
 
-// objectFile is an open object. The request that learns its size brings its end as well.
-type objectFile struct {
-	object
+// opened is what the first request brings: an object's size, and its end.
+type opened struct {
 	found Object
 	tail  []byte
+}
+
+// objectFile is an open object.
+type objectFile struct {
+	object
+	opened
+	// open ends when the file is closed, and with it all that is being fetched ahead.
+	open    context.Context
+	stop    func()
+	holders sync.Map // of views, to what gives back their memory
+}
+
+// OpenEnd is Open for a file of which up to that many of the last bytes will be read first.
+func OpenEnd(ctx context.Context, s Store, name string, tail int64) (OpenFile, error) {
+	if r, ok := s.(*Router); ok {
+		return r.openTail(ctx, name, tail)
+	}
+	return s.Open(ctx, name)
+}
+
+// Held returns how many of a file's last bytes can be read without a request.
+func Held(file File) int64 {
+	if distant, ok := file.(*objectFile); ok {
+		return int64(len(distant.tail))
+	}
+	return 0
 }
 
 func (o object) open(ctx context.Context, tail int64) (OpenFile, error) {
 	if o.key == "" {
 		return nil, o.missing("open")
 	}
-	f := &objectFile{object: o}
-	err := o.try(ctx, "open", func(ctx context.Context) error {
-		body, found, err := o.connection.Tail(ctx, o.key, tail)
-		if f.found, f.tail = found, nil; err != nil || body == nil {
+	first, known := o.router.tails.get(o.name)
+	if !known {
+		err := o.try(ctx, "open", func(ctx context.Context) error {
+			body, found, err := o.connection.Tail(ctx, o.key, tail)
+			if first = (opened{found: found}); err != nil || body == nil {
+				return err
+			}
+			defer body.Close()
+			first.tail = make([]byte, min(found.Size, tail))
+			_, err = receive(body, first.tail, true)
 			return err
+		})
+		if err != nil {
+			return nil, err
 		}
-		f.tail = make([]byte, min(found.Size, tail))
-		_, err = drain(body, f.tail)
-		return err
-	})
-	if err != nil {
-		return nil, err
+		o.router.tails.put(o.name, first)
 	}
+	f := &objectFile{object: o, opened: first}
+	f.open, f.stop = context.WithCancel(context.Background())
 	return f, nil
 }
 
-// drain fills dst from a response, and closes that.
-func drain(body io.ReadCloser, dst []byte) (int, error) {
-	defer body.Close()
+// receive fills dst from a response.
+func receive(body io.Reader, dst []byte, last bool) (int, error) {
 	n, err := io.ReadFull(body, dst)
 	if err != nil {
-		return n, fmt.Errorf("%w: the response broke off after %d of %d bytes", ErrTransient, n, len(dst))
+		return n, fmt.Errorf("%w: the response broke off", ErrTransient)
+	} else if !last {
+		return n, nil
 	}
 	// Reaching the end also frees the connection for the next request.
 	if extra, _ := body.Read(make([]byte, 1)); extra > 0 {
@@ -58,36 +91,59 @@ func drain(body io.ReadCloser, dst []byte) (int, error) {
 	return n, nil
 }
 
-func (f *objectFile) Name() string { return f.name }
-func (f *objectFile) Size() int64  { return f.found.Size }
-func (f *objectFile) Close() error { return nil }
+func (f *objectFile) Name() string     { return f.name }
+func (f *objectFile) Size() int64      { return f.found.Size }
+func (f *objectFile) tailStart() int64 { return f.Size() - int64(len(f.tail)) }
+
+func (f *objectFile) onClose(view any, release func()) { f.holders.Store(view, release) }
+
+func (f *objectFile) Close() error {
+	f.stop()
+	for _, release := range f.holders.Range {
+		release.(func())()
+	}
+	return nil
+}
 
 func (f *objectFile) ReadRange(ctx context.Context, dst []byte, offset int64) error {
 	if offset < 0 || offset > f.Size()-int64(len(dst)) {
 		return &fs.PathError{Op: "read", Path: f.name, Err: io.ErrUnexpectedEOF}
 	}
-	if tailStart := f.Size() - int64(len(f.tail)); offset+int64(len(dst)) > tailStart {
-		ahead := max(tailStart-offset, 0)
-		copy(dst[ahead:], f.tail[offset+ahead-tailStart:])
-		dst = dst[:ahead]
+	if offset+int64(len(dst)) > f.tailStart() {
+		before := max(f.tailStart()-offset, 0)
+		copy(dst[before:], f.tail[offset+before-f.tailStart():])
+		dst = dst[:before]
+	}
+	if len(dst) == 0 {
+		return ctx.Err()
 	}
 	return parallel.Do(ctx, parallel.Waiting, (len(dst)+requestBytes-1)/requestBytes, func(_, i int) error {
-		return f.fetch(ctx, dst[i*requestBytes:min((i+1)*requestBytes, len(dst))], offset+int64(i)*requestBytes)
+		return f.fetch(ctx, offset+int64(i)*requestBytes, [][]byte{dst[i*requestBytes : min((i+1)*requestBytes, len(dst))]}, func(int) {})
 	})
 }
 
-// fetch goes on from where a response broke off.
-func (f *objectFile) fetch(ctx context.Context, dst []byte, offset int64) error {
+// fetch fills pieces that follow each other in the file. It goes on from where a response broke off.
+func (f *objectFile) fetch(ctx context.Context, offset int64, pieces [][]byte, filled func(piece int)) error {
+	end, next := offset, 0
+	for _, piece := range pieces {
+		end += int64(len(piece))
+	}
 	return f.try(ctx, "read", func(ctx context.Context) error {
-		body, found, err := f.connection.Get(ctx, f.key, offset, int64(len(dst)))
+		body, found, err := f.connection.Get(ctx, f.key, offset, end-offset)
 		if err != nil {
 			return err
-		} else if found.Size != f.found.Size || found.Revision != f.found.Revision {
-			_ = body.Close()
+		}
+		defer body.Close()
+		if found.Size != f.found.Size || found.Revision != f.found.Revision {
 			return errors.New("it was replaced while it was being read")
 		}
-		n, err := drain(body, dst)
-		dst, offset = dst[n:], offset+int64(n)
-		return err
+		for ; next < len(pieces); next++ {
+			n, err := receive(body, pieces[next], next == len(pieces)-1)
+			if pieces[next], offset = pieces[next][n:], offset+int64(n); err != nil {
+				return err
+			}
+			filled(next)
+		}
+		return nil
 	})
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/fault"
 )
@@ -11,9 +12,12 @@ import (
 type Router struct {
 	options map[string]string
 	meter   *Meter
-	// writing and reading bound what is held for uploads and by reads ahead.
-	writing, reading budget
-	uploads          chan struct{}
+	// These bound what is held for uploads, by reads ahead and by caches of blocks.
+	writing, reading, caching budget
+	tails                     tails
+	// paths counts those that share the budget for reading.
+	paths   atomic.Int64
+	uploads chan struct{}
 
 	mu          sync.Mutex
 	connections map[address]*Connection
@@ -22,11 +26,11 @@ type Router struct {
 // maxUploads is the most parts in flight at once.
 const maxUploads = 16
 
-// NewRouter returns a Router whose buffers take up to a quarter of memory. The meter may be nil.
+// NewRouter returns a Router whose buffers take up to a third of memory. The meter may be nil.
 func NewRouter(options map[string]string, memory int64, meter *Meter) *Router {
 	r := &Router{options: options, meter: meter, uploads: make(chan struct{}, maxUploads), connections: map[address]*Connection{}}
-	r.writing.free.Store(memory / 8)
-	r.reading.free.Store(memory / 8)
+	r.writing.total, r.reading.total, r.caching.total = memory/8, memory/8, memory/32
+	r.tails.room, r.tails.byName = memory/32, map[string]opened{}
 	return r
 }
 
@@ -89,6 +93,7 @@ func (r *Router) Create(ctx context.Context, name string, mode Mode) (Draft, err
 	if err != nil {
 		return nil, err
 	}
+	r.tails.forget(name)
 	return o.create(ctx, mode)
 }
 
@@ -125,5 +130,6 @@ func (r *Router) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	r.tails.forget(name)
 	return o.delete(ctx)
 }

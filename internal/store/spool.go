@@ -10,17 +10,20 @@ import (
 )
 
 // budget is memory that several users share. Nobody waits for it: who gets none does without.
-type budget struct{ free atomic.Int64 }
+type budget struct {
+	total int64
+	used  atomic.Int64
+}
 
 func (b *budget) take(bytes int64) bool {
-	if b.free.Add(-bytes) >= 0 {
+	if b.used.Add(bytes) <= b.total {
 		return true
 	}
 	b.give(bytes)
 	return false
 }
 
-func (b *budget) give(bytes int64) { b.free.Add(bytes) }
+func (b *budget) give(bytes int64) { b.used.Add(-bytes) }
 
 const blockBytes = 256 << 10
 

@@ -166,6 +166,11 @@ func (b Bytes) ReadRange(_ context.Context, dst []byte, offset int64) error {
 
 // Copy writes a whole file to out.
 func Copy(ctx context.Context, out io.Writer, file File) error {
+	if ahead := NewAhead(file); ahead != nil {
+		defer ahead.Rest()
+		ahead.Follow([]Range{{0, file.Size()}})
+		file = ahead
+	}
 	buffer := make([]byte, min(file.Size(), 1<<20))
 	for offset := int64(0); offset < file.Size(); offset += int64(len(buffer)) {
 		buffer = buffer[:min(int64(len(buffer)), file.Size()-offset)]

@@ -118,13 +118,16 @@ func (s *Snapshot) OpenFragment(ctx context.Context, fragment *pb.DataFragment, 
 			return nil, errors.Join(err, r.Close())
 		}
 	}
+	var all []*lancefile.Column
 	for i, t := range columns {
+		all = append(all, joined[i].parts...)
 		if parts := joined[i].parts; len(parts) == 1 && parts[0].Type == t {
 			r.Sources = append(r.Sources, parts[0])
 		} else {
 			r.Sources = append(r.Sources, &joined[i])
 		}
 	}
+	lancefile.Together(all)
 	return r, nil
 }
 
@@ -194,6 +197,12 @@ func (j *joinedColumn) RowsWithin(first int64, bytes int) int {
 		rows = min(rows, part.RowsWithin(first, bytes))
 	}
 	return rows
+}
+
+func (j *joinedColumn) Expect(ctx context.Context, first, end int64) {
+	for _, part := range j.parts {
+		part.Expect(ctx, first, end)
+	}
 }
 
 func (j *joinedColumn) Read(ctx context.Context, dst *array.Array, first int64, n int) error {

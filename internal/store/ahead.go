@@ -1,0 +1,212 @@
+package store
+
+import (
+	"context"
+	"math"
+	"sort"
+	"sync"
+)
+
+// Range is some bytes of a file.
+type Range struct{ Offset, Size int64 }
+
+func (r Range) end() int64 { return r.Offset + r.Size }
+
+// Distant reports whether each read of a file costs a round trip.
+func Distant(file File) bool {
+	_, distant := file.(*objectFile)
+	return distant
+}
+
+// Ahead is one goroutine's view of a distant file, whose reads it has announced. It fetches
+// them before they are due. Any other read works too, and costs a request.
+type Ahead struct {
+	*objectFile
+	mu    sync.Mutex // for Close, which the file calls
+	paths []*Path
+}
+
+// NewAhead returns nil unless the file is Distant.
+func NewAhead(file File) *Ahead {
+	if distant, ok := file.(*objectFile); ok {
+		return &Ahead{objectFile: distant}
+	}
+	return nil
+}
+
+// Path is ranges that will be read one after the other.
+type Path struct {
+	view  *Ahead
+	steps []Range
+	// held has the extents of the steps from at on.
+	held []*extent
+	at   int
+	// limit is the offset from which on nothing is fetched before it is asked for.
+	limit  int64
+	active bool
+}
+
+// The most that a path holds, if few share the budget.
+const windowBytes, windowExtents = 16 << 20, 32
+
+// Follow announces ranges in rising order. Within one of up to 1 MiB, reads may come in any order.
+func (a *Ahead) Follow(ranges []Range) *Path {
+	p := &Path{view: a, limit: math.MaxInt64}
+	var reached int64
+	for _, r := range ranges {
+		if r.Offset < reached || r.Size < 0 || r.Size > a.Size()-r.Offset {
+			continue
+		}
+		for reached = r.Offset; reached < r.end(); reached += extentBytes {
+			if step := (Range{reached, min(extentBytes, r.end()-reached)}); step.Offset < a.tailStart() {
+				p.steps = append(p.steps, step)
+			}
+		}
+		reached = r.end()
+	}
+	a.paths = append(a.paths, p)
+	return p
+}
+
+// Between says that only the part of the path between two offsets is likely to be read.
+func (p *Path) Between(from, to int64) {
+	p.view.mu.Lock()
+	defer p.view.mu.Unlock()
+	p.limit = to
+	p.moveTo(p.find(from))
+}
+
+// Start begins to fetch for several views at once, so that neighbouring columns share requests.
+func Start(ctx context.Context, views ...*Ahead) {
+	var wanted []*extent
+	// All count as active before any takes its share of the budget.
+	for _, fetch := range []bool{false, true} {
+		for _, a := range views {
+			a.mu.Lock()
+			for _, p := range a.paths {
+				if p.setActive(p.at < len(p.steps) && p.steps[p.at].Offset < p.limit); p.active && fetch {
+					wanted = p.extend(wanted)
+				}
+			}
+			a.mu.Unlock()
+		}
+	}
+	load(ctx, wanted)
+}
+
+// find returns the first step that ends after an offset.
+func (p *Path) find(offset int64) int {
+	return sort.Search(len(p.steps), func(i int) bool { return p.steps[i].end() > offset })
+}
+
+func (p *Path) moveTo(step int) {
+	passed := step - p.at
+	if passed < 0 || passed > len(p.held) {
+		passed = len(p.held)
+	}
+	for _, e := range p.held[:passed] {
+		e.release()
+	}
+	p.held, p.at = p.held[passed:], step
+}
+
+func (p *Path) setActive(active bool) {
+	if active && !p.active {
+		p.view.router.paths.Add(1)
+		p.view.onClose(p.view, p.view.Rest)
+	} else if p.active && !active {
+		p.view.router.paths.Add(-1)
+	}
+	p.active = active
+}
+
+// extend appends the extents that it adds to the window. It waits until that is half empty,
+// so that they make long requests.
+func (p *Path) extend(wanted []*extent) []*extent {
+	router := p.view.router
+	window := min(router.reading.total/max(router.paths.Load(), 1), windowBytes)
+	var held int64
+	for _, e := range p.held {
+		held += e.Size
+	}
+	if held > window/2 || len(p.held) > windowExtents/2 {
+		return wanted
+	}
+	for _, step := range p.steps[p.at+len(p.held):] {
+		if held += step.Size; len(p.held) > 0 && (held > window || len(p.held) == windowExtents || step.Offset >= p.limit) {
+			break
+		}
+		e := p.view.newExtent(step, &router.reading)
+		if e == nil {
+			break
+		}
+		p.held, wanted = append(p.held, e), append(wanted, e)
+	}
+	return wanted
+}
+
+// extentAt returns nil for an offset that is on no path, or if there is no memory.
+func (a *Ahead) extentAt(ctx context.Context, offset int64) *extent {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, p := range a.paths {
+		step := p.find(offset)
+		if step == len(p.steps) || p.steps[step].Offset > offset {
+			continue
+		}
+		// The step before stays, since a batch starts with the chunk that the last one ended in.
+		if step > p.at && step-p.at < len(p.held) {
+			p.moveTo(step - 1)
+		} else {
+			p.moveTo(step)
+		}
+		p.setActive(true)
+		if load(ctx, p.extend(nil)); step-p.at < len(p.held) {
+			p.held[step-p.at].users.Add(1)
+			return p.held[step-p.at]
+		}
+	}
+	return nil
+}
+
+// ReadRange implements File.
+func (a *Ahead) ReadRange(ctx context.Context, dst []byte, offset int64) error {
+	return a.readThrough(ctx, dst, offset, a.extentAt)
+}
+
+// Rest gives back the view's memory, until it is read again.
+func (a *Ahead) Rest() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, p := range a.paths {
+		p.moveTo(len(p.steps))
+		p.setActive(false)
+	}
+}
+
+// readThrough reads from the extents that find returns, and straight from the store once it returns nil.
+func (f *objectFile) readThrough(ctx context.Context, dst []byte, offset int64, find func(context.Context, int64) *extent) error {
+	for len(dst) > 0 && offset >= 0 && offset < f.tailStart() {
+		e := find(ctx, offset)
+		if e == nil {
+			break
+		}
+		n, err := e.read(ctx, dst, offset)
+		if e.release(); err != nil {
+			return err
+		}
+		dst, offset = dst[n:], offset+int64(n)
+	}
+	return f.ReadRange(ctx, dst, offset)
+}
+
+// InOrder returns a view of a file for one goroutine that will read some ranges, in rising order.
+func InOrder(ctx context.Context, file File, ranges ...Range) File {
+	a := NewAhead(file)
+	if a == nil {
+		return file
+	}
+	a.Follow(ranges)
+	Start(ctx, a)
+	return a
+}
