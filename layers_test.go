@@ -12,7 +12,7 @@ import (
 // layers lists the packages from the top down. Each may import only those below it.
 var layers = []string{
 	"bench", "interop/parity", "interop/codec", "cmd/remap", "cmd/rowmapgen", "internal/cli", "cloud", "internal/testkit", "job",
-	"internal/recluster", "internal/view", "internal/cleanup", "internal/adopt", "internal/cluster", "internal/verify", "internal/rewrite",
+	"internal/recluster", "internal/view", "internal/aggregate", "internal/export", "internal/cleanup", "internal/adopt", "internal/cluster", "internal/verify", "internal/rewrite",
 	"internal/labels", "internal/synthetic", "internal/commit", "internal/pin", "internal/txn", "internal/table", "internal/index", "internal/posting", "internal/fst",
 	"coverage", "sweep", "rowmap", "internal/lancefile", "internal/array", "internal/fsst", "counts", "simd",
 	"internal/column", "internal/rowids", "internal/rowset", "internal/store", "internal/pb",

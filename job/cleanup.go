@@ -33,6 +33,8 @@ type CleanupReport struct {
 	// No version names these, but a running job may, or they are within the grace period.
 	SparedRunning int `json:"spared_running"`
 	SparedRecent  int `json:"spared_recent"`
+	// Targets are those of the views.
+	Targets []TargetUpkeep `json:"targets"`
 }
 
 // Litter is a file or a folder that nothing needs.
@@ -47,6 +49,7 @@ type Litter struct {
 // Cleanup lists, and may delete, what remap wrote and nothing needs: the files of dead jobs
 // and lost races, expired pins, and row maps that no version or branch refers to. It deletes
 // nothing if any manifest cannot be read. Old versions are stock cleanup's to remove.
+// It also rids the targets of views of orphan state, of small files and of their own old versions.
 func Cleanup(ctx context.Context, o CleanupOptions) (*CleanupReport, error) {
 	grace := *cmp.Or(o.OlderThan, new(DefaultGrace))
 	if o.DryRun = o.DryRun || !o.Delete; grace < 0 {
@@ -68,6 +71,9 @@ func Cleanup(ctx context.Context, o CleanupOptions) (*CleanupReport, error) {
 	}
 	if result.Commit.Draft != nil {
 		report.ExpiredPins = append(report.ExpiredPins, result.Commit.RemovedPins()...)
+	}
+	if report.Targets, err = o.tidyViews(ctx, latest.Table, options, grace); err != nil {
+		return nil, err
 	}
 	return report, nil
 }

@@ -115,11 +115,14 @@ func (o ReclusterOptions) finish(ctx context.Context, j *recluster.Job, options 
 }
 
 func (r Runtime) jobResources() recluster.Resources {
-	return recluster.Resources{Resources: r.resources("rewriting indexes"), Labelling: r.progress("choosing labels"), Copying: func(done, total recluster.Amount) {
-		if r.Copying != nil {
-			r.Copying(Amount(done), Amount(total))
-		}
-	}}
+	return recluster.Resources{
+		Resources: r.resources("rewriting indexes"), Labelling: r.progress("choosing labels"), Viewing: r.viewResources().Progress,
+		Copying: func(done, total recluster.Amount) {
+			if r.Copying != nil {
+				r.Copying(Amount(done), Amount(total))
+			}
+		},
+	}
 }
 
 func (o CommitOptions) commitJob(ctx context.Context, j *recluster.Job, options commit.Options) (*ReclusterReport, error) {

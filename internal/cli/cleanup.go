@@ -15,7 +15,8 @@ var cleanupCommand = command{
 	about: `
 List what remap wrote and nothing needs: the files of dead jobs and lost races, expired pins, and
 row maps that no version or branch refers to. With --delete, remove them. Running jobs are spared,
-and nothing is deleted if any manifest cannot be read. Old versions are left to stock cleanup.`,
+and nothing is deleted if any manifest cannot be read. Old versions are left to stock cleanup.
+The targets of views lose their orphan state and old versions, and their small files are merged.`,
 	example: "remap cleanup events.lance --delete",
 	define: func(c *call) func(context.Context) error {
 		o := job.CleanupOptions{OlderThan: new(job.DefaultGrace)}
@@ -43,6 +44,7 @@ func printCleanup(out io.Writer, r *job.CleanupReport) {
 	if len(r.ExpiredPins) > 0 {
 		fmt.Fprintf(out, "  expired pins: %s\n", strings.Join(r.ExpiredPins, ", "))
 	}
+	printUpkeep(out, r)
 	if r.SparedRunning+r.SparedRecent > 0 {
 		fmt.Fprintf(out, "  spared: %s for running jobs, %s within the grace period\n", number(r.SparedRunning), number(r.SparedRecent))
 	}

@@ -4,5 +4,6 @@ package cli
 var commands = []command{
 	reclusterCommand, indexesCommand, publishCommand, inspectCommand, verifyCommand, translateCommand, coverageCommand, applyCommand, trimCommand, restoreCommand, cleanupCommand,
 	pinAddCommand, pinRenewCommand, pinReleaseCommand, pinListCommand,
+	viewCreateCommand, viewQueryCommand, viewRefreshCommand, viewListCommand, viewDropCommand,
 	jobPlanCommand, jobWorkCommand, jobCommitCommand, jobStatusCommand, jobAbortCommand,
 }

@@ -39,7 +39,8 @@ type Options struct {
 	// Lease is how long the commit's lease outlasts its process; zero means pin.DefaultTTL.
 	Lease time.Duration
 	// Edits run on each attempt at a plan.
-	Edits []Edit
+	Edits  []Edit
+	Finish Finish
 }
 
 // Edit changes our own keys in the table metadata, as they are in the version that an
@@ -81,6 +82,8 @@ type Draft struct {
 	FoldedRows uint64
 	// Trimmed counts the transitions that left the history.
 	Trimmed int
+	// Shipments are for Finish to set.
+	Shipments []Shipment
 
 	warnings []string
 	// pending are files, by location, that the commit itself writes.

@@ -79,6 +79,6 @@ func Release(id uuid.UUID) Edit {
 
 // Aside returns the options for a small commit that a job makes on its way.
 func (o Options) Aside() Options {
-	o.V2, o.Guard, o.Edits, o.Unwritten = false, txn.KeepGuard, nil, false
+	o.V2, o.Guard, o.Edits, o.Finish, o.Unwritten = false, txn.KeepGuard, nil, nil, false
 	return o
 }

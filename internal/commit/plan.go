@@ -234,6 +234,11 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		}
 		d.pending[path] = result.History.Content
 	}
+	if keys, err := c.finish(ctx, d); err != nil {
+		return nil, err
+	} else if len(keys) > 0 {
+		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), keysStep(keys))}
+	}
 	return d, c.record(d, operation)
 }
 

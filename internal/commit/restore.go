@@ -12,6 +12,7 @@ import (
 )
 
 type restoreChange struct {
+	Options
 	id  string
 	old *table.Snapshot
 }
@@ -23,7 +24,7 @@ func (o Options) Restore(ctx context.Context, latest, old *table.Snapshot) (*Out
 		return nil, err
 	}
 	id := uuid.New()
-	return o.run(ctx, id.String(), newNamer(id), latest, restoreChange{id.String(), old})
+	return o.run(ctx, id.String(), newNamer(id), latest, restoreChange{o, id.String(), old})
 }
 
 func (restoreChange) stage(context.Context) error { return nil }
@@ -56,6 +57,8 @@ func (c restoreChange) draft(ctx context.Context, head *table.Snapshot) (*Draft,
 	if current, err := head.Indexes(ctx); err == nil {
 		d.CoveredBefore = txn.CoveredByIndex(current.Coverage, current.Coverage.Derive())
 	}
-	d.After, err = head.NewSnapshot(manifest, c.old.Indices)
+	if d.After, err = head.NewSnapshot(manifest, c.old.Indices); err == nil {
+		_, err = c.finish(ctx, d)
+	}
 	return d, err
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/view"
 )
 
 // An abort must never remove the files of a commit that is about to land. So each
@@ -50,6 +51,7 @@ func (j *Job) latest(ctx context.Context) (*table.Snapshot, error) {
 type Summary struct {
 	Bytes        int64
 	CheckSeconds float64
+	handoffs     []view.Handoff
 }
 
 // Commit checks the results of all tasks, does any index task that is missing or that
@@ -79,6 +81,9 @@ func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (
 	if err != nil {
 		return nil, summary, err
 	}
+	shipper := &view.Shipper{Resources: view.Resources{Threads: w.Threads, Memory: w.Memory, Warn: options.Warn, Progress: r.Viewing}, Handoffs: summary.handoffs}
+	defer shipper.Close()
+	options.Finish = shipper.Finish
 	options.Withdraw, planned.Confirm = slices.Concat(options.Withdraw, j.Spec.Withdraw), func() error { return j.checkOpen(ctx) }
 	if j.Spec.Defer || options.DryRun {
 		latest, err := j.latest(ctx)
@@ -144,7 +149,7 @@ func (w *worker) assemble(ctx context.Context) (*rewrite.Rewrite, Summary, error
 				}
 				move.Destinations[written.Label], summary.Bytes = state.fragment(r.Files[i], written.Rows), summary.Bytes+r.Files[i].Bytes
 			}
-			summary.CheckSeconds += r.CheckSeconds
+			summary.CheckSeconds, summary.handoffs = summary.CheckSeconds+r.CheckSeconds, append(summary.handoffs, r.Views...)
 		}
 		for label, rows := range move.Map.Counts().Totals() {
 			if written := move.Destinations[label].PhysicalRows; written != uint64(rows) {

@@ -20,6 +20,7 @@ import (
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/view"
 )
 
 // A job's folder is _remap/jobs/ID, and holds:
@@ -28,6 +29,7 @@ import (
 //	labels.lance      the user's own labels, as a row map of all sources
 //	done/NAME.json    the result of a task; the first attempt to create it is the one that counts
 //	spill/            the rows that scatter tasks wrote
+//	state/            the state of views that write tasks computed
 //	committing, aborted
 //
 // Data files, row maps and index segments are written to their final places, under names with the job's mark.
@@ -182,6 +184,8 @@ type result struct {
 	Fragments []writtenFragment   `json:"fragments,omitempty"`
 	Segment   *rewrite.NewSegment `json:"segment,omitempty"`
 	FirstID   uint32              `json:"first_id,omitempty"`
+	// Views have the state of the destinations, and of sources that had none. Their files come last in Files.
+	Views []view.Handoff `json:"views,omitempty"`
 	// CheckSeconds is how long reading the files back took.
 	CheckSeconds float64 `json:"check_seconds,omitempty"`
 }
@@ -206,6 +210,11 @@ func (j *Job) resultOf(ctx context.Context, name string) (*result, error) {
 		// The mark keeps a damaged result from having any other file used or removed.
 		if err == nil && (store.CheckRelative(file.Path) != nil || !strings.Contains(file.Path, j.mark())) {
 			err = fault.Corrupt("%s names %q, which is not a file of this job", j.resultPath(name), file.Path)
+		}
+	}
+	for _, handoff := range r.Views {
+		if err == nil && !slices.Contains(r.Files, writtenFile{handoff.Path, handoff.Bytes}) {
+			err = fault.Corrupt("%s names %q, which is not among its files", j.resultPath(name), handoff.Path)
 		}
 	}
 	if !found || err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -129,6 +130,9 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	}
 	if len(p.plan.Groups) == 0 {
 		return p.plan, nil
+	}
+	for _, problem := range view.NewSet(ctx, s, s).Check(ctx) {
+		r.Warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))
 	}
 	return p.plan, p.planIndexes(ctx)
 }

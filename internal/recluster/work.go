@@ -20,6 +20,7 @@ import (
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -90,6 +91,8 @@ type Resources struct {
 	rewrite.Resources
 	// Labelling is told how many rows have their label.
 	Labelling func(done, total int64)
+	// Viewing is told how many rows the commit has scanned for a view.
+	Viewing func(done, total int64)
 	// Copying is told how many rows, and about how many bytes, have been read from the sources and written.
 	Copying func(done, total Amount)
 }
@@ -102,6 +105,8 @@ type worker struct {
 	*Job
 	Resources
 	read *table.Snapshot
+	// views is set before any write task runs.
+	views *view.Set
 
 	mu     sync.Mutex
 	groups map[int]*groupState
@@ -216,6 +221,13 @@ func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, r 
 	}
 	if options.DryRun {
 		return ran, nil
+	}
+	if len(stages[Write]) > 0 {
+		latest, err := j.latest(ctx)
+		if err != nil {
+			return 0, err
+		}
+		w.views = view.NewSet(ctx, latest, w.read)
 	}
 	for stage := Label; err == nil && stage < Index; stage++ {
 		err = w.runSideBySide(ctx, stages[stage])

@@ -6,8 +6,6 @@ import (
 	"math"
 	"path"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
@@ -16,7 +14,6 @@ import (
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/sweep"
 )
 
 // destination is a data file being written.
@@ -80,11 +77,7 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 			return err
 		}
 	}
-	return store.CommitAndCheck(ctx, drafts, func() error {
-		started := time.Now()
-		defer func() { r.CheckSeconds = time.Since(started).Seconds() }()
-		return w.readBack(ctx, state, r, read, share)
-	})
+	return store.CommitAndCheck(ctx, drafts, func() error { return w.check(ctx, state, task, r, read, share) })
 }
 
 // lanesOf splits the columns into lanes, each of which makes a pass of its own over
@@ -194,49 +187,5 @@ func (l *lane) writePage(i, k int) error {
 }
 
 func (s *groupState) fragment(file writtenFile, rows int64) *pb.DataFragment {
-	entry := &pb.DataFile{
-		Path: path.Base(file.Path), Fields: lancefile.StoredFields(s.version, s.columns...),
-		FileMajorVersion: 2, FileMinorVersion: uint32(s.version), FileSizeBytes: uint64(file.Bytes),
-	}
-	for column := range entry.Fields {
-		entry.ColumnIndices = append(entry.ColumnIndices, int32(column))
-	}
-	return &pb.DataFragment{PhysicalRows: uint64(rows), Files: []*pb.DataFile{entry}}
-}
-
-// readBack opens the files as a reader would, which checks their row counts, and
-// compares the checksum of each column with that of the sources.
-func (w *worker) readBack(ctx context.Context, state *groupState, r *result, want []uint64, share share) error {
-	sums, columns := make([]atomic.Uint64, len(want)), len(want)
-	hashes := make([][]uint64, share.threads)
-	parts := min(max(share.threads/len(r.Files), 1)*2, columns)
-	err := parallel.Do(ctx, share.threads, len(r.Files)*parts, func(worker, i int) error {
-		written := r.Fragments[i/parts]
-		from, to := i%parts*columns/parts, (i%parts+1)*columns/parts
-		reader, err := w.read.OpenFragment(ctx, state.fragment(r.Files[i/parts], written.Rows), state.columns[from:to]...)
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		for c := from; c < to && err == nil; c++ {
-			scanner := lancefile.NewScanner(reader.Sources[c-from:c-from+1], state.columns[c:c+1], 0, written.Rows, 256<<10)
-			err = scanner.Each(ctx, func() error {
-				hashes[worker] = scanner.Batch[0].Hashes(hashes[worker])
-				address, sum := sweep.Address(uint32(written.Label), uint32(scanner.First)), uint64(0)
-				for row, hash := range hashes[worker] {
-					sum += array.Placed(hash, address+uint64(row))
-				}
-				sums[c].Add(sum)
-				return nil
-			})
-		}
-		return err
-	})
-	for c := 0; err == nil && c < columns; c++ {
-		if sums[c].Load() != want[c] {
-			err = fault.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
-				state.columns[c].Name(), len(r.Files), w.Table.Path(r.Files[0].Path))
-		}
-	}
-	return err
+	return table.NewFragment(path.Base(file.Path), file.Bytes, rows, s.version, s.columns)
 }

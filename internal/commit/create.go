@@ -1,0 +1,30 @@
+package commit
+
+import (
+	"context"
+	"errors"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Create commits a manifest without fragments as version 1 of a table. It does nothing if another writer is first.
+func (o Options) Create(ctx context.Context, t *table.Table, manifest *pb.Manifest) (err error) {
+	id := uuid.New()
+	d := &Draft{pending: map[string][]byte{}, Record: &pb.Transaction{
+		Uuid: id.String(), Operation: &pb.Transaction_Overwrite{Overwrite: &pb.Overwrite{Schema: manifest.Fields}},
+	}}
+	manifest.Version = 1
+	if d.After, err = t.NewSnapshot(manifest, nil); err != nil {
+		return err
+	}
+	l := &loop{Options: o, change: restoreChange{}, namer: newNamer(id), head: d.After, written: map[string]bool{}}
+	landed, err := l.write(ctx, d)
+	if !landed && !errors.Is(err, fault.ErrOutcomeUnknown) {
+		l.removeWritten(ctx, nil)
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/view"
+	"github.com/rowremap/remap/sweep"
+)
+
+// check reads a task's files back. The views get their state from the same batches.
+func (w *worker) check(ctx context.Context, state *groupState, task Task, r *result, want []uint64, share share) error {
+	started, views := time.Now(), w.views.NewCollector(share.threads, share.memory)
+	defer views.Close()
+	err := w.readBack(ctx, state, r, want, views, share.threads)
+	if r.CheckSeconds = time.Since(started).Seconds(); err != nil || views.Empty() {
+		return err
+	}
+	var sources []*pb.DataFragment
+	for i := task.Part; i < len(state.Sources); i += state.buckets() {
+		sources = append(sources, w.read.Fragment(state.Sources[i]))
+	}
+	if err := views.AddSources(ctx, sources); err != nil {
+		return err
+	}
+	r.Views, err = views.Write(ctx, func() string { return w.Table.Relative(w.path("state", w.newID().String()+".arrows")) })
+	for _, handoff := range r.Views {
+		r.Files = append(r.Files, writtenFile{handoff.Path, handoff.Bytes})
+	}
+	return err
+}
+
+// readBack opens the files as a reader would, which checks their row counts, and
+// compares the checksum of each column with that of the sources.
+func (w *worker) readBack(ctx context.Context, state *groupState, r *result, want []uint64, views *view.Collector, threads int) error {
+	// Each pass reads some columns of one file. The first, if there are views, reads theirs side by side.
+	var viewed, others []int
+	var passes [][]int
+	for c, t := range state.columns {
+		if views.Reads(t) {
+			viewed = append(viewed, c)
+		} else {
+			others = append(others, c)
+		}
+	}
+	if !views.Empty() {
+		passes = append(passes, viewed)
+	}
+	parts := max(threads/len(r.Files), 1) * 2
+	passes = slices.AppendSeq(passes, slices.Chunk(others, max((len(others)+parts-1)/parts, 1)))
+	sums, hashes := make([]atomic.Uint64, len(want)), make([][]uint64, threads)
+	err := parallel.Do(ctx, threads, len(r.Files)*len(passes), func(worker, i int) error {
+		written, columns := r.Fragments[i/len(passes)], passes[i%len(passes)]
+		fragment, types := state.fragment(r.Files[i/len(passes)], written.Rows), make([]*array.Type, len(columns))
+		for k, c := range columns {
+			types[k] = state.columns[c]
+		}
+		reader, err := w.read.OpenFragment(ctx, fragment, types...)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		scan := func(from, to int, visit func([]*array.Array, int) error) error {
+			scanner := lancefile.NewScanner(reader.Sources[from:to], types[from:to], 0, written.Rows, 256<<10)
+			return scanner.Each(ctx, func() error {
+				for k, column := range scanner.Batch {
+					hashes[worker] = column.Hashes(hashes[worker])
+					sums[columns[from+k]].Add(sumPlaced(hashes[worker], sweep.Address(uint32(written.Label), uint32(scanner.First))))
+				}
+				return visit(scanner.Batch, scanner.Rows)
+			})
+		}
+		if i%len(passes) == 0 && !views.Empty() {
+			rows := views.NewRows()
+			return cmp.Or(scan(0, len(columns), rows.Add), rows.End(fragment))
+		}
+		for k := 0; err == nil && k < len(columns); k++ {
+			err = scan(k, k+1, func([]*array.Array, int) error { return nil })
+		}
+		return err
+	})
+	for c := 0; err == nil && c < len(want); c++ {
+		if sums[c].Load() != want[c] {
+			err = fault.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
+				state.columns[c].Name(), len(r.Files), w.Table.Path(r.Files[0].Path))
+		}
+	}
+	return err
+}
+
+func sumPlaced(hashes []uint64, address uint64) (sum uint64) {
+	for row, hash := range hashes {
+		sum += array.Placed(hash, address+uint64(row))
+	}
+	return sum
+}

@@ -1,0 +1,116 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/rowremap/remap/internal/aggregate"
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/parallel"
+)
+
+// Work says where an answer came from.
+type Work struct {
+	// StateRows stand for the fragments that were not scanned.
+	Fragments, ScannedFragments int
+	StateRows, ScannedRows      int64
+}
+
+// supply is the places that have state.
+type supply struct {
+	held    *held
+	targets []*target
+	// unopened are tried, in order, while state is missing.
+	unopened []Target
+}
+
+// locate sorts parts by where their state is.
+func (v *View) locate(ctx context.Context, from *supply, parts []part, warn func(string)) (pieces []*piece, entries []*entry, missing []part) {
+	for _, p := range parts {
+		if found := from.held.find(p.id); found != nil {
+			pieces = append(pieces, found)
+		} else {
+			missing = append(missing, p)
+		}
+	}
+	for i := 0; len(missing) > 0 && i < len(from.targets)+len(from.unopened); {
+		if i == len(from.targets) {
+			if t, err := v.openTarget(ctx, from.unopened[0]); err == nil {
+				from.targets = append(from.targets, t)
+			} else if ctx.Err() == nil {
+				warn(v.failed(from.unopened[0], err).Error())
+			}
+			from.unopened = from.unopened[1:]
+			continue
+		}
+		present, rest := from.targets[i].split(missing)
+		entries, missing, i = append(entries, present...), rest, i+1
+	}
+	return pieces, entries, missing
+}
+
+// fold returns one that has all rows of some parts, and must be closed. If a target's
+// state turns out to be bad, it starts again without that.
+func (v *View) fold(ctx context.Context, from *supply, parts []part, r Resources) (*aggregate.Fold, Work, error) {
+	for {
+		pieces, entries, missing := v.locate(ctx, from, parts, r.Warn)
+		f := &folding{View: v, Resources: r, Fold: v.layout.NewFold(r.Threads, r.Memory)}
+		err := f.addState(ctx, from.held, pieces, stretchesOf(entries))
+		if err == nil && f.failure == nil {
+			err = f.addRows(ctx, missing)
+		}
+		if err == nil && f.failure == nil {
+			return f.Fold, Work{len(parts), len(missing), rowsOf(entries), liveRows(missing)}, nil
+		}
+		if f.Close(); err != nil {
+			return nil, Work{}, err
+		}
+		r.Warn(fmt.Sprintf("view %q: some state cannot be used, until remap view refresh: %v", v.Name, f.failure))
+	}
+}
+
+type folding struct {
+	*View
+	Resources
+	*aggregate.Fold
+
+	mu sync.Mutex
+	// failure is why some state could not be read.
+	failure error
+	scanned int64
+}
+
+func (f *folding) addState(ctx context.Context, h *held, pieces []*piece, stretches []stretch) error {
+	return parallel.Do(ctx, f.Threads, len(pieces)+len(stretches), func(worker, i int) (err error) {
+		add := func(state []*array.Array) error {
+			err = f.AddState(worker, state)
+			return err
+		}
+		if i < len(pieces) {
+			return h.each(pieces[i], add)
+		}
+		_, wrong, readErr := stretches[i-len(pieces)].read(ctx, false, add)
+		if err == nil && readErr != nil {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if f.failure, err = readErr, ctx.Err(); len(wrong) == 0 {
+				wrong = stretches[i-len(pieces)].entries
+			}
+			markBad(wrong)
+		}
+		return err
+	})
+}
+
+func (f *folding) addRows(ctx context.Context, parts []part) error {
+	total := liveRows(parts)
+	return parallel.Do(ctx, f.Threads, len(parts), func(worker, i int) error {
+		err := f.scan(ctx, parts[i], func(rows aggregate.Rows) error { return f.AddRows(worker, rows) })
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.scanned += parts[i].rows
+		f.Progress(f.scanned, total)
+		return err
+	})
+}

@@ -1,0 +1,174 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// marker says whose state a target holds.
+type marker struct {
+	Format     int    `json:"format"`
+	View       string `json:"view"`
+	Definition string `json:"definition"`
+	// Table is empty for a target within its table.
+	Table string `json:"table,omitempty"`
+}
+
+func (v *View) checkMarker(s *table.Snapshot) (m marker, err error) {
+	text, marked := s.Manifest.TableMetadata[markerKey]
+	if !marked {
+		return m, fault.Unsupported("it is a Lance table, but not the target of a view")
+	} else if err := decode(text, &m); err != nil {
+		return m, fault.At(err, "its key %s", markerKey)
+	} else if m.Definition != v.digest() {
+		return m, fault.Unsupported("it holds the state of another definition, that of a view %.80q; remove it, or name another target", m.View)
+	}
+	return m, nil
+}
+
+func isAbsolute(location string) bool { return store.IsRemote(location) || filepath.IsAbs(location) }
+
+// canonical is the same for all ways to write a location, as far as that can be told.
+func canonical(location string) (string, error) {
+	location, err := store.Absolute(location)
+	if err != nil || store.IsRemote(location) {
+		return strings.TrimRight(location, "/"), err
+	}
+	for existing, rest := location, ""; ; existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest) {
+		if resolved, err := filepath.EvalSymlinks(existing); err == nil || existing == filepath.Dir(existing) {
+			return filepath.Join(resolved, rest), err
+		}
+	}
+}
+
+// SetTargets takes locations as a user gives them. With none, the view gets its default target.
+func (d *Definition) SetTargets(source *table.Table, locations []string) error {
+	root, err := canonical(source.Root)
+	if err != nil {
+		return err
+	} else if len(locations) > maxTargets {
+		return fault.Usage("a view takes up to %d targets", maxTargets)
+	} else if d.Targets = nil; len(locations) == 0 {
+		d.Targets = []Target{{Location: path.Join(Dir, d.Name+"-"+d.digest()[:8]+".lance")}}
+	}
+	var taken []string
+	for _, given := range locations {
+		location, err := store.Absolute(given)
+		resolved, resolveErr := canonical(given)
+		if err := errors.Join(err, resolveErr); err != nil {
+			return err
+		}
+		overlaps := func(other string) bool {
+			return strings.HasPrefix(resolved+"/", strings.TrimRight(other, "/")+"/") || strings.HasPrefix(other, strings.TrimRight(resolved, "/")+"/")
+		}
+		within := Target{Location: store.Relative(root, resolved)}
+		switch {
+		case given == "" || slices.ContainsFunc(taken, overlaps):
+			return fault.Usage("the target %q is empty, is given twice, or overlaps another", given)
+		case within.isWithin() && strings.HasSuffix(within.Location, ".lance"):
+			location = within.Location
+		case overlaps(root):
+			return fault.Usage("the target %s overlaps the table; within that, a target is %s/NAME.lance", given, Dir)
+		}
+		taken, d.Targets = append(taken, resolved), append(d.Targets, Target{Location: strings.TrimRight(location, "/")})
+	}
+	return nil
+}
+
+func (v *View) markerFor(which Target) (m marker, err error) {
+	if m = (marker{Format: Format, View: v.Name, Definition: v.digest()}); !which.isWithin() {
+		m.Table, err = canonical(v.source.Root)
+	}
+	return m, err
+}
+
+// otherOwner returns the table whose view has the target, if that is not ours. Then ours is a copy of it.
+func (v *View) otherOwner(ctx context.Context, t *target, which Target) (string, error) {
+	ours, err := v.markerFor(which)
+	if err != nil || ours.Table == "" || t.marker.Table == "" || ours.Table == t.marker.Table || sameFolder(ours.Table, t.marker.Table) {
+		return "", err
+	}
+	other, err := table.Open(ctx, t.Store, t.marker.Table, 0)
+	if errors.Is(err, fault.ErrInvalid) || err == nil && !Has(other, v.Name) {
+		return "", nil // the table has moved, or the view was dropped
+	} else if err != nil {
+		return "", fault.At(err, "the table that it was made for")
+	}
+	theirs, err := Find(other, v.Name)
+	here, _ := canonical(which.Location)
+	for i := 0; err == nil && i < len(theirs.Targets); i++ {
+		if there, _ := canonical(theirs.Targets[i].In(other.Table)); there == here {
+			return t.marker.Table, nil
+		}
+	}
+	return "", err
+}
+
+func sameFolder(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
+// prepareTargets creates those that are missing, once it has found nothing wrong with any.
+func (v *View) prepareTargets(ctx context.Context, o commit.Options) (missing []Target, err error) {
+	for _, which := range v.Targets {
+		var owner string
+		t, err := v.openTarget(ctx, which)
+		if errors.Is(err, errNoTarget) {
+			missing, err = append(missing, which), checkVacant(ctx, v.source.Store, which.In(v.source.Table))
+		} else if err == nil {
+			owner, err = v.otherOwner(ctx, t, which)
+		}
+		if owner != "" {
+			err = fault.Unsupported("it belongs to the view of %s; give this table targets of its own with remap view create", owner)
+		}
+		if err != nil {
+			return nil, fault.At(err, "view %q: target %s", v.Name, which.In(v.source.Table))
+		}
+	}
+	for i := 0; !o.DryRun && i < len(missing); i++ {
+		m, err := v.markerFor(missing[i])
+		if err == nil {
+			err = o.Create(ctx, table.New(v.source.Store, missing[i].In(v.source.Table)), &pb.Manifest{
+				Fields: array.Fields(v.targetColumns()...), TableMetadata: map[string]string{markerKey: *encode(m)},
+				DataFormat: &pb.DataStorageFormat{FileFormat: "lance", Version: fileVersion.String()},
+			})
+		}
+		if err != nil {
+			return nil, v.failed(missing[i], err)
+		}
+	}
+	return missing, nil
+}
+
+// fileVersion is the oldest with the encodings that keep state small.
+const fileVersion = lancefile.V21
+
+// checkVacant allows what an interrupted creation or removal leaves.
+func checkVacant(ctx context.Context, s store.Store, location string) error {
+	names, err := s.List(ctx, location)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, name := range names {
+		if !slices.Contains([]string{table.VersionsDir, table.TransactionsDir, table.DataDir, table.DeletionsDir, table.OwnDir}, name) {
+			return fault.Unsupported("it holds %.80q, and is no Lance table", name)
+		}
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/aggregate"
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Resources are what work on views may use. Threads is at least 1, and neither function is nil.
+type Resources struct {
+	Threads  int
+	Memory   int64
+	Warn     func(string)
+	Progress func(done, total int64)
+}
+
+// part is a fragment that has live rows, and the identity of their state.
+type part struct {
+	id       string
+	fragment *pb.DataFragment
+	rows     int64
+	// deleted is nil until it is needed.
+	deleted *roaring.Bitmap
+}
+
+// partsOf leaves out the fragments without live rows, which need no state. Unwritten, unless
+// nil, gives the deletions whose files are not there yet.
+func (v *View) partsOf(ctx context.Context, fragments []*pb.DataFragment, unwritten func(*pb.DataFragment) (*roaring.Bitmap, error)) (parts []part, err error) {
+	for _, fragment := range fragments {
+		p, deleted := part{id: v.identity(fragment), fragment: fragment}, fragment.DeletionFile.GetNumDeletedRows()
+		if fragment.DeletionFile != nil && unwritten != nil {
+			p.deleted, err = unwritten(fragment)
+		}
+		// Old writers left these counts out.
+		if fragment.PhysicalRows == 0 {
+			err = table.CheckReadable(fragment)
+		} else if fragment.DeletionFile != nil && deleted == 0 {
+			if p.deleted, err = v.source.Deletions(ctx, fragment); err == nil {
+				deleted = p.deleted.GetCardinality()
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		if p.rows = int64(fragment.PhysicalRows) - int64(deleted); p.rows > 0 {
+			parts = append(parts, p)
+		}
+	}
+	return parts, nil
+}
+
+func liveRows(parts []part) (rows int64) {
+	for _, p := range parts {
+		rows += p.rows
+	}
+	return rows
+}
+
+func distinct(parts []part) []part {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(parts), func(p part) bool {
+		repeated := seen[p.id]
+		seen[p.id] = true
+		return repeated
+	})
+}
+
+const batchBytes = 256 << 10
+
+// scan reads the view's columns of a fragment.
+func (v *View) scan(ctx context.Context, p part, visit func(aggregate.Rows) error) (err error) {
+	if p.deleted == nil {
+		if p.deleted, err = v.source.Deletions(ctx, p.fragment); err != nil {
+			return err
+		}
+	}
+	var columns []*array.Type
+	for _, f := range v.fields {
+		columns = append(columns, f.Column)
+	}
+	reader, err := v.source.OpenFragment(ctx, p.fragment, columns...)
+	if err != nil {
+		return err
+	}
+	scanner, deleted := reader.Scanner(0, int64(p.fragment.PhysicalRows), batchBytes), p.deleted.Iterator()
+	rows := aggregate.Rows{Inputs: make([]*array.Array, len(columns))}
+	return cmp.Or(scanner.Each(ctx, func() error {
+		for i, f := range v.fields {
+			rows.Inputs[i] = f.Values(scanner.Batch[i])
+		}
+		rows.Len, rows.Deleted = scanner.Rows, rows.Deleted[:0]
+		for deleted.HasNext() && int64(deleted.PeekNext()) < scanner.First+int64(scanner.Rows) {
+			rows.Deleted = append(rows.Deleted, deleted.Next()-uint32(scanner.First))
+		}
+		return visit(rows)
+	}), reader.Close())
+}

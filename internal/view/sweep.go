@@ -1,0 +1,174 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rowremap/remap/internal/cleanup"
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// sweep deletes a target's old versions and dead files. A job may be about to
+// commit to the target, so it waits for a time at which none runs.
+func (k *keeper) sweep(ctx context.Context, t *table.Table, u *Upkeep) error {
+	now, err := readRunning(ctx, k.latest.Table)
+	if err != nil || len(now.leases)+len(k.leases) > 0 {
+		return err
+	}
+	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	if err == nil {
+		err = k.expire(ctx, latest, u)
+	}
+	if err != nil {
+		return err
+	}
+	dead, err := cleanup.Run(ctx, latest, k.options, k.grace)
+	for i := 0; err == nil && i < len(dead.Items); i++ {
+		u.Files, u.Bytes = u.Files+1, u.Bytes+dead.Items[i].Bytes
+	}
+	return err
+}
+
+// expire removes the versions that were replaced before the grace period, and the files that only
+// they name. A target with tags or branches is left to stock cleanup.
+func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, u *Upkeep) error {
+	// A walk follows no link, and only what it finds is deleted.
+	sizes, hasRefs := map[string]int64{}, false
+	err := latest.Store.Walk(ctx, latest.Root, func(entry store.Entry) error {
+		if !entry.Folder && !entry.Link {
+			sizes[latest.Path(entry.Path)], hasRefs = entry.Size, hasRefs || strings.HasPrefix(entry.Path, table.RefsDir+"/")
+		}
+		return nil
+	})
+	versions, listErr := latest.Versions(ctx)
+	if err = cmp.Or(err, listErr); err != nil || hasRefs {
+		return err
+	}
+	var manifests []string
+	kept, doomed, old := map[string]bool{}, map[string]bool{}, false
+	for _, version := range slices.Backward(versions) {
+		s, err := latest.At(ctx, version)
+		if err != nil {
+			return err
+		}
+		files, err := s.Files(&table.History{})
+		if err != nil {
+			return err
+		}
+		for _, file := range append(files, table.StoredFile{Path: s.Path(table.TransactionsDir, s.Manifest.TransactionFile)}) {
+			if !old {
+				kept[file.Path] = true
+			} else if !kept[file.Path] {
+				doomed[file.Path] = true
+			}
+		}
+		if old {
+			manifests = append(manifests, s.ManifestPath(version))
+		}
+		old = old || time.Since(time.Unix(s.Manifest.Timestamp.GetSeconds(), int64(s.Manifest.Timestamp.GetNanos()))) >= k.grace
+	}
+	// The oldest first, and all before their files, so that each version that is there is whole.
+	slices.Reverse(manifests)
+	for i, file := range slices.AppendSeq(manifests, maps.Keys(doomed)) {
+		size, found := sizes[file]
+		if !found && i < len(manifests) {
+			return nil
+		} else if !found {
+			continue
+		}
+		if !k.options.DryRun {
+			if err := store.Remove(ctx, latest.Store, file); err != nil {
+				return err
+			}
+		}
+		u.Files, u.Bytes, u.OldVersions = u.Files+1, u.Bytes+size, min(i+1, len(manifests))
+	}
+	return nil
+}
+
+// removeDropped deletes the targets within the table that no view has: those last written
+// before the grace period, or only the one at a given location.
+func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, err error) {
+	found, written := map[string]*Upkeep{}, map[string]time.Time{}
+	// From further down, a walk would follow a link above it.
+	err = k.latest.Store.Walk(ctx, k.latest.Path(table.OwnDir), func(entry store.Entry) error {
+		below, within := strings.CutPrefix(path.Join(table.OwnDir, entry.Path), Dir+"/")
+		name, _, _ := strings.Cut(below, "/")
+		location := path.Join(Dir, name)
+		if !within || !strings.HasSuffix(name, ".lance") || only != "" && location != only || name == below && !entry.Folder {
+			return nil
+		}
+		if found[location] == nil {
+			found[location] = &Upkeep{Target: k.latest.Path(location), Dropped: true}
+		}
+		if entry.Modified.After(written[location]) {
+			written[location] = entry.Modified
+		}
+		if !entry.Folder {
+			found[location].Files, found[location].Bytes = found[location].Files+1, found[location].Bytes+entry.Size
+		}
+		return nil
+	})
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	// A view that is being created has a lease from before its target is there until it is in the table.
+	now, runningErr := readRunning(ctx, k.latest.Table)
+	head, err := table.Open(ctx, k.latest.Store, k.latest.Root, 0)
+	if err = cmp.Or(runningErr, err); err != nil || len(now.leases) > 0 {
+		return nil, err
+	}
+	for _, name := range Names(head) {
+		d, err := Find(head, name)
+		if err != nil {
+			return nil, err
+		}
+		for _, which := range d.Targets {
+			delete(found, which.Location)
+		}
+	}
+	for _, location := range slices.Sorted(maps.Keys(found)) {
+		if time.Since(written[location]) < k.grace {
+			continue
+		}
+		if all = append(all, *found[location]); !k.options.DryRun {
+			// Once its versions are gone, it is no table that could be taken for whole.
+			store.RemoveFolder(ctx, head.Store, head.Path(location, table.VersionsDir))
+			store.RemoveFolder(ctx, head.Store, head.Path(location))
+		}
+	}
+	return all, nil
+}
+
+// Drop removes a view, even one whose definition cannot be read, and the targets that lie
+// within the table. It returns those that stay. Without such a view, there is nothing to do.
+func Drop(ctx context.Context, latest *table.Snapshot, o commit.Options, name string) (outcome *commit.Outcome, kept []string, err error) {
+	var targets []Target
+	outcome, err = o.Amend(ctx, latest, func(_ context.Context, head *table.Snapshot, keys map[string]*string) error {
+		if targets = nil; Has(head, name) {
+			keys[KeyPrefix+name] = nil
+		}
+		if d, err := Find(head, name); err == nil {
+			targets = d.Targets
+		}
+		return nil
+	})
+	k := &keeper{options: o, latest: latest, grace: -time.Hour} // whatever the store's clock says
+	for i := 0; err == nil && i < len(targets); i++ {
+		if !targets[i].isWithin() {
+			kept = append(kept, targets[i].Location)
+		} else if removed, err := k.removeDropped(ctx, targets[i].Location); len(removed) == 0 && !o.DryRun {
+			o.Warn(fmt.Sprintf("%s stays until remap cleanup: %v", targets[i].In(latest.Table), cmp.Or(err, errors.New("a job is running, or it is gone already"))))
+		}
+	}
+	return outcome, kept, err
+}

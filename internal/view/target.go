@@ -1,0 +1,223 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rowremap/remap/internal/aggregate"
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// A target has the column state_id, and then those of the state. Its table metadata has:
+//
+//	remap.target         a marker, which says whose target it is
+//	remap.states.FILE    the states in a data file, in the order of their rows and with
+//	                     spaces between them, each as IDENTITY:ROWS:CHECKSUM:VERSION:TIME
+//
+// VERSION is that of the target which first had the state, and TIME is in Unix seconds.
+// Once another writer has moved or changed a file's rows, they are found by state_id.
+const (
+	markerKey    = table.OwnKeyPrefix + "target"
+	statesPrefix = table.OwnKeyPrefix + "states."
+)
+
+// entry is one state in a target.
+type entry struct {
+	summary
+	version uint64
+	shipped int64
+
+	target *target
+	file   string
+	spans  []span
+	// bad is set once its rows are known to be missing or wrong.
+	bad bool
+}
+
+// summary says which rows a state has.
+type summary struct {
+	ID       string `json:"id"`
+	Rows     int64  `json:"rows"`
+	Checksum uint64 `json:"checksum,string"`
+}
+
+// span is consecutive rows of a target.
+type span struct {
+	fragment   *pb.DataFragment
+	first, end int64
+}
+
+func formatEntries(entries []*entry) *string {
+	var text []byte
+	for _, e := range entries {
+		text = fmt.Appendf(text, " %s:%d:%d:%d:%d", e.ID, e.Rows, e.Checksum, e.version, e.shipped)
+	}
+	return new(string(text[1:]))
+}
+
+func parseEntries(text string) (entries []*entry, err error) {
+	for item := range strings.SplitSeq(text, " ") {
+		var numbers [4]uint64
+		fields := strings.SplitN(item, ":", len(numbers)+1)
+		for i := 0; err == nil && i < len(fields)-1; i++ {
+			numbers[i], err = strconv.ParseUint(fields[i+1], 10, 64)
+		}
+		if err != nil || len(fields) <= len(numbers) || numbers[0] == 0 || numbers[0] >= 1<<32 {
+			return nil, fault.Corrupt("%.100q does not describe a state", item)
+		}
+		entries = append(entries, &entry{summary: summary{fields[0], int64(numbers[0]), numbers[1]}, version: numbers[2], shipped: int64(numbers[3])})
+	}
+	return entries, nil
+}
+
+// target is one version of a view's target.
+type target struct {
+	*table.Snapshot
+	columns []*array.Type
+	marker  marker
+	files   map[string][]*entry
+	states  map[string]*entry
+	// ours has, by data file, the fragments that are as we wrote them. Foreign are all others.
+	ours    map[string]*pb.DataFragment
+	foreign []*pb.DataFragment
+}
+
+func (v *View) targetColumns() []*array.Type {
+	id := array.Of("string")
+	id.Field = &pb.Field{Name: aggregate.IDColumn, ParentId: -1, LogicalType: "string"}
+	return append([]*array.Type{id}, v.layout.State...)
+}
+
+// errNoTarget marks a location that has no table.
+var errNoTarget = errors.New("there is no Lance table; bring it back, or have remap view refresh make it anew")
+
+func (v *View) openTarget(ctx context.Context, which Target) (*target, error) {
+	s, err := table.Open(ctx, v.source.Store, which.In(v.source.Table), 0)
+	if errors.Is(err, fault.ErrInvalid) {
+		return nil, errNoTarget
+	} else if err != nil {
+		return nil, err
+	}
+	t := &target{Snapshot: s, columns: v.targetColumns(), files: map[string][]*entry{}, states: map[string]*entry{}, ours: map[string]*pb.DataFragment{}}
+	if t.marker, err = v.checkMarker(s); err != nil {
+		return nil, err
+	}
+	sameField := func(a, b *pb.Field) bool { return a.Id == b.Id && a.Name == b.Name && a.LogicalType == b.LogicalType }
+	if !slices.EqualFunc(s.Manifest.Fields, array.Fields(t.columns...), sameField) {
+		return nil, fault.Unsupported("its columns have been changed; remove it, and have remap view refresh make it anew")
+	}
+	for key, text := range s.Manifest.TableMetadata {
+		if file, ok := strings.CutPrefix(key, statesPrefix); ok {
+			// A list that is damaged lists nothing, and goes with the next shipment.
+			t.files[file], _ = parseEntries(text)
+		}
+	}
+	for _, fragment := range s.Manifest.Fragments {
+		t.place(fragment)
+	}
+	for _, file := range slices.Sorted(maps.Keys(t.files)) {
+		for _, e := range t.files[file] {
+			if e.target, e.file, e.bad = t, file, t.states[e.ID] != nil; !e.bad {
+				t.states[e.ID] = e
+			}
+		}
+	}
+	return t, t.findMoved(ctx)
+}
+
+func (t *target) place(fragment *pb.DataFragment) {
+	var entries []*entry
+	if len(fragment.Files) == 1 && fragment.DeletionFile == nil && len(fragment.Overlays) == 0 && t.ours[fragment.Files[0].Path] == nil {
+		entries = t.files[fragment.Files[0].Path]
+	}
+	if len(entries) == 0 || rowsOf(entries) != int64(fragment.PhysicalRows) {
+		t.foreign = append(t.foreign, fragment)
+		return
+	}
+	t.ours[fragment.Files[0].Path] = fragment
+	first := int64(0)
+	for _, e := range entries {
+		e.spans, first = []span{{fragment, first, first + e.Rows}}, first+e.Rows
+	}
+}
+
+func rowsOf(entries []*entry) (rows int64) {
+	for _, e := range entries {
+		rows += e.Rows
+	}
+	return rows
+}
+
+// findMoved looks in the foreign fragments for the states whose own are gone.
+func (t *target) findMoved(ctx context.Context) error {
+	found := map[*entry]int64{}
+	for _, fragment := range t.foreign {
+		deleted, err := t.Deletions(ctx, fragment)
+		row := int64(0)
+		if err == nil {
+			err = t.ScanField(ctx, fragment, table.FindField(t.columns, 0), func(ids *array.Array) error {
+				for i := range ids.Len {
+					if e := t.states[string(ids.Value(i))]; e != nil && t.ours[e.file] == nil && !deleted.Contains(uint32(row)) {
+						e.spans = joined(e.spans, span{fragment, row, row + 1})
+						found[e]++
+					}
+					row++
+				}
+				return nil
+			})
+		}
+		if err != nil && !isDamage(err) {
+			return err
+		}
+	}
+	for _, e := range t.states {
+		e.bad = t.ours[e.file] == nil && found[e] != e.Rows
+	}
+	return nil
+}
+
+func joined(spans []span, next span) []span {
+	if last := len(spans) - 1; last >= 0 && spans[last].fragment == next.fragment && spans[last].end == next.first {
+		spans[last].end = next.end
+		return spans
+	}
+	return append(spans, next)
+}
+
+// find returns nil unless the target has the state, as far as is known.
+func (t *target) find(id string) *entry {
+	if e := t.states[id]; e != nil && !e.bad {
+		return e
+	}
+	return nil
+}
+
+// split returns the entries of some parts, and the parts that have none.
+func (t *target) split(parts []part) (present []*entry, missing []part) {
+	for _, p := range parts {
+		if e := t.find(p.id); e != nil {
+			present = append(present, e)
+		} else {
+			missing = append(missing, p)
+		}
+	}
+	return present, missing
+}
+
+// untidy returns the files that another writer has touched, or that have a bad state.
+func (t *target) untidy() (files []string) {
+	for _, file := range slices.Sorted(maps.Keys(t.files)) {
+		if t.ours[file] == nil || slices.ContainsFunc(t.files[file], func(e *entry) bool { return e.bad }) {
+			files = append(files, file)
+		}
+	}
+	return files
+}
