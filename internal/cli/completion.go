@@ -37,7 +37,7 @@ func completionCommand() command {
 		about: `
 Print a script that completes the commands and flags of remap and rowmapgen. Load it from
 ~/.bashrc, or from ~/.zshrc after compinit.`,
-		example: "source <(remap completion bash)",
+		example: `eval "$(remap completion bash)"`,
 		define: func(c *call) func(context.Context) error {
 			return func(context.Context) error {
 				args, err := c.arguments("SHELL")

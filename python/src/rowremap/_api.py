@@ -1,0 +1,116 @@
+"""The two functions, and how their arguments become flags."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Literal
+
+from rowremap._driver import OnProgress, run_job, run_whole
+from rowremap._errors import UsageError
+from rowremap._reports import Report
+from rowremap._tasks import Resources, Tasks
+
+Location = str | os.PathLike[str]
+
+
+def recluster(
+    uri: Location,
+    by: str | Sequence[str] | None = None,
+    *,
+    curve: Literal["hilbert"] | None = None,
+    by_index: str | None = None,
+    labels: Location | None = None,
+    target_rows: int | None = None,
+    fragments: Iterable[int] | None = None,
+    task_size: int | None = None,
+    defer: bool = False,
+    withdraw: str | Sequence[str] = (),
+    pin: bool = False,
+    lease: timedelta | None = None,
+    dry_run: bool = False,
+    storage_options: Mapping[str, str] | None = None,
+    resources: Resources | None = None,
+    progress: OnProgress | None = None,
+) -> Report:
+    """Moves a table's rows into new fragments, carries its indexes over, and commits once.
+
+    `by` is a column or a list of them. With none of `by`, `by_index` and `labels`, the table is compacted.
+    The arguments up to `dry_run` are the flags of `remap recluster`; `task_size` is in bytes.
+    `progress` is called on the driver as tasks finish. Failures are subclasses of RemapError.
+    """
+    flags = _flags(
+        by=None if by is None else ",".join('"' + name.replace('"', '""') + '"' for name in _names(by)),
+        curve=curve,
+        by_index=by_index,
+        labels=None if labels is None else _locate(labels),
+        target_rows=target_rows,
+        fragments=None if fragments is None else _ranges(fragments),
+        task_size=task_size,
+    )
+    flags += ["--defer"] * defer + _shared_flags(withdraw, pin, dry_run)
+    tasks = _tasks(uri, storage_options, resources)
+    report = None if dry_run else run_job(tasks, flags, _lease(lease), progress)
+    return report or run_whole(tasks, "recluster", flags)
+
+
+def remap_indexes(
+    uri: Location,
+    *,
+    withdraw: str | Sequence[str] = (),
+    pin: bool = False,
+    lease: timedelta | None = None,
+    dry_run: bool = False,
+    storage_options: Mapping[str, str] | None = None,
+    resources: Resources | None = None,
+    progress: OnProgress | None = None,
+) -> Report:
+    """Brings index files up to date after deferred rewrites, as `remap indexes` does, with a task for each index."""
+    flags = _shared_flags(withdraw, pin, dry_run)
+    tasks = _tasks(uri, storage_options, resources)
+    report = None if dry_run else run_job(tasks, ["--indexes", *flags], _lease(lease), progress)
+    return report or run_whole(tasks, "indexes", flags)
+
+
+def _tasks(uri: Location, storage_options: Mapping[str, str] | None, resources: Resources | None) -> Tasks:
+    for key, value in (storage_options or {}).items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise UsageError(f"the storage option {key!r} is not a pair of strings")
+    return Tasks(_locate(uri), storage_options or {}, resources or Resources())
+
+
+def _locate(location: Location) -> str:
+    """Makes a path mean the same in a worker's folder as in the driver's."""
+    text = os.fspath(location)
+    if not text or "\0" in text:
+        raise UsageError(f"{text!r} is neither a path nor a URL")
+    return text if "://" in text else os.path.join(os.getcwd(), text)
+
+
+def _names(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _ranges(ids: Iterable[int]) -> str:
+    """Keeps a long list short enough for a command line."""
+    runs: list[list[int]] = []
+    for fragment in ids:
+        if runs and runs[-1][1] + 1 == fragment:
+            runs[-1][1] = fragment
+        else:
+            runs.append([fragment, fragment])
+    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    if len(text) > (most := 128_000):  # Linux takes 128 KiB in one argument
+        raise UsageError(f"the fragments take {len(text)} characters as ranges, above the limit of {most}")
+    return text
+
+
+def _flags(**values: str | int | None) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
+
+
+def _shared_flags(withdraw: str | Sequence[str], pin: bool, dry_run: bool) -> list[str]:
+    return [f"--withdraw={name}" for name in _names(withdraw)] + ["--pin"] * pin + ["--dry-run"] * dry_run
+
+
+def _lease(lease: timedelta | None) -> list[str]:
+    return _flags(lease=None if lease is None else f"{lease.total_seconds():f}s")

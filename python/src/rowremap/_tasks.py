@@ -1,0 +1,111 @@
+"""Runs commands on one table as Ray tasks."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rowremap._errors import KilledError, OutcomeUnknownError, RemapError, UsageError
+from rowremap._process import Command, Result, run
+from rowremap._reports import Traffic
+
+log = logging.getLogger("rowremap")
+
+# How long a failure waits for the other tasks to stop.
+CANCEL_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """What a job asks of Ray."""
+
+    num_cpus: int = 1
+    """The cores of each Ray task."""
+    memory: int = 1 << 30
+    """The bytes of memory that each Ray task reserves and keeps to."""
+    parallelism: int | None = None
+    """The most Ray tasks of one stage. By default, as many as the cluster holds, or more for a large table."""
+    max_retries: int = 3
+    """How often a task that was killed runs again."""
+    ray_options: Mapping[str, Any] = field(default_factory=dict)
+    """More options for each Ray task, such as resources or runtime_env."""
+
+    def __post_init__(self) -> None:
+        least = {"num_cpus": 1, "memory": 1 << 20, "max_retries": 0}
+        for name, bound in (least if self.parallelism is None else least | {"parallelism": 1}).items():
+            if not isinstance(value := getattr(self, name), int) or value < bound:
+                raise UsageError(f"{name} is {value!r}, expected a whole number of at least {bound}")
+
+
+class Tasks:
+    """Adds up the warnings and the traffic of the commands that it runs."""
+
+    def __init__(self, table: str, storage_options: Mapping[str, str], resources: Resources) -> None:
+        try:
+            import ray
+        except ImportError as error:
+            raise ImportError("recluster and remap_indexes need Ray: pip install ray") from error
+        if not ray.is_initialized():
+            ray.init()
+        self._ray: Any = ray
+        self._remote: Any = ray.remote(run)
+        self._table, self._storage_options, self._resources = table, dict(storage_options), resources
+        self.warnings: list[str] = []
+        self.traffic = Traffic()
+
+    def parallelism(self, least: int) -> int:
+        slots = int(self._ray.cluster_resources().get("CPU", 0)) // self._resources.num_cpus
+        return self._resources.parallelism or max(slots, least, 1)
+
+    def one(self, name: str, flags: Sequence[str] = (), job: str | None = None) -> dict[str, Any]:
+        documents: list[dict[str, Any]] = []
+        self.all(name, [flags], job, documents.append)
+        return documents[0]
+
+    def all(
+        self, name: str, each: Sequence[Sequence[str]], job: str | None, done: Callable[[dict[str, Any]], None]
+    ) -> None:
+        """Runs a command once for each list of flags. The first failure cancels the rest."""
+        pending = []
+        try:
+            for flags in each:
+                pending.append(self._submit(name, flags, job))
+            while pending:
+                (ready,), pending = self._ray.wait(pending)
+                done(self._collect(ready))
+        except BaseException:
+            for task in pending:
+                self._ray.cancel(task)
+            self._ray.wait(pending, num_returns=max(len(pending), 1), timeout=CANCEL_SECONDS)
+            raise
+
+    def _submit(self, name: str, flags: Sequence[str], job: str | None) -> Any:
+        r = self._resources
+        arguments = [*name.split(), *flags, f"--threads={r.num_cpus}", f"--memory={r.memory}", "--json"]
+        options = {
+            "name": f"remap {name}",
+            "num_cpus": r.num_cpus,
+            "memory": r.memory,
+            "max_retries": r.max_retries,
+            "retry_exceptions": [KilledError, OutcomeUnknownError],
+            **r.ray_options,
+        }
+        command = Command([*arguments, "--", self._table, *([job] if job else [])], self._storage_options)
+        return self._remote.options(**options).remote(command)
+
+    def _collect(self, task: Any) -> dict[str, Any]:
+        errors = self._ray.exceptions
+        try:
+            result: Result = self._ray.get(task)
+        except errors.RayTaskError as error:
+            if isinstance(error.cause, RemapError):
+                raise error.cause from None
+            raise
+        except (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError) as error:
+            raise KilledError(f"a task's worker died on each attempt: {error}") from error
+        for warning in result.warnings:
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+                log.warning("%s", warning)
+        self.traffic = self.traffic.plus(result.document.get("storage") or {})
+        return result.document

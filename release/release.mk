@@ -1,0 +1,28 @@
+# Included by the Makefile, whose variables it uses.
+
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+HOST_PLATFORM = $(shell $(GO) env GOHOSTOS)-$(shell $(GO) env GOHOSTARCH)
+HOST_DIST = $(CURDIR)/build/host-dist
+RELEASE_VENV = $(TOOLS)/release
+
+.PHONY: dist host-dist check-install check-api
+
+$(RELEASE_VENV)/ready: release/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q --disable-pip-version-check --no-compile -r $<
+	touch $@
+
+dist: $(RELEASE_VENV)/ready
+	rm -rf dist
+	GO=$(GO) $(RELEASE_VENV)/bin/python release/dist.py dist $(PLATFORMS)
+
+host-dist: $(RELEASE_VENV)/ready
+	rm -rf $(HOST_DIST)
+	GO=$(GO) $(RELEASE_VENV)/bin/python release/dist.py $(HOST_DIST) $(HOST_PLATFORM)
+
+# Needs git, bash and zsh.
+check-install: host-dist $(NEWEST_VENV)/ready
+	GO=$(GO) REMAP_DIST=$(HOST_DIST) $(NEWEST_VENV)/bin/pytest -q -n 2 --dist loadfile release
+
+check-api:
+	cd tools && $(GO) test ./apicheck && $(GO) run ./apicheck .. ../release/released-commit
