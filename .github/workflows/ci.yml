@@ -36,15 +36,37 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, interop]
+        target: [lint lint-python check-api, interop, test-ray, check-install]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
+    steps:
+      # check-api reads the released commit.
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      # It installs the S3 server.
+      - uses: mamba-org/setup-micromamba@v2
+      - if: matrix.target == 'check-install'
+        run: sudo apt-get update && sudo apt-get install -y zsh
+      - run: make ${{ matrix.target }}
+
+  dist:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
-      - run: make ${{ matrix.target }}
+      - run: make dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist
+          path: dist/
 
   compare:
     if: github.event_name == 'pull_request'
