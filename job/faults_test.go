@@ -46,7 +46,7 @@ func (d *briefDraft) Commit() error {
 func TestEveryWriteStepOfALongJobCanFail(t *testing.T) {
 	jobs := map[string]func(context.Context, CommitOptions) (*CommitReport, error){
 		"indexes": func(ctx context.Context, o CommitOptions) (*CommitReport, error) {
-			return Indexes(ctx, IndexesOptions{o})
+			return Indexes(ctx, IndexesOptions{CommitOptions: o})
 		},
 		"recluster": func(ctx context.Context, o CommitOptions) (*CommitReport, error) {
 			report, err := Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, Fragments: []uint32{6, 7}, TargetRows: 2000})
@@ -56,7 +56,7 @@ func TestEveryWriteStepOfALongJobCanFail(t *testing.T) {
 			return &report.CommitReport, nil
 		},
 		"trim": func(ctx context.Context, o CommitOptions) (*CommitReport, error) {
-			testkit.Must(Indexes(ctx, IndexesOptions{CommitOptions{Table: o.Table}}))
+			testkit.Must(Indexes(ctx, IndexesOptions{CommitOptions: CommitOptions{Table: o.Table}}))
 			report, err := Trim(ctx, TrimOptions{o, new(-time.Second)})
 			if err != nil {
 				return nil, err

@@ -3,30 +3,55 @@ package job
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/rowremap/remap/internal/adopt"
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/txn"
 )
 
 // IndexesOptions configure [Indexes].
 type IndexesOptions struct {
 	CommitOptions
+	// Adopt is a file with the metadata of a segment that pylance built without committing it, as JSON.
+	Adopt string
+	// Release is the id of a pin that the commit releases.
+	Release string
 }
 
 // Indexes rewrites every index segment that holds old addresses, and trims the
-// history that nothing needs any more, in one commit.
+// history that nothing needs any more, in one commit. With Adopt, it instead brings
+// that segment to the present, where it takes the place of its index's other segments.
 func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 	latest, options, err := o.begin(ctx)
 	if err != nil {
 		return nil, err
+	}
+	var released *pin.Pin
+	if o.Release != "" {
+		id, err := parsePinID(o.Release)
+		if err == nil {
+			released, err = pin.Find(latest, id)
+		}
+		if options.Edits = append(options.Edits, commit.Release(id)); err != nil {
+			return nil, err
+		}
+	}
+	if o.Adopt != "" {
+		return o.adopt(ctx, latest, options, released)
 	}
 	carry, err := rewrite.PlanCarry(ctx, rewrite.CarryRequest{Head: latest, Withdraw: o.Withdraw})
 	if err != nil {
@@ -48,6 +73,29 @@ func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 			name, carry.Kept[name]))
 	}
 	return report, nil
+}
+
+func (o IndexesOptions) adopt(ctx context.Context, latest *table.Snapshot, options commit.Options, released *pin.Pin) (*CommitReport, error) {
+	data, err := store.ReadAll(ctx, o.store(), o.Adopt, adopt.MaxSegmentBytes)
+	if errors.Is(err, fs.ErrNotExist) && uuid.Validate(o.Adopt) == nil {
+		return nil, fault.Usage("a segment's uuid does not say what it indexes; give a file with its metadata as JSON")
+	} else if err != nil {
+		return nil, err
+	}
+	request := adopt.Request{Options: options, Resources: o.resources("rewriting indexes")}
+	if request.Segment, err = adopt.Parse(data); err != nil {
+		return nil, fault.At(err, "%s", o.Adopt)
+	}
+	if released != nil && released.Version == request.Segment.Version {
+		request.Transaction = released.Transaction
+	}
+	report, err := o.report(o.holding(ctx, latest, options, request.ID(), request.Segment.Version, "indexes", func() (*commit.Outcome, error) {
+		return request.Commit(ctx, latest)
+	}))
+	if err == nil && o.Release != "" && released == nil && report.Status != string(commit.AlreadyCommitted) {
+		o.warn(fmt.Sprintf("%s has no pin %s, but all that the segment needs was still there", o.Table, o.Release))
+	}
+	return report, err
 }
 
 // DefaultRecordAge is how long the record of a move is kept.

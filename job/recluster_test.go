@@ -229,7 +229,7 @@ func TestJobOfFormat1GoesOn(t *testing.T) {
 
 func TestMoveRecordOfFormat1Translates(t *testing.T) {
 	s := overlay(t, "move_v1")
-	testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions{Table: s.root}}))
+	testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: CommitOptions{Table: s.root}}))
 	out, old := filepath.Join(t.TempDir(), "new.u64"), testkit.Data("tables", "indexed13.rows.parquet")
 	testkit.Must(Translate(t.Context(), TranslateOptions{Input: Input{Path: old}, TranslatorOptions: TranslatorOptions{Table: s.root, FromVersion: 24}, Output: Output{Path: out}}))
 	before, after, moved := liveRows(t, openSnapshot(t, s.root, 24)), liveRows(t, s.head()), testkit.Column(t, out, "")

@@ -10,14 +10,17 @@ import (
 
 var indexesCommand = command{
 	name: "indexes", summary: "bring index files up to date after deferred rewrites",
-	usage: []string{"remap indexes TABLE"},
+	usage: []string{"remap indexes TABLE", "remap indexes TABLE --adopt SEGMENT [--release ID]"},
 	about: `
 Rewrite each index segment that holds old row addresses, commit the new ones at once, and trim the
 history that nothing needs any more. Stock compaction then works on the table again. Running it
-again changes nothing.`,
+again changes nothing. With --adopt, bring a segment that pylance built on an earlier version to
+the present, and commit it in place of what its index had for those rows.`,
 	example: "remap indexes events.lance --memory 4GiB",
 	define: func(c *call) func(context.Context) error {
 		var o job.IndexesOptions
+		flagOf(c, &o.Adopt, notEmpty, "adopt", "commit the segment whose metadata is in the JSON file `SEGMENT`")
+		flagOf(c, &o.Release, notEmpty, "release", "release the pin `ID` in the same commit")
 		c.holdFlags(&o.CommitOptions)
 		c.planFlags(&o.CommitOptions)
 		return c.committing(&o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.CommitReport, error) { return job.Indexes(ctx, o) })

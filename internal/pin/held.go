@@ -69,13 +69,34 @@ func HeldIn(ctx context.Context, s *table.Snapshot, over own.Mark) (Held, error)
 	if err != nil || held.Fragments.IsEmpty() {
 		return held, err
 	}
-	history, err := s.History(ctx)
-	if err != nil {
-		return held, err
-	}
-	records, err := s.AllRecords(ctx, history)
-	for _, record := range table.Downstream(records, held.Fragments) {
-		held.Fragments.AddMany(table.IDs(record.Destinations))
-	}
+	held.Fragments, err = withDownstream(ctx, s, held.Fragments)
 	return held, err
+}
+
+// Descendants returns, for each version that a user has pinned, the fragments that its rows are or were in.
+func Descendants(ctx context.Context, s *table.Snapshot) (all []*roaring.Bitmap, err error) {
+	pins, err := List(s)
+	seen := map[uint64]bool{}
+	for _, p := range pins {
+		if _, ofJob := own.Read(p.ID.String()); ofJob || p.Expired() || seen[p.Version] {
+			continue
+		}
+		seen[p.Version] = true
+		pinned, err := s.At(ctx, p.Version)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		fragments, err := withDownstream(ctx, s, pinned.Live)
+		if all = append(all, fragments); err != nil {
+			return nil, err
+		}
+	}
+	return all, err
+}
+
+func withDownstream(ctx context.Context, s *table.Snapshot, fragments *roaring.Bitmap) (*roaring.Bitmap, error) {
+	_, records, err := s.Since(ctx, 0)
+	return table.Reached(records, fragments), err
 }

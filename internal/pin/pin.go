@@ -108,12 +108,11 @@ func Find(s *table.Snapshot, id uuid.UUID) (*Pin, error) {
 	return nil, err
 }
 
-// Open returns the pinned version. It refuses if that is gone, or if a row of it
-// has gone where no record of head leads.
-func (p Pin) Open(ctx context.Context, head *table.Snapshot) (*table.Snapshot, error) {
-	s, err := head.At(ctx, p.Version)
+// Snapshot returns the pinned version, and refuses if that is gone.
+func (p Pin) Snapshot(ctx context.Context, t *table.Table) (*table.Snapshot, error) {
+	s, err := t.At(ctx, p.Version)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.Unsupported("version %d of %s has been cleaned up", p.Version, head.Root)
+		return nil, fault.Unsupported("version %d of %s has been cleaned up", p.Version, t.Root)
 	} else if err != nil {
 		return nil, err
 	}
@@ -121,6 +120,12 @@ func (p Pin) Open(ctx context.Context, head *table.Snapshot) (*table.Snapshot, e
 	if err == nil && record != nil && p.Transaction != "" && record.Uuid != p.Transaction {
 		err = fault.Unsupported("%s is no longer the one that was pinned: its transaction is %s, not %s", s, record.Uuid, p.Transaction)
 	}
+	return s, err
+}
+
+// Open is Snapshot, but also refuses if a row of the version has gone where no record of head leads.
+func (p Pin) Open(ctx context.Context, head *table.Snapshot) (*table.Snapshot, error) {
+	s, err := p.Snapshot(ctx, head.Table)
 	if err == nil {
 		_, err = head.Follow(ctx, p.Version, s.Live)
 	}

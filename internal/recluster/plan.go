@@ -18,6 +18,7 @@ import (
 	"github.com/rowremap/remap/internal/index"
 	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
@@ -123,7 +124,11 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	if r.Labels != "" && !slices.ContainsFunc(ids, func(id uint32) bool { return clusterOf(s.Fragment(id), p.plan.Order, nil) == "" }) {
 		return p.plan, nil
 	}
-	for _, group := range p.indexes.Coverage.Groups(ids) {
+	groups, err := p.groups(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	for _, group := range groups {
 		if err := p.addGroup(ctx, p.worthMoving(group)); err != nil {
 			return nil, err
 		}
@@ -135,6 +140,19 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 		r.Warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))
 	}
 	return p.plan, p.planIndexes(ctx)
+}
+
+// groups keeps pinned rows apart from later ones, as it does indexed rows from others,
+// since an index that is being built on the pinned version has only those.
+func (p *planner) groups(ctx context.Context, ids []uint32) ([][]uint32, error) {
+	pinned, err := pin.Descendants(ctx, p.Snapshot)
+	future := p.indexes.Coverage
+	future.Segments = slices.Clone(future.Segments)
+	for i, fragments := range pinned {
+		name := fmt.Sprint(pin.KeyPrefix, i)
+		future.Segments = append(future.Segments, coverage.Segment{UUID: name, Index: name, Stored: roaring.And(fragments, p.Live)})
+	}
+	return future.Groups(ids), err
 }
 
 // Selection returns the fragments that were asked for, or all. It is empty if all

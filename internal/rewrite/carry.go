@@ -26,6 +26,14 @@ type CarryRequest struct {
 	Fragments []*pb.DataFragment
 	// Withdraw names the indexes that may lose coverage where they cannot be carried.
 	Withdraw []string
+	// Yield, unless nil, limits the carry to one index, and has that give up some fragments.
+	Yield *Yield
+}
+
+// Yield is the fragments that a new segment takes over.
+type Yield struct {
+	Index     string
+	Fragments *roaring.Bitmap
 }
 
 // Carry is what will happen to each segment that holds old addresses.
@@ -41,6 +49,8 @@ type Carry struct {
 
 	indexes *table.Indexes
 	records []table.Record
+	// built has, by uuid, the files of segments that are not in the table.
+	built map[string]*index.Segment
 	// members has, by index, the positions of its segments that hold addresses.
 	members map[string][]int
 	// after is the table once the moves are made, if readers could translate every segment.
@@ -66,6 +76,8 @@ type SegmentTask struct {
 type SegmentInput struct {
 	table.Segment
 	files *index.Segment
+	// built says that the segment is not in the table.
+	built bool
 	// An entry stays if it starts in held, passes through none of barred, and ends in covered.
 	held, barred, covered *roaring.Bitmap
 }
@@ -104,13 +116,27 @@ func newCarry(ctx context.Context, request CarryRequest) (*Carry, error) {
 	c.after.Live.AddMany(table.FragmentIDs(request.Fragments))
 	c.members = map[string][]int{}
 	for i, segment := range indexes.Segments {
-		if c.after.Segments[i].Untranslatable = ""; !segment.HoldsRowIDs {
+		if c.after.Segments[i].Untranslatable = ""; request.Yield == nil && !segment.HoldsRowIDs || request.Yield != nil && request.Yield.Index == segment.Index {
 			c.members[segment.Index] = append(c.members[segment.Index], i)
 		}
 	}
 	c.after.Tagged = true
-	c.reach = c.after.Derive()
+	c.reach = c.yielded(c.after.Derive())
 	return c, nil
+}
+
+func (c *Carry) yielded(reach []*roaring.Bitmap) []*roaring.Bitmap {
+	for i := 0; c.Yield != nil && i < len(reach); i++ {
+		if reach[i] != nil && c.after.Segments[i].Index == c.Yield.Index {
+			reach[i].AndNot(c.Yield.Fragments)
+		}
+	}
+	return reach
+}
+
+// yields is also true of an untrained segment, and of one without recorded coverage.
+func (c *Carry) yields(i int) bool {
+	return c.Yield != nil && (c.reach[i] == nil || c.reach[i].IsEmpty() || c.served[i].Intersects(c.Yield.Fragments))
 }
 
 func (c *Carry) planIndex(ctx context.Context, name string, members []int) error {
@@ -118,7 +144,7 @@ func (c *Carry) planIndex(ctx context.Context, name string, members []int) error
 	for _, i := range members {
 		if old, err := c.holdsOldAddresses(ctx, i); err != nil {
 			return fault.At(err, "index %q", name)
-		} else if old {
+		} else if old || c.yields(i) {
 			stale = append(stale, i)
 		}
 	}
@@ -128,11 +154,15 @@ func (c *Carry) planIndex(ctx context.Context, name string, members []int) error
 		c.Tasks, c.Superseded = append(c.Tasks, tasks...), append(c.Superseded, superseded...)
 	case !errors.Is(err, fault.ErrUnsupported):
 		return fault.At(err, "index %q", name)
+	case c.Yield != nil && slices.Contains(c.Withdraw, name):
+		for _, i := range members {
+			c.Superseded = append(c.Superseded, c.indexes.Segments[i])
+		}
 	case slices.Contains(c.Withdraw, name):
 		for _, i := range stale {
 			c.withdraw(i, err)
 		}
-	case errors.Is(err, index.ErrNotMergeable) && len(c.Moves) == 0:
+	case errors.Is(err, index.ErrNotMergeable) && len(c.Moves) == 0 && c.Yield == nil:
 		c.Kept[name] = err.Error()
 	default:
 		return fault.Unsupported("coverage would be lost: index %q cannot be rewritten: %s. To accept scans of those rows, pass --withdraw %s",
@@ -150,7 +180,7 @@ func (c *Carry) tasksOf(ctx context.Context, stale, members []int) (tasks []*Seg
 		group := c.sharing(left[0], members)
 		left = slices.DeleteFunc(left, func(i int) bool { return slices.Contains(group, i) })
 		// The last segment of an index is rewritten even if empty, so that the index stays defined.
-		if c.reach[group[0]].IsEmpty() && len(c.Moves) == 0 && len(superseded)+1 < len(members) {
+		if c.reach[group[0]].IsEmpty() && len(c.Moves) == 0 && (len(superseded)+1 < len(members) || c.Yield != nil) {
 			superseded = append(superseded, c.indexes.Segments[group[0]])
 			continue
 		}
@@ -159,7 +189,7 @@ func (c *Carry) tasksOf(ctx context.Context, stale, members []int) (tasks []*Seg
 			// Readers of a version 0 history do not count segments together either.
 			alone := c.after
 			alone.Tagged = false
-			for i, reach := 0, alone.Derive(); i < len(group); i++ {
+			for i, reach := 0, c.yielded(alone.Derive()); i < len(group); i++ {
 				if task, err = c.newTask(ctx, group[i:i+1], reach); err != nil {
 					return nil, nil, err
 				}
@@ -221,7 +251,12 @@ func (c *Carry) newInput(ctx context.Context, i int, later []int, reach []*roari
 		}
 	}
 	input.held, input.covered = roaring.AndNot(c.origins(input.Stored), input.barred), roaring.AndNot(reach[i], input.barred)
-	input.files, err = c.Head.OpenSegment(ctx, input.Entry, c.records)
+	if input.files, input.built = c.built[input.UUID]; !input.built {
+		input.files, err = c.Head.OpenSegment(ctx, input.Entry, c.records)
+	}
+	if err == nil && input.HoldsRowIDs {
+		input.files.Rows = func(uint32) uint32 { return 0 } // ids are in no fragment
+	}
 	return input, err
 }
 

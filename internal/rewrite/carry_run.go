@@ -111,6 +111,9 @@ func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, 
 	}
 	for _, input := range task.Inputs {
 		translate, inputErr := t.of(input)
+		if input.HoldsRowIDs {
+			translate, inputErr = rowIDFilter(ctx, c.Head, input.covered.ToArray())
+		}
 		job.Inputs, err = append(job.Inputs, index.Input{Segment: input.files, Translate: translate}), cmp.Or(err, inputErr)
 	}
 	if err == nil {
@@ -150,7 +153,9 @@ func (c *Carry) Step(made map[*SegmentTask]NewSegment) *pb.UserStep {
 	}
 	for _, task := range c.Tasks {
 		for _, input := range task.Inputs {
-			remove(input.Segment)
+			if !input.built {
+				remove(input.Segment)
+			}
 		}
 		segment, written := made[task]
 		if !written {

@@ -45,3 +45,18 @@ func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments []uint32)
 		return nil
 	}, nil
 }
+
+// rowIDFilter returns what keeps the ids of the live rows of some fragments, and turns any other into sweep.Deleted.
+func rowIDFilter(ctx context.Context, s *table.Snapshot, fragments []uint32) (translateFunc, error) {
+	translate, err := rowIDTranslator(ctx, s, fragments)
+	return func(ctx context.Context, ids []uint64) error {
+		addresses := slices.Clone(ids)
+		err := translate(ctx, addresses)
+		for i, address := range addresses {
+			if address == sweep.Deleted {
+				ids[i] = sweep.Deleted
+			}
+		}
+		return err
+	}, err
+}

@@ -152,3 +152,12 @@ func Downstream(records []Record, fragments *roaring.Bitmap) (passed []Record) {
 	}
 	return passed
 }
+
+// Reached returns some fragments, and all that their rows have been in since.
+func Reached(records []Record, fragments *roaring.Bitmap) *roaring.Bitmap {
+	reached := fragments.Clone()
+	for _, record := range Downstream(records, fragments) {
+		reached.AddMany(IDs(record.Destinations))
+	}
+	return reached
+}

@@ -1,0 +1,102 @@
+package adopt
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/txn"
+)
+
+// MaxSegmentBytes bounds a file of index metadata.
+const MaxSegmentBytes = 1 << 28
+
+// The JSON of pylance's Index. Its files are not used, since the folder itself is listed.
+type segmentJSON struct {
+	UUID           string            `json:"uuid"`
+	Name           string            `json:"name"`
+	Fields         []int32           `json:"fields"`
+	DatasetVersion uint64            `json:"dataset_version"`
+	Fragments      []uint32          `json:"fragment_ids"`
+	IndexVersion   *int32            `json:"index_version"`
+	Details        []json.RawMessage `json:"index_details"`
+	BaseID         *uint32           `json:"base_id"`
+	CoveringFields []int32           `json:"covering_fields"`
+}
+
+// Parse reads what pylance's create_index_uncommitted returns, as JSON. The bytes
+// of the details are an array of numbers, or base64.
+func Parse(data []byte) (w table.Waiting, err error) {
+	var parsed segmentJSON
+	if data, err = txn.PlainText(data); err == nil {
+		err = json.Unmarshal(data, &parsed)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return w, fault.Invalid("line %d: not JSON: %w", 1+bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n")), err)
+	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return w, fault.Invalid("not pylance's metadata of one segment: %s is a JSON %s", cmp.Or(wrong.Field, "it"), wrong.Value)
+	} else if err != nil {
+		return w, fault.Invalid("%w", err)
+	}
+	id, err := uuid.Parse(parsed.UUID)
+	switch {
+	case err != nil || parsed.Name == "" || len(parsed.Fields) == 0 || parsed.DatasetVersion == 0 || len(parsed.Fragments) == 0 ||
+		parsed.IndexVersion == nil || len(parsed.Details) != 2:
+		return w, fault.Invalid(`a segment needs "uuid", "name", "fields", "dataset_version", "fragment_ids", "index_version" and "index_details"`)
+	case parsed.BaseID != nil || len(parsed.CoveringFields) > 0 || table.IsSystemIndex(parsed.Name):
+		return w, fault.Unsupported("a segment with a base path or covering fields, or of one of Lance's own indexes, cannot be adopted")
+	}
+	w = table.Waiting{
+		Format: table.WaitingFormat, Built: id, Index: parsed.Name, Fields: parsed.Fields, Version: parsed.DatasetVersion,
+		Fragments: roaring.BitmapOf(parsed.Fragments...).ToArray(), IndexVersion: *parsed.IndexVersion,
+	}
+	if cmp.Or(json.Unmarshal(parsed.Details[0], &w.DetailsType), json.Unmarshal(parsed.Details[1], &w.Details)) != nil {
+		return w, fault.Invalid(`"index_details" is not a type and its bytes, as an array of numbers or in base64`)
+	}
+	return w, nil
+}
+
+// part is a segment with what is known of its rows.
+type part struct {
+	table.Waiting
+	files  rewrite.Built
+	values valueSource
+}
+
+func (p *part) fragments() *roaring.Bitmap { return roaring.BitmapOf(p.Fragments...) }
+
+func openPart(ctx context.Context, s store.Store, w table.Waiting, dir string, values valueSource) (p *part, err error) {
+	p = &part{w, rewrite.Built{Entry: w.Entry(), Dir: dir}, values}
+	if p.files.Entry.FragmentBitmap, err = p.fragments().ToBytes(); err != nil {
+		return nil, err
+	}
+	var files []*pb.IndexFile
+	err = s.Walk(ctx, dir, func(entry store.Entry) error {
+		if !entry.Folder {
+			files = append(files, &pb.IndexFile{Path: entry.Path, SizeBytes: uint64(entry.Size)})
+		}
+		return nil
+	})
+	staged := func(file *pb.IndexFile) bool { return strings.HasPrefix(file.Path, "staging/") }
+	switch p.files.Entry.Files = slices.DeleteFunc(slices.Clone(files), staged); {
+	case err != nil:
+		return nil, err
+	case len(files) == 0:
+		return nil, fault.Unsupported("%s has no files; stock cleanup may have taken them", dir)
+	case len(p.files.Entry.Files) == 0:
+		return nil, fault.Invalid("%s has only staged files; pylance's merge_index_metadata finishes the segment", dir)
+	}
+	return p, nil
+}

@@ -1,0 +1,226 @@
+"""Segments that stock Lance builds on a pinned version, while the rows move on."""
+
+import os
+import runpy
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from support import ROOT, SCALAR, VECTOR, Recluster, check_indexes, content, files, make_table, remap, rows, run
+
+SCRIPT = ROOT / "examples" / "rebuild_index.py"
+to_json = runpy.run_path(SCRIPT)["to_json"]
+BY_KEY = ["--by", "key", "--target-rows", 400]
+CENTROIDS = np.random.default_rng(1).random((4, 16), dtype="f4")
+
+
+class Builder:
+    def __init__(self, path, name, fragments=(0, 1, 2, 3), centroids=CENTROIDS):
+        pin = remap("pin", "add", path, "--ttl", "1h")
+        self.path, self.pin, ds = path, pin["id"], lance.dataset(path, version=pin["source_version"])
+        options = {"name": name, "fragment_ids": list(fragments), "replace": True}
+        if name in VECTOR:
+            options |= VECTOR[name] | {"num_partitions": 4, "ivf_centroids": centroids}
+            self.segment = ds.create_index_uncommitted("vec", name.upper(), **options)
+        elif name == "inverted":
+            self.segment = ds.create_index_uncommitted("text", "INVERTED", **options)
+            ds.merge_index_metadata(self.segment.uuid, "INVERTED")
+        else:
+            self.segment = ds.create_index_uncommitted(*SCALAR[name][:2], **options)
+        self.file = Path(path).parent / f"{self.segment.uuid}.json"
+        self.file.write_text(to_json(self.segment))
+
+    def adopt(self, *extra, code=0):
+        return run("remap", "indexes", self.path, "--adopt", self.file, "--release", self.pin, *extra, code=code)
+
+
+def stock_cleanup(path, **options):
+    lance.dataset(path).cleanup_old_versions(timedelta(0), error_if_tagged_old_versions=False, **options)
+
+
+def covered(path, name):
+    return next(set(s["covered_fragments"]) for s in remap("inspect", path)["segments"] if s["name"] == name)
+
+
+def assert_released(path):
+    assert remap("pin", "list", path)["pins"] == [] and lance.dataset(path).tags.list() == {}
+
+
+def test_the_documented_script(path, tmp_path):
+    make_table(path)
+    # Rows move between the script's build and its commit.
+    wrapper, real = tmp_path / "remap", ROOT / "bin" / "remap"
+    wrapper.write_text(
+        f'#!/bin/sh\n[ "$1" != indexes ] || "{real}" recluster "$2" --by key --target-rows 400 >&2\nexec "{real}" "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    subprocess.run([sys.executable, SCRIPT, path, "inverted", "text", "INVERTED"], env=environment, check=True)
+    assert min(covered(path, "inverted")) > 3
+    check_indexes(path, ["btree", "inverted"])
+    assert_released(path)
+
+
+@pytest.mark.parametrize("stable", [False, True])
+@pytest.mark.parametrize("name", ["btree", "bitmap", "label_list", "zonemap", "inverted", "ivf_pq", "ivf_hnsw_sq"])
+def test_a_segment_follows_moves_that_stock_cleanup_has_hidden(path, name, stable):
+    make_table(path, [], enable_stable_row_ids=stable)
+    builder = Builder(path, name)
+    remap("recluster", path, *BY_KEY)
+    lance.dataset(path).delete("id % 7 = 3")
+    remap("recluster", path, "--by", "zone", "--target-rows", 700)
+    remap("trim", path, "--older-than", "0s")
+    stock_cleanup(path)
+    remap("cleanup", path, "--delete", "--older-than", "0s")
+    version = lance.dataset(path).version
+    builder.adopt("--dry-run")
+    builder.adopt()
+    assert lance.dataset(path).version == version + 1
+    assert "already done" in builder.adopt().stdout
+    check_indexes(path, [name])
+    assert_released(path)
+
+
+@pytest.mark.parametrize("stable", [False, True])
+@pytest.mark.parametrize("rebuild", [False, True])
+@pytest.mark.parametrize("name", ["btree", "bitmap", "inverted", "ivf_flat"])
+def test_two_builders_whose_rows_were_mixed_both_land(path, name, rebuild, stable):
+    make_table(path, [name] * rebuild, enable_stable_row_ids=stable)
+    first, second = Builder(path, name, [0, 1]), Builder(path, name, [2, 3])
+    remap("recluster", path, *BY_KEY)
+    assert "it waits" in first.adopt().stderr
+    remap("recluster", path, "--by", "zone", "--target-rows", 700)
+    remap("cleanup", path, "--delete", "--older-than", "0s")
+    stock_cleanup(path)
+    check_indexes(path, [name] * rebuild)
+    before = {segment["uuid"] for segment in remap("inspect", path)["segments"]}
+    second.adopt()
+    (segment,) = remap("inspect", path)["segments"]
+    assert segment["uuid"] not in before
+    check_indexes(path, [name])
+    assert_released(path)
+    stock_cleanup(path)
+    remap("cleanup", path, "--delete", "--older-than", "0s")
+    assert files(Path(path, "_remap", "waiting")) == []
+
+
+def test_builders_that_commit_at_once(path):
+    make_table(path, [])
+    builders = [Builder(path, "btree", [fragment]) for fragment in range(4)]
+    remap("recluster", path, *BY_KEY, "--fragments", "0-2")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(Builder.adopt, builders))
+    check_indexes(path, ["btree"])
+    assert_released(path)
+
+
+@pytest.mark.parametrize("stable", [False, True])
+@pytest.mark.parametrize("name", ["btree", "inverted", "ivf_flat"])
+def test_the_old_segment_keeps_the_rest(path, name, stable):
+    make_table(path, [name], enable_stable_row_ids=stable)
+    builder = Builder(path, name, [0, 1])
+    remap("recluster", path, *BY_KEY, "--fragments", "0-1")
+    builder.adopt()
+    segments = remap("inspect", path)["segments"]
+    assert len(segments) == 2 and segments[0]["covered_fragments"] == [2, 3]
+    check_indexes(path, [name])
+
+
+MOVES = {
+    "none": lambda path: None,
+    "stock": lambda path: lance.dataset(path).optimize.compact_files(defer_index_remap=True),
+    "deferred": lambda path: remap("recluster", path, *BY_KEY, "--defer"),
+    "published": lambda path: Recluster(lance.dataset(path)).publish_eagerly(),
+}
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_every_kind_of_history(path, move):
+    make_table(path, ["btree", "bitmap"])
+    builder = Builder(path, "btree")
+    MOVES[move](path)
+    if move != "none":
+        remap("indexes", path)
+        remap("trim", path, "--older-than", "0s")
+        assert len(remap("inspect", path)["history"]) == (move != "published")
+    builder.adopt()
+    after = remap("inspect", path)
+    assert after["history"] == [] and (builder.segment.uuid in str(after["segments"])) == (move == "none")
+    check_indexes(path, ["btree", "bitmap"])
+
+
+def test_a_recluster_keeps_later_rows_apart_from_pinned_ones(path):
+    make_table(path, [])
+    builder = Builder(path, "btree")
+    lance.dataset(path).insert(rows(3000, 600))
+    remap("recluster", path, *BY_KEY)
+    builder.adopt()
+    ds = lance.dataset(path)
+    assert sum(ds.get_fragment(i).count_rows() for i in covered(path, "btree")) == ds.count_rows() - 600
+    check_indexes(path, ["btree"], whole=False)
+
+
+@pytest.mark.parametrize("stable", [False, True])
+@pytest.mark.parametrize("moved", [False, True])
+def test_values_that_changed_in_place_are_not_claimed(path, moved, stable):
+    make_table(path, [], enable_stable_row_ids=stable)
+    builder = Builder(path, "btree")
+    change = lance.dataset(path).merge_insert("id").when_matched_update_all()
+    change.execute(pa.table({"id": [700], "num": [101]}))
+    assert len(lance.dataset(path).get_fragments()) == 4
+    if moved:
+        remap("recluster", path, *BY_KEY)
+        stock_cleanup(path)
+    assert "whose values have changed" in builder.adopt().stderr
+    assert len(covered(path, "btree")) == len(lance.dataset(path).get_fragments()) - 1
+    check_indexes(path, ["btree"], whole=False)
+
+
+def lose_the_tag(path):
+    ds = lance.dataset(path)
+    ds.tags.delete(*ds.tags.list())
+    stock_cleanup(path)
+
+
+LOSSES = {
+    "the history since version": lambda path: lance.dataset(path).optimize.compact_files(),
+    "has been cleaned up": lose_the_tag,
+    "has no files": lambda path: stock_cleanup(path, delete_unverified=True),
+    "has been dropped": lambda path: lance.dataset(path).drop_columns(["num"]),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_what_is_gone_anyway_is_refused(path, loss):
+    make_table(path, [])
+    builder = Builder(path, "btree")
+    lance.dataset(path).insert(rows(3000, 5))
+    LOSSES[loss](path)
+    version, want = lance.dataset(path).version, content(path)
+    assert loss in builder.adopt(code=4).stderr
+    assert lance.dataset(path).version == version and content(path).equals(want)
+
+
+def test_vectors_with_other_centroids_are_not_merged(path):
+    make_table(path, [])
+    first, second = Builder(path, "ivf_flat", [0, 1]), Builder(path, "ivf_flat", [2, 3], CENTROIDS / 2)
+    remap("recluster", path, *BY_KEY)
+    first.adopt()
+    assert "cannot be merged" in second.adopt(code=4).stderr
+    assert [pin["id"] for pin in remap("pin", "list", path)["pins"]] == [second.pin]
+
+
+def test_an_index_of_another_type_is_replaced_whole_or_by_consent(path):
+    make_table(path, []).create_scalar_index("num", "BITMAP", name="btree")
+    builder = Builder(path, "btree", [0, 1])
+    assert "--withdraw" in builder.adopt(code=4).stderr
+    builder.adopt("--withdraw", "btree")
+    assert covered(path, "btree") == {0, 1}
+    check_indexes(path, ["btree"], whole=False)
