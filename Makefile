@@ -52,7 +52,7 @@ test-race:
 # Needs qemu-user. The command tests are left out, as they start arm64 processes of their own,
 # and so are the sweeps of injected faults, which are slow and do not depend on the processor.
 test-arm64:
-	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 -skip EveryWriteStep $$($(GO) list ./... | grep -v /internal/cli)
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 -skip EveryStorageStep $$($(GO) list ./... | grep -v /internal/cli)
 
 interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec

@@ -27,6 +27,11 @@ def remap(*args, code=0):
     return json.loads(run("remap", *args, "--json", code=code).stdout)
 
 
+def start(*args, under=()):
+    command = [*under, ROOT / "bin" / "remap", *map(str, args)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
 def rows(first, n):
     ids = np.arange(first, first + n)
     rng = np.random.default_rng(first)
@@ -168,6 +173,14 @@ def content(path):
 
 def files(path):
     return sorted(p for p in Path(path).rglob("*") if p.is_file())
+
+
+def outside_versions(path):
+    return [file for file in files(path) if file.parent.name not in ["_versions", "_transactions"]]
+
+
+def stock_cleanup(path, **options):
+    lance.dataset(path).cleanup_old_versions(timedelta(0), error_if_tagged_old_versions=False, **options)
 
 
 def ids(scanner):

@@ -1,48 +1,19 @@
 """Segments that stock Lance builds on a pinned version, while the rows move on."""
 
 import os
-import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from pathlib import Path
 
 import lance
-import numpy as np
 import pyarrow as pa
 import pytest
 
-from support import ROOT, SCALAR, VECTOR, Recluster, check_indexes, content, files, make_table, remap, rows, run
+from builder import CENTROIDS, SCRIPT, Builder
+from support import ROOT, Recluster, check_indexes, content, files, make_table, remap, rows, stock_cleanup
 
-SCRIPT = ROOT / "examples" / "rebuild_index.py"
-to_json = runpy.run_path(SCRIPT)["to_json"]
 BY_KEY = ["--by", "key", "--target-rows", 400]
-CENTROIDS = np.random.default_rng(1).random((4, 16), dtype="f4")
-
-
-class Builder:
-    def __init__(self, path, name, fragments=(0, 1, 2, 3), centroids=CENTROIDS):
-        pin = remap("pin", "add", path, "--ttl", "1h")
-        self.path, self.pin, ds = path, pin["id"], lance.dataset(path, version=pin["source_version"])
-        options = {"name": name, "fragment_ids": list(fragments), "replace": True}
-        if name in VECTOR:
-            options |= VECTOR[name] | {"num_partitions": 4, "ivf_centroids": centroids}
-            self.segment = ds.create_index_uncommitted("vec", name.upper(), **options)
-        elif name == "inverted":
-            self.segment = ds.create_index_uncommitted("text", "INVERTED", **options)
-            ds.merge_index_metadata(self.segment.uuid, "INVERTED")
-        else:
-            self.segment = ds.create_index_uncommitted(*SCALAR[name][:2], **options)
-        self.file = Path(path).parent / f"{self.segment.uuid}.json"
-        self.file.write_text(to_json(self.segment))
-
-    def adopt(self, *extra, code=0):
-        return run("remap", "indexes", self.path, "--adopt", self.file, "--release", self.pin, *extra, code=code)
-
-
-def stock_cleanup(path, **options):
-    lance.dataset(path).cleanup_old_versions(timedelta(0), error_if_tagged_old_versions=False, **options)
 
 
 def covered(path, name):
@@ -74,7 +45,7 @@ def test_a_segment_follows_moves_that_stock_cleanup_has_hidden(path, name, stabl
     make_table(path, [], enable_stable_row_ids=stable)
     builder = Builder(path, name)
     remap("recluster", path, *BY_KEY)
-    lance.dataset(path).delete("id % 7 = 3")
+    lance.dataset(path).delete("id % 8 = 3")
     remap("recluster", path, "--by", "zone", "--target-rows", 700)
     remap("trim", path, "--older-than", "0s")
     stock_cleanup(path)
@@ -172,9 +143,10 @@ def test_a_recluster_keeps_later_rows_apart_from_pinned_ones(path):
 def test_values_that_changed_in_place_are_not_claimed(path, moved, stable):
     make_table(path, [], enable_stable_row_ids=stable)
     builder = Builder(path, "btree")
-    change = lance.dataset(path).merge_insert("id").when_matched_update_all()
-    change.execute(pa.table({"id": [700], "num": [101]}))
-    assert len(lance.dataset(path).get_fragments()) == 4
+    ds = lance.dataset(path)
+    fragment, fields = ds.get_fragment(1).update_columns(pa.table({"id": [700], "num": [101]}), left_on="id")[:2]
+    update = lance.LanceOperation.Update(updated_fragments=[fragment], fields_modified=fields)
+    lance.LanceDataset.commit(path, update, read_version=ds.version)
     if moved:
         remap("recluster", path, *BY_KEY)
         stock_cleanup(path)

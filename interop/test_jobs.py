@@ -1,7 +1,6 @@
 """A recluster as tasks: other writers meanwhile, tasks that run twice, crashes, and aborts."""
 
 import signal
-import subprocess
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -9,7 +8,20 @@ from pathlib import Path
 import lance
 import pytest
 
-from support import CONFLICTING, HARMLESS, ROOT, add_index, check_indexes, content, files, make_table, remap, rows, run
+from support import (
+    CONFLICTING,
+    HARMLESS,
+    add_index,
+    check_indexes,
+    content,
+    files,
+    make_table,
+    outside_versions,
+    remap,
+    rows,
+    run,
+    start,
+)
 
 NAMES = ["btree", "inverted", "ivf_flat", "zonemap"]
 BY_KEY = ["--by", "key", "--target-rows", 400]
@@ -20,15 +32,6 @@ MANY = ["--by", "key", "--target-rows", 8]
 def plan(path, *options):
     (job,) = remap("job", "plan", path, *options)["jobs"]
     return job["id"], [task["name"] for task in job["tasks"]]
-
-
-def start(*args, under=()):
-    command = [*under, ROOT / "bin" / "remap", *map(str, args)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def outside_versions(path):
-    return [file for file in files(path) if file.parent.name not in ["_versions", "_transactions"]]
 
 
 def assert_no_litter(path, sources):

@@ -2,17 +2,13 @@ package job
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -21,7 +17,6 @@ import (
 
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowset"
-	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/internal/txn"
@@ -36,18 +31,24 @@ type scene struct {
 
 func newScene(t *testing.T) *scene {
 	s := &scene{T: t, root: testkit.CopyTable(t, "indexed13")}
-	old, dir := s.head().Fragment(2).Files[0], t.TempDir()
+	s.prepareRewrite()
+	return s
+}
+
+func (s *scene) prepareRewrite() {
+	source, dir := s.head().Fragment(2), s.TempDir()
+	old := source.Files[0]
 	testkit.Check(os.Link(filepath.Join(s.root, "data", old.Path), filepath.Join(s.root, "data", "new.lance")))
 	s.publish = PublishOptions{
-		CommitOptions: CommitOptions{Table: s.root}, Map: filepath.Join(dir, "map.lance"), NewFragments: filepath.Join(dir, "new.json"), ReadVersion: 24, Defer: true,
+		CommitOptions: s.options(), Map: filepath.Join(dir, "map.lance"), NewFragments: filepath.Join(dir, "new.json"), ReadVersion: s.head().Version(), Defer: true,
 	}
-	testkit.Check(os.WriteFile(s.publish.NewFragments, testkit.Must(json.Marshal([]any{map[string]any{"physical_rows": 3000, "files": []any{
+	testkit.Check(os.WriteFile(s.publish.NewFragments, testkit.Must(json.Marshal([]any{map[string]any{"physical_rows": source.PhysicalRows, "files": []any{
 		map[string]any{"path": "new.lance", "fields": old.Fields, "column_indices": old.ColumnIndices, "file_major_version": 2, "file_minor_version": 2},
 	}}})), 0o644))
-	testkit.Must(WriteMap(t.Context(), WriteMapOptions{
-		Labels: Input{Path: "-", Stream: strings.NewReader(strings.Repeat("0\n", 3000))}, Table: s.root, Fragments: []uint32{2}, Output: Output{Path: s.publish.Map},
+	testkit.Must(WriteMap(s.Context(), WriteMapOptions{
+		Labels: Input{Path: "-", Stream: strings.NewReader(strings.Repeat("0\n", int(source.PhysicalRows)))},
+		Table:  s.root, Fragments: []uint32{2}, Output: Output{Path: s.publish.Map},
 	}))
-	return s
 }
 
 func (s *scene) head() *table.Snapshot { return openSnapshot(s, s.root, 0) }
@@ -91,111 +92,6 @@ func TestLateDeletionsMoveWithTheirRows(t *testing.T) {
 	report := testkit.Must(Publish(t.Context(), s.publish))
 	if deleted := sourcesOf(t, s.root, 6)[0].Deleted; report.FoldedDeletions != 2 || !deleted.Equals(roaring.BitmapOf(5, 2999)) {
 		t.Errorf("the destination has the deletions %v: %+v", deleted, report)
-	}
-	testkit.Check(s.verify().Err())
-}
-
-// faultyStore fails the write step with a given number: creating, writing or committing a file.
-type faultyStore struct {
-	store.Local
-	steps, failAt atomic.Int64
-	// lands has the failing commit take effect, blind fails all reads after the
-	// failure, and failure is what it reports.
-	lands, blind bool
-	failure      error
-	before       func(name string)
-}
-
-func (f *faultyStore) fails() bool { return f.steps.Add(1) == f.failAt.Load() }
-
-func (f *faultyStore) Open(ctx context.Context, name string) (store.OpenFile, error) {
-	if f.blind && f.steps.Load() >= f.failAt.Load() {
-		return nil, f.failure
-	}
-	return f.Local.Open(ctx, name)
-}
-
-func (f *faultyStore) Create(ctx context.Context, name string, mode store.Mode) (store.Draft, error) {
-	if f.before != nil {
-		f.before(name)
-	}
-	if f.fails() {
-		return nil, f.failure
-	}
-	draft, err := f.Local.Create(ctx, name, mode)
-	return faultyDraft{draft, f}, err
-}
-
-type faultyDraft struct {
-	store.Draft
-	*faultyStore
-}
-
-func (d faultyDraft) Write(data []byte) (int, error) {
-	if d.fails() {
-		n, _ := d.Draft.Write(data[:len(data)/2])
-		return n, d.failure
-	}
-	return d.Draft.Write(data)
-}
-
-func (d faultyDraft) Commit() error {
-	if !d.fails() {
-		return d.Draft.Commit()
-	}
-	if d.lands {
-		testkit.Check(d.Draft.Commit())
-	}
-	return d.failure
-}
-
-func TestEveryWriteStepCanFail(t *testing.T) {
-	jobs := map[string]func(*scene) func(Runtime) (*CommitReport, error){
-		"publish": func(s *scene) func(Runtime) (*CommitReport, error) {
-			s.deleteFromSource(1)
-			return func(r Runtime) (*CommitReport, error) { s.publish.Runtime = r; return Publish(s.Context(), s.publish) }
-		},
-		"apply": func(s *scene) func(Runtime) (*CommitReport, error) {
-			o := s.plan(&pb.ReserveFragmentIds{Count: 1})
-			return func(r Runtime) (*CommitReport, error) { o.Runtime = r; return Apply(s.Context(), o) }
-		},
-		"restore": func(s *scene) func(Runtime) (*CommitReport, error) {
-			return func(r Runtime) (*CommitReport, error) {
-				return Restore(s.Context(), RestoreOptions{CommitOptions{Runtime: r, Table: s.root}, 20})
-			}
-		},
-	}
-	for name, prepare := range jobs {
-		for _, mode := range []string{"fails", "lands", "lands unseen", "lands as a duplicate"} {
-			t.Run(name+" "+mode, func(t *testing.T) {
-				t.Parallel()
-				for step := int64(1); ; step++ {
-					faulty := &faultyStore{lands: mode != "fails", blind: mode == "lands unseen", failure: errors.New("injected")}
-					if faulty.failAt.Store(step); mode == "lands as a duplicate" {
-						faulty.failure = fs.ErrExist
-					}
-					s := newScene(t)
-					if checkFailingRun(s, prepare(s), faulty); faulty.steps.Load() < step {
-						if step < 7 {
-							t.Fatalf("only %d steps", step-1)
-						}
-						return
-					}
-				}
-			})
-		}
-	}
-}
-
-func checkFailingRun(s *scene, run func(Runtime) (*CommitReport, error), faulty *faultyStore) {
-	before := s.head().Version()
-	_, err := run(Runtime{storage: faulty})
-	if landed := s.head().Version() == before+1; landed != (err == nil) && !errors.Is(err, ErrOutcomeUnknown) {
-		s.Fatalf("step %d: landed is %v, but the job says %v", faulty.failAt.Load(), landed, err)
-	}
-	testkit.Check(s.verify().Err())
-	if report, err := run(Runtime{}); err != nil || report.Version != before+1 || s.head().Version() != before+1 {
-		s.Fatalf("step %d: the rerun gives %+v, %v", faulty.failAt.Load(), report, err)
 	}
 	testkit.Check(s.verify().Err())
 }

@@ -3,89 +3,218 @@ package job
 import (
 	"context"
 	"errors"
-	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
-	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
 )
 
-// briefStore is a faultyStore that writes each file in one step, which keeps the steps
-// few. If its faults land, only commits are steps.
-type briefStore struct{ *faultyStore }
-
-func (b briefStore) Create(ctx context.Context, name string, mode store.Mode) (store.Draft, error) {
-	if b.lands {
-		draft, err := b.Local.Create(ctx, name, mode)
-		return &briefDraft{Draft: faultyDraft{draft, b.faultyStore}, out: draft}, err
-	}
-	draft, err := b.faultyStore.Create(ctx, name, mode)
-	return &briefDraft{Draft: draft, out: draft}, err
+// faultCase prepares a table, and returns a job to run on copies of it.
+type faultCase struct {
+	prepare func(*scene) func(context.Context, CommitOptions) error
+	// done tells the table after the job from that before.
+	done func(*scene) bool
 }
 
-type briefDraft struct {
-	store.Draft
-	out  io.Writer
-	held []byte
+func ignoring[R any](_ R, err error) error { return err }
+
+func (s *scene) options() CommitOptions { return CommitOptions{Table: s.root} }
+
+func (s *scene) reclusterTiny(deferred bool) {
+	testkit.Must(Recluster(s.Context(), ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, TargetRows: 60, Defer: deferred}))
 }
 
-func (d *briefDraft) Write(data []byte) (int, error) {
-	d.held = append(d.held, data...)
-	return len(data), nil
+func (s *scene) cleanup() *CleanupReport {
+	return testkit.Must(Cleanup(s.Context(), CleanupOptions{CommitOptions: s.options(), Delete: true, OlderThan: new(time.Duration(0))}))
 }
 
-func (d *briefDraft) Commit() error {
-	if _, err := d.out.Write(d.held); err != nil {
-		return err
-	}
-	return d.Draft.Commit()
-}
+func hasMoved(s *scene) bool { return s.head().Fragment(2) == nil }
 
-func TestEveryWriteStepOfALongJobCanFail(t *testing.T) {
-	jobs := map[string]func(context.Context, CommitOptions) (*CommitReport, error){
-		"indexes": func(ctx context.Context, o CommitOptions) (*CommitReport, error) {
-			return Indexes(ctx, IndexesOptions{CommitOptions: o})
-		},
-		"recluster": func(ctx context.Context, o CommitOptions) (*CommitReport, error) {
-			report, err := Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, Fragments: []uint32{6, 7}, TargetRows: 2000})
-			if err != nil {
-				return nil, err
-			}
-			return &report.CommitReport, nil
-		},
-		"trim": func(ctx context.Context, o CommitOptions) (*CommitReport, error) {
-			testkit.Must(Indexes(ctx, IndexesOptions{CommitOptions: CommitOptions{Table: o.Table}}))
-			report, err := Trim(ctx, TrimOptions{o, new(-time.Second)})
-			if err != nil {
-				return nil, err
-			}
-			return &report.CommitReport, nil
-		},
-	}
-	want := (&scene{T: t, root: tablePath("reuse038")}).content()
-	for name, run := range jobs {
-		for _, mode := range []string{"fails", "lands", "lands unseen"} {
-			t.Run(name+" "+mode, func(t *testing.T) {
-				t.Parallel()
-				for step, steps := int64(1), int64(1); step <= steps; step++ {
-					faulty := &faultyStore{lands: mode != "fails", blind: mode == "lands unseen", failure: errors.New("injected")}
-					faulty.failAt.Store(step)
-					s := &scene{T: t, root: testkit.CopyTable(t, "reuse038")}
-					_, err := run(t.Context(), CommitOptions{Runtime: Runtime{storage: briefStore{faulty}, Threads: 1}, Table: s.root})
-					if steps = faulty.steps.Load() + 1; steps <= step && (err != nil || step < 3) {
-						t.Fatalf("%d steps without a fault give %v", steps-1, err)
-					}
-					testkit.Check(s.verifyDeep().Err())
-					if again := testkit.Must(run(t.Context(), CommitOptions{Table: s.root})); err == nil && again.Status == "committed" {
-						t.Fatalf("step %d: the job claimed success, but had not committed", step)
-					}
-					if testkit.Check(s.verifyDeep().Err()); !slices.Equal(s.content(), want) || len(testkit.Must(Jobs(t.Context(), JobOptions{CommitOptions: CommitOptions{Table: s.root}})).Jobs) > 0 {
-						t.Fatalf("step %d: the rows differ, or a job is left", step)
-					}
-				}
-			})
+func hasKey(s *scene, prefix string) bool {
+	for key := range s.head().Manifest.TableMetadata {
+		if strings.HasPrefix(key, prefix) {
+			return true
 		}
 	}
+	return false
+}
+
+func publishCase(deferred bool) faultCase {
+	return faultCase{func(s *scene) func(context.Context, CommitOptions) error {
+		s.prepareRewrite()
+		s.deleteFromSource(1)
+		return func(ctx context.Context, o CommitOptions) error {
+			publish := s.publish
+			publish.CommitOptions, publish.Defer = o, deferred
+			return ignoring(Publish(ctx, publish))
+		}
+	}, hasMoved}
+}
+
+var faultCases = map[string]faultCase{
+	"recluster": {func(*scene) func(context.Context, CommitOptions) error {
+		return func(ctx context.Context, o CommitOptions) error {
+			o.Pin = true
+			return ignoring(Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, TargetRows: 60, Fragments: []uint32{0, 2}}))
+		}
+	}, hasMoved},
+	"publish":          publishCase(false),
+	"deferred publish": publishCase(true),
+	"indexes": {func(s *scene) func(context.Context, CommitOptions) error {
+		s.reclusterTiny(true)
+		return func(ctx context.Context, o CommitOptions) error {
+			return ignoring(Indexes(ctx, IndexesOptions{CommitOptions: o}))
+		}
+	}, func(s *scene) bool { return len(s.head().Indices) == 1 }},
+	"trim": {func(s *scene) func(context.Context, CommitOptions) error {
+		s.reclusterTiny(false)
+		return func(ctx context.Context, o CommitOptions) error {
+			return ignoring(Trim(ctx, TrimOptions{o, new(-time.Second)}))
+		}
+	}, func(s *scene) bool { return !hasKey(s, table.MoveKeyPrefix) }},
+	"cleanup": {func(s *scene) func(context.Context, CommitOptions) error {
+		s.reclusterTiny(true)
+		dead := ReclusterOptions{CommitOptions: s.options(), By: []string{"id"}, Defer: true}
+		dead.Pin, dead.Lease = true, time.Nanosecond
+		testkit.Must(PlanJob(s.Context(), dead))
+		testkit.Must(WorkJob(s.Context(), JobOptions{CommitOptions: CommitOptions{Table: s.root, Lease: time.Nanosecond}}))
+		return func(ctx context.Context, o CommitOptions) error {
+			return ignoring(Cleanup(ctx, CleanupOptions{CommitOptions: o, Delete: true, OlderThan: new(time.Duration(0))}))
+		}
+	}, func(s *scene) bool { return !hasKey(s, "remap.pin.") }},
+	"apply": {func(s *scene) func(context.Context, CommitOptions) error {
+		plan := s.plan(&pb.ReserveFragmentIds{Count: 1}).Plan
+		return func(ctx context.Context, o CommitOptions) error {
+			return ignoring(Apply(ctx, ApplyOptions{CommitOptions: o, Plan: plan}))
+		}
+	}, func(s *scene) bool { return s.head().NextFragmentID() == 4 }},
+	"restore": {func(s *scene) func(context.Context, CommitOptions) error {
+		version := s.head().Version()
+		s.reclusterTiny(false)
+		return func(ctx context.Context, o CommitOptions) error {
+			return ignoring(Restore(ctx, RestoreOptions{o, version}))
+		}
+	}, func(s *scene) bool { return !hasMoved(s) }},
+}
+
+func TestEveryStorageStepCanFail(t *testing.T) {
+	for name, c := range faultCases {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			template := &scene{T: t, root: filepath.Join(quickFolder(t), "tiny14.lance")}
+			testkit.Check(os.CopyFS(template.root, os.DirFS(tablePath("tiny14"))))
+			sweep := &faultSweep{faultCase: c, run: c.prepare(template), template: template, rows: template.content(), files: template.files()}
+			if c.done(template) {
+				t.Fatal("there is nothing to do")
+			}
+			for _, kind := range faultKinds {
+				steps := 0
+				for sweep.try(&faultyStore{kind: kind, at: steps + 1}) {
+					steps++
+				}
+				if t.Logf("%s at each of %d steps", kind, steps); steps < 3 {
+					t.Error("too few steps")
+				}
+			}
+		})
+	}
+}
+
+// quickFolder is in memory where the system has such a place, since the sweep would mostly wait for the disk to sync.
+func quickFolder(t *testing.T) string {
+	dir, err := os.MkdirTemp("/dev/shm", "remap")
+	if err != nil {
+		return t.TempDir()
+	}
+	t.Cleanup(func() { testkit.Check(os.RemoveAll(dir)) })
+	return dir
+}
+
+type faultSweep struct {
+	faultCase
+	run      func(context.Context, CommitOptions) error
+	template *scene
+	rows     []uint64
+	files    []string
+}
+
+// files lists the table's, relative to it.
+func (s *scene) files() (all []string) {
+	testkit.Check(fs.WalkDir(os.DirFS(s.root), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			all = append(all, path)
+		}
+		return err
+	}))
+	return all
+}
+
+// try reports whether the job came as far as the fault.
+func (w *faultSweep) try(faults *faultyStore) bool {
+	s := &scene{T: w.template.T, root: w.template.root + ".copy"}
+	defer func() { testkit.Check(os.RemoveAll(s.root)) }()
+	for _, file := range w.files {
+		testkit.Check(os.MkdirAll(filepath.Dir(filepath.Join(s.root, file)), 0o777))
+		testkit.Check(os.Link(filepath.Join(w.template.root, file), filepath.Join(s.root, file)))
+	}
+	want := func(holds bool, what string, args ...any) {
+		if !holds {
+			s.Fatalf("%s at step %d: "+what, append([]any{faults.kind, faults.at}, args...)...)
+		}
+	}
+	err := w.run(s.Context(), CommitOptions{Runtime: Runtime{storage: faults, Threads: 1}, Table: s.root})
+	faults.loseUnsynced()
+	reached := faults.steps >= faults.at
+	want(reached || err == nil, "with no fault, %v", err)
+	if err != nil && slices.Equal(s.files(), w.files) {
+		return true // it wrote nothing
+	}
+	want(err != nil || w.done(s), "the job claims a success that the table does not have")
+	// Cleanup goes on to delete after its commit, and may fail there.
+	want(err == nil || errors.Is(err, ErrOutcomeUnknown) || !w.done(s) || strings.HasSuffix(s.Name(), "cleanup"), "the job landed, but says %v", err)
+	want(!errors.Is(err, ErrUsage) && !errors.Is(err, ErrUnsupported), "the fault is taken for the user's: %v", err)
+	want(s.verifyDeep().OK && slices.Equal(s.content(), w.rows), "the table is damaged: %v", s.verifyDeep().Err())
+	err = w.run(s.Context(), s.options())
+	want(err == nil && w.done(s), "the rerun gives %v", err)
+	s.endLeases()
+	s.cleanup()
+	want(s.verifyDeep().OK && slices.Equal(s.content(), w.rows), "the rerun or the cleanup damaged the table: %v", s.verifyDeep().Err())
+	want(len(s.litter()) == 0, "cleanup leaves %v", s.litter())
+	return reached
+}
+
+// endLeases stands for the time that they take to expire.
+func (s *scene) endLeases() {
+	for _, lease := range testkit.Must(filepath.Glob(filepath.Join(s.root, "_remap/leases/*.json"))) {
+		testkit.Check(os.Remove(lease)) // it may be linked to that of another table
+		testkit.Check(os.WriteFile(lease, []byte(`{"format": 1, "expires": "2020-01-01T00:00:00Z"}`), 0o666))
+	}
+}
+
+// litter returns the files that no version names.
+func (s *scene) litter() []string {
+	head, named := s.head(), map[string]bool{"_versions/latest_version_hint.json": true}
+	for _, version := range testkit.Must(head.Versions(s.Context())) {
+		v := testkit.Must(head.At(s.Context(), version))
+		paths := []string{v.ManifestPath(version), v.Path(table.TransactionsDir, v.Manifest.TransactionFile)}
+		for _, file := range testkit.Must(v.Files(testkit.Must(v.History(s.Context())))) {
+			paths = append(paths, file.Path)
+		}
+		records, _, err := v.OwnRecords(s.Context())
+		testkit.Check(err)
+		for _, record := range records {
+			paths = append(paths, v.MovePath(record.Key.ID), testkit.Must(v.MapPath(record)))
+		}
+		for _, path := range paths {
+			named[v.Relative(path)] = true
+		}
+	}
+	return slices.DeleteFunc(s.files(), func(file string) bool { return named[file] })
 }

@@ -50,7 +50,8 @@ func (p Pin) Key() string { return KeyPrefix + p.ID.String() }
 
 // Value is that of the table metadata.
 func (p Pin) Value() *string {
-	encoded, _ := json.Marshal(p) // its times are within MaxTTL of now
+	p.Created, p.Expires = p.Created.UTC(), p.Expires.UTC()
+	encoded, _ := json.Marshal(p) // parsePin admits no time that would fail
 	return new(string(encoded))
 }
 
@@ -76,11 +77,13 @@ func parsePin(id, value string) (p Pin, err error) {
 	if err := decode([]byte(value), &p); err != nil {
 		return p, err
 	}
-	if p.ID, err = uuid.Parse(id); err != nil || p.ID.String() != id || p.Version == 0 || p.Expires.IsZero() {
+	if p.ID, err = uuid.Parse(id); err != nil || p.ID.String() != id || p.Version == 0 || !plausible(p.Expires) || !p.Created.IsZero() && !plausible(p.Created) {
 		return p, fault.Corrupt("it is not a pin, which has an id, a version and an expiry")
 	}
 	return p, nil
 }
+
+func plausible(t time.Time) bool { return t.Year() > 1970 && t.Year() < 9999 }
 
 // decode looks at the format first, since a newer one may mean anything.
 func decode(data []byte, value any) error {

@@ -196,13 +196,13 @@ func (d *localDraft) Commit() error {
 	if err := errors.Join(d.ctx.Err(), renamed(d.file.Sync(), d.path), renamed(d.file.Close(), d.path)); err != nil {
 		return err
 	}
-	if err := d.reveal(); err != nil {
+	if err := d.Reveal(); err != nil {
 		return err
 	}
 	return syncFolder(filepath.Dir(d.path))
 }
 
-func (d *localDraft) reveal() error {
+func (d *localDraft) Reveal() error {
 	if d.revealed {
 		return nil
 	}

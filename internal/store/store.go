@@ -110,15 +110,18 @@ func WriteAll(ctx context.Context, s Store, name string, mode Mode, data []byte)
 	return draft.Commit()
 }
 
+// Revealer is a Draft that can be made visible before it is durable.
+type Revealer interface{ Reveal() error }
+
 // CommitAndCheck commits drafts and calls check, which may read their files. Local
 // files are read while the disk is still busy with them, so after a crash they may be
 // there in part: nothing may refer to them until this has returned.
 func CommitAndCheck(ctx context.Context, drafts []Draft, check func() error) error {
 	var revealed, hidden []Draft
 	for _, draft := range drafts {
-		if local, ok := draft.(*localDraft); !ok {
+		if early, ok := draft.(Revealer); !ok {
 			hidden = append(hidden, draft)
-		} else if err := local.reveal(); err != nil {
+		} else if err := early.Reveal(); err != nil {
 			return err
 		} else {
 			revealed = append(revealed, draft)

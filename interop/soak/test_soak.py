@@ -1,0 +1,187 @@
+"""Stock Lance and remap work on one table at the same time, and a model says what it must hold.
+
+SOAK_OPERATIONS and SOAK_SEED choose the run. A seed fixes the operations, but not how the processes overlap.
+"""
+
+import os
+import random
+from collections import Counter
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from builder import Builder
+from support import SCALAR, add_index, ids, remap, rows, start, stock_cleanup
+
+OPERATIONS, SEED = int(os.environ.get("SOAK_OPERATIONS", 80)), int(os.environ.get("SOAK_SEED", 1))
+COLUMNS = ["id", "key", "num", "cat", "text", "zone", "vec"]
+INDEXES = ["btree", "bitmap", "inverted", "zonemap", "ivf_flat"]
+# What stock Lance says when it loses a race, or declines a table with a deferred rewrite.
+STOCK_DECLINES = ["conflict", "preempted", "tagged"]
+
+
+class Soak:
+    def __init__(self, path, stable):
+        self.path, self.stable, self.random = path, stable, random.Random(SEED)
+        first = rows(0, 1500).select(COLUMNS)
+        ds = lance.write_dataset(first, path, max_rows_per_file=300, enable_stable_row_ids=stable)
+        for name in INDEXES:
+            add_index(ds, name)
+        self.model, self.next_id = {row["id"]: row for row in first.to_pylist()}, 1500
+        self.schema, self.tally = first.schema, Counter()
+        self.running, self.builders, self.pins = {}, [], []
+
+    def stock(self, change):
+        """Reports whether the change was made."""
+        try:
+            change(lance.dataset(self.path))
+        except Exception as error:
+            if not any(word in str(error).lower() for word in STOCK_DECLINES):
+                raise
+            self.tally[f"stock declined: {str(error)[:50]}"] += 1
+            return False
+        return True
+
+    def some_rows(self):
+        first = self.random.choice(sorted(self.model))
+        span, step = self.random.choice([(3, 1), (40, 1), (10**9, 97), (300 * (len(self.model) > 1500) + 1, 1)])
+        chosen = [i for i in self.model if first <= i < first + span and (i - first) % step == 0]
+        return chosen, f"id >= {first} AND id < {first + span} AND (id - {first}) % {step} = 0"
+
+    def append(self):
+        new = rows(self.next_id, self.random.randint(1, 120)).select(COLUMNS)
+        self.next_id += new.num_rows
+        if self.stock(lambda ds: ds.insert(new)):
+            self.model |= {row["id"]: row for row in new.to_pylist()}
+
+    def delete(self):
+        chosen, where = self.some_rows()
+        if self.stock(lambda ds: ds.delete(where)):
+            for i in chosen:
+                del self.model[i]
+
+    def update(self):
+        (chosen, where), num = self.some_rows(), self.random.randrange(90, 140)
+        if self.stock(lambda ds: ds.update({"num": str(num)}, where=where)):
+            for i in chosen:
+                self.model[i]["num"] = num
+
+    def compact(self):
+        defer = not self.stable and self.random.random() < 0.5
+        self.stock(lambda ds: ds.optimize.compact_files(target_rows_per_fragment=600, defer_index_remap=defer))
+
+    def build_index(self):
+        self.stock(lambda ds: add_index(ds, self.random.choice(INDEXES), replace=True))
+
+    def optimize_indexes(self):
+        self.stock(lambda ds: ds.optimize.optimize_indices())
+
+    def stock_cleanup(self):
+        self.stock(lambda ds: stock_cleanup(self.path))
+        self.running = dict.fromkeys(self.running, True)
+
+    def background(self, *args):
+        self.reap(most=1)
+        self.running[start(*args)] = False
+
+    def reap(self, most):
+        while len(self.running) > most:
+            process = next(iter(self.running))
+            error, cleaned_meanwhile = process.communicate()[1], self.running.pop(process)
+            # Stock cleanup may take the version that a job without a pin is reading.
+            lost_its_files = cleaned_meanwhile and ("no such file" in error or "is missing" in error)
+            assert process.returncode in [0, 3, 4] or process.returncode == 1 and lost_its_files, (process.args, error)
+            self.tally[f"remap {process.args[1]}: exit {process.returncode}"] += 1
+            if process.returncode == 4:
+                self.tally[f"refusal: {error[-150:]}"] += 1
+
+    def recluster(self):
+        key = self.random.choice([["--by", "key"], ["--by", "cat,num"], ["--by-index", "ivf_flat"], []])
+        extra = self.random.choice([[], [], ["--pin"], ["--defer"] * (self.tally["operations"] > OPERATIONS / 2)])
+        self.background("recluster", self.path, *key, "--target-rows", self.random.randint(200, 900), *extra)
+
+    def remap_indexes(self):
+        self.background("indexes", self.path)
+
+    def trim(self):
+        self.background("trim", self.path, "--older-than", "0s")
+
+    def cleanup(self):
+        self.background("cleanup", self.path, "--delete", "--older-than", "0s")
+
+    def pin(self):
+        """Pins a version, or checks that an earlier one still has its rows, and releases it."""
+        if len(self.pins) < 2:
+            pin = remap("pin", "add", self.path, "--ttl", "1h")
+            self.pins.append((pin, self.expected()))
+            return
+        pin, expected = self.pins.pop(0)
+        assert lance.dataset(self.path, version=pin["source_version"]).to_table().sort_by("id").equals(expected)
+        remap("pin", "release", self.path, pin["id"])
+
+    def build_on_a_pin(self):
+        if not self.builders:
+            self.builders.append(Builder(self.path, self.random.choice(INDEXES)))
+            return
+        builder = self.builders.pop()
+        self.background("indexes", self.path, "--adopt", builder.file, "--release", builder.pin)
+        self.reap(most=0)
+        remap("pin", "release", self.path, builder.pin)
+
+    def expected(self):
+        return pa.Table.from_pylist([self.model[i] for i in sorted(self.model)], self.schema)
+
+    def check(self):
+        ds = lance.dataset(self.path)
+        assert ds.to_table().sort_by("id").equals(self.expected())
+        for name in ["btree", "bitmap", "zonemap"]:
+            scans = [ds.scanner(columns=["id"], filter=SCALAR[name][2], use_scalar_index=use) for use in [True, False]]
+            assert ids(scans[0]) == ids(scans[1]), name
+            self.tally["queries that used an index"] += f"@{name}" in scans[0].explain_plan()
+        found = ids(ds.scanner(columns=["id"], full_text_query="word7"))
+        assert found == [i for i in sorted(self.model) if self.model[i]["text"].startswith("word7 ")]
+        query = {"column": "vec", "q": np.full(16, 0.3), "k": 10}
+        nearest = [
+            ids(ds.scanner(columns=["id"], nearest=query | how)) for how in [{"nprobes": 4}, {"use_index": False}]
+        ]
+        assert nearest[0] == nearest[1]
+
+
+WEIGHTS = {
+    Soak.append: 5,
+    Soak.delete: 4,
+    Soak.update: 2,
+    Soak.compact: 1,
+    Soak.build_index: 1,
+    Soak.optimize_indexes: 1,
+    Soak.stock_cleanup: 1,
+    Soak.recluster: 4,
+    Soak.remap_indexes: 2,
+    Soak.trim: 1,
+    Soak.cleanup: 1,
+    Soak.pin: 1,
+    Soak.build_on_a_pin: 1,
+}
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_soak(path, stable):
+    soak = Soak(path, stable)
+    try:
+        for step in range(1, OPERATIONS + 1):
+            (operation,) = soak.random.choices(list(WEIGHTS), WEIGHTS.values())
+            print(step, operation.__name__)
+            operation(soak)
+            soak.tally.update(["operations", operation.__name__])
+            soak.check()
+            if step % 20 == 0:
+                assert remap("verify", path, "--deep")["ok"]
+    finally:
+        soak.reap(most=0)
+        print(f"seed {SEED}:", *(f"{n:6} {what}" for what, n in sorted(soak.tally.items())), sep="\n")
+    soak.check()
+    assert remap("verify", path, "--deep")["ok"]
+    assert soak.tally["remap recluster: exit 0"] > OPERATIONS / 50
+    assert soak.tally["queries that used an index"] > OPERATIONS
