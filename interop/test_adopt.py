@@ -28,9 +28,8 @@ def test_the_documented_script(path, tmp_path):
     make_table(path)
     # Rows move between the script's build and its commit.
     wrapper, real = tmp_path / "remap", ROOT / "bin" / "remap"
-    wrapper.write_text(
-        f'#!/bin/sh\n[ "$1" != indexes ] || "{real}" recluster "$2" --by key --target-rows 400 >&2\nexec "{real}" "$@"\n'
-    )
+    recluster = f'[ "$1" != indexes ] || "{real}" recluster "$2" --by key --target-rows 400 >&2'
+    wrapper.write_text(f'#!/bin/sh\n{recluster}\nexec "{real}" "$@"\n')
     wrapper.chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     subprocess.run([sys.executable, SCRIPT, path, "inverted", "text", "INVERTED"], env=environment, check=True)

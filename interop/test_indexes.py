@@ -393,3 +393,17 @@ def test_new_segments_are_no_larger(path, format):
     Recluster(ds, label_of=lambda key: key % 20, destinations=20).publish_eagerly()
     assert {name: size / before[name] for name, size in sizes(path).items() if size > 1.1 * before[name]} == {}
     check_indexes(path, names)
+
+
+@pytest.mark.parametrize("command", [["indexes"], ["recluster", "--by", "num", "--target-rows", 700]])
+def test_segments_that_stock_merged_between_deferred_rewrites(path, command):
+    """Their files have the addresses of the time of the merge, but their bitmaps still name the first sources."""
+    names = ["btree", "bitmap", "inverted", "ivf_flat"]
+    make_table(path, names)
+    remap("recluster", path, "--by", "key", "--target-rows", 500, "--defer")
+    lance.dataset(path).insert(rows(3000, 300))
+    lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=2)
+    check_indexes(path, names, whole=LANCE >= 14)  # Lance 13 lists stored bitmaps, not what readers derive
+    remap("recluster", path, "--by", "cat", "--target-rows", 500, "--defer", "--fragments", "4-5")
+    remap(command[0], path, *command[1:])
+    check_indexes(path, names)

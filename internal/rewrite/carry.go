@@ -251,6 +251,12 @@ func (c *Carry) newInput(ctx context.Context, i int, later []int, reach []*roari
 		}
 	}
 	input.held, input.covered = roaring.AndNot(c.origins(input.Stored), input.barred), roaring.AndNot(reach[i], input.barred)
+	// When stock Lance merges a segment under a tagged history, it writes the addresses of the time and keeps the old bitmap.
+	for _, record := range c.records {
+		if slices.ContainsFunc(table.IDs(record.Sources), input.held.Contains) {
+			input.held.Or(roaring.AndNot(roaring.BitmapOf(table.IDs(record.Destinations)...), input.barred))
+		}
+	}
 	if input.files, input.built = c.built[input.UUID]; !input.built {
 		input.files, err = c.Head.OpenSegment(ctx, input.Entry, c.records)
 	}

@@ -134,10 +134,14 @@ def test_a_steady_stream_of_appends_and_deletes_does_not_starve_a_job(path, extr
             expected.add(10_000 + step)
             expected.discard(step * 13 % 2000)
 
+    remap("job", "plan", path, *BY_KEY, *extra)
     with ThreadPoolExecutor(1) as pool:
         streaming = pool.submit(stream)
         try:
-            report = remap("recluster", path, *BY_KEY, "--fragments", "0-3", *extra)
+            while 10_003 not in expected and not streaming.done():
+                time.sleep(0.01)
+            remap("job", "work", path)
+            report = remap("job", "commit", path)
         finally:
             stop.set()
         streaming.result()

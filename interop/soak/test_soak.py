@@ -20,6 +20,8 @@ COLUMNS = ["id", "key", "num", "cat", "text", "zone", "vec"]
 INDEXES = ["btree", "bitmap", "inverted", "zonemap", "ivf_flat"]
 # What stock Lance says when it loses a race, or declines a table with a deferred rewrite.
 STOCK_DECLINES = ["conflict", "preempted", "tagged"]
+# Ours: deferring with stable row ids, and adopting a segment whose rows stock has moved without a record.
+OUR_REFUSALS = ["keeps no history to translate them", "no record says where its rows went", "neither a record nor"]
 
 
 class Soak:
@@ -95,7 +97,7 @@ class Soak:
             assert process.returncode in [0, 3, 4] or process.returncode == 1 and lost_its_files, (process.args, error)
             self.tally[f"remap {process.args[1]}: exit {process.returncode}"] += 1
             if process.returncode == 4:
-                self.tally[f"refusal: {error[-150:]}"] += 1
+                assert any(cause in error for cause in OUR_REFUSALS), error
 
     def recluster(self):
         key = self.random.choice([["--by", "key"], ["--by", "cat,num"], ["--by-index", "ivf_flat"], []])
