@@ -403,7 +403,7 @@ def test_segments_that_stock_merged_between_deferred_rewrites(path, command):
     remap("recluster", path, "--by", "key", "--target-rows", 500, "--defer")
     lance.dataset(path).insert(rows(3000, 300))
     lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=2)
-    check_indexes(path, names, whole=LANCE >= 14)  # Lance 13 lists stored bitmaps, not what readers derive
+    check_indexes(path, names, whole=LANCE >= 14)  # Lance 13 drops the old segment
     remap("recluster", path, "--by", "cat", "--target-rows", 500, "--defer", "--fragments", "4-5")
     remap(command[0], path, *command[1:])
-    check_indexes(path, names)
+    check_indexes(path, names, whole=LANCE >= 14)

@@ -37,6 +37,8 @@ func (s *scene) cleanup() *CleanupReport {
 
 func hasMoved(s *scene) bool { return s.head().Fragment(2) == nil }
 
+func hasNoHistory(s *scene) bool { return len(s.head().Indices) == 1 }
+
 func hasKey(s *scene, prefix string) bool {
 	for key := range s.head().Manifest.TableMetadata {
 		if strings.HasPrefix(key, prefix) {
@@ -72,7 +74,11 @@ var faultCases = map[string]faultCase{
 		return func(ctx context.Context, o CommitOptions) error {
 			return ignoring(Indexes(ctx, IndexesOptions{CommitOptions: o}))
 		}
-	}, func(s *scene) bool { return len(s.head().Indices) == 1 }},
+	}, hasNoHistory},
+	"index job": {func(s *scene) func(context.Context, CommitOptions) error {
+		s.reclusterTiny(true)
+		return func(ctx context.Context, o CommitOptions) error { return ignoring(runIndexJob(ctx, o)) }
+	}, hasNoHistory},
 	"trim": {func(s *scene) func(context.Context, CommitOptions) error {
 		s.reclusterTiny(false)
 		return func(ctx context.Context, o CommitOptions) error {

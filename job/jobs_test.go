@@ -47,7 +47,7 @@ func deferredScene(t *testing.T) (*scene, CommitOptions) {
 
 // runIndexJob returns nil if there is nothing to do.
 func runIndexJob(ctx context.Context, o CommitOptions) (*ReclusterReport, error) {
-	planned, err := PlanIndexJob(ctx, IndexesOptions{o})
+	planned, err := PlanIndexJob(ctx, IndexesOptions{CommitOptions: o})
 	if err != nil || len(planned.Jobs) == 0 {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (s *scene) checkCaughtUp(segments int) {
 	if left := testkit.Must(Jobs(s.Context(), JobOptions{CommitOptions: o})).Jobs; len(left) > 0 {
 		s.Errorf("job %s is left", left[0].ID)
 	}
-	if again := testkit.Must(Indexes(s.Context(), IndexesOptions{o})); again.Status != "nothing_to_do" {
+	if again := testkit.Must(Indexes(s.Context(), IndexesOptions{CommitOptions: o})); again.Status != "nothing_to_do" {
 		s.Errorf("there was more to do: %+v", again)
 	}
 	if folders := testkit.Must(os.ReadDir(filepath.Join(s.root, "_indices"))); len(folders) != segments {
@@ -75,7 +75,7 @@ func (s *scene) checkCaughtUp(segments int) {
 
 func TestIndexJobDoesWhatIndexesDoes(t *testing.T) {
 	_, whole := deferredScene(t)
-	want := testkit.Must(Indexes(t.Context(), IndexesOptions{whole}))
+	want := testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: whole}))
 	s, o := deferredScene(t)
 	got := testkit.Must(runIndexJob(t.Context(), o))
 	if want.Table = s.root; !reflect.DeepEqual(got.CommitReport, *want) || len(got.Job.Tasks) != 2 {
@@ -90,7 +90,7 @@ func TestIndexJobDoesWhatIndexesDoes(t *testing.T) {
 func TestIndexJobOfFormat1GoesOn(t *testing.T) {
 	s, o := deferredScene(t)
 	testkit.Check(os.CopyFS(s.root, os.DirFS(testkit.Data("formats", "index_job_v1"))))
-	if tasks := testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{o})).Jobs[0].Tasks; !tasks[0].Done || tasks[1].Done {
+	if tasks := testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: o})).Jobs[0].Tasks; !tasks[0].Done || tasks[1].Done {
 		t.Errorf("got %+v", tasks)
 	}
 	testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o}))
@@ -99,9 +99,9 @@ func TestIndexJobOfFormat1GoesOn(t *testing.T) {
 
 func TestIndexJobThatAnotherWriterOvertook(t *testing.T) {
 	s, o := deferredScene(t)
-	job := JobOptions{CommitOptions: o, Job: testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{o})).Jobs[0].ID}
+	job := JobOptions{CommitOptions: o, Job: testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: o})).Jobs[0].ID}
 	testkit.Must(WorkJob(t.Context(), job))
-	testkit.Must(Indexes(t.Context(), IndexesOptions{o}))
+	testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: o}))
 	if _, err := CommitJob(t.Context(), job); !errors.Is(err, ErrConflict) {
 		t.Errorf("got %v, want a conflict", err)
 	}
@@ -111,22 +111,4 @@ func TestIndexJobThatAnotherWriterOvertook(t *testing.T) {
 		t.Errorf("got %+v and the warning %q", report, warned)
 	}
 	s.checkCaughtUp(4)
-}
-
-func TestEveryWriteStepOfAnIndexJobCanFail(t *testing.T) {
-	for _, faulty := range []*faultyStore{{}, {lands: true}, {lands: true, blind: true}} {
-		for step, steps := int64(1), int64(1); step <= steps; step++ {
-			faulty = &faultyStore{lands: faulty.lands, blind: faulty.blind, failure: errors.New("injected")}
-			faulty.failAt.Store(step)
-			s, o := deferredScene(t)
-			_, err := runIndexJob(t.Context(), CommitOptions{Runtime: Runtime{storage: briefStore{faulty}, Threads: 1}, Table: s.root})
-			if steps = faulty.steps.Load() + 1; steps <= step && (err != nil || step < 5) {
-				t.Fatalf("%d steps without a fault give %v", steps-1, err)
-			}
-			if again := testkit.Must(runIndexJob(t.Context(), o)); err == nil && again != nil {
-				t.Fatalf("step %d: the job claimed success, but had not committed", step)
-			}
-			s.checkCaughtUp(4)
-		}
-	}
 }
