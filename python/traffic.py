@@ -50,7 +50,10 @@ def measure(server: Server, url: str, flags: list[str], apart: bool) -> None:
     for name, some in reports.items():
         total = sum((Counter(report["storage"]) for report in some), Counter[str]())
         read, written = total["bytes_read"] / size, total["bytes_written"] / size
-        print(f"{name:12} {len(some):9} {total['requests']:9} {read:11.3f} {written:14.3f} {total['seconds']:6.1f}", flush=True)
+        print(
+            f"{name:12} {len(some):9} {total['requests']:9} {read:11.3f} {written:14.3f} {total['seconds']:6.1f}",
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import os
 import subprocess
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
@@ -57,13 +58,14 @@ def main() -> None:
     time = int(os.environ.setdefault("SOURCE_DATE_EPOCH", git("log", "-1", "--format=%ct")))
     made = []
     for platform in args.platforms:
-        with tempfile.TemporaryDirectory() as binaries:
+        with tempfile.TemporaryDirectory() as binaries, ThreadPoolExecutor() as pool:
             build_binaries(platform, Path(binaries))
             os.environ["REMAP_BINARY"] = f"{binaries}/remap"
             builder = WheelBuilder(str(ROOT / "python"))
-            made += [Path(wheel) for wheel in builder.build(directory=str(args.out), versions=["standard"])]
-            made.append(args.out / f"remap-{builder.metadata.version}-{platform}.tar.gz")
-            write_archive(made[-1], Path(binaries), time)
+            archive = args.out / f"remap-{builder.metadata.version}-{platform}.tar.gz"
+            writing = pool.submit(write_archive, archive, Path(binaries), time)
+            made += [archive, *map(Path, builder.build(directory=str(args.out), versions=["standard"]))]
+            writing.result()
     # Last, so that a folder with checksums is complete.
     sums.write_text("".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in sorted(made)))
     print(sums.read_text(), end="")

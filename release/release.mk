@@ -16,9 +16,12 @@ dist: $(RELEASE_VENV)/ready
 	rm -rf dist
 	GO=$(GO) $(RELEASE_VENV)/bin/python release/dist.py dist $(PLATFORMS)
 
+# Two checks need it, so that of an unchanged commit is kept.
 host-dist: $(RELEASE_VENV)/ready
-	rm -rf $(HOST_DIST)
-	GO=$(GO) $(RELEASE_VENV)/bin/python release/dist.py $(HOST_DIST) $(HOST_PLATFORM)
+	@changes=$$(git status --porcelain) && stamp=$(HOST_DIST)/$$(git rev-parse HEAD)$${changes:+-modified} && \
+	if [ -n "$$changes" ] || [ ! -e $$stamp ]; then \
+		rm -rf $(HOST_DIST) && GO=$(GO) $(RELEASE_VENV)/bin/python release/dist.py $(HOST_DIST) $(HOST_PLATFORM) && touch $$stamp; \
+	fi
 
 # Needs git, bash and zsh.
 check-install: host-dist $(NEWEST_VENV)/ready

@@ -74,19 +74,17 @@ def test_completes(complete, typed, added):
     assert complete(typed) == typed + added
 
 
-def test_every_command_and_its_longest_flag(complete, unpacked):
-    commands = re.findall(
-        r"^  (\w+(?: \w+)?) +\S", output(unpacked / "remap", "--help").split("Commands:")[1].split("\n\n")[0], re.M
-    )
-    commands = [name if name.split()[0] in families(commands) else name.split()[0] for name in commands]
-    assert len(commands) > 15
-    for name in commands:
-        flag = max(
-            re.findall(r"^ +(?:-\w, )?(--[\w-]+)", output(unpacked / "remap", *name.split(), "--help"), re.M), key=len
-        )
-        assert complete(f"remap {name} {flag[:-1]}").removesuffix("=") == f"remap {name} {flag}"
+@pytest.fixture(scope="module")
+def longest_flags(unpacked):
+    """Each command of the overview, with the longest flag of its help."""
+    flags = {}
+    for words in re.findall(r"^  (\w+ \w+|\w+) ", output(unpacked / "remap", "--help").split("\n\n")[2], re.M):
+        helped = output(unpacked / "remap", "help", *words.split())
+        flags[words] = max(re.findall(r"^ +(--[\w-]+)", helped, re.M), key=len)
+    return flags
 
 
-def families(commands):
-    first = [name.split()[0] for name in commands]
-    return {word for word in first if first.count(word) > 1}
+def test_every_command_has_its_flags(complete, longest_flags):
+    assert {"recluster", "job plan", "pin add", "cleanup", "completion"} <= {*longest_flags}
+    for words, flag in longest_flags.items():
+        assert complete(f"remap {words} {flag[:-1]}").removesuffix("=") == f"remap {words} {flag}"

@@ -10,6 +10,8 @@ from main_job import ROOT, SAMPLE, check_main_job, check_reclustered, output
 
 GO = os.environ.get("GO", "go")
 MODULE = "github.com/rowremap/remap"
+# No earlier build has these packages at this version. Unoptimized, they compile much sooner.
+QUICKLY = [f"-gcflags={MODULE}/...=-N -l -dwarf=false", "-ldflags=-s -w"]
 
 
 def snapshot(repository):
@@ -58,9 +60,7 @@ def published(tmp_path_factory):
 
 def test_go_install(published, tmp_path):
     revision, env = published
-    output(
-        GO, "install", "-ldflags=-w", f"{MODULE}/cmd/remap@{revision}", cwd=tmp_path, env=env | {"GOBIN": str(tmp_path)}
-    )
+    output(GO, "install", *QUICKLY, f"{MODULE}/cmd/remap@{revision}", cwd=tmp_path, env=env | {"GOBIN": str(tmp_path)})
     check_main_job(tmp_path / "remap", tmp_path, revision)
 
 
@@ -72,5 +72,5 @@ def test_a_program_of_another_module(published, tmp_path):
     output(GO, "mod", "init", "example.com/outside", cwd=tmp_path, env=env)
     output(GO, "get", f"{MODULE}@{revision}", cwd=tmp_path, env=env)
     row_map = ROOT / "testdata" / "formats" / "map_v1.lance"
-    assert output(GO, "run", "-mod=mod", ".", table, row_map, cwd=tmp_path, env=env) == "committed\n8 2293\n"
+    assert output(GO, "run", *QUICKLY, "-mod=mod", ".", table, row_map, cwd=tmp_path, env=env) == "committed\n8 2293\n"
     check_reclustered(table)

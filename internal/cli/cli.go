@@ -115,7 +115,7 @@ func Rowmapgen(ctx context.Context, args []string, streams Streams) int {
 func printOverview(out io.Writer, listed []command) {
 	fmt.Fprint(out, "remap keeps a Lance table's indexes when its rows move.\n\nUsage:\n  remap COMMAND [ARGUMENTS]\n\nCommands:\n")
 	for _, c := range listed {
-		fmt.Fprintf(out, "  %-11s %s\n", c.name, c.summary)
+		fmt.Fprintf(out, "  %-12s  %s\n", c.name, c.summary)
 	}
 	fmt.Fprint(out, "\nExample:\n  remap recluster events.lance --by region\n\n'remap COMMAND --help' describes a command. rowmapgen writes row maps.\n")
 }
