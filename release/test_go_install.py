@@ -29,12 +29,13 @@ def snapshot(repository):
 def forget(revision):
     """Takes the snapshot out of the module cache, where it could pass for a real version."""
     cache = Path(output(GO, "env", "GOMODCACHE").strip())
+    versions = f"cache/download/{MODULE}/@v"
     clones = [info.with_suffix("") for info in cache.glob("cache/vcs/*.info") if info.read_text().endswith(MODULE)]
     for folder in [*cache.glob(f"{MODULE}@*-{revision}"), *clones]:
         if folder.exists():
             output("chmod", "-R", "u+w", folder)
             shutil.rmtree(folder)
-    for file in cache.glob(f"cache/download/{MODULE}/@v/*-{revision}.*"):
+    for file in [*cache.glob(f"{versions}/*-{revision}.*"), *cache.glob(f"{versions}/list")]:
         file.unlink()
 
 
