@@ -3,7 +3,7 @@
 The table has only the four columns that the query reads, with ClickBench's types, so a recluster is as
 cheap as it can be beside the view. Regions have Zipf's frequencies and come in random order. DuckDB reads
 Parquet that it wrote itself, in a process that is already running. remap is timed from start to exit,
-and both write their answer to a file.
+and both give their answer as CSV.
 """
 
 import json
@@ -60,18 +60,18 @@ class Duck:
 
 class Query:
     def __init__(self, table: Path) -> None:
-        self.table, self.out = table, table.with_suffix(".csv")
-        self.state_rows = self.groups = 0
-
-    def __call__(self) -> Cost:
-        cost, printed = harness.run("remap", "view", "query", self.table, "q9", "-o", self.out, "--json")
-        report = json.loads(printed)
+        self.arguments, self.printed = ("view", "query", table, "q9"), ""
+        report = json.loads(harness.run("remap", *self.arguments, "--json")[1])
         require(report["scanned_fragments"] == 0, "the view lags")
         self.state_rows, self.groups = report["state_rows"], report["groups"]
+
+    def __call__(self) -> Cost:
+        cost, self.printed = harness.run("remap", *self.arguments, "--format", "csv")
         return cost
 
     def check(self, duck: Duck) -> None:
-        ours, theirs = (np.loadtxt(path, delimiter=",", skiprows=1) for path in (self.out, duck.out))
+        answers = self.printed, duck.out.read_text()
+        ours, theirs = (np.loadtxt(answer.splitlines(), delimiter=",", skiprows=1) for answer in answers)
         theirs = theirs[theirs[:, 0].argsort()]
         require(np.array_equal(ours[:, :3], theirs[:, :3]), "the sums or counts differ from DuckDB's")
         require(np.allclose(ours[:, 3], theirs[:, 3], rtol=1e-12, atol=0), "the averages differ from DuckDB's")

@@ -95,13 +95,17 @@ func (l *Layout) narrow(m measure, sums *array.Array, t *array.Type) (*array.Arr
 	if decimal, ok := t.Arrow.(arrow.DecimalType); ok {
 		limit = powerOfTen(decimal.GetPrecision())
 	}
-	out.Nulls = sums.Nulls
+	if out.Len, out.Nulls, out.Data = sums.Len, sums.Nulls, sums.Data; t.Width < sums.Width {
+		out.Data = make([]byte, 0, sums.Len*t.Width)
+	}
 	for row := range sums.Len {
 		value := sums.Value(row)
 		if _, small := asInt64(cast.Slice[uint64](value)); !small && array.BigInt(value).CmpAbs(limit) >= 0 {
 			return nil, fault.Invalid("a sum of column %q does not fit %s", l.inputs[m.Input].Name, t.Arrow)
 		}
-		out.AppendValue(value[:t.Width])
+		if t.Width < sums.Width {
+			out.Data = append(out.Data, value[:t.Width]...)
+		}
 	}
 	return out, nil
 }
@@ -111,6 +115,7 @@ func (l *Layout) average(m measure, state []*array.Array, t *array.Type) *array.
 	const exactInFloat = 1 << 53
 	sums, scale, out := state[m.column], scaleOf(l.inputs[m.Input].Type), array.New(t)
 	out.Nulls = sums.Nulls
+	means := cast.Slice[uint64](out.Extend(sums.Len))
 	for row, count := range array.Values[int64](state[m.counted]) {
 		var mean float64
 		switch sum, small := asInt64(cast.Slice[uint64](sums.Value(row))); {
@@ -123,7 +128,7 @@ func (l *Layout) average(m measure, state []*array.Array, t *array.Type) *array.
 			above, below := array.BigInt(sums.Value(row)), big.NewInt(count)
 			mean, _ = new(big.Rat).SetFrac(above.Mul(above, powerOfTen(-scale)), below.Mul(below, powerOfTen(scale))).Float64()
 		}
-		array.Append(out, math.Float64bits(mean))
+		means[row] = math.Float64bits(mean)
 	}
 	return out
 }

@@ -21,11 +21,12 @@ type Fold struct {
 	runs [][]Chunk
 }
 
-// NewFold returns one that must be closed.
-func (l *Layout) NewFold(workers int, memory int64) *Fold {
+// NewFold returns one that must be closed. Groups is a guess at how many each worker gets.
+func (l *Layout) NewFold(workers int, memory, groups int64) *Fold {
 	f := &Fold{layout: l, memory: memory * 3 / 4 / int64(workers), spill: Spill{Memory: memory / 8}}
-	for range workers {
+	for worker := range workers {
 		f.tables = append(f.tables, l.NewTable())
+		f.tables[worker].reserve(int(min(groups, f.memory/int64(256*len(l.State)))))
 	}
 	return f
 }

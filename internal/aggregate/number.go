@@ -37,17 +37,23 @@ func home(word uint64, shift int) uint64 { return word * 0x9E3779B97F4A7C15 >> (
 func (s *slots) shift() int { return bits.LeadingZeros64(uint64(len(s.table) - 1)) }
 
 func (s *slots) insert(word uint64, number uint32) {
+	s.used++
+	s.reserve(s.used)
+	s.place(slot{word, number})
+}
+
+func (s *slots) reserve(words int) {
 	// A small table is kept sparse, since a second probe costs a mispredicted branch.
-	if s.used++; 2*s.used > len(s.table) || 4*s.used > len(s.table) && len(s.table) < 1<<16 {
+	const least, small = 256, 1 << 16
+	if size := max(2*words, min(3*words, small), least); size > len(s.table) {
 		old := s.table
-		s.table = make([]slot, max(2*len(old), 256))
+		s.table = make([]slot, 1<<bits.Len(uint(size-1)))
 		for _, entry := range old {
 			if entry.number != 0 {
 				s.place(entry)
 			}
 		}
 	}
-	s.place(slot{word, number})
 }
 
 func (s *slots) place(entry slot) {

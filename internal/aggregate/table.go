@@ -60,6 +60,21 @@ func (t *Table) reset() {
 	}
 }
 
+// reserve spares a table that will get about that many groups the copies of growing.
+func (t *Table) reserve(groups int) {
+	if len(t.keys) == 1 {
+		t.keys[0].reserve(groups)
+	}
+	t.grow(groups + firstKey)
+}
+
+func (t *Table) grow(groups int) {
+	lengthen(&t.rows, groups)
+	for _, a := range t.accumulators {
+		t.bytes += a.grow(len(t.rows))
+	}
+}
+
 // Full reports whether the table must be emptied before it takes more.
 func (t *Table) Full(memory int64) bool {
 	// Arrays take up to twice their size, and sorting takes more.
@@ -87,10 +102,7 @@ func (t *Table) number(n int, key func(k int) *array.Array) []uint32 {
 		}
 		t.bytes += column.values.Size() + 16*len(column.table)
 	}
-	lengthen(&t.rows, groups)
-	for _, a := range t.accumulators {
-		t.bytes += a.grow(groups)
-	}
+	t.grow(groups)
 	return t.numbers
 }
 
@@ -200,6 +212,9 @@ func (t *Table) export(groups []uint32) []*array.Array {
 	}
 	for i, m := range t.layout.measures {
 		own := state[m.column:][:m.columns]
+		for _, column := range own {
+			column.Reserve(len(groups), len(groups)*column.Width)
+		}
 		t.accumulators[i].export(own, groups)
 		for row, values := range array.Values[int64](state[m.counted]) {
 			for c := 0; values == 0 && m.Function != Count && c < len(own); c++ {
@@ -211,9 +226,10 @@ func (t *Table) export(groups []uint32) []*array.Array {
 	return state
 }
 
-// Drain empties the table into chunks of the layout's State, which visit may keep.
+// Drain empties the table into chunks of the layout's State, which visit may keep. They are
+// sorted, so that a fold of many goes through its groups in order.
 func (t *Table) Drain(visit func(state []*array.Array) error) (err error) {
-	for state := range t.drain(false) {
+	for state := range t.drain(true) {
 		for _, m := range t.layout.measures {
 			if err == nil && m.Function == Sum && m.columns == 1 {
 				state[m.column], err = t.layout.narrow(m, state[m.column], t.layout.State[m.column])

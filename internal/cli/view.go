@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -150,6 +151,7 @@ func (c *call) query(ctx context.Context, o job.QueryViewOptions) error {
 	} else if toStream && slices.Contains([]string{"parquet", "arrow", "arrows"}, o.Format) && isTerminal(c.Out) {
 		return fault.Usage("%s is not for a terminal; write it to a file with -o", o.Format)
 	}
+	debug.SetGCPercent(400) // so that a small answer is done before the first collection; --memory still holds
 	r, err := job.QueryView(ctx, o)
 	if err != nil {
 		return err

@@ -17,13 +17,12 @@ import (
 
 // writeRows writes what add appends for each row.
 func writeRows(out *bufio.Writer, rows Rows, add func(line []byte, columns []*array.Array, row int) []byte) error {
-	var lines []byte
-	return rows.Each(func(columns []*array.Array) error {
-		lines = lines[:0]
-		for row := range columns[0].Len {
-			lines = add(lines, columns, row)
+	var line []byte
+	return rows.Each(func(columns []*array.Array) (err error) {
+		for row := 0; err == nil && row < columns[0].Len; row++ {
+			line = add(line[:0], columns, row)
+			_, err = out.Write(line)
 		}
-		_, err := out.Write(lines)
 		return err
 	})
 }

@@ -55,8 +55,11 @@ func (v *View) locate(ctx context.Context, from *supply, parts []part, warn func
 func (v *View) fold(ctx context.Context, from *supply, parts []part, r Resources) (*aggregate.Fold, Work, error) {
 	for {
 		pieces, entries, missing := v.locate(ctx, from, parts, r.Warn)
-		f := &folding{View: v, Resources: r, Fold: v.layout.NewFold(r.Threads, r.Memory)}
-		err := f.addState(ctx, from.held, pieces, stretchesOf(entries))
+		stretches := stretchesOf(entries)
+		f := &folding{View: v, Resources: r}
+		f.Threads = max(min(r.Threads, len(pieces)+len(stretches)+len(missing)), 1)
+		f.Fold = v.layout.NewFold(f.Threads, r.Memory, guessGroups(entries))
+		err := f.addState(ctx, from.held, pieces, stretches)
 		if err == nil && f.failure == nil {
 			err = f.addRows(ctx, missing)
 		}
@@ -68,6 +71,17 @@ func (v *View) fold(ctx context.Context, from *supply, parts []part, r Resources
 		}
 		r.Warn(fmt.Sprintf("view %q: some state cannot be used, until remap view refresh: %v", v.Name, f.failure))
 	}
+}
+
+// guessGroups takes little state for that of a clustered table, whose fragments share few groups.
+func guessGroups(entries []*entry) (groups int64) {
+	if rows := rowsOf(entries); rows <= 1<<15 {
+		return rows
+	}
+	for _, e := range entries {
+		groups = max(groups, e.Rows)
+	}
+	return groups
 }
 
 type folding struct {

@@ -14,6 +14,9 @@ import (
 	"github.com/rowremap/remap/internal/parallel"
 )
 
+// Fresh memory is much of the cost of a query, and a larger batch gains nothing.
+const stateBatchBytes = 128 << 10
+
 // stretch is states of one target that are read in one go.
 type stretch struct {
 	entries []*entry
@@ -74,7 +77,7 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 		if err != nil {
 			return rows, append(wrong, left...), err
 		}
-		scanner := reader.Scanner(part.first, part.end, batchBytes)
+		scanner := reader.Scanner(part.first, part.end, stateBatchBytes)
 		err = cmp.Or(scanner.Each(ctx, func() error {
 			check(scanner.Batch, scanner.Rows)
 			rows += int64(scanner.Rows)
