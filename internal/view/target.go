@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,7 +71,7 @@ func parseEntries(text string) (entries []*entry, err error) {
 		for i := 0; err == nil && i < len(fields)-1; i++ {
 			numbers[i], err = strconv.ParseUint(fields[i+1], 10, 64)
 		}
-		if err != nil || len(fields) <= len(numbers) || numbers[0] == 0 || numbers[0] >= 1<<32 {
+		if err != nil || len(fields) <= len(numbers) || numbers[0] == 0 || numbers[0] >= 1<<32 || numbers[3] > math.MaxInt64 {
 			return nil, fault.Corrupt("%.100q does not describe a state", item)
 		}
 		entries = append(entries, &entry{summary: summary{fields[0], int64(numbers[0]), numbers[1]}, version: numbers[2], shipped: int64(numbers[3])})
