@@ -4,12 +4,16 @@ import (
 	"context"
 
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/recluster"
 )
 
 // PlanIndexJob stores the work of [Indexes] as a job with a task for each index, for [WorkJob] and
 // [CommitJob]. It lists no job if there is nothing to do, and an unfinished one if that can go on.
 func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
+	if o.Adopt != "" || o.Release != "" {
+		return nil, fault.Usage("a job neither adopts a segment nor releases a pin")
+	}
 	latest, options, err := o.begin(ctx)
 	if err != nil {
 		return nil, err

@@ -161,7 +161,7 @@ func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, opti
 	err := request.Check()
 	var spool *labels.Spool
 	if err == nil && o.Labels.Path != "" {
-		if spool, err = o.readLabels(ctx); err == nil {
+		if spool, err = o.readLabels(ctx, latest); err == nil {
 			defer spool.Close()
 			request.Destinations = spool.Destinations()
 			request.Labels, err = spool.Digest()
@@ -190,12 +190,16 @@ func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, opti
 	return j, err
 }
 
-func (o ReclusterOptions) readLabels(ctx context.Context) (*labels.Spool, error) {
+func (o ReclusterOptions) readLabels(ctx context.Context, latest *table.Snapshot) (*labels.Spool, error) {
 	in, err := o.Labels.open(o.Runtime, column.Labels)
 	if err != nil {
 		return nil, err
 	}
-	return labels.Read(ctx, in)
+	var rows uint64
+	for _, fragment := range latest.Manifest.Fragments {
+		rows += fragment.PhysicalRows
+	}
+	return labels.Read(ctx, in, rows)
 }
 
 func (o ReclusterOptions) storeLabels(ctx context.Context, latest *table.Snapshot, j *recluster.Job, spool *labels.Spool) error {

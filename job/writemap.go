@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/column"
@@ -57,7 +58,11 @@ func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
 		}
 		options.TableVersion = snapshot.Version()
 	}
-	spool, err := labels.Read(ctx, in)
+	rows, _ := rowmap.CheckSources(options.Sources) // Fit refuses sources that are wrong
+	if options.Sources == nil {
+		rows = math.MaxUint32
+	}
+	spool, err := labels.Read(ctx, in, rows)
 	if err != nil {
 		return nil, err
 	}

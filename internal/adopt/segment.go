@@ -27,13 +27,30 @@ const MaxSegmentBytes = 1 << 28
 type segmentJSON struct {
 	UUID           string            `json:"uuid"`
 	Name           string            `json:"name"`
-	Fields         []int32           `json:"fields"`
+	Fields         []number[int32]   `json:"fields"`
 	DatasetVersion uint64            `json:"dataset_version"`
-	Fragments      []uint32          `json:"fragment_ids"`
+	Fragments      []number[uint32]  `json:"fragment_ids"`
 	IndexVersion   *int32            `json:"index_version"`
 	Details        []json.RawMessage `json:"index_details"`
 	BaseID         *uint32           `json:"base_id"`
 	CoveringFields []int32           `json:"covering_fields"`
+}
+
+// number refuses the null that package json would take for field or fragment 0.
+type number[T int32 | uint32] struct{ value T }
+
+func (n *number[T]) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return errors.New("the id of a field or a fragment is null")
+	}
+	return json.Unmarshal(data, &n.value)
+}
+
+func plain[T int32 | uint32](numbers []number[T]) (values []T) {
+	for _, n := range numbers {
+		values = append(values, n.value)
+	}
+	return values
 }
 
 // Parse reads what pylance's create_index_uncommitted returns, as JSON. The bytes
@@ -59,8 +76,8 @@ func Parse(data []byte) (w table.Waiting, err error) {
 		return w, fault.Unsupported("a segment with a base path or covering fields, or of one of Lance's own indexes, cannot be adopted")
 	}
 	w = table.Waiting{
-		Format: table.WaitingFormat, Built: id, Index: parsed.Name, Fields: parsed.Fields, Version: parsed.DatasetVersion,
-		Fragments: roaring.BitmapOf(parsed.Fragments...).ToArray(), IndexVersion: *parsed.IndexVersion,
+		Format: table.WaitingFormat, Built: id, Index: parsed.Name, Fields: plain(parsed.Fields), Version: parsed.DatasetVersion,
+		Fragments: roaring.BitmapOf(plain(parsed.Fragments)...).ToArray(), IndexVersion: *parsed.IndexVersion,
 	}
 	if cmp.Or(json.Unmarshal(parsed.Details[0], &w.DetailsType), json.Unmarshal(parsed.Details[1], &w.Details)) != nil {
 		return w, fault.Invalid(`"index_details" is not a type and its bytes, as an array of numbers or in base64`)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -71,4 +72,20 @@ func withRandomAccess(file *io.SectionReader, stream io.Reader, read func(*io.Se
 		return err
 	}
 	return read(io.NewSectionReader(copied, 0, size))
+}
+
+// boundedReader keeps a small compressed file from filling the disk with its temporary copy.
+type boundedReader struct {
+	plain  io.Reader
+	packed *progressReader
+	done   int64
+}
+
+func (b *boundedReader) Read(dst []byte) (int, error) {
+	const always, mostRatio = 256 << 20, 200
+	n, err := b.plain.Read(dst)
+	if b.done += int64(n); b.done > always && b.done > mostRatio*b.packed.done {
+		return n, fault.Unsupported("it unpacks to more than 256 MiB at over %d to 1, which is the limit for a compressed Parquet or Arrow file; unpack it first", mostRatio)
+	}
+	return n, err
 }

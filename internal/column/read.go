@@ -213,7 +213,8 @@ func (s *sink) readStream(stream io.Reader) error {
 		format = extension
 	}
 	raw := format == "u16" || format == "u64"
-	buffered := bufio.NewReaderSize(stream, 1<<16)
+	packed := &progressReader{Reader: stream, report: func(int64, int64) {}}
+	buffered := bufio.NewReaderSize(packed, 1<<16)
 	// Raw numbers can start with any bytes, so there only the name says "compressed".
 	if !raw || compression != "" {
 		plain, release, err := decompressed(buffered)
@@ -231,13 +232,13 @@ func (s *sink) readStream(stream io.Reader) error {
 	if err != nil && err != io.EOF {
 		return err
 	}
-	switch {
+	switch unpacked := (&boundedReader{plain: buffered, packed: packed}); {
 	case raw:
 		return s.readRaw(buffered, format)
 	case bytes.HasPrefix(head, parquetMagic):
-		return withRandomAccess(file, buffered, s.readParquet)
+		return withRandomAccess(file, unpacked, s.readParquet)
 	case bytes.HasPrefix(head, arrowFileMagic):
-		return withRandomAccess(file, buffered, s.readArrowFile)
+		return withRandomAccess(file, unpacked, s.readArrowFile)
 	case bytes.HasPrefix(head, arrowMessage):
 		return s.readArrowStream(buffered)
 	case slices.Contains([]string{"parquet", "pq", "arrow", "arrows", "feather", "ipc"}, format):

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -41,8 +42,8 @@ type Spool struct {
 // position is where an entry lies among the others.
 type position struct{ entries, blanks uint64 }
 
-// Read spools an input. The caller closes the result.
-func Read(ctx context.Context, in column.Input) (*Spool, error) {
+// Read spools an input for sources of at most so many rows. The caller closes the result.
+func Read(ctx context.Context, in column.Input, rows uint64) (*Spool, error) {
 	file, err := store.ScratchFile()
 	if err != nil {
 		return nil, err
@@ -65,6 +66,10 @@ func Read(ctx context.Context, in column.Input) (*Spool, error) {
 	err = column.Read(ctx, in, make([]uint64, batch), func(values []uint64) error {
 		for i, value := range values {
 			labels[i], kinds[i] = s.tally(value)
+		}
+		// The slack lets Fit give the count of an input that is only somewhat too long.
+		if most := 2*rows + 1<<24; s.entries > most {
+			return fault.Invalid("%s: too many labels: more than %d labels and empty lines for %d rows", s.name, most, rows)
 		}
 		if _, err := file.Write(cast.Bytes(labels[:len(values)])); err != nil {
 			return err
