@@ -13,11 +13,11 @@ $(RAY_VENV)/ready: python/requirements.txt release/requirements.txt | $(NEWEST_V
 	$(@D)/bin/python -m pip install -q --disable-pip-version-check --no-compile -r python/requirements.txt -r release/requirements.txt
 	touch $@
 
-# The tests use the package as the wheel installs it.
+# The tests use the package as the wheel installs it. Without cached bytecode, each of Ray's processes takes seconds to start.
 test-ray: build host-dist $(RAY_VENV)/ready $(WEED)
 	rm -rf $(WHEEL_SITE)
 	$(RAY_VENV)/bin/python -m pip install -q --disable-pip-version-check --no-index --target $(WHEEL_SITE) $(HOST_DIST)/*.whl
-	PYTHONPATH=$(WHEEL_SITE):$(CURDIR)/interop $(RAY_VENV)/bin/python -m pytest -q python/tests $(ARGS)
+	PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(WHEEL_SITE):$(CURDIR)/interop $(RAY_VENV)/bin/python -m pytest -q python/tests $(ARGS)
 
 lint-python: $(RAY_VENV)/ready
 	$(NEWEST_VENV)/bin/ruff check python release
