@@ -35,8 +35,10 @@ const (
 	// writerKey is the metadata that holds store.Target.Writer.
 	writerKey   = "remapwriter"
 	contentType = "application/octet-stream"
-	pageKeys    = 1000
 )
+
+// pageKeys is the most that S3 lists at once.
+var pageKeys = 1000
 
 // failure is an SDK's error in our words, which hold no URL and no secret.
 type failure struct {

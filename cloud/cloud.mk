@@ -39,3 +39,6 @@ interop-gcs: cloud-tests $(FAKE_GCS)
 
 bench-storage: build $(NEWEST_VENV)/ready $(WEED)
 	PYTHONPATH=interop $(NEWEST_VENV)/bin/python bench/tables/storage.py $(ARGS)
+
+# These tests need the servers, and one pylance is enough for them.
+interop: export PYTEST_ADDOPTS += --ignore=interop/cloud

@@ -69,9 +69,10 @@ func authorities(s *settings) *x509.CertPool {
 // exchange is what became of the last request of a call. The SDKs and their drivers each
 // blur that in their own way: one reports a 403 as a missing object.
 type exchange struct {
-	status int
-	header http.Header
-	err    error // of the network
+	status   int
+	header   http.Header
+	err      error // of the network
+	brokeOff bool
 }
 
 type exchangeKey struct{}
@@ -91,20 +92,22 @@ type transport struct {
 var errStalled = errors.New("the store did not answer in time")
 
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	e, _ := request.Context().Value(exchangeKey{}).(*exchange)
+	// Google's SDK would resume a body by itself, at the wrong byte if its range counts from the end.
+	if e = cmp.Or(e, new(exchange)); e.brokeOff {
+		return nil, io.ErrUnexpectedEOF
+	}
 	meter := store.MeterOf(request.Context())
 	meter.Requests.Add(1)
 	ctx, cancel := context.WithCancelCause(request.Context())
 	watchdog := time.AfterFunc(t.patience, func() { cancel(errStalled) })
-	moved := func() { watchdog.Reset(t.patience) }
 	end := func() { watchdog.Stop(); cancel(nil) }
 	if request = request.Clone(ctx); request.Body != nil && request.Body != http.NoBody {
-		request.Body = &meteredBody{request.Body, &meter.Sent, moved, func() {}}
+		request.Body = &meteredBody{request.Body, &meter.Sent, func(error) { watchdog.Reset(t.patience) }, func() {}}
 	}
 	if t.userAgent != "" {
 		request.Header.Set("User-Agent", t.userAgent)
 	}
-	e, _ := ctx.Value(exchangeKey{}).(*exchange)
-	e = cmp.Or(e, new(exchange))
 	response, err := t.base.RoundTrip(request)
 	if err != nil {
 		*e = exchange{err: cmp.Or(context.Cause(ctx), err)}
@@ -112,20 +115,24 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	*e = exchange{status: response.StatusCode, header: response.Header}
-	response.Body = &meteredBody{response.Body, &meter.Received, moved, end}
+	response.Body = &meteredBody{response.Body, &meter.Received, func(err error) {
+		watchdog.Reset(t.patience)
+		e.brokeOff = e.brokeOff || err != nil && err != io.EOF
+	}, end}
 	return response, nil
 }
 
 type meteredBody struct {
 	io.ReadCloser
-	bytes         *atomic.Int64
-	moved, closed func()
+	bytes  *atomic.Int64
+	read   func(error)
+	closed func()
 }
 
 func (b *meteredBody) Read(dst []byte) (int, error) {
 	n, err := b.ReadCloser.Read(dst)
 	b.bytes.Add(int64(n))
-	b.moved()
+	b.read(err)
 	return n, err
 }
 

@@ -1,5 +1,7 @@
 """Real object stores on loopback, each of which lasts as long as its `with` block."""
 
+import base64
+import hmac
 import json
 import os
 import secrets
@@ -7,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -125,3 +128,53 @@ def s3_server() -> Iterator[Server]:
             "aws_secret_access_key": secret,
         }
         yield Server("s3", BUCKET, endpoint, options, pid)
+
+
+def azure_signature(account: str, key: str, *lines: str) -> str:
+    digest = hmac.digest(base64.b64decode(key), "\n".join((account, *lines, "")).encode(), "sha256")
+    return base64.b64encode(digest).decode()
+
+
+def azure_sas(account: str, key: str) -> str:
+    """A shared access signature for all blobs of an account."""
+    fields = {"sp": "rwdlac", "ss": "b", "srt": "sco", "st": "", "se": "2999-01-01", "sip": "", "spr": ""}
+    fields["sv"] = "2019-12-12"
+    fields["sig"] = azure_signature(account, key, *fields.values())
+    return urllib.parse.urlencode({name: value for name, value in fields.items() if value})
+
+
+@contextmanager
+def azure_server() -> Iterator[Server]:
+    """Azurite, with one empty container."""
+    account, key, [port] = "tests", base64.b64encode(secrets.token_bytes(32)).decode(), free_ports(1)
+    endpoint = f"http://{HOST}:{port}"
+    command = ["env", f"AZURITE_ACCOUNTS={account}:{key}", program("AZURITE"), "--blobHost", HOST]
+    command += ["--blobPort", str(port), "--silent", "--disableTelemetry", "--skipApiVersionCheck"]
+
+    def prepare() -> None:
+        request("PUT", f"{endpoint}/{account}/{BUCKET}?restype=container&{azure_sas(account, key)}", b"")
+
+    with tempfile.TemporaryDirectory(prefix="azure-") as folder, running(command, Path(folder), prepare) as pid:
+        options = {
+            "azure_storage_endpoint": f"{endpoint}/{account}",
+            "azure_storage_account_name": account,
+            "azure_storage_account_key": key,
+            "azure_allow_http": "true",
+        }
+        yield Server("az", BUCKET, endpoint, options, pid)
+
+
+@contextmanager
+def gcs_server() -> Iterator[Server]:
+    """fake-gcs-server, with one empty bucket. It checks no credentials, and lacks the API that Lance writes with."""
+    [port] = free_ports(1)
+    endpoint = f"http://{HOST}:{port}"
+    command = [program("FAKE_GCS"), "-scheme=http", f"-host={HOST}", f"-port={port}", f"-public-host={HOST}"]
+    command += [f"-external-url={endpoint}", "-backend=memory", "-log-level=error"]
+
+    def prepare() -> None:
+        request("POST", f"{endpoint}/storage/v1/b", json.dumps({"name": BUCKET}).encode())
+
+    with tempfile.TemporaryDirectory(prefix="gcs-") as folder, running(command, Path(folder), prepare) as pid:
+        options = {"google_base_url": endpoint, "google_allow_http": "true", "google_skip_signature": "true"}
+        yield Server("gs", BUCKET, endpoint, options, pid)
