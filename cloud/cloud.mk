@@ -31,7 +31,7 @@ cloud-tests: build $(NEWEST_VENV)/ready
 
 interop-cloud:
 	$(MAKE) --no-print-directory -j 3 cloud-tests $(WEED) $(AZURITE)
-	$(NEWEST_VENV)/bin/pytest -q -n 2 interop/cloud -k 'not gcs'
+	$(NEWEST_VENV)/bin/pytest -q -n 2 --dist loadgroup interop/cloud -k 'not gcs'
 
 # Apart from the others, since the emulator takes minutes to build.
 interop-gcs: cloud-tests $(FAKE_GCS)

@@ -150,6 +150,14 @@ func (b *s3Bucket) Tail(ctx context.Context, key string, length int64) (io.ReadC
 	}})
 }
 
+// Delete goes past gocloud, which would first ask whether the key is there.
+func (b *s3Bucket) Delete(ctx context.Context, key string) error {
+	return b.do(ctx, func(ctx context.Context) error {
+		_, err := b.api.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: &key})
+		return err
+	})
+}
+
 func ifNoneMatch(target store.Target) *string {
 	if target.Mode == store.Exclusive {
 		return new("*")

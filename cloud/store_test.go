@@ -67,7 +67,7 @@ func TestFolders(t *testing.T) {
 	f.wantError(errorOf(f.Size(f.ctx, f.path("none"))), fs.ErrNotExist)
 	f.wantError(errorOf(f.Open(f.ctx, f.path("none"))), fs.ErrNotExist)
 	f.wantError(errorOf(f.List(f.ctx, f.path("none"))), fs.ErrNotExist)
-	f.wantError(f.Delete(f.ctx, f.path("none")), fs.ErrNotExist)
+	f.wantError(f.Delete(f.ctx, f.path("none")), nil)
 	f.wantError(f.Walk(f.ctx, f.path("none"), func(store.Entry) error { return io.EOF }), nil)
 	f.wantError(f.Walk(f.ctx, f.path("a"), func(store.Entry) error { return io.EOF }), io.EOF)
 	f.wantError(errorOf(f.List(f.ctx, *bucketURL+"-none/a")), fault.ErrInvalid)

@@ -64,21 +64,24 @@ func describePlan(plan *pb.Transaction) (*PlanReport, error) {
 // Inspect describes whatever lies at path. It returns a *[MapReport], a
 // *[TableReport] or a *[PlanReport]. A version other than 0 is for a table.
 func Inspect(ctx context.Context, r Runtime, path string, version uint64) (any, error) {
-	file, err := r.store().Open(ctx, path)
-	if _, listErr := r.store().List(ctx, path); err != nil && listErr == nil {
-		return InspectTable(ctx, r, path, version)
-	} else if err != nil {
+	// Only the last bytes are needed, to tell a map from a plan.
+	const magic = "LANC"
+	file, err := store.OpenEnd(ctx, r.store(), path, int64(len(magic)))
+	if err != nil {
+		if _, listErr := r.store().List(ctx, path); listErr == nil {
+			return InspectTable(ctx, r, path, version)
+		}
 		return nil, err
 	}
 	defer file.Close()
 	if version != 0 {
 		return nil, fault.Usage("%s is not a table, so it has no versions", path)
 	}
-	end := make([]byte, min(file.Size(), 4))
+	end := make([]byte, min(file.Size(), int64(len(magic))))
 	if err := file.ReadRange(ctx, end, file.Size()-int64(len(end))); err != nil {
 		return nil, err
 	}
-	if string(end) == "LANC" || strings.HasSuffix(path, ".lance") {
+	if string(end) == magic || strings.HasSuffix(path, ".lance") {
 		return InspectMap(ctx, r, path)
 	}
 	report, err := InspectPlan(ctx, r, path)

@@ -17,11 +17,11 @@ from urllib.parse import urlsplit
 import lance
 import pyarrow as pa
 import pyarrow.fs
-from servers import Server, s3_server
 
 import harness
 import recluster
 from harness import MIB, Bench, Cost, best_of
+from servers import Server, s3_server
 
 DELAY = 0.020
 LOCAL, NEAR, FAR = "local file system", "S3, no delay", f"S3, {DELAY * 1000:g} ms added to each request"
@@ -29,7 +29,12 @@ LOCAL, NEAR, FAR = "local file system", "S3, no delay", f"S3, {DELAY * 1000:g} m
 
 @contextmanager
 def delayed(server: Server) -> Iterator[str]:
-    command = [sys.executable, str(Path(__file__).with_name("relay.py")), str(urlsplit(server.endpoint).port), str(DELAY)]
+    command = [
+        sys.executable,
+        str(Path(__file__).with_name("relay.py")),
+        str(urlsplit(server.endpoint).port),
+        str(DELAY),
+    ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as relay:
         assert relay.stdout
         yield f"http://127.0.0.1:{relay.stdout.readline().strip()}"

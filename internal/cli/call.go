@@ -84,7 +84,7 @@ func (c *call) print(report any, describe func(io.Writer)) error {
 
 func (c *call) warn(message string) {
 	c.bar.clear()
-	fmt.Fprintf(c.Err, "%s: warning: %s\n", c.program, message)
+	fmt.Fprintf(c.Err, "%s: warning: %s\n", c.program, store.Redact(message))
 }
 
 // arguments returns the positional arguments, which must be those named. One in brackets may be left out.

@@ -35,9 +35,9 @@ func (c *cachedFile) blockAt(ctx context.Context, offset int64) *extent {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	block := offset / cacheBlockBytes
-	// A reader that has come through the two blocks before is taken to be scanning.
+	// A reader that starts at the first block, or has come through the two before, is taken to be scanning.
 	count, ahead := int64(1), min(cacheAhead, c.router.caching.total/cacheBlockBytes/8)
-	if c.blocks[block-1] != nil && c.blocks[block-2] != nil && c.blocks[block+ahead/2] == nil {
+	if (block == 0 || c.blocks[block-1] != nil && c.blocks[block-2] != nil) && c.blocks[block+ahead/2] == nil {
 		count += ahead
 	}
 	var wanted []*extent

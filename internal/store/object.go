@@ -67,16 +67,14 @@ func (o object) head(ctx context.Context) (found Object, err error) {
 
 func (o object) delete(ctx context.Context) error {
 	if o.key == "" {
-		return o.missing("remove")
+		return nil
 	}
-	repeated := false
 	return o.try(ctx, "remove", func(ctx context.Context) error {
-		err := o.connection.Delete(ctx, o.key)
-		if repeated && errors.Is(err, fs.ErrNotExist) {
-			return nil // the attempt whose answer was lost may have done it
+		// S3 does not say if the key was there, and after a lost answer no service can.
+		if err := o.connection.Delete(ctx, o.key); !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
-		repeated = true
-		return err
+		return nil
 	})
 }
 

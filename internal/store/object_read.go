@@ -55,7 +55,8 @@ func (o object) open(ctx context.Context, tail int64) (OpenFile, error) {
 		return nil, o.missing("open")
 	}
 	first, known := o.router.tails.get(o.name)
-	if !known {
+	if !known || len(first.tail) > 0 && int64(len(first.tail)) < min(tail, first.found.Size) {
+		o.router.tails.forget(o.name)
 		err := o.try(ctx, "open", func(ctx context.Context) error {
 			body, found, err := o.connection.Tail(ctx, o.key, tail)
 			if first = (opened{found: found}); err != nil || body == nil {

@@ -1,13 +1,13 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -33,8 +33,6 @@ type objectDraft struct {
 	ctx    context.Context
 	// fail stops all requests, and makes its cause the draft's error.
 	fail context.CancelCauseFunc
-	// probed waits for the check that the store honours conditions.
-	probed func() error
 
 	held    spools // not yet sent; only the last has room
 	begin   func() (Upload, error)
@@ -49,12 +47,13 @@ func (o object) create(ctx context.Context, mode Mode) (Draft, error) {
 	if o.key == "" || strings.HasSuffix(o.name, "/") {
 		return nil, fault.Invalid("%s is a folder, not a file", o.name)
 	}
-	d := &objectDraft{object: o, target: Target{o.key, mode, rand.Text()}, probed: func() error { return nil }}
-	d.ctx, d.fail = context.WithCancelCause(ctx)
 	if mode == Exclusive {
-		d.probed = sync.OnceValue(func() error { return o.probe(ctx) })
-		go d.probed() //nolint:errcheck // Commit asks again
+		if err := o.probe(ctx); err != nil {
+			return nil, err
+		}
 	}
+	d := &objectDraft{object: o, target: Target{o.key, mode, rand.Text()}}
+	d.ctx, d.fail = context.WithCancelCause(ctx)
 	d.begin = sync.OnceValues(func() (upload Upload, err error) {
 		// Were this request cut off, nobody could abort the upload that it began.
 		ctx, cancel := lingering(d.ctx)
@@ -137,7 +136,7 @@ func (d *objectDraft) Commit() error {
 		request = func(ctx context.Context) error { return upload.Complete(ctx, d.parts, d.sent, d.held.reader()) }
 	}
 	d.sending.Wait()
-	if err := cmp.Or(d.probed(), context.Cause(d.ctx)); err != nil {
+	if err := context.Cause(d.ctx); err != nil {
 		return err
 	}
 	err := d.publish(d.ctx, d.target, request)
@@ -167,7 +166,6 @@ func (o object) publish(ctx context.Context, target Target, request func(context
 func (d *objectDraft) Abort() {
 	d.fail(&fs.PathError{Op: "write", Path: d.name, Err: fs.ErrClosed})
 	d.sending.Wait()
-	_ = d.probed() // so that its object is gone before the program ends
 	for _, part := range d.held {
 		part.release()
 	}
@@ -181,8 +179,8 @@ func (d *objectDraft) Abort() {
 	d.ended = true
 }
 
-// probe creates a name twice, once for each connection. A store that allows that would let
-// two writers commit the same version.
+// probe has two requests race for one name, once for each connection. A store that lets both
+// win would let two writers commit the same version.
 func (o object) probe(ctx context.Context) error {
 	o.connection.probing.Lock()
 	defer o.connection.probing.Unlock()
@@ -193,18 +191,23 @@ func (o object) probe(ctx context.Context) error {
 	defer cancel()
 	// Credentials may be good for one prefix only. Stock Lance passes over names that start with ".tmp".
 	o.key = path.Join(path.Dir(o.key), ".tmp-remap-"+rand.Text()+"-probe.part")
-	put := func(ctx context.Context) error {
-		return o.connection.Put(ctx, Target{o.key, Exclusive, "probe"}, spools{}.reader())
+	attempts := make(chan error)
+	for range 2 {
+		go func() {
+			attempts <- o.try(ctx, "create", func(ctx context.Context) error {
+				return o.connection.Put(ctx, Target{o.key, Exclusive, "probe"}, spools{}.reader())
+			})
+		}()
 	}
-	if err := o.try(ctx, "create", put); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
+	results := []error{<-attempts, <-attempts}
+	failure := slices.IndexFunc(results, func(err error) bool { return err != nil && !errors.Is(err, fs.ErrExist) })
+	if failure < 0 || slices.Contains(results, nil) {
+		_ = o.delete(ctx) // what stays is only litter
 	}
-	defer o.delete(ctx) //nolint:errcheck // what stays is only litter
-	err := o.try(ctx, "create", put)
-	if err == nil {
+	if failure >= 0 {
+		return results[failure]
+	} else if o.connection.conditional = errors.Join(results...) != nil; !o.connection.conditional {
 		return fault.Unsupported("%s://%s ignores the condition that a file must not exist yet, so racing commits could overwrite each other", o.scheme, o.bucket)
-	} else if o.connection.conditional = errors.Is(err, fs.ErrExist); !o.connection.conditional {
-		return err
 	}
 	return nil
 }

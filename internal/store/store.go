@@ -62,6 +62,7 @@ type Store interface {
 	// Walk visits all that lies below dir, at any depth, and nothing if there is no dir.
 	// It follows no link, and passes over a dir that is one.
 	Walk(ctx context.Context, dir string, visit func(Entry) error) error
+	// Delete removes a file or an empty folder. In a bucket, one that is missing is no error.
 	Delete(ctx context.Context, name string) error
 }
 

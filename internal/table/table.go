@@ -42,7 +42,7 @@ type Table struct {
 // Open returns a version of the table at root, or its latest for version 0.
 func Open(ctx context.Context, s store.Store, root string, version uint64) (*Snapshot, error) {
 	t := &Table{Store: s, Root: root}
-	store.Unchanging(s, t.Path(DataDir), t.Path(DeletionsDir), t.Path(IndicesDir))
+	store.Unchanging(s, t.Path(DataDir), t.Path(DeletionsDir), t.Path(IndicesDir), t.Path(OwnDir, OwnMapsDir))
 	versions, inverted, err := t.list(ctx)
 	if err != nil {
 		return nil, err

@@ -38,7 +38,11 @@ class Request:
             body = response.read()
             dropped = ("transfer-encoding", "connection", "content-length")
             headers = [(name, value) for name, value in response.getheaders() if name.lower() not in dropped]
-            return Answer(response.status, [*headers, ("Content-Length", response.getheader("Content-Length", str(len(body))))], body)
+            return Answer(
+                response.status,
+                [*headers, ("Content-Length", response.getheader("Content-Length", str(len(body))))],
+                body,
+            )
         finally:
             connection.close()
 
@@ -54,6 +58,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def serve(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Transfer-Encoding") == "chunked":
+            del self.headers["Transfer-Encoding"]
+            while chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
+                body += chunk
         request = Request(self.server.behind, self.command, self.path, dict(self.headers), body)
         self.server.requests.append(request)
         answer = self.server.rule(request)
