@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -254,4 +256,39 @@ func TestPinsAndWaitingSegmentsOfFormat1StillCount(t *testing.T) {
 		t.Errorf("got %+v", index)
 	}
 	testkit.Check(s.verifyDeep().Err())
+}
+
+// openHook calls a function before a file is opened.
+type openHook struct {
+	store.Local
+	before func(name string)
+}
+
+func (h openHook) Open(ctx context.Context, name string) (store.OpenFile, error) {
+	h.before(name)
+	return h.Local.Open(ctx, name)
+}
+
+func TestVersionThatIsCleanedUpWhileItIsReadLeavesAGap(t *testing.T) {
+	for opened := 1; ; opened++ {
+		s := tinyScene(t)
+		s.prepareRewrite()
+		testkit.Must(Apply(t.Context(), s.plan(setKey("a"))))
+		doomed, left := []string{s.head().ManifestPath(4), s.head().Path(table.TransactionsDir, s.head().Manifest.TransactionFile)}, opened
+		s.publish.storage = openHook{before: func(name string) {
+			if slices.Contains(doomed, name) {
+				if left--; left == 0 {
+					testkit.Must(Apply(t.Context(), s.plan(setKey("b"))))
+					testkit.Check(errors.Join(os.Remove(doomed[0]), os.Remove(doomed[1])))
+				}
+			}
+		}}
+		if testkit.Must(Publish(t.Context(), s.publish)); left > 0 {
+			if opened < 4 {
+				t.Errorf("they are opened only %d times", opened-1)
+			}
+			return
+		}
+		testkit.Check(s.verifyDeep().Err())
+	}
 }

@@ -248,14 +248,12 @@ func findTransaction(ctx context.Context, t *table.Table, after uint64, id strin
 		if version <= after {
 			continue
 		}
-		next, err := t.At(ctx, version)
+		next, record, err := readVersion(ctx, t, version)
 		if errors.Is(err, fs.ErrNotExist) && i < len(versions)-1 {
 			continue // cleaned up just now, which leaves a gap like any other
+		} else if errors.Is(err, fs.ErrNotExist) && t.Superseded(ctx, version) {
+			return findTransaction(ctx, t, version, id, visit)
 		} else if err != nil {
-			return 0, err
-		}
-		record, err := next.Transaction(ctx)
-		if err != nil {
 			return 0, err
 		}
 		if record.GetUuid() == id {
@@ -264,6 +262,19 @@ func findTransaction(ctx context.Context, t *table.Table, after uint64, id strin
 		visit(next, record)
 	}
 	return 0, nil
+}
+
+// readVersion tells a version without a record from one that a cleanup is taking.
+func readVersion(ctx context.Context, t *table.Table, version uint64) (*table.Snapshot, *pb.Transaction, error) {
+	s, err := t.At(ctx, version)
+	if err != nil {
+		return nil, nil, err
+	}
+	record, err := s.Transaction(ctx)
+	if err == nil && record == nil {
+		_, err = t.Store.Size(ctx, t.ManifestPath(version))
+	}
+	return s, record, err
 }
 
 // Landed returns the version after a given one that has a transaction, or 0 if no remaining one does.

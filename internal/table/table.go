@@ -48,13 +48,23 @@ func Open(ctx context.Context, s store.Store, root string, version uint64) (*Sna
 		return nil, err
 	}
 	t.inverted = inverted
-	if version == 0 {
-		version = versions[len(versions)-1]
+	if latest := versions[len(versions)-1]; version == 0 {
+		snapshot, err := t.At(ctx, latest)
+		if errors.Is(err, fs.ErrNotExist) && t.Superseded(ctx, latest) {
+			return Open(ctx, s, root, 0)
+		}
+		return snapshot, err
 	} else if !slices.Contains(versions, version) {
 		return nil, fault.Invalid("%s has no version %d: its versions run from %d to %d, less any that were cleaned up",
 			root, version, versions[0], versions[len(versions)-1])
 	}
 	return t.At(ctx, version)
+}
+
+// Superseded reports whether a version that was the latest is no longer, and so may have been cleaned up.
+func (t *Table) Superseded(ctx context.Context, version uint64) bool {
+	versions, err := t.Versions(ctx)
+	return err == nil && versions[len(versions)-1] > version
 }
 
 // Versions returns the versions that exist, in increasing order, and at least one.
