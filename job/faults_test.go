@@ -14,6 +14,7 @@ import (
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/view"
 )
 
 // faultCase prepares a table, and returns a job to run on copies of it.
@@ -67,8 +68,11 @@ var faultCases = map[string]faultCase{
 			return ignoring(Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, TargetRows: 60, Fragments: []uint32{0, 2}}))
 		}
 	}, hasMoved},
-	"publish":          publishCase(false),
-	"deferred publish": publishCase(true),
+	"view create":           viewCreateCase,
+	"recluster with a view": viewReclusterCase,
+	"view cleanup":          viewCleanupCase,
+	"publish":               publishCase(false),
+	"deferred publish":      publishCase(true),
 	"indexes": {func(s *scene) func(context.Context, CommitOptions) error {
 		s.reclusterTiny(true)
 		return func(ctx context.Context, o CommitOptions) error {
@@ -149,6 +153,8 @@ type faultSweep struct {
 	template *scene
 	rows     []uint64
 	files    []string
+	// answer is that of the view, once there has been one.
+	answer string
 }
 
 // files lists the table's, relative to it.
@@ -187,12 +193,17 @@ func (w *faultSweep) try(faults *faultyStore) bool {
 	want(err == nil || errors.Is(err, ErrOutcomeUnknown) || !w.done(s) || strings.HasSuffix(s.Name(), "cleanup"), "the job landed, but says %v", err)
 	want(!errors.Is(err, ErrUsage) && !errors.Is(err, ErrUnsupported), "the fault is taken for the user's: %v", err)
 	want(s.verifyDeep().OK && slices.Equal(s.content(), w.rows), "the table is damaged: %v", s.verifyDeep().Err())
+	err = w.checkView(s, faults.at%8 == 1)
+	want(err == nil, "after the fault, %v", err)
 	err = w.run(s.Context(), s.options())
 	want(err == nil && w.done(s), "the rerun gives %v", err)
 	s.endLeases()
 	s.cleanup()
 	want(s.verifyDeep().OK && slices.Equal(s.content(), w.rows), "the rerun or the cleanup damaged the table: %v", s.verifyDeep().Err())
-	want(len(s.litter()) == 0, "cleanup leaves %v", s.litter())
+	litter := s.litter()
+	want(len(litter) == 0, "cleanup leaves %v", litter)
+	err = w.checkView(s, false)
+	want(err == nil, "after the cleanup, %v", err)
 	return reached
 }
 
@@ -201,6 +212,9 @@ func (s *scene) endLeases() {
 	for _, lease := range testkit.Must(filepath.Glob(filepath.Join(s.root, "_remap/leases/*.json"))) {
 		testkit.Check(os.Remove(lease)) // it may be linked to that of another table
 		testkit.Check(os.WriteFile(lease, []byte(`{"format": 1, "expires": "2020-01-01T00:00:00Z"}`), 0o666))
+	}
+	for _, target := range s.targetsWithin() {
+		target.endLeases()
 	}
 }
 
@@ -222,5 +236,9 @@ func (s *scene) litter() []string {
 			named[v.Relative(path)] = true
 		}
 	}
-	return slices.DeleteFunc(s.files(), func(file string) bool { return named[file] })
+	var inTargets []string
+	for _, target := range s.targetsWithin() {
+		inTargets = append(inTargets, target.litter()...)
+	}
+	return append(inTargets, slices.DeleteFunc(s.files(), func(file string) bool { return named[file] || strings.HasPrefix(file, view.Dir+"/") })...)
 }

@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,23 +53,23 @@ func answerOf(t testing.TB, root string) (string, *QueryReport) {
 	return out.String(), report
 }
 
-// checkShipped wants all state in each target, and no row there that is not listed once.
-func checkShipped(t testing.TB, root string) {
-	t.Helper()
+// shipped wants all state in each target, and no row there that is not listed once.
+func shipped(t testing.TB, root string) error {
 	for _, target := range testkit.Must(Views(t.Context(), ViewOptions{CommitOptions{Table: root}, "v"})).Views[0].Targets {
 		rows := int64(0)
 		for _, fragment := range openSnapshot(t, target.Location, 0).Manifest.Fragments {
 			rows += int64(fragment.PhysicalRows)
 		}
 		if target.Error != "" || target.Lag != (Lag{}) || rows != target.StateRows+target.OtherRows {
-			t.Fatalf("%d rows in %+v", rows, target)
+			return fmt.Errorf("there are %d rows in %+v", rows, target)
 		}
 	}
+	return nil
 }
 
 func (s *viewScene) check() {
 	s.Helper()
-	checkShipped(s, s.root)
+	testkit.Check(shipped(s, s.root))
 	if got, report := answerOf(s, s.root); got != s.want || report.ScannedFragments > 0 {
 		s.Fatalf("got %+v with\n%s, want\n%s", report, got, s.want)
 	}
@@ -108,7 +109,7 @@ func TestRacingShippersDoubleNothing(t *testing.T) {
 	o.Threads, o.storage = 1, meddlingStore{root: s.targets[0], meddle: once(func() { testkit.Must(RefreshViews(t.Context(), s.view())) })}
 	before := len(openSnapshot(t, s.targets[0], 0).Manifest.Fragments)
 	testkit.Must(RefreshViews(t.Context(), o))
-	checkShipped(t, s.root)
+	testkit.Check(shipped(t, s.root))
 	if files := testkit.Must(os.ReadDir(filepath.Join(s.targets[0], "data"))); len(files) > before+1 {
 		t.Errorf("%d data files, after %d", len(files), before)
 	}

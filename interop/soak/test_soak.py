@@ -5,7 +5,9 @@ SOAK_OPERATIONS and SOAK_SEED choose the run. A seed fixes the operations, but n
 
 import os
 import random
+import re
 from collections import Counter
+from pathlib import Path
 
 import lance
 import numpy as np
@@ -14,6 +16,7 @@ import pytest
 
 from builder import Builder
 from support import SCALAR, add_index, ids, remap, rows, start, stock_cleanup
+from views import View
 
 OPERATIONS, SEED = int(os.environ.get("SOAK_OPERATIONS", 80)), int(os.environ.get("SOAK_SEED", 1))
 COLUMNS = ["id", "key", "num", "cat", "text", "zone", "vec"]
@@ -22,6 +25,7 @@ INDEXES = ["btree", "bitmap", "inverted", "zonemap", "ivf_flat"]
 STOCK_DECLINES = ["conflict", "preempted", "tagged"]
 # Ours: deferring with stable row ids, and adopting a segment whose rows stock has moved without a record.
 OUR_REFUSALS = ["keeps no history to translate them", "no record says where its rows went", "neither a record nor"]
+OUR_DATA_FILE = re.compile(r"[0-9a-f]{24}-[0-9a-f]{8}-\d+-[0-9a-f]{12}\.lance")
 
 
 class Soak:
@@ -34,6 +38,14 @@ class Soak:
         self.model, self.next_id = {row["id"]: row for row in first.to_pylist()}, 1500
         self.schema, self.tally = first.schema, Counter()
         self.running, self.builders, self.pins = {}, [], []
+        # The view's second target lies behind a link, which stands for a mount.
+        self.mount, self.away = Path(path).with_name("mount"), 0
+        self.mount.with_name("disk").mkdir()
+        self.mount.with_name("unplugged").touch()
+        self.mount.symlink_to("disk")
+        targets = [Path(path, "_remap/views/first.lance"), self.mount / "second.lance"]
+        self.view = View(path, "cat", "count(*),sum(id),avg(num),min(num),max(text)", targets=targets)
+        self.view.create()
 
     def stock(self, change):
         """Reports whether the change was made."""
@@ -94,7 +106,8 @@ class Soak:
             error, cleaned_meanwhile = process.communicate()[1], self.running.pop(process)
             # Stock cleanup may take the version that a job without a pin is reading.
             lost_its_files = cleaned_meanwhile and ("no such file" in error or "is missing" in error)
-            assert process.returncode in [0, 3, 4] or process.returncode == 1 and lost_its_files, (process.args, error)
+            excused = lost_its_files or self.tally["unplug"] and str(self.mount) in error and "not a directory" in error
+            assert process.returncode in [0, 3, 4] or process.returncode == 1 and excused, (process.args, error)
             self.tally[f"remap {process.args[1]}: exit {process.returncode}"] += 1
             if process.returncode == 4:
                 assert any(cause in error for cause in OUR_REFUSALS), error
@@ -132,6 +145,33 @@ class Soak:
         self.reap(most=0)
         remap("pin", "release", self.path, builder.pin)
 
+    def refresh_view(self):
+        self.background("view", "refresh", self.path)
+
+    def mount_on(self, name):
+        self.mount.with_name("next").symlink_to(name)
+        self.mount.with_name("next").replace(self.mount)
+
+    def unplug(self):
+        """Takes a target away, under whatever is running, for a few operations."""
+        self.mount_on("unplugged")
+        self.away = self.random.randint(2, 5)
+
+    def check_view(self):
+        self.view.check(scanned=None)
+        listed = self.view.run("list")
+        fragments = [f.metadata for f in lance.dataset(self.path, version=listed["version"]).get_fragments()]
+        theirs = [f for f in fragments if f.deletion_file or not OUR_DATA_FILE.fullmatch(f.files[0].path)]
+        for target in listed["views"][0]["targets"]:
+            # A cleanup without a grace period may take a target's version from under its reader.
+            assert "error" not in target or self.away or any("cleanup" in p.args for p in self.running), target
+            if "error" not in target:
+                assert target["lag"]["rows"] <= sum(f.num_rows for f in theirs), "a fragment of ours has no state"
+                self.tally["checks of state for our fragments"] += len(theirs) < len(fragments)
+        if self.away == 1:
+            self.mount_on("disk")
+        self.away = max(self.away - 1, 0)
+
     def expected(self):
         return pa.Table.from_pylist([self.model[i] for i in sorted(self.model)], self.schema)
 
@@ -149,6 +189,7 @@ class Soak:
             ids(ds.scanner(columns=["id"], nearest=query | how)) for how in [{"nprobes": 4}, {"use_index": False}]
         ]
         assert nearest[0] == nearest[1]
+        self.check_view()
 
 
 WEIGHTS = {
@@ -165,6 +206,8 @@ WEIGHTS = {
     Soak.cleanup: 1,
     Soak.pin: 1,
     Soak.build_on_a_pin: 1,
+    Soak.refresh_view: 1,
+    Soak.unplug: 1,
 }
 
 
@@ -184,6 +227,10 @@ def test_soak(path, stable):
         soak.reap(most=0)
         print(f"seed {SEED}:", *(f"{n:6} {what}" for what, n in sorted(soak.tally.items())), sep="\n")
     soak.check()
+    soak.mount_on("disk")
+    soak.view.run("refresh")
+    soak.view.check_targets()
+    assert soak.tally["unplug"] and soak.tally["checks of state for our fragments"]
     assert remap("verify", path, "--deep")["ok"]
     assert soak.tally["remap recluster: exit 0"] > OPERATIONS / 50
     assert soak.tally["queries that used an index"] > OPERATIONS

@@ -1,0 +1,84 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/view"
+)
+
+// createTinyView has two targets within the table, so that each copy of that has its own.
+func createTinyView(ctx context.Context, o CommitOptions) error {
+	targets := []string{filepath.Join(o.Table, view.Dir, "first.lance"), filepath.Join(o.Table, view.Dir, "second.lance")}
+	return ignoring(CreateView(ctx, CreateViewOptions{ViewOptions{o, "v"}, []string{"key"}, []string{"sum(id)"}, targets}))
+}
+
+func reclusterWithView(ctx context.Context, o CommitOptions) error {
+	return ignoring(Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, Fragments: []uint32{2}, Defer: true}))
+}
+
+var viewCreateCase = faultCase{
+	func(*scene) func(context.Context, CommitOptions) error { return createTinyView },
+	func(s *scene) bool { return hasKey(s, view.KeyPrefix) },
+}
+
+var viewReclusterCase = faultCase{func(s *scene) func(context.Context, CommitOptions) error {
+	testkit.Check(createTinyView(s.Context(), s.options()))
+	return reclusterWithView
+}, hasMoved}
+
+// viewCleanupCase has an orphan, two small files and three versions in each target.
+var viewCleanupCase = faultCase{func(s *scene) func(context.Context, CommitOptions) error {
+	testkit.Check(createTinyView(s.Context(), s.options()))
+	dying := s.options()
+	dying.storage = meddlingStore{root: s.root, meddle: func() error { return errInjected }}
+	if err := reclusterWithView(s.Context(), dying); !errors.Is(err, errInjected) {
+		s.Fatal(err)
+	}
+	testkit.Must(AbortJob(s.Context(), JobOptions{CommitOptions: s.options()}))
+	return func(ctx context.Context, o CommitOptions) error {
+		report, err := Cleanup(ctx, CleanupOptions{CommitOptions: o, Delete: true, OlderThan: new(time.Duration(0))})
+		for i := 0; err == nil && i < len(report.Targets); i++ {
+			if failure := report.Targets[i].Error; failure != "" {
+				return errors.New(failure)
+			}
+		}
+		return err
+	}
+}, func(s *scene) bool {
+	return testkit.Must(Views(s.Context(), ViewOptions{s.options(), "v"})).Views[0].Targets[1].OtherRows == 0
+}}
+
+func (s *scene) targetsWithin() (targets []*scene) {
+	for _, root := range testkit.Must(filepath.Glob(filepath.Join(s.root, view.Dir, "*"))) {
+		targets = append(targets, &scene{T: s.T, root: root})
+	}
+	return targets
+}
+
+// checkView wants the one answer, and all state in both targets. With interrupt, one of them first
+// goes away, in which time a recluster must not commit, and comes back.
+func (w *faultSweep) checkView(s *scene, interrupt bool) error {
+	if !hasKey(s, view.KeyPrefix) {
+		return nil
+	}
+	if first := s.targetsWithin()[0].root; interrupt && strings.Contains(s.Name(), "recluster") && !w.done(s) {
+		testkit.Check(os.Rename(first, s.root+".away"))
+		err := w.run(s.Context(), s.options())
+		if testkit.Check(os.Rename(s.root+".away", first)); err == nil || w.done(s) {
+			return errors.New("a recluster committed without one of its targets")
+		}
+	}
+	answer, report := answerOf(s, s.root)
+	if w.answer = cmp.Or(w.answer, answer); answer != w.answer || report.ScannedFragments > 0 {
+		return fmt.Errorf("the view gives %+v with\n%s", report, answer)
+	}
+	return shipped(s, s.root)
+}
