@@ -9,3 +9,8 @@ bench-views: build $(NEWEST_VENV)/ready
 bench-once: bench-views-once
 bench-views-once: build $(NEWEST_VENV)/ready
 	$(NEWEST_VENV)/bin/python bench/tables/views.py --scale 0.002 --turns 1
+
+# make test fails a sample of these steps.
+.PHONY: test-view-faults
+test-view-faults:
+	$(GO) test ./job -run 'EveryStorageStep/view' -args -every-view-step

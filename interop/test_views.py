@@ -1,15 +1,22 @@
 """Views through a table's life, beside stock writers."""
 
+import contextlib
+import itertools
+import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import lance
 import pyarrow as pa
 import pytest
+from lance.commit import CommitConflictError
 
-from support import Recluster, files, remap, run
-from views import View, events
+from support import ROOT, Recluster, files, remap, run
+from views import View, assert_same, events
 
 
 @pytest.fixture
@@ -280,3 +287,37 @@ def test_targets_that_hold_something_else_are_refused(view, path, tmp_path):
     ]:
         assert why in View(table, name=name, targets=[tmp_path / "new.lance", target]).create(code=code)["error"]
     assert files(tmp_path) == before
+
+
+def test_a_stream_of_stock_commits_does_not_starve_shipping(view, path):
+    done, written = threading.Event(), threading.Event()
+
+    def write():
+        for i in itertools.takewhile(lambda _: not done.wait(0.05), itertools.count()):
+            lance.dataset(path).insert(events(3000 + i, 1))
+            with contextlib.suppress(CommitConflictError, OSError):  # it may lose to the recluster
+                lance.dataset(path).delete(f"id = {i}")
+            written.set()
+
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(write)
+        try:
+            assert written.wait(60)
+            view.run("refresh")
+            report = recluster(path, "--fragments", "0-3")
+        finally:
+            done.set()
+        writer.result()
+    appended = lance.dataset(path, version=report["version"]).count_rows("id >= 3000")
+    assert view.check(scanned=None, version=report["version"])["scanned_rows"] <= appended
+
+
+def test_the_script_of_the_manual(path, tmp_path):
+    lance.write_dataset(events(0, 100), tmp_path / "events.lance")
+    view = View(tmp_path / "events.lance", name="by_region")
+    view.create()
+    script = (ROOT / "docs/views.md").read_text().split("```python\n")[1].split("```")[0]
+    names = {}
+    with contextlib.chdir(tmp_path), mock.patch.dict(os.environ, PATH=str(ROOT / "bin")):
+        exec(script, names)
+    assert_same(names["answer"].to_arrow_table(), view.expected(), 1)

@@ -25,7 +25,7 @@ def events(first, n):
             "clicks": pa.array(rng.integers(-50, 1000, n), mask=(ids % 7 == 0) | (ids * 31 % 23 == 5)),
             "x": pa.array(rng.normal(size=n) * 1e3, mask=ids % 5 == 0),
             "width": pa.array(rng.integers(0, 2000, n), pa.int16()),
-            "name": [None if i % 11 == 0 else "n" * (i % 4) for i in ids],
+            "name": pa.array([None if i % 11 == 0 else "n" * (i % 4) for i in ids], pa.string()),
         }
     )
 

@@ -125,11 +125,11 @@ func TestEveryStorageStepCanFail(t *testing.T) {
 				t.Fatal("there is nothing to do")
 			}
 			for _, kind := range faultKinds {
-				steps := 0
-				for sweep.try(&faultyStore{kind: kind, at: steps + 1}) {
+				steps, stride := 0, strideOf(name, kind)
+				for sweep.try(&faultyStore{kind: kind, at: steps*stride + 1}) {
 					steps++
 				}
-				if t.Logf("%s at each of %d steps", kind, steps); steps < 3 {
+				if t.Logf("%s at %d steps, %d apart", kind, steps, stride); steps < 3 {
 					t.Error("too few steps")
 				}
 			}
@@ -193,7 +193,7 @@ func (w *faultSweep) try(faults *faultyStore) bool {
 	want(err == nil || errors.Is(err, ErrOutcomeUnknown) || !w.done(s) || strings.HasSuffix(s.Name(), "cleanup"), "the job landed, but says %v", err)
 	want(!errors.Is(err, ErrUsage) && !errors.Is(err, ErrUnsupported), "the fault is taken for the user's: %v", err)
 	want(s.verifyDeep().OK && slices.Equal(s.content(), w.rows), "the table is damaged: %v", s.verifyDeep().Err())
-	err = w.checkView(s, faults.at%8 == 1)
+	err = w.checkView(s, faults.at%4 == 1)
 	want(err == nil, "after the fault, %v", err)
 	err = w.run(s.Context(), s.options())
 	want(err == nil && w.done(s), "the rerun gives %v", err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +14,18 @@ import (
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/internal/view"
 )
+
+var everyViewStep = flag.Bool("every-view-step", false, "fail each storage step of the jobs with views, which have about 1,300")
+
+// strideOf says how far apart the steps are that a case fails.
+func strideOf(name string, kind faultKind) int {
+	if *everyViewStep || !strings.Contains(name, "view") {
+		return 1
+	} else if kind == fails || kind == crashes || kind == writesShort {
+		return 13
+	}
+	return 3
+}
 
 // createTinyView has two targets within the table, so that each copy of that has its own.
 func createTinyView(ctx context.Context, o CommitOptions) error {

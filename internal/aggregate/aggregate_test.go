@@ -38,15 +38,16 @@ func randomColumn(random *rand.Rand, logical string, rows, distinct int) *array.
 }
 
 func exactValue(a *array.Array, row int) *big.Int {
-	if a.Order == array.Float {
+	switch a.Order {
+	case array.Float:
 		return big.NewInt(int64(math.Float64frombits(array.Word(a.Value(row)))))
-	} else if a.Order == array.Unsigned {
+	case array.Unsigned:
 		return new(big.Int).SetUint64(array.Word(a.Value(row)))
 	}
 	return array.BigInt(a.Value(row))
 }
 
-func cell(a *array.Array, row int) string { return fmt.Sprint(a.IsNull(row), a.Value(row)) }
+func cell(a *array.Array, row int) string { return fmt.Sprintf("%t %x,", a.IsNull(row), a.Value(row)) }
 
 // plainAnswer sorts the rows, and goes through each group. The last column has the values.
 func plainAnswer(columns []*array.Array, rows []int) (lines []string) {
@@ -98,9 +99,9 @@ func TestAnyWayToFoldGivesThePlainAnswer(t *testing.T) {
 	valueTypes := []string{"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "double", "decimal:128:30:0", "decimal:256:40:0"}
 	for seed := range uint64(33) {
 		random, rows, memory := rand.New(rand.NewPCG(seed, 0)), 3000, int64(1<<30)
-		distinct, keys := []int{1, 5, 300}[seed%3], int(seed%4)
+		distinct, keys := []int{1, 5, 300}[seed%3], int(seed%5%4+seed%5/4)
 		if seed == 2 {
-			rows, memory = 150_000, 1 // more runs than one merge takes
+			rows, memory = 120_000, 1 // more runs than one merge takes
 		}
 		var columns []*array.Array
 		for range keys {

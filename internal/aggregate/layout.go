@@ -214,9 +214,10 @@ func (l *Layout) SQL() (expressions []string) {
 	for _, a := range l.aggregates {
 		m := l.need(a.Function, a.Input)
 		expression := fmt.Sprintf("%s(%s)", m.Function, name(m.column))
-		if a.Function == Count {
+		switch a.Function {
+		case Count:
 			expression = fmt.Sprintf("coalesce(sum(%s), 0)", name(m.column))
-		} else if a.Function == Avg {
+		case Avg:
 			expression = fmt.Sprintf("CAST(%s AS DOUBLE) / nullif(sum(%s), 0)", expression, name(m.counted))
 		}
 		expressions = append(expressions, expression)

@@ -109,15 +109,12 @@ func writeParquet(out io.Writer, rows Rows) error {
 	const groupBytes = 16 << 20
 	var group file.BufferedRowGroupWriter
 	bytes := 0
-	err = rows.Each(func(columns []*array.Array) error {
-		if group != nil && bytes >= groupBytes {
-			if err := group.Close(); err != nil {
+	err = rows.Each(func(columns []*array.Array) (err error) {
+		if group == nil || bytes >= groupBytes {
+			if group, err = w.AppendBufferedRowGroupChecked(); err != nil {
 				return err
 			}
-			group, bytes = nil, 0
-		}
-		if group == nil {
-			group = w.AppendBufferedRowGroup()
+			bytes = 0
 		}
 		for i, column := range columns {
 			chunk, err := group.Column(i)

@@ -12,7 +12,9 @@ import (
 	"github.com/rowremap/remap/internal/array"
 )
 
-func isText(t *array.Type) bool { return t.Kind == array.Variable && t.Is(arrow.STRING, arrow.LARGE_STRING) }
+func isText(t *array.Type) bool {
+	return t.Kind == array.Variable && t.Is(arrow.STRING, arrow.LARGE_STRING)
+}
 
 // isNumeric is true of a type whose values are JSON numbers, apart from NaN and the infinities.
 func isNumeric(t *array.Type) bool {

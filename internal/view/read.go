@@ -58,8 +58,8 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 	var sum checksum
 	misnamed := false
 	check := func(batch []*array.Array, n int) {
-		for from, to := 0, 0; from < n && len(left) > 0; from = to {
-			to = int(min(int64(n), int64(from)+left[0].Rows-sum.rows))
+		for from := 0; from < n && len(left) > 0; {
+			to := int(min(int64(n), int64(from)+left[0].Rows-sum.rows))
 			for row := from; withIDs && row < to; row++ {
 				misnamed = misnamed || string(batch[0].Value(row)) != left[0].ID
 			}
@@ -70,6 +70,7 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 				left, misnamed = left[1:], false
 				sum.reset()
 			}
+			from = to
 		}
 	}
 	for _, part := range s.spans {

@@ -13,25 +13,31 @@ import (
 
 	"github.com/rowremap/remap/internal/cleanup"
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 )
 
-// sweep deletes a target's old versions and dead files. A job may be about to
-// commit to the target, so it waits for a time at which none runs.
-func (k *keeper) sweep(ctx context.Context, t *table.Table, u *Upkeep) error {
+// graceNow is longer while a job runs, which may be about to commit to a target.
+func (k *keeper) graceNow(ctx context.Context) (time.Duration, error) {
 	now, err := readRunning(ctx, k.latest.Table)
-	if err != nil || len(now.leases)+len(k.leases) > 0 {
-		return err
+	if len(now.leases) > 0 {
+		return max(k.grace, pin.DefaultTTL), err
 	}
+	return k.grace, err
+}
+
+// sweep deletes a target's old versions and dead files.
+func (k *keeper) sweep(ctx context.Context, t *table.Table, u *Upkeep) error {
+	grace, graceErr := k.graceNow(ctx)
 	latest, err := table.Open(ctx, t.Store, t.Root, 0)
-	if err == nil {
-		err = k.expire(ctx, latest, u)
+	if err = cmp.Or(graceErr, err); err == nil {
+		err = k.expire(ctx, latest, grace, u)
 	}
 	if err != nil {
 		return err
 	}
-	dead, err := cleanup.Run(ctx, latest, k.options, k.grace)
+	dead, err := cleanup.Run(ctx, latest, k.options, grace)
 	for i := 0; err == nil && i < len(dead.Items); i++ {
 		u.Files, u.Bytes = u.Files+1, u.Bytes+dead.Items[i].Bytes
 	}
@@ -40,7 +46,7 @@ func (k *keeper) sweep(ctx context.Context, t *table.Table, u *Upkeep) error {
 
 // expire removes the versions that were replaced before the grace period, and the files that only
 // they name. A target with tags or branches is left to stock cleanup.
-func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, u *Upkeep) error {
+func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, grace time.Duration, u *Upkeep) error {
 	// A walk follows no link, and only what it finds is deleted.
 	sizes, hasRefs := map[string]int64{}, false
 	err := latest.Store.Walk(ctx, latest.Root, func(entry store.Entry) error {
@@ -74,7 +80,7 @@ func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, u *Upkeep) 
 		if old {
 			manifests = append(manifests, s.ManifestPath(version))
 		}
-		old = old || time.Since(time.Unix(s.Manifest.Timestamp.GetSeconds(), int64(s.Manifest.Timestamp.GetNanos()))) >= k.grace
+		old = old || time.Since(time.Unix(s.Manifest.Timestamp.GetSeconds(), int64(s.Manifest.Timestamp.GetNanos()))) >= grace
 	}
 	// The oldest first, and all before their files, so that each version that is there is whole.
 	slices.Reverse(manifests)
@@ -122,9 +128,9 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 		return nil, err
 	}
 	// A view that is being created has a lease from before its target is there until it is in the table.
-	now, runningErr := readRunning(ctx, k.latest.Table)
+	grace, graceErr := k.graceNow(ctx)
 	head, err := table.Open(ctx, k.latest.Store, k.latest.Root, 0)
-	if err = cmp.Or(runningErr, err); err != nil || len(now.leases) > 0 {
+	if err = cmp.Or(graceErr, err); err != nil {
 		return nil, err
 	}
 	for _, name := range Names(head) {
@@ -137,7 +143,7 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 		}
 	}
 	for _, location := range slices.Sorted(maps.Keys(found)) {
-		if time.Since(written[location]) < k.grace {
+		if time.Since(written[location]) < grace {
 			continue
 		}
 		if all = append(all, *found[location]); !k.options.DryRun {

@@ -39,7 +39,7 @@ class Soak:
         self.schema, self.tally = first.schema, Counter()
         self.running, self.builders, self.pins = {}, [], []
         # The view's second target lies behind a link, which stands for a mount.
-        self.mount, self.away = Path(path).with_name("mount"), 0
+        self.mount, self.away = Path(path).with_name("mount"), False
         self.mount.with_name("disk").mkdir()
         self.mount.with_name("unplugged").touch()
         self.mount.symlink_to("disk")
@@ -153,9 +153,11 @@ class Soak:
         self.mount.with_name("next").replace(self.mount)
 
     def unplug(self):
-        """Takes a target away, under whatever is running, for a few operations."""
+        """Takes a target away, under a recluster and whatever else is running, until the next check of the view."""
+        self.recluster()
         self.mount_on("unplugged")
-        self.away = self.random.randint(2, 5)
+        self.away = True
+        self.tally["unplug"] += 1
 
     def check_view(self):
         self.view.check(scanned=None)
@@ -168,9 +170,8 @@ class Soak:
             if "error" not in target:
                 assert target["lag"]["rows"] <= sum(f.num_rows for f in theirs), "a fragment of ours has no state"
                 self.tally["checks of state for our fragments"] += len(theirs) < len(fragments)
-        if self.away == 1:
-            self.mount_on("disk")
-        self.away = max(self.away - 1, 0)
+        self.mount_on("disk")
+        self.away = False
 
     def expected(self):
         return pa.Table.from_pylist([self.model[i] for i in sorted(self.model)], self.schema)
@@ -189,7 +190,6 @@ class Soak:
             ids(ds.scanner(columns=["id"], nearest=query | how)) for how in [{"nprobes": 4}, {"use_index": False}]
         ]
         assert nearest[0] == nearest[1]
-        self.check_view()
 
 
 WEIGHTS = {
@@ -207,7 +207,6 @@ WEIGHTS = {
     Soak.pin: 1,
     Soak.build_on_a_pin: 1,
     Soak.refresh_view: 1,
-    Soak.unplug: 1,
 }
 
 
@@ -221,6 +220,10 @@ def test_soak(path, stable):
             operation(soak)
             soak.tally.update(["operations", operation.__name__])
             soak.check()
+            if step % 5 == 0:
+                soak.check_view()
+            if step % 30 == 10:
+                soak.unplug()
             if step % 20 == 0:
                 assert remap("verify", path, "--deep")["ok"]
     finally:
@@ -230,7 +233,7 @@ def test_soak(path, stable):
     soak.mount_on("disk")
     soak.view.run("refresh")
     soak.view.check_targets()
-    assert soak.tally["unplug"] and soak.tally["checks of state for our fragments"]
+    assert soak.tally["checks of state for our fragments"]
     assert remap("verify", path, "--deep")["ok"]
     assert soak.tally["remap recluster: exit 0"] > OPERATIONS / 50
     assert soak.tally["queries that used an index"] > OPERATIONS
