@@ -26,8 +26,9 @@ $(TOOLS)/fake-gcs-server-$(FAKE_GCS_VERSION)/fake-gcs-server:
 
 .PHONY: cloud-tests interop-cloud interop-gcs bench-storage
 
+# A -tags flag replaces that of GOFLAGS, which would build the SDKs a second time.
 cloud-tests: build $(NEWEST_VENV)/ready
-	$(GO) test -c -tags servers -o bin/cloud.test ./cloud
+	$(GO) test -c -tags servers,$(patsubst -tags=%,%,$(filter -tags=%,$(GOFLAGS))) -o bin/cloud.test ./cloud
 
 interop-cloud:
 	$(MAKE) --no-print-directory -j 3 cloud-tests $(WEED) $(AZURITE)
