@@ -223,6 +223,7 @@ def test_renamed_dropped_and_retyped_columns(view, path):
     stock_cleanup(path)
     view.keys = "area"
     view.check()
+    assert view.create()["status"] == "nothing_to_do"
     lance.dataset(path).alter_columns({"path": "width", "data_type": pa.int64()})
     assert 'column "width" is of type int64' in view.run("query", code=1)["error"]
     lance.dataset(path).drop_columns(["clicks"])

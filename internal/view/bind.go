@@ -168,6 +168,15 @@ func (d *Definition) Bind(ctx context.Context, s *table.Snapshot) (*View, error)
 	return v, err
 }
 
+// means reports whether a new definition says the same, with the names that the columns have in a snapshot.
+func (d *Definition) means(ctx context.Context, s *table.Snapshot, other *Definition) bool {
+	v, err := d.Bind(ctx, s)
+	for i := 0; err == nil && i < len(v.Columns); i++ {
+		v.Columns[i].Name = v.Columns[i].current()
+	}
+	return err == nil && v.digest() == other.digest()
+}
+
 // locate goes by name. It follows a field id to another name only on proof, since Lance
 // may give the id of a dropped column to a new one.
 func (d *Definition) locate(ctx context.Context, s *table.Snapshot, fields []field, c Column) (field, error) {

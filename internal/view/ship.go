@@ -156,7 +156,7 @@ func Create(ctx context.Context, latest *table.Snapshot, o commit.Options, d *De
 	s := &Shipper{Resources: r, Fill: []string{d.Name}}
 	defer s.Close()
 	o.Finish = s.Finish
-	return o.Amend(ctx, latest, func(_ context.Context, head *table.Snapshot, keys map[string]*string) error {
+	return o.Amend(ctx, latest, func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
 		if !Has(head, d.Name) {
 			if keys[KeyPrefix+d.Name] = encode(d); len(Names(head)) >= maxViews {
 				return fault.Unsupported("%s has %d views, which is the limit", head.Root, maxViews)
@@ -166,7 +166,7 @@ func Create(ctx context.Context, latest *table.Snapshot, o commit.Options, d *De
 		old, err := Find(head, d.Name)
 		if err != nil {
 			return err
-		} else if old.digest() != d.digest() {
+		} else if !old.means(ctx, head, d) {
 			return fault.Unsupported("%s has a view %q with another definition; remap view drop removes it", head.Root, d.Name)
 		}
 		next := *old
