@@ -136,8 +136,9 @@ func (c *call) start() job.Runtime {
 	if c.runtime.memory > 0 {
 		// Without a limit, garbage may grow as large as the tables that are kept.
 		// A small budget still needs room for the program itself.
-		const programItself, small = 32 << 20, 128 << 20
-		debug.SetMemoryLimit(max(min(c.runtime.memory+programItself, small), c.runtime.memory))
+		// The limit does not count code, of which the cloud SDKs keep this much resident.
+		const programItself, small, sdks = 32 << 20, 128 << 20, 16 << 20
+		debug.SetMemoryLimit(max(min(c.runtime.memory+programItself, small-sdks), c.runtime.memory-sdks))
 	}
 	return job.Runtime{
 		Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update, Copying: c.bar.copying,
