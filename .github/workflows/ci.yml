@@ -36,7 +36,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint lint-python check-api, interop, test-ray, check-install]
+        target: [lint lint-python check-api, interop, interop-cloud, test-ray, check-install]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
