@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -20,73 +21,71 @@ const (
 	firstKey
 )
 
-// slots is a hash table from words to numbers, with linear probing.
+// slots numbers words in the order in which they come, with linear probing. The table has only
+// the numbers, since a query spends more time on touching fresh memory than on look-ups.
 type slots struct {
-	table []slot
-	used  int
+	table []uint32 // 0 in a free slot
+	words []uint64 // by number
 }
 
-type slot struct {
-	word   uint64
-	number uint32 // 0 in a free slot
-}
+func newSlots() slots { return slots{make([]uint32, 256), make([]uint64, firstKey)} }
+
+func (s *slots) size() int { return 4*len(s.table) + 8*len(s.words) }
 
 // home spreads consecutive words evenly, so that a range of ids has no collisions.
 func home(word uint64, shift int) uint64 { return word * 0x9E3779B97F4A7C15 >> (shift & 63) }
 
 func (s *slots) shift() int { return bits.LeadingZeros64(uint64(len(s.table) - 1)) }
 
-func (s *slots) insert(word uint64, number uint32) {
-	s.used++
-	s.reserve(s.used)
-	s.place(slot{word, number})
+// insert gives a word the next number.
+func (s *slots) insert(word uint64) uint32 {
+	s.reserve(len(s.words))
+	s.words = append(s.words, word)
+	return s.place(len(s.words) - 1)
 }
 
 func (s *slots) reserve(words int) {
 	// A small table is kept sparse, since a second probe costs a mispredicted branch.
-	const least, small = 256, 1 << 16
-	if size := max(2*words, min(3*words, small), least); size > len(s.table) {
-		old := s.table
-		s.table = make([]slot, 1<<bits.Len(uint(size-1)))
-		for _, entry := range old {
-			if entry.number != 0 {
-				s.place(entry)
-			}
+	const small = 1 << 14
+	if size := max(3*words, min(8*words, small)); size > len(s.table) {
+		s.table, s.words = make([]uint32, 1<<bits.Len(uint(size-1))), slices.Grow(s.words, max(words+firstKey-len(s.words), 0))
+		clear(s.table) // a page that is read before it is written faults twice
+		for number := firstKey; number < len(s.words); number++ {
+			s.place(number)
 		}
 	}
 }
 
-func (s *slots) place(entry slot) {
-	at := home(entry.word, s.shift())
-	for s.table[at].number != 0 {
+func (s *slots) place(number int) uint32 {
+	at := home(s.words[number], s.shift())
+	for s.table[at] != 0 {
 		at = (at + 1) & uint64(len(s.table)-1)
 	}
-	s.table[at] = entry
+	s.table[at] = uint32(number)
+	return uint32(number)
 }
 
 // known numbers words up to the first new one, and returns its position. It makes no calls, to keep to registers.
 func known[T cast.Integer](s *slots, numbers []uint32, words []T) int {
-	table, shift := s.table, s.shift()
-	if numbers = numbers[:len(words)]; len(table) == 0 {
-		return 0
-	}
-	mask := uint64(len(table) - 1)
+	table, seen, shift := s.table, s.words, s.shift()
+	numbers = numbers[:len(words)]
 	for row, word := range words {
 		at := home(uint64(word), shift)
-		for table[at&mask].word != uint64(word) && table[at&mask].number != 0 {
-			at++
+		for table[at] != 0 && seen[table[at]] != uint64(word) {
+			at = (at + 1) & uint64(len(table)-1)
 		}
-		if numbers[row] = table[at&mask].number; numbers[row] == 0 {
+		if numbers[row] = table[at]; numbers[row] == 0 {
 			return row
 		}
 	}
 	return len(words)
 }
 
-// numberWords calls add for the number of each new word.
-func numberWords[T cast.Integer](s *slots, numbers []uint32, words []T, add func(word uint64) uint32) {
-	for row := known(s, numbers, words); row < len(words); row += known(s, numbers[row:], words[row:]) {
-		s.insert(uint64(words[row]), add(uint64(words[row])))
+// numberWords tells added of each new word.
+func numberWords[T cast.Integer](s *slots, numbers []uint32, words []T, added func(word uint64)) {
+	for row := known(s, numbers, words); row < len(words); row += 1 + known(s, numbers[row+1:], words[row+1:]) {
+		numbers[row] = s.insert(uint64(words[row]))
+		added(uint64(words[row]))
 	}
 }
 
@@ -95,11 +94,11 @@ type keyColumn struct {
 	slots
 	// values has the value of each number.
 	values *array.Array
-	words  []uint64
+	batch  []uint64
 }
 
 func newKeyColumn(t *array.Type) *keyColumn {
-	k := &keyColumn{values: array.New(t)}
+	k := &keyColumn{slots: newSlots(), values: array.New(t)}
 	k.values.AppendNulls(firstKey)
 	return k
 }
@@ -107,9 +106,9 @@ func newKeyColumn(t *array.Type) *keyColumn {
 func (k *keyColumn) number(numbers []uint32, a *array.Array) {
 	switch a.Expand(); {
 	case a.Order == array.Float:
-		k.words = widen(k.words, a)
-		unifyFloats(k.words, a.Type, true)
-		numberWords(&k.slots, numbers, k.words, k.addWord)
+		k.batch = widen(k.batch, a)
+		unifyFloats(k.batch, a.Type, true)
+		numberWords(&k.slots, numbers, k.batch, k.addWord)
 	case a.Width == 1:
 		numberWords(&k.slots, numbers, a.Data, k.addWord)
 	case a.Width == 2:
@@ -124,11 +123,10 @@ func (k *keyColumn) number(numbers []uint32, a *array.Array) {
 	mark(numbers, a.Nulls, nullKey)
 }
 
-func (k *keyColumn) addWord(word uint64) uint32 {
+func (k *keyColumn) addWord(word uint64) {
 	var value [8]byte
 	binary.LittleEndian.PutUint64(value[:], word)
 	k.values.AppendValue(value[:k.values.Width])
-	return uint32(k.values.Len - 1)
 }
 
 func (k *keyColumn) numberBytes(numbers []uint32, a *array.Array) {
@@ -136,38 +134,33 @@ func (k *keyColumn) numberBytes(numbers []uint32, a *array.Array) {
 		value := a.Value(row)
 		hash := xxh3.Hash(value)
 		if numbers[row] = k.find(hash, value); numbers[row] == 0 {
-			numbers[row] = uint32(k.values.Len)
-			k.insert(hash, numbers[row])
+			numbers[row] = k.insert(hash)
 			k.values.AppendValue(value)
 		}
 	}
 }
 
 func (k *keyColumn) find(hash uint64, value []byte) uint32 {
-	for at := home(hash, k.shift()); len(k.table) > 0; at++ {
-		entry := k.table[at&uint64(len(k.table)-1)]
-		if entry.number == 0 || entry.word == hash && bytes.Equal(k.values.Value(int(entry.number)), value) {
-			return entry.number
+	for at := home(hash, k.shift()); ; at++ {
+		number := k.table[at&uint64(len(k.table)-1)]
+		if number == 0 || k.words[number] == hash && bytes.Equal(k.values.Value(int(number)), value) {
+			return number
 		}
 	}
-	return 0
 }
 
 // keyPairs numbers the distinct pairs of two numbers: that of the keys so far, and that of the next.
 type keyPairs struct {
 	slots
-	pairs, words []uint64
+	batch []uint64
 }
 
 func (p *keyPairs) number(numbers, next []uint32) {
-	p.words = cast.Sized(p.words, len(numbers))
+	p.batch = cast.Sized(p.batch, len(numbers))
 	for row, number := range numbers {
-		p.words[row] = uint64(number)<<32 | uint64(next[row])
+		p.batch[row] = uint64(number)<<32 | uint64(next[row])
 	}
-	numberWords(&p.slots, numbers, p.words, func(pair uint64) uint32 {
-		p.pairs = append(p.pairs, pair)
-		return uint32(len(p.pairs) - 1)
-	})
+	numberWords(&p.slots, numbers, p.batch, func(uint64) {})
 }
 
 // mark gives a number to the rows whose flag is set.

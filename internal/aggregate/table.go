@@ -41,7 +41,7 @@ func (t *Table) reset() {
 	*t = Table{layout: l, numbers: t.numbers, next: t.next}
 	for k := range l.keys {
 		if t.keys = append(t.keys, newKeyColumn(l.State[k])); k > 0 {
-			t.pairs = append(t.pairs, &keyPairs{pairs: make([]uint64, firstKey)})
+			t.pairs = append(t.pairs, &keyPairs{slots: newSlots()})
 		}
 	}
 	for _, m := range l.measures {
@@ -97,10 +97,10 @@ func (t *Table) number(n int, key func(k int) *array.Array) []uint32 {
 			t.next = cast.Sized(t.next, n)
 			column.number(t.next, key(k))
 			t.pairs[k-1].number(t.numbers, t.next)
-			groups = len(t.pairs[k-1].pairs)
-			t.bytes += 8*groups + 16*len(t.pairs[k-1].table)
+			groups = len(t.pairs[k-1].words)
+			t.bytes += t.pairs[k-1].size()
 		}
-		t.bytes += column.values.Size() + 16*len(column.table)
+		t.bytes += column.values.Size() + column.size()
 	}
 	t.grow(groups)
 	return t.numbers
@@ -148,10 +148,10 @@ func (t *Table) groups() []uint32 {
 // keyNumber returns where one key of a group is among the values of that key.
 func (t *Table) keyNumber(group uint32, k int) uint32 {
 	for _, p := range slices.Backward(t.pairs[min(k, len(t.pairs)):]) {
-		group = uint32(p.pairs[group] >> 32)
+		group = uint32(p.words[group] >> 32)
 	}
 	if k > 0 {
-		return uint32(t.pairs[k-1].pairs[group])
+		return uint32(t.pairs[k-1].words[group])
 	}
 	return group
 }
