@@ -61,7 +61,8 @@ type azureBucket struct {
 func openAzure(ctx context.Context, name string, s *settings, shared *bucket) (store.Bucket, error) {
 	b := &azureBucket{bucket: shared}
 	b.explain, b.listed = explainAzure, listedAzure
-	account, endpoint := s.values["account_name"], ""
+	var endpoint string
+	account := s.values["account_name"]
 	if s.flag("use_emulator") {
 		account, s.values["allow_http"] = cmp.Or(account, emulatorAccount), "true"
 		endpoint = cmp.Or(s.endpoint("azurite_blob_storage_url"), emulatorURL) + "/" + account

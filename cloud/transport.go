@@ -117,7 +117,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	*e = exchange{status: response.StatusCode, header: response.Header}
 	response.Body = &meteredBody{response.Body, &meter.Received, func(err error) {
 		watchdog.Reset(t.patience)
-		e.brokeOff = e.brokeOff || err != nil && err != io.EOF
+		e.brokeOff = e.brokeOff || err != nil && !errors.Is(err, io.EOF)
 	}, end}
 	return response, nil
 }
