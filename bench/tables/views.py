@@ -3,7 +3,7 @@
 The table has only the four columns that the query reads, with ClickBench's types, so a recluster is as
 cheap as it can be beside the view. Regions have Zipf's frequencies and come in random order. DuckDB reads
 Parquet that it wrote itself, in a process that is already running. remap is timed from start to exit,
-and both give their answer as CSV.
+and both give their answer as CSV. `remap --version` shows how much of that is the start of the process.
 """
 
 import json

@@ -101,7 +101,7 @@ func TestAnyWayToFoldGivesThePlainAnswer(t *testing.T) {
 		random, rows, memory := rand.New(rand.NewPCG(seed, 0)), 3000, int64(1<<30)
 		distinct, keys := []int{1, 5, 300}[seed%3], int(seed%5%4+seed%5/4)
 		if seed == 2 {
-			rows, memory = 120_000, 1 // more runs than one merge takes
+			rows, memory = 130_000, 1 // more runs than one merge takes
 		}
 		var columns []*array.Array
 		for range keys {

@@ -83,7 +83,7 @@ func (f *Fold) finish(ctx context.Context) ([]Chunk, error) {
 	}
 	err := f.spillRun(f.tables[0])
 	// A merge holds a chunk of each of its runs.
-	const mostRuns = 64
+	const mostRuns = 32
 	for err == nil && len(f.runs) > 1 {
 		n := min(len(f.runs), mostRuns)
 		var merged []Chunk
