@@ -7,20 +7,22 @@ FUZZ_IN ?= .
 FUZZ_MEMORY_KIB ?= 2097152
 
 export CGO_ENABLED = 0
+# These leave out the parts of Google's SDK that serve gRPC, which remap does not speak.
+TAGS = disable_grpc_modules,grpcnotrace
 # For tests and lint too, so that all share one build of each package.
-export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
+export GOFLAGS := $(filter-out -trimpath -tags=%,$(shell $(GO) env GOFLAGS)) -trimpath -tags=$(TAGS)
 
-GOLANGCI_LINT_VERSION = v2.15.0
+GOLANGCI_LINT_VERSION = 2.12.2
 LANCE_CRATE_VERSION = 14.0.2
 PYLANCE_VERSIONS = 14.0.2 13.0.0
 
-GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 venv = $(TOOLS)/pylance-$(1)
 NEWEST_VENV = $(call venv,$(firstword $(PYLANCE_VERSIONS)))
 # The packages whose code depends on the processor.
 KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset ./internal/posting
 
-.PHONY: build install demo test test-cpu-paths test-race test-arm64 interop lint generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
+.PHONY: build install demo test test-cpu-paths test-race test-arm64 interop soak tools lint generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
 
 build:
 	$(GO) build -o bin/ ./cmd/...
@@ -47,18 +49,22 @@ test-cpu-paths:
 	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO) test -count=1 $(KERNEL_USERS)
 
 test-race:
-	CGO_ENABLED=1 $(GO) test -race -run 'Share|Racing|Recluster|Progress' ./sweep ./job
+	CGO_ENABLED=1 $(GO) test -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
 
 # Needs qemu-user. The command tests are left out, as they start arm64 processes of their own,
-# and so are the sweeps of injected faults, which are slow and do not depend on the processor.
+# and so are the cloud SDKs and the sweeps of injected faults, which are slow and do not depend on the processor.
 test-arm64:
-	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 -skip EveryStorageStep $$($(GO) list ./... | grep -v /internal/cli)
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 -skip EveryStorageStep $$($(GO) list ./... | grep -Ev '/(internal/cli|cloud|cmd/.*)$$')
 
 interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
 	for version in $(PYLANCE_VERSIONS); do \
-		LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$$version)/bin/pytest -q -n 2 interop || exit 1; \
+		LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$$version)/bin/pytest -q -n 2 interop/test_*.py || exit 1; \
 	done
+
+# Needs strace. SOAK_OPERATIONS and SOAK_SEED choose the run of the soak.
+soak: build $(NEWEST_VENV)/ready
+	$(NEWEST_VENV)/bin/pytest -q -n 2 interop/soak $(ARGS)
 
 $(call venv,%)/ready: interop/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
@@ -71,21 +77,25 @@ $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION):
 	mkdir -p $(TOOLS)
 	cp -rL $$(ls -d $${CARGO_HOME:-$$HOME/.cargo}/registry/src/*/$(@F)/protos | head -n 1) $@
 
+# Installs a program from conda-forge where micromamba is at hand, since building it takes minutes: name, version, Go package.
+install_tool = if command -v micromamba >/dev/null; then micromamba create -q -y -p $(@D:/bin=) --override-channels -c conda-forge $(1)=$(2); \
+	else GOBIN=$(@D) $(GO) install $(3)@v$(2); fi
+
 $(GOLANGCI_LINT):
-	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	$(call install_tool,golangci-lint,$(GOLANGCI_LINT_VERSION),github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
 
 lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
-	$(GO) vet -tags large ./...
+	$(GO) vet -tags large,servers,$(TAGS) ./...
 	GOARCH=arm64 $(GO) vet ./simd ./internal/posting
-	$(GOLANGCI_LINT) run --build-tags large ./...
+	$(GOLANGCI_LINT) run --build-tags large,servers,$(TAGS) ./...
 	cd tools && $(GOLANGCI_LINT) run ./...
 	$(GO) mod tidy -diff
 	mkdir -p $(TOOLS)/generated
 	cd tools && $(GO) run ./protogen ../internal/pb/proto $(TOOLS)/generated
 	for file in internal/pb/*.pb.go; do cmp $$file $(TOOLS)/generated/$$(basename $$file) || exit 1; done
-	$(NEWEST_VENV)/bin/ruff check interop testdata
-	$(NEWEST_VENV)/bin/ruff format --check interop testdata
-	$(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py bench/tables
+	$(NEWEST_VENV)/bin/ruff check interop testdata examples
+	$(NEWEST_VENV)/bin/ruff format --check interop testdata examples
+	MYPYPATH=interop $(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py examples bench/tables interop/cloud/proxy.py
 
 generate:
 	cd tools && $(GO) run ./protogen ../internal/pb/proto ../internal/pb
@@ -115,6 +125,10 @@ bench-indexes bench-recluster: bench-%: build $(NEWEST_VENV)/ready
 	$(NEWEST_VENV)/bin/python bench/tables/$*.py $(ARGS)
 
 clean:
-	rm -rf bin build
+	rm -rf bin build dist
 
 include $(wildcard */*.mk)
+
+# All that the checks download.
+tools: $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) \
+	$(GOLANGCI_LINT) $(ACTIONLINT) $(WEED) $(AZURITE) $(RAY_VENV)/ready $(RELEASE_VENV)/ready

@@ -1,8 +1,8 @@
 # Included by the Makefile, whose variables it uses.
 
-ACTIONLINT_VERSION = v1.7.12
+ACTIONLINT_VERSION = 1.7.12
 BENCHSTAT_VERSION = v0.0.0-20260929162123-406019bb8b68
-ACTIONLINT = $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/actionlint
+ACTIONLINT = $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/bin/actionlint
 BENCHSTAT = $(TOOLS)/benchstat-$(BENCHSTAT_VERSION)/benchstat
 
 # The revision that bench-compare measures against, and how many turns each side gets.
@@ -13,7 +13,7 @@ UPSTREAM_TARGET ?= $(TOOLS)/upstream
 .PHONY: lint-workflows lint-bench bench-compare bench-peers bench-oracle bench-report upstream
 
 $(ACTIONLINT):
-	GOBIN=$(@D) $(GO) install github.com/rhysd/actionlint/cmd/actionlint@$(ACTIONLINT_VERSION)
+	$(call install_tool,actionlint,$(ACTIONLINT_VERSION),github.com/rhysd/actionlint/cmd/actionlint)
 
 $(BENCHSTAT):
 	GOBIN=$(@D) $(GO) install golang.org/x/perf/cmd/benchstat@$(BENCHSTAT_VERSION)

@@ -26,12 +26,10 @@ $(TOOLS)/fake-gcs-server-$(FAKE_GCS_VERSION)/fake-gcs-server:
 
 .PHONY: cloud-tests interop-cloud interop-gcs bench-storage
 
-# A -tags flag replaces that of GOFLAGS, which would build the SDKs a second time.
 cloud-tests: build $(NEWEST_VENV)/ready
-	$(GO) test -c -tags servers,$(patsubst -tags=%,%,$(filter -tags=%,$(GOFLAGS))) -o bin/cloud.test ./cloud
+	$(GO) test -c -tags servers,$(TAGS) -o bin/cloud.test ./cloud
 
-interop-cloud:
-	$(MAKE) --no-print-directory -j 3 cloud-tests $(WEED) $(AZURITE)
+interop-cloud: cloud-tests $(WEED) $(AZURITE)
 	$(NEWEST_VENV)/bin/pytest -q -n 2 --dist loadgroup interop/cloud -k 'not gcs'
 
 # Apart from the others, since the emulator takes minutes to build.
@@ -40,6 +38,3 @@ interop-gcs: cloud-tests $(FAKE_GCS)
 
 bench-storage: build $(NEWEST_VENV)/ready $(WEED)
 	PYTHONPATH=interop $(NEWEST_VENV)/bin/python bench/tables/storage.py $(ARGS)
-
-# These tests need the servers, and one pylance is enough for them.
-interop: export PYTEST_ADDOPTS += --ignore=interop/cloud

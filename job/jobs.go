@@ -155,7 +155,7 @@ func (o JobOptions) open(ctx context.Context) (*recluster.Job, commit.Options, e
 	} else if err != nil {
 		return nil, options, fault.Usage("%.50q is not the id of a job", o.Job)
 	}
-	j, err := recluster.OpenAny(ctx, latest.Table, id)
+	j, err := recluster.Open(ctx, latest.Table, id)
 	return j, options, err
 }
 
@@ -268,7 +268,7 @@ func Jobs(ctx context.Context, o JobOptions) (*JobsReport, error) {
 	}
 	report := &JobsReport{Table: o.Table, Jobs: []*JobReport{}}
 	for _, id := range ids {
-		j, err := recluster.OpenAny(ctx, latest.Table, id)
+		j, err := recluster.Open(ctx, latest.Table, id)
 		if err != nil && o.Job == "" {
 			o.warn(fmt.Sprintf("the folder of job %s has no usable plan (%v); remap job abort removes it", id, err))
 			continue

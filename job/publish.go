@@ -8,6 +8,7 @@ import (
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
@@ -91,7 +92,7 @@ func (r Runtime) openRewrite(ctx context.Context, mapPath string, sources []rowm
 	if g.fragments, err = rewrite.ParseFragments(data); err != nil {
 		return nil, fault.At(err, "%s", fragmentsPath)
 	}
-	file, err := r.store().Open(ctx, mapPath)
+	file, err := lancefile.OpenMap(ctx, r.store(), mapPath, 0, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -6,15 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
@@ -138,11 +138,16 @@ func (w *worker) assemble(ctx context.Context) (*rewrite.Rewrite, Summary, error
 		for label := range move.Destinations {
 			move.Destinations[label] = &pb.DataFragment{}
 		}
-		for _, task := range group.tasks(g, Write) {
-			r, err := w.needs(ctx, task)
-			if err != nil {
-				return nil, summary, err
-			}
+		tasks := group.tasks(g, Write)
+		results := make([]*result, len(tasks))
+		if err := parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) (err error) {
+			results[i], err = w.needs(ctx, tasks[i])
+			return err
+		}); err != nil {
+			return nil, summary, err
+		}
+		for k, task := range tasks {
+			r := results[k]
 			for i, written := range r.Fragments {
 				if i >= len(r.Files) || written.Label < 0 || written.Label >= group.Destinations {
 					return nil, summary, fault.Corrupt("%s does not fit the plan", w.resultPath(task.Name()))
@@ -180,31 +185,10 @@ func (w *worker) carryIndexes(ctx context.Context, planned *rewrite.Rewrite, lat
 	if carry, err = planned.PlanCarry(ctx, nil, options.Withdraw); err != nil {
 		return nil, nil, err
 	}
-	var mu sync.Mutex
-	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
-	var missing []*rewrite.SegmentTask
-	for _, task := range carry.Tasks {
-		if r, err := w.intactResult(ctx, "segment-"+carry.Key(task)); err != nil {
-			return nil, nil, err
-		} else if r != nil && r.Segment != nil {
-			made[task] = *r.Segment
-		} else if only == nil || slices.Contains(only, task.Index()) {
-			missing = append(missing, task)
-		}
-	}
-	return carry, made, carry.Run(ctx, w.Resources.Resources, missing, w.newID, func(task *rewrite.SegmentTask, segment rewrite.NewSegment) error {
-		r := &result{Segment: &segment}
-		for _, file := range segment.Files {
-			r.Files = append(r.Files, writtenFile{path.Join(table.IndicesDir, segment.UUID.String(), file.Path), int64(file.SizeBytes)})
-		}
-		r, err := w.finish(ctx, "segment-"+carry.Key(task), r)
-		mu.Lock()
-		defer mu.Unlock()
-		if err == nil {
-			made[task] = *r.Segment
-		}
-		return err
-	})
+	made, err := w.writeSegments(ctx, carry, w.Resources, slices.DeleteFunc(slices.Clone(carry.Tasks), func(task *rewrite.SegmentTask) bool {
+		return only != nil && !slices.Contains(only, task.Index())
+	}))
+	return carry, made, err
 }
 
 // reserve sets aside the destinations' ids, once for the whole job.
@@ -315,25 +299,27 @@ func (j *Job) clean(ctx context.Context, warn func(string)) {
 
 func (j *Job) removeUnused(ctx context.Context, used map[string]bool, dryRun bool) (removed int, err error) {
 	s := j.Table.Store
-	for _, dir := range []string{j.Table.Path(table.DataDir), j.Table.Path(table.IndicesDir), j.Table.Path(table.RowMapsDir), j.Table.Path(table.OwnDir, table.OwnMapsDir)} {
-		names, err := s.List(ctx, dir)
+	dirs := []string{j.Table.Path(table.DataDir), j.Table.Path(table.IndicesDir), j.Table.Path(table.RowMapsDir), j.Table.Path(table.OwnDir, table.OwnMapsDir), jobsDir(j.Table)}
+	var count atomic.Int64
+	err = parallel.Do(ctx, len(dirs), len(dirs), func(_, i int) error {
+		names, err := s.List(ctx, dirs[i])
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return removed, err
+			return err
 		}
-		for _, name := range names {
-			if !strings.Contains(name, j.mark()) || used[name] || used[strings.TrimSuffix(name, ".lance")] {
-				continue
-			}
-			if removed++; !dryRun {
-				store.RemoveFolder(ctx, s, store.Join(dir, name))
-			}
+		names = slices.DeleteFunc(names, func(name string) bool {
+			return !strings.Contains(name, j.mark()) || used[name] || used[strings.TrimSuffix(name, ".lance")]
+		})
+		if count.Add(int64(len(names))); dryRun || dirs[i] == jobsDir(j.Table) {
+			return nil
 		}
-	}
-	if _, err := s.List(ctx, j.path()); err == nil {
-		removed++
-	}
-	if dryRun {
-		return removed, nil
+		return parallel.Do(ctx, parallel.Waiting, len(names), func(_, k int) error {
+			_ = s.Delete(ctx, store.Join(dirs[i], names[k])) // it is a file or a folder
+			store.RemoveFolder(ctx, s, store.Join(dirs[i], names[k]))
+			return nil
+		})
+	})
+	if removed = int(count.Load()); dryRun || err != nil {
+		return removed, err
 	}
 	// Once the plan is gone, no task records a result and no commit goes ahead.
 	if err := s.Delete(ctx, j.path("plan.json")); err != nil && !errors.Is(err, fs.ErrNotExist) {

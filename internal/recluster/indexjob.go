@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"path"
 	"slices"
 	"time"
 
@@ -27,17 +26,6 @@ import (
 // OnlyIndexes reports whether the plan is that of an index job.
 func (p *Plan) OnlyIndexes() bool {
 	return p.Format == PlanFormat && p.ReadVersion > 0 && len(p.Groups) == 0 && p.Spec.TargetRows == 0
-}
-
-// OpenAny is Open for a job of either kind.
-func OpenAny(ctx context.Context, t *table.Table, id uuid.UUID) (*Job, error) {
-	j, err := Open(ctx, t, id)
-	if plan := new(Plan); errors.Is(err, fault.ErrCorrupt) {
-		if found, _ := j.load(ctx, j.path("plan.json"), plan); found && plan.ID == id && plan.OnlyIndexes() {
-			return &Job{Plan: plan, Table: t}, nil
-		}
-	}
-	return j, err
 }
 
 // PlanIndexes returns an unfinished index job with the same withdrawals, or else a new one, which it
@@ -87,7 +75,7 @@ func PlanIndexes(ctx context.Context, latest *table.Snapshot, options commit.Opt
 func findIndexJob(ctx context.Context, latest *table.Snapshot, spec Spec, options commit.Options) (*Job, error) {
 	ids, err := List(ctx, latest.Table)
 	for _, id := range ids {
-		j, err := OpenAny(ctx, latest.Table, id)
+		j, err := Open(ctx, latest.Table, id)
 		if err != nil || !j.OnlyIndexes() || digest(j.Spec) != digest(spec) {
 			continue
 		}
@@ -150,39 +138,6 @@ func (j *Job) WorkIndexes(ctx context.Context, tasks []Task, options commit.Opti
 		_, err = j.finish(ctx, left[i].Name(), &result{})
 	}
 	return len(left), err
-}
-
-// writeSegments returns the segments of some tasks, and writes those that no earlier attempt has.
-func (j *Job) writeSegments(ctx context.Context, carry *rewrite.Carry, r Resources, tasks []*rewrite.SegmentTask) (map[*rewrite.SegmentTask]rewrite.NewSegment, error) {
-	name := func(task *rewrite.SegmentTask) string { return "segment-" + carry.Key(task) }
-	results := make([]*result, len(tasks))
-	var missing []*rewrite.SegmentTask
-	var err error
-	for i, task := range tasks {
-		if results[i], err = j.intactResult(ctx, name(task)); err != nil {
-			return nil, err
-		} else if results[i] == nil {
-			missing = append(missing, task)
-		}
-	}
-	if len(missing) > 0 {
-		err = carry.Run(ctx, r.Resources, missing, j.newID, func(task *rewrite.SegmentTask, segment rewrite.NewSegment) (err error) {
-			attempt := &result{Segment: &segment}
-			for _, file := range segment.Files {
-				attempt.Files = append(attempt.Files, writtenFile{path.Join(table.IndicesDir, segment.UUID.String(), file.Path), int64(file.SizeBytes)})
-			}
-			results[slices.Index(tasks, task)], err = j.finish(ctx, name(task), attempt)
-			return err
-		})
-	}
-	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
-	for i := 0; err == nil && i < len(tasks); i++ {
-		if results[i].Segment == nil || !slices.Equal(results[i].Segment.Covered, tasks[i].Covered.ToArray()) {
-			return nil, fault.Corrupt("%s does not fit the plan; remap job abort removes the job", j.resultPath(name(tasks[i])))
-		}
-		made[tasks[i]] = *results[i].Segment
-	}
-	return made, err
 }
 
 // CommitIndexes is Commit for an index job.

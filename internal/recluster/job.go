@@ -1,7 +1,6 @@
 package recluster
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
@@ -16,6 +15,7 @@ import (
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
@@ -100,7 +100,7 @@ func (p *Plan) check(id uuid.UUID) error {
 		return fault.Unsupported("it has format %d, which a newer version of remap wrote", p.Format)
 	}
 	_, orderErr := hex.DecodeString(p.Order)
-	sound := p.Format == PlanFormat && p.ID == id && p.ReadVersion > 0 && p.Spec.Check() == nil && orderErr == nil && len(p.Groups) > 0
+	sound := p.Format == PlanFormat && p.ID == id && p.ReadVersion > 0 && (p.OnlyIndexes() || p.Spec.Check() == nil && orderErr == nil && len(p.Groups) > 0)
 	for _, g := range p.Groups {
 		sound = sound && len(g.Sources) > 0 && g.Destinations > 0 && g.Destinations <= counts.MaxDestinations && g.PerTask > 0 &&
 			g.PerTask <= g.Destinations+perSpill && g.Scatters >= 0 && int64(g.Scatters) <= min(max(g.Rows, 1), 1<<24)
@@ -226,11 +226,14 @@ func (j *Job) resultOf(ctx context.Context, name string) (*result, error) {
 // intactResult is nil too for a result whose files are gone, as they are if stock cleanup took them.
 func (j *Job) intactResult(ctx context.Context, name string) (*result, error) {
 	r, err := j.resultOf(ctx, name)
-	for i := 0; r != nil && err == nil && i < len(r.Files); i++ {
-		file := table.StoredFile{Path: j.Table.Path(r.Files[i].Path), Size: uint64(r.Files[i].Bytes)}
-		if err = file.CheckSize(ctx, j.Table.Store); errors.Is(err, fault.ErrCorrupt) {
-			return nil, nil
-		}
+	if r == nil || err != nil {
+		return nil, err
+	}
+	err = parallel.Do(ctx, parallel.Waiting, len(r.Files), func(_, i int) error {
+		return table.StoredFile{Path: j.Table.Path(r.Files[i].Path), Size: uint64(r.Files[i].Bytes)}.CheckSize(ctx, j.Table.Store)
+	})
+	if errors.Is(err, fault.ErrCorrupt) {
+		return nil, nil
 	}
 	return r, err
 }
@@ -266,10 +269,9 @@ func (j *Job) remove(ctx context.Context, files []writtenFile) {
 
 // checkOpen fails for a job that has been committed or aborted meanwhile.
 func (j *Job) checkOpen(ctx context.Context) error {
-	// In this order, since removing the folder takes the plan before the rest.
-	aborted, abortedErr := store.Exists(ctx, j.Table.Store, j.path(abortedFile))
-	planned, err := store.Exists(ctx, j.Table.Store, j.path("plan.json"))
-	if err = cmp.Or(abortedErr, err); err == nil && (aborted || !planned) {
+	// Removing the folder takes the plan before the rest, so one listing never shows the plan without its marker.
+	names, err := j.Table.Store.List(ctx, j.path())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (slices.Contains(names, abortedFile) || !slices.Contains(names, "plan.json")) {
 		return fault.Conflict("job %s has been committed or aborted meanwhile", j.ID)
 	}
 	return err

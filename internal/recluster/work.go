@@ -186,7 +186,7 @@ func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
 	} else if len(labelled.Files) != 1 {
 		return fault.Corrupt("%s names no row map", w.resultPath(Task{Label, g, 0}.Name()))
 	}
-	file, err := w.Table.Store.Open(ctx, w.Table.Path(labelled.Files[0].Path))
+	file, err := lancefile.OpenMap(ctx, w.Table.Store, w.Table.Path(labelled.Files[0].Path), uint64(state.Rows), state.Destinations)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowset"
 	"github.com/rowremap/remap/rowmap"
@@ -122,11 +123,11 @@ func (s *Snapshot) openPartition(ctx context.Context, record Record, move *Move)
 	if err != nil {
 		return err
 	}
-	file, err := s.Store.Open(ctx, path)
+	rows, _ := rowmap.CheckSources(move.Sources)
+	file, err := lancefile.OpenMap(ctx, s.Store, path, rows, len(record.Destinations))
 	if err != nil {
 		return err
 	}
-	rows, _ := rowmap.CheckSources(move.Sources)
 	if uint64(file.Size()) != partition.MapSizeBytes {
 		err = fault.Corrupt("%s has %d bytes, but the history says %d", path, file.Size(), partition.MapSizeBytes)
 	} else {

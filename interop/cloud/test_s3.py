@@ -17,7 +17,7 @@ import pytest
 from lance.fragment import LanceFragment
 from proxy import Answer, refusal
 
-from support import ROOT, check_indexes, content, make_table, remap, rows, run
+from support import ROOT, check_indexes, content, make_table, remap, rows, run, stock_cleanup
 
 BY_KEY = ["--by", "key", "--target-rows", 500]
 
@@ -289,3 +289,23 @@ def test_secrets_reach_no_output_and_no_file(server, bucket, path, proxy, via):
         outputs.append(run("remap", "inspect", path, f"--storage-option={wrong}", code=2))
     everything = b"".join(written) + "".join(done.stdout + done.stderr for done in outputs).encode()
     assert not [secret for secret in secrets if secret.encode() in everything]
+
+
+def test_abort_and_cleanup_leave_nothing_of_a_job_and_pins_hold(bucket, path):
+    def keys():
+        found = bucket.get_file_info(pyarrow.fs.FileSelector(path.removeprefix("s3://"), recursive=True))
+        return {info.path for info in found if info.is_file and "/_versions/" not in info.path and info.extension != "txn"}
+
+    make_table(path)
+    before = keys()
+    for remove in [["job", "abort", path], ["cleanup", path, "--delete", "--older-than", "0s"]]:
+        remap("job", "plan", path, *BY_KEY, "--pin", "--lease", "1ns")
+        remap("job", "work", path, "--lease", "1ns")
+        assert len(keys()) > len(before) + 10
+        remap(*remove)
+        assert keys() == before
+    pin = remap("pin", "add", path, "--ttl", "1h")
+    remap("recluster", path, *BY_KEY)
+    stock_cleanup(path)
+    assert lance.dataset(path, version=f"remap-pin-{pin['id']}").to_table().num_rows == content(path).num_rows
+    check_indexes(path, ["btree"])
