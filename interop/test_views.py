@@ -101,8 +101,8 @@ def test_a_recluster_ships(view, path, options):
     lance.dataset(path).create_scalar_index("key", "BTREE")
     totals = View(path, "", "count(*)", name="totals")
     totals.create()
-    recluster(path, *options)
-    assert view.check()["state_rows"] <= 30
+    acknowledged = [shipment["rows"] for shipment in recluster(path, *options)["shipments"] if shipment["view"] == "v"]
+    assert acknowledged == [view.check()["state_rows"]] * 2 and acknowledged[0] <= 30
     view.check_targets()
     totals.check()
     for target in view.status()["targets"]:
@@ -134,6 +134,26 @@ def test_publish_ships(view, path, how):
     getattr(rewrite, how)()
     view.check()
     view.check_targets()
+
+
+def test_apply_ships(view, path, tmp_path):
+    rewrite, plan = Recluster(lance.dataset(path)), tmp_path / "plan.pb"
+    remap("coverage", path, "--map", rewrite.map, "--new-fragments", rewrite.fragments, "-o", plan)
+    assert len(remap("apply", path, plan)["shipments"]) == 2
+    view.check()
+
+
+def test_a_restore_keeps_the_views_of_today(view, path):
+    created, other = lance.dataset(path).version, View(path, "name", name="other")
+    recluster(path)
+    other.create()
+    remap("restore", path, "--version", created - 1)
+    for each in view, other:
+        each.check()
+    view.run("drop")
+    shutil.rmtree(Path(path, "_remap/views"))
+    assert "no state was shipped" in run("remap", "restore", path, "--version", created + 1).stderr
+    assert [listed["name"] for listed in remap("view", "list", path)["views"]] == ["other"]
 
 
 def test_a_rewrite_that_changes_the_answer_is_stopped(view, path):

@@ -75,6 +75,8 @@ type CommitReport struct {
 	Transitions        int `json:"transitions"`
 	// RemovedPins were released, or had expired.
 	RemovedPins []string `json:"removed_pins,omitempty"`
+	// Shipments are what the targets of views acknowledged before the commit.
+	Shipments []Shipment `json:"shipments,omitempty"`
 }
 
 // IndexReport gives the fragments that an index covers before and after a commit.
@@ -124,6 +126,7 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 		return report, nil
 	}
 	report.RecordedAs, report.FoldedDeletions, report.RemovedPins = txn.OperationName(d.Record), d.FoldedRows, d.RemovedPins()
+	report.Shipments = shipmentsOf(d)
 	report.AddedFragments = roaring.AndNot(d.After.Live, d.Before.Live).ToArray()
 	report.RemovedFragments = roaring.AndNot(d.Before.Live, d.After.Live).ToArray()
 	names := slices.Concat(slices.Collect(maps.Keys(d.CoveredBefore)), slices.Collect(maps.Keys(d.CoveredAfter)))
@@ -189,6 +192,7 @@ func Apply(ctx context.Context, o ApplyOptions) (*CommitReport, error) {
 		defer file.Close()
 		plan.Maps[id] = file
 	}
+	defer o.ship(&options).Close()
 	return o.report(options.Apply(ctx, read, plan))
 }
 
@@ -235,5 +239,6 @@ func Restore(ctx context.Context, o RestoreOptions) (*CommitReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer o.ship(&options).Close()
 	return o.report(options.Restore(ctx, latest, old))
 }

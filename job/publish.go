@@ -13,7 +13,6 @@ import (
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -61,9 +60,7 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	for _, why := range skipped {
 		o.warn("moved rows were not compared with their sources: " + why)
 	}
-	shipper := &view.Shipper{Resources: o.viewResources()}
-	defer shipper.Close()
-	options.Finish = shipper.Finish
+	defer o.ship(&options).Close()
 	return o.report(o.holding(ctx, latest, options, uuid.MustParse(planned.ID), read.Version(), "publish", func() (*commit.Outcome, error) {
 		return planned.Commit(ctx, latest, options, o.resources("rewriting indexes"))
 	}))

@@ -26,6 +26,13 @@ func (r Runtime) viewResources() view.Resources {
 	}}
 }
 
+// ship has a commit bring the views along.
+func (r Runtime) ship(options *commit.Options) *view.Shipper {
+	shipper := &view.Shipper{Resources: r.viewResources()}
+	options.Finish = shipper.Finish
+	return shipper
+}
+
 // ViewOptions name a view.
 type ViewOptions struct {
 	CommitOptions

@@ -156,6 +156,7 @@ func printCommit(out io.Writer, r *job.CommitReport) {
 	if len(r.RemovedPins) > 0 {
 		fmt.Fprintf(out, "  pins removed: %s\n", strings.Join(r.RemovedPins, ", "))
 	}
+	printShipments(out, r.Shipments)
 	rows := [][]any{{"index", "covered before", "covered after", "files"}}
 	for _, index := range r.Indexes {
 		files := "kept"
