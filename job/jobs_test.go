@@ -112,3 +112,41 @@ func TestIndexJobThatAnotherWriterOvertook(t *testing.T) {
 	}
 	s.checkCaughtUp(4)
 }
+
+// Otherwise the bytes that a job reads would grow with the table times its tasks.
+func TestTasksReadOnlyWhatTheyNeedOfTheirGroup(t *testing.T) {
+	s := newScene(t)
+	want, o := s.content(), s.byKey()
+	o.TargetRows, o.Memory, o.Fragments = 500, 16<<20, []uint32{0, 1, 2}
+	testkit.Must(PlanJob(t.Context(), o))
+	work := func(stage string) {
+		if report := testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Stage: stage})); report.Ran == 0 {
+			t.Fatalf("there is no %s task", stage)
+		}
+	}
+	blank := func(pattern string) (restore func()) {
+		kept := map[string][]byte{}
+		for _, path := range testkit.Must(filepath.Glob(filepath.Join(s.root, pattern))) {
+			kept[path] = testkit.Must(os.ReadFile(path))
+			testkit.Check(errors.Join(os.Remove(path), os.WriteFile(path, make([]byte, len(kept[path])), 0o644)))
+		}
+		if len(kept) == 0 {
+			t.Fatalf("nothing matches %s", pattern)
+		}
+		return func() {
+			for path, data := range kept {
+				testkit.Check(os.WriteFile(path, data, 0o644))
+			}
+		}
+	}
+	work("label")
+	restoreDeletions := blank("_deletions/*")
+	work("scatter")
+	restoreMap := blank("_remap/maps/*")
+	work("write")
+	restoreDeletions()
+	restoreMap()
+	if testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions})); !slices.Equal(s.content(), want) {
+		t.Error("the rows differ")
+	}
+}

@@ -129,7 +129,7 @@ func sameIndexes(a, b *table.Snapshot) bool {
 func (w *worker) assemble(ctx context.Context) (*rewrite.Rewrite, Summary, error) {
 	planned, summary := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}, Summary{}
 	for g, group := range w.Groups {
-		state, err := w.group(ctx, g, true)
+		state, err := w.group(ctx, g, needDeletions|needMap)
 		if err != nil {
 			return nil, summary, err
 		}

@@ -184,6 +184,8 @@ type result struct {
 	Fragments []writtenFragment   `json:"fragments,omitempty"`
 	Segment   *rewrite.NewSegment `json:"segment,omitempty"`
 	FirstID   uint32              `json:"first_id,omitempty"`
+	// Totals are the rows of each destination, for the tasks that need no more of the row map.
+	Totals []uint32 `json:"totals,omitempty"`
 	// Views have the state of the destinations, and of sources that had none. Their files come last in Files.
 	Views []view.Handoff `json:"views,omitempty"`
 	// CheckSeconds is how long reading the files back took.

@@ -74,7 +74,7 @@ func (w *worker) label(ctx context.Context, state *groupState, _ Task, share sha
 	if err := out.Close(); err != nil {
 		return err
 	}
-	r.Files = []writtenFile{{w.Table.Relative(path), out.Size()}}
+	r.Files, r.Totals = []writtenFile{{w.Table.Relative(path), out.Size()}}, out.Counts().Totals()
 	return draft.Commit()
 }
 

@@ -252,6 +252,10 @@ func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 		return fault.Unsupported("%d rows would need %d destinations, above the limit of %d for one move; raise --target-rows, or take fewer --fragments at a time",
 			g.LiveRows, destinations, counts.MaxDestinations)
 	}
+	if size := (counts.Shape{Destinations: int(destinations), BlockRows: counts.DefaultBlockRows, Rows: uint64(g.Rows)}).Bytes(); size > counts.MaxBytes {
+		return fault.Unsupported("%d rows over %d destinations would need %d bytes of counts, above the limit of %d for one move; raise --target-rows, or take fewer --fragments at a time",
+			g.Rows, destinations, size, int64(counts.MaxBytes))
+	}
 	switch g.Destinations = int(destinations); {
 	case p.isCompaction():
 		g.PerTask = 1 // each reads only its own part of the sources

@@ -123,6 +123,10 @@ type groupState struct {
 	// move has a map, and translator is set, once the label task is done.
 	move       *rewrite.Move
 	translator *sweep.Translator
+	// totals has the rows of each destination.
+	totals []uint32
+	// deletionsRead says that the sources of move have their deletions.
+	deletionsRead bool
 	// starts has the rows before each source, and last those of all.
 	starts []int64
 }
@@ -156,29 +160,6 @@ func mapIDOf(labelled *result) string {
 	return strings.TrimSuffix(path.Base(labelled.Files[0].Path), ".lance")
 }
 
-func (w *worker) group(ctx context.Context, g int, withMap bool) (state *groupState, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if state = w.groups[g]; state == nil {
-		state = &groupState{Group: w.Groups[g], move: &rewrite.Move{}, starts: []int64{0}}
-		if state.move.Sources, err = w.read.Sources(ctx, state.Sources); err != nil {
-			return nil, err
-		}
-		if state.columns, err = columnsOf(w.read, state.Sources); err != nil {
-			return nil, err
-		}
-		for i, source := range state.move.Sources {
-			state.starts = append(state.starts, state.starts[i]+int64(source.Rows))
-		}
-		state.version, err = w.read.FileVersion()
-		state.Rows, w.groups[g] = state.starts[len(state.Sources)], state
-	}
-	if err == nil && withMap && state.translator == nil {
-		err = w.openMap(ctx, g, state)
-	}
-	return state, err
-}
-
 func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
 	labelled, err := w.needs(ctx, Task{Label, g, 0})
 	if err != nil {
@@ -197,6 +178,7 @@ func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
 	if move.File, move.MapID = file, mapIDOf(labelled); move.Map.Counts().Shape().Destinations != state.Destinations {
 		return fault.Corrupt("%s does not fit the plan", file.Name())
 	}
+	state.totals = move.Map.Counts().Totals()
 	state.translator, err = move.Translator(1)
 	return err
 }
@@ -258,7 +240,7 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 	each := share{max(min(w.Threads/workers, (limit/workers-files)/perLane), 1), w.Memory / int64(workers)}
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
 		task := tasks[i]
-		state, err := w.group(ctx, task.Group, task.Stage != Label)
+		state, err := w.group(ctx, task.Group, w.Groups[task.Group].needsOf(task.Stage))
 		r := &result{}
 		if err == nil {
 			err = [...]func(context.Context, *groupState, Task, share, *result) error{w.label, w.scatter, w.write}[task.Stage](ctx, state, task, each, r)

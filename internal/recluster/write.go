@@ -30,7 +30,7 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 	first, end := task.Part*state.PerTask, min((task.Part+1)*state.PerTask, state.Destinations)
 	destinations := make([]*destination, end-first)
 	var filled []*destination
-	for label, rows := range state.move.Map.Counts().Totals()[first:end] {
+	for label, rows := range state.totals[first:end] {
 		if rows == 0 {
 			continue
 		}
@@ -48,10 +48,10 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 	if len(filled) == 0 {
 		return nil
 	}
-	from, to := state.rowsOfLabels(first, end)
-	source := w.fromSources(state, from, to, first, end)
-	if state.Scatters > 0 {
-		source = w.fromSpills(state, task)
+	source := w.fromSpills(state, task)
+	if state.Scatters == 0 {
+		from, to := state.rowsOfLabels(first, end)
+		source = w.fromSources(state, from, to, first, end)
 	}
 	lanes, pageBytes, err := w.lanesOf(ctx, state, len(filled), share)
 	if err != nil {
