@@ -195,3 +195,23 @@ def test_an_index_of_another_type_is_replaced_whole_or_by_consent(path):
     builder.adopt("--withdraw", "btree")
     assert covered(path, "btree") == {0, 1}
     check_indexes(path, ["btree"], whole=False)
+
+
+def test_a_row_that_was_updated_between_two_builds_is_indexed_once(path):
+    """With stable row ids, both segments have its id."""
+    make_table(path, [], enable_stable_row_ids=True)
+    first = Builder(path, "btree", [0, 1])
+    lance.dataset(path).update({"num": "7"}, where="id < 300")
+    second = Builder(path, "btree", [2, 3, 4])
+    remap("pin", "release", path, first.pin)
+    remap("recluster", path, *BY_KEY)
+    assert "it waits" in second.adopt().stderr
+    first.adopt()
+    check_indexes(path, ["btree"])
+
+
+def test_an_updated_row_in_two_committed_segments_is_no_fault(path):
+    make_table(path, ["ivf_flat"], enable_stable_row_ids=True).update({"num": "7"}, where="id < 300")
+    lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=0)
+    assert len(remap("inspect", path)["segments"]) == 2
+    check_indexes(path, ["ivf_flat"])

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/coverage"
@@ -46,6 +47,8 @@ type adoption struct {
 	// parts end with the new segment.
 	parts []*part
 	joint *rewrite.Joint
+	// traced has, by part, where its rows are now. It is nil unless parts with stable row ids are merged.
+	traced map[int]*roaring64.Bitmap
 
 	waiting  []table.Waiting
 	keys     map[string]*string
@@ -176,6 +179,9 @@ func (a *adoption) checkFields() error {
 func (a *adoption) findClaim(ctx context.Context) (claim, stale *roaring.Bitmap, err error) {
 	whole := a.joint.Whole(len(a.parts) - 1)
 	same, err := untouched(ctx, a.source, a.head, roaring.And(whole, a.newest().fragments()))
+	if err == nil && a.joint.HoldsRowIDs() && len(a.parts) > 1 {
+		same, a.traced = roaring.New(), map[int]*roaring64.Bitmap{}
+	}
 	if stale = roaring.New(); err == nil && !same.Equals(whole) {
 		stale, err = a.changed(ctx, roaring.AndNot(whole, same))
 	}
@@ -203,7 +209,7 @@ func (a *adoption) plan(ctx context.Context, claim, stale *roaring.Bitmap) (othe
 	}
 	alone := len(a.parts) == 1 && stale.IsEmpty() && a.shared(0).IsEmpty()
 	if !alone || !a.joint.HoldsRowIDs() && !claim.Equals(newest.fragments()) {
-		return others, asItIs, a.joint.Claim(ctx, claim)
+		return others, asItIs, a.joint.Claim(ctx, claim, a.traced)
 	}
 	var covered []*pb.Ref
 	for id := range roaring.Values(claim) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/array"
@@ -155,9 +156,15 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 	}
 	err = a.joint.Trace(ctx, a.Resources, fragments, func(i, batch int, translate func(context.Context, []uint64) error) error {
 		var addresses, hashes []uint64
+		if a.traced != nil {
+			a.traced[i] = roaring64.New()
+		}
 		flush := func() error {
 			if err := cmp.Or(translate(ctx, addresses), present.Filter(ctx, addresses)); err != nil {
 				return err
+			}
+			if a.traced != nil {
+				a.traced[i].AddMany(addresses)
 			}
 			add(addresses, hashes, 1)
 			addresses, hashes = addresses[:0], hashes[:0]

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/coverage"
@@ -103,10 +104,14 @@ func (j *Joint) Trace(ctx context.Context, r Resources, fragments *roaring.Bitma
 	return nil
 }
 
-// Claim plans one new segment for some fragments that the segments have whole.
-func (j *Joint) Claim(ctx context.Context, fragments *roaring.Bitmap) error {
+// Claim plans one new segment for some fragments that the segments have whole. Rows may give,
+// by segment, the present addresses of its rows: an updated row keeps its stable id, and so can be in two.
+func (j *Joint) Claim(ctx context.Context, fragments *roaring.Bitmap, rows map[int]*roaring64.Bitmap) error {
 	group, parts := j.within(fragments)
 	task, err := j.carry.newTask(ctx, group, parts)
+	for at := 0; err == nil && at < len(group); at++ {
+		task.Inputs[at].rows = rows[group[at]]
+	}
 	j.carry.Tasks = []*SegmentTask{task}
 	return err
 }

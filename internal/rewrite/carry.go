@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/fault"
@@ -80,6 +81,8 @@ type SegmentInput struct {
 	built bool
 	// An entry stays if it starts in held, passes through none of barred, and ends in covered.
 	held, barred, covered *roaring.Bitmap
+	// rows, unless nil, has the present addresses of the only rows whose stable ids stay.
+	rows *roaring64.Bitmap
 }
 
 // PlanCarry reads metadata and file footers, and writes nothing.

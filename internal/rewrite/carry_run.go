@@ -112,7 +112,7 @@ func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, 
 	for _, input := range task.Inputs {
 		translate, inputErr := t.of(input)
 		if input.HoldsRowIDs {
-			translate, inputErr = rowIDFilter(ctx, c.Head, input.covered.ToArray())
+			translate, inputErr = rowIDFilter(ctx, c.Head, input)
 		}
 		job.Inputs, err = append(job.Inputs, index.Input{Segment: input.files, Translate: translate}), cmp.Or(err, inputErr)
 	}

@@ -46,14 +46,14 @@ func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments []uint32)
 	}, nil
 }
 
-// rowIDFilter returns what keeps the ids of the live rows of some fragments, and turns any other into sweep.Deleted.
-func rowIDFilter(ctx context.Context, s *table.Snapshot, fragments []uint32) (translateFunc, error) {
-	translate, err := rowIDTranslator(ctx, s, fragments)
+// rowIDFilter returns what keeps the ids of an input's live rows, and turns any other into sweep.Deleted.
+func rowIDFilter(ctx context.Context, s *table.Snapshot, input *SegmentInput) (translateFunc, error) {
+	translate, err := rowIDTranslator(ctx, s, input.covered.ToArray())
 	return func(ctx context.Context, ids []uint64) error {
 		addresses := slices.Clone(ids)
 		err := translate(ctx, addresses)
 		for i, address := range addresses {
-			if address == sweep.Deleted {
+			if address == sweep.Deleted || input.rows != nil && !input.rows.Contains(address) {
 				ids[i] = sweep.Deleted
 			}
 		}
