@@ -211,7 +211,7 @@ def test_a_row_that_was_updated_between_two_builds_is_indexed_once(path):
 
 
 def test_an_updated_row_in_two_committed_segments_is_no_fault(path):
-    make_table(path, ["ivf_flat"], enable_stable_row_ids=True).update({"num": "7"}, where="id < 300")
+    make_table(path, ["btree"], enable_stable_row_ids=True).update({"num": "7"}, where="id < 300")
     lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=0)
     assert len(remap("inspect", path)["segments"]) == 2
-    check_indexes(path, ["ivf_flat"])
+    check_indexes(path, ["btree"])

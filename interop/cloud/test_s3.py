@@ -294,7 +294,9 @@ def test_secrets_reach_no_output_and_no_file(server, bucket, path, proxy, via):
 def test_abort_and_cleanup_leave_nothing_of_a_job_and_pins_hold(bucket, path):
     def keys():
         found = bucket.get_file_info(pyarrow.fs.FileSelector(path.removeprefix("s3://"), recursive=True))
-        return {info.path for info in found if info.is_file and "/_versions/" not in info.path and info.extension != "txn"}
+        return {
+            info.path for info in found if info.is_file and "/_versions/" not in info.path and info.extension != "txn"
+        }
 
     make_table(path)
     before = keys()
