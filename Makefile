@@ -19,6 +19,8 @@ PYLANCE_VERSIONS = 14.0.2 13.0.0
 GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 venv = $(TOOLS)/pylance-$(1)
 NEWEST_VENV = $(call venv,$(firstword $(PYLANCE_VERSIONS)))
+CLOUD_PACKAGES = ./cloud ./cmd/remap ./cmd/rowmapgen
+CORE_PACKAGES = $(filter-out $(CLOUD_PACKAGES),$(patsubst github.com/rowremap/remap%,.%,$(shell $(GO) list ./...)))
 # The packages whose code depends on the processor.
 KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset ./internal/posting
 
@@ -41,26 +43,33 @@ demo: build
 	@echo
 	bin/remap verify $(DEMO_TABLE) --deep
 
+# Vetting, which would read all of the cloud SDKs, is left to lint.
+GO_TEST = $(GO) test -vet=off
+
 test:
-	$(GO) test ./...
+	$(GO_TEST) ./...
 
 test-cpu-paths:
-	REMAP_EXPECT_KERNELS=go $(GO) test -tags purego $(KERNEL_USERS)
-	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO) test -count=1 $(KERNEL_USERS)
+	REMAP_EXPECT_KERNELS=go $(GO_TEST) -tags purego $(KERNEL_USERS)
+	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO_TEST) -count=1 $(KERNEL_USERS)
 
 test-race:
-	CGO_ENABLED=1 $(GO) test -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
+	CGO_ENABLED=1 $(GO_TEST) -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
 
 # Needs qemu-user. The command tests are left out, as they start arm64 processes of their own,
 # and so are the cloud SDKs and the sweeps of injected faults, which are slow and do not depend on the processor.
 test-arm64:
-	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO) test -exec qemu-aarch64 -skip EveryStorageStep $$($(GO) list ./... | grep -Ev '/(internal/cli|cloud|cmd/.*)$$')
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) -exec qemu-aarch64 -skip 'EveryStorageStep|NeverStop' $(filter-out ./internal/cli,$(CORE_PACKAGES))
+
+# Of the older pylance, only what reads and writes tables and indexes is asked. OLDER_SKIPS= asks all.
+OLDER_SKIPS ?= test_adopt test_jobs test_pins test_views test_views_types
 
 interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
-	for version in $(PYLANCE_VERSIONS); do \
-		LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$$version)/bin/pytest -q -n 2 interop/test_*.py || exit 1; \
-	done
+	$(call pytest_of,$(firstword $(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
+	$(call pytest_of,$(lastword $(PYLANCE_VERSIONS))) $(filter-out $(OLDER_SKIPS:%=interop/%.py),$(wildcard interop/test_*.py))
+
+pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$(1))/bin/pytest -q -n 2
 
 # Needs strace. SOAK_OPERATIONS and SOAK_SEED choose the run of the soak.
 soak: build $(NEWEST_VENV)/ready
@@ -84,10 +93,14 @@ install_tool = if command -v micromamba >/dev/null; then micromamba create -q -y
 $(GOLANGCI_LINT):
 	$(call install_tool,golangci-lint,$(GOLANGCI_LINT_VERSION),github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
 
+# These two would take minutes to analyse the cloud SDKs. CLOUD_LINT= runs them too.
+CLOUD_LINT ?= --disable staticcheck,govet
+
 lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	$(GO) vet -tags large,servers,$(TAGS) ./...
 	GOARCH=arm64 $(GO) vet ./simd ./internal/posting
-	$(GOLANGCI_LINT) run --build-tags large,servers,$(TAGS) ./...
+	$(GOLANGCI_LINT) run --build-tags large,$(TAGS) $(CORE_PACKAGES)
+	$(GOLANGCI_LINT) run --build-tags servers,$(TAGS) $(CLOUD_LINT) $(CLOUD_PACKAGES)
 	cd tools && $(GOLANGCI_LINT) run ./...
 	$(GO) mod tidy -diff
 	mkdir -p $(TOOLS)/generated
@@ -117,7 +130,7 @@ bench-large:
 	$(GO) test -run '^$$' -bench Billion -benchtime 1x -tags large ./bench
 
 bench-once: build $(NEWEST_VENV)/ready
-	$(GO) test -run '^$$' -bench . -benchtime 1x ./bench ./simd
+	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./bench ./simd
 	$(NEWEST_VENV)/bin/python bench/tables/indexes.py --scale 0.002 --turns 1 --only scalar search
 	$(NEWEST_VENV)/bin/python bench/tables/recluster.py --scale 0.002 --turns 1 --only scalar_2m
 

@@ -27,7 +27,7 @@ $(TOOLS)/fake-gcs-server-$(FAKE_GCS_VERSION)/fake-gcs-server:
 .PHONY: cloud-tests interop-cloud interop-gcs bench-storage
 
 cloud-tests: build $(NEWEST_VENV)/ready
-	$(GO) test -c -tags servers,$(TAGS) -o bin/cloud.test ./cloud
+	$(GO_TEST) -c -tags servers,$(TAGS) -o bin/cloud.test ./cloud
 
 interop-cloud: cloud-tests $(WEED) $(AZURITE)
 	$(NEWEST_VENV)/bin/pytest -q -n 2 --dist loadgroup interop/cloud -k 'not gcs'

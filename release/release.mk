@@ -28,4 +28,4 @@ check-install: host-dist $(NEWEST_VENV)/ready
 	GO=$(GO) REMAP_DIST=$(HOST_DIST) $(NEWEST_VENV)/bin/pytest -q -n 2 --dist loadfile release
 
 check-api:
-	cd tools && $(GO) test ./apicheck && $(GO) run ./apicheck .. ../release/released-commit
+	cd tools && $(GO_TEST) ./apicheck && $(GO) run ./apicheck .. ../release/released-commit

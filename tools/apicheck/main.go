@@ -68,7 +68,7 @@ func loadCommit(module, commit string) (*apidiff.Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }() // it is only a temporary folder
 	archive := filepath.Join(dir, "released.tar")
 	for _, command := range [][]string{{"git", "-C", module, "archive", "-o", archive, commit}, {"tar", "-C", dir, "-xf", archive}} {
 		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
