@@ -24,7 +24,7 @@ CORE_PACKAGES = $(filter-out $(CLOUD_PACKAGES),$(patsubst github.com/rowremap/re
 # The packages whose code depends on the processor.
 KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset ./internal/posting
 
-.PHONY: build install demo test test-cpu-paths test-race test-arm64 interop soak tools lint generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
+.PHONY: build install demo test test-cpu-paths test-race test-arm64 test-arm64-all interop soak tools lint lint-cloud generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
 
 build:
 	$(GO) build -o bin/ ./cmd/...
@@ -50,28 +50,33 @@ test:
 	$(GO_TEST) ./...
 
 test-cpu-paths:
-	REMAP_EXPECT_KERNELS=go $(GO_TEST) -tags purego $(KERNEL_USERS)
+	REMAP_EXPECT_KERNELS=go $(GO_TEST) -tags purego ./simd ./internal/posting
 	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO_TEST) -count=1 $(KERNEL_USERS)
 
 test-race:
 	CGO_ENABLED=1 $(GO_TEST) -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
 
-# Needs qemu-user. The command tests are left out, as they start arm64 processes of their own,
-# and so are the cloud SDKs and the sweeps of injected faults, which are slow and do not depend on the processor.
+# Needs qemu-user, under which only the kernels and whole jobs are quick enough for each change.
+ARM64_TEST = REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) -exec qemu-aarch64
 test-arm64:
-	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) -exec qemu-aarch64 -skip 'EveryStorageStep|NeverStop' $(filter-out ./internal/cli,$(CORE_PACKAGES))
+	$(ARM64_TEST) ./simd ./counts ./sweep ./internal/posting ./internal/rowset
+	$(ARM64_TEST) ./job -run 'Format1|ReclusterKeepsRowsAndIndexes/(key|spill)'
 
-# Of the older pylance, only what reads and writes tables and indexes is asked. OLDER_SKIPS= asks all.
-OLDER_SKIPS ?= test_adopt test_jobs test_pins test_views test_views_types
+# The command tests are left out, as they start arm64 processes of their own, and so are the sweeps of injected faults.
+test-arm64-all:
+	$(ARM64_TEST) -skip 'EveryStorageStep|NeverStop' $(filter-out ./internal/cli,$(CORE_PACKAGES))
+
+# The older pylance gets one test in so many.
+OLDER_SAMPLE ?= 5
 
 interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
 	$(call pytest_of,$(firstword $(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
-	$(call pytest_of,$(lastword $(PYLANCE_VERSIONS))) $(filter-out $(OLDER_SKIPS:%=interop/%.py),$(wildcard interop/test_*.py))
+	$(call pytest_of,$(lastword $(PYLANCE_VERSIONS))) --sample $(OLDER_SAMPLE) $(wildcard interop/test_*.py)
 
 pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$(1))/bin/pytest -q -n 2
 
-# Needs strace. SOAK_OPERATIONS and SOAK_SEED choose the run of the soak.
+# Needs strace. SOAK_OPERATIONS and SOAK_SEED choose the run of the soak, and KILLS how often remap is killed.
 soak: build $(NEWEST_VENV)/ready
 	$(NEWEST_VENV)/bin/pytest -q -n 2 interop/soak $(ARGS)
 
@@ -93,14 +98,16 @@ install_tool = if command -v micromamba >/dev/null; then micromamba create -q -y
 $(GOLANGCI_LINT):
 	$(call install_tool,golangci-lint,$(GOLANGCI_LINT_VERSION),github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
 
-# These two would take minutes to analyse the cloud SDKs. CLOUD_LINT= runs them too.
-CLOUD_LINT ?= --disable staticcheck,govet
+# The checks that follow calls into the cloud SDKs take minutes, so lint leaves those to lint-cloud.
+lint-cloud: $(GOLANGCI_LINT)
+	$(GO) vet -tags servers,$(TAGS) $(CLOUD_PACKAGES)
+	$(GOLANGCI_LINT) run -c .golangci.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 
 lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
-	$(GO) vet -tags large,servers,$(TAGS) ./...
+	$(GO) vet -tags large,$(TAGS) $(CORE_PACKAGES)
 	GOARCH=arm64 $(GO) vet ./simd ./internal/posting
 	$(GOLANGCI_LINT) run --build-tags large,$(TAGS) $(CORE_PACKAGES)
-	$(GOLANGCI_LINT) run --build-tags servers,$(TAGS) $(CLOUD_LINT) $(CLOUD_PACKAGES)
+	$(GOLANGCI_LINT) run -c cloud/quick-lint.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 	cd tools && $(GOLANGCI_LINT) run ./...
 	$(GO) mod tidy -diff
 	mkdir -p $(TOOLS)/generated

@@ -39,7 +39,8 @@ def after(*first, then):
     return prepare
 
 
-# Each prepares a table and returns the command to kill, which is given with the number of times.
+KILLS = int(os.environ.get("KILLS", 200))
+# Each prepares a table and returns the command to kill, and has its share of 200 kills.
 KILLED = {
     "recluster": (after(then=["recluster", *BY_KEY]), 50),
     "pinned": (after(then=["recluster", "--by", "key", "--target-rows", 100, "--memory", "16MiB", "--pin"]), 40),
@@ -73,8 +74,8 @@ def wait_for_first_write(process, path):
 @pytest.mark.parametrize("name", KILLED)
 def test_kill_at_random_moments(path, name):
     make_narrow_table(path)
-    (prepare, kills), moments, want = KILLED[name], random.Random(name), content(path)
-    command = prepare(path)
+    (prepare, share), moments, want = KILLED[name], random.Random(name), content(path)
+    command, kills = prepare(path), max(share * KILLS // 200, 1)
     template, duration = linked_copy(path, f"{path}.template"), None
     while kills:
         linked_copy(template, path)
