@@ -123,16 +123,16 @@ func (h *Holder) Release(ctx context.Context) {
 
 // Renewing calls renew three times in each ttl, so that one failure costs nothing, until stop.
 func Renewing(ctx context.Context, ttl time.Duration, warn func(string), renew func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+	// A renewal that was cut off could still land after the release, so stop waits for it.
+	going, cancel := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for ticks := time.Tick(max(ttl/3, time.Millisecond)); ; {
+		for ticks := time.Tick(max(ttl/3, 10*time.Millisecond)); going.Err() == nil; {
 			select {
-			case <-ctx.Done():
-				return
+			case <-going.Done():
 			case <-ticks:
-				if err := renew(ctx); err != nil && ctx.Err() == nil {
+				if err := renew(ctx); err != nil && going.Err() == nil {
 					warn(err.Error())
 				}
 			}
