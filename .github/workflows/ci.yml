@@ -36,7 +36,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint lint-python check-api, interop, interop-cloud, test-ray, check-install]
+        target: [lint lint-cloud lint-python check-api, interop, soak, interop-cloud, test-ray, check-install]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
@@ -49,8 +49,8 @@ jobs:
           go-version-file: go.mod
       # It installs the S3 server.
       - uses: mamba-org/setup-micromamba@v2
-      - if: matrix.target == 'check-install'
-        run: sudo apt-get update && sudo apt-get install -y zsh
+      - if: matrix.target == 'check-install' || matrix.target == 'soak'
+        run: sudo apt-get update && sudo apt-get install -y strace zsh
       - run: make ${{ matrix.target }}
 
   dist:
