@@ -70,6 +70,9 @@ func (b *bucket) call(ctx context.Context, request func(context.Context) error) 
 		text += "; set region=" + region
 	}
 	class := classOf(e.status, code)
+	if class == nil && (e.brokeOff || e.status == http.StatusConflict && code == "") {
+		class = store.ErrTransient // the code that would say more was lost with the body
+	}
 	if errors.Is(class, fs.ErrNotExist) {
 		return e, class
 	}
