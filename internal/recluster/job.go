@@ -119,7 +119,14 @@ func List(ctx context.Context, t *table.Table) (ids []uuid.UUID, err error) {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		if id, err := uuid.Parse(name); err == nil {
+		id, parseErr := uuid.Parse(name)
+		if parseErr != nil {
+			continue
+		}
+		// Some stores go on listing a folder for a while after its last file is gone.
+		if there, err := store.Exists(ctx, t.Store, store.Join(jobsDir(t), name, ".")); err != nil {
+			return nil, err
+		} else if there {
 			ids = append(ids, id)
 		}
 	}
