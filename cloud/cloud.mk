@@ -8,6 +8,15 @@ $(TOOLS)/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed:
 	micromamba create -q -y -p $(TOOLS)/seaweedfs-$(SEAWEEDFS_VERSION) --override-channels -c conda-forge seaweedfs=$(SEAWEEDFS_VERSION)
 	touch $@
 
+# A second S3 server, for the benchmark.
+MINIO_VERSION = 2025.01.20.14.49.07
+MINIO ?= $(TOOLS)/minio-$(MINIO_VERSION)/bin/minio
+export MINIO
+
+$(TOOLS)/minio-$(MINIO_VERSION)/bin/minio:
+	micromamba create -q -y -p $(TOOLS)/minio-$(MINIO_VERSION) --override-channels -c conda-forge minio-server=$(MINIO_VERSION)
+	touch $@
+
 AZURITE_VERSION = 3.35.0
 AZURITE ?= $(TOOLS)/azurite-$(AZURITE_VERSION)/node_modules/.bin/azurite-blob
 export AZURITE
@@ -36,5 +45,5 @@ interop-cloud: cloud-tests $(WEED) $(AZURITE)
 interop-gcs: cloud-tests $(FAKE_GCS)
 	$(NEWEST_VENV)/bin/pytest -q interop/cloud -k gcs
 
-bench-storage: build $(NEWEST_VENV)/ready $(WEED)
+bench-storage: build $(NEWEST_VENV)/ready $(WEED) $(MINIO)
 	PYTHONPATH=interop $(NEWEST_VENV)/bin/python bench/tables/storage.py $(ARGS)

@@ -19,6 +19,9 @@ import (
 	"github.com/rowremap/remap/internal/store"
 )
 
+// maxSockets makes further requests wait, as the columns of a wide table would all be fetched ahead at once.
+const maxSockets = 128
+
 // newClient returns what carries a bucket's requests, whichever SDK makes them.
 func newClient(s *settings) *http.Client {
 	connect := s.duration("connect_timeout", 10*time.Second)
@@ -36,9 +39,11 @@ func newClient(s *settings) *http.Client {
 		DialContext:         (&net.Dialer{Timeout: connect}).DialContext,
 		TLSClientConfig:     &tls.Config{InsecureSkipVerify: s.flag("allow_invalid_certificates"), RootCAs: authorities(s)},
 		TLSHandshakeTimeout: connect,
-		MaxIdleConnsPerHost: 128,
+		MaxConnsPerHost:     maxSockets,
+		MaxIdleConnsPerHost: maxSockets,
 		IdleConnTimeout:     15 * time.Second, // S3 closes idle connections after about 20
 		DisableCompression:  true,
+		WriteBufferSize:     256 << 10,
 	}
 	return &http.Client{
 		Transport:     &transport{base, s.duration("timeout", time.Minute), s.values["user_agent"]},

@@ -86,10 +86,25 @@ def running(command: list[str], folder: Path, prepare: Callable[[], object]) -> 
         process.wait()
 
 
+def s3_credentials() -> tuple[str, str]:
+    return "AKIA" + secrets.token_hex(8).upper(), secrets.token_urlsafe(30)
+
+
+def s3_at(endpoint: str, key: str, secret: str, pid: int) -> Server:
+    options = {
+        "aws_endpoint": endpoint,
+        "aws_allow_http": "true",
+        "aws_region": "us-east-1",
+        "aws_access_key_id": key,
+        "aws_secret_access_key": secret,
+    }
+    return Server("s3", BUCKET, endpoint, options, pid)
+
+
 @contextmanager
 def s3_server() -> Iterator[Server]:
     """SeaweedFS, which checks signatures and honours If-None-Match, with one empty bucket."""
-    key, secret = "AKIA" + secrets.token_hex(8).upper(), secrets.token_urlsafe(30)
+    key, secret = s3_credentials()
     roles = [f"{role}.port{kind}" for role in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(roles, free_ports(len(roles)), strict=True))
     endpoint = f"http://{HOST}:{ports['s3.port']}"
@@ -119,15 +134,21 @@ def s3_server() -> Iterator[Server]:
             "s3.port.iceberg": 0,
         }
         command = [program("WEED"), "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
-        pid = stack.enter_context(running(command, folder, prepare))
-        options = {
-            "aws_endpoint": endpoint,
-            "aws_allow_http": "true",
-            "aws_region": "us-east-1",
-            "aws_access_key_id": key,
-            "aws_secret_access_key": secret,
-        }
-        yield Server("s3", BUCKET, endpoint, options, pid)
+        yield s3_at(endpoint, key, secret, stack.enter_context(running(command, folder, prepare)))
+
+
+@contextmanager
+def minio_server() -> Iterator[Server]:
+    """MinIO, with one empty bucket. It takes less CPU than SeaweedFS, as --no-compat has it compute no MD5."""
+    (key, secret), [port] = s3_credentials(), free_ports(1)
+    endpoint = f"http://{HOST}:{port}"
+    settings = {"ROOT_USER": key, "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off", "API_ODIRECT": "off"}
+    command = ["env", *(f"MINIO_{name}={value}" for name, value in settings.items()), program("MINIO")]
+    command += ["--no-compat", "server", "--address", f"{HOST}:{port}", "--certs-dir", "certs", "data"]
+    with tempfile.TemporaryDirectory(prefix="minio-") as folder:
+        Path(folder, "data", BUCKET).mkdir(parents=True)
+        with running(command, Path(folder), lambda: request("GET", f"{endpoint}/minio/health/cluster")) as pid:
+            yield s3_at(endpoint, key, secret, pid)
 
 
 def azure_signature(account: str, key: str, *lines: str) -> str:

@@ -38,11 +38,7 @@ func (o CommitOptions) holding(ctx context.Context, latest *table.Snapshot, opti
 
 // holdJob is for a recluster. Its pin outlasts a failure, so that it can go on.
 func (o CommitOptions) holdJob(ctx context.Context, j *recluster.Job, options commit.Options) (stop func(), err error) {
-	latest, err := o.openTable(ctx, o.Table, 0)
-	if err != nil {
-		return nil, err
-	}
-	return o.hold(ctx, latest, options, j.ID, j.ReadVersion, "job "+j.ID.String())
+	return o.hold(ctx, j.Opened, options, j.ID, j.ReadVersion, "job "+j.ID.String())
 }
 
 // leaveHeld gives a planned job a lease that no process renews, and its pin, for the time between its tasks.

@@ -155,7 +155,7 @@ func (o JobOptions) open(ctx context.Context) (*recluster.Job, commit.Options, e
 	} else if err != nil {
 		return nil, options, fault.Usage("%.50q is not the id of a job", o.Job)
 	}
-	j, err := recluster.Open(ctx, latest.Table, id)
+	j, err := recluster.Open(ctx, latest, id)
 	return j, options, err
 }
 
@@ -248,9 +248,6 @@ func CommitJob(ctx context.Context, o JobOptions) (*ReclusterReport, error) {
 		return nil, err
 	}
 	defer stop()
-	if j.OnlyIndexes() {
-		return o.commitIndexJob(ctx, j, options)
-	}
 	return o.commitJob(ctx, j, options)
 }
 
@@ -268,7 +265,7 @@ func Jobs(ctx context.Context, o JobOptions) (*JobsReport, error) {
 	}
 	report := &JobsReport{Table: o.Table, Jobs: []*JobReport{}}
 	for _, id := range ids {
-		j, err := recluster.Open(ctx, latest.Table, id)
+		j, err := recluster.Open(ctx, latest, id)
 		if err != nil && o.Job == "" {
 			o.warn(fmt.Sprintf("the folder of job %s has no usable plan (%v); remap job abort removes it", id, err))
 			continue

@@ -3,7 +3,6 @@ package job
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/recluster"
 )
@@ -23,16 +22,4 @@ func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 		return nil, err
 	}
 	return o.reportJob(ctx, j, options)
-}
-
-func (o CommitOptions) commitIndexJob(ctx context.Context, j *recluster.Job, options commit.Options) (*ReclusterReport, error) {
-	committed, err := o.report(j.CommitIndexes(ctx, options, o.jobResources()))
-	if err != nil {
-		return nil, err
-	}
-	report := &ReclusterReport{CommitReport: *committed, Job: o.describeJob(j)}
-	for i := range report.Job.Tasks {
-		report.Job.Tasks[i].Done = true
-	}
-	return report, nil
 }

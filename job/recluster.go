@@ -174,7 +174,7 @@ func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, opti
 		return found, err
 	}
 	plan, err := recluster.NewPlan(ctx, latest, request)
-	j := &recluster.Job{Plan: plan, Table: latest.Table}
+	j := recluster.NewJob(plan, latest)
 	if err != nil || len(plan.Groups) == 0 {
 		return j, err
 	}

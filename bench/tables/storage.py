@@ -1,8 +1,8 @@
 """`remap recluster` of about 1 GB in an S3 bucket, beside the same table on the local file system.
 
-The server is SeaweedFS on loopback, so it takes its CPU from the cores that remap runs on, as a
-real service would not. The target is for 20 ms added to each request. The run with no delay shows
-how much of the difference is the server's work, and how much is waiting.
+The servers, SeaweedFS and MinIO, are on loopback, so they take their CPU from the cores that remap
+runs on, as a real service would not. The target is for 20 ms added to each request. The run with no
+delay shows how much of the difference is the server's work, and how much is waiting.
 """
 
 import json
@@ -21,9 +21,10 @@ import pyarrow.fs
 import harness
 import recluster
 from harness import MIB, Bench, Cost, best_of
-from servers import Server, s3_server
+from servers import Server, minio_server, s3_server
 
 DELAY = 0.020
+SERVERS = {"SeaweedFS": s3_server, "MinIO": minio_server}
 LOCAL, NEAR, FAR = "local file system", "S3, no delay", f"S3, {DELAY * 1000:g} ms added to each request"
 
 
@@ -69,8 +70,13 @@ def compare(
     bench: Bench, name: str, rows: int, make: Callable[[int, int], pa.RecordBatch], indexes: Mapping[str, str]
 ) -> None:
     table = harness.build_table(bench.folder / name, make, bench.rows(rows), 20, indexes)
-    version, local = lance.dataset(table).version, recluster.Ours(table)
-    with s3_server() as server, delayed(server) as far:
+    for kind in SERVERS:
+        compare_on(kind, bench, table, indexes)
+
+
+def compare_on(kind: str, bench: Bench, table: Path, indexes: Mapping[str, str]) -> None:
+    name, version, local = table.name, lance.dataset(table).version, recluster.Ours(table)
+    with SERVERS[kind]() as server, delayed(server) as far:
         os.environ.update(server.env)
         bucket = pyarrow.fs.S3FileSystem(endpoint_override=server.endpoint, region=server.options["aws_region"])
         pyarrow.fs.copy_files(table, f"{server.bucket}/{name}", destination_filesystem=bucket)
@@ -82,13 +88,13 @@ def compare(
         harness.check_indexes(url, indexes)  # type: ignore[arg-type]
     local.check(indexes)
     sizes = recluster.data_bytes(table) / MIB, sum(harness.index_bytes(table).values()) / MIB
-    bench.report.costs(f"{name}: {sizes[0]:.0f} MiB of data, {sizes[1]:.0f} MiB of indexes", costs)
+    bench.report.costs(f"{name} on {kind}: {sizes[0]:.0f} MiB of data, {sizes[1]:.0f} MiB of indexes", costs)
     for side, run in sides.items():
         requests, read, written = (run.traffic[count] for count in ("requests", "bytes_read", "bytes_written"))
         print(f"  {side}: {requests} requests, {read / MIB:.0f} MiB read, {written / MIB:.0f} MiB written,", end="")
         print(f" {run.server_cpu:.1f} s of the server's CPU")
     print(f"  with the delay / without it: {costs[FAR].wall / costs[NEAR].wall:.2f}")
-    bench.report.at_most(f"{name}: S3 with the delay / local", costs[FAR].wall / costs[LOCAL].wall, 2)
+    bench.report.at_most(f"{name}: {kind} with the delay / local", costs[FAR].wall / costs[LOCAL].wall, 2)
 
 
 def scalar(bench: Bench) -> None:

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"io/fs"
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -138,9 +140,14 @@ func (o Options) run(ctx context.Context, id string, names namer, read *table.Sn
 	if !errors.Is(err, fault.ErrOutcomeUnknown) && (err != nil || outcome.Status != Committed) {
 		l.removeWritten(ctx, nil)
 	}
+	var tidying sync.WaitGroup
+	if err == nil && outcome.Status == Committed {
+		tidying.Go(func() { l.head.UpdateHint(context.WithoutCancel(ctx), outcome.Version) })
+	}
 	if l.lease != nil {
 		l.lease.Release(ctx)
 	}
+	tidying.Wait()
 	return outcome, err
 }
 
@@ -244,11 +251,18 @@ func findTransaction(ctx context.Context, t *table.Table, after uint64, id strin
 	if err != nil {
 		return 0, err
 	}
+	versions = slices.DeleteFunc(versions, func(version uint64) bool { return version <= after })
+	type recorded struct {
+		*table.Snapshot
+		record *pb.Transaction
+	}
+	reading := table.ReadAhead(t, len(versions), func(i int) (r recorded, err error) {
+		r.Snapshot, r.record, err = readVersion(ctx, t, versions[i])
+		return r, err
+	})
+	defer reading.Close(func(recorded) {})
 	for i, version := range versions {
-		if version <= after {
-			continue
-		}
-		next, record, err := readVersion(ctx, t, version)
+		read, err := reading.Take(i)
 		if errors.Is(err, fs.ErrNotExist) && i < len(versions)-1 {
 			continue // cleaned up just now, which leaves a gap like any other
 		} else if errors.Is(err, fs.ErrNotExist) && t.Superseded(ctx, version) {
@@ -256,10 +270,10 @@ func findTransaction(ctx context.Context, t *table.Table, after uint64, id strin
 		} else if err != nil {
 			return 0, err
 		}
-		if record.GetUuid() == id {
+		if read.record.GetUuid() == id {
 			return version, nil
 		}
-		visit(next, record)
+		visit(read.Snapshot, read.record)
 	}
 	return 0, nil
 }

@@ -57,6 +57,13 @@ func (m *mapStore) Open(ctx context.Context, name string) (store.OpenFile, error
 	return m.Store.Open(ctx, name)
 }
 
+func (m *mapStore) OpenEnd(ctx context.Context, name string, tail int64) (store.OpenFile, error) {
+	if _, ok := m.outside[name]; ok {
+		return m.Open(ctx, name)
+	}
+	return store.OpenEnd(ctx, m.Store, name, tail)
+}
+
 func (m *mapStore) Size(ctx context.Context, name string) (int64, error) {
 	if file, ok := m.outside[name]; ok {
 		return file.Size(), nil

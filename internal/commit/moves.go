@@ -82,11 +82,12 @@ func (c *planChange) addRecord(ctx context.Context, d *Draft, records []table.Re
 			return err
 		}
 		// Stock cleanup may remove a map that its history no longer has, so we keep a copy.
-		path := d.After.OwnMapPath(partition.MapId)
-		if there, err := store.Exists(ctx, d.After.Store, path); err != nil {
-			return err
-		} else if !there && !record.Own {
-			c.maps.copies[path] = from
+		if path := d.After.OwnMapPath(partition.MapId); !record.Own {
+			if there, err := store.Exists(ctx, d.After.Store, path); err != nil {
+				return err
+			} else if !there {
+				c.maps.copies[path] = from
+			}
 		}
 		partition.BaseId, d.ownMaps = nil, append(d.ownMaps, table.StoredFile{Path: from, Size: partition.MapSizeBytes})
 	}

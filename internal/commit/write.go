@@ -103,9 +103,7 @@ func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
 	if err == nil {
 		landed, err = l.createManifest(ctx, d, encoded)
 	}
-	if l.removeWritten(ctx, d.pending); landed {
-		l.updateHint(ctx, d.After.Version())
-	}
+	l.removeWritten(ctx, d.pending)
 	return landed, err
 }
 
@@ -117,7 +115,11 @@ func (l *loop) writePending(ctx context.Context, d *Draft) error {
 				return err
 			}
 		}
-		return store.WriteAll(ctx, s, paths[i], store.Exclusive, d.pending[paths[i]])
+		err := store.WriteAll(ctx, s, paths[i], store.Exclusive, d.pending[paths[i]])
+		if err == nil {
+			store.Remember(s, paths[i], d.pending[paths[i]])
+		}
+		return err
 	})
 	for _, path := range paths {
 		l.written[path] = true
@@ -168,6 +170,7 @@ func (l *loop) createManifest(ctx context.Context, d *Draft, encoded []byte) (la
 		return false, err
 	}
 	if err = file.Commit(); err == nil {
+		store.Remember(l.head.Store, path, encoded)
 		return true, nil
 	}
 	// Even "it exists" may be about our own write, if the store tried twice.
@@ -180,12 +183,4 @@ func (l *loop) createManifest(ctx context.Context, d *Draft, encoded []byte) (la
 		l.Warn(fmt.Sprintf("the commit landed, although storage reported: %v", err))
 	}
 	return landed, nil
-}
-
-// updateHint keeps up a file that stock writers keep. Readers do not rely on it.
-func (l *loop) updateHint(ctx context.Context, version uint64) {
-	path := l.head.Path(table.VersionsDir, "latest_version_hint.json")
-	if kept, _ := store.Exists(ctx, l.head.Store, path); kept {
-		_ = store.WriteAll(ctx, l.head.Store, path, store.Replace, fmt.Appendf(nil, `{"version":%d}`, version))
-	}
 }

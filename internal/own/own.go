@@ -63,7 +63,7 @@ func signedDeletion(fragment, readVersion, id uint64) uint64 {
 	return id>>32<<32 | uint64(binary.BigEndian.Uint32(sum[:]))
 }
 
-// TemporaryPrefix starts the name of a local file that is still being written.
+// TemporaryPrefix starts the name of a local file that is still being written, or of a scratch object in a bucket.
 // Stock Lance passes over names that start with ".tmp" when it lists versions.
 const TemporaryPrefix = ".tmp-remap-"
 

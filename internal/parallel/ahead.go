@@ -5,7 +5,7 @@ import "sync"
 // Ahead opens numbered things before their turn, for work that would otherwise wait on each.
 // They are taken in about rising order, in passes that do not overlap.
 type Ahead[T any] struct {
-	depth int
+	depth func(T) int
 	open  func(i int) (T, error)
 
 	mu sync.Mutex
@@ -14,27 +14,41 @@ type Ahead[T any] struct {
 	waiting       map[int]func() (T, error)
 }
 
-// NewAhead keeps up to depth of count things open beyond those that were taken.
-func NewAhead[T any](count, depth int, open func(i int) (T, error)) *Ahead[T] {
+// NewAhead takes the number of things, and a function that says how many to keep open beyond one that is taken.
+func NewAhead[T any](count int, depth func(T) int, open func(i int) (T, error)) *Ahead[T] {
 	return &Ahead[T]{depth: depth, open: open, opened: make([]int, count), taken: make([]int, count), waiting: map[int]func() (T, error){}}
 }
 
 // Take returns what open does for i. It is the caller's from then on.
 func (a *Ahead[T]) Take(i int) (T, error) {
 	a.mu.Lock()
-	for j := i; j <= i+a.depth && j < len(a.opened); j++ {
-		if a.opened[j] == a.taken[i] {
-			result := sync.OnceValues(func() (T, error) { return a.open(j) })
-			if a.waiting[j], a.opened[j] = result, a.opened[j]+1; j > i {
-				go result() //nolint:errcheck // Take asks again
-			}
-		}
-	}
+	pass := a.taken[i]
+	a.prepare(i, pass)
 	result := a.waiting[i]
 	delete(a.waiting, i)
 	a.taken[i]++
 	a.mu.Unlock()
-	return result()
+	thing, err := result()
+	if err != nil {
+		return thing, err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for j, last := i+1, min(i+a.depth(thing), len(a.opened)-1); j <= last; j++ {
+		if a.prepare(j, pass) {
+			go a.waiting[j]() //nolint:errcheck // Take asks again
+		}
+	}
+	return thing, nil
+}
+
+// prepare reports whether it is the first to do so for i in a pass.
+func (a *Ahead[T]) prepare(i, pass int) bool {
+	if a.opened[i] != pass {
+		return false
+	}
+	a.waiting[i], a.opened[i] = sync.OnceValues(func() (T, error) { return a.open(i) }), pass+1
+	return true
 }
 
 // Close hands discard what was opened and never taken.

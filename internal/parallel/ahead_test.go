@@ -7,7 +7,7 @@ import (
 
 func TestAheadOpensEachThingOncePerPass(t *testing.T) {
 	var open atomic.Int64
-	ahead := NewAhead(6, 2, func(i int) (int, error) { open.Add(1); return i, nil })
+	ahead := NewAhead(6, func(int) int { return 2 }, func(i int) (int, error) { open.Add(1); return i, nil })
 	order := []int{1, 0, 2, 4, 3, 5, 1, 0}
 	for _, i := range order {
 		if got, err := ahead.Take(i); got != i || err != nil {

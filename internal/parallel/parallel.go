@@ -53,3 +53,8 @@ func Do(ctx context.Context, workers, tasks int, task func(worker, i int) error)
 	group.Wait()
 	return failure
 }
+
+// All runs a few different tasks that only wait on storage. It returns the error of the first that fails.
+func All(ctx context.Context, tasks ...func() error) error {
+	return Do(ctx, len(tasks), len(tasks), func(_, i int) error { return tasks[i]() })
+}

@@ -57,19 +57,27 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 	parts := max(threads/len(r.Files), 1) * 2
 	passes = slices.AppendSeq(passes, slices.Chunk(others, max((len(others)+parts-1)/parts, 1)))
 	sums, hashes := make([]atomic.Uint64, len(want)), make([][]uint64, threads)
+	const batchBytes = 256 << 10
+	typesOf := func(columns []int) (types []*array.Type) {
+		for _, c := range columns {
+			types = append(types, state.columns[c])
+		}
+		return types
+	}
+	fragmentOf := func(file int) *pb.DataFragment { return state.fragment(r.Files[file], r.Fragments[file].Rows) }
+	scans := w.scansAhead(len(r.Files)*len(passes), func(i int) (pieceScan, error) {
+		return w.openScan(ctx, fragmentOf(i/len(passes)), 0, r.Fragments[i/len(passes)].Rows, typesOf(passes[i%len(passes)]), batchBytes)
+	})
+	defer scans.Close(pieceScan.discard)
 	err := parallel.Do(ctx, threads, len(r.Files)*len(passes), func(worker, i int) error {
 		written, columns := r.Fragments[i/len(passes)], passes[i%len(passes)]
-		fragment, types := state.fragment(r.Files[i/len(passes)], written.Rows), make([]*array.Type, len(columns))
-		for k, c := range columns {
-			types[k] = state.columns[c]
-		}
-		reader, err := w.read.OpenFragment(ctx, fragment, types...)
+		opened, err := scans.Take(i)
 		if err != nil {
 			return err
 		}
-		defer reader.Close()
+		defer opened.discard()
 		scan := func(from, to int, visit func([]*array.Array, int) error) error {
-			scanner := lancefile.NewScanner(reader.Sources[from:to], types[from:to], 0, written.Rows, 256<<10)
+			scanner := lancefile.NewScanner(opened.reader.Sources[from:to], typesOf(columns[from:to]), 0, written.Rows, batchBytes)
 			return scanner.Each(ctx, func() error {
 				for k, column := range scanner.Batch {
 					hashes[worker] = column.Hashes(hashes[worker])
@@ -80,7 +88,7 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 		}
 		if i%len(passes) == 0 && !views.Empty() {
 			rows := views.NewRows()
-			return cmp.Or(scan(0, len(columns), rows.Add), rows.End(fragment))
+			return cmp.Or(scan(0, len(columns), rows.Add), rows.End(fragmentOf(i/len(passes))))
 		}
 		for k := 0; err == nil && k < len(columns); k++ {
 			err = scan(k, k+1, func([]*array.Array, int) error { return nil })

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
-	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
@@ -56,19 +53,23 @@ type Summary struct {
 
 // Commit checks the results of all tasks, does any index task that is missing or that
 // another writer has outdated, and commits. It then removes the job's folder.
-func (j *Job) Commit(ctx context.Context, options commit.Options, r Resources) (*commit.Outcome, Summary, error) {
-	outcome, summary, err := j.commit(ctx, options, r)
+func (j *Job) Commit(ctx context.Context, options commit.Options, r Resources) (outcome *commit.Outcome, summary Summary, err error) {
+	version, err := j.Landed(ctx)
+	switch {
+	case version != 0 || err != nil:
+		outcome = &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}
+	case j.OnlyIndexes():
+		outcome, err = j.commitIndexes(ctx, options, r)
+	default:
+		outcome, summary, err = j.commit(ctx, options, r)
+	}
 	if err == nil && !options.DryRun {
-		j.clean(context.WithoutCancel(ctx), options.Warn)
-		options.Dismiss(ctx, j.Table, j.ID)
+		j.end(ctx, options)
 	}
 	return outcome, summary, err
 }
 
 func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (outcome *commit.Outcome, summary Summary, err error) {
-	if version, err := j.Landed(ctx); version != 0 || err != nil {
-		return &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}, summary, err
-	}
 	w, err := j.newWorker(ctx, r)
 	if err != nil {
 		return nil, summary, err
@@ -196,135 +197,13 @@ func (w *worker) reserve(ctx context.Context, planned *rewrite.Rewrite, latest *
 	const name = "reservation"
 	r, err := w.resultOf(ctx, name)
 	if r == nil && err == nil {
-		r = &result{}
-		if r.FirstID, _, err = options.Reserve(ctx, latest, planned.Destinations()); err == nil {
-			r, err = w.finish(ctx, name, r)
+		if planned.FirstID, planned.Reserved, err = options.Reserve(ctx, latest, planned.Destinations()); err == nil {
+			r, err = w.finish(ctx, name, &result{FirstID: planned.FirstID})
 		}
 	}
-	if err != nil {
-		return err
+	if err == nil && (planned.Reserved == nil || r.FirstID != planned.FirstID) { // another task made the one that counts
+		planned.FirstID = r.FirstID
+		planned.Reserved, err = w.latest(ctx)
 	}
-	planned.FirstID = r.FirstID
-	planned.Reserved, err = w.latest(ctx)
 	return err
-}
-
-// Abort removes what the job wrote, and returns how many files and folders that was.
-// It refuses a job that has been committed.
-func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
-	ids, err := List(ctx, j.Table)
-	if err != nil {
-		return 0, err
-	}
-	if slices.Contains(ids, j.ID) && !options.DryRun {
-		if err := j.leave(ctx, abortedFile); err != nil {
-			return 0, err
-		}
-	}
-	latest, latestErr := j.latest(ctx)
-	committing, err := store.Exists(ctx, j.Table.Store, j.path(committingFile))
-	if err = cmp.Or(latestErr, err); err == nil && committing && !options.DryRun {
-		_, _, err = options.Reserve(ctx, latest, 1)
-	}
-	if err != nil {
-		return 0, err
-	}
-	used, err := j.usedNames(ctx)
-	if err != nil {
-		return 0, err
-	} else if len(used) > 0 {
-		return 0, fault.Unsupported("job %s has been committed, so its files are the table's; remap restore undoes a commit", j.ID)
-	}
-	defer options.Dismiss(ctx, j.Table, j.ID)
-	return j.removeUnused(ctx, used, options.DryRun)
-}
-
-// usedNames returns the job's files and folders that any version since its plan names.
-func (j *Job) usedNames(ctx context.Context) (map[string]bool, error) {
-	versions, err := j.Table.Versions(ctx)
-	used := map[string]bool{}
-	note := func(name string) {
-		if strings.Contains(name, j.mark()) {
-			used[name] = true
-		}
-	}
-	for i := 0; err == nil && i < len(versions); i++ {
-		if versions[i] <= j.ReadVersion {
-			continue
-		}
-		s, err := j.Table.At(ctx, versions[i])
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		for _, fragment := range s.Manifest.Fragments {
-			for _, file := range fragment.Files {
-				note(file.Path)
-			}
-		}
-		for _, entry := range s.Indices {
-			note(table.UUIDText(entry.Uuid))
-		}
-		// The records of a job outlast its fragments.
-		if i == len(versions)-1 {
-			records, _, err := s.OwnRecords(ctx)
-			if err != nil {
-				return nil, err
-			}
-			for _, record := range records {
-				note(record.GetStablePartition().GetMapId())
-			}
-		}
-	}
-	return used, err
-}
-
-// clean removes the attempts that did not count, and the job's folder.
-func (j *Job) clean(ctx context.Context, warn func(string)) {
-	used, err := j.usedNames(ctx)
-	for g := 0; err == nil && g < len(j.Groups); g++ {
-		var r *result
-		if r, err = j.resultOf(ctx, Task{Label, g, 0}.Name()); r != nil && len(r.Files) > 0 {
-			used[mapIDOf(r)] = true
-		}
-	}
-	if err == nil {
-		_, err = j.removeUnused(ctx, used, false)
-	}
-	if err != nil {
-		warn(fmt.Sprintf("the files of job %s were not all removed: %v", j.ID, err))
-	}
-}
-
-func (j *Job) removeUnused(ctx context.Context, used map[string]bool, dryRun bool) (removed int, err error) {
-	s := j.Table.Store
-	dirs := []string{j.Table.Path(table.DataDir), j.Table.Path(table.IndicesDir), j.Table.Path(table.RowMapsDir), j.Table.Path(table.OwnDir, table.OwnMapsDir), jobsDir(j.Table)}
-	var count atomic.Int64
-	err = parallel.Do(ctx, len(dirs), len(dirs), func(_, i int) error {
-		names, err := s.List(ctx, dirs[i])
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		names = slices.DeleteFunc(names, func(name string) bool {
-			return !strings.Contains(name, j.mark()) || used[name] || used[strings.TrimSuffix(name, ".lance")]
-		})
-		if count.Add(int64(len(names))); dryRun || dirs[i] == jobsDir(j.Table) {
-			return nil
-		}
-		return parallel.Do(ctx, parallel.Waiting, len(names), func(_, k int) error {
-			_ = s.Delete(ctx, store.Join(dirs[i], names[k])) // it is a file or a folder
-			store.RemoveFolder(ctx, s, store.Join(dirs[i], names[k]))
-			return nil
-		})
-	})
-	if removed = int(count.Load()); dryRun || err != nil {
-		return removed, err
-	}
-	// Once the plan is gone, no task records a result and no commit goes ahead.
-	if err := s.Delete(ctx, j.path("plan.json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return removed, err
-	}
-	store.RemoveFolder(ctx, s, j.path())
-	return removed, nil
 }

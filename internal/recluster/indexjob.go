@@ -3,9 +3,7 @@ package recluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"time"
@@ -13,7 +11,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/table"
@@ -32,12 +29,12 @@ func (p *Plan) OnlyIndexes() bool {
 // stores unless this is a dry run. It returns nil if there is nothing to do.
 func PlanIndexes(ctx context.Context, latest *table.Snapshot, options commit.Options) (*Job, error) {
 	spec := Spec{Withdraw: slices.Sorted(slices.Values(options.Withdraw))}
-	if found, err := findIndexJob(ctx, latest, spec, options); found != nil || err != nil {
+	if found, err := Find(ctx, latest, spec, options); found != nil || err != nil {
 		return found, err
 	}
-	j := &Job{Table: latest.Table, Plan: &Plan{
+	j := NewJob(&Plan{
 		Format: PlanFormat, ID: uuid.New(), Created: time.Now().UTC(), ReadVersion: latest.Version(), Spec: spec, Groups: []Group{}, Indexes: []IndexEffect{},
-	}}
+	}, latest)
 	carry, err := j.planCarry(ctx)
 	if err != nil {
 		return nil, err
@@ -71,46 +68,9 @@ func PlanIndexes(ctx context.Context, latest *table.Snapshot, options commit.Opt
 	return j, j.Save(ctx)
 }
 
-// findIndexJob removes those that can no longer be committed, and says so.
-func findIndexJob(ctx context.Context, latest *table.Snapshot, spec Spec, options commit.Options) (*Job, error) {
-	ids, err := List(ctx, latest.Table)
-	for _, id := range ids {
-		j, err := Open(ctx, latest.Table, id)
-		if err != nil || !j.OnlyIndexes() || digest(j.Spec) != digest(spec) {
-			continue
-		}
-		if landed, err := j.Landed(ctx); err != nil {
-			return nil, err
-		} else if landed != 0 {
-			// Its process was killed after the commit, and there may be new work since.
-			if _, err := j.CommitIndexes(ctx, options, Resources{}); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		why, err := j.outdated(ctx, latest)
-		if err == nil && why == "" {
-			var read *table.Snapshot
-			if read, err = latest.At(ctx, j.ReadVersion); err == nil && sameIndexes(read, latest) {
-				return j, nil
-			}
-		}
-		if err == nil && !options.DryRun {
-			options.Warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %s", id, cmp.Or(why, "the indexes have changed")))
-			_, err = j.Abort(ctx, options)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return nil, err
-}
-
 func (j *Job) planCarry(ctx context.Context) (*rewrite.Carry, error) {
-	read, err := j.Table.At(ctx, j.ReadVersion)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.Conflict("version %d of %s, which job %s was planned on, has been cleaned up", j.ReadVersion, j.Table.Root, j.ID)
-	} else if err != nil {
+	read, err := j.readVersion(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return rewrite.PlanCarry(ctx, rewrite.CarryRequest{Head: read, Withdraw: j.Spec.Withdraw})
@@ -140,17 +100,7 @@ func (j *Job) WorkIndexes(ctx context.Context, tasks []Task, options commit.Opti
 	return len(left), err
 }
 
-// CommitIndexes is Commit for an index job.
-func (j *Job) CommitIndexes(ctx context.Context, options commit.Options, r Resources) (outcome *commit.Outcome, err error) {
-	defer func() {
-		if err == nil && !options.DryRun {
-			j.clean(context.WithoutCancel(ctx), options.Warn)
-			options.Dismiss(ctx, j.Table, j.ID)
-		}
-	}()
-	if version, err := j.Landed(ctx); version != 0 || err != nil {
-		return &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}, err
-	}
+func (j *Job) commitIndexes(ctx context.Context, options commit.Options, r Resources) (outcome *commit.Outcome, err error) {
 	var made map[*rewrite.SegmentTask]rewrite.NewSegment
 	carry, err := j.planCarry(ctx)
 	if err == nil && !options.DryRun {

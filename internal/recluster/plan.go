@@ -17,6 +17,7 @@ import (
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/index"
 	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/rewrite"
@@ -99,11 +100,19 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	p := &planner{Request: r, Snapshot: s, sources: map[uint32]rowmap.Source{}, plan: &Plan{
 		Format: PlanFormat, ID: uuid.New(), Created: time.Now().UTC(), ReadVersion: s.Version(), Spec: r.Spec, Groups: []Group{}, Indexes: []IndexEffect{},
 	}}
-	var keysErr, indexesErr error
-	p.keys, keysErr = findKeys(s, r.By)
-	p.indexes, indexesErr = s.Indexes(ctx)
-	ids, err := Selection(ctx, s, r.Fragments)
-	if err := cmp.Or(keysErr, indexesErr, err); err != nil {
+	var ids []uint32
+	var sources []rowmap.Source
+	err := parallel.All(ctx,
+		func() (err error) { p.keys, err = findKeys(s, r.By); return err },
+		func() (err error) { p.indexes, err = s.Indexes(ctx); return err },
+		func() (err error) {
+			if ids, err = Selection(ctx, s, r.Fragments); err == nil {
+				sources, err = s.Sources(ctx, ids)
+			}
+			return err
+		},
+	)
+	if err != nil {
 		return nil, err
 	}
 	order := []any{r.Curve, r.ByIndex, r.Labels, r.TargetRows}
@@ -111,15 +120,13 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 		order = append(order, key.Field.Field.Id)
 	}
 	p.plan.Order = digest(order)
-	sources, err := s.Sources(ctx, ids)
 	for _, source := range sources {
 		p.sources[source.ID] = source
 	}
-	if err == nil && r.ByIndex != "" {
-		ids, err = p.coveredByIndex(ctx, ids)
-	}
-	if err != nil {
-		return nil, err
+	if r.ByIndex != "" {
+		if ids, err = p.coveredByIndex(ctx, ids); err != nil {
+			return nil, err
+		}
 	}
 	if r.Labels != "" && !slices.ContainsFunc(ids, func(id uint32) bool { return clusterOf(s.Fragment(id), p.plan.Order, nil) == "" }) {
 		return p.plan, nil

@@ -3,15 +3,12 @@ package recluster
 import (
 	"context"
 	"errors"
-	"io"
 	"math"
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -47,34 +44,6 @@ func (w *worker) fromSources(state *groupState, from, to int64, firstLabel, endL
 		}
 		return nil
 	}
-}
-
-// pieceScan is about to read a piece.
-type pieceScan struct {
-	*lancefile.Scanner
-	io.Closer
-}
-
-func (s pieceScan) discard() { _ = s.Close() }
-
-// scansOf opens the pieces of a table in a bucket before their turn, so that no round trip lies between them.
-func (w *worker) scansOf(ctx context.Context, state *groupState, pieces []piece, columns []*array.Type, bytes int) *parallel.Ahead[pieceScan] {
-	return parallel.NewAhead(len(pieces), w.filesAhead(), func(i int) (pieceScan, error) {
-		reader, err := w.read.OpenFragment(ctx, w.read.Fragment(state.Sources[pieces[i].source]), columns...)
-		if err != nil {
-			return pieceScan{}, err
-		}
-		scanner := reader.Scanner(pieces[i].first, pieces[i].end, bytes)
-		scanner.Expect(ctx)
-		return pieceScan{scanner, reader}, nil
-	})
-}
-
-func (w *worker) filesAhead() int {
-	if !store.IsRemote(w.Table.Root) {
-		return 0
-	}
-	return int(min(max(w.Memory>>26, 2), parallel.Waiting))
 }
 
 type sourceReader struct {

@@ -133,7 +133,8 @@ func (w *worker) fromSpills(state *groupState, task Task) rowSource {
 			r.batch.columns = append(r.batch.columns, array.New(state.columns[c]))
 		}
 		scatters := state.tasks(task.Group, Scatter)
-		spills := parallel.NewAhead(len(scatters), w.filesAhead(), func(i int) (*spill, error) { return w.openSpill(ctx, r, scatters[i]) })
+		spills := parallel.NewAhead(len(scatters), func(s *spill) int { return w.filesAhead(s.wanted) },
+			func(i int) (*spill, error) { return w.openSpill(ctx, r, scatters[i]) })
 		defer spills.Close(func(s *spill) { _ = s.Close() })
 		for i := range scatters {
 			var err error
@@ -153,6 +154,8 @@ type spill struct {
 	io.Closer
 	file  store.File
 	index []uint64
+	// wanted is how many of its bytes will be read.
+	wanted int64
 }
 
 func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*spill, error) {
@@ -178,6 +181,7 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*
 	for starts := range slices.Chunk(s.index[all:], all+2) {
 		for _, c := range append([]int{-1}, r.inFileOrder...) {
 			ranges = append(ranges, store.Range{Offset: int64(starts[c+1]), Size: int64(starts[c+2] - starts[c+1])})
+			s.wanted += ranges[len(ranges)-1].Size
 		}
 	}
 	s.file = store.InOrder(ctx, file, ranges...)

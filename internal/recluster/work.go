@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"path"
 	"slices"
@@ -132,10 +131,7 @@ type groupState struct {
 }
 
 func (j *Job) newWorker(ctx context.Context, r Resources) (*worker, error) {
-	read, err := j.Table.At(ctx, j.ReadVersion)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fault.Conflict("version %d of %s, which job %s was planned on, has been cleaned up", j.ReadVersion, j.Table.Root, j.ID)
-	}
+	read, err := j.readVersion(ctx)
 	r.Threads = parallel.Threads(r.Threads)
 	return &worker{Job: j, Resources: r, read: read, groups: map[int]*groupState{}}, err
 }
@@ -185,8 +181,12 @@ func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
 
 // Work does those of the tasks that are not done, stage by stage, and returns how many that was.
 func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, r Resources) (ran int, err error) {
-	done, err := j.Done(ctx, tasks)
-	if err != nil {
+	var done []bool
+	var latest *table.Snapshot
+	if err := parallel.All(ctx,
+		func() (err error) { done, err = j.Done(ctx, tasks); return err },
+		func() (err error) { latest, err = j.latest(ctx); return err },
+	); err != nil {
 		return 0, err
 	}
 	w, err := j.newWorker(ctx, r)
@@ -205,10 +205,6 @@ func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, r 
 		return ran, nil
 	}
 	if len(stages[Write]) > 0 {
-		latest, err := j.latest(ctx)
-		if err != nil {
-			return 0, err
-		}
 		w.views = view.NewSet(ctx, latest, w.read)
 	}
 	for stage := Label; err == nil && stage < Index; stage++ {

@@ -14,6 +14,7 @@ import (
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
 )
@@ -91,10 +92,17 @@ func PlanCarry(ctx context.Context, request CarryRequest) (*Carry, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.members)) {
-		if err := c.planIndex(ctx, name, c.members[name]); err != nil {
-			return nil, err
-		}
+	names := slices.Sorted(maps.Keys(c.members))
+	plans := make([]indexPlan, len(names))
+	err = parallel.Do(ctx, c.Head.SideBySide(), len(names), func(_, i int) (err error) {
+		plans[i], err = c.planIndex(ctx, c.members[names[i]])
+		return fault.At(err, "index %q", names[i])
+	})
+	for i := 0; err == nil && i < len(names); i++ {
+		err = c.take(names[i], plans[i])
+	}
+	if err != nil {
+		return nil, err
 	}
 	return c, nil
 }
@@ -142,27 +150,39 @@ func (c *Carry) yields(i int) bool {
 	return c.Yield != nil && (c.reach[i] == nil || c.reach[i].IsEmpty() || c.served[i].Intersects(c.Yield.Fragments))
 }
 
-func (c *Carry) planIndex(ctx context.Context, name string, members []int) error {
-	var stale []int
+// indexPlan is what the stale segments of an index need, or why they cannot have it.
+type indexPlan struct {
+	stale      []int
+	tasks      []*SegmentTask
+	superseded []table.Segment
+	failure    error
+}
+
+// planIndex changes nothing of the carry.
+func (c *Carry) planIndex(ctx context.Context, members []int) (p indexPlan, err error) {
 	for _, i := range members {
 		if old, err := c.holdsOldAddresses(ctx, i); err != nil {
-			return fault.At(err, "index %q", name)
+			return p, err
 		} else if old || c.yields(i) {
-			stale = append(stale, i)
+			p.stale = append(p.stale, i)
 		}
 	}
-	tasks, superseded, err := c.tasksOf(ctx, stale, members)
-	switch {
+	p.tasks, p.superseded, p.failure = c.tasksOf(ctx, p.stale, members)
+	return p, nil
+}
+
+func (c *Carry) take(name string, p indexPlan) error {
+	switch err := p.failure; {
 	case err == nil:
-		c.Tasks, c.Superseded = append(c.Tasks, tasks...), append(c.Superseded, superseded...)
+		c.Tasks, c.Superseded = append(c.Tasks, p.tasks...), append(c.Superseded, p.superseded...)
 	case !errors.Is(err, fault.ErrUnsupported):
 		return fault.At(err, "index %q", name)
 	case c.Yield != nil && slices.Contains(c.Withdraw, name):
-		for _, i := range members {
+		for _, i := range c.members[name] {
 			c.Superseded = append(c.Superseded, c.indexes.Segments[i])
 		}
 	case slices.Contains(c.Withdraw, name):
-		for _, i := range stale {
+		for _, i := range p.stale {
 			c.withdraw(i, err)
 		}
 	case errors.Is(err, index.ErrNotMergeable) && len(c.Moves) == 0 && c.Yield == nil:

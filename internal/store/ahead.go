@@ -42,12 +42,13 @@ type Path struct {
 	held []*extent
 	at   int
 	// limit is the offset from which on nothing is fetched before it is asked for.
-	limit  int64
-	active bool
+	limit int64
+	// wish is the window that the path would like, while it is active.
+	wish int64
 }
 
-// The most that a path holds, if few share the budget.
-const windowBytes, windowExtents = 16 << 20, 32
+// The most that a path holds. It is enough for 1 GB a second if a request takes 50 ms.
+const windowExtents = 64
 
 // Follow announces ranges in rising order. Within one of up to 1 MiB, reads may come in any order.
 func (a *Ahead) Follow(ranges []Range) *Path {
@@ -84,7 +85,7 @@ func Start(ctx context.Context, views ...*Ahead) {
 		for _, a := range views {
 			a.mu.Lock()
 			for _, p := range a.paths {
-				if p.setActive(p.at < len(p.steps) && p.steps[p.at].Offset < p.limit); p.active && fetch {
+				if p.setActive(p.at < len(p.steps) && p.steps[p.at].Offset < p.limit); p.wish > 0 && fetch {
 					wanted = p.extend(wanted)
 				}
 			}
@@ -110,30 +111,37 @@ func (p *Path) moveTo(step int) {
 	p.held, p.at = p.held[passed:], step
 }
 
+// setActive enters the path among those that share the budget. Each gets a part in proportion to
+// what it has to read, as columns that are read side by side go through their bytes at that rate.
 func (p *Path) setActive(active bool) {
-	if active && !p.active {
-		p.view.router.paths.Add(1)
+	if active && p.wish == 0 {
+		for i, step := range p.steps[p.at:min(p.at+windowExtents, len(p.steps))] {
+			if i == 0 || step.Offset < p.limit {
+				p.wish += bufferBytes(step)
+			}
+		}
+		p.view.router.wished.Add(p.wish)
 		p.view.onClose(p.view, p.view.Rest)
-	} else if p.active && !active {
-		p.view.router.paths.Add(-1)
+	} else if !active {
+		p.view.router.wished.Add(-p.wish)
+		p.wish = 0
 	}
-	p.active = active
 }
 
-// extend appends the extents that it adds to the window. It waits until that is half empty,
-// so that they make long requests.
+// extend appends the extents that it adds to the window. It waits until a good part of that is
+// empty, so that they make long requests.
 func (p *Path) extend(wanted []*extent) []*extent {
 	router := p.view.router
-	window := min(router.reading.total/max(router.paths.Load(), 1), windowBytes)
+	window := int64(float64(p.wish) * min(float64(router.reading.total)/float64(router.wished.Load()), 1))
 	var held int64
 	for _, e := range p.held {
-		held += e.Size
+		held += bufferBytes(e.Range)
 	}
-	if held > window/2 || len(p.held) > windowExtents/2 {
+	if window-held < min(window/2, 2*mergedBytes) || len(p.held) > windowExtents*7/8 {
 		return wanted
 	}
 	for _, step := range p.steps[p.at+len(p.held):] {
-		if held += step.Size; len(p.held) > 0 && (held > window || len(p.held) == windowExtents || step.Offset >= p.limit) {
+		if held += bufferBytes(step); len(p.held) > 0 && (held > window || len(p.held) == windowExtents || step.Offset >= p.limit) {
 			break
 		}
 		e := p.view.newExtent(step, &router.reading)

@@ -75,7 +75,7 @@ type Connection struct {
 	RetryFor time.Duration
 
 	probing     sync.Mutex
-	conditional bool
+	conditional atomic.Bool
 }
 
 // Driver reaches object storage.

@@ -62,7 +62,7 @@ func TestViewsShareABudgetAndGiveItBack(t *testing.T) {
 			t.Fatal(err)
 		}
 		// Requests that Close has cut off end in their own time.
-		for waited := 0; router.reading.used.Load()+router.caching.used.Load()+router.paths.Load() != 0; waited++ {
+		for waited := 0; router.reading.used.Load()+router.caching.used.Load()+router.wished.Load() != 0; waited++ {
 			if time.Sleep(10 * time.Millisecond); waited > 3000 {
 				t.Fatalf("%d and %d bytes are still held", router.reading.used.Load(), router.caching.used.Load())
 			}

@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"sync"
 )
 
@@ -82,55 +80,5 @@ func (c *cachedFile) clear() {
 	defer c.mu.Unlock()
 	for len(c.order) > 0 {
 		c.dropOldest()
-	}
-}
-
-// tails keeps the ends of files that never change, so that opening one again takes no request.
-// Once it is full it keeps what it has: a job passes over its files in a circle.
-type tails struct {
-	mu      sync.Mutex
-	folders []string
-	byName  map[string]opened
-	room    int64
-}
-
-// Unchanging tells a store that no file in some folders is ever replaced. Opening one may then
-// succeed after another process has deleted it; Size still asks.
-func Unchanging(s Store, folders ...string) {
-	if r, ok := s.(*Router); ok {
-		r.tails.mu.Lock()
-		defer r.tails.mu.Unlock()
-		for _, folder := range folders {
-			if folder = Join(folder); !slices.Contains(r.tails.folders, folder) {
-				r.tails.folders = append(r.tails.folders, folder)
-			}
-		}
-	}
-}
-
-func (t *tails) get(name string) (opened, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	kept, ok := t.byName[name]
-	return kept, ok
-}
-
-func (o opened) cost() int64 { return int64(len(o.tail)) + 512 }
-
-func (t *tails) put(name string, file opened) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_, known := t.byName[name]
-	if !known && file.cost() <= t.room && slices.ContainsFunc(t.folders, func(folder string) bool { return strings.HasPrefix(name, folder) }) {
-		t.byName[name], t.room = file, t.room-file.cost()
-	}
-}
-
-func (t *tails) forget(name string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if kept, ok := t.byName[name]; ok {
-		t.room += kept.cost()
-		delete(t.byName, name)
 	}
 }

@@ -33,6 +33,8 @@ type extent struct {
 
 func sizeClass(size int64) int { return bits.Len64(uint64(max(size, 4<<10) - 1)) }
 
+func bufferBytes(r Range) int64 { return 1 << sizeClass(r.Size) }
+
 // newExtent returns nil if the budget has no room. The caller passes it to load, and releases it.
 func (f *objectFile) newExtent(where Range, from *budget) *extent {
 	class := sizeClass(where.Size)

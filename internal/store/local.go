@@ -153,14 +153,17 @@ func (Local) Create(ctx context.Context, name string, mode Mode) (Draft, error) 
 	if err := makeDurableFolder(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
-	// The end of the real name tells whose a leftover one is.
-	name = filepath.Base(path)
-	temporary := filepath.Join(filepath.Dir(path), own.TemporaryPrefix+rand.Text()+"-"+strings.ToValidUTF8(name[max(len(name)-100, 0):], "")+".part")
+	temporary := filepath.Join(filepath.Dir(path), temporaryName(filepath.Base(path)))
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return nil, renamed(err, path)
 	}
 	return &localDraft{ctx: ctx, file: file, path: path, mode: mode}, nil
+}
+
+// temporaryName keeps the end of the real name, which tells whose a leftover one is.
+func temporaryName(name string) string {
+	return own.TemporaryPrefix + rand.Text() + "-" + strings.ToValidUTF8(name[max(len(name)-100, 0):], "") + ".part"
 }
 
 type localDraft struct {

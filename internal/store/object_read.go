@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/rowremap/remap/internal/parallel"
@@ -36,8 +37,10 @@ type objectFile struct {
 
 // OpenEnd is Open for a file of which up to that many of the last bytes will be read first.
 func OpenEnd(ctx context.Context, s Store, name string, tail int64) (OpenFile, error) {
-	if r, ok := s.(*Router); ok {
-		return r.openTail(ctx, name, tail)
+	if opener, ok := s.(interface {
+		OpenEnd(ctx context.Context, name string, tail int64) (OpenFile, error)
+	}); ok {
+		return opener.OpenEnd(ctx, name, tail)
 	}
 	return s.Open(ctx, name)
 }
@@ -118,9 +121,14 @@ func (f *objectFile) ReadRange(ctx context.Context, dst []byte, offset int64) er
 	if len(dst) == 0 {
 		return ctx.Err()
 	}
-	return parallel.Do(ctx, parallel.Waiting, (len(dst)+requestBytes-1)/requestBytes, func(_, i int) error {
+	err := parallel.Do(ctx, parallel.Waiting, (len(dst)+requestBytes-1)/requestBytes, func(_, i int) error {
 		return f.fetch(ctx, offset+int64(i)*requestBytes, [][]byte{dst[i*requestBytes : min((i+1)*requestBytes, len(dst))]}, func(int) {})
 	})
+	// This is metadata that the tail was too short for, which whoever opens the file next needs too.
+	if err == nil && offset+int64(len(dst)) == f.tailStart() && f.Size()-offset <= mostKeptBytes {
+		f.router.tails.put(f.name, opened{f.found, slices.Concat(dst, f.tail)})
+	}
+	return err
 }
 
 // fetch fills pieces that follow each other in the file. It goes on from where a response broke off.

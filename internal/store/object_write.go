@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,26 +32,33 @@ type objectDraft struct {
 	// fail stops all requests, and makes its cause the draft's error.
 	fail context.CancelCauseFunc
 
-	held    spools // not yet sent; only the last has room
-	begin   func() (Upload, error)
-	parts   int
-	sent    int64
-	last    chan struct{} // closed once the latest part is done with
-	sending sync.WaitGroup
-	ended   bool
+	held  spools // not yet sent; only the last has room
+	begin func() (Upload, error)
+	parts int
+	sent  int64
+	last  chan struct{} // closed once the latest part is done with
+	// sending is what must succeed before the object may appear, and tidying what need only have ended by Abort.
+	sending, tidying sync.WaitGroup
+	ended            bool
 }
 
 func (o object) create(ctx context.Context, mode Mode) (Draft, error) {
 	if o.key == "" || strings.HasSuffix(o.name, "/") {
 		return nil, fault.Invalid("%s is a folder, not a file", o.name)
 	}
-	if mode == Exclusive {
-		if err := o.probe(ctx); err != nil {
-			return nil, err
-		}
-	}
 	d := &objectDraft{object: o, target: Target{o.key, mode, rand.Text()}}
 	d.ctx, d.fail = context.WithCancelCause(ctx)
+	if mode == Exclusive && !o.connection.conditional.Load() {
+		d.sending.Add(1)
+		d.tidying.Go(func() {
+			scratch, err := o.probe(d.ctx)
+			if err != nil {
+				d.fail(err)
+			}
+			d.sending.Done()
+			scratch.discard(ctx)
+		})
+	}
 	d.begin = sync.OnceValues(func() (upload Upload, err error) {
 		// Were this request cut off, nobody could abort the upload that it began.
 		ctx, cancel := lingering(d.ctx)
@@ -166,6 +171,7 @@ func (o object) publish(ctx context.Context, target Target, request func(context
 func (d *objectDraft) Abort() {
 	d.fail(&fs.PathError{Op: "write", Path: d.name, Err: fs.ErrClosed})
 	d.sending.Wait()
+	d.tidying.Wait()
 	for _, part := range d.held {
 		part.release()
 	}
@@ -177,37 +183,4 @@ func (d *objectDraft) Abort() {
 		}
 	}
 	d.ended = true
-}
-
-// probe has two requests race for one name, once for each connection. A store that lets both
-// win would let two writers commit the same version.
-func (o object) probe(ctx context.Context) error {
-	o.connection.probing.Lock()
-	defer o.connection.probing.Unlock()
-	if o.connection.conditional || ctx.Err() != nil {
-		return ctx.Err()
-	}
-	ctx, cancel := lingering(ctx)
-	defer cancel()
-	// Credentials may be good for one prefix only. Stock Lance passes over names that start with ".tmp".
-	o.key = path.Join(path.Dir(o.key), ".tmp-remap-"+rand.Text()+"-probe.part")
-	attempts := make(chan error)
-	for range 2 {
-		go func() {
-			attempts <- o.try(ctx, "create", func(ctx context.Context) error {
-				return o.connection.Put(ctx, Target{o.key, Exclusive, "probe"}, spools{}.reader())
-			})
-		}()
-	}
-	results := []error{<-attempts, <-attempts}
-	failure := slices.IndexFunc(results, func(err error) bool { return err != nil && !errors.Is(err, fs.ErrExist) })
-	if failure < 0 || slices.Contains(results, nil) {
-		_ = o.delete(ctx) // what stays is only litter
-	}
-	if failure >= 0 {
-		return results[failure]
-	} else if o.connection.conditional = errors.Join(results...) != nil; !o.connection.conditional {
-		return fault.Unsupported("%s://%s ignores the condition that a file must not exist yet, so racing commits could overwrite each other", o.scheme, o.bucket)
-	}
-	return nil
 }

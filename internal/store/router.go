@@ -15,8 +15,8 @@ type Router struct {
 	// These bound what is held for uploads, by reads ahead and by caches of blocks.
 	writing, reading, caching budget
 	tails                     tails
-	// paths counts those that share the budget for reading.
-	paths   atomic.Int64
+	// wished adds up the windows that the active paths would like.
+	wished  atomic.Int64
 	uploads chan struct{}
 
 	mu          sync.Mutex
@@ -54,10 +54,11 @@ func (r *Router) locate(ctx context.Context, location string) (object, error) {
 
 // Open implements Store.
 func (r *Router) Open(ctx context.Context, name string) (OpenFile, error) {
-	return r.openTail(ctx, name, usualTail)
+	return r.OpenEnd(ctx, name, usualTail)
 }
 
-func (r *Router) openTail(ctx context.Context, name string, tail int64) (OpenFile, error) {
+// OpenEnd serves the function of that name.
+func (r *Router) OpenEnd(ctx context.Context, name string, tail int64) (OpenFile, error) {
 	if !IsRemote(name) {
 		return Local{}.Open(ctx, name)
 	}
@@ -106,7 +107,9 @@ func (r *Router) List(ctx context.Context, dir string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return o.list(ctx)
+	names, err := o.list(ctx)
+	r.tails.keepListed(dir, names)
+	return names, err
 }
 
 // Walk implements Store.

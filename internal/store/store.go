@@ -86,7 +86,7 @@ func CheckRelative(path string) error {
 
 // ReadAll returns a whole file, and refuses one of more than limit bytes.
 func ReadAll(ctx context.Context, s Store, name string, limit int64) ([]byte, error) {
-	file, err := s.Open(ctx, name)
+	file, err := OpenEnd(ctx, s, name, mostKeptBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -103,6 +103,7 @@ type FragmentReader struct {
 	Sources []lancefile.Source
 	columns []*array.Type
 	rows    int64
+	bytes   int64
 	files   []io.Closer
 }
 
@@ -157,6 +158,7 @@ func (r *FragmentReader) openFile(ctx context.Context, s *Snapshot, entry *pb.Da
 			return err
 		}
 		joined[i].parts, joined[i].rows = append(joined[i].parts, column), append(joined[i].rows, array.New(part))
+		r.bytes += column.StoredSize()
 	}
 	return nil
 }
@@ -164,6 +166,11 @@ func (r *FragmentReader) openFile(ctx context.Context, s *Snapshot, entry *pb.Da
 // Scanner reads from one row up to another, in batches of about that many bytes.
 func (r *FragmentReader) Scanner(first, end int64, bytes int) *lancefile.Scanner {
 	return lancefile.NewScanner(r.Sources, r.columns, first, end, bytes)
+}
+
+// StoredBytes is about what some number of rows take in the files.
+func (r *FragmentReader) StoredBytes(rows int64) int64 {
+	return int64(float64(r.bytes) * float64(rows) / float64(max(r.rows, 1)))
 }
 
 // Close closes the data files.

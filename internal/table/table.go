@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -28,7 +29,10 @@ const (
 	BranchesDir     = "tree"
 )
 
-const manifestSuffix = ".manifest"
+const (
+	manifestSuffix = ".manifest"
+	hintFile       = "latest_version_hint.json"
+)
 
 // Table is a table's location and the way that it names its manifests.
 type Table struct {
@@ -37,17 +41,20 @@ type Table struct {
 	// inverted names hold 2^64-1 minus the version in 20 digits, so that the
 	// newest sorts first. The older scheme holds the version itself.
 	inverted bool
+	// hinted says that the table had a hintFile when it was opened.
+	hinted bool
 }
 
 // Open returns a version of the table at root, or its latest for version 0.
 func Open(ctx context.Context, s store.Store, root string, version uint64) (*Snapshot, error) {
 	t := &Table{Store: s, Root: root}
-	store.Unchanging(s, t.Path(DataDir), t.Path(DeletionsDir), t.Path(IndicesDir), t.Path(OwnDir, OwnMapsDir))
-	versions, inverted, err := t.list(ctx)
+	// Only the hint among the versions is ever replaced, and we do not read it.
+	store.Unchanging(s, t.Path(DataDir), t.Path(DeletionsDir), t.Path(IndicesDir), t.Path(VersionsDir), t.Path(TransactionsDir),
+		t.Path(OwnDir, OwnMapsDir), t.Path(OwnDir, MovesDir))
+	versions, err := t.list(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t.inverted = inverted
 	if latest := versions[len(versions)-1]; version == 0 {
 		snapshot, err := t.At(ctx, latest)
 		if errors.Is(err, fs.ErrNotExist) && t.Superseded(ctx, latest) {
@@ -69,15 +76,15 @@ func (t *Table) Superseded(ctx context.Context, version uint64) bool {
 
 // Versions returns the versions that exist, in increasing order, and at least one.
 func (t *Table) Versions(ctx context.Context) ([]uint64, error) {
-	versions, _, err := t.list(ctx)
-	return versions, err
+	return (&Table{Store: t.Store, Root: t.Root}).list(ctx)
 }
 
-func (t *Table) list(ctx context.Context) (versions []uint64, inverted bool, err error) {
+// list also notes what the names say of the table.
+func (t *Table) list(ctx context.Context) (versions []uint64, err error) {
 	dir := t.Path(VersionsDir)
 	names, err := t.Store.List(ctx, dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, false, err
+		return nil, err
 	}
 	for _, name := range names {
 		// Detached versions start with a letter, and staged ones have a longer suffix.
@@ -86,19 +93,40 @@ func (t *Table) list(ctx context.Context) (versions []uint64, inverted bool, err
 		if !isManifest || err != nil {
 			continue
 		}
-		if len(versions) > 0 && inverted != (len(digits) == 20) {
-			return nil, false, fault.Corrupt("%s mixes the two schemes of manifest names", dir)
+		if len(versions) > 0 && t.inverted != (len(digits) == 20) {
+			return nil, fault.Corrupt("%s mixes the two schemes of manifest names", dir)
 		}
-		if inverted = len(digits) == 20; inverted {
+		if t.inverted = len(digits) == 20; t.inverted {
 			number = math.MaxUint64 - number
 		}
 		versions = append(versions, number)
 	}
 	if len(versions) == 0 {
-		return nil, false, fault.Invalid("%s is not a Lance table: there is no manifest in %s", t.Root, dir)
+		return nil, fault.Invalid("%s is not a Lance table: there is no manifest in %s", t.Root, dir)
 	}
 	slices.Sort(versions)
-	return versions, inverted, nil
+	t.hinted = slices.Contains(names, hintFile)
+	return versions, nil
+}
+
+// UpdateHint keeps up a file that stock writers keep. Readers do not rely on it.
+func (t *Table) UpdateHint(ctx context.Context, version uint64) {
+	if t.hinted {
+		_ = store.WriteAll(ctx, t.Store, t.Path(VersionsDir, hintFile), store.Replace, fmt.Appendf(nil, `{"version":%d}`, version))
+	}
+}
+
+// SideBySide is how many manifests or segments are read at once. That pays only in a bucket, and each may take much memory.
+func (t *Table) SideBySide() int {
+	if store.IsRemote(t.Root) {
+		return 4
+	}
+	return 1
+}
+
+// ReadAhead is for going through versions.
+func ReadAhead[T any](t *Table, versions int, read func(i int) (T, error)) *parallel.Ahead[T] {
+	return parallel.NewAhead(versions, func(T) int { return t.SideBySide() - 1 }, read)
 }
 
 // Path returns the location of something under the table's root.

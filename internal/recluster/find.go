@@ -1,0 +1,75 @@
+package recluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Find returns an unfinished job with the same spec, or nil. It removes those
+// that can no longer be committed, and says so.
+func Find(ctx context.Context, latest *table.Snapshot, spec Spec, options commit.Options) (*Job, error) {
+	ids, err := List(ctx, latest.Table)
+	for _, id := range ids {
+		j, err := Open(ctx, latest, id)
+		if err != nil || digest(j.Spec) != digest(spec) {
+			continue // being planned or removed, or not ours to judge
+		}
+		if goesOn, err := j.judge(ctx, latest, options); err != nil {
+			return nil, err
+		} else if goesOn {
+			return j, nil
+		}
+	}
+	return nil, err
+}
+
+// judge removes a job that does not go on.
+func (j *Job) judge(ctx context.Context, latest *table.Snapshot, options commit.Options) (goesOn bool, err error) {
+	if landed, err := j.Landed(ctx); err != nil || landed != 0 && !j.OnlyIndexes() {
+		return true, err
+	} else if landed != 0 {
+		// Its process was killed after the commit, and there may be new work since.
+		_, _, err := j.Commit(ctx, options, Resources{})
+		return false, err
+	}
+	why, err := j.outdated(ctx, latest)
+	if err != nil || why == "" || options.DryRun {
+		return why == "", err
+	}
+	options.Warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %s", j.ID, why))
+	_, err = j.Abort(ctx, options)
+	return false, err
+}
+
+// outdated looks for what would surely make the commit fail.
+func (j *Job) outdated(ctx context.Context, latest *table.Snapshot) (why string, err error) {
+	if aborted, err := store.Exists(ctx, j.Table.Store, j.path(abortedFile)); aborted || err != nil {
+		return "it was aborted", err
+	}
+	read, err := latest.At(ctx, j.ReadVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Sprintf("version %d has been cleaned up", j.ReadVersion), nil
+	} else if err != nil {
+		return "", err
+	}
+	if j.OnlyIndexes() && !sameIndexes(read, latest) {
+		return "the indexes have changed", nil
+	}
+	for _, g := range j.Groups {
+		for _, id := range g.Sources {
+			sameFile := func(a, b *pb.DataFile) bool { return a.Path == b.Path }
+			if now := latest.Fragment(id); now == nil || !slices.EqualFunc(now.Files, read.Fragment(id).GetFiles(), sameFile) {
+				return fmt.Sprintf("fragment %d has changed", id), nil
+			}
+		}
+	}
+	return "", nil
+}
