@@ -27,7 +27,7 @@ func InspectKey(ctx context.Context, r Runtime, root string, version uint64, col
 	if err != nil {
 		return nil, err
 	}
-	spread, err := recluster.SpreadOf(ctx, s, column, r.Threads)
+	spread, err := recluster.SpreadOf(ctx, s, column, r.Threads, r.memory())
 	if err != nil {
 		return nil, err
 	}

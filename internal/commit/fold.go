@@ -3,6 +3,7 @@ package commit
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/rowset"
@@ -88,16 +90,22 @@ func (c *planChange) foldDeletions(ctx context.Context, d *Draft) error {
 
 // catchUp returns the deletions that no earlier attempt has seen.
 func (f *fold) catchUp(ctx context.Context, read, head *table.Snapshot, sources []*pb.DataFragment) (rowset.Union, error) {
+	sources = slices.DeleteFunc(slices.Clone(sources), func(source *pb.DataFragment) bool {
+		seen, ok := f.seen[source.Id]
+		now := head.Fragment(uint32(source.Id))
+		return ok && (seen == nil) == (now == nil) && proto.Equal(seen.GetDeletionFile(), now.GetDeletionFile())
+	})
+	// An attempt that took a round trip for each source would lose to the next delete.
+	since := make([]*roaring.Bitmap, len(sources))
+	if err := parallel.Do(ctx, parallel.Waiting, len(sources), func(_, i int) (err error) {
+		since[i], err = deletedBetween(ctx, read, head, sources[i])
+		return err
+	}); err != nil {
+		return nil, err
+	}
 	newest := rowset.Union{}
-	for _, source := range sources {
-		id := uint32(source.Id)
-		if seen, ok := f.seen[source.Id]; ok && (seen == nil) == (head.Fragment(id) == nil) && proto.Equal(seen.GetDeletionFile(), head.Fragment(id).GetDeletionFile()) {
-			continue
-		}
-		late, err := deletedBetween(ctx, read, head, source)
-		if err != nil {
-			return nil, err
-		}
+	for i, source := range sources {
+		id, late := uint32(source.Id), since[i]
 		known := cmp.Or(f.late[id], roaring.New())
 		if !roaring.AndNot(known, late).IsEmpty() {
 			return nil, fault.Conflict("rows of fragment %d that were deleted are live again in %s", id, head)

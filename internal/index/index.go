@@ -49,9 +49,12 @@ type Job struct {
 	Batch int
 	// Covered lists the fragments of the new segment.
 	Covered []uint32
-	// Read hands visit the indexed column of a covered fragment, deleted rows included.
-	Read func(ctx context.Context, fragment uint32, visit func(values *array.Array) error) error
+	// Read goes through some covered fragments in turn.
+	Read func(ctx context.Context, fragments []uint32, visit func(fragment uint32, column Column) error) error
 }
+
+// Column hands visit the indexed values of one fragment, deleted rows included.
+type Column func(visit func(values *array.Array) error) error
 
 // ErrNotMergeable is in the chain of a refusal that concerns only the merging of segments.
 var ErrNotMergeable = errors.New("its segments cannot be merged exactly")

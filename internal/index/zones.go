@@ -154,31 +154,30 @@ func (w *zonesWriter) writeFullPage() error {
 }
 
 func (w *zonesWriter) rebuild(ctx context.Context) error {
+	fresh := slices.DeleteFunc(slices.Clone(w.job.Covered), func(fragment uint32) bool { return w.kept[fragment] })
 	// The values of a JSON index are not in a column, so each new fragment gets one zone that is as wide as all the old ones.
 	wide := make([]*array.Array, len(w.zones))
 	for i, column := range w.zones {
 		wide[i] = array.New(column.Type)
 	}
 	w.summary.take(wide)
-	for _, fragment := range w.job.Covered {
-		var err error
-		if input := w.job.Inputs[0]; !w.kept[fragment] && input.Derived {
-			w.summary.absorb(wide, 0)
-			err = w.endZone(fragment, 0, int(input.Rows(fragment)))
-		} else if !w.kept[fragment] {
-			err = w.summarize(ctx, fragment)
-		}
-		if err != nil {
+	input := w.job.Inputs[0]
+	if !input.Derived && len(fresh) > 0 {
+		return w.job.Read(ctx, fresh, w.summarize)
+	}
+	for _, fragment := range fresh {
+		w.summary.absorb(wide, 0)
+		if err := w.endZone(fragment, 0, int(input.Rows(fragment))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *zonesWriter) summarize(ctx context.Context, fragment uint32) error {
+func (w *zonesWriter) summarize(fragment uint32, column Column) error {
 	start, seen := 0, 0
 	var nulls []uint32
-	err := w.job.Read(ctx, fragment, func(values *array.Array) error {
+	err := column(func(values *array.Array) error {
 		if w.bounds > 0 && values.IsScalar() && !sameValues(values.Type, w.zones[0].Type) {
 			return fault.Unsupported("its bounds are of type %s, but its column of type %s", w.zones[0].Arrow, values.Arrow)
 		}

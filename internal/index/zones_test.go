@@ -46,14 +46,16 @@ func filled(columns []*array.Array, rows ...[]float64) []*array.Array {
 
 // zoneJob covers fragment 0, which stays, and 103, whose values come in batches of two.
 func zoneJob(values ...float64) index.Job {
-	return index.Job{Memory: 1, Batch: 5, Covered: []uint32{0, 103}, Read: func(_ context.Context, fragment uint32, visit func(*array.Array) error) error {
-		if fragment != 103 {
-			return fault.Invalid("fragment %d is read, which did not move", fragment)
+	return index.Job{Memory: 1, Batch: 5, Covered: []uint32{0, 103}, Read: func(_ context.Context, fragments []uint32, visit func(uint32, index.Column) error) error {
+		if !slices.Equal(fragments, []uint32{103}) {
+			return fault.Invalid("fragments %d are read, but only 103 moved", fragments)
 		}
-		for batch := range slices.Chunk(values, 2) {
-			testkit.Check(visit(filled(emptyColumns("c double"), slices.Collect(slices.Chunk(batch, 1))...)[0]))
-		}
-		return nil
+		return visit(103, func(visit func(*array.Array) error) error {
+			for batch := range slices.Chunk(values, 2) {
+				testkit.Check(visit(filled(emptyColumns("c double"), slices.Collect(slices.Chunk(batch, 1))...)[0]))
+			}
+			return nil
+		})
 	}}
 }
 

@@ -33,53 +33,68 @@ func (p *page) extent() store.Range {
 	return store.Range{Offset: start, Size: end - start}
 }
 
+// inOrder returns the file as it is best read by one who goes through some pages, and what frees that.
+func (f *File) inOrder(ctx context.Context, pages []page) (view *File, rest func()) {
+	var ranges []store.Range
+	for i := range pages {
+		ranges = append(ranges, pages[i].extent())
+	}
+	if ahead, distant := store.InOrder(ctx, f.source, ranges...).(*store.Ahead); distant {
+		return f.withSource(ahead), ahead.Rest
+	}
+	return f, func() {}
+}
+
 // values returns the position of a page's largest buffer. It must have one.
 func (p *page) values() int {
 	return slices.Index(p.buffers, slices.MaxFunc(p.buffers, func(a, b span) int { return cmp.Compare(a.size, b.size) }))
 }
 
-// announce tells ahead of the order in which a stored column is read.
-func (p *pager) announce(ahead *store.Ahead) {
+// chunkBytes is how far a read may reach beyond its rows' even share of a page.
+const chunkBytes = 32 << 10
+
+// announce tells ahead of the order in which a stored column is read, and between which shares of its rows.
+func (p *pager) announce(ahead *store.Ahead, from, to float64, sure bool) {
+	first, end := int64(from*float64(p.rows)+0.5), int64(to*float64(p.rows)+0.5)
 	var values, others []store.Range
+	// These bound the values of those rows, and their pages.
+	low, high, lowPage, highPage := int64(math.MaxInt64), int64(0), int64(math.MaxInt64), int64(0)
 	for i := range p.pages {
 		page := &p.pages[i]
-		if whole := page.extent(); whole.Size <= wholePageBytes {
-			values = append(values, whole)
+		whole := page.extent()
+		if whole.Size == 0 { // a constant page has no place in the file
 			continue
 		}
-		largest := page.values()
-		for b, buffer := range page.buffers {
-			if where := (store.Range{Offset: buffer.offset, Size: buffer.size}); b == largest {
-				values = append(values, where)
-			} else {
-				others = append(others, where)
+		skipped, through := min(max(first-page.first, 0), page.rows), min(max(end-page.first, 0), page.rows)
+		wanted := whole
+		if whole.Size <= wholePageBytes && (through-skipped)%max(page.rows, 1) == 0 || whole.Size <= 4*chunkBytes {
+			values = append(values, whole)
+		} else {
+			largest := page.values()
+			for b, buffer := range page.buffers {
+				if b != largest {
+					others = append(others, store.Range{Offset: buffer.offset, Size: buffer.size})
+				}
 			}
+			parts := page.buffers[largest].cut(float64(skipped)/float64(page.rows), float64(through)/float64(page.rows))
+			values, wanted = append(values, parts[:]...), parts[1]
+		}
+		if skipped < through {
+			low, high = min(low, wanted.Offset), max(high, wanted.Offset+wanted.Size)
+			lowPage, highPage = min(lowPage, whole.Offset), max(highPage, whole.Offset+whole.Size)
 		}
 	}
-	p.values, p.others = ahead.Follow(values), ahead.Follow(others)
+	ahead.Follow(values).Between(low, high, sure)
+	ahead.Follow(others).Between(lowPage, highPage, sure)
 }
 
-// expect narrows what is fetched to about the part of the column between two shares of its rows.
-func (p *pager) expect(from, to float64) {
-	if p.rows == 0 {
-		return
+// cut returns the bytes before, between and after two shares of a buffer.
+func (s span) cut(from, to float64) [3]store.Range {
+	var start, end int64
+	if from < to {
+		start, end = max(int64(from*float64(s.size))-chunkBytes, 0), min(int64(to*float64(s.size))+chunkBytes, s.size)
 	}
-	place := func(share float64) (page store.Range, offset int64) {
-		row := min(int64(share*float64(p.rows)+0.5), p.rows)
-		at := &p.pages[p.find(min(row, p.rows-1))]
-		if page = at.extent(); page.Size <= wholePageBytes {
-			return page, page.Offset + int64(float64(page.Size)*float64(row-at.first)/float64(at.rows))
-		}
-		values := at.buffers[at.values()]
-		return page, values.offset + int64(float64(values.size)*float64(row-at.first)/float64(at.rows))
-	}
-	firstPage, start := place(from)
-	lastPage, end := place(to)
-	if lastPage.Size == 0 { // a constant page has no place in the file
-		lastPage.Offset, end = math.MaxInt64, math.MaxInt64
-	}
-	p.values.Between(start, end)
-	p.others.Between(firstPage.Offset, lastPage.Offset+lastPage.Size)
+	return [3]store.Range{{Offset: s.offset, Size: start}, {Offset: s.offset + start, Size: end - start}, {Offset: s.offset + end, Size: s.size - end}}
 }
 
 // Together says that the same rows will be read of all these columns, so that they start to
@@ -91,7 +106,10 @@ func Together(columns []*Column) {
 }
 
 // Expect starts to fetch rows of a distant file. Only the first call counts.
-func (c *Column) Expect(ctx context.Context, first, end int64) {
+func (c *Column) Expect(ctx context.Context, first, end int64) { c.expect(ctx, first, end, true) }
+
+// expect fetches little until the reads show a scan, unless it is sure of one.
+func (c *Column) expect(ctx context.Context, first, end int64, sure bool) {
 	if c.ahead == nil || c.expected {
 		return
 	}
@@ -101,7 +119,7 @@ func (c *Column) Expect(ctx context.Context, first, end int64) {
 			continue
 		}
 		for _, p := range c.pagers {
-			p.expect(float64(first)/float64(c.file.Rows), float64(end)/float64(c.file.Rows))
+			p.announce(c.ahead, float64(first)/float64(c.file.Rows), float64(end)/float64(c.file.Rows), sure)
 		}
 		c.expected, views = true, append(views, c.ahead)
 	}

@@ -115,10 +115,12 @@ func (w *FileWriter) CopyColumn(ctx context.Context, column int, from *File) err
 	var buffer []byte
 	for _, id := range StoredFields(w.file.version, w.Columns[column]) {
 		pages, _, err := from.pages(ctx, w.stored[id])
+		view, rest := from.inOrder(ctx, pages)
+		defer rest()
 		for i := 0; err == nil && i < len(pages); i++ {
 			spans := make([]span, len(pages[i].buffers))
 			for k := 0; err == nil && k < len(spans); k++ {
-				spans[k], err = w.copyBuffer(ctx, from, pages[i].buffers[k], &buffer)
+				spans[k], err = w.copyBuffer(ctx, view, pages[i].buffers[k], &buffer)
 			}
 			w.file.addEncodedPage(w.stored[id], pages[i].rows, pages[i].encoding, spans)
 		}

@@ -70,7 +70,7 @@ func (c *Column) Read(ctx context.Context, dst *array.Array, first int64, n int)
 	dst.Expand()
 	from, err := dst.Len, c.admit(n, c.Type.RowBytes())
 	if err == nil && n > 0 {
-		c.Expect(ctx, first, c.file.Rows)
+		c.expect(ctx, first, c.file.Rows, false)
 		err = c.read(ctx, dst, first, n)
 	}
 	if c.ahead != nil && first+int64(n) == c.file.Rows {
@@ -158,8 +158,6 @@ type pager struct {
 	open        func(ctx context.Context, p *page) (pageReader, error)
 	current     *page
 	reader      pageReader
-	// These are set if the file is distant.
-	values, others *store.Path
 }
 
 // pageReader appends n rows of its page, from the row first on.
@@ -174,9 +172,6 @@ func (c *Column) newPager(ctx context.Context, t *array.Type, stored map[int32]i
 	p := &pager{pages: pages, rows: rows, admit: c.admit}
 	for i := range pages {
 		p.bytes += pages[i].size()
-	}
-	if c.ahead != nil {
-		p.announce(c.ahead)
 	}
 	c.pagers = append(c.pagers, p)
 	return p, err

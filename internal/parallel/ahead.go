@@ -19,6 +19,9 @@ func NewAhead[T any](count int, depth func(T) int, open func(i int) (T, error)) 
 	return &Ahead[T]{depth: depth, open: open, opened: make([]int, count), taken: make([]int, count), waiting: map[int]func() (T, error){}}
 }
 
+// Len is the number of things.
+func (a *Ahead[T]) Len() int { return len(a.opened) }
+
 // Take returns what open does for i. It is the caller's from then on.
 func (a *Ahead[T]) Take(i int) (T, error) {
 	a.mu.Lock()

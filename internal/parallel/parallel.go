@@ -9,7 +9,7 @@ import (
 )
 
 // Waiting is how many tasks run at once if they only wait on storage.
-const Waiting = 16
+const Waiting = 32
 
 // Threads turns a thread option into a count: zero means all cores.
 func Threads(option int) int {

@@ -10,8 +10,8 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/sweep"
 )
@@ -65,19 +65,14 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 		return types
 	}
 	fragmentOf := func(file int) *pb.DataFragment { return state.fragment(r.Files[file], r.Fragments[file].Rows) }
-	scans := w.scansAhead(len(r.Files)*len(passes), func(i int) (pieceScan, error) {
-		return w.openScan(ctx, fragmentOf(i/len(passes)), 0, r.Fragments[i/len(passes)].Rows, typesOf(passes[i%len(passes)]), batchBytes)
+	scans := w.read.NewScans(ctx, w.Memory, batchBytes, len(r.Files)*len(passes), func(i int) table.Span {
+		file := i / len(passes)
+		return table.Span{Fragment: fragmentOf(file), End: r.Fragments[file].Rows, Columns: typesOf(passes[i%len(passes)])}
 	})
-	defer scans.Close(pieceScan.discard)
-	err := parallel.Do(ctx, threads, len(r.Files)*len(passes), func(worker, i int) error {
+	err := scans.Each(ctx, threads, func(worker, i int, opened table.Scan) (err error) {
 		written, columns := r.Fragments[i/len(passes)], passes[i%len(passes)]
-		opened, err := scans.Take(i)
-		if err != nil {
-			return err
-		}
-		defer opened.discard()
 		scan := func(from, to int, visit func([]*array.Array, int) error) error {
-			scanner := lancefile.NewScanner(opened.reader.Sources[from:to], typesOf(columns[from:to]), 0, written.Rows, batchBytes)
+			scanner := lancefile.NewScanner(opened.Reader.Sources[from:to], typesOf(columns[from:to]), 0, written.Rows, batchBytes)
 			return scanner.Each(ctx, func() error {
 				for k, column := range scanner.Batch {
 					hashes[worker] = column.Hashes(hashes[worker])

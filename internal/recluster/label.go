@@ -193,7 +193,7 @@ func (w *worker) columnKeys(ctx context.Context, state *groupState) (keyReader, 
 			return nil
 		})
 	}
-	return r, func() { scans.Close(pieceScan.discard) }, err
+	return r, scans.Close, err
 }
 
 // byRanges reads the keys twice: once for a sample, and once to label them.

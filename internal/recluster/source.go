@@ -2,13 +2,13 @@ package recluster
 
 import (
 	"context"
-	"errors"
 	"math"
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -31,19 +31,16 @@ func (w *worker) fromSources(state *groupState, from, to int64, firstLabel, endL
 			r.types = append(r.types, state.columns[c])
 		}
 		pieces := state.pieces(from, to, math.MaxUint32)
-		scans := w.scansOf(ctx, state, pieces, r.types, bytes)
-		defer scans.Close(pieceScan.discard)
-		for i, p := range pieces {
-			scan, err := scans.Take(i)
-			if err != nil {
-				return err
-			}
-			if err := errors.Join(r.read(ctx, scan.Scanner, p, visit), scan.Close()); err != nil {
-				return err
-			}
-		}
-		return nil
+		return w.scansOf(ctx, state, pieces, r.types, bytes).Each(ctx, 1, func(_, i int, scan table.Scan) error {
+			return r.read(ctx, scan.Scanner, pieces[i], visit)
+		})
 	}
+}
+
+func (w *worker) scansOf(ctx context.Context, state *groupState, pieces []piece, columns []*array.Type, batchBytes int) table.Scans {
+	return w.read.NewScans(ctx, w.Memory, batchBytes, len(pieces), func(i int) table.Span {
+		return table.Span{Fragment: w.read.Fragment(state.Sources[pieces[i].source]), First: pieces[i].first, End: pieces[i].end, Columns: columns}
+	})
 }
 
 type sourceReader struct {

@@ -133,7 +133,7 @@ func (w *worker) fromSpills(state *groupState, task Task) rowSource {
 			r.batch.columns = append(r.batch.columns, array.New(state.columns[c]))
 		}
 		scatters := state.tasks(task.Group, Scatter)
-		spills := parallel.NewAhead(len(scatters), func(s *spill) int { return w.filesAhead(s.wanted) },
+		spills := parallel.NewAhead(len(scatters), func(s *spill) int { return w.Table.FilesAhead(w.Memory, s.wanted) },
 			func(i int) (*spill, error) { return w.openSpill(ctx, r, scatters[i]) })
 		defer spills.Close(func(s *spill) { _ = s.Close() })
 		for i := range scatters {

@@ -27,13 +27,15 @@ type extent struct {
 }
 
 // SpreadOf reads one column of a table.
-func SpreadOf(ctx context.Context, s *table.Snapshot, column string, threads int) (spread Spread, err error) {
+func SpreadOf(ctx context.Context, s *table.Snapshot, column string, threads int, memory int64) (spread Spread, err error) {
 	keys, err := findKeys(s, []string{column})
 	if err != nil {
 		return spread, err
 	}
 	extents := make([]extent, len(s.Manifest.Fragments))
-	err = parallel.Do(ctx, parallel.Threads(threads), len(extents), func(_, i int) error { return extents[i].read(ctx, s, i, keys[0]) })
+	err = s.ScanFragments(ctx, memory, s.Manifest.Fragments, keys[0], true).Each(ctx, parallel.Threads(threads), func(_, i int, scan table.Scan) error {
+		return extents[i].read(ctx, scan, s.Manifest.Fragments[i].PhysicalRows, keys[0])
+	})
 	type lookup struct {
 		value []byte
 		// weight is the rows that it stands for.
@@ -62,18 +64,13 @@ func SpreadOf(ctx context.Context, s *table.Snapshot, column string, threads int
 	return spread, err
 }
 
-func (e *extent) read(ctx context.Context, s *table.Snapshot, position int, key *table.FieldColumn) error {
-	fragment := s.Manifest.Fragments[position]
-	deleted, err := s.Deletions(ctx, fragment)
-	if err != nil {
-		return err
-	}
+func (e *extent) read(ctx context.Context, scan table.Scan, rows uint64, key *table.FieldColumn) error {
 	const sampled = 64
-	e.liveRows = int64(fragment.PhysicalRows - deleted.GetCardinality())
+	e.liveRows = int64(rows - scan.Deleted.GetCardinality())
 	offset, stride := 0, int(e.liveRows/sampled+1)
-	return s.ScanField(ctx, fragment, key, func(values *array.Array) error {
+	return scan.EachValues(ctx, key, func(values *array.Array) error {
 		for row := range values.Len {
-			if offset++; values.IsNull(row) || deleted.ContainsInt(offset-1) {
+			if offset++; values.IsNull(row) || scan.Deleted.ContainsInt(offset-1) {
 				continue
 			}
 			value := values.Value(row)

@@ -18,6 +18,7 @@ import (
 	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
@@ -233,7 +234,7 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 	}
 	limit := openFileLimit() - besides - len(w.Groups)
 	workers := max(min(w.Threads, len(tasks), limit/files), 1)
-	each := share{max(min(w.Threads/workers, (limit/workers-files)/perLane), 1), w.Memory / int64(workers)}
+	each := share{max(min(w.Threads/workers, (limit/workers-files)/perLane), 1), store.MemoryBeside(w.Table.Root, w.Memory) / int64(workers)}
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
 		task := tasks[i]
 		state, err := w.group(ctx, task.Group, w.Groups[task.Group].needsOf(task.Stage))

@@ -67,6 +67,7 @@ func (c *Carry) Key(task *SegmentTask) string {
 // Run does some of the tasks, side by side. It calls done, from any goroutine,
 // with each segment that is complete, and removes the others again.
 func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newID func() uuid.UUID, done func(*SegmentTask, NewSegment) error) error {
+	r.Memory = store.MemoryBeside(c.Head.Root, r.Memory)
 	held, total := roaring.New(), int64(0)
 	for _, task := range tasks {
 		for _, input := range task.Inputs {
@@ -101,12 +102,8 @@ func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, 
 	job := &index.Job{
 		Output: &index.Output{Store: c.Head.Store, Dir: c.Head.Path(table.IndicesDir, made.UUID.String()), Version: version},
 		Memory: t.jobMemory, Batch: t.batch, Covered: made.Covered,
-		Read: func(ctx context.Context, fragment uint32, visit func(*array.Array) error) error {
-			field, err := c.fieldOf(task)
-			if err != nil {
-				return err
-			}
-			return c.Head.ScanField(ctx, c.fragment(fragment), field, visit)
+		Read: func(ctx context.Context, ids []uint32, visit func(uint32, index.Column) error) error {
+			return c.readColumn(ctx, task, ids, 4*int64(t.jobMemory), visit)
 		},
 	}
 	for _, input := range task.Inputs {
@@ -121,6 +118,20 @@ func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, 
 	}
 	made.Files = job.Output.Files
 	return err
+}
+
+func (c *Carry) readColumn(ctx context.Context, task *SegmentTask, ids []uint32, memory int64, visit func(uint32, index.Column) error) error {
+	field, err := c.fieldOf(task)
+	if err != nil {
+		return err
+	}
+	fragments := make([]*pb.DataFragment, len(ids))
+	for i, id := range ids {
+		fragments[i] = c.fragment(id)
+	}
+	return c.Head.ScanFragments(ctx, memory, fragments, field, false).Each(ctx, 1, func(_, i int, scan table.Scan) error {
+		return visit(ids[i], func(each func(*array.Array) error) error { return scan.EachValues(ctx, field, each) })
+	})
 }
 
 func (c *Carry) fragment(id uint32) *pb.DataFragment {

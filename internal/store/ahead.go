@@ -45,6 +45,9 @@ type Path struct {
 	limit int64
 	// wish is the window that the path would like, while it is active.
 	wish int64
+	// trust is the most extents that it holds. It grows while steps are read in turn, and a leap ends it.
+	trust  int
+	latest int // the step that was read last
 }
 
 // The most that a path holds. It is enough for 1 GB a second if a request takes 50 ms.
@@ -52,7 +55,7 @@ const windowExtents = 64
 
 // Follow announces ranges in rising order. Within one of up to 1 MiB, reads may come in any order.
 func (a *Ahead) Follow(ranges []Range) *Path {
-	p := &Path{view: a, limit: math.MaxInt64}
+	p := &Path{view: a, limit: math.MaxInt64, trust: 1}
 	var reached int64
 	for _, r := range ranges {
 		if r.Offset < reached || r.Size < 0 || r.Size > a.Size()-r.Offset {
@@ -69,12 +72,15 @@ func (a *Ahead) Follow(ranges []Range) *Path {
 	return p
 }
 
-// Between says that only the part of the path between two offsets is likely to be read.
-func (p *Path) Between(from, to int64) {
+// Between says that only the part of the path between two offsets is likely to be read, and all of it if sure is set.
+func (p *Path) Between(from, to int64, sure bool) {
 	p.view.mu.Lock()
 	defer p.view.mu.Unlock()
 	p.limit = to
 	p.moveTo(p.find(from))
+	if p.latest = p.at; sure {
+		p.trust = windowExtents
+	}
 }
 
 // Start begins to fetch for several views at once, so that neighbouring columns share requests.
@@ -137,11 +143,11 @@ func (p *Path) extend(wanted []*extent) []*extent {
 	for _, e := range p.held {
 		held += bufferBytes(e.Range)
 	}
-	if window-held < min(window/2, 2*mergedBytes) || len(p.held) > windowExtents*7/8 {
+	if window-held < min(window/2, 2*mergedBytes) || len(p.held) > p.trust*7/8 {
 		return wanted
 	}
 	for _, step := range p.steps[p.at+len(p.held):] {
-		if held += bufferBytes(step); len(p.held) > 0 && (held > window || len(p.held) == windowExtents || step.Offset >= p.limit) {
+		if held += bufferBytes(step); len(p.held) > 0 && (held > window || len(p.held) >= p.trust || step.Offset >= p.limit) {
 			break
 		}
 		e := p.view.newExtent(step, &router.reading)
@@ -162,8 +168,13 @@ func (a *Ahead) extentAt(ctx context.Context, offset int64) *extent {
 		if step == len(p.steps) || p.steps[step].Offset > offset {
 			continue
 		}
+		if step < p.at || step > p.at+len(p.held) {
+			p.trust = 1
+		} else if step == p.latest+1 {
+			p.trust = min(4*p.trust, windowExtents)
+		}
 		// The step before stays, since a batch starts with the chunk that the last one ended in.
-		if step > p.at && step-p.at < len(p.held) {
+		if p.latest = step; step > p.at && step-p.at < len(p.held) {
 			p.moveTo(step - 1)
 		} else {
 			p.moveTo(step)
@@ -214,7 +225,7 @@ func InOrder(ctx context.Context, file File, ranges ...Range) File {
 	if a == nil {
 		return file
 	}
-	a.Follow(ranges)
+	a.Follow(ranges).Between(0, math.MaxInt64, true)
 	Start(ctx, a)
 	return a
 }

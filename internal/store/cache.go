@@ -2,18 +2,35 @@ package store
 
 import (
 	"context"
+	"slices"
 	"sync"
 )
 
 // The blocks of a cache are small enough for a look-up of one row, and a scan asks for several at once.
-const cacheBlockBytes, cacheAhead = 256 << 10, 16
+const cacheBlockBytes, cacheAhead = 256 << 10, 32
 
-// cachedFile keeps the blocks that were read last.
+// blockCache has the blocks that were fetched last, of all files.
+type blockCache struct {
+	budget
+	mu    sync.Mutex
+	order []cachedBlock // the oldest first
+}
+
+type cachedBlock struct {
+	file   *cachedFile
+	number int64
+}
+
+func (b cachedBlock) drop() {
+	b.file.blocks[b.number].release()
+	delete(b.file.blocks, b.number)
+}
+
+// cachedFile's blocks are guarded by the cache's lock.
 type cachedFile struct {
 	*objectFile
-	mu     sync.Mutex
+	cache  *blockCache
 	blocks map[int64]*extent
-	order  []int64 // the oldest first
 }
 
 // Cached returns a view of a file for reads that nobody can announce, from any number of goroutines.
@@ -22,7 +39,7 @@ func Cached(file File) File {
 	if !ok {
 		return file
 	}
-	return &cachedFile{objectFile: distant, blocks: map[int64]*extent{}}
+	return &cachedFile{distant, &distant.router.caching, map[int64]*extent{}}
 }
 
 func (c *cachedFile) ReadRange(ctx context.Context, dst []byte, offset int64) error {
@@ -30,15 +47,16 @@ func (c *cachedFile) ReadRange(ctx context.Context, dst []byte, offset int64) er
 }
 
 func (c *cachedFile) blockAt(ctx context.Context, offset int64) *extent {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.cache.mu.Lock()
+	defer c.cache.mu.Unlock()
 	block := offset / cacheBlockBytes
 	// A reader that starts at the first block, or has come through the two before, is taken to be scanning.
-	count, ahead := int64(1), min(cacheAhead, c.router.caching.total/cacheBlockBytes/8)
+	count, ahead := int64(1), min(cacheAhead, c.cache.total/cacheBlockBytes/4)
 	if (block == 0 || c.blocks[block-1] != nil && c.blocks[block-2] != nil) && c.blocks[block+ahead/2] == nil {
 		count += ahead
 	}
 	var wanted []*extent
+	var first *extent
 	for b := block; b < block+count && b*cacheBlockBytes < c.tailStart(); b++ {
 		if c.blocks[b] == nil {
 			if c.add(b) == nil {
@@ -46,39 +64,37 @@ func (c *cachedFile) blockAt(ctx context.Context, offset int64) *extent {
 			}
 			wanted = append(wanted, c.blocks[b])
 		}
+		if b == block { // making room for the next may drop it
+			first = c.blocks[b]
+			first.users.Add(1)
+		}
 	}
-	e := c.blocks[block]
-	if load(ctx, wanted); e != nil {
-		e.users.Add(1)
-	}
-	return e
+	load(ctx, wanted)
+	return first
 }
 
-// add returns nil if others have all the memory.
+// add returns nil if blocks that are being read or fetched have all the memory.
 func (c *cachedFile) add(block int64) *extent {
 	where := Range{block * cacheBlockBytes, min(cacheBlockBytes, c.tailStart()-block*cacheBlockBytes)}
-	e := c.newExtent(where, &c.router.caching)
-	if e == nil && len(c.order) > 0 {
-		c.dropOldest()
-		e = c.newExtent(where, &c.router.caching)
+	e := c.newExtent(where, &c.cache.budget)
+	for ; e == nil && len(c.cache.order) > 0; e = c.newExtent(where, &c.cache.budget) {
+		c.cache.order[0].drop()
+		c.cache.order = c.cache.order[1:]
 	}
 	if e != nil {
-		c.blocks[block], c.order = e, append(c.order, block)
+		c.blocks[block], c.cache.order = e, append(c.cache.order, cachedBlock{c, block})
 		c.onClose(c, c.clear)
 	}
 	return e
 }
 
-func (c *cachedFile) dropOldest() {
-	c.blocks[c.order[0]].release()
-	delete(c.blocks, c.order[0])
-	c.order = c.order[1:]
-}
-
 func (c *cachedFile) clear() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for len(c.order) > 0 {
-		c.dropOldest()
-	}
+	c.cache.mu.Lock()
+	defer c.cache.mu.Unlock()
+	c.cache.order = slices.DeleteFunc(c.cache.order, func(b cachedBlock) bool {
+		if b.file == c {
+			b.drop()
+		}
+		return b.file == c
+	})
 }

@@ -13,8 +13,9 @@ type Router struct {
 	options map[string]string
 	meter   *Meter
 	// These bound what is held for uploads, by reads ahead and by caches of blocks.
-	writing, reading, caching budget
-	tails                     tails
+	writing, reading budget
+	caching          blockCache
+	tails            tails
 	// wished adds up the windows that the active paths would like.
 	wished  atomic.Int64
 	uploads chan struct{}
@@ -32,6 +33,14 @@ func NewRouter(options map[string]string, memory int64, meter *Meter) *Router {
 	r.writing.total, r.reading.total, r.caching.total = memory/8, memory/8, memory/32
 	r.tails.room, r.tails.byName = memory/32, map[string]opened{}
 	return r
+}
+
+// MemoryBeside returns what a Router's buffers leave of memory to a job that works on a location.
+func MemoryBeside(location string, memory int64) int64 {
+	if IsRemote(location) {
+		return memory - memory/3
+	}
+	return memory
 }
 
 func (r *Router) locate(ctx context.Context, location string) (object, error) {

@@ -172,7 +172,7 @@ func (b Bytes) ReadRange(_ context.Context, dst []byte, offset int64) error {
 func Copy(ctx context.Context, out io.Writer, file File) error {
 	if ahead := NewAhead(file); ahead != nil {
 		defer ahead.Rest()
-		ahead.Follow([]Range{{0, file.Size()}})
+		ahead.Follow([]Range{{0, file.Size()}}).Between(0, file.Size(), true)
 		file = ahead
 	}
 	buffer := make([]byte, min(file.Size(), 1<<20))

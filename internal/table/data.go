@@ -168,8 +168,8 @@ func (r *FragmentReader) Scanner(first, end int64, bytes int) *lancefile.Scanner
 	return lancefile.NewScanner(r.Sources, r.columns, first, end, bytes)
 }
 
-// StoredBytes is about what some number of rows take in the files.
-func (r *FragmentReader) StoredBytes(rows int64) int64 {
+// storedBytes is about what some number of rows take in the files.
+func (r *FragmentReader) storedBytes(rows int64) int64 {
 	return int64(float64(r.bytes) * float64(rows) / float64(max(r.rows, 1)))
 }
 
@@ -179,17 +179,6 @@ func (r *FragmentReader) Close() (err error) {
 		err = errors.Join(err, file.Close())
 	}
 	return err
-}
-
-// ScanField hands visit a field's values in all rows of a fragment, in batches.
-func (s *Snapshot) ScanField(ctx context.Context, fragment *pb.DataFragment, field *FieldColumn, visit func(*array.Array) error) error {
-	r, err := s.OpenFragment(ctx, fragment, field.Column)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	scanner := r.Scanner(0, r.rows, 512<<10)
-	return scanner.Each(ctx, func() error { return visit(field.Values(scanner.Batch[0])) })
 }
 
 // joinedColumn is a column whose members lie in several files, or in none.

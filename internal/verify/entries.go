@@ -88,10 +88,8 @@ func (e *entryCheck) run(ctx context.Context) error {
 				return err
 			}
 		}
-		for _, id := range fragments {
-			if err := e.compare(ctx, e.Fragment(id)); err != nil {
-				return err
-			}
+		if err := e.compareAll(ctx, fragments); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -155,15 +153,25 @@ func (e *entryCheck) tally(addresses []uint64) {
 	}
 }
 
-func (e *entryCheck) compare(ctx context.Context, fragment *pb.DataFragment) error {
-	deleted, err := e.Deletions(ctx, fragment)
-	if err != nil {
-		return err
+func (e *entryCheck) compareAll(ctx context.Context, ids []uint32) error {
+	fragments := make([]*pb.DataFragment, len(ids))
+	for i, id := range ids {
+		fragments[i] = e.Fragment(id)
 	}
+	var field *table.FieldColumn
+	if e.rule != nil {
+		field = e.field
+	}
+	return e.ScanFragments(ctx, e.Memory, fragments, field, true).Each(ctx, 1, func(_, i int, scan table.Scan) error {
+		return e.compare(ctx, fragments[i], scan)
+	})
+}
+
+func (e *entryCheck) compare(ctx context.Context, fragment *pb.DataFragment, scan table.Scan) (err error) {
 	counts, offset := e.counts[uint32(fragment.Id)], 0
 	check := func(least, most int) error {
 		offset++
-		if found := int(counts[offset-1]); (found < min(least, math.MaxUint16) || found > most) && !deleted.ContainsInt(offset-1) {
+		if found := int(counts[offset-1]); (found < min(least, math.MaxUint16) || found > most) && !scan.Deleted.ContainsInt(offset-1) {
 			return fault.Corrupt("row %d of fragment %d is there %d times, expected %d", offset-1, fragment.Id, found, max(least, min(found, most)))
 		}
 		return nil
@@ -174,7 +182,7 @@ func (e *entryCheck) compare(ctx context.Context, fragment *pb.DataFragment) err
 		}
 		return err
 	}
-	return e.ScanField(ctx, fragment, e.field, func(values *array.Array) (err error) {
+	return scan.EachValues(ctx, e.field, func(values *array.Array) (err error) {
 		for row := 0; err == nil && row < values.Len; row++ {
 			err = check(e.rule(values, row))
 		}

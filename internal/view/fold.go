@@ -119,11 +119,11 @@ func (f *folding) addState(ctx context.Context, h *held, pieces []*piece, stretc
 
 func (f *folding) addRows(ctx context.Context, parts []part) error {
 	total := liveRows(parts)
-	return parallel.Do(ctx, f.Threads, len(parts), func(worker, i int) error {
-		err := f.scan(ctx, parts[i], func(rows aggregate.Rows) error { return f.AddRows(worker, rows) })
+	return f.scan(ctx, parts, f.Resources, func(worker int, p part, each rowsOfPart) error {
+		err := each(func(rows aggregate.Rows) error { return f.AddRows(worker, rows) })
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.scanned += parts[i].rows
+		f.scanned += p.rows
 		f.Progress(f.scanned, total)
 		return err
 	})

@@ -102,14 +102,25 @@ func (v *View) obtain(ctx context.Context, h *held, targets []*target, parts []p
 	var done atomic.Int64
 	parts = distinct(parts)
 	total := liveRows(parts)
-	return parallel.Do(ctx, r.Threads, len(parts), func(_, i int) error {
-		p := parts[i]
-		if h.find(p.id) != nil || h.copyFrom(ctx, targets, p.id) {
+	found := make([]bool, len(parts))
+	err := parallel.Do(ctx, r.Threads, len(parts), func(_, i int) error {
+		found[i] = h.find(parts[i].id) != nil || h.copyFrom(ctx, targets, parts[i].id)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	var missing []part
+	for i, p := range parts {
+		if found[i] {
 			done.Add(p.rows)
-			return nil
+		} else {
+			missing = append(missing, p)
 		}
+	}
+	return v.scan(ctx, missing, r, func(_ int, p part, each rowsOfPart) error {
 		g := v.newGrouper(h, r.Memory/2/int64(r.Threads))
-		err := v.scan(ctx, p, g.addRows)
+		err := each(g.addRows)
 		if err == nil {
 			err = g.finish(p.id)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
 )
@@ -74,24 +75,28 @@ func distinct(parts []part) []part {
 
 const batchBytes = 256 << 10
 
-// scan reads the view's columns of a fragment.
-func (v *View) scan(ctx context.Context, p part, visit func(aggregate.Rows) error) (err error) {
-	if p.deleted == nil {
-		if p.deleted, err = v.source.Deletions(ctx, p.fragment); err != nil {
-			return err
-		}
-	}
+// rowsOfPart hands visit the view's columns of one part.
+type rowsOfPart func(visit func(aggregate.Rows) error) error
+
+// scan goes through parts side by side.
+func (v *View) scan(ctx context.Context, parts []part, r Resources, visit func(worker int, p part, each rowsOfPart) error) error {
 	var columns []*array.Type
 	for _, f := range v.fields {
 		columns = append(columns, f.Column)
 	}
-	reader, err := v.source.OpenFragment(ctx, p.fragment, columns...)
-	if err != nil {
-		return err
-	}
-	scanner, deleted := reader.Scanner(0, int64(p.fragment.PhysicalRows), batchBytes), p.deleted.Iterator()
-	rows := aggregate.Rows{Inputs: make([]*array.Array, len(columns))}
-	return cmp.Or(scanner.Each(ctx, func() error {
+	scans := v.source.NewScans(ctx, r.Memory, batchBytes, len(parts), func(i int) table.Span {
+		return table.Span{Fragment: parts[i].fragment, End: int64(parts[i].fragment.PhysicalRows), Columns: columns, Deletions: parts[i].deleted == nil}
+	})
+	return scans.Each(ctx, r.Threads, func(worker, i int, scan table.Scan) error {
+		return visit(worker, parts[i], func(visit func(aggregate.Rows) error) error {
+			return v.eachBatch(ctx, scan.Scanner, cmp.Or(parts[i].deleted, scan.Deleted), visit)
+		})
+	})
+}
+
+func (v *View) eachBatch(ctx context.Context, scanner *lancefile.Scanner, deletions *roaring.Bitmap, visit func(aggregate.Rows) error) error {
+	rows, deleted := aggregate.Rows{Inputs: make([]*array.Array, len(v.fields))}, deletions.Iterator()
+	return scanner.Each(ctx, func() error {
 		for i, f := range v.fields {
 			rows.Inputs[i] = f.Values(scanner.Batch[i])
 		}
@@ -100,5 +105,5 @@ func (v *View) scan(ctx context.Context, p part, visit func(aggregate.Rows) erro
 			rows.Deleted = append(rows.Deleted, deleted.Next()-uint32(scanner.First))
 		}
 		return visit(rows)
-	}), reader.Close())
+	})
 }

@@ -160,21 +160,20 @@ func rowsOf(entries []*entry) (rows int64) {
 // findMoved looks in the foreign fragments for the states whose own are gone.
 func (t *target) findMoved(ctx context.Context) error {
 	found := map[*entry]int64{}
-	for _, fragment := range t.foreign {
-		deleted, err := t.Deletions(ctx, fragment)
-		row := int64(0)
-		if err == nil {
-			err = t.ScanField(ctx, fragment, table.FindField(t.columns, 0), func(ids *array.Array) error {
+	field := table.FindField(t.columns, 0)
+	// One at a time, since damage to one must not hide the others.
+	for one := range slices.Chunk(t.foreign, 1) {
+		err := t.ScanFragments(ctx, 0, one, field, true).Each(ctx, 1, func(_, _ int, scan table.Scan) error {
+			return scan.EachValues(ctx, field, func(ids *array.Array) error {
 				for i := range ids.Len {
-					if e := t.states[string(ids.Value(i))]; e != nil && t.ours[e.file] == nil && !deleted.Contains(uint32(row)) {
-						e.spans = joined(e.spans, span{fragment, row, row + 1})
+					if e, row := t.states[string(ids.Value(i))], scan.First+int64(i); e != nil && t.ours[e.file] == nil && !scan.Deleted.Contains(uint32(row)) {
+						e.spans = joined(e.spans, span{one[0], row, row + 1})
 						found[e]++
 					}
-					row++
 				}
 				return nil
 			})
-		}
+		})
 		if err != nil && !isDamage(err) {
 			return err
 		}
