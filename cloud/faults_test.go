@@ -105,3 +105,21 @@ func TestLastingFailuresAreNeitherMissingNorTaken(t *testing.T) {
 		}
 	}
 }
+
+func TestACleanupDuringTheProbeDoesNotCondemnTheStore(t *testing.T) {
+	f := newFixture(t, 1<<30)
+	rival := store.NewRouter(nil, 1<<30, nil)
+	var writes atomic.Int64
+	f.meddle(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method != http.MethodGet && writes.Add(1) == 2 {
+			names := testkit.Must(rival.List(f.ctx, f.root))
+			if len(names) != 1 || !strings.HasSuffix(names[0], "-file.part") {
+				t.Errorf("after the first write, the folder holds %q", names)
+			}
+			store.RemoveFolder(f.ctx, rival, f.root)
+		}
+		return false
+	})
+	f.put("file", noise(10))
+	f.wantFiles("file")
+}

@@ -5,6 +5,7 @@ package cloud
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -183,6 +184,44 @@ func TestAScanTakesFewRequestsAndEachByteOnce(t *testing.T) {
 		})
 		if received := f.meter.Received.Load() - before; n > most || received > 8*mib {
 			t.Errorf("%d requests for %d bytes, expected up to %d", n, received, most)
+		}
+	}
+}
+
+func TestAnUnchangingFileIsKeptUntilItsFolderIsListedWithoutIt(t *testing.T) {
+	f, data := newFixture(t, 1<<30), noise(100_000)
+	store.Unchanging(f.Router, f.path("kept"))
+	for _, name := range []string{"kept/read", "kept/written", "kept/stays", "other"} {
+		f.put(name, data)
+	}
+	store.Remember(f.Router, f.path("kept/written"), data)
+	for name, want := range map[string]int64{"kept/read": 1, "kept/written": 0, "kept/stays": 1, "other": 2} {
+		if n := f.requests(func() { f.wantContent(name, data); f.wantContent(name, data) }); n != want {
+			t.Errorf("reading %s twice took %d requests, expected %d", name, n, want)
+		}
+	}
+	rival := store.NewRouter(f.options, 1<<30, nil)
+	testkit.Check(errors.Join(rival.Delete(f.ctx, f.path("kept/read")), rival.Delete(f.ctx, f.path("kept/written"))))
+	f.wantError(errorOf(f.Size(f.ctx, f.path("kept/read"))), fs.ErrNotExist)
+	testkit.Must(f.List(f.ctx, f.path("kept")))
+	f.wantError(errorOf(f.Open(f.ctx, f.path("kept/read"))), fs.ErrNotExist)
+	f.wantError(errorOf(f.Open(f.ctx, f.path("kept/written"))), fs.ErrNotExist)
+	if n := f.requests(func() { f.wantContent("kept/stays", data) }); n != 0 {
+		t.Errorf("a listed file took %d requests", n)
+	}
+}
+
+func TestFilesTakeTurnsInTheCache(t *testing.T) {
+	f, data := newFixture(t, 128*mib), noise(6*mib) // each file is larger than the cache
+	for _, name := range []string{"first", "second"} {
+		f.put(name, data)
+		view, got := store.Cached(f.open(name)), make([]byte, 32<<10)
+		if n := f.requests(func() {
+			for offset := 0; offset < len(data); offset += len(got) {
+				testkit.Check(view.ReadRange(f.ctx, got, int64(offset)))
+			}
+		}); n > 12 {
+			t.Errorf("the %s file took %d requests", name, n)
 		}
 	}
 }

@@ -51,6 +51,11 @@ def proxy(server):
         yield proxy
 
 
+@pytest.fixture
+def via(proxy):
+    return ["--storage-option", f"endpoint={proxy.endpoint}"]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """All tests of a service go to one process, so that its server starts once."""

@@ -27,11 +27,6 @@ def bucket(server):
     return pyarrow.fs.S3FileSystem(endpoint_override=server.endpoint, region="us-east-1")
 
 
-@pytest.fixture
-def via(proxy):
-    return ["--storage-option", f"endpoint={proxy.endpoint}"]
-
-
 def key(url):
     return url.removeprefix("s3://")
 
