@@ -58,6 +58,15 @@ func TestOptionsComeBeforeTheEnvironment(t *testing.T) {
 	}
 }
 
+func TestSpaceAroundOptionsIsIgnored(t *testing.T) {
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "secret\n")
+	t.Setenv("AWS_ALLOW_HTTP", "true\r")
+	s := testkit.Must(resolve(services["s3"], map[string]string{"region ": " eu-west-1\r\n"}))
+	if s.values["aws_region"] != "eu-west-1" || !s.flag("allow_http") || s.redact("a secret") != "a ***" {
+		t.Errorf("got %q", s.values)
+	}
+}
+
 func TestBadOptionsAreNamedAndTheirValuesAreNot(t *testing.T) {
 	const closed = "http://127.0.0.1:1" // each case fails before any request
 	valid := map[string]string{

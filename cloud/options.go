@@ -56,6 +56,8 @@ var (
 	likeAName = regexp.MustCompile(`^([a-z_.-]|s3){1,40}$|^[A-Z]+(_[A-Z3]+)+$`)
 )
 
+func plainName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
 func checkNames(options map[string]string) error {
 	var known []string
 	for _, v := range services {
@@ -64,7 +66,7 @@ func checkNames(options map[string]string) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(options)) {
-		if slices.Contains(known, strings.ToLower(name)) {
+		if slices.Contains(known, plainName(name)) {
 			continue
 		} else if !likeAName.MatchString(name) {
 			name = "***"
@@ -87,7 +89,8 @@ func resolve(v service, options map[string]string) (*settings, error) {
 	for _, o := range v.all() {
 		names := strings.Fields(o.names)
 		for name, value := range options {
-			if !slices.Contains(names, strings.ToLower(name)) || value == "" {
+			// A value from a secret's file, or from one saved on Windows, comes with its line's end.
+			if value = strings.TrimSpace(value); !slices.Contains(names, plainName(name)) || value == "" {
 				continue
 			} else if other := s.values[names[0]]; other != "" && other != value {
 				s.refuse(names[0], "is given twice, with different values")
@@ -99,7 +102,7 @@ func resolve(v service, options map[string]string) (*settings, error) {
 		names := strings.Fields(o.names)
 		for _, name := range names {
 			if inEnvironment.MatchString(name) && (!o.credential || !hasCredentials) {
-				s.values[names[0]] = cmp.Or(s.values[names[0]], os.Getenv(strings.ToUpper(name)))
+				s.values[names[0]] = cmp.Or(s.values[names[0]], strings.TrimSpace(os.Getenv(strings.ToUpper(name))))
 			}
 		}
 		if o.secret {
