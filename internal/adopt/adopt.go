@@ -136,7 +136,7 @@ func (a *adoption) open(ctx context.Context) (err error) {
 	if foreign := roaring.AndNot(roaring.BitmapOf(w.Fragments...), a.source.Live); !foreign.IsEmpty() {
 		return fault.Invalid("%s has no fragment %d", a.source, foreign.Minimum())
 	}
-	values, err := valuesIn(a.source, w.Fields)
+	values, err := valuesIn(a.source, w.Fields, a.Resources.Memory)
 	if err := cmp.Or(err, a.checkFields(), a.openWaiting(ctx)); err != nil {
 		return err
 	}

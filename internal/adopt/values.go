@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -15,6 +16,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
@@ -28,7 +30,7 @@ import (
 type valueSource func(ctx context.Context, fragments *roaring.Bitmap, visit func(addresses, hashes []uint64) error) error
 
 // valuesIn reads a version's rows.
-func valuesIn(s *table.Snapshot, fields []int32) (valueSource, error) {
+func valuesIn(s *table.Snapshot, fields []int32, memory int64) (valueSource, error) {
 	all, err := s.Columns()
 	var columns []*array.Type
 	for _, id := range fields {
@@ -39,37 +41,25 @@ func valuesIn(s *table.Snapshot, fields []int32) (valueSource, error) {
 		columns = append(columns, field.Column)
 	}
 	return func(ctx context.Context, fragments *roaring.Bitmap, visit func(addresses, hashes []uint64) error) error {
-		for id := range roaring.Values(fragments) {
-			if err := readValues(ctx, s, s.Fragment(id), columns, visit); err != nil {
-				return err
-			}
-		}
-		return nil
+		live := s.FragmentsIn(fragments)
+		return s.NewScans(ctx, memory, 512<<10, len(live), func(i int) table.Span {
+			return table.Span{Fragment: live[i], End: int64(live[i].PhysicalRows), Columns: columns, Deletions: true}
+		}).Each(ctx, 1, func(_, i int, scan table.Scan) error { return readValues(ctx, live[i], scan, visit) })
 	}, nil
 }
 
-func readValues(ctx context.Context, s *table.Snapshot, fragment *pb.DataFragment, columns []*array.Type, visit func(addresses, hashes []uint64) error) error {
-	deleted, err := s.Deletions(ctx, fragment)
-	if err != nil {
-		return err
-	}
-	reader, err := s.OpenFragment(ctx, fragment, columns...)
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
+func readValues(ctx context.Context, fragment *pb.DataFragment, scan table.Scan, visit func(addresses, hashes []uint64) error) error {
 	var addresses, hashes, further []uint64
-	scanner := reader.Scanner(0, int64(fragment.PhysicalRows), 512<<10)
-	return scanner.Each(ctx, func() error {
-		addresses, hashes = addresses[:0], scanner.Batch[0].Hashes(hashes)
-		for _, column := range scanner.Batch[1:] {
+	return scan.Each(ctx, func() error {
+		addresses, hashes = addresses[:0], scan.Batch[0].Hashes(hashes)
+		for _, column := range scan.Batch[1:] {
 			further = column.Hashes(further)
 			for row, hash := range further {
 				hashes[row] = array.Placed(hashes[row], hash)
 			}
 		}
 		for row, hash := range hashes {
-			if offset := uint32(scanner.First) + uint32(row); !deleted.Contains(offset) {
+			if offset := uint32(scan.First) + uint32(row); !scan.Deleted.Contains(offset) {
 				hashes[len(addresses)], addresses = hash, append(addresses, sweep.Address(uint32(fragment.Id), offset))
 			}
 		}
@@ -121,22 +111,24 @@ func valuesInFile(s store.Store, path string) valueSource {
 
 // untouched returns those of some fragments that have the same files in both versions, and no row that is live only in the later.
 func untouched(ctx context.Context, then, now *table.Snapshot, fragments *roaring.Bitmap) (*roaring.Bitmap, error) {
+	candidates := then.FragmentsIn(roaring.And(fragments, now.Live))
+	var mu sync.Mutex
 	same := roaring.New()
-	for id := range roaring.Values(roaring.FastAnd(fragments, then.Live, now.Live)) {
-		old, current := then.Fragment(id), now.Fragment(id)
+	return same, parallel.Do(ctx, parallel.Waiting, len(candidates), func(_, i int) error {
+		old, current := candidates[i], now.Fragment(uint32(candidates[i].Id))
 		if len(current.Overlays) > 0 || !slices.EqualFunc(old.Files, current.Files, func(a, b *pb.DataFile) bool { return proto.Equal(a, b) }) {
-			continue
+			return nil
 		}
 		before, beforeErr := then.Deletions(ctx, old)
 		after, err := now.Deletions(ctx, current)
-		if err := cmp.Or(beforeErr, err); err != nil {
-			return nil, err
+		if err := cmp.Or(beforeErr, err); err != nil || !roaring.AndNot(before, after).IsEmpty() {
+			return err
 		}
-		if roaring.AndNot(before, after).IsEmpty() {
-			same.Add(id)
-		}
-	}
-	return same, nil
+		mu.Lock()
+		defer mu.Unlock()
+		same.Add(uint32(old.Id))
+		return nil
+	})
 }
 
 // changed returns those of some fragments whose values are not the ones that the parts were built from.
@@ -150,7 +142,7 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 		}
 	}
 	present, _, err := a.head.Since(ctx, 0)
-	current, currentErr := valuesIn(a.head, a.newest().Fields)
+	current, currentErr := valuesIn(a.head, a.newest().Fields, a.Resources.Memory)
 	if err := cmp.Or(err, currentErr); err != nil {
 		return nil, err
 	}

@@ -28,12 +28,12 @@ func (c *planChange) validate(ctx context.Context, d *Draft) error {
 			}
 		}
 	}
+	changed := roaring.New()
 	for _, action := range txn.Actions[*pb.SetDeletionFile](c.Transaction.GetCompositeOperation()) {
-		if fragment := d.After.Fragment(uint32(action.Fragment)); fragment != nil {
-			if _, err := d.After.Deletions(ctx, fragment); err != nil {
-				return err
-			}
-		}
+		changed.Add(uint32(action.Fragment))
+	}
+	if err := d.After.EachDeletions(ctx, d.After.FragmentsIn(changed), func(*pb.DataFragment, *roaring.Bitmap) error { return nil }); err != nil {
+		return err
 	}
 	if c.read.StableRowIDs() {
 		if err := c.validateRowIDs(ctx, d); err != nil {
@@ -86,14 +86,10 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 	grouped := roaring.New()
 	for _, group := range d.Applied.Groups {
 		want, got := roaring64.New(), roaring64.New()
-		for _, source := range group.Sources {
-			deleted, err := c.read.Deletions(ctx, source)
-			if err != nil {
-				return err
-			}
-			if err := idsAt(want, source, func(offset uint32) bool { return !deleted.Contains(offset) }); err != nil {
-				return err
-			}
+		if err := c.read.EachDeletions(ctx, group.Sources, func(source *pb.DataFragment, deleted *roaring.Bitmap) error {
+			return idsAt(want, source, func(offset uint32) bool { return !deleted.Contains(offset) })
+		}); err != nil {
+			return err
 		}
 		for _, destination := range group.Destinations {
 			if err := idsAt(got, destination, everyRow); err != nil {

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
@@ -13,18 +16,16 @@ import (
 
 // rowIDTranslator returns what turns stable row ids into the addresses of live rows of
 // some fragments, and any other id into sweep.Deleted.
-func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments []uint32) (func(context.Context, []uint64) error, error) {
+func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments *roaring.Bitmap) (func(context.Context, []uint64) error, error) {
 	type idRun struct{ id, address, rows uint64 }
 	var runs []idRun
-	for i := range fragments {
-		fragment := s.Fragment(fragments[i])
-		ids, idsErr := rowids.IDs(fragment)
-		deleted, err := s.Deletions(ctx, fragment)
-		if err := cmp.Or(idsErr, err); err != nil {
-			return nil, err
+	err := s.EachDeletions(ctx, s.FragmentsIn(fragments), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
+		ids, err := rowids.IDs(fragment)
+		if err != nil {
+			return err
 		}
 		for offset, id := range ids.All() {
-			address, last := sweep.Address(fragments[i], offset), len(runs)-1
+			address, last := sweep.Address(uint32(fragment.Id), offset), len(runs)-1
 			switch {
 			case deleted.Contains(offset):
 			case last >= 0 && id == runs[last].id+runs[last].rows && address == runs[last].address+runs[last].rows:
@@ -33,6 +34,10 @@ func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments []uint32)
 				runs = append(runs, idRun{id, address, 1})
 			}
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	slices.SortFunc(runs, func(a, b idRun) int { return cmp.Compare(a.id, b.id) })
 	return func(_ context.Context, ids []uint64) error {
@@ -48,7 +53,7 @@ func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments []uint32)
 
 // rowIDFilter returns what keeps the ids of an input's live rows, and turns any other into sweep.Deleted.
 func rowIDFilter(ctx context.Context, s *table.Snapshot, input *SegmentInput) (translateFunc, error) {
-	translate, err := rowIDTranslator(ctx, s, input.covered.ToArray())
+	translate, err := rowIDTranslator(ctx, s, input.covered)
 	return func(ctx context.Context, ids []uint64) error {
 		addresses := slices.Clone(ids)
 		err := translate(ctx, addresses)

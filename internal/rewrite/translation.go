@@ -192,7 +192,7 @@ func (f *Follower) Open(ctx context.Context, segment int, wanted []uint32) (inde
 	translate, err := f.translation.of(input)
 	if input.HoldsRowIDs {
 		// An updated row keeps its id, so its old segment has it too. Readers go by each segment's own fragments.
-		translate, err = rowIDTranslator(ctx, f.carry.Head, roaring.And(roaring.BitmapOf(wanted...), input.covered).ToArray())
+		translate, err = rowIDTranslator(ctx, f.carry.Head, roaring.And(roaring.BitmapOf(wanted...), input.covered))
 	}
 	return index.Input{Segment: input.files, Translate: translate}, input.held, err
 }

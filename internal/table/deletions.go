@@ -66,6 +66,14 @@ func decodeDeletions(data []byte, kind pb.DeletionFile_Type, rows uint64) (delet
 	return deleted, err
 }
 
+// EachDeletions hands visit the deleted offsets of fragments, in their order. In a bucket it reads ahead.
+func (s *Snapshot) EachDeletions(ctx context.Context, fragments []*pb.DataFragment, visit func(*pb.DataFragment, *roaring.Bitmap) error) error {
+	const memory = 256 << 20 // of which the scans take a thirty-second
+	return s.ScanFragments(ctx, memory, fragments, nil, true).Each(ctx, 1, func(_, i int, scan Scan) error {
+		return visit(fragments[i], scan.Deleted)
+	})
+}
+
 // Sources returns fragments, in the given order, with their deletions.
 func (s *Snapshot) Sources(ctx context.Context, ids []uint32) ([]rowmap.Source, error) {
 	sources := make([]rowmap.Source, len(ids))

@@ -94,7 +94,7 @@ func (p *Present) Filter(ctx context.Context, addresses []uint64) error {
 		f := &recent[id%uint32(len(recent))]
 		if *f == nil || (*f).id != id {
 			var err error
-			if *f, err = p.fateOf(ctx, id); err != nil {
+			if *f, err = p.fateOf(ctx, id, addresses[i:]); err != nil {
 				return err
 			}
 		}
@@ -105,7 +105,8 @@ func (p *Present) Filter(ctx context.Context, addresses []uint64) error {
 	return nil
 }
 
-func (p *Present) fateOf(ctx context.Context, id uint32) (*fate, error) {
+// fateOf also takes the addresses that come next, whose deletion files are read along with the fragment's.
+func (p *Present) fateOf(ctx context.Context, id uint32, next []uint64) (*fate, error) {
 	f := &fate{id: id}
 	if uint64(id) >= p.snapshot.NextFragmentID() {
 		return f, nil
@@ -115,17 +116,28 @@ func (p *Present) fateOf(ctx context.Context, id uint32) (*fate, error) {
 	if known := p.fates[id]; known != nil {
 		return known, nil
 	}
-	if fragment := p.snapshot.Fragment(id); fragment != nil {
-		deleted, err := p.snapshot.Deletions(ctx, fragment)
-		if err != nil {
-			return nil, err
-		}
-		f.deleted = deleted.ToDense()
+	if p.snapshot.Fragment(id) != nil {
+		err := p.readDeletions(ctx, next)
+		return p.fates[id], err
 	} else if err := p.explainAbsence(ctx, f); err != nil {
 		return nil, err
 	}
 	p.fates[id] = f
 	return f, nil
+}
+
+func (p *Present) readDeletions(ctx context.Context, addresses []uint64) error {
+	unknown, previous := roaring.New(), uint64(sweep.Deleted)
+	for _, address := range addresses {
+		if id := uint32(address >> 32); address != sweep.Deleted && address>>32 != previous && p.fates[id] == nil {
+			unknown.Add(id)
+		}
+		previous = address >> 32
+	}
+	return p.snapshot.EachDeletions(ctx, p.snapshot.FragmentsIn(unknown), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
+		p.fates[uint32(fragment.Id)] = &fate{id: uint32(fragment.Id), deleted: deleted.ToDense()}
+		return nil
+	})
 }
 
 func (p *Present) explainAbsence(ctx context.Context, f *fate) error {

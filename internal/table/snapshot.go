@@ -170,6 +170,14 @@ func (s *Snapshot) String() string { return fmt.Sprintf("version %d of %s", s.Ve
 // Fragment returns nil for a fragment that the version does not have.
 func (s *Snapshot) Fragment(id uint32) *pb.DataFragment { return s.fragments[id] }
 
+// FragmentsIn returns the live ones among some fragments, by rising id.
+func (s *Snapshot) FragmentsIn(ids *roaring.Bitmap) (fragments []*pb.DataFragment) {
+	for id := range roaring.Values(roaring.And(ids, s.Live)) {
+		fragments = append(fragments, s.Fragment(id))
+	}
+	return fragments
+}
+
 // NextFragmentID is the lowest id that has been neither used nor reserved.
 func (s *Snapshot) NextFragmentID() (next uint64) {
 	if s.Manifest.MaxFragmentId != nil {

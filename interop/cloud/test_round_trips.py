@@ -62,10 +62,31 @@ def test_late_deletions_are_read_side_by_side(path, proxy, via):
     assert met.is_set() and lance.dataset(path).count_rows() == 9 * FRAGMENTS
 
 
+def test_translate_reads_deletions_side_by_side(path, tmp_path, proxy, via):
+    ds = lance.write_dataset(noise(10 * FRAGMENTS), path, max_rows_per_file=10)
+    rows = ds.to_table(with_row_address=True)
+    rows["_rowaddr"].to_numpy().tofile(tmp_path / "old.u64")
+    ds.delete("id % 10 = 0")
+    met = meet(proxy, "_deletions")
+    got = remap("translate", tmp_path / "old.u64", "--table", path, "--from-version", 1, *via)["addresses"]
+    assert met.is_set() and got == [row["_rowaddr"] if row["id"] % 10 else None for row in rows.to_pylist()]
+
+
+def test_the_ids_of_sources_are_checked_side_by_side(path, proxy, via):
+    data = noise(10 * FRAGMENTS, "key")
+    lance.write_dataset(data, path, max_rows_per_file=10, enable_stable_row_ids=True).delete("id % 10 = 0")
+    remap("job", "plan", path, "--by", "key")
+    remap("job", "work", path)
+    met = meet(proxy, "_deletions")
+    remap("job", "commit", path, *via)
+    assert met.is_set() and lance.dataset(path).count_rows() == 9 * FRAGMENTS
+
+
 def test_no_manifest_or_result_is_read_twice(path, proxy, via):
     lance.write_dataset(noise(1000, "key"), path, max_rows_per_file=250).create_scalar_index("id", "BTREE")
     remap("recluster", path, "--by", "key", "--target-rows", 300, *via)
-    read = [r.path for r in proxy.requests if r.method == "GET" and r.path.split("?")[0].endswith((".manifest", ".json"))]
+    fetched = [r.path.split("?")[0] for r in proxy.requests if r.method == "GET"]
+    read = [name for name in fetched if name.endswith((".manifest", ".json"))]
     assert read and len(read) == len(set(read))
 
 
