@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rowremap/remap/internal/fault"
@@ -20,7 +21,8 @@ const optionsVariable = "REMAP_STORAGE_OPTIONS"
 // runInEnvironment puts the environment's storage options before the arguments, so that those win.
 func (c command) runInEnvironment(ctx context.Context, program string, args []string, streams Streams) int {
 	var options map[string]string
-	if text := os.Getenv(optionsVariable); text != "" && json.Unmarshal([]byte(text), &options) != nil {
+	text := strings.TrimPrefix(os.Getenv(optionsVariable), "\uFEFF") // as "$(cat FILE)" passes it on
+	if text != "" && json.Unmarshal([]byte(text), &options) != nil {
 		// The decoder's error might quote a secret.
 		failed := &call{Streams: streams, program: program, json: slices.Contains(args, "--json")}
 		return failed.finish(ctx, fault.Usage(`%s is not a JSON object of strings, such as {"region": "eu-west-1"}`, optionsVariable))

@@ -43,6 +43,15 @@ func deletedBetween(ctx context.Context, from, to *table.Snapshot, fragment *pb.
 	return roaring.AndNot(after, before), nil
 }
 
+// eachDeletedBetween reads side by side: an attempt that took a round trip for each fragment would lose to the next delete.
+func eachDeletedBetween(ctx context.Context, from, to *table.Snapshot, fragments []*pb.DataFragment) ([]*roaring.Bitmap, error) {
+	offsets := make([]*roaring.Bitmap, len(fragments))
+	return offsets, parallel.Do(ctx, parallel.Waiting, len(fragments), func(_, i int) (err error) {
+		offsets[i], err = deletedBetween(ctx, from, to, fragments[i])
+		return err
+	})
+}
+
 // fold is the rows that were deleted from one group's sources since the plan. It is kept
 // from one attempt to the next, so that each has only the newest deletions to follow.
 type fold struct {
@@ -95,12 +104,8 @@ func (f *fold) catchUp(ctx context.Context, read, head *table.Snapshot, sources 
 		now := head.Fragment(uint32(source.Id))
 		return ok && (seen == nil) == (now == nil) && proto.Equal(seen.GetDeletionFile(), now.GetDeletionFile())
 	})
-	// An attempt that took a round trip for each source would lose to the next delete.
-	since := make([]*roaring.Bitmap, len(sources))
-	if err := parallel.Do(ctx, parallel.Waiting, len(sources), func(_, i int) (err error) {
-		since[i], err = deletedBetween(ctx, read, head, sources[i])
-		return err
-	}); err != nil {
+	since, err := eachDeletedBetween(ctx, read, head, sources)
+	if err != nil {
 		return nil, err
 	}
 	newest := rowset.Union{}

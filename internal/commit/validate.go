@@ -121,18 +121,15 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 }
 
 func (c *planChange) retiredIDs(ctx context.Context, d *Draft, skip *roaring.Bitmap) (*roaring64.Bitmap, error) {
+	fragments := slices.DeleteFunc(slices.Clone(d.Before.Manifest.Fragments), func(fragment *pb.DataFragment) bool {
+		return skip.Contains(uint32(fragment.Id))
+	})
 	retired := roaring64.New()
-	for _, fragment := range d.Before.Manifest.Fragments {
-		if skip.Contains(uint32(fragment.Id)) {
-			continue
-		}
-		offsets, err := deletedBetween(ctx, d.Before, d.After, fragment)
-		if err == nil && !offsets.IsEmpty() {
-			err = idsAt(retired, fragment, offsets.Contains)
-		}
-		if err != nil {
-			return retired, err
+	offsets, err := eachDeletedBetween(ctx, d.Before, d.After, fragments)
+	for i := 0; err == nil && i < len(fragments); i++ {
+		if !offsets[i].IsEmpty() {
+			err = idsAt(retired, fragments[i], offsets[i].Contains)
 		}
 	}
-	return retired, nil
+	return retired, err
 }

@@ -127,7 +127,7 @@ func (p *Present) fateOf(ctx context.Context, id uint32, next []uint64) (*fate, 
 }
 
 func (p *Present) readDeletions(ctx context.Context, addresses []uint64) error {
-	unknown, previous := roaring.New(), uint64(sweep.Deleted)
+	unknown, previous := roaring.New(), sweep.Deleted
 	for _, address := range addresses {
 		if id := uint32(address >> 32); address != sweep.Deleted && address>>32 != previous && p.fates[id] == nil {
 			unknown.Add(id)
