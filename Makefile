@@ -7,10 +7,11 @@ FUZZ_IN ?= .
 FUZZ_MEMORY_KIB ?= 2097152
 
 export CGO_ENABLED = 0
-# These leave out the parts of Google's SDK that serve gRPC, which remap does not speak.
-TAGS = disable_grpc_modules,grpcnotrace
-# For tests and lint too, so that all share one build of each package.
-export GOFLAGS := $(filter-out -trimpath -tags=%,$(shell $(GO) env GOFLAGS)) -trimpath -tags=$(TAGS)
+# These leave out what remap does not use: the parts of Google's SDK that serve gRPC, and Arrow's own JSON library.
+TAGS = disable_grpc_modules,grpcnotrace,arrow_json_stdlib
+# For tests and lint too, so that all share one build of each package. A debugger's tables take a seventh of its time.
+SHARED_FLAGS = -trimpath -tags=$(TAGS) -gcflags=all=-dwarf=false
+export GOFLAGS := $(filter-out $(SHARED_FLAGS) -tags=%,$(shell $(GO) env GOFLAGS)) $(SHARED_FLAGS)
 
 GOLANGCI_LINT_VERSION = 2.12.2
 LANCE_CRATE_VERSION = 14.0.2
@@ -53,11 +54,14 @@ test-cpu-paths:
 	REMAP_EXPECT_KERNELS=go $(GO_TEST) -tags purego ./simd ./internal/posting
 	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO_TEST) -count=1 $(KERNEL_USERS)
 
+# For tests that need a build of their own, half of which would go into optimizing Arrow.
+REBUILT_TEST = $(GO_TEST) -gcflags='github.com/apache/arrow-go/...=-N -l -dwarf=false'
+
 test-race:
-	CGO_ENABLED=1 $(GO_TEST) -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
+	CGO_ENABLED=1 $(REBUILT_TEST) -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
 
 # Needs qemu-user, under which only the kernels and whole jobs are quick enough for each change.
-ARM64_TEST = REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) -exec qemu-aarch64
+ARM64_TEST = REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(REBUILT_TEST) -exec qemu-aarch64
 test-arm64:
 	$(ARM64_TEST) ./simd ./counts ./sweep ./internal/posting ./internal/rowset
 	$(ARM64_TEST) ./job -run 'Format1|ReclusterKeepsRowsAndIndexes/(key|spill)'

@@ -16,7 +16,7 @@ from hatchling.builders.wheel import WheelBuilder
 ROOT = Path(__file__).resolve().parent.parent
 GO = os.environ.get("GO", "go")
 # Settings of the builder's own would change the binaries, or the processors that they run on.
-GOFLAGS = "-trimpath -tags=disable_grpc_modules,grpcnotrace"
+GOFLAGS = "-trimpath -tags=disable_grpc_modules,grpcnotrace,arrow_json_stdlib -gcflags=all=-dwarf=false"
 BUILD_SETTINGS = {"CGO_ENABLED": "0", "GOFLAGS": GOFLAGS, "GOAMD64": "v1", "GOARM64": "v8.0", "GOWORK": "off"}
 
 
