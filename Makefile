@@ -50,18 +50,20 @@ GO_TEST = $(GO) test -vet=off
 test:
 	$(GO_TEST) ./...
 
+# Postings are tested by the files that the tag selects, since the tag itself would rebuild Arrow.
 test-cpu-paths:
-	REMAP_EXPECT_KERNELS=go $(GO_TEST) -tags purego ./simd ./internal/posting
+	REMAP_EXPECT_KERNELS=go $(GO_TEST) -tags purego ./simd
+	cd internal/posting && $(GO_TEST) $$($(GO) list -tags purego -f '{{join .GoFiles " "}} {{join .TestGoFiles " "}}')
 	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO_TEST) -count=1 $(KERNEL_USERS)
 
-# For tests that need a build of their own, half of which would go into optimizing Arrow.
-REBUILT_TEST = $(GO_TEST) -gcflags='github.com/apache/arrow-go/...=-N -l -dwarf=false'
+# For checks that need a build of their own, much of which would go into optimizing Arrow.
+PLAIN_ARROW = -gcflags='github.com/apache/arrow-go/...=-N -l -dwarf=false'
 
 test-race:
-	CGO_ENABLED=1 $(REBUILT_TEST) -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
+	CGO_ENABLED=1 $(GO_TEST) $(PLAIN_ARROW) -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
 
 # Needs qemu-user, under which only the kernels and whole jobs are quick enough for each change.
-ARM64_TEST = REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(REBUILT_TEST) -exec qemu-aarch64
+ARM64_TEST = REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64
 test-arm64:
 	$(ARM64_TEST) ./simd ./counts ./sweep ./internal/posting ./internal/rowset
 	$(ARM64_TEST) ./job -run 'Format1|ReclusterKeepsRowsAndIndexes/(key|spill)'
@@ -109,7 +111,7 @@ lint-cloud: $(GOLANGCI_LINT)
 
 lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	$(GO) vet -tags large,$(TAGS) $(CORE_PACKAGES)
-	GOARCH=arm64 $(GO) vet ./simd ./internal/posting
+	GOARCH=arm64 $(GO) vet $(PLAIN_ARROW) ./simd ./internal/posting
 	$(GOLANGCI_LINT) run --build-tags large,$(TAGS) $(CORE_PACKAGES)
 	$(GOLANGCI_LINT) run -c cloud/quick-lint.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 	cd tools && $(GOLANGCI_LINT) run ./...
