@@ -103,12 +103,15 @@ def test_all_that_a_manifest_names_is_synced_before_it(path, tmp_path):
     make_narrow_table(path)
     trace = tmp_path / "trace"
     calls = "trace=fsync,linkat,renameat,renameat2,mkdirat"
-    process = start(
-        "recluster", path, *BY_KEY, "--pin", under=["strace", "-f", "-z", "-y", "-s", "999", "-e", calls, "-o", trace]
-    )
+    # A report of a signal or an exit would split the line of a call that is under way.
+    strace = ["strace", "-f", "-z", "-y", "-qq", "-s", "999", "-e", "signal=none", "-e", calls, "-o", trace]
+    process = start("recluster", path, *BY_KEY, "--pin", under=strace)
     assert process.communicate() and process.returncode == 0
+    text = trace.read_text()
+    made = re.findall(r"^\d+ +(\w+)\((.*)\) += 0$", text, re.M)
+    assert len(made) == len(re.findall(r"^\d+ +\w+\(", text, re.M)), text
     synced, unsynced, manifests = set(), set(), 0
-    for call, arguments in re.findall(r"^\d+ +(\w+)\((.*)\) += 0$", trace.read_text(), re.M):
+    for call, arguments in made:
         names = re.findall(r'"(.*?)"', arguments) or re.findall("<(.*)>", arguments)
         if call == "fsync":
             synced.add(names[0])
