@@ -86,7 +86,12 @@ pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv
 soak: build $(NEWEST_VENV)/ready
 	$(NEWEST_VENV)/bin/pytest -q -n 2 interop/soak $(ARGS)
 
-$(call venv,%)/ready: interop/requirements.txt
+# Environments depend on these copies, which keep their dates when a fresh clone has the same requirements.
+requirements = $(foreach folder,$(1),$(TOOLS)/$(folder)-requirements.txt)
+$(call requirements,interop python release): $(TOOLS)/%-requirements.txt: %/requirements.txt
+	@mkdir -p $(@D) && { cmp -s $< $@ || cp $< $@; }
+
+$(call venv,%)/ready: $(call requirements,interop)
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install -q --disable-pip-version-check pylance==$* -r interop/requirements.txt
 	touch $@

@@ -7,7 +7,7 @@ site_packages = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_pat
 .PHONY: test-ray lint-python bench-jobs
 
 # pip, pylance, pytest and mypy come from the newest pylance's environment.
-$(RAY_VENV)/ready: python/requirements.txt release/requirements.txt | $(NEWEST_VENV)/ready
+$(RAY_VENV)/ready: $(call requirements,python release) | $(NEWEST_VENV)/ready
 	$(PYTHON) -m venv --clear --without-pip $(@D)
 	echo $(call site_packages,$(NEWEST_VENV)) > $(call site_packages,$(@D))/pylance.pth
 	$(@D)/bin/python -m pip install -q --disable-pip-version-check --no-compile -r python/requirements.txt -r release/requirements.txt

@@ -7,7 +7,7 @@ RELEASE_VENV = $(TOOLS)/release
 
 .PHONY: dist host-dist check-install check-api
 
-$(RELEASE_VENV)/ready: release/requirements.txt
+$(RELEASE_VENV)/ready: $(call requirements,release)
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install -q --disable-pip-version-check --no-compile -r $<
 	touch $@
