@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import signal
 import tempfile
 from unittest import mock
 
@@ -18,6 +19,16 @@ os.environ |= {
 import ray  # noqa: E402
 from ray._private import accelerators, node  # noqa: E402
 from ray.cluster_utils import Cluster  # noqa: E402
+
+
+@contextlib.contextmanager
+def as_in_the_background():
+    """A script's background jobs ignore SIGINT, and so do all that they start."""
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 @contextlib.contextmanager
@@ -37,8 +48,9 @@ def ray_cluster():
             config = {"enable_metrics_collection": False, "memory_monitor_refresh_ms": 0}
             head = {"include_dashboard": False, "no_monitor": True, "_system_config": config}
             cluster.add_node(num_cpus=0, resources=dict(none), **options, **head)
-            for _ in range(2):
-                cluster.add_node(num_cpus=1, resources=dict(none), **options)
+            with as_in_the_background():
+                for _ in range(2):
+                    cluster.add_node(num_cpus=1, resources=dict(none), **options)
             ray.init(address=cluster.address)
             yield cluster
         finally:

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pytest
 
 import rowremap
-from rowremap import Resources, recluster
-from rowremap._process import BINARY
+from rowremap import Resources, _tasks, recluster
+from rowremap._process import BINARY, run
 from support import files
 from tables import MEMORY, SPILLED, SPILLED_FLAGS, assert_same_as_a_local_run
 
@@ -92,19 +92,36 @@ def test_the_next_driver_commits_what_a_killed_one_left(cluster, s3, path, tmp_p
     assert_same_as_a_local_run(s3.download(url, tmp_path / "result.lance"), path, ["--by", "key", "--target-rows", 400])
 
 
-def test_cancelled_tasks_take_their_processes_along(s3, gate, path):
-    url = s3.upload(path)
+def interrupt_a_write(url, gate):
+    """Returns the process that was writing, and its worker."""
+    held = []
     gate.hold(WRITING_DATA)
 
     def interrupt(progress):
         if progress.stage == "write" and progress.done > 0:
             gate.wait()
-            assert remap_processes(url)
+            held.extend((p, p.parent()) for p in remap_processes(url) if gate.holds(p))
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         recluster(url, **SPILLED, storage_options=gate.options, resources=Resources(memory=MEMORY), progress=interrupt)
+    ((process, worker),) = held
+    return process, worker
+
+
+def test_cancelled_tasks_take_their_processes_along(s3, gate, path):
+    url = s3.upload(path)
+    _, worker = interrupt_a_write(url, gate)
     assert not remap_processes(url)
+    assert worker.is_running(), "the worker had to be killed"
+
+
+def test_a_task_that_misses_its_cancellation_is_killed(s3, gate, path, monkeypatch):
+    # Without a handler of its own, no task on these nodes hears of a cancellation.
+    monkeypatch.setattr(_tasks, "run_cancellably", run)
+    monkeypatch.setattr(_tasks, "CANCEL_SECONDS", 1)
+    process, _ = interrupt_a_write(s3.upload(path), gate)
+    assert_ends(process)
 
 
 PARENT = """

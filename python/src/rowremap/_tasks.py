@@ -1,6 +1,7 @@
 """Runs commands on one table as Ray tasks."""
 
 import logging
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from rowremap._reports import Traffic
 
 log = logging.getLogger("rowremap")
 
-# How long a failure waits for the other tasks to stop.
+# How long a failure waits for the other tasks to stop, before it kills their workers.
 CANCEL_SECONDS = 30
 
 
@@ -37,6 +38,15 @@ class Resources:
                 raise UsageError(f"{name} is {value!r}, expected a whole number of at least {bound}")
 
 
+def run_cancellably(command: Command) -> Result:
+    """Ray cancels a task through Python's SIGINT handler, which a node that was started in the background lacks."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return run(command)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
 class Tasks:
     """Adds up the warnings and the traffic of the commands that it runs."""
 
@@ -48,7 +58,7 @@ class Tasks:
         if not ray.is_initialized():
             ray.init()
         self._ray: Any = ray
-        self._remote: Any = ray.remote(run)
+        self._remote: Any = ray.remote(run_cancellably)
         self._table, self._storage_options, self._resources = table, dict(storage_options), resources
         self.warnings: list[str] = []
         self.traffic = Traffic()
@@ -74,10 +84,14 @@ class Tasks:
                 (ready,), pending = self._ray.wait(pending)
                 done(self._collect(ready))
         except BaseException:
-            for task in pending:
-                self._ray.cancel(task)
-            self._ray.wait(pending, num_returns=max(len(pending), 1), timeout=CANCEL_SECONDS)
+            self._cancel(pending)
             raise
+
+    def _cancel(self, pending: list[Any]) -> None:
+        for force in (False, True):
+            for task in pending:
+                self._ray.cancel(task, force=force)
+            _, pending = self._ray.wait(pending, num_returns=max(len(pending), 1), timeout=CANCEL_SECONDS)
 
     def _submit(self, name: str, flags: Sequence[str], job: str | None) -> Any:
         r = self._resources
