@@ -18,6 +18,8 @@ LANCE_CRATE_VERSION = 14.0.2
 PYLANCE_VERSIONS = 14.0.2 13.0.0
 
 GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+# One for each checkout: cached findings name files by absolute path, and exclusions are matched against those files.
+export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache$(CURDIR)
 venv = $(TOOLS)/pylance-$(1)
 NEWEST_VENV = $(call venv,$(firstword $(PYLANCE_VERSIONS)))
 CLOUD_PACKAGES = ./cloud ./cmd/remap ./cmd/rowmapgen
