@@ -75,9 +75,22 @@ func storedFields(file *pb.DataFile) map[int32]int {
 	return stored
 }
 
-// HasData reports whether a fragment's files hold any part of a column.
+// HasData reports whether a fragment's files give a physical column to any field of a column.
+// That field need not be a leaf: a blob is stored under the id of its parent.
 func HasData(fragment *pb.DataFragment, column *array.Type) bool {
-	return slices.ContainsFunc(fragment.Files, func(file *pb.DataFile) bool { return lancefile.Project(column, storedFields(file)) != nil })
+	return slices.ContainsFunc(fragment.Files, func(file *pb.DataFile) bool {
+		return storesAnyField(storedFields(file), column)
+	})
+}
+
+func storesAnyField(stored map[int32]int, t *array.Type) bool {
+	if t.Field == nil {
+		return false
+	}
+	if _, ok := stored[t.Field.Id]; ok {
+		return true
+	}
+	return slices.ContainsFunc(t.Children, func(child *array.Type) bool { return storesAnyField(stored, child) })
 }
 
 // CheckReadable refuses, from the manifest alone, columns of a fragment that cannot be read.
