@@ -1,7 +1,6 @@
 package recluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -76,11 +75,16 @@ func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (
 	}
 	defer w.close()
 	planned, summary, err := w.assemble(ctx)
-	if err == nil && !options.DryRun {
-		err = cmp.Or(j.checkOpen(ctx), j.leave(ctx, committingFile))
-	}
 	if err != nil {
 		return nil, summary, err
+	}
+	if !options.DryRun {
+		if err := j.checkOpen(ctx); err != nil {
+			return nil, summary, err
+		}
+		if err := j.leave(ctx, committingFile); err != nil {
+			return nil, summary, err
+		}
 	}
 	shipper := &view.Shipper{Resources: view.Resources{Threads: w.Threads, Memory: w.Memory, Warn: options.Warn, Progress: r.Viewing}, Handoffs: summary.handoffs}
 	defer shipper.Close()

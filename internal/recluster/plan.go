@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -20,7 +19,6 @@ import (
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
@@ -142,6 +140,9 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	}
 	if len(p.plan.Groups) == 0 {
 		return p.plan, nil
+	}
+	if err := p.planLineage(ctx); err != nil {
+		return nil, err
 	}
 	for _, problem := range view.NewSet(ctx, s, s).Check(ctx) {
 		r.Warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))
@@ -315,67 +316,10 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 		}
 	}
 	for _, id := range sources {
-		fragment := s.Fragment(id)
-		if err = cmp.Or(err, table.CheckReadable(fragment, columns...)); fragment.GetColumnRowIds() != nil || fragment.GetColumnCreatedAtVersions() != nil ||
-			fragment.GetColumnLastUpdatedAtVersions() != nil {
-			err = fault.Unsupported("fragment %d keeps its row lineage in a data file (flag bit 11), which is not supported", id)
-		}
+		err = cmp.Or(err, table.CheckReadable(s.Fragment(id), columns...))
 	}
 	if err == nil && columns == nil {
 		err = fault.Unsupported("fragments %s have no data for any column", coverage.FormatIDs(sources))
 	}
 	return columns, fault.At(err, "%s", s)
-}
-
-// planIndexes refuses now what the commit would refuse after all the work.
-func (p *planner) planIndexes(ctx context.Context) error {
-	r := &rewrite.Rewrite{Read: p.Snapshot, Defer: p.Defer}
-	for _, g := range p.plan.Groups {
-		move := &rewrite.Move{Destinations: slices.Repeat([]*pb.DataFragment{{PhysicalRows: 1}}, g.Destinations)}
-		for _, id := range g.Sources {
-			move.Sources = append(move.Sources, p.sources[id])
-		}
-		r.Moves = append(r.Moves, move)
-	}
-	effects := map[string]*IndexEffect{}
-	for _, segment := range p.indexes.Segments {
-		effects[segment.Index] = &IndexEffect{Name: segment.Index, Type: segment.Type, Effect: Untouched}
-	}
-	proposal, err := r.Propose(p.indexes)
-	if err != nil {
-		return err
-	}
-	for _, adjustment := range proposal.Adjustments {
-		if effects[adjustment.Index].Effect = Deferred; p.StableRowIDs() {
-			effects[adjustment.Index].Effect = Adjusted
-		}
-	}
-	for _, finding := range proposal.Findings {
-		if finding.Loses && !slices.Contains(p.Withdraw, finding.Index) {
-			return fault.Unsupported("coverage would be lost: %s. To accept scans of those rows, pass --withdraw %q", finding.Message, finding.Index)
-		} else if finding.Loses {
-			effects[finding.Index].Effect, effects[finding.Index].Reason = Withdrawn, finding.Message
-		} else if finding.Kind == coverage.SharedDestination {
-			effects[finding.Index].Effect = Deferred
-		}
-	}
-	if !p.Defer {
-		carry, err := r.PlanCarry(ctx, p.Snapshot, p.Withdraw)
-		if err != nil {
-			return err
-		}
-		for _, task := range carry.Tasks {
-			effect := effects[task.Index()]
-			if effect.Effect, effect.Bytes = Rewritten, effect.Bytes+task.Bytes(); task.Rebuilds() {
-				effect.Effect = Rebuilt
-			}
-		}
-		for _, withdrawal := range carry.Withdrawn {
-			effects[withdrawal.Index].Effect, effects[withdrawal.Index].Reason = Withdrawn, withdrawal.Reason
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(effects)) {
-		p.plan.Indexes = append(p.plan.Indexes, *effects[name])
-	}
-	return nil
 }

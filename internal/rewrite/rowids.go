@@ -9,7 +9,6 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
@@ -20,7 +19,7 @@ func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments *roaring.
 	type idRun struct{ id, address, rows uint64 }
 	var runs []idRun
 	err := s.EachDeletions(ctx, s.FragmentsIn(fragments), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
-		ids, err := rowids.IDs(fragment)
+		ids, err := s.RowIDs(ctx, fragment)
 		if err != nil {
 			return err
 		}

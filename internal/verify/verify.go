@@ -12,7 +12,6 @@ import (
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
@@ -109,10 +108,10 @@ func (c *checker) checkFiles(ctx context.Context, history *table.History) error 
 		if _, err := c.Deletions(ctx, fragments[i]); err != nil && !errors.Is(err, fs.ErrNotExist) { // reported above
 			return err
 		}
-		if !c.StableRowIDs() || fragments[i].GetColumnRowIds() != nil {
+		if !c.StableRowIDs() {
 			return nil
 		}
-		_, err := rowids.IDs(fragments[i])
+		_, err := c.RowIDs(ctx, fragments[i])
 		return fault.At(err, "fragment %d", fragments[i].Id)
 	}))
 }

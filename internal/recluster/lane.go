@@ -1,0 +1,151 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/parallel"
+)
+
+// copyRows writes the pages of a task's destinations, of which those without rows are nil.
+// It returns the checksum of each column as it was read from the sources.
+func (w *worker) copyRows(ctx context.Context, state *groupState, task Task, share share, destinations []*destination) ([]uint64, error) {
+	first := task.Part * state.PerTask
+	end := first + len(destinations)
+	source := w.fromSpills(state, task)
+	if state.Scatters == 0 {
+		from, to := state.rowsOfLabels(first, end)
+		source = w.fromSources(state, from, to, first, end)
+	}
+	filled := 0
+	for _, d := range destinations {
+		if d != nil {
+			filled++
+		}
+	}
+	lanes, pageBytes, err := w.lanesOf(ctx, state, filled, share)
+	if err != nil {
+		return nil, err
+	}
+	read := make([]uint64, len(state.columns))
+	err = parallel.Do(ctx, share.threads, len(lanes), func(_, i int) error {
+		l := &lane{columns: lanes[i], destinations: destinations, firstLabel: first, pageBytes: pageBytes, goodPageBytes: state.goodPageBytes()}
+		sums := make([][]uint64, len(l.columns))
+		for k, c := range l.columns {
+			sums[k] = read[c : c+1]
+		}
+		return l.copy(ctx, source, sums, func(rows int) { w.copiedRows(state, rows, len(l.columns)) })
+	})
+	return read, err
+}
+
+// lanesOf splits the columns into lanes, each of which makes a pass of its own over
+// the rows. There are enough for the cores, and for pages of a good size.
+func (w *worker) lanesOf(ctx context.Context, state *groupState, destinations int, share share) (lanes [][]int, pageBytes int, err error) {
+	reader, err := w.read.OpenFragment(ctx, w.read.Fragment(state.Sources[0]), state.columns...)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer reader.Close()
+	columns, costs := make([]int, len(state.columns)), make([]float64, len(state.columns))
+	for c, t := range state.columns {
+		// Strings and nested values take longer than their size says.
+		columns[c], costs[c] = c, 8+(1<<20)/float64(reader.Sources[c].RowsWithin(0, 1<<20))
+		if t.Kind != array.Fixed && t.Kind != array.FixedList {
+			costs[c] *= 4
+		}
+	}
+	// A buffer takes up to twice its page, and a lane needs as much again for reading and encoding.
+	pages := max(share.memory/2/int64(share.threads)/int64(2*destinations+4), 1)
+	perLane := int(max(pages/int64(state.goodPageBytes()), 1))
+	lanes = make([][]int, max(min(share.threads, len(columns)), (len(columns)+perLane-1)/perLane))
+	loads := make([]float64, len(lanes))
+	slices.SortStableFunc(columns, func(a, b int) int { return cmp.Compare(costs[b], costs[a]) })
+	for _, c := range columns {
+		lightest := slices.Index(loads, slices.Min(loads))
+		if lanes[lightest], loads[lightest] = append(lanes[lightest], c), loads[lightest]+costs[c]; len(lanes[lightest]) == perLane {
+			loads[lightest] = math.Inf(1)
+		}
+	}
+	return lanes, int(max(pages/int64(min(perLane, len(columns))), 16<<10)), nil
+}
+
+const (
+	// A small page is encoded while it is in the cache. But a reader pays for each page that it
+	// first touches, which tells on vectors and on many destinations.
+	smallPageBytes, largePageBytes = 2 << 20, 8 << 20
+	fewDestinations                = 4
+)
+
+func (g Group) goodPageBytes() int {
+	if g.Destinations <= fewDestinations {
+		return smallPageBytes
+	}
+	return largePageBytes
+}
+
+// lane moves some columns to their destinations.
+type lane struct {
+	columns      []int
+	destinations []*destination
+	firstLabel   int
+	// pageBytes is what memory allows.
+	pageBytes, goodPageBytes int
+
+	encoder lancefile.Encoder
+	sorter  sorter
+	// pending has, for each destination and column, the rows of its next page.
+	pending [][]*array.Array
+}
+
+func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, progress func(rows int)) error {
+	l.pending = make([][]*array.Array, len(l.destinations))
+	for i, d := range l.destinations {
+		for k := 0; d != nil && k < len(l.columns); k++ {
+			l.pending[i] = append(l.pending[i], array.New(d.file.Columns[l.columns[k]]))
+		}
+	}
+	err := source(ctx, l.columns, min(l.pageBytes/2, 512<<10), sums, func(b *batch) error {
+		l.sorter.sort(b.addresses, l.firstLabel, 1, len(l.destinations))
+		for k, column := range b.columns {
+			for i, pending := range l.pending {
+				rows := l.sorter.of(i)
+				if len(rows) == 0 {
+					continue
+				} else if pending == nil {
+					return fault.Corrupt("a row has the label %d, which the row map does not", l.firstLabel+i)
+				}
+				if pending[k].AppendRows(column, rows); l.fills(pending[k]) {
+					if err := l.writePage(i, k); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		progress(int(l.sorter.starts[len(l.destinations)]))
+		return nil
+	})
+	for i, pending := range l.pending {
+		for k := 0; err == nil && k < len(pending); k++ {
+			err = l.writePage(i, k)
+		}
+	}
+	return err
+}
+
+func (l *lane) fills(page *array.Array) bool {
+	if page.Kind == array.FixedList {
+		return page.Size() >= min(l.pageBytes, largePageBytes)
+	}
+	return page.Size() >= min(l.pageBytes, l.goodPageBytes)
+}
+
+func (l *lane) writePage(i, k int) error {
+	defer l.pending[i][k].Reset()
+	return l.destinations[i].file.WritePage(&l.encoder, l.columns[k], l.pending[i][k])
+}
