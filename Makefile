@@ -15,7 +15,7 @@ export GOFLAGS := $(filter-out $(SHARED_FLAGS) -tags=%,$(shell $(GO) env GOFLAGS
 
 GOLANGCI_LINT_VERSION = 2.12.2
 LANCE_CRATE_VERSION = 14.0.2
-PYLANCE_VERSIONS = 14.0.2 13.0.0
+PYLANCE_VERSIONS = 15.0.0 14.0.2 13.0.0
 
 GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 # One for each checkout: cached findings name files by absolute path, and exclusions are matched against those files.
@@ -74,12 +74,13 @@ test-arm64:
 test-arm64-all:
 	$(ARM64_TEST) -skip 'EveryStorageStep|NeverStop' $(filter-out ./internal/cli,$(CORE_PACKAGES))
 
-# The older pylance gets one test in so many.
+# The oldest pylance gets one test in so many.
 OLDER_SAMPLE ?= 5
 
 interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
-	$(call pytest_of,$(firstword $(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
+	$(call pytest_of,$(word 1,$(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
+	$(call pytest_of,$(word 2,$(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
 	$(call pytest_of,$(lastword $(PYLANCE_VERSIONS))) --sample $(OLDER_SAMPLE) $(wildcard interop/test_*.py)
 
 pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$(1))/bin/pytest -q -n 2
