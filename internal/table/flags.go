@@ -28,7 +28,7 @@ const (
 	FlagUniqueFieldIDs
 	flagZoneSeeds
 	flagObjectMetadata
-	flagAddressIndexes
+	FlagAddressIndexes
 	flagInlineDeletions
 	// FlagInvertedGuard is ours only while GuardKey says so: upstream has not assigned the bit.
 	FlagInvertedGuard
@@ -53,7 +53,6 @@ var refusedFlags = map[uint64]string{
 	flagIndependentCoveringFields: "independent covering fields",
 	flagZoneSeeds:                 "zone seeds",
 	flagObjectMetadata:            "clustering and object metadata",
-	flagAddressIndexes:            "address indexes with stable row ids",
 	flagInlineDeletions:           "inline deletions",
 }
 

@@ -1,6 +1,8 @@
 package txn
 
 import (
+	"slices"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/fault"
@@ -48,6 +50,10 @@ func SetFlags(manifest *pb.Manifest, indices []*pb.IndexMetadata, head *pb.Manif
 		set(&both, table.FlagTaggedHistory, entry.Name == table.HistoryName && entry.GetIndexVersion() > 0)
 		set(&writer, table.FlagInvertedGuard, guarded && table.IndexType(entry) == table.TypeInverted && entry.GetIndexVersion() >= guardedInvertedVersion)
 	}
+	// Lance 15 sets this flag whenever an index holds addresses. Lance 14 writes such indexes
+	// too, but not the flag, which would shut it out of its own table.
+	fenced := (head.WriterFeatureFlags|manifest.WriterFeatureFlags)&table.FlagAddressIndexes != 0
+	set(&writer, table.FlagAddressIndexes, fenced && slices.ContainsFunc(indices, holdsAddresses))
 	manifest.ReaderFeatureFlags, manifest.WriterFeatureFlags = both, both|writer
 	delete(manifest.TableMetadata, table.GuardKey)
 	if writer&table.FlagInvertedGuard != 0 {
@@ -55,6 +61,12 @@ func SetFlags(manifest *pb.Manifest, indices []*pb.IndexMetadata, head *pb.Manif
 	} else if guarded {
 		setKey(&manifest.TableMetadata, table.GuardKey, table.GuardIdle)
 	}
+}
+
+// holdsAddresses reports whether a segment of a table with stable row ids may hold addresses.
+func holdsAddresses(entry *pb.IndexMetadata) bool {
+	segment, _ := table.DescribeSegment(entry, true) // damaged coverage does not change the answer
+	return !table.IsSystemIndex(entry.Name) && !segment.HoldsRowIDs
 }
 
 // Restored returns the manifest that brings an old version back after the head.
