@@ -115,7 +115,7 @@ func ReleasePin(ctx context.Context, o PinOptions) (*CommitReport, error) {
 	}
 	outcome, err := options.Amend(ctx, latest, commit.Release(id))
 	if err == nil && !o.DryRun {
-		err = pin.RemoveTag(ctx, latest.Table, id.String()) // an earlier run, or a stock restore, may have left it
+		err = pin.Untag(ctx, latest, id.String()) // an earlier run, or a stock restore, may have left it
 	}
 	return o.report(outcome, err)
 }
@@ -151,7 +151,7 @@ func problemOf(ctx context.Context, latest *table.Snapshot, p pin.Pin) (string, 
 	} else if err != nil {
 		return "", err
 	}
-	tagged, err := store.Exists(ctx, latest.Store, pin.TagPath(latest.Table, p.ID.String()))
+	tagged, err := store.Exists(ctx, latest.Store, pin.TagOf(latest, p.ID.String()))
 	if tagged || err != nil {
 		return "", err
 	}

@@ -21,7 +21,7 @@ func (o Options) AddPin(ctx context.Context, latest, pinned *table.Snapshot, id 
 	now := time.Now().UTC()
 	p := pin.Pin{Format: pin.Format, ID: id, Version: pinned.Version(), Transaction: record.GetUuid(), Created: now, Expires: now.Add(ttl), Label: label}
 	if o.Unwritten = o.DryRun; err == nil && !o.DryRun {
-		err = p.WriteTag(ctx, latest.Table)
+		err = p.WriteTag(ctx, latest)
 	}
 	var outcome *Outcome
 	if err == nil {
@@ -38,7 +38,7 @@ func (o Options) AddPin(ctx context.Context, latest, pinned *table.Snapshot, id 
 	if errors.Is(err, fault.ErrOutcomeUnknown) {
 		err = fault.OutcomeUnknown("it is unknown whether pin %s was added to %s; remap pin list finds out", id, latest.Root)
 	} else if err != nil {
-		_ = pin.RemoveTag(ctx, latest.Table, id.String()) // cleanup removes one that stays
+		_ = pin.Untag(ctx, latest, id.String()) // cleanup removes one that stays
 		err = fault.At(err, "cannot pin version %d", p.Version)
 	} else if !o.DryRun {
 		o.Warn(fmt.Sprintf("while the tag %s%s stays, a stock cleanup that would remove version %d stops with an error, unless it is told to pass over tagged versions",

@@ -135,25 +135,9 @@ func (p Pin) Open(ctx context.Context, head *table.Snapshot) (*table.Snapshot, e
 	return s, err
 }
 
-// TagPrefix and a pin's id are the name of its tag.
-const TagPrefix = "remap-pin-"
-
 // TagPath returns the location of a pin's tag.
 func TagPath(t *table.Table, id string) string {
 	return t.Path(table.RefsDir, "tags", TagPrefix+id+".json")
-}
-
-// WriteTag makes stock cleanup keep the version.
-func (p Pin) WriteTag(ctx context.Context, t *table.Table) error {
-	size, err := t.Store.Size(ctx, t.ManifestPath(p.Version))
-	if err != nil {
-		return err
-	}
-	encoded, err := json.Marshal(map[string]any{"branch": nil, "version": p.Version, "manifestSize": size, "createdAt": p.Created, "updatedAt": p.Created})
-	if err != nil {
-		return err
-	}
-	return store.WriteAll(ctx, t.Store, TagPath(t, p.ID.String()), store.Replace, encoded)
 }
 
 // RemoveTag does nothing if there is none.

@@ -70,6 +70,23 @@ func Absolute(location string) (string, error) {
 	return filepath.Abs(path)
 }
 
+// Canonical is the same for all ways to write a location, as far as that can be told.
+func Canonical(location string) (string, error) {
+	location, err := Absolute(location)
+	if err != nil || IsRemote(location) {
+		return strings.TrimRight(location, "/"), err
+	}
+	// Links are resolved in the part of the path that exists.
+	existing, rest := location, ""
+	for {
+		resolved, err := filepath.EvalSymlinks(existing)
+		if err == nil || existing == filepath.Dir(existing) {
+			return filepath.Join(resolved, rest), err
+		}
+		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
+	}
+}
+
 // SameObject reports whether two URLs name one object in a bucket.
 func SameObject(a, b string) bool {
 	first, firstErr := parseObject(a)

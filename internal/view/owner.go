@@ -42,22 +42,9 @@ func (v *View) checkMarker(s *table.Snapshot) (m marker, err error) {
 
 func isAbsolute(location string) bool { return store.IsRemote(location) || filepath.IsAbs(location) }
 
-// canonical is the same for all ways to write a location, as far as that can be told.
-func canonical(location string) (string, error) {
-	location, err := store.Absolute(location)
-	if err != nil || store.IsRemote(location) {
-		return strings.TrimRight(location, "/"), err
-	}
-	for existing, rest := location, ""; ; existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest) {
-		if resolved, err := filepath.EvalSymlinks(existing); err == nil || existing == filepath.Dir(existing) {
-			return filepath.Join(resolved, rest), err
-		}
-	}
-}
-
 // SetTargets takes locations as a user gives them. With none, the view gets its default target.
 func (d *Definition) SetTargets(source *table.Table, locations []string) error {
-	root, err := canonical(source.Root)
+	root, err := store.Canonical(source.Root)
 	if err != nil {
 		return err
 	} else if len(locations) > maxTargets {
@@ -68,7 +55,7 @@ func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 	var taken []string
 	for _, given := range locations {
 		location, err := store.Absolute(given)
-		resolved, resolveErr := canonical(given)
+		resolved, resolveErr := store.Canonical(given)
 		if err := errors.Join(err, resolveErr); err != nil {
 			return err
 		}
@@ -91,7 +78,7 @@ func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 
 func (v *View) markerFor(which Target) (m marker, err error) {
 	if m = (marker{Format: Format, View: v.Name, Definition: v.digest()}); !which.isWithin() {
-		m.Table, err = canonical(v.source.Root)
+		m.Table, err = store.Canonical(v.source.Root)
 	}
 	return m, err
 }
@@ -109,9 +96,9 @@ func (v *View) otherOwner(ctx context.Context, t *target, which Target) (string,
 		return "", fault.At(err, "the table that it was made for")
 	}
 	theirs, err := Find(other, v.Name)
-	here, _ := canonical(which.Location)
+	here, _ := store.Canonical(which.Location)
 	for i := 0; err == nil && i < len(theirs.Targets); i++ {
-		if there, _ := canonical(theirs.Targets[i].In(other.Table)); there == here {
+		if there, _ := store.Canonical(theirs.Targets[i].In(other.Table)); there == here {
 			return t.marker.Table, nil
 		}
 	}
