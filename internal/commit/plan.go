@@ -141,10 +141,7 @@ func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transacti
 		theirs, err = txn.FootprintOf(operation, previous.Manifest)
 	}
 	if err == nil {
-		// An update deletes rows too, but is a conflict. Across a gap the two look alike, and both are safe.
-		if gap || !theirs.Inserts() {
-			theirs.ForgiveDeletions(c.foldable)
-		}
+		theirs.ForgiveDeletions(c.foldable)
 		for _, id := range theirs.DroppedFields() {
 			c.dropped[id] = true
 		}
