@@ -334,7 +334,9 @@ def test_stable_row_ids(path):
     inner = "bitmap" if LANCE >= 14 else "btree"
     ds.create_scalar_index("doc", IndexConfig("json", {"target_index_type": inner, "path": "k"}), name="json")
     rewritten = {index["name"] for index in Recluster(ds).publish_eagerly()["indexes"] if index["segments_added"]}
-    assert rewritten == {"zonemap", "bloomfilter"} | ({"btree"} if LANCE >= 14 else set())
+    addresses_since = {14: ["btree"], 15: ["bitmap", "label_list", "ngram", "json"]}
+    moved = [name for release, names in addresses_since.items() for name in names if LANCE >= release]
+    assert rewritten == {"zonemap", "bloomfilter", *moved}
     check_indexes(path, names)
 
 

@@ -3,6 +3,7 @@ package index
 import (
 	"cmp"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/cespare/xxhash/v2"
@@ -14,7 +15,8 @@ import (
 
 func init() {
 	kinds["BLOOMFILTER"] = zoneLayout{
-		file: "bloomfilter.lance", columns: []string{"fragment_id", "zone_start", "zone_length", "has_null", "bloom_filter_data"},
+		file:     "bloomfilter.lance",
+		variants: [][]string{slices.Concat(zoneColumns, []string{"has_null", "bloom_filter_data"})},
 		start: func(f *file) (int, summary, error) {
 			rows, err := f.positive("bloomfilter_item", "8192")
 			rate, rateErr := strconv.ParseFloat(cmp.Or(f.metadata("bloomfilter_probability"), "0.00057"), 64)
@@ -88,6 +90,9 @@ func (b *bloomFilter) absorb(zones []*array.Array, row int) {
 		}
 	}
 }
+
+// fit has nothing to do, since a filter has no counts.
+func (*bloomFilter) fit(int, int) error { return nil }
 
 func (b *bloomFilter) take(zones []*array.Array) {
 	if zones[3].AppendBlanks(1); b.hasNull {

@@ -93,7 +93,9 @@ func Check(ctx context.Context, segments ...*Segment) error {
 		return err
 	}
 	for _, s := range segments {
-		if first := segments[0]; s.Type != first.Type || s.Entry.GetIndexVersion() != first.Entry.GetIndexVersion() {
+		// What is made anew from the column can take either version.
+		sameVersion := s.Entry.GetIndexVersion() == segments[0].Entry.GetIndexVersion() || ReadsColumn(s)
+		if s.Type != segments[0].Type || !sameVersion {
 			return notMergeable("they differ in their type or index version")
 		}
 	}

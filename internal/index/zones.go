@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
@@ -19,12 +20,17 @@ import (
 // nullRowsKey names the global buffer with the addresses of all null rows, if there is one.
 const nullRowsKey = "null_bitmap"
 
+// zoneColumns say which rows a zone has.
+var zoneColumns = []string{"fragment_id", "zone_start", "zone_length"}
+
+// zoneColumn is the position of the first of zoneColumns.
+func (f *file) zoneColumn() int { return f.find(zoneColumns[0]) }
+
 // zoneLayout is what the two types differ in.
 type zoneLayout struct {
-	file    string
-	columns []string
-	// bounds is the position of the columns fragment_id, zone_start and zone_length.
-	bounds int
+	file string
+	// variants has the names of the columns in each version of the file.
+	variants [][]string
 	// start checks the file's other columns, and returns the rows of a zone and an empty summary.
 	start func(f *file) (int, summary, error)
 }
@@ -34,6 +40,8 @@ type summary interface {
 	add(values *array.Array, from, to int)
 	// absorb widens the summary by a stored one.
 	absorb(zones []*array.Array, row int)
+	// fit makes what was absorbed valid for a zone of that many rows and nulls. Nulls is -1 if unknown.
+	fit(rows, nulls int) error
 	// take appends the summary to its columns, and empties it.
 	take(zones []*array.Array)
 }
@@ -41,20 +49,29 @@ type summary interface {
 func (l zoneLayout) kind() kind { return kind{check: l.check, rewrite: l.rewrite, scan: l.scan} }
 
 func (l zoneLayout) open(ctx context.Context, s *Segment) (*file, error) {
-	f, err := s.open(ctx, l.file, l.columns...)
+	f, err := s.open(ctx, l.file)
 	if err != nil {
 		return nil, err
 	}
-	if err = f.wantTypes(l.bounds, "uint64", "uint64", "uint64"); err == nil && len(f.columns) != len(l.columns) {
-		err = fault.Unsupported("%s has columns that are not known", f.Name())
-	}
-	if err == nil {
-		_, _, err = l.start(f)
-	}
-	if err != nil {
+	if err := l.checkColumns(f); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+func (l zoneLayout) checkColumns(f *file) error {
+	var names []string
+	for _, column := range f.columns {
+		names = append(names, column.Name())
+	}
+	if !slices.ContainsFunc(l.variants, func(variant []string) bool { return slices.Equal(variant, names) }) {
+		return fault.Unsupported("%s has columns that are not known: %s", f.Name(), strings.Join(names, ", "))
+	}
+	if err := f.wantTypes(f.zoneColumn(), "uint64", "uint64", "uint64"); err != nil {
+		return err
+	}
+	_, _, err := l.start(f)
+	return err
 }
 
 func (l zoneLayout) check(ctx context.Context, segments []*Segment) error {
@@ -65,24 +82,31 @@ func (l zoneLayout) check(ctx context.Context, segments []*Segment) error {
 			return err
 		}
 		_ = f.Close()
-		if first = cmp.Or(first, f); !sameValues(first.columns[0], f.columns[0]) || !maps.EqualFunc(first.Schema.Metadata, f.Schema.Metadata, slices.Equal) {
+		first = cmp.Or(first, f)
+		sameMetadata := maps.EqualFunc(first.Schema.Metadata, f.Schema.Metadata, slices.Equal)
+		if !sameMetadata || !sameValues(first.columns[0], f.columns[0]) {
 			return notMergeable("they differ in their parameters")
+		}
+		if s.Derived && len(first.columns) != len(f.columns) {
+			return notMergeable("they differ in the version of their zones")
 		}
 	}
 	return nil
 }
 
 type zonesWriter struct {
-	zoneLayout
-	job      *Job
-	out      *newFile
-	zones    []*array.Array
+	job   *Job
+	out   *newFile
+	zones []*array.Array
+	// bounds is the position of zoneColumns.
+	bounds   int
 	zoneRows int
 	summary  summary
 	// kept has the fragments whose zones were taken over.
 	kept map[uint32]bool
-	// nulls has the null rows of the other fragments.
-	nulls rowset.Union
+	// nulls has the null rows, if the file records them.
+	nulls        rowset.Union
+	recordsNulls bool
 }
 
 func (l zoneLayout) rewrite(ctx context.Context, job *Job) error {
@@ -95,23 +119,44 @@ func (l zoneLayout) rewrite(ctx context.Context, job *Job) error {
 		defer f.Close()
 		files = append(files, f)
 	}
-	return job.Output.write(ctx, l.file, job.Output.Version, files[0], func(out *newFile) (err error) {
-		w := &zonesWriter{zoneLayout: l, job: job, out: out, kept: map[uint32]bool{}}
+	// The new segment has the index version of the last input, and so its layout.
+	last := files[len(files)-1]
+	zoneRows, summary, err := l.start(last)
+	if err != nil {
+		return err
+	}
+	return job.Output.write(ctx, l.file, job.Output.Version, last, func(out *newFile) error {
+		w := &zonesWriter{
+			job: job, out: out, bounds: last.zoneColumn(), zoneRows: zoneRows, summary: summary,
+			kept: map[uint32]bool{}, recordsNulls: last.metadata(nullRowsKey) != "",
+		}
 		for _, t := range out.Columns {
 			w.zones = append(w.zones, array.New(t))
 		}
-		w.zoneRows, w.summary, err = l.start(files[0])
-		for i := 0; err == nil && i < len(files); i++ {
-			err = files[i].each(ctx, func(batch []*array.Array) error { return w.keep(ctx, job.Inputs[i], batch) }, positions(len(l.columns))...)
-		}
-		if err == nil {
-			err = w.rebuild(ctx)
-		}
-		if err == nil && files[0].metadata(nullRowsKey) != "" {
-			err = w.writeNulls(ctx, files)
-		}
-		return cmp.Or(err, out.pages(w.zones...))
+		return w.writeAll(ctx, files)
 	})
+}
+
+func (w *zonesWriter) writeAll(ctx context.Context, files []*file) error {
+	for i, f := range files {
+		if len(f.columns) != len(w.zones) {
+			continue // zones of another version are made anew, like those that moved
+		}
+		keep := func(batch []*array.Array) error { return w.keep(ctx, w.job.Inputs[i], batch) }
+		if err := f.each(ctx, keep, positions(len(w.zones))...); err != nil {
+			return err
+		}
+	}
+	if err := w.translateNulls(ctx, files); err != nil {
+		return err
+	}
+	if err := w.rebuild(ctx); err != nil {
+		return err
+	}
+	if w.recordsNulls {
+		w.writeNulls()
+	}
+	return w.out.pages(w.zones...)
 }
 
 func positions(n int) (all []int) {
@@ -167,7 +212,11 @@ func (w *zonesWriter) rebuild(ctx context.Context) error {
 	}
 	for _, fragment := range fresh {
 		w.summary.absorb(wide, 0)
-		if err := w.endZone(fragment, 0, int(input.Rows(fragment))); err != nil {
+		rows := int(input.Rows(fragment))
+		if err := w.summary.fit(rows, w.nullsIn(fragment)); err != nil {
+			return err
+		}
+		if err := w.endZone(fragment, 0, rows); err != nil {
 			return err
 		}
 	}
@@ -216,25 +265,39 @@ func (w *zonesWriter) endZone(fragment uint32, start, end int) error {
 	return w.writeFullPage()
 }
 
-// writeNulls joins the translated null rows with those that were read, which include deleted ones.
-func (w *zonesWriter) writeNulls(ctx context.Context, files []*file) error {
+// translateNulls takes over the null rows of the inputs. Those that are read later include deleted ones.
+func (w *zonesWriter) translateNulls(ctx context.Context, files []*file) error {
 	translated, err := translateGlobalSets(ctx, w.job, files, nullRowsKey)
 	if err != nil {
 		return err
 	}
 	var grouper rowset.Grouper
-	err = visitSet(new(rowset.Scanner), make([]uint64, scanBytes/8), w.job.Inputs[0].Segment, translated, true, func(addresses []uint64) error {
+	add := func(addresses []uint64) error {
 		grouper.Add(addresses)
 		grouper.Drain(w.nulls.Add)
 		return nil
-	})
+	}
+	return visitSet(new(rowset.Scanner), make([]uint64, scanBytes/8), w.job.Inputs[0].Segment, translated, true, add)
+}
+
+// nullsIn is -1 if the file does not record null rows.
+func (w *zonesWriter) nullsIn(fragment uint32) int {
+	switch {
+	case !w.recordsNulls:
+		return -1
+	case w.nulls[fragment] == nil:
+		return 0
+	}
+	return int(w.nulls[fragment].GetCardinality())
+}
+
+func (w *zonesWriter) writeNulls() {
 	set := rowset.SetWriter{Sized: true}
 	set.Begin()
 	for _, fragment := range slices.Sorted(maps.Keys(w.nulls)) {
 		set.Add(fragment, w.nulls[fragment].ToArray())
 	}
 	w.out.addGlobalSet(nullRowsKey, set.Data)
-	return err
 }
 
 // scan visits every row of every zone.
@@ -263,5 +326,5 @@ func (l zoneLayout) scan(ctx context.Context, s *Segment, visit func([]uint64) e
 			}
 		}
 		return nil
-	}, l.bounds, l.bounds+1, l.bounds+2)
+	}, f.zoneColumn(), f.zoneColumn()+1, f.zoneColumn()+2)
 }

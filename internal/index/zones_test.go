@@ -88,6 +88,46 @@ func TestZoneMapsAreKeptOrRebuilt(t *testing.T) {
 	}
 }
 
+const signedZoneMapLayout = "min double max double null_count uint32 nan_count uint32 negative_nan_count uint32" + zoneBounds
+
+func signedZoneMapSegment(t *testing.T, zones ...[]float64) *index.Segment {
+	s := emptySegment(t, "ZONEMAP")
+	s.Entry.IndexVersion = new(int32(1))
+	storedFile{
+		version: lancefile.V21, columns: filled(emptyColumns(signedZoneMapLayout), zones...),
+		metadata: map[string]string{"rows_per_zone": "3", "null_bitmap": "1"}, global: storedSet(nil, true),
+	}.addTo(s, "zonemap.lance")
+	return s
+}
+
+func TestZoneMapsOfBothVersionsMergeIntoThatOfTheLast(t *testing.T) {
+	nan, negativeNaN := math.Float64frombits(0x7FF8<<48), math.Float64frombits(0xFFF8<<48)
+	job := zoneJob(2, negativeNaN, nan, nan, none, nan)
+	job.Covered = job.Covered[1:]
+	version0 := zoneMapSegment(t, []float64{1, 2, 0, 0, 1, 0, 3})
+	version1 := signedZoneMapSegment(t, []float64{1, 2, 0, 0, 0, 2, 0, 3})
+	for _, c := range []struct {
+		inputs []*index.Segment
+		want   []*array.Array
+	}{
+		{
+			[]*index.Segment{version0, version1},
+			filled(emptyColumns(signedZoneMapLayout),
+				[]float64{2, 2, 0, 2, 1, 103, 0, 3}, []float64{none, none, 1, 2, 0, 103, 3, 3}),
+		},
+		{
+			[]*index.Segment{version1, version0},
+			filled(emptyColumns(zoneMapLayout),
+				[]float64{negativeNaN, nan, 0, 2, 103, 0, 3}, []float64{none, nan, 1, 2, 103, 3, 3}),
+		},
+	} {
+		got := readStored(t, rewritten(t, job, lancefile.V22, rowMoves["none dead"], c.inputs...), "zonemap.lance")
+		if !sameColumns(got.columns, c.want) {
+			t.Errorf("wrong zones in %d columns, from %x", len(got.columns), array.Values[uint64](got.columns[0]))
+		}
+	}
+}
+
 func TestScanFindsAZonePastItsFragment(t *testing.T) {
 	_, err := scannedAddresses(t, zoneMapSegment(t, []float64{1, 2, 0, 0, 4, scalarFragmentRows - 1, 2}))
 	testkit.WantError(t, err, fault.ErrCorrupt, "a zone of 2 rows", "fragment 4")

@@ -69,60 +69,6 @@ const (
 	typeMinHash  = "MINHASH_LSH"
 )
 
-// indexType is what Lance 13 and 14 do with a type of index.
-type indexType struct {
-	name          string
-	newestVersion int32
-	// translated says that readers take its addresses through a tagged history.
-	translated bool
-	// addressesFrom is the first index version that holds addresses even on a
-	// table with stable row ids.
-	addressesFrom int32
-}
-
-const never = 1 << 30
-
-// indexTypes is keyed by the last name in the details' type URL, in lower case.
-var indexTypes = map[string]indexType{
-	"btreeindexdetails":       {TypeBTree, 1, true, 1},
-	"bitmapindexdetails":      {"BITMAP", 0, true, never},
-	"labellistindexdetails":   {"LABEL_LIST", 1, true, never},
-	"ngramindexdetails":       {"NGRAM", 0, true, never},
-	"zonemapindexdetails":     {"ZONEMAP", 0, true, 0},
-	"bloomfilterindexdetails": {"BLOOMFILTER", 0, true, 0},
-	"invertedindexdetails":    {TypeInverted, 3, true, never},
-	"vectorindexdetails":      {TypeVector, 2, true, never},
-	"rtreeindexdetails":       {"RTREE", 0, true, never},
-	"jsonindexdetails":        {typeJSON, 0, false, 0},
-	"fmindexdetails":          {"FM", 10, false, 0},
-	"minhashlshindexdetails":  {typeMinHash, 0, false, 0},
-}
-
-func typeOf(entry *pb.IndexMetadata) (kind indexType, known bool) {
-	url := entry.IndexDetails.GetTypeUrl()
-	last := url[strings.LastIndexAny(url, "./")+1:]
-	if kind, known = indexTypes[strings.ToLower(last)]; !known {
-		kind.name = last
-	}
-	if kind.name == "" {
-		kind.name = "unknown"
-	}
-	return kind, known && entry.GetIndexVersion() <= kind.newestVersion
-}
-
-// innerType is that of the index that a JSON index wraps.
-func innerType(entry *pb.IndexMetadata) (kind indexType, known bool) {
-	var details pb.JsonDetails
-	_ = decode(entry.IndexDetails.GetValue(), &details) // damaged ones name no type
-	return typeOf(&pb.IndexMetadata{IndexDetails: details.TargetDetails})
-}
-
-// IndexType names a segment's type from its metadata alone.
-func IndexType(entry *pb.IndexMetadata) string {
-	kind, _ := typeOf(entry)
-	return kind.name
-}
-
 // Segment is an entry of the index section that serves queries.
 type Segment struct {
 	coverage.Segment
@@ -164,11 +110,8 @@ func (s *Snapshot) Indexes(ctx context.Context) (*Indexes, error) {
 
 // DescribeSegment says what an entry's metadata alone tells.
 func DescribeSegment(entry *pb.IndexMetadata, stableRowIDs bool) (Segment, error) {
-	kind, known := typeOf(entry)
-	if kind.name == typeJSON {
-		inner, innerKnown := innerType(entry)
-		kind.addressesFrom, known = inner.addressesFrom, known && innerKnown
-	}
+	kind, unknown := typeOf(entry)
+	known := unknown == ""
 	segment := Segment{Entry: entry, Type: kind.name, Segment: coverage.Segment{
 		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: stableRowIDs && known && entry.GetIndexVersion() < kind.addressesFrom,
 		Ranked: !known || kind.name == TypeVector || kind.name == TypeInverted || kind.name == typeMinHash,
@@ -179,7 +122,7 @@ func DescribeSegment(entry *pb.IndexMetadata, stableRowIDs bool) (Segment, error
 	}
 	switch {
 	case !known:
-		segment.Untranslatable = fmt.Sprintf("its type %s in index version %d is unknown", kind.name, entry.GetIndexVersion())
+		segment.Untranslatable = unknown
 	case !kind.translated:
 		segment.Untranslatable = fmt.Sprintf("readers cannot translate %s indexes", kind.name)
 	}
@@ -202,14 +145,13 @@ func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segme
 
 // OpenSegment prepares a segment for package index. Records give the rows of the fragments that they retired or made.
 func (s *Snapshot) OpenSegment(ctx context.Context, entry *pb.IndexMetadata, records []Record) (*index.Segment, error) {
-	kind, known := typeOf(entry)
-	segment := &index.Segment{Entry: entry, Type: kind.name, Derived: kind.name == typeJSON, Store: s.Store, Rows: s.rowsOf(records)}
-	if known && segment.Derived {
-		kind, known = innerType(entry)
-		segment.Type = kind.name
+	kind, unknown := typeOf(entry)
+	if unknown != "" {
+		return nil, fault.Unsupported("%s", unknown)
 	}
-	if !known {
-		return nil, fault.Unsupported("its type %s in index version %d is unknown", kind.name, entry.GetIndexVersion())
+	segment := &index.Segment{
+		Entry: entry, Type: cmp.Or(kind.inner, kind.name), Derived: kind.inner != "",
+		Store: s.Store, Rows: s.rowsOf(records),
 	}
 	dir, err := s.IndexPath(entry, ".")
 	segment.Dir = strings.TrimSuffix(dir, "/.")
