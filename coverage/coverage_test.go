@@ -99,7 +99,8 @@ func TestPropose(t *testing.T) {
 		"graph, untouched":           {tableOf("012", "2~", ""), true, ""},
 		"graph, none dropped":        {tableOf("012", "012~", ""), false, "a +8-9 -0-1"},
 		"graph with a dead fragment": {tableOf("012", "0123~", ""), false, "a +none -0-3; untranslatable loses "},
-		"row ids":                    {stable(tableOf("012", "012#", "")), true, "a +8-9 -0-1"},
+		"row ids":                    {stable(tableOf("012", "012#", "")), false, "a +8-9 -0-1"},
+		"row ids, rows dropped":      {stable(tableOf("012", "012#", "")), true, "a +8-9 -none"},
 		"addresses beside row ids":   {stable(tableOf("012", "012", "")), true, "a +none -0-1; untranslatable loses "},
 		"shared row ids":             {stable(tableOf("012", "0# 1#", "")), true, "a +none -0; b +none -1; shared_destination loses 0 | 1"},
 	} {

@@ -32,9 +32,12 @@ type Rewrite struct {
 // readers derive changes. Only for a pure withdrawal, and for a segment that
 // holds row ids, is it safe to edit the stored bitmap to match.
 type Adjustment struct {
-	UUID   string   `json:"uuid"`
-	Index  string   `json:"name"`
-	Add    []Ref    `json:"add_fragments"`
+	UUID  string `json:"uuid"`
+	Index string `json:"name"`
+	Add   []Ref  `json:"add_fragments"`
+	// Remove leaves out the sources of a rewrite that drops rows, if the segment holds
+	// row ids. Readers then go on masking the ids of those rows, which they do only
+	// while the bitmap names a fragment that is gone or has deletions.
 	Remove []uint32 `json:"remove_fragments"`
 }
 
@@ -246,6 +249,9 @@ func (p *proposer) carry(rewrite Rewrite, carriers []int) {
 		return
 	}
 	for _, i := range holders {
+		if p.Segments[i].HoldsRowIDs && rewrite.DropsRows && len(whole) == len(holders) {
+			continue // see Adjustment.Remove
+		}
 		p.changes[i].Remove = append(p.changes[i].Remove, p.coveredBy(rewrite.Sources, i)...)
 	}
 }

@@ -25,7 +25,9 @@ const (
 	rangePagesKey = "page_num_per_range_partition"
 )
 
-func init() { kinds["BTREE"] = kind{check: checkBTrees, rewrite: rewriteBTree, scan: scanBTree} }
+func init() {
+	kinds["BTREE"] = kind{check: checkBTrees, rewrite: rewriteBTree, scan: scanBTree, addresses: btreeAddresses}
+}
 
 type btree struct {
 	lookup    *file
@@ -180,6 +182,21 @@ func mergeBTrees(ctx context.Context, sources []*btreeSource, pages *btreeWriter
 			s.taken++
 		}
 		if err := cmp.Or(pages.add(s.values, s.rows[from:s.taken], array.Values[uint64](s.live)[from:s.taken]), enqueue(s)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func btreeAddresses(ctx context.Context, s *Segment, visit func([]uint64) error) error {
+	b, err := openBTree(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	for _, entries := range b.entries {
+		err := entries.each(ctx, func(batch []*array.Array) error { return visit(array.Values[uint64](batch[0])) }, 1)
+		if err != nil {
 			return err
 		}
 	}

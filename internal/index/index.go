@@ -72,6 +72,8 @@ type kind struct {
 	// scan hands visit every stored address, in batches that it may change. It also
 	// checks what else a lookup relies on, such as bounds and positions.
 	scan func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
+	// addresses is scan without those checks. It is nil where they cost little.
+	addresses func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
 	// occurrences is nil for a type that has every row exactly once.
 	occurrences func(ctx context.Context, s *Segment) (Occurrences, error)
 }
@@ -113,6 +115,18 @@ func Scan(ctx context.Context, s *Segment, visit func(addresses []uint64) error)
 		return err
 	}
 	return kinds[s.Type].scan(ctx, s, visit)
+}
+
+// Addresses is Scan without its checks of all else, and reads only the addresses.
+func Addresses(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error {
+	if err := Check(ctx, s); err != nil {
+		return err
+	}
+	k := kinds[s.Type]
+	if k.addresses == nil {
+		return k.scan(ctx, s, visit)
+	}
+	return k.addresses(ctx, s, visit)
 }
 
 // OccurrencesOf returns nil for a segment that must have every row exactly once.

@@ -20,7 +20,10 @@ import (
 // scores, and their tokens would use up the expansions of a fuzzy query.
 
 func init() {
-	kinds["INVERTED"] = kind{check: checkInverted, rewrite: rewriteInverted, scan: scanInverted, occurrences: invertedOccurrences}
+	kinds["INVERTED"] = kind{
+		check: checkInverted, rewrite: rewriteInverted, scan: scanInverted,
+		addresses: listInverted, occurrences: invertedOccurrences,
+	}
 }
 
 func checkInverted(ctx context.Context, segments []*Segment) error {

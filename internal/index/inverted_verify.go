@@ -38,6 +38,23 @@ func scanInverted(ctx context.Context, s *Segment, visit func([]uint64) error) e
 	return err
 }
 
+func listInverted(ctx context.Context, s *Segment, visit func([]uint64) error) error {
+	t, err := openText(ctx, s)
+	if err != nil {
+		return err
+	}
+	visitDocuments := func(batch []*array.Array) error {
+		return visit(slices.DeleteFunc(array.Values[uint64](batch[0]), t.isHidden))
+	}
+	for _, id := range t.partitions {
+		err := t.withPartition(ctx, id, func(p *textPartition) error { return p.docs.each(ctx, visitDocuments, 0) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // verifyLists copies every list, which checks its form and works out its impacts again.
 func (p *textPartition) verifyLists(ctx context.Context, documents *posting.Documents) error {
 	scanner, err := p.listScanner(ctx, scanBytes)

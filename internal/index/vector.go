@@ -32,7 +32,9 @@ const (
 )
 
 func init() {
-	kinds["VECTOR"] = kind{check: checkIVF, rewrite: rewriteIVF, scan: scanIVF, occurrences: ivfOccurrences}
+	kinds["VECTOR"] = kind{
+		check: checkIVF, rewrite: rewriteIVF, scan: scanIVF, addresses: listIVF, occurrences: ivfOccurrences,
+	}
 }
 
 // ivfKinds gives the column of codes for each type that index.idx may name.

@@ -27,6 +27,15 @@ func scanIVF(ctx context.Context, s *Segment, visit func(addresses []uint64) err
 	return v.eachAddresses(ctx, visit)
 }
 
+func listIVF(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error {
+	v, err := openIVF(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer v.close()
+	return v.eachAddresses(ctx, visit)
+}
+
 func (v *ivfSegment) eachAddresses(ctx context.Context, visit func(addresses []uint64) error) error {
 	return v.storage.each(ctx, func(batch []*array.Array) error {
 		if batch[0].NullCount(0, batch[0].Len) > 0 {

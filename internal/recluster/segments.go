@@ -37,13 +37,32 @@ func (j *Job) writeSegments(ctx context.Context, carry *rewrite.Carry, r Resourc
 			return err
 		})
 	}
-	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
-	for i := 0; err == nil && i < len(tasks); i++ {
-		// It may cover more, since a fragment can be deleted after its segment was written.
-		if results[i].Segment == nil || !roaring.AndNot(tasks[i].Covered, roaring.BitmapOf(results[i].Segment.Covered...)).IsEmpty() {
-			return nil, fault.Corrupt("%s does not fit the plan; remap job abort removes the job", j.resultPath(name(tasks[i])))
-		}
-		made[tasks[i]] = *results[i].Segment
+	if err != nil {
+		return nil, err
 	}
-	return made, err
+	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
+	for i, task := range tasks {
+		segment, fits := fitSegment(results[i].Segment, task)
+		if !fits {
+			return nil, fault.Corrupt("%s does not fit the plan; remap job abort removes the job", j.resultPath(name(task)))
+		}
+		made[task] = segment
+	}
+	return made, nil
+}
+
+// fitSegment takes a segment that may have been written on an earlier version than the task was planned on.
+func fitSegment(written *rewrite.NewSegment, task *rewrite.SegmentTask) (segment rewrite.NewSegment, fits bool) {
+	if written == nil {
+		return segment, false
+	}
+	// It may cover more, since a fragment can be deleted after its segment was written.
+	segment = *written
+	covered := roaring.BitmapOf(segment.Covered...)
+	if task.HoldsRowIDs() {
+		// Rows keep their ids when other writers move them, so it has those of the old segment's new fragments.
+		covered.Or(task.Covered)
+		segment.Covered = covered.ToArray()
+	}
+	return segment, roaring.AndNot(task.Covered, covered).IsEmpty()
 }

@@ -49,6 +49,8 @@ type Carry struct {
 	// Kept says, by index, why its segments go on depending on the history.
 	Kept map[string]string
 
+	// settled has the uuids of the segments with row ids that were found to need no masking.
+	settled map[string]bool
 	indexes *table.Indexes
 	records []table.Record
 	// built has, by uuid, the files of segments that are not in the table.
@@ -86,7 +88,7 @@ type SegmentInput struct {
 	rows *roaring64.Bitmap
 }
 
-// PlanCarry reads metadata and file footers, and writes nothing.
+// PlanCarry writes nothing. It reads metadata, file footers, and the row ids of segments that may have dead ones.
 func PlanCarry(ctx context.Context, request CarryRequest) (*Carry, error) {
 	c, err := newCarry(ctx, request)
 	if err != nil {
@@ -284,7 +286,7 @@ func (c *Carry) newInput(ctx context.Context, i int, later []int, reach []*roari
 		input.files, err = c.Head.OpenSegment(ctx, input.Entry, c.records)
 	}
 	if err == nil && input.HoldsRowIDs {
-		input.files.Rows = func(uint32) uint32 { return 0 } // ids are in no fragment
+		input.files.Rows = noRows
 	}
 	return input, err
 }

@@ -45,6 +45,9 @@ func (t *SegmentTask) Index() string { return t.Inputs[0].Index }
 // Rebuilds reports whether the task makes its segment from the rows and not from the old files.
 func (t *SegmentTask) Rebuilds() bool { return index.ReadsColumn(t.Inputs[0].files) }
 
+// HoldsRowIDs reports whether the task only drops entries, since its segment has no addresses.
+func (t *SegmentTask) HoldsRowIDs() bool { return t.Inputs[0].HoldsRowIDs }
+
 // Bytes is the size of the old segments, as far as the manifest records it.
 func (t *SegmentTask) Bytes() (size int64) {
 	for _, input := range t.Inputs {
@@ -99,6 +102,9 @@ func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newI
 
 func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, made *NewSegment) error {
 	version, err := c.Head.FileVersion()
+	if err != nil {
+		return err
+	}
 	job := &index.Job{
 		Output: &index.Output{Store: c.Head.Store, Dir: c.Head.Path(table.IndicesDir, made.UUID.String()), Version: version},
 		Memory: t.jobMemory, Batch: t.batch, Covered: made.Covered,
@@ -107,17 +113,22 @@ func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, 
 		},
 	}
 	for _, input := range task.Inputs {
-		translate, inputErr := t.of(input)
-		if input.HoldsRowIDs {
-			translate, inputErr = rowIDFilter(ctx, c.Head, input)
+		translate, err := c.translateOf(ctx, input, t)
+		if err != nil {
+			return err
 		}
-		job.Inputs, err = append(job.Inputs, index.Input{Segment: input.files, Translate: translate}), cmp.Or(err, inputErr)
+		job.Inputs = append(job.Inputs, index.Input{Segment: input.files, Translate: translate})
 	}
-	if err == nil {
-		err = index.Rewrite(ctx, job)
-	}
+	err = index.Rewrite(ctx, job)
 	made.Files = job.Output.Files
 	return err
+}
+
+func (c *Carry) translateOf(ctx context.Context, input *SegmentInput, t *translation) (translateFunc, error) {
+	if input.HoldsRowIDs {
+		return rowIDFilter(ctx, c.Head, input)
+	}
+	return t.of(input)
 }
 
 func (c *Carry) readColumn(ctx context.Context, task *SegmentTask, ids []uint32, memory int64, visit func(uint32, index.Column) error) error {

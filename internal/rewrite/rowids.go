@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
@@ -50,17 +51,57 @@ func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments *roaring.
 	}, nil
 }
 
+// rowIDsIn returns the ids of the live rows of some fragments, and of the deleted rows of those in withDeleted.
+func rowIDsIn(ctx context.Context, s *table.Snapshot, fragments, withDeleted *roaring.Bitmap) (*roaring64.Bitmap, error) {
+	all := roaring64.New()
+	err := s.EachDeletions(ctx, s.FragmentsIn(fragments), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
+		ids, err := s.RowIDs(ctx, fragment)
+		if err != nil {
+			return err
+		}
+		whole := deleted.IsEmpty() || withDeleted.Contains(uint32(fragment.Id))
+		for offset, id := range ids.All() {
+			if whole || !deleted.Contains(offset) {
+				all.Add(id)
+			}
+		}
+		return nil
+	})
+	return all, err
+}
+
 // rowIDFilter returns what keeps the ids of an input's live rows, and turns any other into sweep.Deleted.
 func rowIDFilter(ctx context.Context, s *table.Snapshot, input *SegmentInput) (translateFunc, error) {
+	if input.rows != nil {
+		return rowIDFilterByAddress(ctx, s, input)
+	}
+	live, err := rowIDsIn(ctx, s, input.covered, roaring.New())
+	if err != nil {
+		return nil, err
+	}
+	return func(_ context.Context, ids []uint64) error {
+		for i, id := range ids {
+			if !live.Contains(id) {
+				ids[i] = sweep.Deleted
+			}
+		}
+		return nil
+	}, nil
+}
+
+func rowIDFilterByAddress(ctx context.Context, s *table.Snapshot, input *SegmentInput) (translateFunc, error) {
 	translate, err := rowIDTranslator(ctx, s, input.covered)
+	if err != nil {
+		return nil, err
+	}
 	return func(ctx context.Context, ids []uint64) error {
 		addresses := slices.Clone(ids)
 		err := translate(ctx, addresses)
 		for i, address := range addresses {
-			if address == sweep.Deleted || input.rows != nil && !input.rows.Contains(address) {
+			if address == sweep.Deleted || !input.rows.Contains(address) {
 				ids[i] = sweep.Deleted
 			}
 		}
 		return err
-	}, err
+	}, nil
 }

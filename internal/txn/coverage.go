@@ -67,6 +67,9 @@ func (s *state) finishCoverage() error {
 		return err
 	}
 	entries, atHead := s.userIndices(), s.Indexes.Coverage.Derive()
+	if err := s.inheritGains(after, entries); err != nil {
+		return err
+	}
 	stated := make([]*roaring.Bitmap, len(entries))
 	for i, entry := range entries {
 		if change, adjusted := s.adjustments[entry]; adjusted {

@@ -1,0 +1,117 @@
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// A move leaves stable row ids right, but it also purges deleted rows. Their entries stay in
+// the segment, and readers mask them only while its bitmap names a fragment that is gone or has
+// deletions. Unmasked, they take the places of live rows in a top-k search.
+//
+// So a segment with such dead entries is written anew without them. One that keeps its files,
+// because the move is deferred or its type cannot be rewritten, keeps the sources in its bitmap.
+
+// planDeadEntries adds a task for each segment with row ids that has dead entries.
+func (c *Carry) planDeadEntries(ctx context.Context) error {
+	c.settled = map[string]bool{}
+	for i, segment := range c.indexes.Segments {
+		if c.Yield != nil || !segment.HoldsRowIDs || !c.mayHaveDeadEntries(i) {
+			continue
+		}
+		input := &SegmentInput{Segment: segment, held: roaring.New(), barred: roaring.New(), covered: c.served[i]}
+		found, err := c.findDeadEntry(ctx, input)
+		switch {
+		case errors.Is(err, fault.ErrUnsupported):
+			// It keeps its files.
+		case err != nil:
+			return fault.At(err, "index %q", segment.Index)
+		case found:
+			c.Tasks = append(c.Tasks, &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.reach[i]})
+		default:
+			c.settled[segment.UUID] = true
+		}
+	}
+	return nil
+}
+
+// mayHaveDeadEntries goes by metadata. Without moves any segment may, since stock compaction leaves no trace.
+func (c *Carry) mayHaveDeadEntries(i int) bool {
+	stored := c.indexes.Segments[i].Stored
+	if stored == nil || c.served[i].IsEmpty() {
+		return false
+	}
+	touched, dropsRows := false, false
+	for _, move := range c.Moves {
+		covered := int(stored.AndCardinality(roaring.BitmapOf(table.IDs(move.Sources)...)))
+		if covered == 0 {
+			continue
+		}
+		if covered < len(move.Sources) {
+			return false // it loses these destinations, which is for the proposal to report
+		}
+		touched = true
+		for _, source := range move.Sources {
+			dropsRows = dropsRows || source.NumDeletedRows > 0
+		}
+	}
+	namesRetired := !roaring.AndNot(stored, roaring.Or(c.Head.Live, sourcesOf(c.Moves))).IsEmpty()
+	return len(c.Moves) == 0 || dropsRows || touched && namesRetired
+}
+
+// findDeadEntry opens the input's files, and looks for an id that none of its fragments will have.
+// A deleted row of a fragment that stays is masked as before, and so is no reason to write anything.
+func (c *Carry) findDeadEntry(ctx context.Context, input *SegmentInput) (bool, error) {
+	var err error
+	input.files, err = c.Head.OpenSegment(ctx, input.Entry, nil)
+	if err != nil {
+		return false, err
+	}
+	input.files.Rows = noRows
+	known, err := rowIDsIn(ctx, c.Head, input.covered, c.after.Live)
+	if err != nil {
+		return false, err
+	}
+	err = index.Addresses(ctx, input.files, func(ids []uint64) error {
+		if slices.ContainsFunc(ids, func(id uint64) bool { return !known.Contains(id) }) {
+			return errFound
+		}
+		return nil
+	})
+	if errors.Is(err, errFound) {
+		return true, nil
+	}
+	return false, err
+}
+
+// noRows is the Rows of a segment with row ids, which are in no fragment.
+func noRows(uint32) uint32 { return 0 }
+
+// Revise fits proposed adjustments to a carry, which may be nil. A segment that the carry
+// replaces needs none, and one without dead entries need not go on naming the sources.
+func (c *Carry) Revise(proposed []coverage.Adjustment) []coverage.Adjustment {
+	if c == nil {
+		return proposed
+	}
+	var revised []coverage.Adjustment
+	for _, adjustment := range proposed {
+		replaces := func(task *SegmentTask) bool { return task.Inputs[0].UUID == adjustment.UUID }
+		if slices.ContainsFunc(c.Tasks, replaces) {
+			continue
+		}
+		if c.settled[adjustment.UUID] {
+			at := slices.IndexFunc(c.indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })
+			adjustment.Remove = roaring.And(c.indexes.Segments[at].Stored, sourcesOf(c.Moves)).ToArray()
+		}
+		revised = append(revised, adjustment)
+	}
+	return revised
+}
