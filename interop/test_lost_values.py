@@ -1,9 +1,13 @@
 """No stored value is ever replaced by a null: a column is copied, known to be dropped, or stops the job."""
 
+import json
+import shutil
+
 import lance
 import pyarrow as pa
 import pytest
-from support import LANCE, files, run
+from lance.fragment import DataFile, FragmentMetadata, LanceFragment
+from support import LANCE, ROOT, files, remap, run, stock_cleanup
 
 PAYLOADS = [bytes([i]) * 100_000 for i in range(4)]
 
@@ -46,3 +50,90 @@ def test_a_table_with_blobs_is_refused_untouched(path, make, version):
     before = files(path)
     assert 'column "image": blob columns are not supported' in run("remap", "recluster", path, code=4).stderr
     assert files(path) == before
+
+
+def test_a_dropped_blob_column_stops_nothing(path):
+    write_blobs(path, blobs).drop_columns(["image"])
+    assert remap("recluster", path)["status"] == "committed"
+    assert lance.dataset(path).to_table().to_pydict() == {"id": [0, 1, 2, 3]}
+
+
+def test_a_blob_column_without_data_is_no_loss(path):
+    ds = lance.write_dataset(pa.table({"id": range(4)}), path, max_rows_per_file=2, data_storage_version="2.2")
+    ds.add_columns(lance.blob_field("image"))
+    assert remap("recluster", path)["status"] == "committed"
+    assert remap("verify", path)["ok"]
+    lance.dataset(path).insert(pa.table({"id": [4]}))
+    stock_cleanup(path)
+    assert remap("verify", path)["ok"]
+
+
+def test_publish_refuses_fragments_without_the_blobs(path, tmp_path):
+    ds = write_blobs(path, blobs)
+    fragment = LanceFragment.create(path, ds.to_table(columns=["id"]), data_storage_version="2.2", mode="create")
+    (tmp_path / "fragments.json").write_text(json.dumps([fragment.to_json()]))
+    (tmp_path / "labels.txt").write_text("0\n" * 4)
+    run("rowmapgen", "--labels", tmp_path / "labels.txt", "-o", tmp_path / "map.lance", "--table", path)
+    inputs = ["--map", tmp_path / "map.lance", "--new-fragments", tmp_path / "fragments.json", "--read-version", 1]
+    assert 'no data for field 1 ("image")' in run("remap", "publish", path, *inputs, code=1).stderr
+    assert lance.dataset(path).version == 1
+
+
+# How a file of (id, s.a, s.b), with the field ids 0, 2 and 3, might be listed in a form that remap does not know.
+@pytest.mark.parametrize(
+    ("fields", "columns", "message"),
+    [
+        ([0, 2], [0, 1], "gives its column 2 to no field"),
+        ([0, 2, 3], [], "lists 3 fields for it, but says of 0"),
+    ],
+)
+def test_a_physical_column_that_would_not_be_copied_stops_the_job(path, fields, columns, message):
+    rows = pa.table({"id": range(4), "s": [{"a": i, "b": -i} for i in range(4)]})
+    ds = lance.write_dataset(rows, path, max_rows_per_file=2, data_storage_version="2.1")
+    first, second = (fragment.metadata for fragment in ds.get_fragments())
+    odd = FragmentMetadata(0, [DataFile(first.files[0].path, fields, columns, 2, 1)], 2)
+    lance.LanceDataset.commit(path, lance.LanceOperation.Overwrite(ds.schema, [odd, second]), read_version=1)
+    before = files(path)
+    error = run("remap", "recluster", path, code=4).stderr
+    assert message in error and first.files[0].path in error
+    assert files(path) == before
+
+
+@pytest.fixture
+def harmed(path):
+    shutil.copytree(ROOT / "testdata/tables/lost_blobs15.lance", path)
+    return path
+
+
+def loss_in(path):
+    (fault,) = remap("verify", path, code=1)["faults"]
+    assert fault["kind"] == "lost_column" and '"image"' in fault["message"]
+    return fault["message"]
+
+
+def test_verify_names_the_version_that_has_the_blobs(harmed):
+    lance.dataset(harmed).insert(pa.table({"id": [4]}))
+    assert "remap restore --version 1" in loss_in(harmed)
+    remap("restore", harmed, "--version", 1)
+    assert remap("verify", harmed)["ok"]
+    restored = lance.dataset(harmed).take_blobs("image", indices=[0, 1, 2, 3])
+    assert [blob.read() for blob in restored] == [bytes([i]) * 100 for i in range(4)]
+    remap("restore", harmed, "--version", 2)
+    assert "remap restore --version 1" in loss_in(harmed)
+
+
+def test_verify_finds_the_loss_after_stock_has_rewritten_the_nulls(harmed):
+    lance.dataset(harmed).delete("id < 2")
+    assert lance.dataset(harmed).optimize.compact_files().fragments_removed == 1
+    assert "remap restore --version 1" in loss_in(harmed)
+
+
+@pytest.mark.parametrize("appended", [False, True])
+def test_verify_finds_the_loss_after_a_cleanup(harmed, appended):
+    if appended:
+        lance.dataset(harmed).insert(pa.table({"id": [4]}))
+    stock_cleanup(harmed)
+    message = loss_in(harmed)
+    assert "only a backup" in message and "restore" not in message
+    lance.dataset(harmed).drop_columns(["image"])
+    assert remap("verify", harmed)["ok"]

@@ -37,7 +37,7 @@ type VerifyReport struct {
 
 // Fault is one thing that is wrong with a table.
 type Fault struct {
-	// Kind is "file", "history", "row_map", "coverage", "index" or "vanished_index".
+	// Kind is "file", "history", "row_map", "coverage", "index", "vanished_index" or "lost_column".
 	Kind    string `json:"kind"`
 	Message string `json:"message"`
 }

@@ -23,6 +23,14 @@ func isPacked(t *array.Type) bool {
 	return t.Kind == array.Struct && (truthy("packed") || truthy(settingPrefix+"packed"))
 }
 
+func isBlob(t *array.Type) bool {
+	_, hinted := t.Field.GetMetadata()[settingPrefix+"blob"]
+	return hinted || t.Field.GetLogicalType() == "blob" || strings.HasPrefix(t.Setting("ARROW:extension:name"), "lance.blob")
+}
+
+// HasBlobs reports whether a column is a blob, or has one at any depth.
+func HasBlobs(t *array.Type) bool { return isBlob(t) || slices.ContainsFunc(t.Children, HasBlobs) }
+
 func isList(t *array.Type) bool { return t.Kind == array.List }
 
 // IsLeaf reports whether a field's values lie in one column, whatever is below it.
@@ -81,9 +89,8 @@ func CheckType(t *array.Type, version Version) error {
 }
 
 func checkType(t *array.Type, version Version, inList bool) error {
-	_, blob := t.Field.GetMetadata()[settingPrefix+"blob"]
 	switch {
-	case blob || t.Field.GetLogicalType() == "blob" || strings.HasPrefix(t.Setting("ARROW:extension:name"), "lance.blob"):
+	case isBlob(t):
 		return fault.Unsupported("blob columns are not supported")
 	case t.Is(arrow.MAP) && version < V22, t.Kind == array.FixedList && !IsLeaf(t) && version < V22:
 		return fault.Unsupported("file format %s has no maps and no fixed-size lists of structs", version)

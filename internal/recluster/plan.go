@@ -12,10 +12,8 @@ import (
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/pin"
@@ -245,7 +243,11 @@ func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 		return nil
 	}
 	g := Group{Sources: ids}
-	if _, err := columnsOf(p.Snapshot, ids); err != nil {
+	columns, err := columnsOf(p.Snapshot, ids)
+	if err != nil {
+		return err
+	}
+	if err := accountFor(ctx, p.Snapshot, ids, columns); err != nil {
 		return err
 	}
 	for _, id := range ids {
@@ -292,34 +294,4 @@ func (p *planner) storedBytes(ctx context.Context, fragment *pb.DataFragment) (t
 		total += size
 	}
 	return total, nil
-}
-
-// columnsOf returns the columns that some source has data for, and refuses those that cannot be moved.
-func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
-	all, err := s.Columns()
-	version, versionErr := s.FileVersion()
-	if err := cmp.Or(err, versionErr); err != nil {
-		return nil, err
-	}
-	var columns []*array.Type
-	for _, t := range all {
-		stored := 0
-		for _, id := range sources {
-			if table.HasData(s.Fragment(id), t) {
-				stored++
-			}
-		}
-		if stored > 0 && stored < len(sources) && t.Kind == array.Struct && version == lancefile.V20 {
-			return nil, fault.Unsupported("%s: only some fragments have data for the struct %q, and file format 2.0 cannot hold the nulls of the others; move them apart with --fragments", s, t.Name())
-		} else if stored > 0 {
-			columns, err = append(columns, t), cmp.Or(err, lancefile.CheckType(t, version))
-		}
-	}
-	for _, id := range sources {
-		err = cmp.Or(err, table.CheckReadable(s.Fragment(id), columns...))
-	}
-	if err == nil && columns == nil {
-		err = fault.Unsupported("fragments %s have no data for any column", coverage.FormatIDs(sources))
-	}
-	return columns, fault.At(err, "%s", s)
 }

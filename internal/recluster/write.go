@@ -2,6 +2,7 @@ package recluster
 
 import (
 	"context"
+	"maps"
 	"path"
 
 	"github.com/rowremap/remap/internal/lancefile"
@@ -49,12 +50,19 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 	var drafts []store.Draft
 	for _, d := range filled {
 		drafts = append(drafts, d.draft)
-		size, err := d.file.Finish(w.read.Manifest.SchemaMetadata)
+		size, err := d.file.Finish(w.fileMetadata())
 		if r.Files, r.Fragments = append(r.Files, writtenFile{d.path, size}), append(r.Fragments, writtenFragment{d.label, d.rows}); err != nil {
 			return err
 		}
 	}
 	return store.CommitAndCheck(ctx, drafts, func() error { return w.check(ctx, state, task, r, read, share) })
+}
+
+// fileMetadata is that of the schema in a new data file.
+func (w *worker) fileMetadata() map[string][]byte {
+	metadata := map[string][]byte{table.AccountedKey: []byte("1")}
+	maps.Copy(metadata, w.read.Manifest.SchemaMetadata)
+	return metadata
 }
 
 func (s *groupState) fragment(file writtenFile, rows int64) *pb.DataFragment {

@@ -78,9 +78,12 @@ func storedFields(file *pb.DataFile) map[int32]int {
 // HasData reports whether a fragment's files give a physical column to any field of a column.
 // That field need not be a leaf: a blob is stored under the id of its parent.
 func HasData(fragment *pb.DataFragment, column *array.Type) bool {
-	return slices.ContainsFunc(fragment.Files, func(file *pb.DataFile) bool {
-		return storesAnyField(storedFields(file), column)
-	})
+	return slices.ContainsFunc(fragment.Files, func(file *pb.DataFile) bool { return FileHasData(file, column) })
+}
+
+// FileHasData is HasData for one file.
+func FileHasData(file *pb.DataFile, column *array.Type) bool {
+	return storesAnyField(storedFields(file), column)
 }
 
 func storesAnyField(stored map[int32]int, t *array.Type) bool {

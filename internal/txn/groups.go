@@ -128,29 +128,36 @@ func (s *state) checkRows(group Group) error {
 // checkColumns refuses destinations without a field that a source has data for.
 // Readers would fill it with nulls.
 func (s *state) checkColumns(group Group) error {
-	stored := func(fragments ...*pb.DataFragment) map[int32]bool {
-		ids := map[int32]bool{}
-		for _, fragment := range fragments {
-			for _, file := range fragment.Files {
-				for _, id := range file.Fields {
-					ids[id] = true
-				}
-			}
-		}
-		return ids
-	}
-	// Files list a nested column by its leaves, and in format 2.0 also by its other fields.
-	wanted := stored(group.Sources...)
-	for _, field := range s.Manifest.Fields {
-		delete(wanted, field.ParentId)
-	}
+	wanted := s.fieldsWithData(group.Sources...)
 	for _, destination := range group.Destinations {
-		has := stored(destination)
+		if destination.PhysicalRows == 0 {
+			continue
+		}
+		has := s.fieldsWithData(destination)
 		for _, field := range s.Manifest.Fields {
-			if wanted[field.Id] && !has[field.Id] && !s.DroppedFields[field.Id] && destination.PhysicalRows > 0 {
+			if wanted[field.Id] && !has[field.Id] && !s.DroppedFields[field.Id] {
 				return fault.Invalid("a new fragment has no data for field %d (%q), which its sources have", field.Id, field.Name)
 			}
 		}
 	}
 	return nil
+}
+
+// fieldsWithData returns the fields that the fragments' files list, and those above them. Whether
+// a file lists a nested column by its leaves, by its root or by both depends on its format and type.
+func (s *state) fieldsWithData(fragments ...*pb.DataFragment) map[int32]bool {
+	ids := map[int32]bool{}
+	for _, fragment := range fragments {
+		for _, file := range fragment.Files {
+			for _, id := range file.Fields {
+				ids[id] = true
+			}
+		}
+	}
+	for _, field := range slices.Backward(s.Manifest.Fields) { // parents come first
+		if ids[field.Id] {
+			ids[field.ParentId] = true
+		}
+	}
+	return ids
 }

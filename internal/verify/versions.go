@@ -20,13 +20,14 @@ type origin struct {
 	first bool
 }
 
-// checkVersions looks for indexes that vanished, and returns each segment's origin by uuid.
+// checkVersions looks for indexes and columns that vanished, and returns each segment's origin by uuid.
 func (c *checker) checkVersions(ctx context.Context) (map[string]origin, error) {
 	versions, err := c.Table.Versions(ctx)
 	if err != nil {
 		return nil, err
 	}
 	origins, vanished := map[string]origin{}, map[string]string{}
+	lost := &lostColumns{explained: map[string]bool{}}
 	var previous *table.Snapshot
 	for i, version := range versions {
 		if version > c.Version() {
@@ -55,7 +56,13 @@ func (c *checker) checkVersions(ctx context.Context) (map[string]origin, error) 
 				return nil, err
 			}
 		}
+		if err := c.report("file", lost.follow(ctx, previous, next)); err != nil {
+			return nil, err
+		}
 		previous = next
+	}
+	if err := c.report("file", c.checkLostColumns(ctx, lost)); err != nil {
+		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(vanished)) {
 		c.fault("vanished_index", "%s", vanished[name])

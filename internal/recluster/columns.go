@@ -1,0 +1,78 @@
+package recluster
+
+import (
+	"context"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// columnsOf returns the columns that some source has data for, and refuses those that cannot be moved.
+func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
+	all, err := s.Columns()
+	if err != nil {
+		return nil, err
+	}
+	version, err := s.FileVersion()
+	if err != nil {
+		return nil, err
+	}
+	fragments := fragmentsOf(s, sources)
+	var columns []*array.Type
+	for _, t := range all {
+		stored := 0
+		for _, fragment := range fragments {
+			if table.HasData(fragment, t) {
+				stored++
+			}
+		}
+		if stored == 0 {
+			continue
+		}
+		if err := lancefile.CheckType(t, version); err != nil {
+			return nil, fault.At(err, "%s", s)
+		}
+		if stored < len(sources) && t.Kind == array.Struct && version == lancefile.V20 {
+			return nil, fault.Unsupported("%s: only some fragments have data for the struct %q, and file format 2.0 "+
+				"cannot hold the nulls of the others; move them apart with --fragments", s, t.Name())
+		}
+		columns = append(columns, t)
+	}
+	for _, fragment := range fragments {
+		if err := table.CheckReadable(fragment, columns...); err != nil {
+			return nil, fault.At(err, "%s", s)
+		}
+	}
+	if columns == nil {
+		return nil, fault.Unsupported("%s: fragments %s have no data for any column", s, coverage.FormatIDs(sources))
+	}
+	return columns, nil
+}
+
+// accountFor refuses sources that store anything that moving the columns would leave behind.
+func accountFor(ctx context.Context, s *table.Snapshot, sources []uint32, columns []*array.Type) error {
+	footers, err := s.ReadFooters(ctx, fragmentsOf(s, sources))
+	if err != nil {
+		return err
+	}
+	for _, ofFragment := range footers {
+		for _, footer := range ofFragment {
+			if err := s.CheckCopied(footer, columns); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func fragmentsOf(s *table.Snapshot, ids []uint32) []*pb.DataFragment {
+	fragments := make([]*pb.DataFragment, len(ids))
+	for i, id := range ids {
+		fragments[i] = s.Fragment(id)
+	}
+	return fragments
+}
