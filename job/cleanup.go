@@ -39,7 +39,7 @@ type CleanupReport struct {
 
 // Litter is a file or a folder that nothing needs.
 type Litter struct {
-	// Path is relative to the table.
+	// Path is relative to the table. For a data file in a base, and for the tag of a branch, it is the whole location.
 	Path string `json:"path"`
 	// Kind is "data", "index", "row_map", "record", "deletions", "transaction", "job", "lease", "tag" or "temporary".
 	Kind  string `json:"kind"`

@@ -118,12 +118,7 @@ func TestEveryStorageStepCanFail(t *testing.T) {
 	for name, c := range faultCases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			template := &scene{T: t, root: filepath.Join(quickFolder(t), "tiny14.lance")}
-			testkit.Check(os.CopyFS(template.root, os.DirFS(tablePath("tiny14"))))
-			sweep := &faultSweep{faultCase: c, run: c.prepare(template), template: template, rows: template.content(), files: template.files()}
-			if c.done(template) {
-				t.Fatal("there is nothing to do")
-			}
+			sweep := newFaultSweep(t, c)
 			for _, kind := range faultKinds {
 				steps, stride := 0, strideOf(name, kind)
 				for sweep.try(&faultyStore{kind: kind, at: steps*stride + 1}) {
@@ -157,6 +152,16 @@ type faultSweep struct {
 	answer string
 }
 
+func newFaultSweep(t *testing.T, c faultCase) *faultSweep {
+	template := &scene{T: t, root: filepath.Join(quickFolder(t), "tiny14.lance")}
+	testkit.Check(os.CopyFS(template.root, os.DirFS(tablePath("tiny14"))))
+	run := c.prepare(template)
+	if c.done(template) {
+		t.Fatal("there is nothing to do")
+	}
+	return &faultSweep{faultCase: c, run: run, template: template, rows: template.content(), files: template.files()}
+}
+
 // files lists the table's, relative to it.
 func (s *scene) files() (all []string) {
 	testkit.Check(fs.WalkDir(os.DirFS(s.root), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -168,14 +173,20 @@ func (s *scene) files() (all []string) {
 	return all
 }
 
-// try reports whether the job came as far as the fault.
-func (w *faultSweep) try(faults *faultyStore) bool {
+// copy returns a table that shares the template's files.
+func (w *faultSweep) copy() *scene {
 	s := &scene{T: w.template.T, root: w.template.root + ".copy"}
-	defer func() { testkit.Check(os.RemoveAll(s.root)) }()
 	for _, file := range w.files {
 		testkit.Check(os.MkdirAll(filepath.Dir(filepath.Join(s.root, file)), 0o777))
 		testkit.Check(os.Link(filepath.Join(w.template.root, file), filepath.Join(s.root, file)))
 	}
+	return s
+}
+
+// try reports whether the job came as far as the fault.
+func (w *faultSweep) try(faults *faultyStore) bool {
+	s := w.copy()
+	defer func() { testkit.Check(os.RemoveAll(s.root)) }()
 	want := func(holds bool, what string, args ...any) {
 		if !holds {
 			s.Fatalf("%s at step %d: "+what, append([]any{faults.kind, faults.at}, args...)...)

@@ -28,6 +28,8 @@ const (
 	landsTwice faultKind = "lands as a duplicate"
 	// crashes ends all effects, and loses what was not synced. Every change is a step.
 	crashes faultKind = "crash"
+	// overtaken lets other writers act before a call that goes by a file's name. It is not among faultKinds.
+	overtaken faultKind = "overtaken"
 )
 
 var (
@@ -39,6 +41,7 @@ type operation int
 
 const (
 	reading operation = iota
+	readingOpened
 	creating
 	writing
 	committing
@@ -46,8 +49,11 @@ const (
 )
 
 func (k faultKind) strikes(op operation) bool {
-	return k == fails || k == crashes && op != reading || k == writesShort && op == writing ||
-		op == committing && k != writesShort || op == deleting && k == lands
+	if k == overtaken {
+		return op != readingOpened && op != writing
+	}
+	return k == fails || k == crashes && op != reading && op != readingOpened ||
+		k == writesShort && op == writing || op == committing && k != writesShort || op == deleting && k == lands
 }
 
 // faultyStore is the file system with one fault, at the step with a given number.
@@ -57,6 +63,8 @@ type faultyStore struct {
 	at   int
 	// before, if set, is called ahead of the creation of each file.
 	before func(name string)
+	// overtake is what the other writers do.
+	overtake func()
 
 	mu    sync.Mutex
 	steps int
@@ -76,6 +84,10 @@ func (f *faultyStore) step(op operation, run func(whole bool) error) error {
 	} else if !f.kind.strikes(op) {
 		return run(true)
 	} else if f.steps++; f.steps != f.at {
+		return run(true)
+	}
+	if f.kind == overtaken {
+		f.overtake()
 		return run(true)
 	}
 	f.dead = f.kind == crashes || f.kind == landsUnseen
@@ -173,7 +185,7 @@ type faultyFile struct {
 }
 
 func (f faultyFile) ReadRange(ctx context.Context, dst []byte, offset int64) error {
-	return f.faults.step(reading, func(bool) error { return f.OpenFile.ReadRange(ctx, dst, offset) })
+	return f.faults.step(readingOpened, func(bool) error { return f.OpenFile.ReadRange(ctx, dst, offset) })
 }
 
 type faultyDraft struct {

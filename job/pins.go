@@ -155,5 +155,5 @@ func problemOf(ctx context.Context, latest *table.Snapshot, p pin.Pin) (string, 
 	if tagged || err != nil {
 		return "", err
 	}
-	return "its tag is gone, so stock cleanup may remove its version", nil
+	return "its tag is gone, so stock cleanup may remove its version; remap pin renew puts the tag back", nil
 }

@@ -51,13 +51,20 @@ type cleaner struct {
 func Run(ctx context.Context, latest *table.Snapshot, options commit.Options, grace time.Duration) (*Result, error) {
 	c := &cleaner{Table: latest.Table, before: time.Now().Add(-grace)}
 	var err error
-	if c.Items, err = findItems(ctx, c.Table); err != nil {
+	if c.Items, err = findItems(ctx, latest); err != nil {
 		return nil, err
 	}
-	c.references = newReferences(c.Table, c.Items)
+	var names []string
+	for _, item := range c.Items {
+		names = append(names, item.name)
+	}
+	c.references = newReferences(latest, 0, names)
 	leases, err := pin.Leases(ctx, c.Table, pin.Kinds...)
-	if err := fault.At(cmp.Or(err, c.spare(ctx, leases)), "nothing was deleted"); err != nil {
-		return nil, err
+	if err == nil {
+		err = c.spare(ctx, leases)
+	}
+	if err != nil {
+		return nil, fault.At(err, "nothing was deleted")
 	}
 	if options.DryRun || len(c.Items) == 0 {
 		c.Commit, err = options.Amend(ctx, latest, fence(false))
@@ -97,11 +104,11 @@ func (c *cleaner) condemn(ctx context.Context, latest *table.Snapshot, options c
 	if err != nil {
 		return fault.At(err, "nothing was deleted")
 	}
-	return c.remove(ctx, func(file string) error {
+	return c.remove(ctx, func(location string) error {
 		if lapsed, err := posted.Refresh(ctx); lapsed || err != nil {
 			return cmp.Or(err, fault.Conflict("cleanup stood still for so long that others no longer heed it"))
 		}
-		return store.Remove(ctx, c.Store, c.Path(file))
+		return store.Remove(ctx, c.Store, location)
 	})
 }
 
@@ -161,19 +168,24 @@ func (c *cleaner) recentJobs() map[own.Mark]bool {
 }
 
 func (c *cleaner) remove(ctx context.Context, removeFile func(string) error) error {
-	var plans, others, folders []string
+	var outside, plans, others, folders []string
 	for _, item := range c.Items {
+		// A job's folder is what leads to its files in the bases, so those go first.
+		if item.outside {
+			outside = append(outside, item.Path)
+			continue
+		}
 		for _, file := range item.files {
 			// Once its plan is gone, nothing goes on with a job.
 			if item.Kind == Job && path.Base(file) == "plan.json" {
-				plans = append(plans, file)
+				plans = append(plans, c.Path(file))
 			} else {
-				others = append(others, file)
+				others = append(others, c.Path(file))
 			}
 		}
 		folders = append(folders, item.folders...)
 	}
-	for _, files := range [][]string{plans, others} {
+	for _, files := range [][]string{outside, plans, others} {
 		if err := parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error { return removeFile(files[i]) }); err != nil {
 			return err
 		}

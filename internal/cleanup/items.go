@@ -2,7 +2,6 @@ package cleanup
 
 import (
 	"context"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -36,7 +35,7 @@ const (
 
 // Item is a file or a folder that remap wrote.
 type Item struct {
-	// Path is relative to the table.
+	// Path is relative to the table, or the whole location of a file that lies outside it.
 	Path     string
 	Kind     Kind
 	Bytes    int64
@@ -46,7 +45,10 @@ type Item struct {
 	name string
 	mark own.Mark
 	// files and folders are all that it is made of. A folder comes before its content.
+	// They are relative to the table, where a data file in a base counts as data/NAME.
 	files, folders []string
+	// outside is set for a data file in a base, and for the tag of a branch's pin.
+	outside bool
 }
 
 // place is a folder whose entries are items if read says so.
@@ -81,7 +83,7 @@ var places = map[string]place{
 	table.DeletionsDir:    {Deletions, amongLances},
 	table.TransactionsDir: {Transaction, amongLances},
 
-	path.Join(table.RefsDir, "tags"):          {Tag, uuidBetween(pin.TagPrefix, ".json")},
+	pin.TagsDir: {Tag, uuidBetween(pin.TagPrefix, ".json")},
 	path.Join(table.OwnDir, table.OwnMapsDir): {RowMap, uuidBetween("", ".lance")},
 	path.Join(table.OwnDir, table.MovesDir):   {Record, uuidBetween("", ".binpb")},
 	path.Join(table.OwnDir, table.WaitingDir): {Index, uuidBetween("", "")},
@@ -95,7 +97,7 @@ var topFolders = []string{
 }
 
 // findItems lists all that is ours, needed or not.
-func findItems(ctx context.Context, t *table.Table) ([]*Item, error) {
+func findItems(ctx context.Context, t *table.Snapshot) ([]*Item, error) {
 	found := make([]map[string]*Item, len(topFolders))
 	err := parallel.Do(ctx, parallel.Waiting, len(topFolders), func(_, i int) error {
 		found[i] = map[string]*Item{}
@@ -106,12 +108,30 @@ func findItems(ctx context.Context, t *table.Table) ([]*Item, error) {
 			return nil
 		})
 	})
-	var items []*Item
-	for _, some := range found {
-		items = slices.AppendSeq(items, maps.Values(some))
+	if err != nil {
+		return nil, err
 	}
+	var items []*Item
+	var jobs []uuid.UUID
+	for _, some := range found {
+		for _, item := range some {
+			items = append(items, item)
+			if item.Kind == Job {
+				jobs = append(jobs, uuid.MustParse(item.name))
+			}
+		}
+	}
+	items, err = withTagsOfBranch(ctx, t, items)
+	if err != nil {
+		return nil, err
+	}
+	inBases, err := InBases(ctx, t, jobs...)
+	if err != nil {
+		return nil, err
+	}
+	items = append(items, inBases...)
 	slices.SortFunc(items, func(a, b *Item) int { return strings.Compare(a.Path, b.Path) })
-	return items, err
+	return items, nil
 }
 
 func addEntry(items map[string]*Item, entry store.Entry) {

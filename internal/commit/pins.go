@@ -64,7 +64,14 @@ func (o Options) RenewPin(ctx context.Context, latest *table.Snapshot, id uuid.U
 		_, err = p.Open(ctx, head)
 		return fault.At(err, "what pin %s held is gone", id)
 	})
-	return p, outcome, err
+	if err != nil || o.DryRun {
+		return p, outcome, err
+	}
+	// The pin stands, so a tag that cannot be put back is no failure of the renewal.
+	if err := p.RestoreTag(ctx, latest); err != nil {
+		o.Warn(fmt.Sprintf("pin %s may lack its tag, and so not hold against stock cleanup: %v", id, err))
+	}
+	return p, outcome, nil
 }
 
 // Release is the edit that removes a pin, if it is there.

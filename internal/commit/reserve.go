@@ -19,6 +19,10 @@ func (o Options) Reserve(ctx context.Context, latest *table.Snapshot, n int) (fi
 	if outcome.Draft != nil && outcome.Status != Committed {
 		return uint32(outcome.Before.NextFragmentID()), outcome.Before, nil
 	}
+	if outcome.Draft != nil {
+		// Its manifest is not read back, since a rival's commit and a stock cleanup may have removed it already.
+		return uint32(outcome.After.NextFragmentID()) - uint32(n), outcome.After, nil
+	}
 	if reserved, err = latest.At(ctx, outcome.Version); err != nil {
 		return 0, nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 
+	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 )
@@ -30,7 +31,9 @@ func TagOf(s *table.Snapshot, id string) string {
 // WriteTag makes stock cleanup keep the version.
 func (p Pin) WriteTag(ctx context.Context, s *table.Snapshot) error {
 	size, err := s.Store.Size(ctx, s.ManifestPath(p.Version))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return fault.Unsupported("version %d of %s has been cleaned up", p.Version, s.Root)
+	} else if err != nil {
 		return err
 	}
 	tag := map[string]any{
@@ -44,6 +47,15 @@ func (p Pin) WriteTag(ctx context.Context, s *table.Snapshot) error {
 		return err
 	}
 	return store.WriteAll(ctx, s.Store, TagOf(s, p.ID.String()), store.Replace, encoded)
+}
+
+// RestoreTag writes the tag if it is missing, as it is for a pin that remap 0.1.0 added to a branch.
+func (p Pin) RestoreTag(ctx context.Context, s *table.Snapshot) error {
+	tagged, err := store.Exists(ctx, s.Store, TagOf(s, p.ID.String()))
+	if tagged || err != nil {
+		return err
+	}
+	return p.WriteTag(ctx, s)
 }
 
 // TaggedBranch returns the branch whose version a pin's tag keeps, which is "" for main.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
@@ -17,25 +18,46 @@ import (
 // that can no longer be committed, and says so.
 func Find(ctx context.Context, latest *table.Snapshot, spec Spec, options commit.Options) (*Job, error) {
 	ids, err := List(ctx, latest.Table)
+	if err != nil {
+		return nil, err
+	}
 	for _, id := range ids {
 		j, err := Open(ctx, latest, id)
-		if err != nil || digest(j.Spec) != digest(spec) {
-			continue // being planned or removed, or not ours to judge
+		if HasNoUsablePlan(err) {
+			continue
+		} else if err != nil {
+			return nil, fault.At(err, "cannot tell whether job %s is to be resumed", id)
 		}
-		if goesOn, err := j.judge(ctx, latest, options); err != nil {
+		if digest(j.Spec) != digest(spec) {
+			continue
+		}
+		goesOn, err := j.resumeOrDiscard(ctx, latest, options)
+		if err != nil {
 			return nil, err
-		} else if goesOn {
+		}
+		if goesOn {
 			return j, nil
 		}
 	}
-	return nil, err
+	return nil, nil
 }
 
-// judge removes a job that does not go on.
-func (j *Job) judge(ctx context.Context, latest *table.Snapshot, options commit.Options) (goesOn bool, err error) {
-	if landed, err := j.Landed(ctx); err != nil || landed != 0 && !j.OnlyIndexes() {
-		return true, err
-	} else if landed != 0 {
+// HasNoUsablePlan takes an error of Open. It is true of a job that is being planned or removed, whose plan is
+// damaged, or that a newer version planned. A plan that storage failed to give may be any.
+func HasNoUsablePlan(err error) bool {
+	return errors.Is(err, ErrNoJob) || errors.Is(err, fault.ErrCorrupt) || errors.Is(err, fault.ErrUnsupported)
+}
+
+// resumeOrDiscard removes a job that does not go on.
+func (j *Job) resumeOrDiscard(ctx context.Context, latest *table.Snapshot, options commit.Options) (bool, error) {
+	landed, err := j.Landed(ctx)
+	if err != nil {
+		return false, err
+	}
+	if landed != 0 && !j.OnlyIndexes() {
+		return true, nil
+	}
+	if landed != 0 {
 		// Its process was killed after the commit, and there may be new work since.
 		_, _, err := j.Commit(ctx, options, Resources{})
 		return false, err
@@ -44,8 +66,13 @@ func (j *Job) judge(ctx context.Context, latest *table.Snapshot, options commit.
 	if err != nil || why == "" || options.DryRun {
 		return why == "", err
 	}
-	options.Warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %s", j.ID, why))
 	_, err = j.Abort(ctx, options)
+	if errors.Is(err, errCommitted) {
+		// Its process was killed after the commit, whose version stock cleanup has removed since.
+		j.end(ctx, options)
+		return false, nil
+	}
+	options.Warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %s", j.ID, why))
 	return false, err
 }
 

@@ -1,15 +1,15 @@
 package recluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
 
+	"github.com/rowremap/remap/internal/cleanup"
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/parallel"
@@ -17,78 +17,61 @@ import (
 	"github.com/rowremap/remap/internal/table"
 )
 
+// errCommitted is why a job cannot be aborted.
+var errCommitted = errors.New("has been committed")
+
 // Abort removes what the job wrote, and returns how many files and folders that was.
 // It refuses a job that has been committed.
 func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
-	ids, err := List(ctx, j.Table)
+	hasFolder, err := store.Exists(ctx, j.Table.Store, j.path("."))
 	if err != nil {
 		return 0, err
 	}
-	if slices.Contains(ids, j.ID) && !options.DryRun {
-		if err := j.leave(ctx, abortedFile); err != nil {
+	if hasFolder && !options.DryRun {
+		if err := j.stopCommits(ctx, options); err != nil {
 			return 0, err
 		}
 	}
-	latest, latestErr := j.latest(ctx)
-	committing, err := store.Exists(ctx, j.Table.Store, j.path(committingFile))
-	if err = cmp.Or(latestErr, err); err == nil && committing && !options.DryRun {
-		_, _, err = options.Reserve(ctx, latest, 1)
-	}
+	unused, anyUsed, err := j.unusedOutputs(ctx)
 	if err != nil {
-		return 0, err
+		return 0, fault.At(err, "nothing was deleted")
 	}
-	used, err := j.usedNames(ctx)
-	if err != nil {
-		return 0, err
-	} else if len(used) > 0 {
-		return 0, fault.Unsupported("job %s has been committed, so its files are the table's; remap restore undoes a commit", j.ID)
+	if anyUsed {
+		return 0, fault.Unsupported("job %s %w, so its files are the table's; remap restore undoes a commit",
+			j.ID, errCommitted)
+	}
+	removed := len(unused)
+	if hasFolder {
+		removed++
+	}
+	if options.DryRun {
+		return removed, nil
 	}
 	defer options.Dismiss(ctx, j.Table, j.ID)
-	return j.removeUnused(ctx, used, options.DryRun)
+	if err := j.removeOutputs(ctx, unused); err != nil {
+		return 0, err
+	}
+	return removed, j.removeFolder(ctx)
 }
 
-// usedNames returns the job's files and folders that any version since its plan names.
-func (j *Job) usedNames(ctx context.Context) (map[string]bool, error) {
-	versions, err := j.Table.Versions(ctx)
-	used := map[string]bool{}
-	note := func(name string) {
-		if strings.Contains(name, j.mark()) {
-			used[name] = true
-		}
+// stopCommits makes sure that no commit of the job lands after it has returned.
+func (j *Job) stopCommits(ctx context.Context, options commit.Options) error {
+	if err := j.leave(ctx, abortedFile); err != nil {
+		return err
 	}
-	versions = slices.DeleteFunc(versions, func(version uint64) bool { return version <= j.ReadVersion })
-	reading := table.ReadAhead(j.Table, len(versions), func(i int) (*table.Snapshot, error) { return j.Table.At(ctx, versions[i]) })
-	defer reading.Close(func(*table.Snapshot) {})
-	for i := range versions {
-		s, err := reading.Take(i)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		for _, fragment := range s.Manifest.Fragments {
-			for _, file := range fragment.Files {
-				note(file.Path)
-			}
-		}
-		for _, entry := range s.Indices {
-			note(table.UUIDText(entry.Uuid))
-		}
-		// The records of a job outlast its fragments.
-		if i == len(versions)-1 {
-			records, _, err := s.OwnRecords(ctx)
-			if err != nil {
-				return nil, err
-			}
-			for _, record := range records {
-				note(record.GetStablePartition().GetMapId())
-			}
-		}
+	committing, err := store.Exists(ctx, j.Table.Store, j.path(committingFile))
+	if err != nil || !committing {
+		return err
 	}
-	return used, err
+	latest, err := j.latest(ctx)
+	if err != nil {
+		return err
+	}
+	_, _, err = options.Reserve(ctx, latest, 1)
+	return err
 }
 
-// end gives up all that a committed job still has.
+// end gives up all that a committed job still has: the attempts that did not count, and its folder.
 func (j *Job) end(ctx context.Context, options commit.Options) {
 	cleaned := make(chan error)
 	go func() { cleaned <- j.clean(context.WithoutCancel(ctx)) }()
@@ -98,49 +81,105 @@ func (j *Job) end(ctx context.Context, options commit.Options) {
 	}
 }
 
-// clean removes the attempts that did not count, and the job's folder.
 func (j *Job) clean(ctx context.Context) error {
-	used, err := j.usedNames(ctx)
-	for g := 0; err == nil && g < len(j.Groups); g++ {
-		var r *result
-		if r, err = j.resultOf(ctx, Task{Label, g, 0}.Name()); r != nil && len(r.Files) > 0 {
-			used[mapIDOf(r)] = true
-		}
-	}
+	unused, _, err := j.unusedOutputs(ctx)
 	if err == nil {
-		_, err = j.removeUnused(ctx, used, false)
+		err = j.removeOutputs(ctx, unused)
 	}
-	return err
+	// No version names the folder, and while it stays, the same command finds this job and plans no other.
+	return errors.Join(err, j.removeFolder(ctx))
 }
 
-func (j *Job) removeUnused(ctx context.Context, used map[string]bool, dryRun bool) (removed int, err error) {
-	s := j.Table.Store
-	dirs := []string{j.Table.Path(table.DataDir), j.Table.Path(table.IndicesDir), j.Table.Path(table.RowMapsDir), j.Table.Path(table.OwnDir, table.OwnMapsDir), jobsDir(j.Table)}
-	var count atomic.Int64
-	err = parallel.Do(ctx, len(dirs), len(dirs), func(_, i int) error {
-		names, err := s.List(ctx, dirs[i])
+// output is a file or a folder of the job that a manifest could name.
+type output struct {
+	location string
+	// name is what package cleanup knows it by.
+	name string
+}
+
+func (j *Job) listOutputs(ctx context.Context) ([]output, error) {
+	dirs := []string{table.DataDir, table.IndicesDir, table.RowMapsDir, path.Join(table.OwnDir, table.OwnMapsDir)}
+	found := make([][]output, len(dirs))
+	err := parallel.Do(ctx, len(dirs), len(dirs), func(_, i int) error {
+		entries, err := j.Table.Store.List(ctx, j.Table.Path(dirs[i]))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		names = slices.DeleteFunc(names, func(name string) bool {
-			return !strings.Contains(name, j.mark()) || used[name] || used[strings.TrimSuffix(name, ".lance")]
-		})
-		if count.Add(int64(len(names))); dryRun || dirs[i] == jobsDir(j.Table) {
-			return nil
+		for _, entry := range entries {
+			if strings.Contains(entry, j.mark()) {
+				found[i] = append(found[i], output{j.Table.Path(dirs[i], entry), referenceName(dirs[i] + "/" + entry)})
+			}
 		}
-		return parallel.Do(ctx, parallel.Waiting, len(names), func(_, k int) error {
-			_ = s.Delete(ctx, store.Join(dirs[i], names[k])) // it is a file or a folder
-			store.RemoveFolder(ctx, s, store.Join(dirs[i], names[k]))
-			return nil
-		})
+		return nil
 	})
-	if removed = int(count.Load()); dryRun || err != nil {
-		return removed, err
+	if err != nil {
+		return nil, err
 	}
+	inBases, err := cleanup.InBases(ctx, j.Opened, j.ID)
+	outputs := slices.Concat(found...)
+	for _, item := range inBases {
+		outputs = append(outputs, output{item.Path, path.Base(item.Path)})
+	}
+	return outputs, err
+}
+
+// referenceName takes a path relative to the table, or that of a data file anywhere.
+func referenceName(file string) string {
+	parts := strings.Split(file, "/")
+	switch {
+	case len(parts) > 1 && (parts[0] == table.IndicesDir || parts[0] == table.RowMapsDir):
+		return parts[1]
+	case parts[0] == table.OwnDir:
+		return strings.TrimSuffix(path.Base(file), ".lance")
+	}
+	return path.Base(file)
+}
+
+// unusedOutputs returns those that no version names, and whether there are others.
+func (j *Job) unusedOutputs(ctx context.Context) (unused []output, anyUsed bool, err error) {
+	outputs, err := j.listOutputs(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	var names []string
+	for _, o := range outputs {
+		names = append(names, o.name)
+	}
+	used, err := cleanup.Referenced(ctx, j.Opened, j.ReadVersion, names)
+	if err != nil {
+		return nil, false, err
+	}
+	return slices.DeleteFunc(outputs, func(o output) bool { return used[o.name] }), len(used) > 0, nil
+}
+
+func (j *Job) removeOutputs(ctx context.Context, outputs []output) error {
+	return parallel.Do(ctx, parallel.Waiting, len(outputs), func(_, i int) error {
+		// It is a file or a folder, and what stays is only litter.
+		_ = j.Table.Store.Delete(ctx, outputs[i].location)
+		store.RemoveFolder(ctx, j.Table.Store, outputs[i].location)
+		return nil
+	})
+}
+
+func (j *Job) removeFolder(ctx context.Context) error {
 	// Once the plan is gone, no task records a result and no commit goes ahead.
-	if err := s.Delete(ctx, j.path("plan.json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return removed, err
+	if err := store.Remove(ctx, j.Table.Store, j.path("plan.json")); err != nil {
+		return err
 	}
-	store.RemoveFolder(ctx, s, j.path())
-	return removed, nil
+	store.RemoveFolder(ctx, j.Table.Store, j.path())
+	return nil
+}
+
+// removeOffered removes the files of a lost attempt whose result was offered to storage. A store that tries twice
+// reports its own first write as another's, and a commit may have used that result since.
+func (j *Job) removeOffered(ctx context.Context, files []writtenFile) {
+	var names []string
+	for _, file := range files {
+		names = append(names, referenceName(file.Path))
+	}
+	used, err := cleanup.Referenced(ctx, j.Opened, j.ReadVersion, names)
+	if err != nil || len(used) > 0 {
+		return // what stays is only litter
+	}
+	j.remove(ctx, files)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -63,7 +64,9 @@ func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, grace time.
 	kept, doomed, old := map[string]bool{}, map[string]bool{}, false
 	for _, version := range slices.Backward(versions) {
 		s, err := latest.At(ctx, version)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // stock cleanup is at the same work
+		} else if err != nil {
 			return err
 		}
 		files, err := s.Files(&table.History{})
@@ -82,21 +85,42 @@ func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, grace time.
 		}
 		old = old || time.Since(time.Unix(s.Manifest.Timestamp.GetSeconds(), int64(s.Manifest.Timestamp.GetNanos()))) >= grace
 	}
-	// The oldest first, and all before their files, so that each version that is there is whole.
-	slices.Reverse(manifests)
-	for i, file := range slices.AppendSeq(manifests, maps.Keys(doomed)) {
-		size, found := sizes[file]
-		if !found && i < len(manifests) {
-			return nil
-		} else if !found {
-			continue
-		}
+	remove := func(file string) error {
 		if !k.options.DryRun {
 			if err := store.Remove(ctx, latest.Store, file); err != nil {
 				return err
 			}
 		}
-		u.Files, u.Bytes, u.OldVersions = u.Files+1, u.Bytes+size, min(i+1, len(manifests))
+		u.Files, u.Bytes = u.Files+1, u.Bytes+sizes[file]
+		return nil
+	}
+	// The oldest first, and all before their files, so that each version that is there is whole.
+	for _, manifest := range slices.Backward(manifests) {
+		if _, found := sizes[manifest]; !found {
+			return nil
+		}
+		if err := remove(manifest); err != nil {
+			return err
+		}
+		u.OldVersions++
+	}
+	var names []string
+	for file := range doomed {
+		names = append(names, path.Base(file))
+	}
+	var referenced map[string]bool
+	if !k.options.DryRun {
+		if referenced, err = cleanup.Referenced(ctx, latest, 0, names); err != nil {
+			return err
+		}
+	}
+	for file := range doomed {
+		if _, found := sizes[file]; !found || referenced[path.Base(file)] {
+			continue
+		}
+		if err := remove(file); err != nil {
+			return err
+		}
 	}
 	return nil
 }

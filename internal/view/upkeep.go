@@ -117,6 +117,8 @@ func (k *keeper) readNeeds(ctx context.Context) (views []*needs, err error) {
 		s, atErr := k.latest.At(ctx, versions[i])
 		if errors.Is(atErr, fs.ErrNotExist) && i < len(versions)-1 {
 			continue // cleaned up just now
+		} else if errors.Is(atErr, fs.ErrNotExist) && k.latest.Superseded(ctx, versions[i]) {
+			return k.readNeeds(ctx) // its successor, which the listing lacks, may need the same state
 		} else if atErr != nil {
 			return nil, atErr
 		}
