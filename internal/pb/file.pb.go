@@ -344,6 +344,51 @@ func (x *DirectEncoding) GetEncoding() []byte {
 	return nil
 }
 
+// LegacyFileMetadata is the part of a format 0.1 file's Metadata that counts its rows.
+type LegacyFileMetadata struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BatchOffsets  []int32                `protobuf:"varint,2,rep,packed,name=batch_offsets,json=batchOffsets,proto3" json:"batch_offsets,omitempty"` // the rows before each batch, and then all rows
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LegacyFileMetadata) Reset() {
+	*x = LegacyFileMetadata{}
+	mi := &file_remap_file_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LegacyFileMetadata) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LegacyFileMetadata) ProtoMessage() {}
+
+func (x *LegacyFileMetadata) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_file_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LegacyFileMetadata.ProtoReflect.Descriptor instead.
+func (*LegacyFileMetadata) Descriptor() ([]byte, []int) {
+	return file_remap_file_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LegacyFileMetadata) GetBatchOffsets() []int32 {
+	if x != nil {
+		return x.BatchOffsets
+	}
+	return nil
+}
+
 var File_remap_file_proto protoreflect.FileDescriptor
 
 const file_remap_file_proto_rawDesc = "" +
@@ -370,7 +415,9 @@ const file_remap_file_proto_rawDesc = "" +
 	"\bEncoding\x123\n" +
 	"\x06direct\x18\x02 \x01(\v2\x1b.remap.lance.DirectEncodingR\x06direct\",\n" +
 	"\x0eDirectEncoding\x12\x1a\n" +
-	"\bencoding\x18\x01 \x01(\fR\bencodingB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
+	"\bencoding\x18\x01 \x01(\fR\bencoding\"9\n" +
+	"\x12LegacyFileMetadata\x12#\n" +
+	"\rbatch_offsets\x18\x02 \x03(\x05R\fbatchOffsetsB'Z%github.com/rowremap/remap/internal/pbb\x06proto3"
 
 var (
 	file_remap_file_proto_rawDescOnce sync.Once
@@ -384,21 +431,22 @@ func file_remap_file_proto_rawDescGZIP() []byte {
 	return file_remap_file_proto_rawDescData
 }
 
-var file_remap_file_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_remap_file_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_remap_file_proto_goTypes = []any{
-	(*FileDescriptor)(nil), // 0: remap.lance.FileDescriptor
-	(*Schema)(nil),         // 1: remap.lance.Schema
-	(*ColumnMetadata)(nil), // 2: remap.lance.ColumnMetadata
-	(*Page)(nil),           // 3: remap.lance.Page
-	(*Encoding)(nil),       // 4: remap.lance.Encoding
-	(*DirectEncoding)(nil), // 5: remap.lance.DirectEncoding
-	nil,                    // 6: remap.lance.Schema.MetadataEntry
-	(*Field)(nil),          // 7: remap.lance.Field
+	(*FileDescriptor)(nil),     // 0: remap.lance.FileDescriptor
+	(*Schema)(nil),             // 1: remap.lance.Schema
+	(*ColumnMetadata)(nil),     // 2: remap.lance.ColumnMetadata
+	(*Page)(nil),               // 3: remap.lance.Page
+	(*Encoding)(nil),           // 4: remap.lance.Encoding
+	(*DirectEncoding)(nil),     // 5: remap.lance.DirectEncoding
+	(*LegacyFileMetadata)(nil), // 6: remap.lance.LegacyFileMetadata
+	nil,                        // 7: remap.lance.Schema.MetadataEntry
+	(*Field)(nil),              // 8: remap.lance.Field
 }
 var file_remap_file_proto_depIdxs = []int32{
 	1, // 0: remap.lance.FileDescriptor.schema:type_name -> remap.lance.Schema
-	7, // 1: remap.lance.Schema.fields:type_name -> remap.lance.Field
-	6, // 2: remap.lance.Schema.metadata:type_name -> remap.lance.Schema.MetadataEntry
+	8, // 1: remap.lance.Schema.fields:type_name -> remap.lance.Field
+	7, // 2: remap.lance.Schema.metadata:type_name -> remap.lance.Schema.MetadataEntry
 	4, // 3: remap.lance.ColumnMetadata.encoding:type_name -> remap.lance.Encoding
 	3, // 4: remap.lance.ColumnMetadata.pages:type_name -> remap.lance.Page
 	4, // 5: remap.lance.Page.encoding:type_name -> remap.lance.Encoding
@@ -422,7 +470,7 @@ func file_remap_file_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_remap_file_proto_rawDesc), len(file_remap_file_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

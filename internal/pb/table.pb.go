@@ -66,7 +66,7 @@ func (x DeletionFile_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DeletionFile_Type.Descriptor instead.
 func (DeletionFile_Type) EnumDescriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{7, 0}
+	return file_remap_table_proto_rawDescGZIP(), []int{8, 0}
 }
 
 type Manifest struct {
@@ -93,6 +93,8 @@ type Manifest struct {
 	OldTransactionSection *uint64                `protobuf:"varint,21,opt,name=old_transaction_section,json=oldTransactionSection,proto3,oneof" json:"old_transaction_section,omitempty"` // position, up to Lance 13
 	TransactionSection    *uint64                `protobuf:"varint,23,opt,name=transaction_section,json=transactionSection,proto3,oneof" json:"transaction_section,omitempty"`            // position, from Lance 14
 	MaxAllocatedFieldId   *int32                 `protobuf:"varint,24,opt,name=max_allocated_field_id,json=maxAllocatedFieldId,proto3,oneof" json:"max_allocated_field_id,omitempty"`
+	Clustering            []*Clustering          `protobuf:"bytes,25,rep,name=clustering,proto3" json:"clustering,omitempty"`
+	MaxClusteringId       uint32                 `protobuf:"varint,26,opt,name=max_clustering_id,json=maxClusteringId,proto3" json:"max_clustering_id,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache
 }
@@ -281,6 +283,89 @@ func (x *Manifest) GetMaxAllocatedFieldId() int32 {
 	return 0
 }
 
+func (x *Manifest) GetClustering() []*Clustering {
+	if x != nil {
+		return x.Clustering
+	}
+	return nil
+}
+
+func (x *Manifest) GetMaxClusteringId() uint32 {
+	if x != nil {
+		return x.MaxClusteringId
+	}
+	return 0
+}
+
+// Clustering describes a layout that some other tool maintains. It never changes.
+type Clustering struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Columns       []int32                `protobuf:"varint,2,rep,packed,name=columns,proto3" json:"columns,omitempty"`
+	Provider      string                 `protobuf:"bytes,3,opt,name=provider,proto3" json:"provider,omitempty"`
+	Version       uint64                 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Clustering) Reset() {
+	*x = Clustering{}
+	mi := &file_remap_table_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Clustering) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Clustering) ProtoMessage() {}
+
+func (x *Clustering) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_table_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Clustering.ProtoReflect.Descriptor instead.
+func (*Clustering) Descriptor() ([]byte, []int) {
+	return file_remap_table_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Clustering) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Clustering) GetColumns() []int32 {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *Clustering) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *Clustering) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 type WriterVersion struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Library       string                 `protobuf:"bytes,1,opt,name=library,proto3" json:"library,omitempty"`
@@ -293,7 +378,7 @@ type WriterVersion struct {
 
 func (x *WriterVersion) Reset() {
 	*x = WriterVersion{}
-	mi := &file_remap_table_proto_msgTypes[1]
+	mi := &file_remap_table_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +390,7 @@ func (x *WriterVersion) String() string {
 func (*WriterVersion) ProtoMessage() {}
 
 func (x *WriterVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[1]
+	mi := &file_remap_table_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +403,7 @@ func (x *WriterVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriterVersion.ProtoReflect.Descriptor instead.
 func (*WriterVersion) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{1}
+	return file_remap_table_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *WriterVersion) GetLibrary() string {
@@ -359,7 +444,7 @@ type DataStorageFormat struct {
 
 func (x *DataStorageFormat) Reset() {
 	*x = DataStorageFormat{}
-	mi := &file_remap_table_proto_msgTypes[2]
+	mi := &file_remap_table_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -371,7 +456,7 @@ func (x *DataStorageFormat) String() string {
 func (*DataStorageFormat) ProtoMessage() {}
 
 func (x *DataStorageFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[2]
+	mi := &file_remap_table_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -384,7 +469,7 @@ func (x *DataStorageFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataStorageFormat.ProtoReflect.Descriptor instead.
 func (*DataStorageFormat) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{2}
+	return file_remap_table_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DataStorageFormat) GetFileFormat() string {
@@ -413,7 +498,7 @@ type BasePath struct {
 
 func (x *BasePath) Reset() {
 	*x = BasePath{}
-	mi := &file_remap_table_proto_msgTypes[3]
+	mi := &file_remap_table_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +510,7 @@ func (x *BasePath) String() string {
 func (*BasePath) ProtoMessage() {}
 
 func (x *BasePath) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[3]
+	mi := &file_remap_table_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +523,7 @@ func (x *BasePath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BasePath.ProtoReflect.Descriptor instead.
 func (*BasePath) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{3}
+	return file_remap_table_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *BasePath) GetId() uint32 {
@@ -491,13 +576,15 @@ type DataFragment struct {
 	//	*DataFragment_ColumnCreatedAtVersions
 	CreatedVersions isDataFragment_CreatedVersions `protobuf_oneof:"created_versions"`
 	Overlays        []*DataOverlayFile             `protobuf:"bytes,11,rep,name=overlays,proto3" json:"overlays,omitempty"`
+	ClusteringId    *uint32                        `protobuf:"varint,15,opt,name=clustering_id,json=clusteringId,proto3,oneof" json:"clustering_id,omitempty"`
+	Metadata        map[string]string              `protobuf:"bytes,16,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
 
 func (x *DataFragment) Reset() {
 	*x = DataFragment{}
-	mi := &file_remap_table_proto_msgTypes[4]
+	mi := &file_remap_table_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +596,7 @@ func (x *DataFragment) String() string {
 func (*DataFragment) ProtoMessage() {}
 
 func (x *DataFragment) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[4]
+	mi := &file_remap_table_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +609,7 @@ func (x *DataFragment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataFragment.ProtoReflect.Descriptor instead.
 func (*DataFragment) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{4}
+	return file_remap_table_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DataFragment) GetId() uint64 {
@@ -635,6 +722,20 @@ func (x *DataFragment) GetOverlays() []*DataOverlayFile {
 	return nil
 }
 
+func (x *DataFragment) GetClusteringId() uint32 {
+	if x != nil && x.ClusteringId != nil {
+		return *x.ClusteringId
+	}
+	return 0
+}
+
+func (x *DataFragment) GetMetadata() map[string]string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
 type isDataFragment_RowIds interface {
 	isDataFragment_RowIds()
 }
@@ -684,21 +785,22 @@ func (*DataFragment_InlineCreatedAtVersions) isDataFragment_CreatedVersions() {}
 func (*DataFragment_ColumnCreatedAtVersions) isDataFragment_CreatedVersions() {}
 
 type DataFile struct {
-	state            protoimpl.MessageState `protogen:"open.v1"`
-	Path             string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	Fields           []int32                `protobuf:"varint,2,rep,packed,name=fields,proto3" json:"fields,omitempty"` // -2 is a dead slot
-	ColumnIndices    []int32                `protobuf:"varint,3,rep,packed,name=column_indices,json=columnIndices,proto3" json:"column_indices,omitempty"`
-	FileMajorVersion uint32                 `protobuf:"varint,4,opt,name=file_major_version,json=fileMajorVersion,proto3" json:"file_major_version,omitempty"`
-	FileMinorVersion uint32                 `protobuf:"varint,5,opt,name=file_minor_version,json=fileMinorVersion,proto3" json:"file_minor_version,omitempty"`
-	FileSizeBytes    uint64                 `protobuf:"varint,6,opt,name=file_size_bytes,json=fileSizeBytes,proto3" json:"file_size_bytes,omitempty"` // 0 is unknown
-	BaseId           *uint32                `protobuf:"varint,7,opt,name=base_id,json=baseId,proto3,oneof" json:"base_id,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	state                 protoimpl.MessageState `protogen:"open.v1"`
+	Path                  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Fields                []int32                `protobuf:"varint,2,rep,packed,name=fields,proto3" json:"fields,omitempty"` // -2 is a dead slot
+	ColumnIndices         []int32                `protobuf:"varint,3,rep,packed,name=column_indices,json=columnIndices,proto3" json:"column_indices,omitempty"`
+	FileMajorVersion      uint32                 `protobuf:"varint,4,opt,name=file_major_version,json=fileMajorVersion,proto3" json:"file_major_version,omitempty"`
+	FileMinorVersion      uint32                 `protobuf:"varint,5,opt,name=file_minor_version,json=fileMinorVersion,proto3" json:"file_minor_version,omitempty"`
+	FileSizeBytes         uint64                 `protobuf:"varint,6,opt,name=file_size_bytes,json=fileSizeBytes,proto3" json:"file_size_bytes,omitempty"` // 0 is unknown
+	BaseId                *uint32                `protobuf:"varint,7,opt,name=base_id,json=baseId,proto3,oneof" json:"base_id,omitempty"`
+	FileMetadataSizeBytes uint64                 `protobuf:"varint,8,opt,name=file_metadata_size_bytes,json=fileMetadataSizeBytes,proto3" json:"file_metadata_size_bytes,omitempty"` // a hint for readers; 0 is unknown
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *DataFile) Reset() {
 	*x = DataFile{}
-	mi := &file_remap_table_proto_msgTypes[5]
+	mi := &file_remap_table_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +812,7 @@ func (x *DataFile) String() string {
 func (*DataFile) ProtoMessage() {}
 
 func (x *DataFile) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[5]
+	mi := &file_remap_table_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +825,7 @@ func (x *DataFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataFile.ProtoReflect.Descriptor instead.
 func (*DataFile) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{5}
+	return file_remap_table_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DataFile) GetPath() string {
@@ -775,6 +877,13 @@ func (x *DataFile) GetBaseId() uint32 {
 	return 0
 }
 
+func (x *DataFile) GetFileMetadataSizeBytes() uint64 {
+	if x != nil {
+		return x.FileMetadataSizeBytes
+	}
+	return 0
+}
+
 type DataOverlayFile struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	DataFile *DataFile              `protobuf:"bytes,1,opt,name=data_file,json=dataFile,proto3" json:"data_file,omitempty"`
@@ -790,7 +899,7 @@ type DataOverlayFile struct {
 
 func (x *DataOverlayFile) Reset() {
 	*x = DataOverlayFile{}
-	mi := &file_remap_table_proto_msgTypes[6]
+	mi := &file_remap_table_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +911,7 @@ func (x *DataOverlayFile) String() string {
 func (*DataOverlayFile) ProtoMessage() {}
 
 func (x *DataOverlayFile) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[6]
+	mi := &file_remap_table_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +924,7 @@ func (x *DataOverlayFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataOverlayFile.ProtoReflect.Descriptor instead.
 func (*DataOverlayFile) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{6}
+	return file_remap_table_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DataOverlayFile) GetDataFile() *DataFile {
@@ -879,14 +988,16 @@ type DeletionFile struct {
 	ReadVersion    uint64                 `protobuf:"varint,2,opt,name=read_version,json=readVersion,proto3" json:"read_version,omitempty"`
 	Id             uint64                 `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
 	NumDeletedRows uint64                 `protobuf:"varint,4,opt,name=num_deleted_rows,json=numDeletedRows,proto3" json:"num_deleted_rows,omitempty"` // 0 in old tables
+	Path           *string                `protobuf:"bytes,5,opt,name=path,proto3,oneof" json:"path,omitempty"`                                        // needs flag bit 21, which is refused
 	BaseId         *uint32                `protobuf:"varint,7,opt,name=base_id,json=baseId,proto3,oneof" json:"base_id,omitempty"`
+	Inline         []byte                 `protobuf:"bytes,8,opt,name=inline,proto3,oneof" json:"inline,omitempty"` // portable Roaring, in place of a file
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DeletionFile) Reset() {
 	*x = DeletionFile{}
-	mi := &file_remap_table_proto_msgTypes[7]
+	mi := &file_remap_table_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1009,7 @@ func (x *DeletionFile) String() string {
 func (*DeletionFile) ProtoMessage() {}
 
 func (x *DeletionFile) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[7]
+	mi := &file_remap_table_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1022,7 @@ func (x *DeletionFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeletionFile.ProtoReflect.Descriptor instead.
 func (*DeletionFile) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{7}
+	return file_remap_table_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeletionFile) GetFileType() DeletionFile_Type {
@@ -942,11 +1053,25 @@ func (x *DeletionFile) GetNumDeletedRows() uint64 {
 	return 0
 }
 
+func (x *DeletionFile) GetPath() string {
+	if x != nil && x.Path != nil {
+		return *x.Path
+	}
+	return ""
+}
+
 func (x *DeletionFile) GetBaseId() uint32 {
 	if x != nil && x.BaseId != nil {
 		return *x.BaseId
 	}
 	return 0
+}
+
+func (x *DeletionFile) GetInline() []byte {
+	if x != nil {
+		return x.Inline
+	}
+	return nil
 }
 
 type IndexSection struct {
@@ -958,7 +1083,7 @@ type IndexSection struct {
 
 func (x *IndexSection) Reset() {
 	*x = IndexSection{}
-	mi := &file_remap_table_proto_msgTypes[8]
+	mi := &file_remap_table_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1095,7 @@ func (x *IndexSection) String() string {
 func (*IndexSection) ProtoMessage() {}
 
 func (x *IndexSection) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[8]
+	mi := &file_remap_table_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1108,7 @@ func (x *IndexSection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexSection.ProtoReflect.Descriptor instead.
 func (*IndexSection) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{8}
+	return file_remap_table_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *IndexSection) GetIndices() []*IndexMetadata {
@@ -1007,13 +1132,15 @@ type IndexMetadata struct {
 	BaseId         *uint32                `protobuf:"varint,9,opt,name=base_id,json=baseId,proto3,oneof" json:"base_id,omitempty"`
 	Files          []*IndexFile           `protobuf:"bytes,10,rep,name=files,proto3" json:"files,omitempty"`
 	CoveringFields []int32                `protobuf:"varint,11,rep,packed,name=covering_fields,json=coveringFields,proto3" json:"covering_fields,omitempty"`
+	ClusteringId   *uint32                `protobuf:"varint,12,opt,name=clustering_id,json=clusteringId,proto3,oneof" json:"clustering_id,omitempty"`
+	Metadata       map[string]string      `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *IndexMetadata) Reset() {
 	*x = IndexMetadata{}
-	mi := &file_remap_table_proto_msgTypes[9]
+	mi := &file_remap_table_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1152,7 @@ func (x *IndexMetadata) String() string {
 func (*IndexMetadata) ProtoMessage() {}
 
 func (x *IndexMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[9]
+	mi := &file_remap_table_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1165,7 @@ func (x *IndexMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexMetadata.ProtoReflect.Descriptor instead.
 func (*IndexMetadata) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{9}
+	return file_remap_table_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *IndexMetadata) GetUuid() *UUID {
@@ -1118,6 +1245,20 @@ func (x *IndexMetadata) GetCoveringFields() []int32 {
 	return nil
 }
 
+func (x *IndexMetadata) GetClusteringId() uint32 {
+	if x != nil && x.ClusteringId != nil {
+		return *x.ClusteringId
+	}
+	return 0
+}
+
+func (x *IndexMetadata) GetMetadata() map[string]string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
 type IndexFile struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1128,7 +1269,7 @@ type IndexFile struct {
 
 func (x *IndexFile) Reset() {
 	*x = IndexFile{}
-	mi := &file_remap_table_proto_msgTypes[10]
+	mi := &file_remap_table_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1281,7 @@ func (x *IndexFile) String() string {
 func (*IndexFile) ProtoMessage() {}
 
 func (x *IndexFile) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[10]
+	mi := &file_remap_table_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1294,7 @@ func (x *IndexFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexFile.ProtoReflect.Descriptor instead.
 func (*IndexFile) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{10}
+	return file_remap_table_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *IndexFile) GetPath() string {
@@ -1185,7 +1326,7 @@ type ReuseDetails struct {
 
 func (x *ReuseDetails) Reset() {
 	*x = ReuseDetails{}
-	mi := &file_remap_table_proto_msgTypes[11]
+	mi := &file_remap_table_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1197,7 +1338,7 @@ func (x *ReuseDetails) String() string {
 func (*ReuseDetails) ProtoMessage() {}
 
 func (x *ReuseDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[11]
+	mi := &file_remap_table_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1210,7 +1351,7 @@ func (x *ReuseDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReuseDetails.ProtoReflect.Descriptor instead.
 func (*ReuseDetails) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{11}
+	return file_remap_table_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReuseDetails) GetContent() isReuseDetails_Content {
@@ -1265,7 +1406,7 @@ type ExternalFile struct {
 
 func (x *ExternalFile) Reset() {
 	*x = ExternalFile{}
-	mi := &file_remap_table_proto_msgTypes[12]
+	mi := &file_remap_table_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1418,7 @@ func (x *ExternalFile) String() string {
 func (*ExternalFile) ProtoMessage() {}
 
 func (x *ExternalFile) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[12]
+	mi := &file_remap_table_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1431,7 @@ func (x *ExternalFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExternalFile.ProtoReflect.Descriptor instead.
 func (*ExternalFile) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{12}
+	return file_remap_table_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ExternalFile) GetPath() string {
@@ -1324,7 +1465,7 @@ type ReuseContent struct {
 
 func (x *ReuseContent) Reset() {
 	*x = ReuseContent{}
-	mi := &file_remap_table_proto_msgTypes[13]
+	mi := &file_remap_table_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1477,7 @@ func (x *ReuseContent) String() string {
 func (*ReuseContent) ProtoMessage() {}
 
 func (x *ReuseContent) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[13]
+	mi := &file_remap_table_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1490,7 @@ func (x *ReuseContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReuseContent.ProtoReflect.Descriptor instead.
 func (*ReuseContent) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{13}
+	return file_remap_table_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReuseContent) GetLegacyVersions() []*ReuseVersion {
@@ -1376,7 +1517,7 @@ type ReuseVersion struct {
 
 func (x *ReuseVersion) Reset() {
 	*x = ReuseVersion{}
-	mi := &file_remap_table_proto_msgTypes[14]
+	mi := &file_remap_table_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1529,7 @@ func (x *ReuseVersion) String() string {
 func (*ReuseVersion) ProtoMessage() {}
 
 func (x *ReuseVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[14]
+	mi := &file_remap_table_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1542,7 @@ func (x *ReuseVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReuseVersion.ProtoReflect.Descriptor instead.
 func (*ReuseVersion) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{14}
+	return file_remap_table_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReuseVersion) GetDatasetVersion() uint64 {
@@ -1429,7 +1570,7 @@ type ReuseGroup struct {
 
 func (x *ReuseGroup) Reset() {
 	*x = ReuseGroup{}
-	mi := &file_remap_table_proto_msgTypes[15]
+	mi := &file_remap_table_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1582,7 @@ func (x *ReuseGroup) String() string {
 func (*ReuseGroup) ProtoMessage() {}
 
 func (x *ReuseGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[15]
+	mi := &file_remap_table_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1595,7 @@ func (x *ReuseGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReuseGroup.ProtoReflect.Descriptor instead.
 func (*ReuseGroup) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{15}
+	return file_remap_table_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReuseGroup) GetChangedRowAddrs() []byte {
@@ -1493,7 +1634,7 @@ type Transition struct {
 
 func (x *Transition) Reset() {
 	*x = Transition{}
-	mi := &file_remap_table_proto_msgTypes[16]
+	mi := &file_remap_table_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1646,7 @@ func (x *Transition) String() string {
 func (*Transition) ProtoMessage() {}
 
 func (x *Transition) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[16]
+	mi := &file_remap_table_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1659,7 @@ func (x *Transition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transition.ProtoReflect.Descriptor instead.
 func (*Transition) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{16}
+	return file_remap_table_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Transition) GetSources() []*FragmentDigest {
@@ -1587,7 +1728,7 @@ type FragmentDigest struct {
 
 func (x *FragmentDigest) Reset() {
 	*x = FragmentDigest{}
-	mi := &file_remap_table_proto_msgTypes[17]
+	mi := &file_remap_table_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1599,7 +1740,7 @@ func (x *FragmentDigest) String() string {
 func (*FragmentDigest) ProtoMessage() {}
 
 func (x *FragmentDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[17]
+	mi := &file_remap_table_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,7 +1753,7 @@ func (x *FragmentDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FragmentDigest.ProtoReflect.Descriptor instead.
 func (*FragmentDigest) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{17}
+	return file_remap_table_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FragmentDigest) GetId() uint64 {
@@ -1645,7 +1786,7 @@ type OrderedCompaction struct {
 
 func (x *OrderedCompaction) Reset() {
 	*x = OrderedCompaction{}
-	mi := &file_remap_table_proto_msgTypes[18]
+	mi := &file_remap_table_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1798,7 @@ func (x *OrderedCompaction) String() string {
 func (*OrderedCompaction) ProtoMessage() {}
 
 func (x *OrderedCompaction) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[18]
+	mi := &file_remap_table_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1811,7 @@ func (x *OrderedCompaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderedCompaction.ProtoReflect.Descriptor instead.
 func (*OrderedCompaction) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{18}
+	return file_remap_table_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *OrderedCompaction) GetChangedRowAddrs() []byte {
@@ -1691,7 +1832,7 @@ type StablePartition struct {
 
 func (x *StablePartition) Reset() {
 	*x = StablePartition{}
-	mi := &file_remap_table_proto_msgTypes[19]
+	mi := &file_remap_table_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +1844,7 @@ func (x *StablePartition) String() string {
 func (*StablePartition) ProtoMessage() {}
 
 func (x *StablePartition) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[19]
+	mi := &file_remap_table_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,7 +1857,7 @@ func (x *StablePartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StablePartition.ProtoReflect.Descriptor instead.
 func (*StablePartition) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{19}
+	return file_remap_table_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StablePartition) GetMapId() string {
@@ -1750,7 +1891,7 @@ type CompactedSsTable struct {
 
 func (x *CompactedSsTable) Reset() {
 	*x = CompactedSsTable{}
-	mi := &file_remap_table_proto_msgTypes[20]
+	mi := &file_remap_table_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1903,7 @@ func (x *CompactedSsTable) String() string {
 func (*CompactedSsTable) ProtoMessage() {}
 
 func (x *CompactedSsTable) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[20]
+	mi := &file_remap_table_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1916,7 @@ func (x *CompactedSsTable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactedSsTable.ProtoReflect.Descriptor instead.
 func (*CompactedSsTable) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{20}
+	return file_remap_table_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CompactedSsTable) GetShardId() *UUID {
@@ -1803,7 +1944,7 @@ type MemWalDetails struct {
 
 func (x *MemWalDetails) Reset() {
 	*x = MemWalDetails{}
-	mi := &file_remap_table_proto_msgTypes[21]
+	mi := &file_remap_table_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +1956,7 @@ func (x *MemWalDetails) String() string {
 func (*MemWalDetails) ProtoMessage() {}
 
 func (x *MemWalDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[21]
+	mi := &file_remap_table_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +1969,7 @@ func (x *MemWalDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemWalDetails.ProtoReflect.Descriptor instead.
 func (*MemWalDetails) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{21}
+	return file_remap_table_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MemWalDetails) GetCompactedSstables() []*CompactedSsTable {
@@ -1855,7 +1996,7 @@ type JsonDetails struct {
 
 func (x *JsonDetails) Reset() {
 	*x = JsonDetails{}
-	mi := &file_remap_table_proto_msgTypes[22]
+	mi := &file_remap_table_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2008,7 @@ func (x *JsonDetails) String() string {
 func (*JsonDetails) ProtoMessage() {}
 
 func (x *JsonDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[22]
+	mi := &file_remap_table_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2021,7 @@ func (x *JsonDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JsonDetails.ProtoReflect.Descriptor instead.
 func (*JsonDetails) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{22}
+	return file_remap_table_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JsonDetails) GetTargetDetails() *Any {
@@ -1899,7 +2040,7 @@ type DataOverlayFile_FieldCoverage struct {
 
 func (x *DataOverlayFile_FieldCoverage) Reset() {
 	*x = DataOverlayFile_FieldCoverage{}
-	mi := &file_remap_table_proto_msgTypes[26]
+	mi := &file_remap_table_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +2052,7 @@ func (x *DataOverlayFile_FieldCoverage) String() string {
 func (*DataOverlayFile_FieldCoverage) ProtoMessage() {}
 
 func (x *DataOverlayFile_FieldCoverage) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[26]
+	mi := &file_remap_table_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +2065,7 @@ func (x *DataOverlayFile_FieldCoverage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataOverlayFile_FieldCoverage.ProtoReflect.Descriptor instead.
 func (*DataOverlayFile_FieldCoverage) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{6, 0}
+	return file_remap_table_proto_rawDescGZIP(), []int{7, 0}
 }
 
 func (x *DataOverlayFile_FieldCoverage) GetOffsetBitmaps() [][]byte {
@@ -1943,7 +2084,7 @@ type MemWalDetails_IndexCatchup struct {
 
 func (x *MemWalDetails_IndexCatchup) Reset() {
 	*x = MemWalDetails_IndexCatchup{}
-	mi := &file_remap_table_proto_msgTypes[27]
+	mi := &file_remap_table_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2096,7 @@ func (x *MemWalDetails_IndexCatchup) String() string {
 func (*MemWalDetails_IndexCatchup) ProtoMessage() {}
 
 func (x *MemWalDetails_IndexCatchup) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_table_proto_msgTypes[27]
+	mi := &file_remap_table_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2109,7 @@ func (x *MemWalDetails_IndexCatchup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemWalDetails_IndexCatchup.ProtoReflect.Descriptor instead.
 func (*MemWalDetails_IndexCatchup) Descriptor() ([]byte, []int) {
-	return file_remap_table_proto_rawDescGZIP(), []int{21, 0}
+	return file_remap_table_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *MemWalDetails_IndexCatchup) GetIndexName() string {
@@ -1982,7 +2123,7 @@ var File_remap_table_proto protoreflect.FileDescriptor
 
 const file_remap_table_proto_rawDesc = "" +
 	"\n" +
-	"\x11remap/table.proto\x12\vremap.lance\x1a\x12remap/common.proto\"\xa5\v\n" +
+	"\x11remap/table.proto\x12\vremap.lance\x1a\x12remap/common.proto\"\x8a\f\n" +
 	"\bManifest\x12*\n" +
 	"\x06fields\x18\x01 \x03(\v2\x12.remap.lance.FieldR\x06fields\x127\n" +
 	"\tfragments\x18\x02 \x03(\v2\x19.remap.lance.DataFragmentR\tfragments\x12\x18\n" +
@@ -2008,7 +2149,11 @@ const file_remap_table_proto_rawDesc = "" +
 	"\x06branch\x18\x14 \x01(\tH\x02R\x06branch\x88\x01\x01\x12;\n" +
 	"\x17old_transaction_section\x18\x15 \x01(\x04H\x03R\x15oldTransactionSection\x88\x01\x01\x124\n" +
 	"\x13transaction_section\x18\x17 \x01(\x04H\x04R\x12transactionSection\x88\x01\x01\x128\n" +
-	"\x16max_allocated_field_id\x18\x18 \x01(\x05H\x05R\x13maxAllocatedFieldId\x88\x01\x01\x1aA\n" +
+	"\x16max_allocated_field_id\x18\x18 \x01(\x05H\x05R\x13maxAllocatedFieldId\x88\x01\x01\x127\n" +
+	"\n" +
+	"clustering\x18\x19 \x03(\v2\x17.remap.lance.ClusteringR\n" +
+	"clustering\x12*\n" +
+	"\x11max_clustering_id\x18\x1a \x01(\rR\x0fmaxClusteringId\x1aA\n" +
 	"\x13SchemaMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a9\n" +
@@ -2023,7 +2168,13 @@ const file_remap_table_proto_rawDesc = "" +
 	"\a_branchB\x1a\n" +
 	"\x18_old_transaction_sectionB\x16\n" +
 	"\x14_transaction_sectionB\x19\n" +
-	"\x17_max_allocated_field_id\"\xb6\x01\n" +
+	"\x17_max_allocated_field_id\"l\n" +
+	"\n" +
+	"Clustering\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
+	"\acolumns\x18\x02 \x03(\x05R\acolumns\x12\x1a\n" +
+	"\bprovider\x18\x03 \x01(\tR\bprovider\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"\xb6\x01\n" +
 	"\rWriterVersion\x12\x18\n" +
 	"\alibrary\x18\x01 \x01(\tR\alibrary\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12#\n" +
@@ -2042,7 +2193,7 @@ const file_remap_table_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tH\x00R\x04name\x88\x01\x01\x12&\n" +
 	"\x0fis_dataset_root\x18\x03 \x01(\bR\risDatasetRoot\x12\x12\n" +
 	"\x04path\x18\x04 \x01(\tR\x04pathB\a\n" +
-	"\x05_name\"\xb7\x05\n" +
+	"\x05_name\"\xf5\x06\n" +
 	"\fDataFragment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12+\n" +
 	"\x05files\x18\x02 \x03(\v2\x15.remap.lance.DataFileR\x05files\x12>\n" +
@@ -2054,10 +2205,16 @@ const file_remap_table_proto_rawDesc = "" +
 	"\x1fcolumn_last_updated_at_versions\x18\r \x01(\v2\x12.remap.lance.EmptyH\x01R\x1bcolumnLastUpdatedAtVersions\x12=\n" +
 	"\x1ainline_created_at_versions\x18\t \x01(\fH\x02R\x17inlineCreatedAtVersions\x12Q\n" +
 	"\x1acolumn_created_at_versions\x18\x0e \x01(\v2\x12.remap.lance.EmptyH\x02R\x17columnCreatedAtVersions\x128\n" +
-	"\boverlays\x18\v \x03(\v2\x1c.remap.lance.DataOverlayFileR\boverlaysB\t\n" +
+	"\boverlays\x18\v \x03(\v2\x1c.remap.lance.DataOverlayFileR\boverlays\x12(\n" +
+	"\rclustering_id\x18\x0f \x01(\rH\x03R\fclusteringId\x88\x01\x01\x12C\n" +
+	"\bmetadata\x18\x10 \x03(\v2'.remap.lance.DataFragment.MetadataEntryR\bmetadata\x1a;\n" +
+	"\rMetadataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
 	"\arow_idsB\x12\n" +
 	"\x10updated_versionsB\x12\n" +
-	"\x10created_versions\"\x8b\x02\n" +
+	"\x10created_versionsB\x10\n" +
+	"\x0e_clustering_id\"\xc4\x02\n" +
 	"\bDataFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
 	"\x06fields\x18\x02 \x03(\x05R\x06fields\x12%\n" +
@@ -2065,7 +2222,8 @@ const file_remap_table_proto_rawDesc = "" +
 	"\x12file_major_version\x18\x04 \x01(\rR\x10fileMajorVersion\x12,\n" +
 	"\x12file_minor_version\x18\x05 \x01(\rR\x10fileMinorVersion\x12&\n" +
 	"\x0ffile_size_bytes\x18\x06 \x01(\x04R\rfileSizeBytes\x12\x1c\n" +
-	"\abase_id\x18\a \x01(\rH\x00R\x06baseId\x88\x01\x01B\n" +
+	"\abase_id\x18\a \x01(\rH\x00R\x06baseId\x88\x01\x01\x127\n" +
+	"\x18file_metadata_size_bytes\x18\b \x01(\x04R\x15fileMetadataSizeBytesB\n" +
 	"\n" +
 	"\b_base_id\"\xbf\x02\n" +
 	"\x0fDataOverlayFile\x122\n" +
@@ -2076,21 +2234,25 @@ const file_remap_table_proto_rawDesc = "" +
 	"\rFieldCoverage\x12%\n" +
 	"\x0eoffset_bitmaps\x18\x01 \x03(\fR\roffsetBitmapsB\n" +
 	"\n" +
-	"\bcoverage\"\xf7\x01\n" +
+	"\bcoverage\"\xc1\x02\n" +
 	"\fDeletionFile\x12;\n" +
 	"\tfile_type\x18\x01 \x01(\x0e2\x1e.remap.lance.DeletionFile.TypeR\bfileType\x12!\n" +
 	"\fread_version\x18\x02 \x01(\x04R\vreadVersion\x12\x0e\n" +
 	"\x02id\x18\x03 \x01(\x04R\x02id\x12(\n" +
-	"\x10num_deleted_rows\x18\x04 \x01(\x04R\x0enumDeletedRows\x12\x1c\n" +
-	"\abase_id\x18\a \x01(\rH\x00R\x06baseId\x88\x01\x01\"#\n" +
+	"\x10num_deleted_rows\x18\x04 \x01(\x04R\x0enumDeletedRows\x12\x17\n" +
+	"\x04path\x18\x05 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x1c\n" +
+	"\abase_id\x18\a \x01(\rH\x01R\x06baseId\x88\x01\x01\x12\x1b\n" +
+	"\x06inline\x18\b \x01(\fH\x02R\x06inline\x88\x01\x01\"#\n" +
 	"\x04Type\x12\x0f\n" +
 	"\vARROW_ARRAY\x10\x00\x12\n" +
 	"\n" +
-	"\x06BITMAP\x10\x01B\n" +
+	"\x06BITMAP\x10\x01B\a\n" +
+	"\x05_pathB\n" +
 	"\n" +
-	"\b_base_id\"D\n" +
+	"\b_base_idB\t\n" +
+	"\a_inline\"D\n" +
 	"\fIndexSection\x124\n" +
-	"\aindices\x18\x01 \x03(\v2\x1a.remap.lance.IndexMetadataR\aindices\"\xdb\x03\n" +
+	"\aindices\x18\x01 \x03(\v2\x1a.remap.lance.IndexMetadataR\aindices\"\x9a\x05\n" +
 	"\rIndexMetadata\x12%\n" +
 	"\x04uuid\x18\x01 \x01(\v2\x11.remap.lance.UUIDR\x04uuid\x12\x16\n" +
 	"\x06fields\x18\x02 \x03(\x05R\x06fields\x12\x12\n" +
@@ -2104,11 +2266,17 @@ const file_remap_table_proto_rawDesc = "" +
 	"\abase_id\x18\t \x01(\rH\x02R\x06baseId\x88\x01\x01\x12,\n" +
 	"\x05files\x18\n" +
 	" \x03(\v2\x16.remap.lance.IndexFileR\x05files\x12'\n" +
-	"\x0fcovering_fields\x18\v \x03(\x05R\x0ecoveringFieldsB\x10\n" +
+	"\x0fcovering_fields\x18\v \x03(\x05R\x0ecoveringFields\x12(\n" +
+	"\rclustering_id\x18\f \x01(\rH\x03R\fclusteringId\x88\x01\x01\x12D\n" +
+	"\bmetadata\x18\r \x03(\v2(.remap.lance.IndexMetadata.MetadataEntryR\bmetadata\x1a;\n" +
+	"\rMetadataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
 	"\x0e_index_versionB\r\n" +
 	"\v_created_atB\n" +
 	"\n" +
-	"\b_base_id\">\n" +
+	"\b_base_idB\x10\n" +
+	"\x0e_clustering_id\">\n" +
 	"\tIndexFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
@@ -2179,85 +2347,91 @@ func file_remap_table_proto_rawDescGZIP() []byte {
 }
 
 var file_remap_table_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_remap_table_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_remap_table_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_remap_table_proto_goTypes = []any{
 	(DeletionFile_Type)(0),                // 0: remap.lance.DeletionFile.Type
 	(*Manifest)(nil),                      // 1: remap.lance.Manifest
-	(*WriterVersion)(nil),                 // 2: remap.lance.WriterVersion
-	(*DataStorageFormat)(nil),             // 3: remap.lance.DataStorageFormat
-	(*BasePath)(nil),                      // 4: remap.lance.BasePath
-	(*DataFragment)(nil),                  // 5: remap.lance.DataFragment
-	(*DataFile)(nil),                      // 6: remap.lance.DataFile
-	(*DataOverlayFile)(nil),               // 7: remap.lance.DataOverlayFile
-	(*DeletionFile)(nil),                  // 8: remap.lance.DeletionFile
-	(*IndexSection)(nil),                  // 9: remap.lance.IndexSection
-	(*IndexMetadata)(nil),                 // 10: remap.lance.IndexMetadata
-	(*IndexFile)(nil),                     // 11: remap.lance.IndexFile
-	(*ReuseDetails)(nil),                  // 12: remap.lance.ReuseDetails
-	(*ExternalFile)(nil),                  // 13: remap.lance.ExternalFile
-	(*ReuseContent)(nil),                  // 14: remap.lance.ReuseContent
-	(*ReuseVersion)(nil),                  // 15: remap.lance.ReuseVersion
-	(*ReuseGroup)(nil),                    // 16: remap.lance.ReuseGroup
-	(*Transition)(nil),                    // 17: remap.lance.Transition
-	(*FragmentDigest)(nil),                // 18: remap.lance.FragmentDigest
-	(*OrderedCompaction)(nil),             // 19: remap.lance.OrderedCompaction
-	(*StablePartition)(nil),               // 20: remap.lance.StablePartition
-	(*CompactedSsTable)(nil),              // 21: remap.lance.CompactedSsTable
-	(*MemWalDetails)(nil),                 // 22: remap.lance.MemWalDetails
-	(*JsonDetails)(nil),                   // 23: remap.lance.JsonDetails
-	nil,                                   // 24: remap.lance.Manifest.SchemaMetadataEntry
-	nil,                                   // 25: remap.lance.Manifest.ConfigEntry
-	nil,                                   // 26: remap.lance.Manifest.TableMetadataEntry
-	(*DataOverlayFile_FieldCoverage)(nil), // 27: remap.lance.DataOverlayFile.FieldCoverage
-	(*MemWalDetails_IndexCatchup)(nil),    // 28: remap.lance.MemWalDetails.IndexCatchup
-	(*Field)(nil),                         // 29: remap.lance.Field
-	(*Timestamp)(nil),                     // 30: remap.lance.Timestamp
-	(*Empty)(nil),                         // 31: remap.lance.Empty
-	(*UUID)(nil),                          // 32: remap.lance.UUID
-	(*Any)(nil),                           // 33: remap.lance.Any
+	(*Clustering)(nil),                    // 2: remap.lance.Clustering
+	(*WriterVersion)(nil),                 // 3: remap.lance.WriterVersion
+	(*DataStorageFormat)(nil),             // 4: remap.lance.DataStorageFormat
+	(*BasePath)(nil),                      // 5: remap.lance.BasePath
+	(*DataFragment)(nil),                  // 6: remap.lance.DataFragment
+	(*DataFile)(nil),                      // 7: remap.lance.DataFile
+	(*DataOverlayFile)(nil),               // 8: remap.lance.DataOverlayFile
+	(*DeletionFile)(nil),                  // 9: remap.lance.DeletionFile
+	(*IndexSection)(nil),                  // 10: remap.lance.IndexSection
+	(*IndexMetadata)(nil),                 // 11: remap.lance.IndexMetadata
+	(*IndexFile)(nil),                     // 12: remap.lance.IndexFile
+	(*ReuseDetails)(nil),                  // 13: remap.lance.ReuseDetails
+	(*ExternalFile)(nil),                  // 14: remap.lance.ExternalFile
+	(*ReuseContent)(nil),                  // 15: remap.lance.ReuseContent
+	(*ReuseVersion)(nil),                  // 16: remap.lance.ReuseVersion
+	(*ReuseGroup)(nil),                    // 17: remap.lance.ReuseGroup
+	(*Transition)(nil),                    // 18: remap.lance.Transition
+	(*FragmentDigest)(nil),                // 19: remap.lance.FragmentDigest
+	(*OrderedCompaction)(nil),             // 20: remap.lance.OrderedCompaction
+	(*StablePartition)(nil),               // 21: remap.lance.StablePartition
+	(*CompactedSsTable)(nil),              // 22: remap.lance.CompactedSsTable
+	(*MemWalDetails)(nil),                 // 23: remap.lance.MemWalDetails
+	(*JsonDetails)(nil),                   // 24: remap.lance.JsonDetails
+	nil,                                   // 25: remap.lance.Manifest.SchemaMetadataEntry
+	nil,                                   // 26: remap.lance.Manifest.ConfigEntry
+	nil,                                   // 27: remap.lance.Manifest.TableMetadataEntry
+	nil,                                   // 28: remap.lance.DataFragment.MetadataEntry
+	(*DataOverlayFile_FieldCoverage)(nil), // 29: remap.lance.DataOverlayFile.FieldCoverage
+	nil,                                   // 30: remap.lance.IndexMetadata.MetadataEntry
+	(*MemWalDetails_IndexCatchup)(nil),    // 31: remap.lance.MemWalDetails.IndexCatchup
+	(*Field)(nil),                         // 32: remap.lance.Field
+	(*Timestamp)(nil),                     // 33: remap.lance.Timestamp
+	(*Empty)(nil),                         // 34: remap.lance.Empty
+	(*UUID)(nil),                          // 35: remap.lance.UUID
+	(*Any)(nil),                           // 36: remap.lance.Any
 }
 var file_remap_table_proto_depIdxs = []int32{
-	29, // 0: remap.lance.Manifest.fields:type_name -> remap.lance.Field
-	5,  // 1: remap.lance.Manifest.fragments:type_name -> remap.lance.DataFragment
-	24, // 2: remap.lance.Manifest.schema_metadata:type_name -> remap.lance.Manifest.SchemaMetadataEntry
-	30, // 3: remap.lance.Manifest.timestamp:type_name -> remap.lance.Timestamp
-	2,  // 4: remap.lance.Manifest.writer_version:type_name -> remap.lance.WriterVersion
-	3,  // 5: remap.lance.Manifest.data_format:type_name -> remap.lance.DataStorageFormat
-	25, // 6: remap.lance.Manifest.config:type_name -> remap.lance.Manifest.ConfigEntry
-	4,  // 7: remap.lance.Manifest.base_paths:type_name -> remap.lance.BasePath
-	26, // 8: remap.lance.Manifest.table_metadata:type_name -> remap.lance.Manifest.TableMetadataEntry
-	6,  // 9: remap.lance.DataFragment.files:type_name -> remap.lance.DataFile
-	8,  // 10: remap.lance.DataFragment.deletion_file:type_name -> remap.lance.DeletionFile
-	31, // 11: remap.lance.DataFragment.column_row_ids:type_name -> remap.lance.Empty
-	31, // 12: remap.lance.DataFragment.column_last_updated_at_versions:type_name -> remap.lance.Empty
-	31, // 13: remap.lance.DataFragment.column_created_at_versions:type_name -> remap.lance.Empty
-	7,  // 14: remap.lance.DataFragment.overlays:type_name -> remap.lance.DataOverlayFile
-	6,  // 15: remap.lance.DataOverlayFile.data_file:type_name -> remap.lance.DataFile
-	27, // 16: remap.lance.DataOverlayFile.field_coverage:type_name -> remap.lance.DataOverlayFile.FieldCoverage
-	0,  // 17: remap.lance.DeletionFile.file_type:type_name -> remap.lance.DeletionFile.Type
-	10, // 18: remap.lance.IndexSection.indices:type_name -> remap.lance.IndexMetadata
-	32, // 19: remap.lance.IndexMetadata.uuid:type_name -> remap.lance.UUID
-	33, // 20: remap.lance.IndexMetadata.index_details:type_name -> remap.lance.Any
-	11, // 21: remap.lance.IndexMetadata.files:type_name -> remap.lance.IndexFile
-	13, // 22: remap.lance.ReuseDetails.external:type_name -> remap.lance.ExternalFile
-	15, // 23: remap.lance.ReuseContent.legacy_versions:type_name -> remap.lance.ReuseVersion
-	17, // 24: remap.lance.ReuseContent.transitions:type_name -> remap.lance.Transition
-	16, // 25: remap.lance.ReuseVersion.groups:type_name -> remap.lance.ReuseGroup
-	18, // 26: remap.lance.ReuseGroup.old_fragments:type_name -> remap.lance.FragmentDigest
-	18, // 27: remap.lance.ReuseGroup.new_fragments:type_name -> remap.lance.FragmentDigest
-	18, // 28: remap.lance.Transition.sources:type_name -> remap.lance.FragmentDigest
-	18, // 29: remap.lance.Transition.destinations:type_name -> remap.lance.FragmentDigest
-	19, // 30: remap.lance.Transition.ordered_compaction:type_name -> remap.lance.OrderedCompaction
-	20, // 31: remap.lance.Transition.stable_partition:type_name -> remap.lance.StablePartition
-	32, // 32: remap.lance.CompactedSsTable.shard_id:type_name -> remap.lance.UUID
-	21, // 33: remap.lance.MemWalDetails.compacted_sstables:type_name -> remap.lance.CompactedSsTable
-	28, // 34: remap.lance.MemWalDetails.index_catchup:type_name -> remap.lance.MemWalDetails.IndexCatchup
-	33, // 35: remap.lance.JsonDetails.target_details:type_name -> remap.lance.Any
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	32, // 0: remap.lance.Manifest.fields:type_name -> remap.lance.Field
+	6,  // 1: remap.lance.Manifest.fragments:type_name -> remap.lance.DataFragment
+	25, // 2: remap.lance.Manifest.schema_metadata:type_name -> remap.lance.Manifest.SchemaMetadataEntry
+	33, // 3: remap.lance.Manifest.timestamp:type_name -> remap.lance.Timestamp
+	3,  // 4: remap.lance.Manifest.writer_version:type_name -> remap.lance.WriterVersion
+	4,  // 5: remap.lance.Manifest.data_format:type_name -> remap.lance.DataStorageFormat
+	26, // 6: remap.lance.Manifest.config:type_name -> remap.lance.Manifest.ConfigEntry
+	5,  // 7: remap.lance.Manifest.base_paths:type_name -> remap.lance.BasePath
+	27, // 8: remap.lance.Manifest.table_metadata:type_name -> remap.lance.Manifest.TableMetadataEntry
+	2,  // 9: remap.lance.Manifest.clustering:type_name -> remap.lance.Clustering
+	7,  // 10: remap.lance.DataFragment.files:type_name -> remap.lance.DataFile
+	9,  // 11: remap.lance.DataFragment.deletion_file:type_name -> remap.lance.DeletionFile
+	34, // 12: remap.lance.DataFragment.column_row_ids:type_name -> remap.lance.Empty
+	34, // 13: remap.lance.DataFragment.column_last_updated_at_versions:type_name -> remap.lance.Empty
+	34, // 14: remap.lance.DataFragment.column_created_at_versions:type_name -> remap.lance.Empty
+	8,  // 15: remap.lance.DataFragment.overlays:type_name -> remap.lance.DataOverlayFile
+	28, // 16: remap.lance.DataFragment.metadata:type_name -> remap.lance.DataFragment.MetadataEntry
+	7,  // 17: remap.lance.DataOverlayFile.data_file:type_name -> remap.lance.DataFile
+	29, // 18: remap.lance.DataOverlayFile.field_coverage:type_name -> remap.lance.DataOverlayFile.FieldCoverage
+	0,  // 19: remap.lance.DeletionFile.file_type:type_name -> remap.lance.DeletionFile.Type
+	11, // 20: remap.lance.IndexSection.indices:type_name -> remap.lance.IndexMetadata
+	35, // 21: remap.lance.IndexMetadata.uuid:type_name -> remap.lance.UUID
+	36, // 22: remap.lance.IndexMetadata.index_details:type_name -> remap.lance.Any
+	12, // 23: remap.lance.IndexMetadata.files:type_name -> remap.lance.IndexFile
+	30, // 24: remap.lance.IndexMetadata.metadata:type_name -> remap.lance.IndexMetadata.MetadataEntry
+	14, // 25: remap.lance.ReuseDetails.external:type_name -> remap.lance.ExternalFile
+	16, // 26: remap.lance.ReuseContent.legacy_versions:type_name -> remap.lance.ReuseVersion
+	18, // 27: remap.lance.ReuseContent.transitions:type_name -> remap.lance.Transition
+	17, // 28: remap.lance.ReuseVersion.groups:type_name -> remap.lance.ReuseGroup
+	19, // 29: remap.lance.ReuseGroup.old_fragments:type_name -> remap.lance.FragmentDigest
+	19, // 30: remap.lance.ReuseGroup.new_fragments:type_name -> remap.lance.FragmentDigest
+	19, // 31: remap.lance.Transition.sources:type_name -> remap.lance.FragmentDigest
+	19, // 32: remap.lance.Transition.destinations:type_name -> remap.lance.FragmentDigest
+	20, // 33: remap.lance.Transition.ordered_compaction:type_name -> remap.lance.OrderedCompaction
+	21, // 34: remap.lance.Transition.stable_partition:type_name -> remap.lance.StablePartition
+	35, // 35: remap.lance.CompactedSsTable.shard_id:type_name -> remap.lance.UUID
+	22, // 36: remap.lance.MemWalDetails.compacted_sstables:type_name -> remap.lance.CompactedSsTable
+	31, // 37: remap.lance.MemWalDetails.index_catchup:type_name -> remap.lance.MemWalDetails.IndexCatchup
+	36, // 38: remap.lance.JsonDetails.target_details:type_name -> remap.lance.Any
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_remap_table_proto_init() }
@@ -2267,9 +2441,9 @@ func file_remap_table_proto_init() {
 	}
 	file_remap_common_proto_init()
 	file_remap_table_proto_msgTypes[0].OneofWrappers = []any{}
-	file_remap_table_proto_msgTypes[1].OneofWrappers = []any{}
-	file_remap_table_proto_msgTypes[3].OneofWrappers = []any{}
-	file_remap_table_proto_msgTypes[4].OneofWrappers = []any{
+	file_remap_table_proto_msgTypes[2].OneofWrappers = []any{}
+	file_remap_table_proto_msgTypes[4].OneofWrappers = []any{}
+	file_remap_table_proto_msgTypes[5].OneofWrappers = []any{
 		(*DataFragment_InlineRowIds)(nil),
 		(*DataFragment_ColumnRowIds)(nil),
 		(*DataFragment_InlineLastUpdatedAtVersions)(nil),
@@ -2277,29 +2451,29 @@ func file_remap_table_proto_init() {
 		(*DataFragment_InlineCreatedAtVersions)(nil),
 		(*DataFragment_ColumnCreatedAtVersions)(nil),
 	}
-	file_remap_table_proto_msgTypes[5].OneofWrappers = []any{}
-	file_remap_table_proto_msgTypes[6].OneofWrappers = []any{
+	file_remap_table_proto_msgTypes[6].OneofWrappers = []any{}
+	file_remap_table_proto_msgTypes[7].OneofWrappers = []any{
 		(*DataOverlayFile_SharedOffsetBitmap)(nil),
 		(*DataOverlayFile_FieldCoverage_)(nil),
 	}
-	file_remap_table_proto_msgTypes[7].OneofWrappers = []any{}
-	file_remap_table_proto_msgTypes[9].OneofWrappers = []any{}
-	file_remap_table_proto_msgTypes[11].OneofWrappers = []any{
+	file_remap_table_proto_msgTypes[8].OneofWrappers = []any{}
+	file_remap_table_proto_msgTypes[10].OneofWrappers = []any{}
+	file_remap_table_proto_msgTypes[12].OneofWrappers = []any{
 		(*ReuseDetails_Inline)(nil),
 		(*ReuseDetails_External)(nil),
 	}
-	file_remap_table_proto_msgTypes[16].OneofWrappers = []any{
+	file_remap_table_proto_msgTypes[17].OneofWrappers = []any{
 		(*Transition_OrderedCompaction)(nil),
 		(*Transition_StablePartition)(nil),
 	}
-	file_remap_table_proto_msgTypes[19].OneofWrappers = []any{}
+	file_remap_table_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_remap_table_proto_rawDesc), len(file_remap_table_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
