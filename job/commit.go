@@ -33,8 +33,9 @@ type CommitOptions struct {
 	// TransactionV2 records the actions themselves in place of a classic operation.
 	// A stock writer that started before such a commit fails.
 	TransactionV2 bool
-	// GuardInverted sets writer flag bit 20 while the table has an inverted index
-	// that old writers would drop. It stops all released writers. Unguard ends that.
+	// GuardInverted sets writer flag bit 15 once the table has an inverted index that old
+	// writers would drop. Lance before 14 then reads the table but cannot write to it. The
+	// bit cannot be taken back: Unguard only withdraws a request that has not set it yet.
 	GuardInverted, Unguard bool
 	// Withdraw names the indexes that a rewrite may cost coverage.
 	Withdraw []string

@@ -181,7 +181,7 @@ func TestWhatWeDoNotKnowSurvives(t *testing.T) {
 }
 
 func TestWriterFlags(t *testing.T) {
-	for bit, phrase := range map[int]string{17: "bit 17 (clustering", 20: "bit 20 is unknown", 40: "bit 40 is unknown", 5: ""} {
+	for bit, phrase := range map[int]string{21: "bit 21 (deletion", 20: "bit 20 (local", 40: "bit 40 is unknown", 5: ""} {
 		s := newScene(t)
 		s.forge(func(next *table.Snapshot) { next.Manifest.WriterFeatureFlags |= 1 << bit })
 		testkit.Must(InspectTable(t.Context(), Runtime{}, s.root, 0))
@@ -192,30 +192,4 @@ func TestWriterFlags(t *testing.T) {
 			t.Errorf("with bit 5, the record is not inline alone: %v", err)
 		}
 	}
-}
-
-func TestInvertedGuard(t *testing.T) {
-	s := newScene(t)
-	commit := func(want bool, configure func(*ApplyOptions), actions ...proto.Message) {
-		t.Helper()
-		o := s.plan(actions...)
-		configure(&o)
-		testkit.Must(Apply(t.Context(), o))
-		if m := s.head().Manifest; (m.WriterFeatureFlags>>20 == 1) != want || m.ReaderFeatureFlags != 1 {
-			t.Fatalf("flags %#x and %#x, want bit 20 to be %v", m.ReaderFeatureFlags, m.WriterFeatureFlags, want)
-		}
-	}
-	plain, guard, unguard := func(*ApplyOptions) {}, func(o *ApplyOptions) { o.GuardInverted = true }, func(o *ApplyOptions) { o.Unguard = true }
-	commit(false, guard) // its index version is 2
-	commit(false, unguard)
-	s.forge(func(next *table.Snapshot) { entryNamed(next, "text_idx").IndexVersion = new(int32(3)) })
-	withIndex := s.head().Version()
-	commit(false, plain, setKey("a"))
-	commit(true, guard)
-	commit(true, plain, setKey("b"))
-	commit(false, plain, &pb.RemoveIndexSegment{Uuid: entryNamed(s.head(), "text_idx").Uuid, Name: "text_idx"})
-	testkit.Must(Restore(t.Context(), RestoreOptions{CommitOptions{Table: s.root}, withIndex}))
-	commit(true, plain)
-	commit(false, unguard)
-	commit(false, plain, setKey("c"))
 }

@@ -2,9 +2,9 @@ package job
 
 import (
 	"context"
-	"strings"
 
 	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
 )
@@ -84,21 +84,25 @@ func InspectTable(ctx context.Context, r Runtime, root string, version uint64) (
 	m := s.Manifest
 	report := &TableReport{
 		Kind: "table", Path: root, Version: s.Version(), FileFormat: m.DataFormat.GetVersion(),
-		Writer:      strings.TrimSpace(m.WriterVersion.GetLibrary() + " " + m.WriterVersion.GetVersion()),
+		Writer:      commit.WriterOf(m),
 		ReaderFlags: m.ReaderFeatureFlags, WriterFlags: m.WriterFeatureFlags, StableRowIDs: s.StableRowIDs(),
 		Fragments: []FragmentReport{}, Segments: describeSegments(s, indexes), History: []TransitionReport{},
 	}
 	for _, fragment := range m.Fragments {
+		rows, err := s.PhysicalRows(ctx, fragment)
+		if err != nil {
+			return nil, err
+		}
 		deleted := fragment.DeletionFile.GetNumDeletedRows()
-		if fragment.DeletionFile != nil && (deleted == 0 || deleted > fragment.PhysicalRows) {
+		if fragment.DeletionFile != nil && (deleted == 0 || deleted > rows) {
 			bitmap, err := s.Deletions(ctx, fragment)
 			if err != nil {
 				return nil, err
 			}
 			deleted = bitmap.GetCardinality()
 		}
-		report.LiveRows += fragment.PhysicalRows - deleted
-		report.Fragments = append(report.Fragments, FragmentReport{FragmentRows{uint32(fragment.Id), uint32(fragment.PhysicalRows)}, deleted})
+		report.LiveRows += rows - deleted
+		report.Fragments = append(report.Fragments, FragmentReport{FragmentRows{uint32(fragment.Id), uint32(rows)}, deleted})
 	}
 	if entry := indexes.History.Entry; entry != nil {
 		report.HistoryVersion = new(entry.GetIndexVersion())

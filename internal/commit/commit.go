@@ -188,6 +188,7 @@ func (l *loop) attempt(ctx context.Context) (*Outcome, error) {
 		return nil, err
 	}
 	if d.changesNothing() {
+		l.warnOfGuard(d)
 		return &Outcome{Status: NothingToDo, Version: l.head.Version(), Draft: d}, nil
 	}
 	if err := l.holdLease(ctx); err != nil {
@@ -207,6 +208,7 @@ func (l *loop) attempt(ctx context.Context) (*Outcome, error) {
 	for _, warning := range d.warnings {
 		l.Warn(warning)
 	}
+	l.warnOfGuard(d)
 	return outcome, nil
 }
 
@@ -232,25 +234,40 @@ func alreadyAt(version uint64, err error) (*Outcome, error) {
 
 // catchUp moves head to the newest version, or returns the one that has our transaction.
 func (l *loop) catchUp(ctx context.Context) (landed uint64, err error) {
+	versions, err := l.head.VersionsToFollow(ctx)
+	if err != nil {
+		return 0, err
+	}
 	var conflict error
-	landed, err = findTransaction(ctx, l.head.Table, l.head.Version(), l.id, func(next *table.Snapshot, record *pb.Transaction) {
+	visit := func(next *table.Snapshot, record *pb.Transaction) {
 		if conflict == nil {
 			conflict = l.follow(l.head, next, record)
 		}
 		l.head = next
-	})
+	}
+	landed, err = findAmong(ctx, l.head.Table, versions, l.head.Version(), l.id, visit)
 	if landed != 0 || err != nil {
 		return landed, err
 	}
 	return 0, conflict
 }
 
+// visitor is shown a version and its record, which may be nil.
+type visitor func(*table.Snapshot, *pb.Transaction)
+
 // findTransaction visits the versions after one, until it finds that with the given id.
-func findTransaction(ctx context.Context, t *table.Table, after uint64, id string, visit func(*table.Snapshot, *pb.Transaction)) (uint64, error) {
+func findTransaction(ctx context.Context, t *table.Table, after uint64, id string, visit visitor) (uint64, error) {
 	versions, err := t.Versions(ctx)
 	if err != nil {
 		return 0, err
 	}
+	return findAmong(ctx, t, versions, after, id, visit)
+}
+
+// findAmong is findTransaction on versions that have been listed.
+func findAmong(
+	ctx context.Context, t *table.Table, versions []uint64, after uint64, id string, visit visitor,
+) (uint64, error) {
 	versions = slices.DeleteFunc(versions, func(version uint64) bool { return version <= after })
 	type recorded struct {
 		*table.Snapshot
@@ -319,22 +336,6 @@ func (d *Draft) changesNothing() bool {
 	after.Version, after.MaxFragmentId = d.Before.Version(), d.Before.Manifest.MaxFragmentId
 	return d.After.NextFragmentID() == d.Before.NextFragmentID() && proto.Equal(after, d.Before.Manifest) &&
 		proto.Equal(&pb.IndexSection{Indices: d.After.Indices}, &pb.IndexSection{Indices: d.Before.Indices})
-}
-
-// setFlags also says what each newly set flag costs.
-func (l *loop) setFlags(d *Draft) error {
-	after := d.After.Manifest
-	txn.SetFlags(after, d.After.Indices, l.head.Manifest, l.Guard)
-	gained := after.WriterFeatureFlags &^ l.head.Manifest.WriterFeatureFlags
-	if gained&table.FlagOverlays != 0 && !l.V2 && d.Applied != nil {
-		return fault.Unsupported("overlays set flag bit 6, with which released Lance does not open the table; pass --transaction v2 to accept that")
-	}
-	if gained&table.FlagInvertedGuard != 0 {
-		d.warn("writer flag bit 20 is now set: no released Lance can write to the table until a commit with --unguard")
-	} else if l.Guard == txn.SetGuard && after.WriterFeatureFlags&table.FlagInvertedGuard == 0 {
-		d.warn("there is no inverted index of version 3 or later to guard; later commits by remap set flag bit 20 once there is one")
-	}
-	return nil
 }
 
 func (d *Draft) warn(message string) { d.warnings = append(d.warnings, message) }

@@ -130,7 +130,7 @@ func (d *Draft) ExpiredMoves() int { return len(keysOnlyIn(d.Before, d.After, ta
 // alsoNeeded lists the files that new keys rely on.
 func (d *Draft) alsoNeeded() (files []table.StoredFile) {
 	for _, id := range keysOnlyIn(d.After, d.Before, pin.KeyPrefix) {
-		files = append(files, table.StoredFile{Path: pin.TagPath(d.After.Table, id)})
+		files = append(files, table.StoredFile{Path: pin.TagOf(d.After, id)})
 	}
 	for _, id := range keysOnlyIn(d.After, d.Before, table.WaitingKeyPrefix) {
 		files = append(files, table.StoredFile{Path: d.After.WaitingPath(id, table.WaitingValues)})
@@ -140,7 +140,7 @@ func (d *Draft) alsoNeeded() (files []table.StoredFile) {
 
 func (d *Draft) removeTags(ctx context.Context) {
 	for _, id := range d.RemovedPins() {
-		if err := pin.RemoveTag(ctx, d.After.Table, id); err != nil {
+		if err := pin.Untag(ctx, d.After, id); err != nil {
 			d.warn(fmt.Sprintf("the tag of pin %s was not removed (%v); remap cleanup removes it", id, err))
 		}
 	}

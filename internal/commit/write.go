@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -76,7 +77,8 @@ func (l *loop) checkNotDoomed(ctx context.Context, files []table.StoredFile) err
 		}
 	}
 	for i := 0; len(doomed) > 0 && i < len(files); i++ {
-		if doomed[files[i].Path] {
+		// A notice lists a data file as data/NAME, in whichever base it lies.
+		if doomed[files[i].Path] || files[i].Data != nil && doomed[l.head.Path(table.DataDir, files[i].Data.Path)] {
 			return fault.Conflict("remap cleanup is deleting %s, which no running job had claimed", files[i].Path)
 		}
 	}
@@ -98,8 +100,12 @@ func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	err = l.writePending(ctx, d)
+	if err == nil {
+		err = ctx.Err()
+	}
 	// From here on, an interrupt would only leave the outcome in doubt.
-	err, ctx = cmp.Or(l.writePending(ctx, d), ctx.Err()), context.WithoutCancel(ctx)
+	ctx = context.WithoutCancel(ctx)
 	if err == nil {
 		landed, err = l.createManifest(ctx, d, encoded)
 	}
@@ -141,8 +147,7 @@ func (l *loop) removeWritten(ctx context.Context, keep map[string][]byte) {
 func (l *loop) stamp(d *Draft) ([]byte, error) {
 	manifest, now := d.After.Manifest, time.Now()
 	manifest.Timestamp = &pb.Timestamp{Seconds: now.Unix(), Nanos: int32(now.Nanosecond())}
-	// Under any other name than "lance", stock writers trust the index bitmaps.
-	manifest.WriterVersion = &pb.WriterVersion{Library: "remap", Version: Version}
+	manifest.WriterVersion = &pb.WriterVersion{Library: library, Version: trustedVersion, BuildMetadata: new(Version)}
 	manifest.Tag, manifest.TransactionFile = d.Record.Tag, ""
 	if manifest.WriterFeatureFlags&table.FlagNoTransactionFiles != 0 {
 		return table.EncodeManifest(manifest, d.After.Indices, d.Record)
@@ -156,8 +161,26 @@ func (l *loop) stamp(d *Draft) ([]byte, error) {
 	return table.EncodeManifest(manifest, d.After.Indices, nil)
 }
 
-// Version is remap's own, as manifests record it.
+// Version is remap's own.
 const Version = "0.1.0"
+
+// Stock Lance works out index coverage anew, or panics in trying, after a writer older than 0.8.15.
+// Up to 0.38 it does not look at the library's name. So a manifest gives that version, and has
+// our own as its build metadata.
+const (
+	library        = "remap"
+	trustedVersion = "0.8.15"
+)
+
+// WriterOf names the program that wrote a manifest, and its version.
+func WriterOf(manifest *pb.Manifest) string {
+	writer := manifest.WriterVersion
+	version := writer.GetVersion()
+	if writer.GetLibrary() == library && writer.GetBuildMetadata() != "" {
+		version = writer.GetBuildMetadata()
+	}
+	return strings.TrimSpace(writer.GetLibrary() + " " + version)
+}
 
 func (l *loop) createManifest(ctx context.Context, d *Draft, encoded []byte) (landed bool, err error) {
 	path := l.head.ManifestPath(d.After.Version())

@@ -8,7 +8,6 @@ import (
 
 	"github.com/rowremap/remap/internal/column"
 	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowset"
@@ -17,7 +16,8 @@ import (
 )
 
 // A deletion file holds all deleted offsets of one fragment: as an Arrow IPC file
-// with one uint32 column, or as a portable Roaring bitmap.
+// with one uint32 column, or as a portable Roaring bitmap. From Lance 15 on, the
+// manifest may hold that bitmap itself, and then there is no file.
 
 // DeletionPath returns the location of a fragment's deletion file.
 func (s *Snapshot) DeletionPath(fragment uint64, file *pb.DeletionFile) (string, error) {
@@ -36,21 +36,38 @@ func (s *Snapshot) Deletions(ctx context.Context, fragment *pb.DataFragment) (*r
 	if file == nil {
 		return roaring.New(), nil
 	}
+	rows, err := s.PhysicalRows(ctx, fragment)
+	if err != nil {
+		return nil, err
+	}
+	if file.Inline != nil {
+		deleted, err := decodeCounted(file.Inline, pb.DeletionFile_BITMAP, rows, file.NumDeletedRows)
+		return deleted, fault.At(err, "%s: the inline deletions of fragment %d", s, fragment.Id)
+	}
 	path, err := s.DeletionPath(fragment.Id, file)
 	if err != nil {
 		return nil, err
 	}
 	// Even one batch per row would not make a file larger than this.
-	limit := 1<<20 + 512*int64(fragment.PhysicalRows)
+	limit := 1<<20 + 512*int64(rows)
 	data, err := store.ReadAll(ctx, s.Store, path, limit)
 	if err != nil {
 		return nil, err
 	}
-	deleted, err := decodeDeletions(data, file.FileType, fragment.PhysicalRows)
-	if err == nil && file.NumDeletedRows != 0 && deleted.GetCardinality() != file.NumDeletedRows {
-		err = fault.Corrupt("%d deleted rows, but the manifest says %d", deleted.GetCardinality(), file.NumDeletedRows)
-	}
+	deleted, err := decodeCounted(data, file.FileType, rows, file.NumDeletedRows)
 	return deleted, fault.At(err, "%s", path)
+}
+
+// decodeCounted checks deletions against the manifest's count of them, which old writers left at zero.
+func decodeCounted(data []byte, kind pb.DeletionFile_Type, rows, count uint64) (*roaring.Bitmap, error) {
+	deleted, err := decodeDeletions(data, kind, rows)
+	if err != nil {
+		return nil, err
+	}
+	if count != 0 && deleted.GetCardinality() != count {
+		return nil, fault.Corrupt("%d deleted rows, but the manifest says %d", deleted.GetCardinality(), count)
+	}
+	return deleted, nil
 }
 
 func decodeDeletions(data []byte, kind pb.DeletionFile_Type, rows uint64) (deleted *roaring.Bitmap, err error) {
@@ -82,24 +99,15 @@ func (s *Snapshot) Sources(ctx context.Context, ids []uint32) ([]rowmap.Source, 
 		if fragment == nil {
 			return fault.Invalid("%s has no fragment %d", s, ids[i])
 		}
-		if err := checkRowsRecorded(fragment); err != nil {
-			return fault.At(err, "%s", s)
+		rows, err := s.PhysicalRows(ctx, fragment)
+		if err != nil {
+			return err
 		}
 		deleted, err := s.Deletions(ctx, fragment)
-		sources[i] = rowmap.Source{ID: ids[i], Rows: uint32(fragment.PhysicalRows), Deleted: deleted}
+		sources[i] = rowmap.Source{ID: ids[i], Rows: uint32(rows), Deleted: deleted}
 		return err
 	})
 	return sources, err
-}
-
-// checkRowsRecorded tells an empty fragment from one so old that it has no row count.
-func checkRowsRecorded(fragment *pb.DataFragment) error {
-	for _, file := range fragment.Files {
-		if _, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion); err != nil && fragment.PhysicalRows == 0 {
-			return fault.Unsupported("fragment %d has no recorded row count; any commit by a current Lance adds it", fragment.Id)
-		}
-	}
-	return nil
 }
 
 // FragmentIDs returns the ids of fragments, in their order.

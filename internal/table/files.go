@@ -37,7 +37,7 @@ func (s *Snapshot) Files(history *History) (files []StoredFile, err error) {
 		for _, overlay := range fragment.Overlays {
 			add(StoredFile{Size: overlay.DataFile.GetFileSizeBytes()})(s.DataPath(cmp.Or(overlay.DataFile, &pb.DataFile{})))
 		}
-		if fragment.DeletionFile != nil {
+		if fragment.DeletionFile != nil && fragment.DeletionFile.Inline == nil {
 			add(StoredFile{})(s.DeletionPath(fragment.Id, fragment.DeletionFile))
 		}
 	}
@@ -71,9 +71,15 @@ func (f StoredFile) CheckSize(ctx context.Context, s store.Store) error {
 
 // CheckFooter compares a data file's own row count and format with the manifest's.
 func (f StoredFile) CheckFooter(ctx context.Context, s store.Store) error {
-	version, err := lancefile.VersionOf(f.Data.GetFileMajorVersion(), f.Data.GetFileMinorVersion())
-	if f.Data == nil || err != nil {
-		return nil // not a data file, or not one that we can read
+	if f.Data == nil {
+		return nil
+	}
+	if isLegacy(f.Data) {
+		return f.checkLegacyFooter(ctx, s)
+	}
+	version, err := lancefile.VersionOf(f.Data.FileMajorVersion, f.Data.FileMinorVersion)
+	if err != nil {
+		return nil // not a format that we can read
 	}
 	file, source, err := lancefile.OpenAt(ctx, s, f.Path)
 	if err != nil {
@@ -82,6 +88,18 @@ func (f StoredFile) CheckFooter(ctx context.Context, s store.Store) error {
 	defer source.Close()
 	if uint64(file.Rows) != f.Rows || file.Version != version {
 		return fault.Corrupt("%s has %d rows in format %s, expected %d in format %s", f.Path, file.Rows, file.Version, f.Rows, version)
+	}
+	return nil
+}
+
+func (f StoredFile) checkLegacyFooter(ctx context.Context, s store.Store) error {
+	rows, err := legacyRowsAt(ctx, s, f.Path)
+	if err != nil {
+		return err
+	}
+	// The oldest writers recorded no count.
+	if f.Rows != 0 && rows != f.Rows {
+		return fault.Corrupt("%s has %d rows, expected %d", f.Path, rows, f.Rows)
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 const (
 	FlagDeletionFiles uint64 = 1 << iota
 	FlagStableRowIDs
-	flagObsolete
+	flagFormatV2 // obsolete: the manifest now names its format
 	FlagConfig
 	FlagBasePaths
 	FlagNoTransactionFiles
@@ -26,34 +26,37 @@ const (
 	flagIndependentCoveringFields
 	FlagManagedBlobs
 	FlagUniqueFieldIDs
-	flagZoneSeeds
-	flagObjectMetadata
+	FlagZoneSeeds
+	FlagObjectMetadata
 	FlagAddressIndexes
-	flagInlineDeletions
-	// FlagInvertedGuard is ours only while GuardKey says so: upstream has not assigned the bit.
-	FlagInvertedGuard
+	FlagInlineDeletions
+	flagFragmentAliases
+	flagDeletionFilePaths
 )
+
+// PairedFlags are set in both words or in neither, and are never cleared.
+const PairedFlags = FlagMixedFileVersions | FlagTaggedHistory | FlagManagedBlobs | FlagZoneSeeds
 
 // The keys that remap keeps in a table's metadata.
 const (
 	// OwnKeyPrefix starts all of them.
 	OwnKeyPrefix = "remap."
-	// GuardKey is present on a guarded table: GuardSet while the flag is, else GuardIdle.
+	// GuardKey is GuardIdle while a table that is to be guarded has no index that needs it.
 	GuardKey  = OwnKeyPrefix + "guard_inverted"
-	GuardSet  = "set"
 	GuardIdle = "idle"
+	// guardSet is the value of GuardKey on a table that remap 0.1.0 guarded with writer flag bit 20.
+	guardSet = "set"
 	// FieldCounterKey holds the highest field id ever used, once nothing else shows it.
 	FieldCounterKey = OwnKeyPrefix + "max_field_id"
 )
 
-// refusedFlags are those that upstream has assigned, and Lance 14 refuses too.
+// refusedFlags are those that upstream has assigned to features that are not stable yet.
 var refusedFlags = map[uint64]string{
 	flagReuseWithStableRowIDs:     "fragment reuse with stable row ids",
 	flagFragmentTree:              "fragment tree",
 	flagIndependentCoveringFields: "independent covering fields",
-	flagZoneSeeds:                 "zone seeds",
-	flagObjectMetadata:            "clustering and object metadata",
-	flagInlineDeletions:           "inline deletions",
+	flagFragmentAliases:           "local fragment aliases",
+	flagDeletionFilePaths:         "deletion file paths",
 }
 
 // checkFlags refuses the lowest flag that remap does not support.
@@ -63,7 +66,7 @@ func checkFlags(word string, flags uint64) error {
 		if name, known := refusedFlags[flag]; known {
 			return fault.Unsupported("%s flag bit %d (%s) is not supported", word, bit, name)
 		}
-		if flag > flagInlineDeletions {
+		if flag > flagDeletionFilePaths {
 			return fault.Unsupported("%s flag bit %d is unknown; a newer version of remap may support it", word, bit)
 		}
 	}
@@ -72,27 +75,37 @@ func checkFlags(word string, flags uint64) error {
 
 func checkReadable(manifest *pb.Manifest) error {
 	if differing := (manifest.ReaderFeatureFlags ^ manifest.WriterFeatureFlags) & PairedFlags; differing != 0 {
-		return fault.Corrupt("flag bit %d is set for readers or for writers, but not for both", bits.TrailingZeros64(differing))
+		bit := bits.TrailingZeros64(differing)
+		return fault.Corrupt("flag bit %d is set for readers or for writers, but not for both", bit)
 	}
 	return checkFlags("reader", manifest.ReaderFeatureFlags)
 }
 
-// CheckWritable refuses a version that remap must not build on.
-func (s *Snapshot) CheckWritable() error {
-	flags := s.Manifest.WriterFeatureFlags
-	if s.Manifest.TableMetadata[GuardKey] == GuardSet {
-		flags &^= FlagInvertedGuard
-	}
-	err := checkFlags("writer", flags)
-	// Such tables may keep dictionaries in the manifest file, which a commit would lose.
-	if format := s.Manifest.DataFormat.GetVersion(); err == nil && (format == "" || strings.HasPrefix(format, "0.")) {
-		err = fault.Unsupported("the legacy file format 0.1 is not supported")
-	}
-	return fault.At(err, "cannot write to %s", s)
+// HasOldGuard reports whether remap 0.1.0 set writer flag bit 20 in this version. Lance 15
+// has given the bit another meaning, and takes such a version for corrupt.
+func (s *Snapshot) HasOldGuard() bool {
+	return s.Manifest.TableMetadata[GuardKey] == guardSet && s.Manifest.WriterFeatureFlags&flagFragmentAliases != 0
 }
 
-// PairedFlags are set in both words or in neither, and are never cleared.
-const PairedFlags = FlagMixedFileVersions | FlagTaggedHistory | FlagManagedBlobs
+// CheckWritable refuses a version that remap must not build on.
+func (s *Snapshot) CheckWritable() error {
+	return fault.At(s.checkWritable(), "cannot write to %s", s)
+}
+
+func (s *Snapshot) checkWritable() error {
+	flags := s.Manifest.WriterFeatureFlags
+	if s.HasOldGuard() {
+		flags &^= flagFragmentAliases
+	}
+	if err := checkFlags("writer", flags); err != nil {
+		return err
+	}
+	// Such tables may keep dictionaries in the manifest file, which a commit would lose.
+	if format := s.Manifest.DataFormat.GetVersion(); format == "" || strings.HasPrefix(format, "0.") {
+		return fault.Unsupported("the legacy file format 0.1 is not supported")
+	}
+	return s.checkNotStaged()
+}
 
 // StableRowIDs reports whether rows keep their ids when they move.
 func (s *Snapshot) StableRowIDs() bool { return s.Manifest.ReaderFeatureFlags&FlagStableRowIDs != 0 }

@@ -71,6 +71,7 @@ func (t *Table) decodeManifest(data []byte) (*Snapshot, error) {
 	if err := checkReadable(manifest); err != nil {
 		return nil, err
 	}
+	completeFormat(manifest)
 	var indices pb.IndexSection
 	if manifest.IndexSection != nil {
 		if err := decodeSection(body, *manifest.IndexSection, &indices); err != nil {

@@ -43,6 +43,8 @@ type Table struct {
 	inverted bool
 	// hinted says that the table had a hintFile when it was opened.
 	hinted bool
+	// staged names a staged manifest that the table had when it was opened, if any.
+	staged string
 }
 
 // Open returns a version of the table at root, or its latest for version 0.
@@ -79,6 +81,35 @@ func (t *Table) Versions(ctx context.Context) ([]uint64, error) {
 	return (&Table{Store: t.Store, Root: t.Root}).list(ctx)
 }
 
+// VersionsToFollow is Versions for a writer. It refuses a table that has a staged manifest.
+func (t *Table) VersionsToFollow(ctx context.Context) ([]uint64, error) {
+	listed := &Table{Store: t.Store, Root: t.Root}
+	versions, err := listed.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return versions, listed.checkNotStaged()
+}
+
+// isStaged reports whether a name is that of a version's manifest, a hyphen and an id.
+// The temporary files of ordinary commits start with a dot, or end in # and a number.
+func isStaged(name string) bool {
+	digits, _, found := strings.Cut(name, manifestSuffix+"-")
+	_, err := strconv.ParseUint(digits, 10, 64)
+	return found && err == nil
+}
+
+// checkNotStaged refuses a table whose versions are decided elsewhere: an external manifest
+// store may have given the next version to a staged manifest that has no final name yet.
+func (t *Table) checkNotStaged() error {
+	if t.staged == "" {
+		return nil
+	}
+	return fault.Unsupported("%s is a staged manifest, so the table's commits seem to go through an external "+
+		"manifest store or a catalog, which remap would bypass; if none is in use and no writer is running, "+
+		"delete the file", t.Path(VersionsDir, t.staged))
+}
+
 // list also notes what the names say of the table.
 func (t *Table) list(ctx context.Context) (versions []uint64, err error) {
 	dir := t.Path(VersionsDir)
@@ -87,7 +118,10 @@ func (t *Table) list(ctx context.Context) (versions []uint64, err error) {
 		return nil, err
 	}
 	for _, name := range names {
-		// Detached versions start with a letter, and staged ones have a longer suffix.
+		if isStaged(name) {
+			t.staged = name
+		}
+		// Detached versions start with a letter.
 		digits, isManifest := strings.CutSuffix(name, manifestSuffix)
 		number, err := strconv.ParseUint(digits, 10, 64)
 		if !isManifest || err != nil {
@@ -100,6 +134,9 @@ func (t *Table) list(ctx context.Context) (versions []uint64, err error) {
 			number = math.MaxUint64 - number
 		}
 		versions = append(versions, number)
+	}
+	if len(versions) == 0 && t.staged != "" {
+		return nil, t.checkNotStaged()
 	}
 	if len(versions) == 0 {
 		return nil, fault.Invalid("%s is not a Lance table: there is no manifest in %s", t.Root, dir)

@@ -68,7 +68,10 @@ func TestManifestNames(t *testing.T) {
 }
 
 func TestReaderFlags(t *testing.T) {
-	for flags, phrase := range map[uint64]string{1 << 12: "bit 12 (fragment tree)", 1 << 20: "bit 20 is unknown", 1 << 63: "bit 63"} {
+	for flags, phrase := range map[uint64]string{
+		1 << 12: "bit 12 (fragment tree)",
+		1 << 20: "bit 20 (local fragment aliases)", 1 << 21: "bit 21 (deletion file paths)", 1 << 63: "bit 63",
+	} {
 		testkit.WantError(t, checkReadable(&pb.Manifest{ReaderFeatureFlags: flags | 1}), fault.ErrUnsupported, phrase)
 		testkit.Check(checkReadable(&pb.Manifest{WriterFeatureFlags: flags}))
 	}

@@ -50,8 +50,26 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 			return err
 		}
 	}
+	s.inheritMetadata(entry)
 	s.Indices = append(s.Indices, proto.CloneOf(entry))
 	return nil
+}
+
+// inheritMetadata follows stock Lance. A segment that replaces just one other, with its data
+// unchanged, is the same object with new addresses. One that merges several is a new object.
+func (s *state) inheritMetadata(entry *pb.IndexMetadata) {
+	var sources, others []*pb.IndexMetadata
+	for _, old := range s.replaced {
+		if old.Name == entry.Name {
+			sources = append(sources, old)
+		} else {
+			others = append(others, old)
+		}
+	}
+	s.replaced = others
+	if len(sources) == 1 {
+		entry.ClusteringId, entry.Metadata = sources[0].ClusteringId, sources[0].Metadata
+	}
 }
 
 func (s *state) fragmentSet(refs []*pb.Ref) (*roaring.Bitmap, error) {

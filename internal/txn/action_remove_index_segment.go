@@ -10,8 +10,14 @@ func init() { register(applyRemoveIndexSegment, footprintRemoveIndexSegment) }
 
 func applyRemoveIndexSegment(s *state, a *pb.RemoveIndexSegment) error {
 	entry, err := s.segment(a.Uuid, a.Name)
+	if err != nil {
+		return err
+	}
 	s.Indices = slices.DeleteFunc(s.Indices, func(other *pb.IndexMetadata) bool { return other == entry })
-	return err
+	if a.DataUnchanged {
+		s.replaced = append(s.replaced, entry)
+	}
+	return nil
 }
 
 func footprintRemoveIndexSegment(f *Footprint, a *pb.RemoveIndexSegment) {

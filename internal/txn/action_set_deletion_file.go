@@ -17,6 +17,9 @@ func applySetDeletionFile(s *state, a *pb.SetDeletionFile) error {
 	if file := a.DeletionFile; file == nil || file.BaseId != nil || file.NumDeletedRows > fragment.PhysicalRows {
 		return fault.Invalid("the deletion file is missing, has a base of its own, or deletes more than the fragment's %d rows", fragment.PhysicalRows)
 	}
+	if a.DeletionFile.Path != nil {
+		return fault.Unsupported("a deletion file with a path of its own is not supported")
+	}
 	fragment.DeletionFile = proto.CloneOf(a.DeletionFile)
 	fragment.DeletionFile.BaseId, err = s.baseID(a.Base)
 	return err

@@ -11,6 +11,7 @@ import (
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 )
 
@@ -81,6 +82,8 @@ type Base struct {
 	Now uint64
 	// Held, unless nil, says which records a trim keeps although no index needs them.
 	Held func(table.Record) bool
+	// Lineage, unless nil, reads the row ids or versions that a fragment of Head keeps in a data file.
+	Lineage func(*pb.DataFragment, rowids.Kind) (rowids.Sequence, error)
 	// Mark goes into the uuids that the operation makes.
 	Mark own.Mark
 }
@@ -136,6 +139,7 @@ type state struct {
 	adjustments          map[*pb.IndexMetadata]adjustment
 	transitions          []pendingTransition
 	trim                 bool
+	replaced             []*pb.IndexMetadata // segments removed as unchanged that no added one has replaced yet
 }
 
 // movement is a fragment that an action added or removed.

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -42,8 +43,15 @@ func main() {
 		manifest, indices = testkit.Must(txn.Restored(old, previous)), old.Indices
 	} else {
 		base := txn.Base{Read: previous, Head: previous, Indexes: testkit.Must(previous.Indexes(ctx))}
+		base.Lineage = func(fragment *pb.DataFragment, kind rowids.Kind) (rowids.Sequence, error) {
+			return previous.Lineage(ctx, fragment, kind)
+		}
 		result := testkit.Must(txn.Apply(testkit.Must(txn.ActionsOf(record, previous)), base))
 		manifest, indices = result.Manifest, result.Indices
+	}
+	// Lance 15 always asks whether bit 18 is needed. We do so only on a table that has it.
+	if strings.HasPrefix(stock.Manifest.WriterVersion.GetVersion(), "15.") {
+		manifest.WriterFeatureFlags |= table.FlagAddressIndexes
 	}
 	txn.SetFlags(manifest, indices, previous.Manifest, txn.KeepGuard)
 	testkit.Check(json.NewEncoder(os.Stdout).Encode(map[string]any{
