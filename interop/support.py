@@ -171,6 +171,11 @@ def content(path):
     return lance.dataset(path).to_table().sort_by("id")
 
 
+def lineage(path):
+    names = ["id", "_rowid", "_row_created_at_version", "_row_last_updated_at_version"]
+    return lance.dataset(path).to_table(columns=names).sort_by("id")
+
+
 def files(path):
     return sorted(p for p in Path(path).rglob("*") if p.is_file())
 
@@ -210,6 +215,17 @@ def check_indexes(path, names, whole=True):
     assert remap("verify", path, "--deep")["ok"]
 
 
+def upsert(ds, wanted):
+    """Gives rows the values of others, so that every index has a stale entry."""
+    changed = rows(7000, len(wanted)).set_column(0, "id", pa.array(wanted, pa.int64()))
+    ds.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(changed)
+
+
+def rewrite_column(ds):
+    """An update in place: the row keeps its address, and its fragment gets a new data file."""
+    ds.merge_insert("id").when_matched_update_all().execute(pa.table({"id": [700], "zone": [0]}))
+
+
 # What other writers do between our plan and our commit, if our sources are fragments 0 to 2.
 HARMLESS = {
     "append": lambda ds: ds.insert(rows(3000, 50)),
@@ -217,6 +233,9 @@ HARMLESS = {
     "delete_a_whole_source": lambda ds: ds.delete("id >= 500 AND id < 1000"),
     "delete_a_whole_destination": lambda ds: ds.delete("key % 3 = 1"),
     "update_elsewhere": lambda ds: ds.update({"zone": "0"}, where="id > 1900"),
+    "update": lambda ds: ds.update({"num": "111"}, where="id = 700 OR id = 31"),
+    "update_a_whole_source": lambda ds: ds.update({"num": "num + 3"}, where="id >= 500 AND id < 1000"),
+    "upsert": lambda ds: upsert(ds, [7, 700, 1800, 5000]),
     "config": lambda ds: ds.update_config({"a": "b"}),
     "new_index": lambda ds: add_index(ds, "bitmap"),
     "rebuilt_index": lambda ds: add_index(ds, "btree", replace=True),
@@ -224,11 +243,10 @@ HARMLESS = {
     "renamed_column": lambda ds: ds.alter_columns({"path": "zone", "name": "area"}),
     "null_column_with_a_reused_id": lambda ds: (ds.drop_columns(["doc"]), ds.add_columns(pa.field("x", pa.int8()))),
 }
+# These leave rows in a fragment of their own, which an index need not cover.
+ADDING = ["append", "update_elsewhere", "update", "update_a_whole_source", "upsert"]
 CONFLICTING = {
-    "update": lambda ds: ds.update({"zone": "0"}, where="id = 700"),
-    "update_columns": lambda ds: (
-        ds.merge_insert("id").when_matched_update_all().execute(pa.table({"id": [700], "zone": [0]}))
-    ),
+    "update_columns": rewrite_column,
     "new_column": lambda ds: ds.add_columns({"twice": "id * 2"}),
     "compaction": lambda ds: ds.optimize.compact_files(),
     "overwrite": lambda ds: lance.write_dataset(rows(0, 5), ds.uri, mode="overwrite"),

@@ -9,12 +9,14 @@ import lance
 import pytest
 
 from support import (
+    ADDING,
     CONFLICTING,
     HARMLESS,
     add_index,
     check_indexes,
     content,
     files,
+    lineage,
     make_table,
     outside_versions,
     remap,
@@ -51,11 +53,12 @@ def test_changes_during_a_job_are_kept(path, change, stable):
     plan(path, *BY_KEY, "--fragments", "0-2")
     remap("job", "work", path)
     HARMLESS[change](lance.dataset(path))
-    want = content(path)
+    want, want_lineage = content(path), stable and lineage(path)
     assert remap("job", "commit", path)["removed_fragments"][0] == 0
     assert content(path).equals(want)
+    assert not stable or lineage(path).equals(want_lineage)
     names = NAMES[: 3 if change == "renamed_column" else 4] + ["bitmap"] * (change == "new_index")
-    check_indexes(path, names, whole=change not in ["append", "update_elsewhere"])
+    check_indexes(path, names, whole=change not in ADDING)
 
 
 @pytest.mark.parametrize("change", CONFLICTING)
@@ -69,6 +72,27 @@ def test_conflicts_leave_the_table_alone(path, change):
     assert lance.dataset(path).version == version
     remap("job", "abort", path)
     assert content(path).equals(want) and remap("verify", path, "--deep")["ok"]
+
+
+@pytest.mark.parametrize("change", CONFLICTING)
+def test_a_conflict_stops_the_next_task(path, change):
+    make_table(path)
+    plan(path, *BY_KEY, "--fragments", "0-2")
+    remap("job", "work", path, "--stage", "label")
+    CONFLICTING[change](lance.dataset(path))
+    before = data_files(path)
+    run("remap", "job", "work", path, "--stage", "write", code=3)
+    assert data_files(path) == before
+
+
+@pytest.mark.parametrize("change,code", [("upsert", 0), ("update_a_whole_source", 0), ("update_columns", 3)])
+def test_a_task_finds_the_conflict_among_many_commits(path, change, code):
+    ds = make_table(path)
+    plan(path, *BY_KEY)
+    (HARMLESS | CONFLICTING)[change](ds)
+    for turn in range(10):
+        ds.update_config({"turn": str(turn)})
+    run("remap", "job", "work", path, code=code)
 
 
 def test_the_same_command_starts_afresh_when_its_job_is_outdated(path):

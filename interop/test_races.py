@@ -8,6 +8,7 @@ import pytest
 from lance.optimize import Compaction
 
 from support import (
+    ADDING,
     CONFLICTING,
     HARMLESS,
     Recluster,
@@ -31,7 +32,7 @@ def test_we_land_after(path, change):
     want = content(path)
     assert job.publish()["removed_fragments"][0] == 0
     assert content(path).equals(want)
-    check_indexes(path, NAMES, whole=change not in ["append", "update_elsewhere"])
+    check_indexes(path, NAMES, whole=change not in ADDING)
 
 
 @pytest.mark.parametrize("change", CONFLICTING)
@@ -44,7 +45,9 @@ def test_we_conflict_with(path, change):
     assert files(path) == before
 
 
-@pytest.mark.parametrize("change,code", [("delete", 0), ("append", 0), ("new_column", 3), ("compaction", 3)])
+@pytest.mark.parametrize(
+    "change,code", [("delete", 0), ("append", 0), ("upsert", 0), ("new_column", 3), ("compaction", 3)]
+)
 def test_across_versions_that_were_cleaned_up(path, change, code):
     ds = make_table(path)
     ds.tags.create("planned", ds.version)

@@ -48,6 +48,7 @@ func Coverage(ctx context.Context, o CoverageOptions) (*CoverageReport, error) {
 	if err := o.Output.refuseToReplace(o.Map, o.NewFragments); err != nil {
 		return nil, err
 	}
+	o.DestinationIDs = orNil(o.DestinationIDs)
 	report, build := &CoverageReport{Table: o.Table}, o.actionsAlone
 	switch {
 	case o.NewFragments != "" && o.DestinationIDs != nil:

@@ -3,12 +3,14 @@ package job
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
@@ -62,8 +64,48 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	}
 	defer o.ship(&options).Close()
 	return o.report(o.holding(ctx, latest, options, uuid.MustParse(planned.ID), read.Version(), "publish", func() (*commit.Outcome, error) {
-		return planned.Commit(ctx, latest, options, o.resources("rewriting indexes"))
+		return o.commit(ctx, latest, options, planned)
 	}))
+}
+
+// commit first moves large sequences of row ids and versions into data files, if the table has opted in to that.
+func (o PublishOptions) commit(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, planned *rewrite.Rewrite,
+) (outcome *commit.Outcome, err error) {
+	read, move, resources := planned.Read, planned.Moves[0], o.resources("rewriting indexes")
+	planned.Spills = read.StableRowIDs() && read.SpillsLineage()
+	if !planned.Spills {
+		o.warnOfGrowth(read, move)
+		return planned.Commit(ctx, latest, options, resources)
+	}
+	spiller, err := move.NewSpiller(read, own.MarkOf(uuid.MustParse(planned.ID)))
+	if err != nil {
+		return nil, err
+	}
+	if !o.DryRun {
+		err = move.SpillLineage(ctx, read, spiller, resources)
+	}
+	if err == nil {
+		outcome, err = planned.Commit(ctx, latest, options, resources)
+	}
+	// The files have new names on each run, so only a commit of this one can name them.
+	mayBeNamed := errors.Is(err, fault.ErrOutcomeUnknown) || err == nil && outcome.Status == commit.Committed
+	if !mayBeNamed {
+		spiller.Remove(ctx, read.Table)
+	}
+	return outcome, err
+}
+
+func (o PublishOptions) warnOfGrowth(read *table.Snapshot, move *rewrite.Move) {
+	growth := rewrite.InlineLineageBytes(move.Destinations...)
+	for _, source := range move.Sources {
+		growth -= rewrite.InlineLineageBytes(read.Fragment(source.ID))
+	}
+	if growth > rewrite.MostManifestGrowth {
+		o.warn(fmt.Sprintf("the new fragments add %d MiB of row ids and versions to every later manifest. With %s=true "+
+			"in the config of the read version they go into data files, which shuts out Lance before 14",
+			growth>>20, table.SpillLineageKey))
+	}
 }
 
 // givenRewrite is a row map and its fragments, before they meet a table.

@@ -37,10 +37,14 @@ type ReclusterOptions struct {
 	Labels Input
 	// TargetRows is about the rows of a destination; zero means [DefaultTargetRows].
 	TargetRows int64
-	// Fragments defaults to all.
+	// Fragments are the ones to move, or all if it is empty.
 	Fragments []uint32
 	// Defer is as in [PublishOptions].
 	Defer bool
+	// SpillRowIDs lets a table with stable row ids keep large sequences of ids and versions in data files, and
+	// not in every later manifest. It sets lance.row_lineage.spill in the table's config, in a commit before the
+	// job's own. Lance before 14 cannot open a version that has such files.
+	SpillRowIDs bool
 	// TaskBytes is about the most that one task reads; zero means [DefaultTaskBytes].
 	TaskBytes int64
 }
@@ -152,8 +156,9 @@ func (o ReclusterOptions) reportPlanned(ctx context.Context, latest *table.Snaps
 // stores unless this is a dry run or there is nothing to do.
 func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, options commit.Options) (*recluster.Job, error) {
 	request := recluster.Request{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), Memory: o.memory(), Warn: o.warn, Spec: recluster.Spec{
-		By: o.By, Curve: o.Curve, ByIndex: o.ByIndex, Labels: o.Labels.Path, TargetRows: cmp.Or(o.TargetRows, DefaultTargetRows),
-		Fragments: o.Fragments, Defer: o.Defer, Withdraw: slices.Sorted(slices.Values(o.Withdraw)),
+		By: orNil(o.By), Curve: o.Curve, ByIndex: o.ByIndex, Labels: o.Labels.Path, TargetRows: cmp.Or(o.TargetRows, DefaultTargetRows),
+		Fragments: orNil(o.Fragments), Defer: o.Defer, Withdraw: slices.Sorted(slices.Values(o.Withdraw)),
+		SpillRowIDs: o.SpillRowIDs,
 	}}
 	if o.Labels.Path != "" && o.TargetRows != 0 || o.TaskBytes < 0 {
 		return nil, fault.Usage("labels decide the size of each destination, so they take no target; and a task's size is above 0")
@@ -190,6 +195,14 @@ func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, opti
 	return j, err
 }
 
+// orNil makes an empty list among the options mean the same as none.
+func orNil[T any](list []T) []T {
+	if len(list) == 0 {
+		return nil
+	}
+	return list
+}
+
 func (o ReclusterOptions) readLabels(ctx context.Context, latest *table.Snapshot) (*labels.Spool, error) {
 	in, err := o.Labels.open(o.Runtime, column.Labels)
 	if err != nil {
@@ -203,7 +216,7 @@ func (o ReclusterOptions) readLabels(ctx context.Context, latest *table.Snapshot
 }
 
 func (o ReclusterOptions) storeLabels(ctx context.Context, latest *table.Snapshot, j *recluster.Job, spool *labels.Spool) error {
-	ids, err := recluster.Selection(ctx, latest, o.Fragments)
+	ids, err := recluster.Selection(ctx, latest, j.Spec.Fragments)
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,7 @@ type Translator struct {
 
 // OpenTranslator opens a map, or a table's history. The caller closes the result.
 func OpenTranslator(ctx context.Context, o TranslatorOptions) (*Translator, error) {
+	o.Sources, o.DestinationIDs = orNil(o.Sources), orNil(o.DestinationIDs)
 	t := &Translator{}
 	var err error
 	switch {

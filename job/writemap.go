@@ -40,8 +40,12 @@ type WriteMapOptions struct {
 
 // WriteMap writes a row map from a file of labels.
 func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
+	o.Sources, o.Fragments = orNil(o.Sources), orNil(o.Fragments)
 	in, err := o.Labels.open(o.Runtime, column.Labels)
-	if err := cmp.Or(err, o.check()); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := o.check(); err != nil {
 		return nil, err
 	}
 	options := rowmap.Options{Sources: o.Sources, Compact: o.Compact}

@@ -21,9 +21,9 @@ var reclusterCommand = command{
 	},
 	about: `
 Move a table's rows into new fragments by a key, carry the indexes over, check, and commit once.
-With no key, compact the fragments that are small or have deletions. Appends and deletes by other
-writers meanwhile are kept. After an interruption the same command goes on from the finished
-tasks, and with no new data it changes nothing.`,
+With no key, compact the fragments that are small or have deletions. Appends, deletes and upserts
+by other writers meanwhile are kept. After an interruption the same command goes on from the
+finished tasks, and with no new data it changes nothing.`,
 	example: "remap recluster events.lance --by region,day",
 	define: func(c *call) func(context.Context) error {
 		var o job.ReclusterOptions
@@ -44,6 +44,8 @@ func (c *call) reclusterFlags(o *job.ReclusterOptions) {
 	flagOf(c, &o.Fragments, parseIDs, "fragments", "move only the fragments `IDS`, such as 3,7,10-19")
 	flagOf(c, &o.TaskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most (default 16GiB)")
 	c.deferFlag(&o.Defer)
+	c.flags.BoolVar(&o.SpillRowIDs, "spill-row-ids", false,
+		"keep stable row ids in data files, not in the manifest; shuts out Lance before 14")
 	c.holdFlags(&o.CommitOptions)
 }
 

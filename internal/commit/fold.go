@@ -13,7 +13,6 @@ import (
 	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/rowset"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/txn"
@@ -135,7 +134,7 @@ func (c *planChange) moveDeletions(ctx context.Context, d *Draft, f *fold, group
 	if record := c.recordOf(group); record.Transition != nil {
 		moved, err = c.followTransition(ctx, d, f, record, rows)
 	} else {
-		moved, err = followRowIDs(group, rows)
+		moved, err = followRowIDs(ctx, d.After, group, rows)
 	}
 	for id, offsets := range moved {
 		f.moved[f.positions[id]] = roaring.Or(cmp.Or(f.moved[f.positions[id]], roaring.New()), offsets)
@@ -162,17 +161,19 @@ func (c *planChange) followTransition(ctx context.Context, d *Draft, f *fold, re
 	return rowset.ParseTreemap(addresses)
 }
 
-func followRowIDs(group txn.Group, late rowset.Union) (moved rowset.Union, err error) {
+func followRowIDs(
+	ctx context.Context, s *table.Snapshot, group txn.Group, late rowset.Union,
+) (moved rowset.Union, err error) {
 	deleted := roaring64.New()
 	for _, source := range group.Sources {
 		if offsets := late[uint32(source.Id)]; offsets != nil {
-			if err := idsAt(deleted, source, offsets.Contains); err != nil {
+			if err := idsAt(ctx, s, deleted, source, offsets.Contains); err != nil {
 				return nil, err
 			}
 		}
 	}
 	for _, destination := range group.Destinations {
-		ids, err := rowids.IDs(destination)
+		ids, err := s.RowIDs(ctx, destination)
 		if err != nil {
 			return nil, err
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/txn"
@@ -267,6 +268,10 @@ func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {
 	maps.DeleteFunc(d.Record.TransactionProperties, func(key, _ string) bool { return strings.HasPrefix(key, table.OwnKeyPrefix) })
 	if slices.ContainsFunc(d.Applied.Groups, func(group txn.Group) bool { return group.Transition != nil }) {
 		d.warn("this deferred commit shuts out Lance older than 13 for good, and ordinary compaction fails until the history is trimmed")
+	}
+	wasSpilled := d.Before.Manifest.ReaderFeatureFlags&table.FlagLineageColumns != 0
+	if !wasSpilled && slices.ContainsFunc(d.Applied.Added, rowids.AnySpilled) {
+		d.warn("row ids or versions now lie in data files (flag bit 11), which shuts out Lance before 14")
 	}
 	if !c.V2 {
 		return txn.Record(d.Record, operation, d.Before, d.Applied)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/txn"
 	"github.com/rowremap/remap/rowmap"
@@ -68,14 +67,19 @@ func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn
 }
 
 // idsAt collects the row ids of a fragment at the offsets that keep selects.
-func idsAt(into *roaring64.Bitmap, fragment *pb.DataFragment, keep func(offset uint32) bool) error {
-	ids, err := rowids.IDs(fragment)
+func idsAt(
+	ctx context.Context, s *table.Snapshot, into *roaring64.Bitmap, fragment *pb.DataFragment, keep func(uint32) bool,
+) error {
+	ids, err := s.RowIDs(ctx, fragment)
+	if err != nil {
+		return err
+	}
 	for offset, id := range ids.All() {
 		if keep(offset) && !into.CheckedAdd(id) {
 			return fault.Unsupported("the row id %d is given to two rows", id)
 		}
 	}
-	return err
+	return nil
 }
 
 func everyRow(uint32) bool { return true }
@@ -87,12 +91,12 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 	for _, group := range d.Applied.Groups {
 		want, got := roaring64.New(), roaring64.New()
 		if err := c.read.EachDeletions(ctx, group.Sources, func(source *pb.DataFragment, deleted *roaring.Bitmap) error {
-			return idsAt(want, source, func(offset uint32) bool { return !deleted.Contains(offset) })
+			return idsAt(ctx, c.read, want, source, func(offset uint32) bool { return !deleted.Contains(offset) })
 		}); err != nil {
 			return err
 		}
 		for _, destination := range group.Destinations {
-			if err := idsAt(got, destination, everyRow); err != nil {
+			if err := idsAt(ctx, d.After, got, destination, everyRow); err != nil {
 				return err
 			}
 		}
@@ -104,7 +108,7 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 	carried := roaring64.New()
 	for _, added := range d.Applied.Added {
 		if !grouped.Contains(uint32(added.Id)) {
-			if err := idsAt(carried, added, everyRow); err != nil {
+			if err := idsAt(ctx, d.After, carried, added, everyRow); err != nil {
 				return err
 			}
 		}
@@ -128,7 +132,7 @@ func (c *planChange) retiredIDs(ctx context.Context, d *Draft, skip *roaring.Bit
 	offsets, err := eachDeletedBetween(ctx, d.Before, d.After, fragments)
 	for i := 0; err == nil && i < len(fragments); i++ {
 		if !offsets[i].IsEmpty() {
-			err = idsAt(retired, fragments[i], offsets[i].Contains)
+			err = idsAt(ctx, d.Before, retired, fragments[i], offsets[i].Contains)
 		}
 	}
 	return retired, err

@@ -74,7 +74,7 @@ func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (
 		return nil, summary, err
 	}
 	defer w.close()
-	planned, summary, err := w.assemble(ctx)
+	planned, summary, err := w.assemble(ctx, options)
 	if err != nil {
 		return nil, summary, err
 	}
@@ -90,30 +90,50 @@ func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (
 	defer shipper.Close()
 	options.Finish = shipper.Finish
 	options.Withdraw, planned.Confirm = slices.Concat(options.Withdraw, j.Spec.Withdraw), func() error { return j.checkOpen(ctx) }
-	if j.Spec.Defer || options.DryRun {
-		latest, err := j.latest(ctx)
-		if err == nil {
-			outcome, err = planned.Commit(ctx, latest, options, r.Resources)
+	outcome, err = w.land(ctx, planned, options, r)
+	return outcome, summary, err
+}
+
+// land makes the commits that come before the rewrite, unless that is sure to fail, and then the rewrite's own.
+func (w *worker) land(
+	ctx context.Context, planned *rewrite.Rewrite, options commit.Options, r Resources,
+) (*commit.Outcome, error) {
+	latest, err := w.latest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if options.DryRun {
+		outcome, err := planned.Commit(ctx, latest, options, r.Resources)
+		if err == nil && outcome.Status == commit.DryRun && w.optsIn(latest) {
+			outcome.Version++
 		}
-		return outcome, summary, err
+		return outcome, err
+	}
+	if err := w.conflict(ctx, w.read, latest, options); err != nil {
+		return w.explain(ctx, planned, latest, options, err)
+	}
+	if w.optsIn(latest) {
+		if err := w.optIn(ctx, latest, options); err != nil {
+			return nil, err
+		}
+	}
+	if w.Spec.Defer {
+		return planned.Commit(ctx, latest, options, r.Resources)
 	}
 	const mostIndexChanges = 5
 	for tries := 1; ; tries++ {
-		latest, err := j.latest(ctx)
-		if err != nil {
-			return nil, summary, err
-		}
 		carry, made, err := w.carryIndexes(ctx, planned, latest, options, nil)
 		if err != nil {
-			outcome, err = w.explain(ctx, planned, latest, options, err)
-			return outcome, summary, err
+			return w.explain(ctx, planned, latest, options, err)
 		}
-		if outcome, err = planned.Land(ctx, options, carry, made); !errors.Is(err, fault.ErrConflict) || tries == mostIndexChanges {
-			return outcome, summary, err
+		outcome, conflict := planned.Land(ctx, options, carry, made)
+		if !errors.Is(conflict, fault.ErrConflict) || tries == mostIndexChanges {
+			return outcome, conflict
 		}
 		// Only a change to the indexes is a conflict that more work resolves.
-		if now, nowErr := j.latest(ctx); nowErr != nil || sameIndexes(now, carry.Head) {
-			return nil, summary, err
+		latest, err = w.latest(ctx)
+		if err != nil || sameIndexes(latest, carry.Head) {
+			return nil, conflict
 		}
 	}
 }
@@ -131,8 +151,9 @@ func sameIndexes(a, b *table.Snapshot) bool {
 }
 
 // assemble makes a rewrite of the results of the label and write tasks.
-func (w *worker) assemble(ctx context.Context) (*rewrite.Rewrite, Summary, error) {
+func (w *worker) assemble(ctx context.Context, options commit.Options) (*rewrite.Rewrite, Summary, error) {
 	planned, summary := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}, Summary{}
+	planned.Spills = w.Spec.spillsLineage(w.read)
 	for g, group := range w.Groups {
 		state, err := w.group(ctx, g, needDeletions|needMap)
 		if err != nil {
@@ -167,7 +188,7 @@ func (w *worker) assemble(ctx context.Context) (*rewrite.Rewrite, Summary, error
 			}
 		}
 		if w.read.StableRowIDs() {
-			if err := move.GiveLineage(ctx, w.read); err != nil {
+			if err := w.giveLineage(ctx, g, &move, options.DryRun); err != nil {
 				return nil, summary, err
 			}
 		}

@@ -38,6 +38,8 @@ type Spec struct {
 	Fragments []uint32 `json:"fragments,omitempty"`
 	Defer     bool     `json:"defer,omitempty"`
 	Withdraw  []string `json:"withdraw,omitempty"`
+	// SpillRowIDs opts the table in to row ids and versions in data files.
+	SpillRowIDs bool `json:"spill_row_ids,omitempty"`
 }
 
 // MostTargetRows leaves a destination room to be larger than its target.
@@ -58,7 +60,7 @@ func (s Spec) Check() error {
 	return nil
 }
 
-func (s Spec) isCompaction() bool { return s.By == nil && s.ByIndex == "" && s.Labels == "" }
+func (s Spec) isCompaction() bool { return len(s.By) == 0 && s.ByIndex == "" && s.Labels == "" }
 
 func digest(value any) string {
 	encoded, _ := json.Marshal(value) // only plain values are given

@@ -1,7 +1,6 @@
 package recluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,6 +106,8 @@ type worker struct {
 	read *table.Snapshot
 	// views is set before any write task runs.
 	views *view.Set
+	// watch is set before any task runs.
+	watch *watch
 
 	mu     sync.Mutex
 	groups map[int]*groupState
@@ -148,7 +149,11 @@ func (w *worker) close() {
 func (w *worker) needs(ctx context.Context, task Task) (*result, error) {
 	r, err := w.intactResult(ctx, task.Name())
 	if r == nil && err == nil {
-		err = cmp.Or(w.checkOpen(ctx), fault.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it", task.Name(), w.ID))
+		if err := w.checkOpen(ctx); err != nil {
+			return nil, err
+		}
+		return nil, fault.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it",
+			task.Name(), w.ID)
 	}
 	return r, err
 }
@@ -202,8 +207,15 @@ func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, r 
 			w.expect(task)
 		}
 	}
-	if options.DryRun {
+	if options.DryRun || ran == 0 {
 		return ran, nil
+	}
+	w.watch, err = j.newWatch(w.read, options)
+	if err != nil {
+		return 0, err
+	}
+	if err := w.watch.check(ctx, latest); err != nil {
+		return 0, err
 	}
 	if len(stages[Write]) > 0 {
 		w.views = view.NewSet(ctx, latest, w.read)
@@ -236,6 +248,9 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 	workers := max(min(w.Threads, len(tasks), limit/files), 1)
 	each := share{max(min(w.Threads/workers, (limit/workers-files)/perLane), 1), store.MemoryBeside(w.Table.Root, w.Memory) / int64(workers)}
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
+		if err := w.watch.beforeTask(ctx); err != nil {
+			return err
+		}
 		task := tasks[i]
 		state, err := w.group(ctx, task.Group, w.Groups[task.Group].needsOf(task.Stage))
 		r := &result{}
@@ -260,9 +275,15 @@ func openFileLimit() int {
 }
 
 func (w *worker) runIndexTasks(ctx context.Context, tasks []Task, options commit.Options) error {
-	planned, _, err := w.assemble(ctx)
-	latest, latestErr := w.latest(ctx)
-	if err := cmp.Or(err, latestErr); err != nil {
+	if err := w.watch.beforeTask(ctx); err != nil {
+		return err
+	}
+	planned, _, err := w.assemble(ctx, options)
+	if err != nil {
+		return err
+	}
+	latest, err := w.latest(ctx)
+	if err != nil {
 		return err
 	}
 	var names []string

@@ -14,6 +14,7 @@ import (
 	"github.com/rowremap/remap/internal/lancefile"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/txn"
 )
@@ -40,8 +41,36 @@ type fileJSON struct {
 	BaseID        *uint32 `json:"base_id"`
 }
 
+// sequenceJSON is {"inline": [...]}, or for a sequence in a data file "Column" or {"column": {}}.
 type sequenceJSON struct {
-	Inline []byte `json:"inline"`
+	inline  []byte
+	spilled bool
+}
+
+func (s *sequenceJSON) UnmarshalJSON(data []byte) error {
+	if string(data) == `"Column"` {
+		s.spilled = true
+		return nil
+	}
+	var object struct {
+		Inline []byte          `json:"inline"`
+		Column json.RawMessage `json:"column"`
+	}
+	if err := json.Unmarshal(data, &object); err != nil {
+		return err
+	}
+	s.inline, s.spilled = object.Inline, object.Column != nil
+	return nil
+}
+
+func (s *sequenceJSON) set(fragment *pb.DataFragment, kind rowids.Kind) {
+	switch {
+	case s == nil:
+	case s.spilled:
+		kind.SetSpilled(fragment)
+	default:
+		kind.SetInline(fragment, s.inline)
+	}
 }
 
 var (
@@ -76,8 +105,10 @@ func ParseFragments(data []byte) ([]*pb.DataFragment, error) {
 // decodeKnown refuses a key that is not listed, unless its value is empty.
 func decodeKnown(data []byte, known []string, target any) error {
 	var object map[string]json.RawMessage
-	if err := cmp.Or(json.Unmarshal(data, &object), json.Unmarshal(data, target)); err != nil {
-		return fault.Invalid("not pylance's metadata: %w", err)
+	for _, into := range []any{&object, target} {
+		if err := json.Unmarshal(data, into); err != nil {
+			return fault.Invalid("not pylance's metadata: %w", err)
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		empty := slices.Contains([]string{"null", "[]", "{}", "0"}, strings.Join(strings.Fields(string(object[key])), ""))
@@ -114,15 +145,9 @@ func parseFragment(entry []byte) (*pb.DataFragment, error) {
 			FileMajorVersion: file.Major, FileMinorVersion: file.Minor, FileSizeBytes: file.Size, BaseId: file.BaseID,
 		})
 	}
-	if parsed.RowIDs != nil {
-		fragment.RowIds = &pb.DataFragment_InlineRowIds{InlineRowIds: parsed.RowIDs.Inline}
-	}
-	if parsed.CreatedVersions != nil {
-		fragment.CreatedVersions = &pb.DataFragment_InlineCreatedAtVersions{InlineCreatedAtVersions: parsed.CreatedVersions.Inline}
-	}
-	if parsed.UpdatedVersions != nil {
-		fragment.UpdatedVersions = &pb.DataFragment_InlineLastUpdatedAtVersions{InlineLastUpdatedAtVersions: parsed.UpdatedVersions.Inline}
-	}
+	parsed.RowIDs.set(fragment, rowids.RowID)
+	parsed.CreatedVersions.set(fragment, rowids.CreatedAt)
+	parsed.UpdatedVersions.set(fragment, rowids.UpdatedAt)
 	return fragment, nil
 }
 
@@ -180,6 +205,9 @@ func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFrag
 		defer source.Close()
 		files[i].FileSizeBytes = cmp.Or(files[i].FileSizeBytes, uint64(file.Size()))
 		for _, own := range file.Schema.Fields {
+			if rowids.IsField(own.Id) {
+				continue
+			}
 			want := fields[own.Id]
 			if slices.Contains(files[i].Fields, own.Id) && (own.Name != want.GetName() || own.LogicalType != want.GetLogicalType()) {
 				return fault.Invalid("%s has %q (%s) as field %d, but %s has %q (%s); write the fragments with the table's schema",

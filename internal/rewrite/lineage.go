@@ -1,129 +1,212 @@
 package rewrite
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/sweep"
 )
 
-// rowVersions is one of the two version sequences, on its way to the destinations.
-type rowVersions struct {
-	of     func(*pb.DataFragment) ([]byte, *pb.Empty)
-	set    func(*pb.DataFragment, []byte)
-	source rowids.Cursor
-	moved  []rowids.Sequence // by label
-}
+// lineage has a fragment's sequences, and rowLineage the values of one row, in the order of rowids.Kinds.
+type (
+	lineage    [len(rowids.Kinds)]rowids.Sequence
+	rowLineage [len(rowids.Kinds)]uint64
+)
 
-func newRowVersions(destinations int) []*rowVersions {
-	return []*rowVersions{{
-		of: func(f *pb.DataFragment) ([]byte, *pb.Empty) {
-			return f.GetInlineCreatedAtVersions(), f.GetColumnCreatedAtVersions()
-		},
-		set: func(f *pb.DataFragment, v []byte) {
-			f.CreatedVersions = &pb.DataFragment_InlineCreatedAtVersions{InlineCreatedAtVersions: v}
-		},
-		moved: make([]rowids.Sequence, destinations),
-	}, {
-		of: func(f *pb.DataFragment) ([]byte, *pb.Empty) {
-			return f.GetInlineLastUpdatedAtVersions(), f.GetColumnLastUpdatedAtVersions()
-		},
-		set: func(f *pb.DataFragment, v []byte) {
-			f.UpdatedVersions = &pb.DataFragment_InlineLastUpdatedAtVersions{InlineLastUpdatedAtVersions: v}
-		},
-		moved: make([]rowids.Sequence, destinations),
-	}}
-}
+// packedLineage collects the lineage of one destination.
+type packedLineage [len(rowids.Kinds)]rowids.Packed
 
-func (v *rowVersions) start(source *pb.DataFragment) error {
-	inline, column := v.of(source)
-	if column != nil {
-		return fault.Unsupported("fragment %d keeps its row versions in a data file (flag bit 11), which is not supported here", source.Id)
+func newPackedLineage(destinations int) []packedLineage {
+	packed := make([]packedLineage, destinations)
+	for label := range packed {
+		for i, kind := range rowids.Kinds {
+			packed[label][i].Step = kind.Step()
+		}
 	}
-	versions, err := rowids.ParseVersions(inline, source.PhysicalRows)
-	v.source = versions.Cursor()
-	return err
+	return packed
 }
 
-// idCheck returns what checks that each destination carries the id of its next row.
-func idCheck(destinations []*pb.DataFragment) (func(label uint16, id uint64) bool, error) {
-	carried := make([]rowids.Cursor, len(destinations))
-	for label, destination := range destinations {
-		ids, err := rowids.IDs(destination)
+func (p *packedLineage) unpack() (all lineage) {
+	for i := range p {
+		all[i] = p[i].Sequence()
+	}
+	return all
+}
+
+func packedSize(packed []packedLineage) (size int64) {
+	for label := range packed {
+		for i := range packed[label] {
+			size += packed[label][i].Size()
+		}
+	}
+	return size
+}
+
+func readLineage(ctx context.Context, s *table.Snapshot, fragment *pb.DataFragment) (all lineage, err error) {
+	for i, kind := range rowids.Kinds {
+		all[i], err = s.Lineage(ctx, fragment, kind)
 		if err != nil {
-			return nil, fault.Unsupported("the table has stable row ids, so each new fragment must carry those of its rows in row_id_meta; label %d: %s", label, err.Error())
+			return all, err
+		}
+	}
+	return all, nil
+}
+
+// eachLiveRow visits the sources' rows in order, with the label that the map gives each. The map must fit the sources.
+func (m *Move) eachLiveRow(
+	ctx context.Context, read *table.Snapshot, visit func(label int, address uint64, row *rowLineage) error,
+) error {
+	var block rowmap.Block
+	var row rowLineage
+	var cursors [len(rowids.Kinds)]rowids.Cursor
+	at, nextBlock := 0, 0
+	for _, source := range m.Sources {
+		sequences, err := readLineage(ctx, read, read.Fragment(source.ID))
+		if err != nil {
+			return err
+		}
+		for i := range cursors {
+			cursors[i] = sequences[i].Cursor()
+		}
+		for offset := range source.Rows {
+			if at == len(block.Labels) {
+				if err := m.Map.ReadBlock(ctx, nextBlock, &block); err != nil {
+					return err
+				}
+				at = 0
+				nextBlock++
+			}
+			for i := range cursors {
+				row[i] = cursors[i].Next()
+			}
+			if !block.Deleted(at) {
+				if err := visit(int(block.Labels[at]), sweep.Address(source.ID, offset), &row); err != nil {
+					return err
+				}
+			}
+			at++
+		}
+	}
+	return nil
+}
+
+// GiveLineage gives the destinations the ids and versions of their rows. Without a spiller, all stay in the manifest.
+func (m *Move) GiveLineage(ctx context.Context, read *table.Snapshot, spiller *Spiller, r Resources) error {
+	for first := 0; first < len(m.Destinations); {
+		packed, err := m.collectLineage(ctx, read, first, r.Memory/4)
+		if err != nil {
+			return err
+		}
+		err = parallel.Do(ctx, m.lineageWorkers(r), len(packed), func(_, i int) error {
+			destination := m.Destinations[first+i]
+			if destination.PhysicalRows == 0 {
+				return nil
+			}
+			return spiller.place(ctx, read, first+i, destination, packed[i].unpack())
+		})
+		if err != nil {
+			return err
+		}
+		first += len(packed)
+	}
+	return nil
+}
+
+// lineageWorkers is how many destinations may have their lineage unpacked at once.
+func (m *Move) lineageWorkers(r Resources) int {
+	// Three runs at worst, and one more while a column is read back.
+	const rowBytes = 4 * 16
+	var rows uint64
+	for _, destination := range m.Destinations {
+		rows = max(rows, destination.PhysicalRows)
+	}
+	fit := r.Memory / 2 / int64(rows*rowBytes+1)
+	return int(max(min(fit, int64(parallel.Threads(r.Threads))), 1))
+}
+
+// collectLineage takes as many destinations from first on as fit the memory, and at least one.
+func (m *Move) collectLineage(
+	ctx context.Context, read *table.Snapshot, first int, memory int64,
+) ([]packedLineage, error) {
+	const rowsBetweenChecks = 1 << 18
+	packed, rows := newPackedLineage(len(m.Destinations)-first), 0
+	err := m.eachLiveRow(ctx, read, func(label int, _ uint64, row *rowLineage) error {
+		if label < first || label >= first+len(packed) {
+			return nil
+		}
+		for i, value := range row {
+			packed[label-first][i].Add(value)
+		}
+		rows++
+		if rows%rowsBetweenChecks == 0 && len(packed) > 1 && packedSize(packed) > memory {
+			// The upper half waits for a later pass over the map.
+			clear(packed[len(packed)/2:])
+			packed = packed[:len(packed)/2]
+		}
+		return nil
+	})
+	return packed, err
+}
+
+// checkLineage checks that another engine's destinations carry the ids of their rows, and gives
+// those without row versions their sources'.
+func (m *Move) checkLineage(ctx context.Context, read *table.Snapshot) error {
+	carried := make([]rowids.Cursor, len(m.Destinations))
+	for label, destination := range m.Destinations {
+		ids, err := read.RowIDs(ctx, destination)
+		if err != nil && rowids.RowID.Spilled(destination) {
+			return fault.At(err, "label %d", label)
+		}
+		if err != nil {
+			return fault.Unsupported("the table has stable row ids, so each new fragment must carry those of its rows "+
+				"in row_id_meta; label %d: %s", label, err.Error())
 		}
 		carried[label] = ids.Cursor()
 	}
-	return func(label uint16, id uint64) bool { return carried[label].Next() == id }, nil
-}
-
-// GiveLineage gives the destinations the ids and versions of their rows.
-func (m *Move) GiveLineage(ctx context.Context, read *table.Snapshot) error {
-	encoders := make([]rowids.Encoder, len(m.Destinations))
-	for label := range encoders {
-		encoders[label].Pending = min(max(1<<21/len(encoders), 64), 1<<16)
-	}
-	err := m.carryLineage(ctx, read, func(label uint16, id uint64) bool {
-		encoders[label].Add(id)
-		return true
+	packed := newPackedLineage(len(m.Destinations))
+	err := m.eachLiveRow(ctx, read, func(label int, address uint64, row *rowLineage) error {
+		if id := row[0]; carried[label].Next() != id {
+			return fault.Unsupported("the table has stable row ids, and the fragment for label %d does not carry the id %d "+
+				"of row %d of fragment %d where the map puts that row", label, id, uint32(address), address>>32)
+		}
+		for i := 1; i < len(row); i++ {
+			packed[label][i].Add(row[i])
+		}
+		return nil
 	})
-	for label := 0; err == nil && label < len(encoders); label++ {
-		ids := &pb.DataFragment_InlineRowIds{}
-		if ids.InlineRowIds, err = encoders[label].Bytes(); m.Destinations[label].PhysicalRows > 0 {
-			m.Destinations[label].RowIds = ids
+	if err != nil {
+		return err
+	}
+	for label, destination := range m.Destinations {
+		if err := completeVersions(ctx, read, destination, packed[label].unpack()); err != nil {
+			return fault.At(err, "label %d", label)
 		}
 	}
-	return err
+	return nil
 }
 
-// carryLineage hands accept the id of each row that the map sends to a label, in
-// order, and gives the destinations without row versions their sources'. The map
-// must fit the sources.
-func (m *Move) carryLineage(ctx context.Context, s *table.Snapshot, accept func(label uint16, id uint64) bool) error {
-	labels, sources, destinations := m.Map, m.Sources, m.Destinations
-	versions := newRowVersions(len(destinations))
-	var block rowmap.Block
-	at, nextBlock := 0, 0
-	for _, source := range sources {
-		ids, err := rowids.IDs(s.Fragment(source.ID))
-		if err := cmp.Or(err, versions[0].start(s.Fragment(source.ID)), versions[1].start(s.Fragment(source.ID))); err != nil {
-			return err
+// completeVersions keeps the versions that a destination has, if they can be read.
+func completeVersions(ctx context.Context, read *table.Snapshot, destination *pb.DataFragment, moved lineage) error {
+	for i, kind := range rowids.Kinds {
+		if kind == rowids.RowID || destination.PhysicalRows == 0 {
+			continue
 		}
-		for offset, id := range ids.All() {
-			if at == len(block.Labels) {
-				if err := labels.ReadBlock(ctx, nextBlock, &block); err != nil {
-					return err
-				}
-				at, nextBlock = 0, nextBlock+1
-			}
-			label, live := block.Labels[at], !block.Deleted(at)
-			at++
-			if live && !accept(label, id) {
-				return fault.Unsupported("the table has stable row ids, and the fragment for label %d does not carry the id %d of row %d of fragment %d where the map puts that row",
-					label, id, offset, source.ID)
-			}
-			for _, v := range versions {
-				if version := v.source.Next(); live {
-					v.moved[label] = v.moved[label].Append(rowids.Run{First: version, Rows: 1})
-				}
-			}
-		}
-	}
-	for _, v := range versions {
-		for label, destination := range destinations {
-			encoded, err := rowids.EncodeVersions(v.moved[label])
-			if err != nil {
+		if kind.Spilled(destination) || len(kind.Inline(destination)) > 0 {
+			if _, err := read.Lineage(ctx, destination, kind); err != nil {
 				return err
 			}
-			if own, _ := v.of(destination); len(own) == 0 && destination.PhysicalRows > 0 {
-				v.set(destination, encoded)
-			}
+			continue
 		}
+		encoded, err := kind.Encode(moved[i])
+		if err != nil {
+			return err
+		}
+		kind.SetInline(destination, encoded)
 	}
 	return nil
 }

@@ -41,11 +41,7 @@ func (m *Move) Take(ctx context.Context, read *table.Snapshot, fragments []*pb.D
 	if !read.StableRowIDs() {
 		return nil
 	}
-	carries, err := idCheck(m.Destinations)
-	if err != nil {
-		return err
-	}
-	return m.carryLineage(ctx, read, carries)
+	return m.checkLineage(ctx, read)
 }
 
 func (m *Move) partition() *pb.StablePartition {

@@ -17,6 +17,7 @@ import (
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/txn"
@@ -33,6 +34,8 @@ type Rewrite struct {
 	// Reserved, unless nil, is a version in which ids from FirstID on are set aside for the destinations.
 	Reserved *table.Snapshot
 	FirstID  uint32
+	// Spills says that the destinations' lineage was placed as a table that has opted in allows.
+	Spills bool
 	// Confirm, unless nil, may stop each attempt at the commit, once that knows the version that it follows.
 	Confirm func() error
 }
@@ -128,6 +131,9 @@ func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *Carry
 	if carry != nil {
 		plan.Indexing = &commit.Indexing{On: carry.Head, Step: carry.Step(made)}
 	}
+	if r.Spills && !options.DryRun {
+		options.Edits = append(slices.Clone(options.Edits), r.checkStillSpills)
+	}
 	var shared []string
 	plan.Restate = func(head *table.Indexes) (*pb.UserStep, error) {
 		proposal, err := r.Propose(head)
@@ -140,13 +146,27 @@ func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *Carry
 				shared = append(shared, finding.Message)
 			}
 		}
-		return CoverageStep(head, proposal.Adjustments), err
+		return CoverageStep(head, carry.Revise(proposal.Adjustments)), err
 	}
 	outcome, err := options.Apply(ctx, r.Read, plan)
 	for i := 0; err == nil && i < len(shared); i++ {
 		options.Warn(shared[i])
 	}
 	return outcome, err
+}
+
+// checkStillSpills keeps a rewrite from shutting old readers out of a table that has opted out meanwhile.
+func (r *Rewrite) checkStillSpills(_ context.Context, head *table.Snapshot, _ map[string]*string) error {
+	if head.SpillsLineage() {
+		return nil
+	}
+	for _, move := range r.Moves {
+		if slices.ContainsFunc(move.Destinations, rowids.AnySpilled) {
+			return fault.Conflict("the rewrite keeps row ids in data files, but %s no longer has %s=true in its config",
+				head, table.SpillLineageKey)
+		}
+	}
+	return nil
 }
 
 // Commit does all that is left once the destinations are written. If it must write

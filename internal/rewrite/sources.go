@@ -11,9 +11,10 @@ import (
 // SourcesOf returns the sources of a map: those given, or else those that it notes.
 func SourcesOf(labels *rowmap.Reader, given []rowmap.Source) ([]rowmap.Source, error) {
 	noted := labels.Sources()
-	if given == nil && noted == nil {
+	if len(given) == 0 && noted == nil {
 		return nil, fault.Usage("%s does not note its sources; give them with --sources ID:ROWS,...", labels.Name())
-	} else if given == nil {
+	}
+	if len(given) == 0 {
 		return noted, nil
 	}
 	// A map that was written without sources notes fragment 0 in their place.

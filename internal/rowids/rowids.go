@@ -145,10 +145,10 @@ func ParseIDs(data []byte, rows uint64) (Sequence, error) {
 	return b.runs, fault.At(b.err, "row ids")
 }
 
-// IDs returns the id of each of a fragment's rows.
+// IDs returns the id of each of a fragment's rows, if the manifest has them.
 func IDs(fragment *pb.DataFragment) (Sequence, error) {
 	if fragment.GetColumnRowIds() != nil {
-		return nil, fault.Unsupported("fragment %d keeps its row ids in a data file (flag bit 11), which is not supported here", fragment.Id)
+		return nil, fault.Unsupported("fragment %d keeps its row ids in a data file (flag bit 11)", fragment.Id)
 	}
 	ids, err := ParseIDs(fragment.GetInlineRowIds(), fragment.PhysicalRows)
 	if err == nil && ids.Len() != fragment.PhysicalRows {
@@ -182,15 +182,6 @@ func ParseVersions(data []byte, rows uint64) (Sequence, error) {
 
 func rangeOf(start uint64, rows uint32) *pb.U64Segment {
 	return &pb.U64Segment{Kind: &pb.U64Segment_Range_{Range: &pb.U64Segment_Range{Start: start, End: start + uint64(rows)}}}
-}
-
-// EncodeIDs suits a sequence of long runs.
-func EncodeIDs(ids Sequence) ([]byte, error) {
-	stored := &pb.RowIdSequence{}
-	for _, run := range ids {
-		stored.Segments = append(stored.Segments, rangeOf(run.First, run.Rows))
-	}
-	return proto.Marshal(stored)
 }
 
 // EncodeVersions is the inverse of ParseVersions.

@@ -132,14 +132,12 @@ func (f *Footprint) claim(c claim, fragments []*pb.Ref, fields ...[]*pb.FieldRef
 	f.claims = append(f.claims, c)
 }
 
-// Inserts reports whether the operation adds rows, as an append or an update does.
-func (f *Footprint) Inserts() bool { return f.inserts }
-
 // DroppedFields lists the fields that the operation drops.
 func (f *Footprint) DroppedFields() []int32 { return f.dropped }
 
 // ForgiveDeletions forgets the rows that an operation deletes from the given
-// fragments, for a caller who carries such deletions over.
+// fragments, for a caller who carries such deletions over. It does not matter
+// whether the operation writes those rows again elsewhere, as an update does.
 func (f *Footprint) ForgiveDeletions(fragments *roaring.Bitmap) {
 	forgiven := roaring.AndNot(roaring.And(fragments, f.deleted), f.moved)
 	f.writes = slices.DeleteFunc(f.writes, func(r resource) bool {

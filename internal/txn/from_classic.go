@@ -2,10 +2,8 @@ package txn
 
 import (
 	"cmp"
-	"encoding/base64"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
@@ -16,23 +14,17 @@ import (
 	"github.com/rowremap/remap/internal/table"
 )
 
-// ActionsProperty holds a classic record's full actions: "1:" and their base64.
-const ActionsProperty = table.OwnKeyPrefix + "actions"
-
-const actionsPrefix = "1:"
-
 // ActionsOf returns what a committed transaction did to the version before it.
 // It refuses one that it cannot translate.
 func ActionsOf(transaction *pb.Transaction, previous *table.Snapshot) (*pb.CompositeOperation, error) {
 	if operation := transaction.GetCompositeOperation(); operation != nil {
 		return operation, checkKnown(operation)
 	}
-	if encoded, ours := strings.CutPrefix(transaction.GetTransactionProperties()[ActionsProperty], actionsPrefix); ours {
-		operation := new(pb.CompositeOperation)
-		data, err := base64.StdEncoding.DecodeString(encoded)
-		if err := cmp.Or(err, proto.Unmarshal(data, operation)); err != nil {
-			return nil, fault.Corrupt("the property %s: %w", ActionsProperty, err)
-		}
+	operation, err := decodeActions(transaction)
+	if err != nil {
+		return nil, err
+	}
+	if operation != nil {
 		return operation, checkKnown(operation)
 	}
 	d := newDiffer(previous, OperationName(transaction))

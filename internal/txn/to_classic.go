@@ -2,7 +2,6 @@ package txn
 
 import (
 	"cmp"
-	"encoding/base64"
 	"slices"
 	"strings"
 
@@ -132,9 +131,12 @@ func Record(record *pb.Transaction, operation *pb.CompositeOperation, head *tabl
 		return fault.Unsupported("no classic operation covers this mix of actions (%s), so stock writers would miss conflicts with it; "+
 			"split the plan, or pass --transaction v2", strings.Join(slices.Compact(names), ", "))
 	}
-	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(operation)
-	setKey(&record.TransactionProperties, ActionsProperty, actionsPrefix+base64.StdEncoding.EncodeToString(encoded))
-	return err
+	encoded, err := encodeActions(record, operation)
+	if err != nil {
+		return err
+	}
+	setKey(&record.TransactionProperties, ActionsProperty, encoded)
+	return nil
 }
 
 // changed returns the head's fragments that differ in the result, and the ids of those that are gone.

@@ -24,6 +24,7 @@ def recluster(
     fragments: Iterable[int] | None = None,
     task_size: int | None = None,
     defer: bool = False,
+    spill_row_ids: bool = False,
     withdraw: str | Sequence[str] = (),
     pin: bool = False,
     lease: timedelta | None = None,
@@ -47,7 +48,7 @@ def recluster(
         fragments=None if fragments is None else _ranges(fragments),
         task_size=task_size,
     )
-    flags += ["--defer"] * defer + _shared_flags(withdraw, pin, dry_run)
+    flags += ["--defer"] * defer + ["--spill-row-ids"] * spill_row_ids + _shared_flags(withdraw, pin, dry_run)
     tasks = _tasks(uri, storage_options, resources)
     report = None if dry_run else run_job(tasks, flags, _lease(lease), progress)
     return report or run_whole(tasks, "recluster", flags)

@@ -1,0 +1,221 @@
+package recluster
+
+import (
+	"context"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cluster"
+	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// lineageShape describes the ids and versions of a group's live rows.
+type lineageShape struct {
+	rows, destinations int64
+	// keptIDBytes is what the ids take in the sources' order, and scatteredIDBytes when each row goes
+	// to a destination at random.
+	keptIDBytes, scatteredIDBytes int64
+	// versionRuns has those of the created and of the updated versions.
+	versionRuns [2]int64
+}
+
+// bytes estimates the destinations' lineage, if that many rows go elsewhere than the row before them.
+func (s lineageShape) bytes(cuts int64) int64 {
+	size := min(s.keptIDBytes+cuts*rowids.IDRunBytes, max(s.scatteredIDBytes, s.keptIDBytes))
+	for _, runs := range s.versionRuns {
+		size += min(runs+cuts, runs*s.destinations, s.rows) * rowids.VersionRunBytes
+	}
+	return size
+}
+
+// manifestGrowth estimates the bytes that the job adds to the manifest if all lineage stays there.
+// It reads no more than it needs to tell whether that is above a limit.
+func (p *planner) manifestGrowth(ctx context.Context, limit int64) (growth int64, err error) {
+	const mostRowBytes = 8 + 2*rowids.VersionRunBytes
+	var rows, now int64
+	for _, g := range p.plan.Groups {
+		rows += g.LiveRows
+		for _, id := range g.Sources {
+			now += rewrite.InlineLineageBytes(p.Fragment(id))
+		}
+	}
+	growth = rows*mostRowBytes - now
+	if growth <= limit {
+		return growth, nil
+	}
+	growth = -now
+	shapes := make([]lineageShape, len(p.plan.Groups))
+	for i, g := range p.plan.Groups {
+		shapes[i], err = p.lineageShapeOf(ctx, g)
+		if err != nil {
+			return 0, err
+		}
+		growth += shapes[i].bytes(p.mostCuts(g))
+	}
+	if growth <= limit || len(p.keys) == 0 {
+		return growth, nil
+	}
+	// A key that follows the rows' order, as a time often does, leaves the ids in runs.
+	growth = -now
+	for i, g := range p.plan.Groups {
+		cuts, err := p.sampleCuts(ctx, g)
+		if err != nil {
+			return 0, err
+		}
+		growth += shapes[i].bytes(cuts)
+	}
+	return growth, nil
+}
+
+func (p *planner) mostCuts(g Group) int64 {
+	if p.isCompaction() || g.Destinations == 1 {
+		return int64(g.Destinations - 1)
+	}
+	return g.LiveRows
+}
+
+func (p *planner) lineageShapeOf(ctx context.Context, g Group) (lineageShape, error) {
+	shape := lineageShape{rows: g.LiveRows, destinations: int64(g.Destinations)}
+	var last [2]uint64
+	for _, id := range g.Sources {
+		ids, err := p.liveLineage(ctx, p.sources[id], rowids.RowID)
+		if err != nil {
+			return shape, err
+		}
+		encoded, err := rowids.EncodeIDs(ids)
+		if err != nil {
+			return shape, err
+		}
+		shape.keptIDBytes += int64(len(encoded))
+		shape.scatteredIDBytes += p.scatteredIDBytes(ids, g.Destinations)
+		for i, kind := range []rowids.Kind{rowids.CreatedAt, rowids.UpdatedAt} {
+			versions, err := p.liveLineage(ctx, p.sources[id], kind)
+			if err != nil {
+				return shape, err
+			}
+			for _, run := range versions {
+				if run.First != last[i] {
+					shape.versionRuns[i]++
+				}
+				last[i] = run.First
+			}
+		}
+	}
+	return shape, nil
+}
+
+// scatteredIDBytes is for arrays, or where ids rise, for a bitmap of their span in each destination.
+func (p *planner) scatteredIDBytes(ids rowids.Sequence, destinations int) int64 {
+	if len(ids) == 0 {
+		return 0
+	}
+	arrays := ids.Len() * rowids.OffsetBytes(p.Manifest.NextRowId)
+	var end uint64
+	for _, run := range ids {
+		if run.First < end {
+			return int64(arrays)
+		}
+		end = run.First + uint64(run.Rows)
+	}
+	bitmap := min((end-ids[0].First)/8, arrays)
+	return int64(min(arrays, bitmap*uint64(destinations)))
+}
+
+func (p *planner) liveLineage(ctx context.Context, source rowmap.Source, kind rowids.Kind) (rowids.Sequence, error) {
+	all, err := p.Lineage(ctx, p.Fragment(source.ID), kind)
+	if err != nil || source.LiveRows() == source.Rows {
+		return all, err
+	}
+	var live rowids.Sequence
+	deleted := source.Deleted.Iterator()
+	for offset, value := range all.All() {
+		if deleted.HasNext() && deleted.PeekNext() == offset {
+			deleted.Next()
+			continue
+		}
+		live = live.Append(rowids.Run{First: value, Rows: 1, Step: kind.Step()})
+	}
+	return live, nil
+}
+
+// sampleCuts labels stretches of rows from all over a group, to estimate how many rows go
+// elsewhere than the row before them.
+func (p *planner) sampleCuts(ctx context.Context, g Group) (int64, error) {
+	if g.Destinations == 1 {
+		return 0, nil
+	}
+	sample, err := p.sampleStretches(ctx, g)
+	if err != nil {
+		return 0, err
+	}
+	keys, positions := sample.Keys, sample.Positions
+	var curve *cluster.Curve
+	if p.Curve != "" {
+		curve, sample = cluster.NewCurve(sample)
+	}
+	ranges := cluster.NewRanges(sample, g.Destinations)
+	labels, cuts := make([]uint16, len(positions)), 0
+	var scratch []uint64
+	for first := 0; first < len(positions); {
+		end := first + 1
+		for end < len(positions) && positions[end] == positions[end-1]+1 {
+			end++
+		}
+		stretch := make(cluster.Keys, len(keys))
+		for i, column := range keys {
+			stretch[i] = column.Slice(first, end)
+		}
+		if curve != nil {
+			stretch = curve.Keys(stretch, &scratch)
+		}
+		ranges.Label(labels[first:], stretch, positions[first], &scratch)
+		for row := first + 1; row < end; row++ {
+			if labels[row] != labels[row-1] {
+				cuts++
+			}
+		}
+		first = end
+	}
+	// Even rows that are in order are cut between destinations, however few are sampled.
+	least := g.Destinations - 1
+	return int64(least) + int64(max(cuts-least, 0))*g.LiveRows/int64(max(len(positions), 1)), nil
+}
+
+func (p *planner) sampleStretches(ctx context.Context, g Group) (*cluster.Sample, error) {
+	const stretches, stretchRows, batchBytes = 64, 1024, 256 << 10
+	var columns, types []*array.Type
+	for _, key := range p.keys {
+		types = append(types, key.Field)
+		columns = append(columns, key.Column)
+	}
+	var spans []table.Span
+	var starts []int64 // of each span's source, among the rows of the group
+	var start, next int64
+	for _, id := range g.Sources {
+		end := start + int64(p.sources[id].Rows)
+		for ; next < end; next += max(g.Rows/stretches, stretchRows) {
+			span := table.Span{Fragment: p.Fragment(id), First: next - start, Columns: columns}
+			span.End = min(next+stretchRows, end) - start
+			spans = append(spans, span)
+			starts = append(starts, start)
+		}
+		start = end
+	}
+	sample := cluster.NewSample(types)
+	keys := make(cluster.Keys, len(p.keys))
+	scans := p.NewScans(ctx, p.Memory, batchBytes, len(spans), func(i int) table.Span { return spans[i] })
+	err := scans.Each(ctx, 1, func(_, i int, scan table.Scan) error {
+		return scan.Each(ctx, func() error {
+			for k, key := range p.keys {
+				keys[k] = key.Values(scan.Batch[k])
+			}
+			for row := range scan.Rows {
+				sample.Add(keys, row, uint64(starts[i]+scan.First+int64(row)))
+			}
+			return nil
+		})
+	})
+	return sample, err
+}

@@ -1,0 +1,200 @@
+package rewrite
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// MostManifestGrowth is the bytes of lineage that a rewrite may add to the manifest without a word.
+// Every later commit writes them again.
+const MostManifestGrowth = 16 << 20
+
+// LineageFile is a data file with nothing but row ids and versions.
+type LineageFile struct {
+	// Name is within the table's data folder.
+	Name  string
+	Bytes int64
+}
+
+// Spiller moves the large sequences of one move's destinations into a file for each.
+type Spiller struct {
+	// Files has an entry for each label, without a name where there is no file. One that is set
+	// beforehand is not written again, but is still compared with the sources.
+	Files []LineageFile
+	// ReadOnly makes it an error that a file is needed and not set.
+	ReadOnly bool
+
+	limit uint64
+	mark  own.Mark
+}
+
+// NewSpiller follows the config of the version that was read. Its files get a job's mark.
+func (m *Move) NewSpiller(read *table.Snapshot, mark own.Mark) (*Spiller, error) {
+	limit, err := read.InlineLineageLimit()
+	if err != nil {
+		return nil, err
+	}
+	return &Spiller{Files: make([]LineageFile, len(m.Destinations)), limit: limit, mark: mark}, nil
+}
+
+// SpillLineage applies the table's limit to the sequences that the destinations have in the manifest.
+func (m *Move) SpillLineage(ctx context.Context, read *table.Snapshot, spiller *Spiller, r Resources) error {
+	return parallel.Do(ctx, m.lineageWorkers(r), len(m.Destinations), func(_, label int) error {
+		destination := m.Destinations[label]
+		var large lineage
+		for i, kind := range rowids.Kinds {
+			if uint64(len(kind.Inline(destination))) <= spiller.limit {
+				continue
+			}
+			values, err := kind.Parse(destination)
+			if err != nil {
+				return err
+			}
+			large[i] = values
+		}
+		return spiller.place(ctx, read, label, destination, large)
+	})
+}
+
+// InlineLineageBytes is what the ids and versions of some fragments take in a manifest.
+func InlineLineageBytes(fragments ...*pb.DataFragment) (size int64) {
+	for _, fragment := range fragments {
+		for _, kind := range rowids.Kinds {
+			size += int64(len(kind.Inline(fragment)))
+		}
+	}
+	return size
+}
+
+// Remove deletes the files. What it cannot delete is only litter.
+func (s *Spiller) Remove(ctx context.Context, t *table.Table) {
+	for _, file := range s.Files {
+		if file.Name != "" {
+			_ = t.Store.Delete(context.WithoutCancel(ctx), t.Path(table.DataDir, file.Name))
+		}
+	}
+}
+
+// place gives a destination the sequences that are not nil. A nil spiller leaves all in the manifest.
+func (s *Spiller) place(
+	ctx context.Context, read *table.Snapshot, label int, destination *pb.DataFragment, all lineage,
+) error {
+	// No run of versions is smaller than this, which spares encoding millions of them.
+	const leastVersionRunBytes = 8
+	var kinds []rowids.Kind
+	var columns []rowids.Sequence
+	for i, kind := range rowids.Kinds {
+		if all[i] == nil {
+			continue
+		}
+		tooLarge := s != nil && kind != rowids.RowID && uint64(len(all[i]))*leastVersionRunBytes > s.limit
+		if !tooLarge {
+			encoded, err := kind.Encode(all[i])
+			if err != nil {
+				return err
+			}
+			kind.SetInline(destination, encoded)
+			tooLarge = s != nil && uint64(len(encoded)) > s.limit
+		}
+		if tooLarge {
+			kinds = append(kinds, kind)
+			columns = append(columns, all[i])
+		}
+	}
+	if len(kinds) == 0 {
+		return nil
+	}
+	return s.spill(ctx, read, label, destination, kinds, columns)
+}
+
+func (s *Spiller) spill(
+	ctx context.Context, read *table.Snapshot, label int, destination *pb.DataFragment,
+	kinds []rowids.Kind, columns []rowids.Sequence,
+) error {
+	version, err := read.FileVersion()
+	if err != nil {
+		return err
+	}
+	file := &s.Files[label]
+	if file.Name == "" && s.ReadOnly {
+		return fault.Corrupt("it names no file for the row ids and versions of label %d", label)
+	}
+	if file.Name == "" {
+		file.Name = s.mark.DataFile(unordered, 0)
+		file.Bytes, err = writeLineage(ctx, read.Store, read.Path(table.DataDir, file.Name), version, kinds, columns)
+		if err != nil {
+			return err
+		}
+	}
+	rows := int64(destination.PhysicalRows)
+	entry := table.NewFragment(file.Name, file.Bytes, rows, version, table.LineageColumns(kinds...)).Files[0]
+	for i, kind := range kinds {
+		entry.Fields[i] = int32(kind)
+		kind.SetSpilled(destination)
+	}
+	destination.Files = append(destination.Files, entry)
+	for i, kind := range kinds {
+		stored, err := read.Lineage(ctx, destination, kind)
+		if err != nil {
+			return err
+		}
+		if !slices.Equal(stored, columns[i]) {
+			return fault.Corrupt("column %s, read back from %s, differs from the sources",
+				kind, read.Path(table.DataDir, file.Name))
+		}
+	}
+	return nil
+}
+
+// unordered takes the place of the digest of a key in the name of a lineage file.
+const unordered = "00000000"
+
+// IsLineageName reports whether a data file was named by a Spiller. Such a file lies in the table's root.
+func IsLineageName(name string) bool { return strings.Contains(name, "-"+unordered+"-") }
+
+// writeLineage returns the size of the file.
+func writeLineage(
+	ctx context.Context, s store.Store, path string, version lancefile.Version,
+	kinds []rowids.Kind, columns []rowids.Sequence,
+) (int64, error) {
+	const pageRows = 1 << 18
+	draft, err := s.Create(ctx, path, store.Exclusive)
+	if err != nil {
+		return 0, err
+	}
+	defer draft.Abort()
+	types := table.LineageColumns(kinds...)
+	file, err := lancefile.NewFileWriter(draft, version, types)
+	if err != nil {
+		return 0, err
+	}
+	var encoder lancefile.Encoder
+	for c, values := range columns {
+		page, cursor := array.New(types[c]), values.Cursor()
+		for left := values.Len(); left > 0; left -= min(left, pageRows) {
+			page.Reset()
+			for range min(left, pageRows) {
+				array.Append(page, cursor.Next())
+			}
+			if err := file.WritePage(&encoder, c, page); err != nil {
+				return 0, err
+			}
+		}
+	}
+	size, err := file.Finish(nil)
+	if err != nil {
+		return 0, err
+	}
+	return size, draft.Commit()
+}
