@@ -16,6 +16,7 @@ import (
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/table"
 )
 
 // JobReport describes a job.
@@ -38,10 +39,13 @@ type JobReport struct { //nolint:revive // beside the other reports, it says wha
 
 // GroupReport is sources that the same index segments cover, and which move together.
 type GroupReport struct {
-	Sources      []uint32 `json:"sources"`
-	LiveRows     int64    `json:"live_rows"`
-	Bytes        int64    `json:"bytes"`
-	Destinations int      `json:"destinations"`
+	Sources  []uint32 `json:"sources"`
+	LiveRows int64    `json:"live_rows"`
+	Bytes    int64    `json:"bytes"`
+	// Destinations is what is planned. One that stock Lance could not read in batches becomes several.
+	Destinations int `json:"destinations"`
+	// Folder gets the new data files: the table's own, or that of the data base in which the sources lie.
+	Folder string `json:"folder"`
 }
 
 // IndexEffect is what a job does to an index.
@@ -73,7 +77,11 @@ func (r Runtime) describeJob(j *recluster.Job) *JobReport {
 	report.Groups, report.Indexes, report.Tasks = []GroupReport{}, []IndexEffect{}, []TaskReport{}
 	for _, g := range j.Groups {
 		live := int64(float64(g.Bytes) * float64(g.LiveRows) / float64(max(g.Rows, 1)))
-		report.Groups = append(report.Groups, GroupReport{g.Sources, g.LiveRows, g.Bytes, g.Destinations})
+		folder := j.Table.Path(table.DataDir)
+		if g.Base != nil {
+			folder = g.Base.Dir
+		}
+		report.Groups = append(report.Groups, GroupReport{g.Sources, g.LiveRows, g.Bytes, g.Destinations, folder})
 		report.ReadBytes, report.WriteBytes, report.SpillBytes = report.ReadBytes+g.Bytes, report.WriteBytes+live, report.SpillBytes+live*int64(min(g.Scatters, 1))
 	}
 	for _, index := range j.Indexes {
@@ -117,7 +125,10 @@ func (o CommitOptions) reportJob(ctx context.Context, j *recluster.Job, options 
 		return &JobsReport{o.Table, []*JobReport{}}, nil
 	}
 	status, err := o.jobStatus(ctx, j)
-	if err := cmp.Or(err, o.leaveHeld(ctx, j, options)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := o.leaveHeld(ctx, j, options); err != nil {
 		return nil, err
 	}
 	return &JobsReport{o.Table, []*JobReport{status}}, nil
@@ -199,7 +210,7 @@ func WorkJob(ctx context.Context, o JobOptions) (*WorkReport, error) {
 func (o JobOptions) choose(j *recluster.Job) ([]recluster.Task, error) {
 	tasks := j.Tasks()
 	switch {
-	case o.Stage != "" && o.Tasks != nil:
+	case o.Stage != "" && len(o.Tasks) > 0:
 		return nil, fault.Usage("give either tasks or a stage")
 	case o.Stage != "" && !slices.Contains([]string{"label", "scatter", "write", "index"}, o.Stage):
 		return nil, fault.Usage("there is no stage %.50q, only label, scatter, write and index", o.Stage)
@@ -210,7 +221,7 @@ func (o JobOptions) choose(j *recluster.Job) ([]recluster.Task, error) {
 		// Neighbours stay together, as they share a row map.
 		shards := max(o.Shards, 1)
 		return tasks[o.Shard*len(tasks)/shards : (o.Shard+1)*len(tasks)/shards], nil
-	case o.Tasks == nil:
+	case len(o.Tasks) == 0:
 		return tasks, nil
 	}
 	unmet := map[string]bool{}
@@ -266,7 +277,7 @@ func Jobs(ctx context.Context, o JobOptions) (*JobsReport, error) {
 	report := &JobsReport{Table: o.Table, Jobs: []*JobReport{}}
 	for _, id := range ids {
 		j, err := recluster.Open(ctx, latest, id)
-		if err != nil && o.Job == "" {
+		if recluster.HasNoUsablePlan(err) && o.Job == "" {
 			o.warn(fmt.Sprintf("the folder of job %s has no usable plan (%v); remap job abort removes it", id, err))
 			continue
 		}

@@ -25,6 +25,12 @@ type FileWriter struct {
 	file   *Writer
 	stored map[int32]int
 	rows   []int64
+
+	// The rest is set only for a fragment's data file. The maps are by field id, and offsets by column.
+	fragmentRows int64
+	held         map[int32]*heldDictionary
+	heldLists    map[int32]*array.Array
+	offsets      [][]offsetLoad
 }
 
 // NewFileWriter starts a file. It refuses columns that the version cannot hold.
@@ -65,17 +71,30 @@ func (w *FileWriter) WritePage(e *Encoder, column int, rows *array.Array) error 
 		return nil
 	}
 	w.rows[column] += int64(rows.Len)
-	var err error
-	if w.file.version == V20 {
-		err = e.writeNode20(rows)
-	} else {
-		eachLeaf(rows.Type, nil, 0, func(path []*array.Type, _ int) {
-			if err == nil {
-				err = splitting(rows, func(part *array.Array) error { return e.writeLeaf(arraysOn(nil, part, path), path) })
-			}
-		})
+	err := e.writeColumn(rows)
+	if err == nil && w.fragmentRows > 0 {
+		err = w.noteFragmentRows(e, column, rows)
 	}
 	return fault.At(err, "column %q", rows.Name())
+}
+
+func (e *Encoder) writeColumn(rows *array.Array) (err error) {
+	if e.w.file.version == V20 {
+		return e.writeNode20(rows)
+	}
+	eachLeaf(rows.Type, nil, 0, func(path []*array.Type, _ int) {
+		if err != nil {
+			return
+		}
+		held := e.w.held[path[len(path)-1].Field.Id]
+		err = splitting(rows, func(part *array.Array) error {
+			if held != nil {
+				return held.add(e, arraysOn(nil, part, path))
+			}
+			return e.writeLeaf(arraysOn(nil, part, path), path)
+		})
+	})
+	return err
 }
 
 func splitting(rows *array.Array, write func(*array.Array) error) error {
@@ -165,6 +184,9 @@ func (w *FileWriter) Finish(metadata map[string][]byte) (int64, error) {
 		if rows = w.rows[0]; n != rows {
 			return 0, fault.Corrupt("column %q has %d rows, but the first has %d", w.Columns[i].Name(), n, rows)
 		}
+	}
+	if w.fragmentRows > 0 && rows != w.fragmentRows {
+		return 0, fault.Corrupt("%d rows were written for a fragment of %d", rows, w.fragmentRows)
 	}
 	err := w.file.Finish(&pb.Schema{Fields: array.Fields(w.Columns...), Metadata: metadata}, rows)
 	return w.file.Size(), err

@@ -30,10 +30,12 @@ func (e *Encoder) writeNode20(a *array.Array) error {
 	case a.Kind == array.Struct && !isPacked(a.Type):
 		err = e.w.emit(a.Type, a.Len, &pb.ArrayEncoding{Kind: &pb.ArrayEncoding_Struct{Struct: &pb.Empty{}}})
 	case a.Kind == array.List && a.Len == 0:
+	case a.Kind == array.List && e.w.heldLists[a.Field.Id] != nil:
+		appendShape(e.w.heldLists[a.Field.Id], a)
 	case a.Kind == array.List:
-		ends, adjustment := p.ends(a)
-		list := &pb.ArrayList{Offsets: ends, NullOffsetAdjustment: adjustment, NumItems: uint64(a.Items[0].Len)}
-		err = e.w.emit(a.Type, a.Len, &pb.ArrayEncoding{Kind: &pb.ArrayEncoding_List{List: list}}, p.buffers...)
+		err = p.writeList(a)
+	case e.w.held[a.Field.Id] != nil:
+		return splitting(a, func(part *array.Array) error { return e.w.held[a.Field.Id].add(e, []*array.Array{part}) })
 	default:
 		return splitting(a, p.writeLeaf)
 	}
@@ -41,6 +43,13 @@ func (e *Encoder) writeNode20(a *array.Array) error {
 		err = e.writeNode20(a.Items[i])
 	}
 	return err
+}
+
+// writeList writes a list's own column, which says where each row's items end.
+func (p *page20) writeList(a *array.Array) error {
+	ends, adjustment := p.ends(a)
+	list := &pb.ArrayList{Offsets: ends, NullOffsetAdjustment: adjustment, NumItems: uint64(a.Offsets[a.Len])}
+	return p.w.emit(a.Type, a.Len, &pb.ArrayEncoding{Kind: &pb.ArrayEncoding_List{List: list}}, p.buffers...)
 }
 
 func (p *page20) writeLeaf(a *array.Array) error {

@@ -1,7 +1,6 @@
 package recluster
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -65,6 +64,13 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 		return types
 	}
 	fragmentOf := func(file int) *pb.DataFragment { return state.fragment(r.Files[file], r.Fragments[file].Rows) }
+	// firsts has where each file starts among the rows of its label.
+	firsts := make([]int64, len(r.Fragments))
+	for i := 1; i < len(firsts); i++ {
+		if before := r.Fragments[i-1]; before.Label == r.Fragments[i].Label {
+			firsts[i] = firsts[i-1] + before.Rows
+		}
+	}
 	scans := w.read.NewScans(ctx, w.Memory, batchBytes, len(r.Files)*len(passes), func(i int) table.Span {
 		file := i / len(passes)
 		return table.Span{Fragment: fragmentOf(file), End: r.Fragments[file].Rows, Columns: typesOf(passes[i%len(passes)])}
@@ -76,14 +82,18 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 			return scanner.Each(ctx, func() error {
 				for k, column := range scanner.Batch {
 					hashes[worker] = column.Hashes(hashes[worker])
-					sums[columns[from+k]].Add(sumPlaced(hashes[worker], sweep.Address(uint32(written.Label), uint32(scanner.First))))
+					address := sweep.Address(uint32(written.Label), uint32(firsts[i/len(passes)]+scanner.First))
+					sums[columns[from+k]].Add(sumPlaced(hashes[worker], address))
 				}
 				return visit(scanner.Batch, scanner.Rows)
 			})
 		}
 		if i%len(passes) == 0 && !views.Empty() {
 			rows := views.NewRows()
-			return cmp.Or(scan(0, len(columns), rows.Add), rows.End(fragmentOf(i/len(passes))))
+			if err := scan(0, len(columns), rows.Add); err != nil {
+				return err
+			}
+			return rows.End(fragmentOf(i / len(passes)))
 		}
 		for k := 0; err == nil && k < len(columns); k++ {
 			err = scan(k, k+1, func([]*array.Array, int) error { return nil })
@@ -93,7 +103,7 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 	for c := 0; err == nil && c < len(want); c++ {
 		if sums[c].Load() != want[c] {
 			err = fault.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
-				state.columns[c].Name(), len(r.Files), w.Table.Path(r.Files[0].Path))
+				state.columns[c].Name(), len(r.Files), w.locate(r.Files[0]))
 		}
 	}
 	return err

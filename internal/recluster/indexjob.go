@@ -22,7 +22,7 @@ import (
 
 // OnlyIndexes reports whether the plan is that of an index job.
 func (p *Plan) OnlyIndexes() bool {
-	return p.Format == PlanFormat && p.ReadVersion > 0 && len(p.Groups) == 0 && p.Spec.TargetRows == 0
+	return p.Format >= 1 && p.ReadVersion > 0 && len(p.Groups) == 0 && p.Spec.TargetRows == 0
 }
 
 // PlanIndexes returns an unfinished index job with the same withdrawals, or else a new one, which it

@@ -45,19 +45,24 @@ func (w *worker) label(ctx context.Context, state *groupState, _ Task, share sha
 		return err
 	}
 	defer release()
+	return w.writeMap(ctx, state, state.Destinations, label, share.threads, r)
+}
+
+// writeMap writes a row map of a group's sources, and puts it in a result.
+func (w *worker) writeMap(ctx context.Context, state *groupState, destinations int, label labeller, threads int, r *result) error {
 	path := w.Table.OwnMapPath(w.newID().String())
 	draft, err := w.Table.Store.Create(ctx, path, store.Exclusive)
 	if err != nil {
 		return err
 	}
 	defer draft.Abort()
-	out, err := rowmap.NewWriter(draft, rowmap.Options{Sources: state.move.Sources, Destinations: state.Destinations, TableVersion: w.ReadVersion})
+	out, err := rowmap.NewWriter(draft, rowmap.Options{Sources: state.move.Sources, Destinations: destinations, TableVersion: w.ReadVersion})
 	if err != nil {
 		return err
 	}
-	labels := make([][]uint16, share.threads)
-	for wave := range slices.Chunk(state.pieces(0, state.Rows, labelPiece), share.threads) {
-		err := parallel.Do(ctx, share.threads, len(wave), func(_, i int) error {
+	labels := make([][]uint16, threads)
+	for wave := range slices.Chunk(state.pieces(0, state.Rows, labelPiece), threads) {
+		err := parallel.Do(ctx, threads, len(wave), func(_, i int) error {
 			labels[i] = cast.Sized(labels[i], int(wave[i].end-wave[i].first))
 			err := label(ctx, wave[i], labels[i])
 			labels[i] = withoutDeleted(labels[i], state.move.Sources[wave[i].source], wave[i].first)
@@ -138,27 +143,44 @@ func byPosition(state *groupState) labeller {
 	}
 }
 
-func (w *worker) givenLabels(ctx context.Context, state *groupState) (labeller, func(), error) {
-	file, err := lancefile.OpenMap(ctx, w.Table.Store, w.LabelsPath(), uint64(state.Rows), state.Destinations)
+// openRowMap opens a map that is expected to have about that shape. Closing the reader closes the file.
+func (w *worker) openRowMap(ctx context.Context, path string, rows int64, destinations int) (*rowmap.Reader, store.File, error) {
+	file, err := lancefile.OpenMap(ctx, w.Table.Store, path, uint64(rows), destinations)
 	if err != nil {
 		return nil, nil, err
 	}
-	given := &rewrite.Move{}
-	var translator *sweep.Translator
-	if given.Map, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: uint64(state.Rows), Destinations: state.Destinations}); err == nil {
-		translator, err = given.Translator(1)
-	}
+	reader, err := rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: uint64(rows), Destinations: destinations})
 	if err != nil {
 		return nil, nil, errors.Join(err, file.Close())
 	}
+	return reader, file, nil
+}
+
+func (w *worker) givenLabels(ctx context.Context, state *groupState) (labeller, func(), error) {
+	given, _, err := w.openRowMap(ctx, w.LabelsPath(), state.Rows, state.Destinations)
+	if err != nil {
+		return nil, nil, err
+	}
+	translator, err := (&rewrite.Move{Map: given}).Translator(1)
+	if err != nil {
+		return nil, nil, errors.Join(err, given.Close())
+	}
+	label := fromAddresses(state, translator, func(address uint64) uint16 { return uint16(address >> 32) })
+	return label, func() { _ = given.Close() }, nil
+}
+
+// fromAddresses labels rows by where another map puts them. The label of a deleted row does not matter.
+func fromAddresses(state *groupState, translator *sweep.Translator, labelOf func(address uint64) uint16) labeller {
 	return func(ctx context.Context, p piece, labels []uint16) error {
 		addresses := make([]uint64, len(labels))
-		_, err := translator.Sweep(ctx, addresses, sweep.Address(state.Sources[p.source], uint32(p.first)))
-		for row, address := range addresses {
-			labels[row] = uint16(address >> 32)
+		if _, err := translator.Sweep(ctx, addresses, sweep.Address(state.Sources[p.source], uint32(p.first))); err != nil {
+			return err
 		}
-		return err
-	}, func() { _ = file.Close() }, nil
+		for row, address := range addresses {
+			labels[row] = labelOf(address)
+		}
+		return nil
+	}
 }
 
 // keyReader reads the keys of physical rows.

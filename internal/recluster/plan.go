@@ -15,15 +15,14 @@ import (
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/index"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
 )
 
-// PlanFormat is the version of a job's files.
-const PlanFormat = 1
+// PlanFormat is the version of a job's files. Format 1 is format 2 without bases, pieces and lineage files.
+const PlanFormat = 2
 
 // Plan is all that the tasks of a job need to agree on.
 type Plan struct {
@@ -49,6 +48,8 @@ type Group struct {
 	PerTask int `json:"destinations_per_task"`
 	// Scatters is the number of tasks that spill the rows, or 0 if write tasks read the sources.
 	Scatters int `json:"scatter_tasks"`
+	// Base is where the destinations go, or nil for the table's root.
+	Base *Base `json:"base,omitempty"`
 }
 
 // IndexEffect is what a job does to an index.
@@ -89,18 +90,21 @@ type planner struct {
 	indexes *table.Indexes
 	keys    []*table.FieldColumn
 	sources map[uint32]rowmap.Source
+	sizes   map[uint32]sourceSize
+	bases   map[uint32]*Base
 }
 
 // NewPlan writes nothing. A plan without groups means that there is nothing to do.
 func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	p := &planner{Request: r, Snapshot: s, sources: map[uint32]rowmap.Source{}, plan: &Plan{
-		Format: PlanFormat, ID: uuid.New(), Created: time.Now().UTC(), ReadVersion: s.Version(), Spec: r.Spec, Groups: []Group{}, Indexes: []IndexEffect{},
+		Format: PlanFormat, ID: s.NewJobID(), Created: time.Now().UTC(), ReadVersion: s.Version(), Spec: r.Spec, Groups: []Group{}, Indexes: []IndexEffect{},
 	}}
 	var ids []uint32
 	var sources []rowmap.Source
 	err := parallel.All(ctx,
 		func() (err error) { p.keys, err = findKeys(s, r.By); return err },
 		func() (err error) { p.indexes, err = s.Indexes(ctx); return err },
+		func() (err error) { p.bases, err = writableBases(ctx, s); return err },
 		func() (err error) {
 			if ids, err = Selection(ctx, s, r.Fragments); err == nil {
 				sources, err = s.Sources(ctx, ids)
@@ -119,6 +123,9 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	for _, source := range sources {
 		p.sources[source.ID] = source
 	}
+	if err := p.measureAll(ctx, ids); err != nil {
+		return nil, err
+	}
 	if r.ByIndex != "" {
 		if ids, err = p.coveredByIndex(ctx, ids); err != nil {
 			return nil, err
@@ -132,8 +139,10 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 		return nil, err
 	}
 	for _, group := range groups {
-		if err := p.addGroup(ctx, p.worthMoving(group)); err != nil {
-			return nil, err
+		for _, ids := range p.splitByBase(group) {
+			if err := p.addGroup(ctx, p.worthMoving(ids)); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if len(p.plan.Groups) == 0 {
@@ -219,30 +228,17 @@ func (p *planner) worthMoving(ids []uint32) []uint32 {
 		}
 		return ids
 	}
-	whole := func(id uint32) bool {
-		source := p.sources[id]
-		return source.LiveRows() == source.Rows && int64(source.Rows) <= 2*p.TargetRows && len(p.Fragment(id).Files) == 1
-	}
-	ids = slices.DeleteFunc(ids, func(id uint32) bool { return whole(id) && 2*int64(p.sources[id].Rows) >= p.TargetRows })
-	if len(ids) == 1 && whole(ids[0]) {
+	ids = slices.DeleteFunc(ids, func(id uint32) bool { return p.isWhole(id) && p.isFull(id) })
+	if len(ids) == 1 && p.isWhole(ids[0]) {
 		return nil
 	}
 	return ids
 }
 
-// The destinations that one task writes at once: all of a group's if they are this few, and else some of a spill's.
-const (
-	mostDirect = 128
-	perSpill   = 16
-	// Below this, the pages of a destination would be too short to encode well.
-	leastPageBytes = 256 << 10
-)
-
 func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	g := Group{Sources: ids}
 	columns, err := columnsOf(p.Snapshot, ids)
 	if err != nil {
 		return err
@@ -250,48 +246,26 @@ func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 	if err := accountFor(ctx, p.Snapshot, ids, columns); err != nil {
 		return err
 	}
+	g := Group{Sources: ids, Base: p.baseOf(p.Fragment(ids[0]))}
 	for _, id := range ids {
-		g.Rows, g.LiveRows = g.Rows+int64(p.sources[id].Rows), g.LiveRows+int64(p.sources[id].LiveRows())
-		bytes, err := p.storedBytes(ctx, p.Fragment(id))
-		if g.Bytes += bytes; err != nil {
-			return err
-		}
+		s := p.sources[id]
+		g.Rows += int64(s.Rows)
+		g.LiveRows += int64(s.LiveRows())
+		g.Bytes += p.sizes[id].bytes
 	}
-	destinations := cmp.Or(int64(p.Destinations), max((g.LiveRows+p.TargetRows-1)/p.TargetRows, 1))
+	destinations := cmp.Or(int64(p.Destinations), p.destinationsFor(ids))
+	const advice = "raise --target-rows, or take fewer --fragments at a time"
 	if destinations > counts.MaxDestinations {
-		return fault.Unsupported("%d rows would need %d destinations, above the limit of %d for one move; raise --target-rows, or take fewer --fragments at a time",
-			g.LiveRows, destinations, counts.MaxDestinations)
+		return fault.Unsupported("%d rows would need %d destinations, above the limit of %d for one move; %s",
+			g.LiveRows, destinations, counts.MaxDestinations, advice)
 	}
-	if size := (counts.Shape{Destinations: int(destinations), BlockRows: counts.DefaultBlockRows, Rows: uint64(g.Rows)}).Bytes(); size > counts.MaxBytes {
-		return fault.Unsupported("%d rows over %d destinations would need %d bytes of counts, above the limit of %d for one move; raise --target-rows, or take fewer --fragments at a time",
-			g.Rows, destinations, size, int64(counts.MaxBytes))
+	g.Destinations = int(destinations)
+	shape := counts.Shape{Destinations: g.Destinations, BlockRows: counts.DefaultBlockRows, Rows: uint64(g.Rows)}
+	if shape.Bytes() > counts.MaxBytes {
+		return fault.Unsupported("%d rows over %d destinations would need %d bytes of counts, above the limit of %d for one move; %s",
+			g.Rows, destinations, shape.Bytes(), int64(counts.MaxBytes), advice)
 	}
-	switch g.Destinations = int(destinations); {
-	case p.isCompaction():
-		g.PerTask = 1 // each reads only its own part of the sources
-	case destinations == 1 || destinations <= min(mostDirect, p.Memory/(8*leastPageBytes)) && g.Bytes <= p.TaskBytes:
-		g.PerTask = g.Destinations
-	default:
-		g.PerTask = int(min(perSpill, max(p.TaskBytes*destinations/max(g.Bytes, 1), 1)))
-		// Enough tasks that several cores have work, and that a crash loses little.
-		const leastScatters, leastRows = 8, 1 << 16
-		g.Scatters = int(max(min(max(g.Bytes/p.TaskBytes+1, leastScatters), g.Rows/leastRows), 1))
-	}
+	p.divide(&g, columns)
 	p.plan.Groups = append(p.plan.Groups, g)
 	return nil
-}
-
-func (p *planner) storedBytes(ctx context.Context, fragment *pb.DataFragment) (total int64, err error) {
-	for _, file := range fragment.Files {
-		size := int64(file.FileSizeBytes)
-		if path, err := p.DataPath(file); err != nil {
-			return 0, err
-		} else if size == 0 {
-			if size, err = p.Store.Size(ctx, path); err != nil {
-				return 0, err
-			}
-		}
-		total += size
-	}
-	return total, nil
 }

@@ -17,9 +17,9 @@ import (
 
 // result is what a task leaves.
 type result struct {
-	// Files are relative to the table.
+	// Files are relative to the table, or start with the dataFolder of a base.
 	Files []writtenFile `json:"files"`
-	// Spill, Fragments and Segment are for the tasks that make them.
+	// Spill, Fragments and Segment are for the tasks that make them. A label that was cut has several Fragments, in order.
 	Spill     *spillIndex         `json:"spill,omitempty"`
 	Fragments []writtenFragment   `json:"fragments,omitempty"`
 	Segment   *rewrite.NewSegment `json:"segment,omitempty"`
@@ -77,7 +77,7 @@ func (j *Job) intactResult(ctx context.Context, name string) (*result, error) {
 		return nil, err
 	}
 	err = parallel.Do(ctx, parallel.Waiting, len(r.Files), func(_, i int) error {
-		return table.StoredFile{Path: j.Table.Path(r.Files[i].Path), Size: uint64(r.Files[i].Bytes)}.CheckSize(ctx, j.Table.Store)
+		return table.StoredFile{Path: j.locate(r.Files[i]), Size: uint64(r.Files[i].Bytes)}.CheckSize(ctx, j.Table.Store)
 	})
 	if !errors.Is(err, fault.ErrCorrupt) {
 		return r, err
@@ -90,11 +90,16 @@ func (j *Job) intactResult(ctx context.Context, name string) (*result, error) {
 
 // finish records an attempt, and returns the result that counts. It removes the attempt's files if that is another.
 func (j *Job) finish(ctx context.Context, name string, r *result) (*result, error) {
+	// Until its result has been offered to storage, no other process knows of the attempt's files.
+	remove := j.remove
 	for {
-		if err := j.checkOpen(ctx); err != nil {
-			j.remove(ctx, r.Files)
+		if err := j.checkOpen(ctx); errors.Is(err, fault.ErrConflict) {
+			remove(ctx, r.Files)
 			return nil, err
+		} else if err != nil {
+			return nil, err // a commit may yet use the result; the job's end removes the files otherwise
 		}
+		remove = j.removeOffered
 		if err := j.create(ctx, j.resultPath(name), r); err == nil {
 			j.results.Store(name, r)
 			return r, nil
@@ -104,7 +109,7 @@ func (j *Job) finish(ctx context.Context, name string, r *result) (*result, erro
 		j.results.Delete(name)
 		winner, err := j.intactResult(ctx, name)
 		if winner != nil && err == nil && !slices.Equal(winner.Files, r.Files) {
-			j.remove(ctx, r.Files)
+			remove(ctx, r.Files)
 		}
 		if winner != nil || err != nil {
 			return winner, err
@@ -117,6 +122,6 @@ func (j *Job) finish(ctx context.Context, name string, r *result) (*result, erro
 
 func (j *Job) remove(ctx context.Context, files []writtenFile) {
 	for _, file := range files {
-		_ = j.Table.Store.Delete(context.WithoutCancel(ctx), j.Table.Path(file.Path)) // what stays is only litter
+		_ = j.Table.Store.Delete(context.WithoutCancel(ctx), j.locate(file)) // what stays is only litter
 	}
 }

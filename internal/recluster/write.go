@@ -6,6 +6,7 @@ import (
 	"path"
 
 	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
@@ -15,56 +16,87 @@ import (
 type destination struct {
 	label int
 	rows  int64
-	path  string
-	draft store.Draft
-	file  *lancefile.FileWriter
+	// stored has its size once the file is finished.
+	stored writtenFile
+	draft  store.Draft
+	file   *lancefile.FileWriter
+}
+
+// newDestination starts a file whose name says that its rows are in the given order. The caller aborts its draft.
+func (w *worker) newDestination(ctx context.Context, group int, state *groupState, order string, label int, rows int64) (*destination, error) {
+	name := own.MarkOf(w.ID).DataFile(order, group)
+	d := &destination{label: label, rows: rows, stored: writtenFile{Path: path.Join(state.dataFolder(), name)}}
+	var err error
+	d.draft, err = w.Table.Store.Create(ctx, w.locate(d.stored), store.Exclusive)
+	if err != nil {
+		return nil, err
+	}
+	d.file, err = lancefile.NewFragmentWriter(d.draft, state.version, state.columns, rows)
+	if err != nil {
+		d.draft.Abort()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (w *worker) finishDestination(d *destination) (err error) {
+	metadata := map[string][]byte{table.AccountedKey: []byte("1")}
+	maps.Copy(metadata, w.read.Manifest.SchemaMetadata)
+	d.stored.Bytes, err = d.file.Finish(metadata)
+	return err
 }
 
 // write makes the data files of some destinations, and reads them back.
 func (w *worker) write(ctx context.Context, state *groupState, task Task, share share, r *result) error {
-	first, end := task.Part*state.PerTask, min((task.Part+1)*state.PerTask, state.Destinations)
+	first := task.Part * state.PerTask
+	end := min(first+state.PerTask, state.Destinations)
 	destinations := make([]*destination, end-first)
 	var filled []*destination
-	for label, rows := range state.totals[first:end] {
+	var drafts []store.Draft
+	for i, rows := range state.totals[first:end] {
 		if rows == 0 {
 			continue
 		}
-		d := &destination{label: first + label, rows: int64(rows), path: path.Join(table.DataDir, w.dataFileName(task.Group))}
-		var err error
-		if d.draft, err = w.Table.Store.Create(ctx, w.Table.Path(d.path), store.Exclusive); err != nil {
+		d, err := w.newDestination(ctx, task.Group, state, w.Order, first+i, int64(rows))
+		if err != nil {
 			return err
 		}
 		defer d.draft.Abort()
-		if d.file, err = lancefile.NewFileWriter(d.draft, state.version, state.columns); err != nil {
-			return err
-		}
-		destinations[label], filled = d, append(filled, d)
+		destinations[i] = d
+		filled = append(filled, d)
+		drafts = append(drafts, d.draft)
 	}
 	if len(filled) == 0 {
 		return nil
 	}
-	read, err := w.copyRows(ctx, state, task, share, destinations)
+	checksums, err := w.copyRows(ctx, state, task, share, destinations)
 	if err != nil {
 		return err
 	}
-	var drafts []store.Draft
 	for _, d := range filled {
-		drafts = append(drafts, d.draft)
-		size, err := d.file.Finish(w.fileMetadata())
-		if r.Files, r.Fragments = append(r.Files, writtenFile{d.path, size}), append(r.Fragments, writtenFragment{d.label, d.rows}); err != nil {
+		if err := w.finishDestination(d); err != nil {
 			return err
 		}
 	}
-	return store.CommitAndCheck(ctx, drafts, func() error { return w.check(ctx, state, task, r, read, share) })
-}
-
-// fileMetadata is that of the schema in a new data file.
-func (w *worker) fileMetadata() map[string][]byte {
-	metadata := map[string][]byte{table.AccountedKey: []byte("1")}
-	maps.Copy(metadata, w.read.Manifest.SchemaMetadata)
-	return metadata
+	c := &cutting{worker: w, group: task.Group, state: state, memory: share.memory, result: r}
+	defer c.removeReplaced(ctx)
+	for _, d := range filled {
+		c.written = append(c.written, d.stored)
+	}
+	return store.CommitAndCheck(ctx, drafts, func() error {
+		for _, d := range filled {
+			if err := c.keepOrCut(ctx, d); err != nil {
+				return err
+			}
+		}
+		return w.check(ctx, state, task, r, checksums, share)
+	})
 }
 
 func (s *groupState) fragment(file writtenFile, rows int64) *pb.DataFragment {
-	return table.NewFragment(path.Base(file.Path), file.Bytes, rows, s.version, s.columns)
+	fragment := table.NewFragment(path.Base(file.Path), file.Bytes, rows, s.version, s.columns)
+	if s.Base != nil {
+		fragment.Files[0].BaseId = new(s.Base.ID)
+	}
+	return fragment
 }

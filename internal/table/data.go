@@ -117,9 +117,11 @@ func CheckReadable(fragment *pb.DataFragment, columns ...*array.Type) error {
 type FragmentReader struct {
 	// Sources has an entry for each column.
 	Sources []lancefile.Source
+	// ColumnBytes has what each takes in the files.
+	ColumnBytes []int64
+
 	columns []*array.Type
 	rows    int64
-	bytes   int64
 	files   []io.Closer
 }
 
@@ -129,7 +131,8 @@ func (s *Snapshot) OpenFragment(ctx context.Context, fragment *pb.DataFragment, 
 	if err := CheckReadable(fragment, columns...); err != nil {
 		return nil, fault.At(err, "%s", s)
 	}
-	r, joined := &FragmentReader{columns: columns, rows: int64(fragment.PhysicalRows)}, make([]joinedColumn, len(columns))
+	r := &FragmentReader{ColumnBytes: make([]int64, len(columns)), columns: columns, rows: int64(fragment.PhysicalRows)}
+	joined := make([]joinedColumn, len(columns))
 	for _, file := range fragment.Files {
 		if err := r.openFile(ctx, s, file, joined); err != nil {
 			return nil, errors.Join(err, r.Close())
@@ -174,7 +177,7 @@ func (r *FragmentReader) openFile(ctx context.Context, s *Snapshot, entry *pb.Da
 			return err
 		}
 		joined[i].parts, joined[i].rows = append(joined[i].parts, column), append(joined[i].rows, array.New(part))
-		r.bytes += column.StoredSize()
+		r.ColumnBytes[i] += column.StoredSize()
 	}
 	return nil
 }
@@ -186,7 +189,11 @@ func (r *FragmentReader) Scanner(first, end int64, bytes int) *lancefile.Scanner
 
 // storedBytes is about what some number of rows take in the files.
 func (r *FragmentReader) storedBytes(rows int64) int64 {
-	return int64(float64(r.bytes) * float64(rows) / float64(max(r.rows, 1)))
+	var bytes int64
+	for _, ofColumn := range r.ColumnBytes {
+		bytes += ofColumn
+	}
+	return int64(float64(bytes) * float64(rows) / float64(max(r.rows, 1)))
 }
 
 // Close closes the data files.

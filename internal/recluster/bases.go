@@ -1,0 +1,87 @@
+package recluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/table"
+)
+
+// Base is one of a table's own data bases: a place besides its root where it keeps data files.
+type Base struct {
+	ID  uint32 `json:"id"`
+	Dir string `json:"dir"`
+}
+
+// writableBases returns, by id, the bases whose rows stay there. Those of any other base, such
+// as the original of a shallow clone, go to the root: that table's cleanup would delete our files.
+func writableBases(ctx context.Context, s *table.Snapshot) (map[uint32]*Base, error) {
+	bases := map[uint32]*Base{}
+	for _, base := range s.OwnDataBases() {
+		foreign, err := s.HoldsTable(ctx, base)
+		if err != nil {
+			return nil, err
+		}
+		if foreign {
+			continue
+		}
+		dir, err := s.DataDirOf(&base.Id)
+		if err != nil {
+			return nil, err
+		}
+		bases[base.Id] = &Base{ID: base.Id, Dir: dir}
+	}
+	return bases, nil
+}
+
+// baseOf returns where a fragment's rows go, or nil for the root. Stock Lance adds later
+// columns in the root, wherever the fragment was written, so its first file in a base decides.
+func (p *planner) baseOf(fragment *pb.DataFragment) *Base {
+	for _, file := range fragment.Files {
+		if file.BaseId != nil && p.bases[*file.BaseId] != nil {
+			return p.bases[*file.BaseId]
+		}
+	}
+	return nil
+}
+
+// splitByBase keeps the order of the fragments. The root's come first.
+func (p *planner) splitByBase(ids []uint32) (groups [][]uint32) {
+	const root = -1
+	byBase := map[int64][]uint32{}
+	for _, id := range ids {
+		key := int64(root)
+		if base := p.baseOf(p.Fragment(id)); base != nil {
+			key = int64(base.ID)
+		}
+		byBase[key] = append(byBase[key], id)
+	}
+	for _, key := range slices.Sorted(maps.Keys(byBase)) {
+		groups = append(groups, byBase[key])
+	}
+	return groups
+}
+
+// dataFolder stands for a group's data folder in the paths of results.
+func (g Group) dataFolder() string {
+	if g.Base == nil {
+		return table.DataDir
+	}
+	return fmt.Sprint("base-", g.Base.ID)
+}
+
+// locate returns where a file of a result lies.
+func (j *Job) locate(file writtenFile) string {
+	folder, name := path.Split(file.Path)
+	for _, g := range j.Groups {
+		if g.Base != nil && folder == g.dataFolder()+"/" {
+			return store.Join(g.Base.Dir, name)
+		}
+	}
+	return j.Table.Path(file.Path)
+}
