@@ -232,6 +232,9 @@ func (v *View) identity(fragment *pb.DataFragment) string {
 	deletions := fragment.DeletionFile
 	text := fmt.Appendf(nil, "%s rows %d deleted %d %d %d", v.key, fragment.PhysicalRows, deletions.GetReadVersion(), deletions.GetId(), deletions.GetNumDeletedRows())
 	for _, file := range fragment.Files {
+		if table.IsLineageFile(file) {
+			continue // it holds no column, and is added after a write task has computed the state
+		}
 		text = fmt.Appendf(text, " file %q", file.Path)
 		for _, f := range v.fields {
 			// A file stays in its fragment when some of its columns are replaced.

@@ -39,7 +39,12 @@ func NewSet(ctx context.Context, latest, read *table.Snapshot) *Set {
 func (s *Set) Check(ctx context.Context) (problems []error) {
 	for _, v := range s.views {
 		for _, which := range v.Targets {
-			if _, err := v.openTarget(ctx, which); err != nil {
+			_, err := v.openTarget(ctx, which)
+			if err == nil {
+				continue
+			}
+			// The commit gives a clone targets of its own.
+			if inherited, _ := v.isInherited(ctx, which); !inherited {
 				problems = append(problems, v.failed(which, err))
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -50,7 +49,7 @@ func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 	} else if len(locations) > maxTargets {
 		return fault.Usage("a view takes up to %d targets", maxTargets)
 	} else if d.Targets = nil; len(locations) == 0 {
-		d.Targets = []Target{{Location: path.Join(Dir, d.Name+"-"+d.digest()[:8]+".lance")}}
+		d.Targets = []Target{d.defaultTarget()}
 	}
 	var taken []string
 	for _, given := range locations {
@@ -85,8 +84,8 @@ func (v *View) markerFor(which Target) (m marker, err error) {
 
 // otherOwner returns the table whose view has the target, if that is not ours. Then ours is a copy of it.
 func (v *View) otherOwner(ctx context.Context, t *target, which Target) (string, error) {
-	ours, err := v.markerFor(which)
-	if err != nil || ours.Table == "" || t.marker.Table == "" || ours.Table == t.marker.Table || sameFolder(ours.Table, t.marker.Table) {
+	ours, err := v.markedAsOurs(t, which)
+	if ours || err != nil {
 		return "", err
 	}
 	other, err := table.Open(ctx, t.Store, t.marker.Table, 0)
@@ -128,19 +127,25 @@ func (v *View) prepareTargets(ctx context.Context, o commit.Options) (missing []
 			return nil, fault.At(err, "view %q: target %s", v.Name, which.In(v.source.Table))
 		}
 	}
-	for i := 0; !o.DryRun && i < len(missing); i++ {
-		m, err := v.markerFor(missing[i])
-		if err == nil {
-			err = o.Create(ctx, table.New(v.source.Store, missing[i].In(v.source.Table)), &pb.Manifest{
-				Fields: array.Fields(v.targetColumns()...), TableMetadata: map[string]string{markerKey: *encode(m)},
-				DataFormat: &pb.DataStorageFormat{FileFormat: "lance", Version: fileVersion.String()},
-			})
-		}
-		if err != nil {
-			return nil, v.failed(missing[i], err)
+	for _, which := range missing {
+		if err := v.createTarget(ctx, o, which); err != nil {
+			return nil, v.failed(which, err)
 		}
 	}
 	return missing, nil
+}
+
+// createTarget does nothing in a dry run.
+func (v *View) createTarget(ctx context.Context, o commit.Options, which Target) error {
+	m, err := v.markerFor(which)
+	if err != nil || o.DryRun {
+		return err
+	}
+	return o.Create(ctx, table.New(v.source.Store, which.In(v.source.Table)), &pb.Manifest{
+		Fields:        array.Fields(v.targetColumns()...),
+		TableMetadata: map[string]string{markerKey: *encode(m)},
+		DataFormat:    &pb.DataStorageFormat{FileFormat: "lance", Version: fileVersion.String()},
+	})
 }
 
 // fileVersion is the oldest with the encodings that keep state small.

@@ -37,6 +37,8 @@ type Shipper struct {
 type progress struct {
 	held     *held
 	compared bool
+	// inherited has, by location, whether a target is only the original's. It is nil before the first attempt.
+	inherited map[string]bool
 	// filled is the version all of whose fragments are being shipped.
 	filled *table.Snapshot
 	// sound has the states, by target and file, that have been read back, and added the rows shipped to each target.
@@ -106,6 +108,9 @@ func (s *Shipper) finishView(ctx context.Context, o commit.Options, d *commit.Dr
 	}
 	sh := &shipment{View: v, progress: s.progress[v.key], Resources: s.Resources, options: o}
 	sh.Warn = s.warnOnce
+	if err := sh.replaceInherited(ctx); err != nil {
+		return err
+	}
 	if slices.Contains(s.Fill, name) {
 		if changed, err = sh.toFill(ctx, d.Before); err == nil {
 			sh.absent, err = v.prepareTargets(ctx, o)

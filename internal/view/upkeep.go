@@ -88,7 +88,16 @@ func Tidy(ctx context.Context, t *table.Table, o commit.Options, grace time.Dura
 	for _, n := range views {
 		for _, which := range n.stored.Targets {
 			u := Upkeep{View: n.stored.Name, Target: which.In(t)}
-			u.Err = k.tidy(ctx, n, which, &u)
+			inherited := false
+			if n.view != nil {
+				inherited, u.Err = n.view.isInherited(ctx, which)
+			}
+			if inherited {
+				continue
+			}
+			if u.Err == nil {
+				u.Err = k.tidy(ctx, n, which, &u)
+			}
 			all = append(all, u)
 		}
 	}
