@@ -86,6 +86,10 @@ func Release(id uuid.UUID) Edit {
 
 // Aside returns the options for a small commit that a job makes on its way.
 func (o Options) Aside() Options {
-	o.V2, o.Guard, o.Edits, o.Finish, o.Unwritten = false, txn.KeepGuard, nil, nil, false
+	o.V2, o.Edits, o.Finish, o.Unwritten = false, nil, nil, false
+	// The guard cannot be taken back, so it waits for the main commit, while its withdrawal must not.
+	if o.Guard == txn.SetGuard {
+		o.Guard = txn.KeepGuard
+	}
 	return o
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 )
 
@@ -133,14 +132,4 @@ func (p Pin) Open(ctx context.Context, head *table.Snapshot) (*table.Snapshot, e
 		_, err = head.Follow(ctx, p.Version, s.Live)
 	}
 	return s, err
-}
-
-// TagPath returns the location of a pin's tag.
-func TagPath(t *table.Table, id string) string {
-	return t.Path(table.RefsDir, "tags", TagPrefix+id+".json")
-}
-
-// RemoveTag does nothing if there is none.
-func RemoveTag(ctx context.Context, t *table.Table, id string) error {
-	return store.Remove(context.WithoutCancel(ctx), t.Store, TagPath(t, id))
 }

@@ -231,6 +231,9 @@ func (c Column) wasRenamed(ctx context.Context, s *table.Snapshot, towards uint6
 func (v *View) identity(fragment *pb.DataFragment) string {
 	deletions := fragment.DeletionFile
 	text := fmt.Appendf(nil, "%s rows %d deleted %d %d %d", v.key, fragment.PhysicalRows, deletions.GetReadVersion(), deletions.GetId(), deletions.GetNumDeletedRows())
+	if inline := deletions.GetInline(); inline != nil {
+		text = fmt.Appendf(text, " inline %x", sha256.Sum256(inline)) // no file name makes its id unique
+	}
 	for _, file := range fragment.Files {
 		if table.IsLineageFile(file) {
 			continue // it holds no column, and is added after a write task has computed the state
