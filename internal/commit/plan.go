@@ -196,6 +196,9 @@ func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped ma
 	result, err := txn.Apply(operation, txn.Base{
 		Read: c.read, Prepared: c.prepared, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped,
 		Now: uint64(time.Now().UnixMilli()), Held: held.Keeps, Mark: c.mark,
+		Lineage: func(fragment *pb.DataFragment, kind rowids.Kind) (rowids.Sequence, error) {
+			return head.Lineage(ctx, fragment, kind)
+		},
 	})
 	return operation, result, err
 }

@@ -39,6 +39,7 @@ type fileJSON struct {
 	Minor         uint32  `json:"file_minor_version"`
 	Size          uint64  `json:"file_size_bytes"`
 	BaseID        *uint32 `json:"base_id"`
+	MetadataSize  uint64  `json:"file_metadata_size_bytes"`
 }
 
 // sequenceJSON is {"inline": [...]}, or for a sequence in a data file "Column" or {"column": {}}.
@@ -75,7 +76,10 @@ func (s *sequenceJSON) set(fragment *pb.DataFragment, kind rowids.Kind) {
 
 var (
 	fragmentKeys = []string{"id", "files", "physical_rows", "row_id_meta", "created_at_version_meta", "last_updated_at_version_meta"}
-	fileKeys     = []string{"path", "fields", "column_indices", "file_major_version", "file_minor_version", "file_size_bytes", "base_id"}
+	fileKeys     = []string{
+		"path", "fields", "column_indices", "file_major_version", "file_minor_version", "file_size_bytes", "base_id",
+		"file_metadata_size_bytes",
+	}
 )
 
 // ParseFragments reads a JSON array of pylance's fragment metadata. An entry may
@@ -143,6 +147,7 @@ func parseFragment(entry []byte) (*pb.DataFragment, error) {
 		fragment.Files = append(fragment.Files, &pb.DataFile{
 			Path: file.Path, Fields: file.Fields, ColumnIndices: file.ColumnIndices,
 			FileMajorVersion: file.Major, FileMinorVersion: file.Minor, FileSizeBytes: file.Size, BaseId: file.BaseID,
+			FileMetadataSizeBytes: file.MetadataSize,
 		})
 	}
 	parsed.RowIDs.set(fragment, rowids.RowID)

@@ -1,7 +1,6 @@
 package txn
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -77,8 +76,12 @@ func copyLineage(to, from proto.Message) {
 
 // completeLineage gives new rows their ids and versions. Moved rows must bring their ids.
 func (s *state) completeLineage(fragment *pb.DataFragment, moved bool) error {
-	if fragment.GetColumnRowIds() != nil {
-		return nil
+	if rowids.RowID.Spilled(fragment) {
+		// Its files come in later actions, so its ids cannot be looked up.
+		if fragment.CreatedVersions == nil && !moved {
+			return fault.Unsupported("a new fragment with row ids in a data file must bring its created versions")
+		}
+		return s.completeVersions(fragment, moved)
 	}
 	ids, err := rowids.ParseIDs(fragment.GetInlineRowIds(), fragment.PhysicalRows)
 	if err != nil {
@@ -104,16 +107,32 @@ func (s *state) completeLineage(fragment *pb.DataFragment, moved bool) error {
 		}
 		fragment.CreatedVersions = &pb.DataFragment_InlineCreatedAtVersions{InlineCreatedAtVersions: created}
 	}
-	now, err := rowids.EncodeVersions(rowids.Sequence{{First: s.Manifest.Version, Rows: uint32(fragment.PhysicalRows)}})
+	return s.completeVersions(fragment, moved)
+}
+
+// completeVersions stamps new rows as updated now, and checks the versions that the manifest will hold.
+func (s *state) completeVersions(fragment *pb.DataFragment, moved bool) error {
 	if fragment.UpdatedVersions == nil && !moved {
-		fragment.UpdatedVersions = &pb.DataFragment_InlineLastUpdatedAtVersions{InlineLastUpdatedAtVersions: now}
+		now, err := rowids.EncodeVersions(rowids.Sequence{{First: s.Manifest.Version, Rows: uint32(fragment.PhysicalRows)}})
+		if err != nil {
+			return err
+		}
+		rowids.UpdatedAt.SetInline(fragment, now)
 	}
-	for _, versions := range [][]byte{fragment.GetInlineCreatedAtVersions(), fragment.GetInlineLastUpdatedAtVersions()} {
-		if err == nil {
-			_, err = rowids.ParseVersions(versions, fragment.PhysicalRows)
+	for _, kind := range []rowids.Kind{rowids.CreatedAt, rowids.UpdatedAt} {
+		if _, err := rowids.ParseVersions(kind.Inline(fragment), fragment.PhysicalRows); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// lineage returns a sequence of a fragment, wherever that keeps it.
+func (s *state) lineage(fragment *pb.DataFragment, kind rowids.Kind) (rowids.Sequence, error) {
+	if s.Lineage == nil {
+		return kind.Parse(fragment)
+	}
+	return s.Lineage(fragment, kind)
 }
 
 // createdVersions keeps the versions of updated rows, which bring their ids, and
@@ -125,9 +144,12 @@ func (s *state) createdVersions(updated rowids.Sequence, fresh uint64) ([]byte, 
 	}
 	for i := 0; len(created) > 0 && i < len(s.Head.Manifest.Fragments); i++ {
 		fragment := s.Head.Manifest.Fragments[i]
-		ids, idsErr := rowids.IDs(fragment)
-		versions, err := rowids.ParseVersions(fragment.GetInlineCreatedAtVersions(), fragment.PhysicalRows)
-		if err := cmp.Or(idsErr, err); err != nil {
+		ids, err := s.lineage(fragment, rowids.RowID)
+		if err != nil {
+			return nil, err
+		}
+		versions, err := s.lineage(fragment, rowids.CreatedAt)
+		if err != nil {
 			return nil, err
 		}
 		cursor := versions.Cursor()
@@ -149,8 +171,8 @@ func (s *state) createdVersions(updated rowids.Sequence, fresh uint64) ([]byte, 
 
 // lineageColumns counts the sequences that a fragment keeps in its data files.
 func lineageColumns(fragment *pb.DataFragment) (n int) {
-	for _, column := range []*pb.Empty{fragment.GetColumnRowIds(), fragment.GetColumnCreatedAtVersions(), fragment.GetColumnLastUpdatedAtVersions()} {
-		if column != nil {
+	for _, kind := range rowids.Kinds {
+		if kind.Spilled(fragment) {
 			n++
 		}
 	}

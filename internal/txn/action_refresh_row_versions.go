@@ -41,17 +41,17 @@ func (s *state) restamp(fragment *pb.DataFragment, selection []byte) (stamped ro
 	if offsets.IsEmpty() || uint64(offsets.Maximum()) >= fragment.PhysicalRows {
 		return nil, fault.Invalid("the selection is empty, or passes the fragment's %d rows", fragment.PhysicalRows)
 	}
-	if fragment.GetColumnLastUpdatedAtVersions() != nil {
-		return nil, fault.Unsupported("its row versions lie in a data file (flag bit 11), so only all rows can be restamped")
+	versions, err := s.lineage(fragment, rowids.UpdatedAt)
+	if err != nil {
+		return nil, err
 	}
-	versions, err := rowids.ParseVersions(fragment.GetInlineLastUpdatedAtVersions(), fragment.PhysicalRows)
 	for offset, version := range versions.All() {
 		if offsets.Contains(offset) {
 			version = s.Manifest.Version
 		}
 		stamped = stamped.Append(rowids.Run{First: version, Rows: 1})
 	}
-	return stamped, err
+	return stamped, nil
 }
 
 func footprintRefreshRowVersionMetadata(f *Footprint, a *pb.RefreshRowVersionMetadata) {
