@@ -123,7 +123,8 @@ func (l lineageFlippingStore) Create(ctx context.Context, name string, mode stor
 func TestOneWrongBitOfLineageStopsTheCommit(t *testing.T) {
 	s, o := newSpillingScene(t)
 	before := s.head().Version()
-	o.storage = lineageFlippingStore{}
+	// Few destinations have enough rows that the bit is not one of padding.
+	o.storage, o.TargetRows = lineageFlippingStore{}, 2500
 	_, err := Recluster(t.Context(), o)
 	testkit.WantError(t, err, ErrCorrupt, "-00000000-")
 	if s.head().Version() != before || len(s.lineageFiles()) > 0 {
