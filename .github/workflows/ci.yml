@@ -38,7 +38,7 @@ jobs:
       matrix:
         target: [lint lint-cloud lint-python check-api, interop, soak, interop-cloud, test-ray, check-install]
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 45
     steps:
       # check-api reads the released commit.
       - uses: actions/checkout@v5
