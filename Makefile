@@ -37,12 +37,12 @@ install:
 
 DEMO_TABLE = build/demo/events.lance
 demo: build
-	@rm -rf build/demo && mkdir -p build/demo && cp -R testdata/tables/indexed13.lance $(DEMO_TABLE)
-	bin/remap inspect $(DEMO_TABLE) --key num
+	@rm -rf build/demo && mkdir -p build/demo && cp -R testdata/tables/events15.lance $(DEMO_TABLE)
+	bin/remap inspect $(DEMO_TABLE) --key user
 	@echo
-	bin/remap recluster $(DEMO_TABLE) --by num --target-rows 1000
+	bin/remap recluster $(DEMO_TABLE) --by user --target-rows 1000
 	@echo
-	bin/remap inspect $(DEMO_TABLE) --key num
+	bin/remap inspect $(DEMO_TABLE) --key user
 	@echo
 	bin/remap verify $(DEMO_TABLE) --deep
 
@@ -123,6 +123,7 @@ lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	$(GOLANGCI_LINT) run --build-tags large,$(TAGS) $(CORE_PACKAGES)
 	$(GOLANGCI_LINT) run -c cloud/quick-lint.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 	cd tools && $(GOLANGCI_LINT) run ./...
+	cd tools && $(GO_TEST) ./orcheck && $(GO) run ./orcheck .. ./...
 	$(GO) mod tidy -diff
 	mkdir -p $(TOOLS)/generated
 	cd tools && $(GO) run ./protogen ../internal/pb/proto $(TOOLS)/generated

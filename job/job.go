@@ -9,6 +9,7 @@ package job
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
 
@@ -169,7 +170,7 @@ func (out Output) write(ctx context.Context, r Runtime, fill func(io.Writer) err
 		if err != nil {
 			return err
 		}
-		return cmp.Or(fill(device), device.Close())
+		return errors.Join(fill(device), device.Close())
 	}
 	draft, err := r.store().Create(ctx, out.Path, store.Replace)
 	if err != nil {

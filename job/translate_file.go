@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -37,9 +36,15 @@ type TranslateReport struct {
 // Translate turns a file of old addresses into one of new addresses, of the same
 // length and order.
 func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error) {
-	in, inErr := o.Input.open(o.Runtime, column.Addresses)
-	format, formatErr := column.OutputFormat(o.Output.Path, o.Format)
-	if err := cmp.Or(inErr, formatErr, o.Output.refuseToReplace(o.Map, o.Input.Path)); err != nil {
+	in, err := o.Input.open(o.Runtime, column.Addresses)
+	if err != nil {
+		return nil, err
+	}
+	format, err := column.OutputFormat(o.Output.Path, o.Format)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.Output.refuseToReplace(o.Map, o.Input.Path); err != nil {
 		return nil, err
 	}
 	// The rest of the memory is for the batch and the file formats.

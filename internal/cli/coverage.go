@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -35,7 +34,13 @@ func defineCoverage(c *call) func(context.Context) error {
 
 	return func(ctx context.Context) error {
 		args, err := c.arguments("TABLE")
-		if err := cmp.Or(err, c.require("map"), c.checkBinaryOutput(o.Output.Path)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := c.require("map"); err != nil {
+			return err
+		}
+		if err := c.checkBinaryOutput(o.Output.Path); err != nil {
 			return err
 		}
 		o.Runtime, o.Table, o.Output.Stream = c.start(), args[0], c.Out

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -48,14 +47,24 @@ func defineRowmapgen(c *call) func(context.Context) error {
 	c.resourceFlags()
 
 	return func(ctx context.Context) error {
-		_, err := c.arguments()
-		err = cmp.Or(err,
-			c.forbid("synthetic", "labels", "column", "input-format", "blank-lines", "table", "version", "fragments", "sources"),
-			c.forbid("labels", "rows", "deleted", "seed"), c.require("output"), c.checkBinaryOutput(o.Output.Path))
-		if err != nil {
+		if _, err := c.arguments(); err != nil {
+			return err
+		}
+		onlyForLabels := []string{"labels", "column", "input-format", "blank-lines", "table", "version", "fragments", "sources"}
+		if err := c.forbid("synthetic", onlyForLabels...); err != nil {
+			return err
+		}
+		if err := c.forbid("labels", "rows", "deleted", "seed"); err != nil {
+			return err
+		}
+		if err := c.require("output"); err != nil {
+			return err
+		}
+		if err := c.checkBinaryOutput(o.Output.Path); err != nil {
 			return err
 		}
 		o.Runtime, o.Output.Stream = c.start(), c.Out
+		var err error
 		var report *job.MapReport
 		if c.flags.Changed("synthetic") {
 			synthetic.Runtime, synthetic.Output, synthetic.Destinations, synthetic.Compact = o.Runtime, o.Output, o.Destinations, o.Compact

@@ -105,6 +105,9 @@ func (c *call) translateToJSON(ctx context.Context, o job.TranslateOptions) erro
 	for separator := ""; lines.Scan(); separator = ", " {
 		fmt.Fprint(out, separator, lines.Text())
 	}
+	if err := lines.Err(); err != nil {
+		return err
+	}
 	fmt.Fprintf(out, "]%s}\n", c.storage.member())
-	return cmp.Or(lines.Err(), out.Flush())
+	return out.Flush()
 }

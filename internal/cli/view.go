@@ -92,7 +92,10 @@ fragments without state are scanned. With --json and no -o, the document has the
 		c.resourceFlags()
 		return func(ctx context.Context) error {
 			args, err := c.arguments("TABLE", "NAME")
-			if err := cmp.Or(err, c.forbid("sql", "output", "format", "verbatim")); err != nil {
+			if err != nil {
+				return err
+			}
+			if err := c.forbid("sql", "output", "format", "verbatim"); err != nil {
 				return err
 			}
 			if o.Runtime, o.Table, o.Name = c.start(), args[0], args[1]; *sql {

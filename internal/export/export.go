@@ -105,5 +105,8 @@ func writeArrow(out io.Writer, rows Rows, asStream bool) (err error) {
 		}
 		return w.Write(record)
 	})
-	return cmp.Or(err, w.Close())
+	if err != nil {
+		return err // without a footer, a partial answer does not pass for a whole one
+	}
+	return w.Close()
 }

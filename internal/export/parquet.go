@@ -91,9 +91,12 @@ func newParquetWriter(out io.Writer, rows Rows) (*file.Writer, error) {
 		nodes = append(nodes, node)
 	}
 	root, err := schema.NewGroupNode("schema", parquet.Repetitions.Required, nodes, -1)
+	if err != nil {
+		return nil, err
+	}
 	// From this, Arrow's readers restore time zones and the like.
 	var described bytes.Buffer
-	if err := cmp.Or(err, ipc.NewWriter(&described, ipc.WithSchema(rows.Schema())).Close()); err != nil {
+	if err := ipc.NewWriter(&described, ipc.WithSchema(rows.Schema())).Close(); err != nil {
 		return nil, err
 	}
 	properties := parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Snappy), parquet.WithDictionaryDefault(false))
@@ -127,7 +130,10 @@ func writeParquet(out io.Writer, rows Rows) error {
 		}
 		return nil
 	})
-	return cmp.Or(err, w.Close())
+	if err != nil {
+		return err // without a footer, a partial answer does not pass for a whole one
+	}
+	return w.Close()
 }
 
 func writeParquetValues(chunk file.ColumnChunkWriter, a *array.Array) (err error) {

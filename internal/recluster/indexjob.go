@@ -1,7 +1,6 @@
 package recluster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -104,9 +103,13 @@ func (j *Job) commitIndexes(ctx context.Context, options commit.Options, r Resou
 	var made map[*rewrite.SegmentTask]rewrite.NewSegment
 	carry, err := j.planCarry(ctx)
 	if err == nil && !options.DryRun {
-		if err = cmp.Or(j.checkOpen(ctx), j.leave(ctx, committingFile)); err == nil {
-			made, err = j.writeSegments(ctx, carry, r, carry.Tasks)
+		if err := j.checkOpen(ctx); err != nil {
+			return nil, err
 		}
+		if err := j.leave(ctx, committingFile); err != nil {
+			return nil, err
+		}
+		made, err = j.writeSegments(ctx, carry, r, carry.Tasks)
 		options.Edits = append(slices.Clip(options.Edits), func(ctx context.Context, _ *table.Snapshot, _ map[string]*string) error { return j.checkOpen(ctx) })
 	}
 	if err == nil {

@@ -1,7 +1,6 @@
 package recluster
 
 import (
-	"cmp"
 	"context"
 	"sync"
 
@@ -96,5 +95,8 @@ func (p *partitions) load(ctx context.Context, position int, fragments []uint32)
 		}
 		return flush()
 	})
-	return cmp.Or(err, flush())
+	if err != nil {
+		return err
+	}
+	return flush()
 }

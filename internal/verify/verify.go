@@ -85,10 +85,15 @@ func (c *checker) each(ctx context.Context, kind string, n int, check func(i int
 		c.Progress(done.Add(1), int64(n))
 		return nil
 	})
-	for _, result := range results {
-		err = cmp.Or(err, c.report(kind, result))
+	if err != nil {
+		return err
 	}
-	return err
+	for _, result := range results {
+		if err := c.report(kind, result); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *checker) checkFiles(ctx context.Context, history *table.History) error {
@@ -103,8 +108,11 @@ func (c *checker) checkFiles(ctx context.Context, history *table.History) error 
 		}
 		return files[i].CheckFooter(ctx, c.Store)
 	})
+	if err != nil {
+		return err
+	}
 	fragments := c.Manifest.Fragments
-	return cmp.Or(err, c.each(ctx, "file", len(fragments), func(i int) error {
+	return c.each(ctx, "file", len(fragments), func(i int) error {
 		if _, err := c.Deletions(ctx, fragments[i]); err != nil && !errors.Is(err, fs.ErrNotExist) { // reported above
 			return err
 		}
@@ -113,7 +121,7 @@ func (c *checker) checkFiles(ctx context.Context, history *table.History) error 
 		}
 		_, err := c.RowIDs(ctx, fragments[i])
 		return fault.At(err, "fragment %d", fragments[i].Id)
-	}))
+	})
 }
 
 func (c *checker) checkHistory(ctx context.Context, history *table.History) error {

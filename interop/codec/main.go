@@ -11,6 +11,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -68,7 +69,7 @@ func read(path, seedText string) ([]byte, error) {
 	var out bytes.Buffer
 	schema := arrow.NewSchema(fields, nil)
 	writer := ipc.NewWriter(&out, ipc.WithSchema(schema))
-	err = cmp.Or(writer.Write(arrowarray.NewRecordBatch(schema, arrays, file.Rows)), writer.Close())
+	err = errors.Join(writer.Write(arrowarray.NewRecordBatch(schema, arrays, file.Rows)), writer.Close())
 	return out.Bytes(), err
 }
 
@@ -77,7 +78,10 @@ func readInPieces(ctx context.Context, column *lancefile.Column, end int64, rand
 	for end > 0 {
 		n := min(end, 1+random.Int64N(1<<random.IntN(17)))
 		piece, half := array.New(column.Type), n/2
-		if err := cmp.Or(column.Read(ctx, piece, end-n, int(half)), column.Read(ctx, piece, end-n+half, int(n-half))); err != nil {
+		if err := column.Read(ctx, piece, end-n, int(half)); err != nil {
+			return nil, err
+		}
+		if err := column.Read(ctx, piece, end-n+half, int(n-half)); err != nil {
 			return nil, err
 		}
 		pieces, end = append(pieces, piece), end-n
@@ -110,7 +114,9 @@ func write(path, versionText string) ([]byte, error) {
 		for i, values := range batches.RecordBatch().Columns() {
 			rows := array.New(columns[i])
 			rows.AppendArrow(values, 0, values.Len())
-			err = cmp.Or(err, writer.WritePage(&encoder, i, rows))
+			if err := writer.WritePage(&encoder, i, rows); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if err := cmp.Or(err, batches.Err()); err != nil {
