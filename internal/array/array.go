@@ -46,6 +46,17 @@ func (a *Array) Reset() *Array {
 	return a
 }
 
+// Free empties the array and lets go of its memory.
+func (a *Array) Free() {
+	a.Len, a.Nulls, a.Data, a.Symbols = 0, nil, nil, nil
+	if a.Offsets != nil {
+		a.Offsets = []int{0}
+	}
+	for _, child := range a.Items {
+		child.Free()
+	}
+}
+
 // Reserve makes room in an empty scalar array for a page of that many rows and bytes of values.
 func (a *Array) Reserve(rows, bytes int) {
 	if cap(a.Data) < bytes {
@@ -61,6 +72,35 @@ func (a *Array) Size() int {
 	size := len(a.Nulls) + len(a.Data) + 8*len(a.Offsets)
 	for _, child := range a.Items {
 		size += child.Size()
+	}
+	return size
+}
+
+// Capacity is the number of bytes that the array holds on to, used or not.
+func (a *Array) Capacity() int {
+	size := cap(a.Nulls) + cap(a.Data) + 8*cap(a.Offsets)
+	for _, child := range a.Items {
+		size += child.Capacity()
+	}
+	return size
+}
+
+// RangeSize is the part of Size that the rows from one up to another take.
+func (a *Array) RangeSize(from, to int) int {
+	size := min(to, len(a.Nulls)) - min(from, len(a.Nulls))
+	switch a.Kind {
+	case Fixed:
+		return size + (to-from)*a.Width
+	case Variable:
+		return size + 8*(to-from) + a.Offsets[to] - a.Offsets[from]
+	case List:
+		size += 8 * (to - from)
+		from, to = a.Offsets[from], a.Offsets[to]
+	case FixedList:
+		from, to = from*a.Width, to*a.Width
+	}
+	for _, child := range a.Items {
+		size += child.RangeSize(from, to)
 	}
 	return size
 }

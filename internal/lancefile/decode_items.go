@@ -88,7 +88,11 @@ func extendPlain(dst *array.Array, n int) []byte {
 func (c *Column) newBytesDecoder(described *pb.Compression) (itemDecoder, error) {
 	if general := described.GetGeneral(); general != nil {
 		return func(dst *array.Array, stored []byte) error {
-			plain, err := decompress(&c.plain, general.Compression.GetScheme(), stored, c.Limit)
+			scheme := general.Compression.GetScheme()
+			if err := c.budget.check(int(claimedSize(scheme, stored))); err != nil {
+				return err
+			}
+			plain, err := decompress(&c.plain, scheme, stored, c.Limit)
 			dst.AppendValue(plain)
 			return err
 		}, nil

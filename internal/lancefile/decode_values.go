@@ -1,8 +1,6 @@
 package lancefile
 
 import (
-	"slices"
-
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
@@ -101,28 +99,40 @@ func (c *Column) newVariableDecoder(described *pb.Compression, symbols *fsst.Tab
 	return decoder{1, func(dst *array.Array, n int, buffers [][]byte) error {
 		offsets, data := buffers[0], buffers[0]
 		if block {
-			header := 2 * size
-			if len(data) > 4 && array.Word(data[1:4]) != 0 {
-				header++ // early writers had a byte for the width, and then the count
-			}
+			header := blockHeaderSize(data, size)
 			offsets, data = data[min(header, len(data)):], data[min(header+(n+1)*size, len(data)):]
 		}
-		if len(offsets)/size <= n {
-			return fault.Corrupt("%d bytes for the offsets of %d values", len(offsets), n)
-		}
 		c.ends = cast.Sized(c.ends, n+1)
-		var rising bool
-		if size == 4 {
-			rising = widenOffsets(c.ends, cast.Slice[uint32](offsets))
-		} else {
-			rising = widenOffsets(c.ends, cast.Slice[uint64](offsets))
-		}
-		if !rising || c.ends[n] > len(data) {
-			return fault.Corrupt("its offsets fall, or pass its %d bytes", len(data))
+		if err := parseOffsets(c.ends, offsets, size, len(data)); err != nil {
+			return err
 		}
 		appendValues(dst, data, c.ends, symbols)
 		return nil
 	}}, nil
+}
+
+func blockHeaderSize(block []byte, offsetSize int) int {
+	if len(block) > 4 && array.Word(block[1:4]) != 0 {
+		return 2*offsetSize + 1 // early writers had a byte for the width, and then the count
+	}
+	return 2 * offsetSize
+}
+
+// parseOffsets fills dst with offsets of a size, which must lie within that many bytes of values.
+func parseOffsets(dst []int, stored []byte, size, valueBytes int) error {
+	if len(stored)/size < len(dst) {
+		return fault.Corrupt("%d bytes for the offsets of %d values", len(stored), len(dst)-1)
+	}
+	var rising bool
+	if size == 4 {
+		rising = widenOffsets(dst, cast.Slice[uint32](stored))
+	} else {
+		rising = widenOffsets(dst, cast.Slice[uint64](stored))
+	}
+	if !rising || dst[len(dst)-1] > valueBytes {
+		return fault.Corrupt("its offsets fall, or pass its %d bytes", valueBytes)
+	}
+	return nil
 }
 
 func widenOffsets[T uint32 | uint64](dst []int, src []T) (rising bool) {
@@ -141,50 +151,4 @@ func appendValues(dst *array.Array, data []byte, offsets []int, symbols *fsst.Ta
 		return
 	}
 	dst.Data, dst.Len = symbols.DecodeAll(dst.Data, cast.Extend(&dst.Offsets, n), data, offsets), dst.Len+n
-}
-
-// newLookup returns what appends the entries of a dictionary for keys of a size in bytes.
-func (c *Column) newLookup(entries *array.Array) func(dst *array.Array, keys []byte, size int) error {
-	// With room after the last entry, all are copied as blocks.
-	entries.Data = slices.Grow(entries.Data, 32)
-	longest := entries.RowBytes()
-	for i := 1; i < len(entries.Offsets); i++ {
-		longest = max(longest, entries.Offsets[i]-entries.Offsets[i-1])
-	}
-	return func(dst *array.Array, stored []byte, size int) error {
-		var highest uint64
-		keys := cast.Sized(c.keys, len(stored)/size)
-		switch c.keys = keys; size {
-		case 1:
-			highest = narrowKeys(keys, stored)
-		case 2:
-			highest = narrowKeys(keys, cast.Slice[uint16](stored))
-		case 4:
-			highest = narrowKeys(keys, cast.Slice[uint32](stored))
-		default:
-			highest = narrowKeys(keys, cast.Slice[uint64](stored))
-		}
-		if highest >= uint64(entries.Len) && len(keys) > 0 {
-			return fault.Corrupt("the key %d lies outside the dictionary of %d entries", highest, entries.Len)
-		}
-		if err := c.admit(len(keys), longest); err != nil {
-			total := 0
-			for i := 0; entries.Kind == array.Variable && i < len(keys); i++ {
-				total += len(entries.Value(int(keys[i])))
-			}
-			if entries.Kind != array.Variable || total > c.Limit {
-				return err
-			}
-		}
-		dst.AppendRows(entries, keys)
-		return nil
-	}
-}
-
-func narrowKeys[T word](dst []uint32, src []T) uint64 {
-	var highest T
-	for i, key := range src[:len(dst)] {
-		dst[i], highest = uint32(key), max(highest, key)
-	}
-	return uint64(highest)
 }

@@ -93,12 +93,14 @@ type File struct {
 	tailStart int64
 	columns   []span
 	globals   []span
+
+	temporaries *temporaries
 }
 
 // Open reads a file's footer and schema. Its first read takes the last tail
 // bytes, and whatever lies in them is never read again.
 func Open(ctx context.Context, source store.File, tail int64) (*File, error) {
-	f := &File{source: source, tailStart: source.Size()}
+	f := &File{source: source, tailStart: source.Size(), temporaries: new(temporaries)}
 	if err := f.open(ctx, tail); err != nil {
 		return nil, fault.At(err, "%s", source.Name())
 	}
@@ -213,7 +215,7 @@ func OpenAt(ctx context.Context, s store.Store, path string) (*File, io.Closer, 
 		_ = source.Close()
 		return nil, nil, err
 	}
-	return file, source, nil
+	return file, fileCloser{source, file.temporaries}, nil
 }
 
 // Name is the file's location.

@@ -28,25 +28,49 @@ var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 // highestRatio is that of a zstd block that repeats one byte.
 const highestRatio = 1 << 15
 
+// sizePrefix returns the bytes that a buffer's plain size takes, or 0 for an unknown scheme.
+func sizePrefix(scheme pb.Scheme) int {
+	switch scheme {
+	case pb.Scheme_SCHEME_LZ4:
+		return 4
+	case pb.Scheme_SCHEME_ZSTD:
+		return 8
+	}
+	return 0
+}
+
+func checkPlainSize(size uint64, stored, limit int) error {
+	if limit = min(limit, highestRatio*stored); size > uint64(limit) {
+		return fault.Corrupt("a compressed buffer of %d bytes claims %d, expected at most %d", stored, size, limit)
+	}
+	return nil
+}
+
+// claimedSize is the plain size that a compressed buffer starts with, or 0 if it has none.
+func claimedSize(scheme pb.Scheme, src []byte) uint64 {
+	prefix := sizePrefix(scheme)
+	if len(src) < prefix || scheme == pb.Scheme_SCHEME_ZSTD && bytes.HasPrefix(src, zstdMagic) {
+		return 0
+	}
+	return array.Word(src[:prefix])
+}
+
 // decompress returns the plain bytes of src in the memory of *buffer. It
 // refuses to make more than limit of them.
 func decompress(buffer *[]byte, scheme pb.Scheme, src []byte, limit int) ([]byte, error) {
-	prefix := 4
-	if scheme == pb.Scheme_SCHEME_ZSTD {
-		prefix = 8
-	} else if scheme != pb.Scheme_SCHEME_LZ4 {
+	prefix := sizePrefix(scheme)
+	if prefix == 0 {
 		return nil, fault.Unsupported("compression scheme %d is not supported", scheme)
 	}
 	if len(src) < prefix {
 		return nil, fault.Corrupt("a compressed buffer of %d bytes is too short", len(src))
 	}
-	limit = min(limit, highestRatio*len(src))
 	if prefix == 8 && bytes.HasPrefix(src, zstdMagic) {
-		return decompressUnsized(buffer, src, limit)
+		return decompressUnsized(buffer, src, min(limit, highestRatio*len(src)))
 	}
 	size := array.Word(src[:prefix])
-	if size > uint64(limit) {
-		return nil, fault.Corrupt("a compressed buffer of %d bytes claims %d, expected at most %d", len(src), size, limit)
+	if err := checkPlainSize(size, len(src), limit); err != nil {
+		return nil, err
 	}
 	*buffer = cast.Sized(*buffer, int(size))
 	plain, err := inflate((*buffer)[:size:size], scheme, src[prefix:])

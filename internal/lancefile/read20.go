@@ -50,9 +50,24 @@ func (c *Column) openNode20(ctx context.Context, t *array.Type, stored map[int32
 		if err := p.describe(arrayEncodingURL, &encoding); err != nil {
 			return nil, err
 		}
-		return c.openValues20(ctx, p, &encoding, t)
+		read, err := c.openValues20(ctx, p, &encoding, t)
+		return c.spending(read), err
 	}
 	return pages.read, nil
+}
+
+// spending charges the budget with what a leaf's page decodes.
+func (c *Column) spending(read pageReader) pageReader {
+	return func(ctx context.Context, dst *array.Array, first, n int) error {
+		if err := c.admitDecoded(n, dst.RowBytes()); err != nil {
+			return err
+		}
+		before := dst.Size()
+		if err := read(ctx, dst, first, n); err != nil {
+			return err
+		}
+		return c.budget.spend(dst.Size() - before)
+	}
 }
 
 // openLists20 reads the ends of lists, which count from the first item of their page.
@@ -71,11 +86,14 @@ func (c *Column) openLists20(pages *pager, items rangeReader) error {
 	pages.open = func(ctx context.Context, p *page) (pageReader, error) {
 		readEnds, err := c.openEnds20(ctx, p, lists[p].GetOffsets(), lists[p].GetNullOffsetAdjustment())
 		return func(ctx context.Context, dst *array.Array, first, n int) error {
+			if err := c.budget.spend(8 * n); err != nil {
+				return err
+			}
 			ends, err := readEnds(ctx, dst, first, n)
 			if err != nil {
 				return err
 			}
-			if err := c.admit(ends[n]-ends[0], dst.Items[0].RowBytes()); err != nil {
+			if err := c.admitDecoded(ends[n]-ends[0], dst.Items[0].RowBytes()); err != nil {
 				return err
 			}
 			// A null list may still have items, which are passed over.
@@ -83,12 +101,14 @@ func (c *Column) openLists20(pages *pager, items rangeReader) error {
 			for i := range n {
 				length := ends[i+1] - ends[i]
 				if length > 0 && dst.IsNull(dst.Len) {
-					err = cmp.Or(err, items(ctx, dst.Items[0], firstItems[p]+int64(from), ends[i]-from))
+					if err := items(ctx, dst.Items[0], firstItems[p]+int64(from), ends[i]-from); err != nil {
+						return err
+					}
 					from, length = ends[i+1], 0
 				}
 				dst.Offsets, dst.Len = append(dst.Offsets, dst.Offsets[dst.Len]+length), dst.Len+1
 			}
-			return cmp.Or(err, items(ctx, dst.Items[0], firstItems[p]+int64(from), ends[n]-from))
+			return items(ctx, dst.Items[0], firstItems[p]+int64(from), ends[n]-from)
 		}, err
 	}
 	return nil
@@ -195,31 +215,46 @@ func (c *Column) openNullable20(ctx context.Context, p *page, nullable *pb.Array
 	}, cmp.Or(err, validityErr)
 }
 
-// bytesReader returns part of a buffer, which is valid until the column reads more.
-type bytesReader func(ctx context.Context, offset, size int) ([]byte, error)
-
-func (c *Column) openBytes20(ctx context.Context, p *page, flat *pb.ArrayFlat) (bytesReader, error) {
+// locateBytes20 returns where a flat buffer is, and how it is compressed.
+func locateBytes20(p *page, flat *pb.ArrayFlat) (span, pb.Scheme, error) {
 	if flat == nil || flat.Buffer.GetBufferType() != 0 {
-		return nil, fault.Unsupported("values that are not flat, or lie outside their page, are not supported")
+		return span{}, 0, fault.Unsupported("values that are not flat, or lie outside their page, are not supported")
+	}
+	name := flat.Compression.GetScheme()
+	scheme, known := schemes[name]
+	if !known && name != "" && name != "none" {
+		return span{}, 0, fault.Unsupported("the compression scheme %.100q is not supported", name)
 	}
 	where, err := p.buffer(int(flat.Buffer.GetBufferIndex()))
-	var plain []byte
-	scheme := flat.Compression.GetScheme()
-	compressed := scheme != "" && scheme != "none"
-	if compressed && err == nil {
-		if plain, err = c.file.read(ctx, where, &c.stored); err == nil {
-			plain, err = decompress(new([]byte), schemes[scheme], plain, c.Limit)
-		}
-		where.size = int64(len(plain))
+	return where, scheme, err
+}
+
+func (c *Column) openBytes20(ctx context.Context, p *page, flat *pb.ArrayFlat) (bytesReader, error) {
+	where, scheme, err := locateBytes20(p, flat)
+	if err != nil {
+		return nil, err
 	}
-	return func(ctx context.Context, offset, size int) ([]byte, error) {
-		if offset < 0 || size < 0 || int64(size) > where.size-int64(offset) {
-			return nil, fault.Corrupt("%d bytes at position %d lie outside their buffer of %d", size, offset, where.size)
-		} else if compressed {
-			return plain[offset : offset+size], nil
-		}
-		return c.file.read(ctx, where.part(int64(offset), int64(size)), &c.stored)
-	}, err
+	if scheme == uncompressed {
+		return c.openStored(where, &c.stored), nil
+	}
+	plainBytes, err := c.plainBytes(ctx, where, scheme)
+	if err != nil {
+		return nil, err
+	}
+	if plainBytes > heldBytes {
+		return c.openLarge(ctx, where, scheme, plainBytes)
+	}
+	stored, err := c.file.read(ctx, where, &c.stored)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := decompress(new([]byte), scheme, stored, c.Limit)
+	if err != nil {
+		return nil, err
+	}
+	return bytesReader(func(_ context.Context, offset, size int) ([]byte, error) {
+		return plain[offset : offset+size], nil
+	}).bounded(int64(len(plain))), nil
 }
 
 func (c *Column) openFlat20(ctx context.Context, p *page, flat *pb.ArrayFlat, bits int) (pageReader, error) {
@@ -248,6 +283,9 @@ func (c *Column) openBinary20(ctx context.Context, p *page, binary *pb.ArrayBina
 			return err
 		}
 		base := ends[0]
+		if err := c.budget.check(ends[n] - base); err != nil {
+			return err
+		}
 		data, err := readBytes(ctx, base, ends[n]-base)
 		if err != nil {
 			return err
@@ -268,17 +306,67 @@ func (c *Column) openDictionary20(ctx context.Context, p *page, dictionary *pb.A
 	if t.Key == nil {
 		entries.AppendNulls(1)
 	}
-	readEntries, err := c.openValues20(ctx, p, dictionary.Items, t)
-	readKeys, keysErr := c.openValues20(ctx, p, dictionary.Indices, keys.Type)
-	if err := cmp.Or(err, keysErr, c.admit(int(dictionary.NumDictionaryItems), t.RowBytes())); err != nil {
+	readKeys, err := c.openValues20(ctx, p, dictionary.Indices, keys.Type)
+	if err != nil {
 		return nil, err
 	}
-	err = readEntries(ctx, entries, 0, int(dictionary.NumDictionaryItems))
-	look := c.newLookup(entries)
+	outside, err := c.readEntries20(ctx, p, dictionary.Items, entries, int(dictionary.NumDictionaryItems))
+	if err != nil {
+		return nil, err
+	}
+	values := c.newDictionary(entries, outside)
 	return func(ctx context.Context, dst *array.Array, first, n int) error {
 		if err := readKeys(ctx, keys.Reset(), first, n); err != nil {
 			return err
 		}
-		return look(dst, keys.Data, keys.Width)
-	}, err
+		return values.appendStored(ctx, dst, keys.Data, keys.Width)
+	}, nil
+}
+
+// readEntries20 appends the n entries of a dictionary. Of a large one it appends only the offsets and
+// the nulls, and returns what reads the bytes.
+func (c *Column) readEntries20(
+	ctx context.Context, p *page, encoding *pb.ArrayEncoding, entries *array.Array, n int,
+) (bytesReader, error) {
+	if err := c.admit(n, entries.RowBytes()); err != nil {
+		return nil, err
+	}
+	if binary := encoding.GetBinary(); binary != nil && entries.Kind == array.Variable {
+		outside, err := c.openOutside20(ctx, p, binary, entries, n)
+		if outside != nil || err != nil {
+			return outside, err
+		}
+	}
+	read, err := c.openValues20(ctx, p, encoding, entries.Type)
+	if err != nil {
+		return nil, err
+	}
+	return nil, read(ctx, entries, 0, n)
+}
+
+// openOutside20 does nothing, and returns nil, for a dictionary that is better held in memory.
+func (c *Column) openOutside20(
+	ctx context.Context, p *page, binary *pb.ArrayBinary, entries *array.Array, n int,
+) (bytesReader, error) {
+	where, scheme, err := locateBytes20(p, binary.GetBytes().GetFlat())
+	if err != nil {
+		return nil, err
+	}
+	plain, err := c.plainBytes(ctx, where, scheme)
+	if err != nil || !staysOutside(plain, n) {
+		return nil, err
+	}
+	readEnds, err := c.openEnds20(ctx, p, binary.GetIndices(), binary.GetNullAdjustment())
+	if err != nil {
+		return nil, err
+	}
+	ends, err := readEnds(ctx, entries, 0, n)
+	if err != nil {
+		return nil, err
+	}
+	if int64(ends[n]) > plain {
+		return nil, fault.Corrupt("the entries of its dictionary pass their %d bytes", plain)
+	}
+	entries.Offsets, entries.Len = append(entries.Offsets, ends[1:]...), entries.Len+n
+	return c.openLarge(ctx, where, scheme, plain)
 }

@@ -22,8 +22,8 @@ type constantReader struct {
 	shape   *shape
 	entries levels
 	// value has one row, or is nil if all are null.
-	value *array.Array
-	// The last read ended at this row and entry, where the next is likely to start.
+	value *dictionary
+	// The last read started at this row and entry. The next is likely to repeat or follow it.
 	row, entry int
 }
 
@@ -80,10 +80,12 @@ func (c *constantReader) readValue(ctx context.Context, p *page, value []byte) e
 	if !t.IsScalar() || t.Kind == array.Fixed && len(value) != t.Width {
 		return fault.Corrupt("a constant of %d bytes does not fit the type %s", len(value), t.Arrow)
 	}
-	if c.value = array.New(t); t.Is(arrow.BOOL) {
+	if t.Is(arrow.BOOL) {
 		value = []byte{value[0] & 1}
 	}
-	c.value.AppendValue(value)
+	entries := array.New(t)
+	entries.AppendValue(value)
+	c.value = c.newDictionary(entries, nil)
 	return nil
 }
 
@@ -113,33 +115,39 @@ func (c *constantReader) readLevels(ctx context.Context, p *page, buffer int, de
 	return decode(new([]uint16), stored, int(n))
 }
 
-func (c *constantReader) read(_ context.Context, dst *array.Array, first, n int) error {
+func (c *constantReader) read(ctx context.Context, dst *array.Array, first, n int) error {
 	if first < c.row {
 		c.row, c.entry = 0, 0
 	}
 	from, _ := c.shape.skipRows(c.entries.slice(c.entry, c.entries.n), first-c.row)
 	from += c.entry
 	length, _ := c.shape.skipRows(c.entries.slice(from, c.entries.n), n)
-	c.row, c.entry = first+n, from+length
+	c.row, c.entry = first, from
 	entries := c.entries.slice(from, from+length)
-	start, slots := dst.Len, c.shape.slots(entries)
 	dst.Expand()
+	start, slots, before := dst.Len, c.shape.slots(entries), c.filled()
+	// An entry without a slot is a null or empty list, which takes an offset.
+	if err := c.budget.check(8 * (entries.n - slots)); err != nil {
+		return err
+	}
+	if err := c.admitDecoded(slots, dst.RowBytes()+8*min(len(dst.Offsets), 1)); err != nil {
+		return err
+	}
+	c.place(c.shape, entries, start)
 	switch {
 	case c.value != nil:
-		if err := c.admit(slots, len(c.value.Data)+8); err != nil {
-			return err
-		}
 		c.keys = cast.Sized(c.keys, slots)
 		clear(c.keys)
-		dst.AppendRows(c.value, c.keys)
+		if err := c.value.append(ctx, dst, c.keys); err != nil {
+			return err
+		}
 	case dst.Kind == array.Struct && len(dst.Items) == 0:
 		dst.Len += slots // a struct without members is stored as nulls, but has none
 	default:
-		if err := c.admit(slots, dst.RowBytes()); err != nil {
-			return err
-		}
 		dst.AppendNulls(slots)
 	}
-	c.place(c.shape, entries, start)
-	return finishLeaf(dst, start, slots)
+	if err := finishLeaf(dst, start, slots); err != nil {
+		return err
+	}
+	return c.budget.spend(c.filled() - before)
 }

@@ -73,9 +73,15 @@ func (z *fullZipReader) read(ctx context.Context, dst *array.Array, first, n int
 	if err != nil {
 		return err
 	}
+	if err := z.budget.checkStored(where.size); err != nil {
+		return err
+	}
 	dst.Expand()
 	start := dst.Len
 	if z.control == 0 && z.valueSize > 0 && z.valueSize == plainSize(dst.Type) && innermost(dst.Type).Kind == array.Fixed && !hasValidity(z.layout.ValueCompression) {
+		if err := z.budget.spend(int(where.size)); err != nil {
+			return err
+		}
 		z.place(z.shape, levels{n: n}, start)
 		return z.file.source.ReadRange(ctx, extendPlain(dst, n), where.offset)
 	}
@@ -93,8 +99,12 @@ func (z *fullZipReader) read(ctx context.Context, dst *array.Array, first, n int
 	if _, rows := z.shape.skipRows(entries, entries.n); rows != n {
 		return fault.Corrupt("%d rows where %d should be", rows, n)
 	}
+	before := z.filled()
 	z.place(z.shape, entries, start)
-	return finishLeaf(dst, start, z.shape.slots(entries))
+	if err := finishLeaf(dst, start, z.shape.slots(entries)); err != nil {
+		return err
+	}
+	return z.budget.spend(z.filled() - before)
 }
 
 func hasValidity(c *pb.Compression) bool {
@@ -103,6 +113,7 @@ func hasValidity(c *pb.Compression) bool {
 
 func (z *fullZipReader) unzip(dst *array.Array, stored []byte) (entries levels, err error) {
 	z.rep, z.def = z.rep[:0], z.def[:0]
+	size := dst.Size()
 	for visible := z.shape.leaf().visible; len(stored) > 0; entries.n++ {
 		if len(stored) < z.control {
 			return entries, errCutValue
@@ -119,7 +130,15 @@ func (z *fullZipReader) unzip(dst *array.Array, stored []byte) (entries levels, 
 		} else if value, stored, err = cutValue(stored, z.valueSize, z.lengthSize); err == nil {
 			err = z.item(dst, value)
 		}
-		if err := cmp.Or(err, z.admit(dst.Size(), 1)); err != nil {
+		if err != nil {
+			return entries, err
+		}
+		before := size
+		size = dst.Size()
+		if err := z.budget.spend(size - before); err != nil {
+			return entries, err
+		}
+		if err := z.admit(size, 1); err != nil {
 			return entries, err
 		}
 	}

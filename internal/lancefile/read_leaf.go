@@ -85,6 +85,9 @@ func arraysOn(arrays []*array.Array, root *array.Array, path []*array.Type) []*a
 
 func (l *leafReader) leafType() *array.Type { return l.path[len(l.path)-1] }
 
+// filled is the size of the arrays that this leaf adds to.
+func (l *leafReader) filled() int { return l.arrays[l.owned].Size() }
+
 func (l *leafReader) openPage(ctx context.Context, p *page) (pageReader, error) {
 	var layout pb.PageLayout
 	if err := p.describe(pageLayoutURL, &layout); err != nil {

@@ -23,12 +23,16 @@ type miniBlockReader struct {
 	rep, def levelDecoder
 	values   decoder
 	symbols  *fsst.Table
-	// partial takes the chunks of which only some rows are wanted.
-	partial *array.Array
+	// dictionary is nil unless the chunks hold its keys, in the codec keyCodec. They then need no values decoder.
+	dictionary *dictionary
+	keyCodec   fixedCodec
+	// partial has the values of the chunk partialChunk, of which only some rows were wanted.
+	partial      *array.Array
+	partialChunk int
 }
 
 func (l *leafReader) openMiniBlock(ctx context.Context, p *page, layout *pb.MiniBlockLayout) (pageReader, error) {
-	m := &miniBlockReader{leafReader: l, layout: layout, partial: array.New(l.leafType())}
+	m := &miniBlockReader{leafReader: l, layout: layout, partial: array.New(l.leafType()), partialChunk: -1}
 	var shapeErr, repErr, defErr, err error
 	m.shape, shapeErr = shapeOf(layout.Layers, l.path)
 	m.rep, repErr = l.newLevelDecoder(layout.RepCompression)
@@ -55,27 +59,16 @@ func (l *leafReader) openMiniBlock(ctx context.Context, p *page, layout *pb.Mini
 }
 
 func (m *miniBlockReader) openDictionary(ctx context.Context, p *page) error {
-	entries := array.New(m.leafType())
-	values, err := m.newDecoder(m.layout.Dictionary, entries.Type, true)
-	if err := cmp.Or(err, m.admit(int(m.layout.NumDictionaryItems), entries.RowBytes())); err != nil {
-		return err
-	}
-	stored, err := m.file.pageBuffer(ctx, p, 2)
-	if err == nil {
-		err = values.decode(entries, int(m.layout.NumDictionaryItems), [][]byte{stored})
-	}
+	where, err := p.buffer(2)
 	if err != nil {
 		return err
 	}
-	keys, err := parseFixed(m.layout.ValueCompression)
-	look := m.newLookup(entries)
-	m.values = decoder{keys.buffers(), func(dst *array.Array, n int, buffers [][]byte) error {
-		m.index = cast.Sized(m.index, n*keys.size)
-		if err := m.decodeFixed(keys, m.index, buffers...); err != nil {
-			return err
-		}
-		return look(dst, m.index, keys.size)
-	}}
+	m.dictionary, err = m.readDictionary(ctx, where, m.layout.Dictionary, m.leafType(), int(m.layout.NumDictionaryItems))
+	if err != nil {
+		return err
+	}
+	m.keyCodec, err = parseFixed(m.layout.ValueCompression)
+	m.values.buffers = m.keyCodec.buffers()
 	return err
 }
 
@@ -114,23 +107,38 @@ func (m *miniBlockReader) read(ctx context.Context, dst *array.Array, first, n i
 	if m.shape.maxRep > 0 {
 		to = min(m.holder(first+n)+1, len(m.chunks)-1)
 	}
+	// Fewer rows would still need the chunks at both ends.
+	if err := m.budget.checkStored(int64(m.chunks[to-1].offset) - int64(m.chunks[from+1].offset)); err != nil {
+		return err
+	}
 	base := m.chunks[from].offset
 	stored, err := m.file.read(ctx, m.data.part(int64(base), int64(m.chunks[to].offset-base)), &m.stored)
+	if err != nil {
+		return err
+	}
 	if dst.Expand(); m.KeepSymbols && dst.Len == 0 {
 		dst.Symbols = m.symbols
 	}
-	for i := from; err == nil && i < to; i++ {
-		err = m.readChunk(dst, i, stored[m.chunks[i].offset-base:m.chunks[i+1].offset-base], first-m.starts[i], first+n-m.starts[i], i == from)
-		if err == nil {
-			err = m.admit(dst.Size(), 1)
+	for i := from; i < to; i++ {
+		before := m.filled()
+		chunk := stored[m.chunks[i].offset-base : m.chunks[i+1].offset-base]
+		if err := m.readChunk(ctx, dst, i, chunk, first-m.starts[i], first+n-m.starts[i], i == from); err != nil {
+			return fault.At(err, "chunk %d", i)
 		}
-		err = fault.At(err, "chunk %d", i)
+		if err := m.budget.spend(m.filled() - before); err != nil {
+			return err
+		}
+		if err := m.admit(dst.Size(), 1); err != nil {
+			return fault.At(err, "chunk %d", i)
+		}
 	}
-	return err
+	return nil
 }
 
 // readChunk appends the rows from first up to end, counted from the first that starts in the chunk.
-func (m *miniBlockReader) readChunk(dst *array.Array, i int, stored []byte, first, end int, isFirst bool) error {
+func (m *miniBlockReader) readChunk(
+	ctx context.Context, dst *array.Array, i int, stored []byte, first, end int, isFirst bool,
+) error {
 	var c chunk
 	if err := c.parse(stored, m.layout); err != nil {
 		return err
@@ -146,19 +154,39 @@ func (m *miniBlockReader) readChunk(dst *array.Array, i int, stored []byte, firs
 	}
 	to, _ := m.shape.skipRows(entries, end)
 	start, skipped, slots := dst.Len, m.shape.slots(entries.slice(0, from)), m.shape.slots(entries.slice(from, to))
-	if slots == n {
-		err = m.values.decode(dst, n, c.values[:m.values.buffers])
-	} else if slots > 0 {
-		m.partial.Reset().Symbols = dst.Symbols
-		if err = m.values.decode(m.partial, n, c.values[:m.values.buffers]); err == nil {
-			dst.AppendRange(m.partial, skipped, skipped+slots)
-		}
-	}
-	if err != nil {
+	// The nulls come first, so that a dictionary can pass over their keys.
+	m.place(m.shape, entries.slice(from, to), start)
+	if err := m.appendSlots(ctx, dst, i, c.values[:m.values.buffers], skipped, skipped+slots); err != nil {
 		return err
 	}
-	m.place(m.shape, entries.slice(from, to), start)
 	return finishLeaf(dst, start, slots)
+}
+
+// appendSlots appends the values of chunk i from one up to another.
+func (m *miniBlockReader) appendSlots(ctx context.Context, dst *array.Array, i int, buffers [][]byte, from, to int) error {
+	n := int(m.chunks[i+1].value - m.chunks[i].value)
+	switch {
+	case from == to:
+		return nil
+	case m.dictionary != nil:
+		size := m.keyCodec.size
+		m.index = cast.Sized(m.index, n*size)
+		if err := m.decodeFixed(m.keyCodec, m.index, buffers...); err != nil {
+			return err
+		}
+		return m.dictionary.appendStored(ctx, dst, m.index[from*size:to*size], size)
+	case to-from == n:
+		return m.values.decode(dst, n, buffers)
+	}
+	if m.partialChunk != i || m.partial.Symbols != dst.Symbols {
+		m.partial.Reset().Symbols, m.partialChunk = dst.Symbols, -1
+		if err := m.values.decode(m.partial, n, buffers); err != nil {
+			return err
+		}
+		m.partialChunk = i
+	}
+	dst.AppendRange(m.partial, from, to)
+	return nil
 }
 
 func (m *miniBlockReader) decodeLevels(c *chunk, values, rows int) (entries levels, err error) {

@@ -2,9 +2,8 @@ package lancefile
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"sort"
+	"os"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
@@ -26,6 +25,10 @@ type Column struct {
 	pagers []*pager
 	read   func(ctx context.Context, dst *array.Array, first int64, n int) error
 	scratch
+	// budget is that of the current read.
+	budget *budget
+	// newTemporaries belong to the page that is being opened.
+	newTemporaries []*os.File
 
 	// ahead is nil unless the file is distant.
 	ahead    *store.Ahead
@@ -71,9 +74,14 @@ func (c *Column) Read(ctx context.Context, dst *array.Array, first int64, n int)
 	from, err := dst.Len, c.admit(n, c.Type.RowBytes())
 	if err == nil && n > 0 {
 		c.expect(ctx, first, c.file.Rows, false)
+		c.budget = budgetOf(ctx)
+		for _, p := range c.pagers {
+			p.newRead = true
+		}
 		err = c.read(ctx, dst, first, n)
+		c.trim(dst.Size())
 	}
-	if c.ahead != nil && first+int64(n) == c.file.Rows {
+	if err == nil && c.ahead != nil && first+int64(n) == c.file.Rows {
 		c.ahead.Rest()
 	}
 	if err == nil {
@@ -124,6 +132,17 @@ func (c *Column) admit(n, size int) error {
 	return nil
 }
 
+// admitDecoded is admit for values that become part of the batch, and so must fit its budget too.
+func (c *Column) admitDecoded(n, size int) error {
+	if c.budget != nil && n > c.budget.total/max(size, 1) {
+		return errOverBudget
+	}
+	if err := c.admit(n, size); err != nil {
+		return err
+	}
+	return c.budget.check(n * size)
+}
+
 // RowsWithin estimates how many rows from one on take about that many bytes in
 // the file. It is at least 1, and with KeepSymbols stops at the end of a page.
 func (c *Column) RowsWithin(first int64, bytes int) int {
@@ -150,61 +169,6 @@ func (c *Column) StoredSize() (size int64) {
 	return size
 }
 
-// pager walks the pages of one stored column, and keeps the latest open.
-type pager struct {
-	pages       []page
-	rows, bytes int64
-	admit       func(n, size int) error
-	open        func(ctx context.Context, p *page) (pageReader, error)
-	current     *page
-	reader      pageReader
-}
-
-// pageReader appends n rows of its page, from the row first on.
-type pageReader func(ctx context.Context, dst *array.Array, first, n int) error
-
-func (c *Column) newPager(ctx context.Context, t *array.Type, stored map[int32]int) (*pager, error) {
-	column, ok := stored[t.Field.Id]
-	if !ok {
-		return nil, fault.Corrupt("field %q has no column", t.Name())
-	}
-	pages, rows, err := c.file.pages(ctx, column)
-	p := &pager{pages: pages, rows: rows, admit: c.admit}
-	for i := range pages {
-		p.bytes += pages[i].size()
-	}
-	c.pagers = append(c.pagers, p)
-	return p, err
-}
-
-func (p *pager) find(row int64) int {
-	return sort.Search(len(p.pages), func(i int) bool { return p.pages[i].first+p.pages[i].rows > row })
-}
-
-func (p *pager) read(ctx context.Context, dst *array.Array, first int64, n int) error {
-	if first < 0 || int64(n) > p.rows-first {
-		return fault.Corrupt("its pages have %d values, expected at least %d", p.rows, first+int64(n))
-	}
-	for n > 0 {
-		at := p.find(first)
-		page := &p.pages[at]
-		var err error
-		if p.current != page {
-			p.current = nil
-			p.reader, err = p.open(ctx, page)
-		}
-		part := int(min(int64(n), page.first+page.rows-first))
-		if err == nil {
-			p.current, err = page, p.reader(ctx, dst, int(first-page.first), part)
-		}
-		if err := cmp.Or(err, p.admit(dst.Size(), 1)); err != nil {
-			return fault.At(err, "page %d", at)
-		}
-		first, n = first+int64(part), n-part
-	}
-	return nil
-}
-
 // scratch is the working memory of a Column.
 type scratch struct {
 	stored, index, plain []byte
@@ -212,6 +176,17 @@ type scratch struct {
 	keys                 []uint32
 	ends                 []int
 	fixed                *fixedScratch
+}
+
+// trim frees the buffers that an earlier, far larger read has left. Many columns may each have had one.
+func (s *scratch) trim(readBytes int) {
+	keep := max(8*readBytes, 256<<10)
+	if cap(s.stored) > keep {
+		s.stored = nil
+	}
+	if cap(s.plain) > keep {
+		s.plain = nil
+	}
 }
 
 func (c *Column) decodeFixed(codec fixedCodec, dst []byte, buffers ...[]byte) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
@@ -111,23 +112,14 @@ func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, prog
 		}
 	}
 	err := source(ctx, l.columns, min(l.pageBytes/2, 512<<10), sums, func(b *batch) error {
-		l.sorter.sort(b.addresses, l.firstLabel, 1, len(l.destinations))
-		for k, column := range b.columns {
-			for i, pending := range l.pending {
-				rows := l.sorter.of(i)
-				if len(rows) == 0 {
-					continue
-				} else if pending == nil {
-					return fault.Corrupt("a row has the label %d, which the row map does not", l.firstLabel+i)
-				}
-				if pending[k].AppendRows(column, rows); l.fills(pending[k]) {
-					if err := l.writePage(i, k); err != nil {
-						return err
-					}
-				}
+		for from := 0; from < len(b.addresses); {
+			to := l.endOfStep(b, from)
+			if err := l.distribute(b, from, to); err != nil {
+				return err
 			}
+			progress(int(l.sorter.starts[len(l.destinations)]))
+			from = to
 		}
-		progress(int(l.sorter.starts[len(l.destinations)]))
 		return nil
 	})
 	for i, pending := range l.pending {
@@ -138,6 +130,44 @@ func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, prog
 	return err
 }
 
+// endOfStep cuts a batch that could add far more than a page to one destination, as a part of a spill can.
+func (l *lane) endOfStep(b *batch, from int) int {
+	most := max(min(l.pageBytes, l.goodPageBytes), 1<<20)
+	rows := sort.Search(len(b.addresses)-from, func(i int) bool {
+		return slices.ContainsFunc(b.columns, func(a *array.Array) bool { return a.RangeSize(from, from+i+1) > most })
+	})
+	return from + max(rows, 1)
+}
+
+// distribute adds some rows of a batch to the pages of their destinations, and writes those that are full.
+func (l *lane) distribute(b *batch, from, to int) error {
+	l.sorter.sort(b.addresses[from:to], l.firstLabel, 1, len(l.destinations))
+	if from > 0 {
+		for i := range l.sorter.rows {
+			l.sorter.rows[i] += uint32(from)
+		}
+	}
+	for k, column := range b.columns {
+		for i, pending := range l.pending {
+			rows := l.sorter.of(i)
+			if len(rows) == 0 {
+				continue
+			}
+			if pending == nil {
+				return fault.Corrupt("a row has the label %d, which the row map does not", l.firstLabel+i)
+			}
+			pending[k].AppendRows(column, rows)
+			if !l.fills(pending[k]) {
+				continue
+			}
+			if err := l.writePage(i, k); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func (l *lane) fills(page *array.Array) bool {
 	if page.Kind == array.FixedList {
 		return page.Size() >= min(l.pageBytes, largePageBytes)
@@ -146,6 +176,11 @@ func (l *lane) fills(page *array.Array) bool {
 }
 
 func (l *lane) writePage(i, k int) error {
-	defer l.pending[i][k].Reset()
-	return l.destinations[i].file.WritePage(&l.encoder, l.columns[k], l.pending[i][k])
+	page := l.pending[i][k]
+	err := l.destinations[i].file.WritePage(&l.encoder, l.columns[k], page)
+	// A buffer is allowed twice its page. Every destination could otherwise keep the room for a huge row.
+	if page.Reset().Capacity() > 5*l.pageBytes/2 {
+		page.Free()
+	}
+	return err
 }

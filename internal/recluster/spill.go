@@ -34,6 +34,8 @@ type spillWriter struct {
 	// index has that of each bucket, without the checksums.
 	index [][]uint64
 	runs  int
+	// runBytes is the size at which a run is written.
+	runBytes int
 
 	// The run being gathered.
 	addresses     []uint64
@@ -58,19 +60,19 @@ func (w *worker) scatter(ctx context.Context, state *groupState, task Task, shar
 		s.columns, s.part = append(s.columns, array.New(t)), append(s.part, array.New(t))
 	}
 	// Arrays take up to twice their size, and one part may be as large as its run.
-	runBytes := int(min(share.memory/8, max(16<<20, int64(state.buckets())*256<<10)))
+	s.runBytes = int(min(share.memory/8, max(16<<20, int64(state.buckets())*256<<10)))
 	bound := func(part int) int64 { return state.Rows / int64(state.Scatters) * int64(part) }
 	to := bound(task.Part + 1)
 	if task.Part+1 == state.Scatters {
 		to = state.Rows
 	}
-	err = w.fromSources(state, bound(task.Part), to, 0, state.Destinations)(ctx, columns, min(runBytes/4, 1<<20), sums, func(b *batch) error {
+	err = w.fromSources(state, bound(task.Part), to, 0, state.Destinations)(ctx, columns, min(s.runBytes/4, 1<<20), sums, func(b *batch) error {
 		size := 0
 		for c, column := range s.columns {
 			column.AppendRange(b.columns[c], 0, b.columns[c].Len)
 			size += column.Size()
 		}
-		if s.addresses = append(s.addresses, b.addresses...); size+12*len(s.addresses) >= runBytes {
+		if s.addresses = append(s.addresses, b.addresses...); size+12*len(s.addresses) >= s.runBytes {
 			w.copiedRows(state, s.writeRun(), len(columns))
 		}
 		return s.out.Flush()
@@ -117,17 +119,29 @@ func (s *spillWriter) writeRun() int {
 		}
 		s.index[bucket] = append(s.index[bucket], s.position)
 	}
-	for _, column := range s.columns {
-		column.Reset()
-	}
+	s.emptyRun()
 	s.addresses, s.runs = s.addresses[:0], s.runs+1
 	return int(s.sorter.starts[len(s.index)])
+}
+
+// emptyRun keeps the memory of the arrays, unless different columns have taken turns to fill the runs.
+func (s *spillWriter) emptyRun() {
+	arrays, capacity := slices.Concat(s.columns, s.part), 0
+	for _, a := range arrays {
+		capacity += a.Reset().Capacity()
+	}
+	if capacity <= 4*s.runBytes {
+		return
+	}
+	for _, a := range arrays {
+		a.Free()
+	}
 }
 
 // fromSpills reads the rows of a write task from all spills of its group.
 func (w *worker) fromSpills(state *groupState, task Task) rowSource {
 	return func(ctx context.Context, columns []int, _ int, sums [][]uint64, visit func(*batch) error) error {
-		r := &spillReader{state: state, bucket: task.Part, columns: columns, stored: make([][]byte, len(columns)+1)}
+		r := &spillReader{state: state, bucket: task.Part, columns: columns}
 		r.inFileOrder = slices.Sorted(slices.Values(columns))
 		for _, c := range columns {
 			r.batch.columns = append(r.batch.columns, array.New(state.columns[c]))
@@ -173,7 +187,7 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*
 	s, all := &spill{Closer: file, file: file}, len(r.state.columns)
 	size := uint64(8 * (all + spilled.Spill.Runs*(all+2)))
 	start := uint64(spilled.Spill.Position) + uint64(r.bucket)*size
-	stored, err := s.bytes(ctx, new([]byte), start, start+size)
+	stored, err := s.bytes(ctx, start, start+size)
 	if s.index = cast.Slice[uint64](stored); err != nil || len(s.index) < all || (len(s.index)-all)%(all+2) != 0 {
 		return nil, errors.Join(cmp.Or(err, s.damaged()), file.Close())
 	}
@@ -192,12 +206,12 @@ func (s *spill) damaged() error {
 	return fault.Corrupt("%s is damaged; remap job abort removes the job", s.file.Name())
 }
 
-func (s *spill) bytes(ctx context.Context, buffer *[]byte, from, to uint64) ([]byte, error) {
+func (s *spill) bytes(ctx context.Context, from, to uint64) ([]byte, error) {
 	if from > to || to > uint64(s.file.Size()) {
 		return nil, s.damaged()
 	}
-	*buffer = cast.Sized(*buffer, int(to-from))
-	return *buffer, s.file.ReadRange(ctx, *buffer, int64(from))
+	buffer := make([]byte, to-from)
+	return buffer, s.file.ReadRange(ctx, buffer, int64(from))
 }
 
 type spillReader struct {
@@ -208,7 +222,8 @@ type spillReader struct {
 	// inFileOrder has the columns sorted, which is how they are read.
 	inFileOrder []int
 	batch       batch
-	stored      [][]byte
+	// stored has the current part of all columns, so that none keeps the room for its own largest.
+	stored []byte
 }
 
 func (r *spillReader) read(ctx context.Context, sums [][]uint64, visit func(*batch) error) error {
@@ -230,22 +245,42 @@ func (r *spillReader) read(ctx context.Context, sums [][]uint64, visit func(*bat
 	return nil
 }
 
+// readPart takes where the labels and each column start, and where the part ends.
 func (r *spillReader) readPart(ctx context.Context, starts []uint64) error {
-	labels, err := r.bytes(ctx, &r.stored[len(r.columns)], starts[0], starts[1])
+	if !slices.IsSorted(starts) || starts[len(starts)-1] > uint64(r.file.Size()) {
+		return r.damaged()
+	}
+	size := starts[1] - starts[0]
+	for _, c := range r.columns {
+		size += starts[2+c] - starts[1+c]
+	}
+	r.stored = r.stored[:0]
+	if uint64(cap(r.stored)) < size {
+		r.stored = make([]byte, 0, size+size/8) // parts differ a little in size
+	}
+	next := func(from, to uint64) ([]byte, error) {
+		buffer := cast.Extend(&r.stored, int(to-from))
+		return buffer, r.file.ReadRange(ctx, buffer, int64(from))
+	}
+	labels, err := next(starts[0], starts[1])
+	if err != nil {
+		return err
+	}
 	r.batch.addresses = r.batch.addresses[:0]
 	for _, label := range cast.Slice[uint16](labels) {
-		if r.batch.addresses = append(r.batch.addresses, uint64(label)<<32); int(label)/r.state.PerTask != r.bucket {
-			return cmp.Or(err, r.damaged())
+		if int(label)/r.state.PerTask != r.bucket {
+			return r.damaged()
+		}
+		r.batch.addresses = append(r.batch.addresses, uint64(label)<<32)
+	}
+	for _, c := range r.inFileOrder {
+		raw, err := next(starts[1+c], starts[2+c])
+		if err != nil {
+			return err
+		}
+		if _, err := r.batch.columns[slices.Index(r.columns, c)].SetRaw(raw, len(r.batch.addresses)); err != nil {
+			return r.damaged()
 		}
 	}
-	for i := 0; err == nil && i < len(r.columns); i++ {
-		k := slices.Index(r.columns, r.inFileOrder[i])
-		var raw []byte
-		if raw, err = r.bytes(ctx, &r.stored[k], starts[1+r.columns[k]], starts[2+r.columns[k]]); err == nil {
-			if _, err := r.batch.columns[k].SetRaw(raw, len(r.batch.addresses)); err != nil {
-				return r.damaged()
-			}
-		}
-	}
-	return err
+	return nil
 }
