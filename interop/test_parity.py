@@ -10,7 +10,7 @@ from lance import LanceDataset, LanceOperation
 from lance.file import LanceFileWriter
 from lance.fragment import DataFile
 
-from support import add_index, make_table, rows, run
+from support import LANCE, add_index, make_table, rows, run
 
 
 def column_file(ds, n):
@@ -56,6 +56,12 @@ def compacted_sstables(ds):
     merge.mark_sstables_as_compacted([lance.CompactedSsTable(str(uuid.uuid4()), 3)]).execute(rows(5000, 5))
 
 
+def inline_deletions(ds):
+    ds.update_config({"lance.deletions.inline_max_bytes": "4096"})
+    ds.delete("id = 3")
+    ds.optimize.inline_deletions()
+
+
 CHANGES = {
     "append": ("Append", lambda ds: ds.insert(rows(3000, 50))),
     "delete": ("Delete", lambda ds: ds.delete("id < 600")),
@@ -83,6 +89,8 @@ CHANGES = {
     "add_base": ("UpdateBases", lambda ds: ds.add_bases([lance.DatasetBasePath(ds.uri + ".base", name="b")])),
     "restore": ("Restore", lambda ds: ds.checkout_version(2).restore()),
 }
+if LANCE >= 15:
+    CHANGES["inline_deletions"] = ("Delete", inline_deletions)
 
 
 @pytest.mark.parametrize("stable", [False, True], ids=["addresses", "stable_row_ids"])

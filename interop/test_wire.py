@@ -13,6 +13,10 @@ from grpc_tools import protoc
 from support import ROOT, Recluster, make_table, remap
 
 
+# The crate is that of Lance 14.
+NEW_IN_LANCE_15 = {"DataFile.file_metadata_size_bytes", "DeletionFile.path", "DeletionFile.inline"}
+
+
 def compile_protos(folder, pattern, out):
     names = [str(p.relative_to(folder)) for p in folder.glob(pattern)]
     standard = Path(grpc_tools.__file__).parent / "_proto"
@@ -66,8 +70,9 @@ def test_our_fields_are_the_crates(crate, tmp_path):
     }.items():
         find = ours.FindMessageTypeByName(f"remap.lance.{own}"), crate.FindMessageTypeByName(f"lance.{theirs}")
         compare(*find, missing, set())
-    # No release has the actions. Once one does, this fails, and they get compared too.
-    assert missing == {"remap.lance.Transaction.composite_operation", "remap.lance.EncodedU64Array.Offsets.base"}
+    # No crate has the actions. Once one does, this fails, and they get compared too.
+    expected = {"Transaction.composite_operation", "EncodedU64Array.Offsets.base", *NEW_IN_LANCE_15}
+    assert {name.removeprefix("remap.lance.") for name in missing} == expected
 
 
 def decode(crate, name, data):

@@ -1,0 +1,35 @@
+"""An old pylance goes on writing after our commits. OLD_PYLANCE_PYTHON names a Python that has it."""
+
+import os
+import subprocess
+
+from support import remap
+
+CREATE = """
+table = pa.table({"id": range(200), "key": [i * 7 % 10 for i in range(200)]})
+ds = lance.write_dataset(table, path, max_rows_per_file=50)
+ds.create_scalar_index("key", "BITMAP")
+ds.create_scalar_index("id", "BTREE")
+"""
+
+WRITE = """
+ds = lance.dataset(path)
+ds.insert(pa.table({"id": [200], "key": [3]}))
+ds.delete("id = 9")
+ds.optimize.optimize_indices()
+assert ds.to_table(filter="key = 3")["id"].sort().to_pylist() == [*range(19, 200, 10), 200]
+assert "key_idx" in ds.scanner(filter="key = 3").explain_plan()
+"""
+
+
+def in_old_pylance(path, script):
+    prelude = "import sys, lance, pyarrow as pa; path = sys.argv[1]; assert lance.__version__.startswith('0.')"
+    subprocess.run([os.environ["OLD_PYLANCE_PYTHON"], "-c", prelude + script, path], check=True)
+
+
+def test_an_old_writer_trusts_the_index_coverage_that_we_commit(path):
+    in_old_pylance(path, CREATE)
+    assert remap("recluster", path, "--by", "key", "--target-rows", 100)["status"] == "committed"
+    assert remap("inspect", path)["writer"] == "remap " + remap("version")["version"]
+    in_old_pylance(path, WRITE)
+    assert remap("verify", path, "--deep")["ok"]
