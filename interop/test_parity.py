@@ -52,8 +52,10 @@ def second_segment_emptied(ds):
 
 def compacted_sstables(ds):
     ds.initialize_mem_wal()
-    merge = lance.dataset(ds.uri).merge_insert("id").when_not_matched_insert_all()
-    merge.mark_sstables_as_compacted([lance.CompactedSsTable(str(uuid.uuid4()), 3)]).execute(rows(5000, 5))
+    ds = lance.dataset(ds.uri)
+    log = {"dir_id": ds.mem_wal_index_details()["dir_id"]} if LANCE >= 15 else {}
+    merge = ds.merge_insert("id").when_not_matched_insert_all()
+    merge.mark_sstables_as_compacted([lance.CompactedSsTable(str(uuid.uuid4()), 3)], **log).execute(rows(5000, 5))
 
 
 def inline_deletions(ds):
@@ -104,8 +106,8 @@ def test_parity(path, monkeypatch, change, stable):
     # This also compares the ReserveFragments that comes before a Rewrite.
     for version in range(first, lance.dataset(path).version + 1):
         both = json.loads(run("parity", path, version).stdout)
-        if stable and change == "update":
-            # Stock also lets the index on the untouched column claim the updated rows' fragment. No action
+        if stable and change == "update" and LANCE < 15:
+            # Its BITMAP holds row ids, so stock lets it claim the updated rows' fragment too. No action
             # says which columns an update left alone, so we leave that fragment to a scan.
             (bitmap,) = [segment for segment in both["stock"]["segments"].values() if segment[1]["name"] == "bitmap"]
             assert bitmap[0] == "{0,1,2,3,4}"

@@ -82,7 +82,7 @@ if LANCE >= 15:
         remap("view", "create", path, "v", "--agg", "count(*) AS n")
         lance.dataset(path).delete("id < 12")
         recluster(path)
-        assert run("remap", "view", "query", path, "v", "--format", "csv").stdout.split() == ["n", "88"]
+        assert run("remap", "view", "query", path, "v", "--format", "csv").stdout.split() == ['"n"', "88"]
 
     def test_zone_seeds(path):
         ds = lance.write_dataset(rows(0, 500), path)
@@ -108,7 +108,7 @@ if LANCE >= 15:
 
     def with_metadata(path):
         """Two fragments and a BTREE, each with a metadata map."""
-        lance.write_dataset(rows(0, 0), path)
+        lance.write_dataset(rows(0, 1).slice(0, 0), path)
         fragments = lance.fragment.write_fragments(rows(0, 1000), path, max_rows_per_file=500)
         ds = commit(path, LanceOperation.Append([dataclasses.replace(f, metadata={"f": "1"}) for f in fragments]))
         add_index(ds, "btree")
@@ -240,7 +240,7 @@ def test_the_temporary_files_of_ordinary_commits_are_no_obstacle(path):
 @pytest.mark.parametrize("count", [0, 100])
 def test_a_manifest_that_names_no_format(path, count):
     """Lance 0.15 only set writer flag bit 2."""
-    lance.write_dataset(rows(0, count).select(["id", "key"]), path, max_rows_per_file=50, data_storage_version="2.0")
+    lance.write_dataset(rows(0, 100).select(["id", "key"])[:count], path, max_rows_per_file=50, data_storage_version="2.0")
     manifests.edit(path, lambda fields: [*without(fields, manifests.DATA_FORMAT), (manifests.WRITER_FLAGS, 4)])
     before, version = content(path), lance.dataset(path).data_storage_version
     assert remap("inspect", path)["file_format"] == version

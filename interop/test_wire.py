@@ -5,12 +5,13 @@ import struct
 from pathlib import Path
 
 import grpc_tools
+import lance
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.unknown_fields import UnknownFieldSet
 from grpc_tools import protoc
 
-from support import ROOT, Recluster, make_table, remap
+from support import LANCE, ROOT, Recluster, make_table, remap
 
 
 # The crate is that of Lance 14.
@@ -121,3 +122,11 @@ def test_the_crate_decodes_our_commit(crate, path):
         [d.id for d in transition.destinations] == [f.id for f in record.rewrite.groups[0].new_fragments] == [4, 5, 6]
     )
     assert manifest.reader_feature_flags == manifest.writer_feature_flags == 1024
+
+
+@pytest.mark.parametrize("extra", [[], ["--defer"]], ids=["eager", "deferred"])
+def test_lance_15_decodes_our_actions(path, extra):
+    """It knows the operation only if each action is valid to it. Python has no class for either outcome."""
+    version = Recluster(make_table(path)).publish_eagerly("--transaction", "v2", *extra)["version"]
+    with pytest.raises(Exception, match="CompositeOperation" if LANCE >= 15 else "Unknown|operation"):
+        lance.dataset(path).read_transaction(version)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
 )
 
 func init() { register(applyRemoveIndexSegment, footprintRemoveIndexSegment) }
@@ -22,4 +23,7 @@ func applyRemoveIndexSegment(s *state, a *pb.RemoveIndexSegment) error {
 
 func footprintRemoveIndexSegment(f *Footprint, a *pb.RemoveIndexSegment) {
 	f.write(segmentResource(a.Uuid))
+	if a.Name == table.MemWALName {
+		f.write(theLog)
+	}
 }

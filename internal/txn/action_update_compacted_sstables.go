@@ -67,7 +67,11 @@ func (s *state) finishMemWAL() error {
 	return err
 }
 
+// theLog is written by whoever removes or replaces it. Another log's generations start anew.
+var theLog = named("the write-ahead log")
+
 func footprintUpdateCompactedSsTables(f *Footprint, a *pb.UpdateCompactedSsTables) {
+	f.read(theLog)
 	for _, sstable := range a.CompactedSstables {
 		f.write(named("the shard %s", table.UUIDText(sstable.ShardId)))
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/pb"
 )
 
-// draftActions are in upstream's draft, but remap does not apply them.
+// draftActions are in Lance 15, but remap does not apply them.
 var draftActions = map[protowire.Number]string{20: " (ReserveRowIds)", 21: " (AssertCellsUnchanged)", 22: " (DropIndex)"}
 
 // body returns the message inside an action, or nil.
