@@ -4,7 +4,6 @@ import dataclasses
 import json
 import shutil
 import uuid
-from datetime import timedelta
 from pathlib import Path
 
 import lance
@@ -188,6 +187,11 @@ def test_guard(path, old_guard):
     check_guarded(path)
 
 
+def documented_step():
+    """The code with which the manual removes the versions that have bit 20."""
+    return (ROOT / "docs/commits.md").read_text().split("```python\n")[1].split("```")[0]
+
+
 def test_upgrading_a_table_with_the_old_guard(path, old_guard):
     if LANCE >= 15:
         with pytest.raises(ValueError, match="local fragment aliases"):
@@ -196,7 +200,7 @@ def test_upgrading_a_table_with_the_old_guard(path, old_guard):
     assert remap("trim", path)["status"] == "nothing_to_do"
     assert [v for v in range(1, 5) if remap("inspect", path, "--version", v)["writer_flags"] >> 20] == [3]
     if LANCE == 14:
-        lance.dataset(path).cleanup_old_versions(timedelta(0), versions=[3])
+        exec(documented_step(), {"lance": lance, "uri": path})
         assert not old_guard.exists()
         assert [version["version"] for version in lance.dataset(path).versions()] == [1, 2, 4]
     if LANCE >= 15:
@@ -240,7 +244,9 @@ def test_the_temporary_files_of_ordinary_commits_are_no_obstacle(path):
 @pytest.mark.parametrize("count", [0, 100])
 def test_a_manifest_that_names_no_format(path, count):
     """Lance 0.15 only set writer flag bit 2."""
-    lance.write_dataset(rows(0, 100).select(["id", "key"])[:count], path, max_rows_per_file=50, data_storage_version="2.0")
+    lance.write_dataset(
+        rows(0, 100).select(["id", "key"])[:count], path, max_rows_per_file=50, data_storage_version="2.0"
+    )
     manifests.edit(path, lambda fields: [*without(fields, manifests.DATA_FORMAT), (manifests.WRITER_FLAGS, 4)])
     before, version = content(path), lance.dataset(path).data_storage_version
     assert remap("inspect", path)["file_format"] == version

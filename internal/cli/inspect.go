@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -98,7 +99,7 @@ func printTableReport(out io.Writer, r *job.TableReport) {
 	}
 	fmt.Fprintf(out, "table %s, version %d\n", r.Path, r.Version)
 	printTable(out, [][]any{
-		{"writer", fmt.Sprintf("%s, file format %s", r.Writer, r.FileFormat)},
+		{"writer", fmt.Sprintf("%s, file format %s", cmp.Or(r.Writer, "not recorded"), r.FileFormat)},
 		{"rows", fmt.Sprintf("%s live, %s deleted", number(r.LiveRows), number(deleted))},
 		{"fragments", fmt.Sprintf("%s: %s", number(len(ids)), shortened(coverage.FormatIDs(ids)))},
 		{"row ids", map[bool]string{true: "stable", false: "addresses"}[r.StableRowIDs]},

@@ -233,6 +233,7 @@ func TestConflicts(t *testing.T) {
 		{newValues, strings.ReplaceAll(newValues, "field_ids F2", "field_ids F3"), false},
 		{newValues, "drop_field{field F2}", true},
 		{setKeyA, setKeyA, true},
+		{`remove_index_segment{name:"__lance_mem_wal"}`, "update_compacted_ss_tables{}", true},
 		{setKeyA, strings.Replace(setKeyA, `"a"`, `"b"`, 1), false},
 		{setKeyA, strings.Replace(setKeyA, "{config{", "{table_metadata{", 1), false},
 		{setKeyA, "config_update{config{replace:true}}", true},
