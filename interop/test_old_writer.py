@@ -9,7 +9,6 @@ CREATE = """
 table = pa.table({"id": range(200), "key": [i * 7 % 10 for i in range(200)]})
 ds = lance.write_dataset(table, path, max_rows_per_file=50)
 ds.create_scalar_index("key", "BITMAP")
-ds.create_scalar_index("id", "BTREE")
 """
 
 WRITE = """

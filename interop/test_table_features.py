@@ -187,26 +187,23 @@ def test_guard(path, old_guard):
     check_guarded(path)
 
 
-def documented_step():
-    """The code with which the manual removes the versions that have bit 20."""
-    return (ROOT / "docs/commits.md").read_text().split("```python\n")[1].split("```")[0]
+def remove_old_manifests(path):
+    """Runs the code that the manual gives."""
+    exec((ROOT / "docs/commits.md").read_text().split("```python\n")[1].split("```")[0], {"uri": path})
 
 
 def test_upgrading_a_table_with_the_old_guard(path, old_guard):
-    if LANCE >= 15:
-        with pytest.raises(ValueError, match="local fragment aliases"):
-            lance.dataset(path)
+    with pytest.raises(Exception, match="local fragment aliases" if LANCE >= 15 else "do step 1 first"):
+        remove_old_manifests(path)
+    assert old_guard.exists()
     assert remap("trim", path)["status"] == "committed"
     assert remap("trim", path)["status"] == "nothing_to_do"
     assert [v for v in range(1, 5) if remap("inspect", path, "--version", v)["writer_flags"] >> 20] == [3]
-    if LANCE == 14:
-        exec(documented_step(), {"lance": lance, "uri": path})
-        assert not old_guard.exists()
-        assert [version["version"] for version in lance.dataset(path).versions()] == [1, 2, 4]
-    if LANCE >= 15:
-        with pytest.raises(OSError, match="local fragment aliases"):
+    if LANCE >= 14:
+        with pytest.raises(OSError, match="local fragment aliases|cannot be written"):
             stock_cleanup(path)
-        old_guard.unlink()
+    remove_old_manifests(path)
+    assert [version["version"] for version in lance.dataset(path).versions()] == [1, 2, 4]
     check_guarded(path)
 
 

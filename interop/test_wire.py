@@ -13,7 +13,6 @@ from grpc_tools import protoc
 
 from support import LANCE, ROOT, Recluster, make_table, remap
 
-
 # The crate is that of Lance 14.
 NEW_IN_LANCE_15 = {"DataFile.file_metadata_size_bytes", "DeletionFile.path", "DeletionFile.inline"}
 

@@ -34,8 +34,8 @@ func (l *loop) setFlags(d *Draft) error {
 		}
 	}
 	if l.head.HasOldGuard() {
-		d.warn(fmt.Sprintf("this commit clears writer flag bit 20, which Lance 15 cannot read. Its cleanup fails "+
-			"until the versions up to %d that have the bit are gone; Lance 14's cleanup removes them", l.head.Version()))
+		d.warn(fmt.Sprintf("this commit clears writer flag bit 20, which Lance 15 cannot read. Stock cleanup fails "+
+			"until the manifests up to version %d that have the bit are deleted; docs/commits.md says how", l.head.Version()))
 	}
 	return nil
 }
