@@ -138,7 +138,7 @@ def test_five_lost_races_and_a_kill_leave_nothing(path):
         (job,) = remap("job", "plan", path, "--by", "key", "--target-rows", 400 + race, "--lease", "1ms")["jobs"]
         remap("job", "work", path, job["id"])
         for table in [path, twin]:
-            lance.dataset(table).update({"zone": "0"}, where=f"id = {705 + 9 * race}")
+            lance.dataset(table).add_columns({f"extra{race}": "id"})
         run("remap", "job", "commit", path, job["id"], code=3)
     process = start("recluster", path, "--by", "key", "--target-rows", 8, "--lease", "300ms")
     while len(list(Path(path).glob("_remap/jobs/*/done/write-0-0.json"))) < 6:

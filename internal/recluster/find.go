@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 )
@@ -62,7 +60,7 @@ func (j *Job) resumeOrDiscard(ctx context.Context, latest *table.Snapshot, optio
 		_, _, err := j.Commit(ctx, options, Resources{})
 		return false, err
 	}
-	why, err := j.outdated(ctx, latest)
+	why, err := j.outdated(ctx, latest, options)
 	if err != nil || why == "" || options.DryRun {
 		return why == "", err
 	}
@@ -77,7 +75,7 @@ func (j *Job) resumeOrDiscard(ctx context.Context, latest *table.Snapshot, optio
 }
 
 // outdated looks for what would surely make the commit fail.
-func (j *Job) outdated(ctx context.Context, latest *table.Snapshot) (why string, err error) {
+func (j *Job) outdated(ctx context.Context, latest *table.Snapshot, options commit.Options) (why string, err error) {
 	if aborted, err := store.Exists(ctx, j.Table.Store, j.path(abortedFile)); aborted || err != nil {
 		return "it was aborted", err
 	}
@@ -90,13 +88,12 @@ func (j *Job) outdated(ctx context.Context, latest *table.Snapshot) (why string,
 	if j.OnlyIndexes() && !sameIndexes(read, latest) {
 		return "the indexes have changed", nil
 	}
-	for _, g := range j.Groups {
-		for _, id := range g.Sources {
-			sameFile := func(a, b *pb.DataFile) bool { return a.Path == b.Path }
-			if now := latest.Fragment(id); now == nil || !slices.EqualFunc(now.Files, read.Fragment(id).GetFiles(), sameFile) {
-				return fmt.Sprintf("fragment %d has changed", id), nil
-			}
-		}
+	if j.OnlyIndexes() {
+		return "", nil
 	}
-	return "", nil
+	err = j.conflict(ctx, read, latest, options)
+	if errors.Is(err, fault.ErrConflict) {
+		return err.Error(), nil
+	}
+	return "", err
 }
