@@ -137,3 +137,15 @@ def test_verify_finds_the_loss_after_a_cleanup(harmed, appended):
     assert "only a backup" in message and "restore" not in message
     lance.dataset(harmed).drop_columns(["image"])
     assert remap("verify", harmed)["ok"]
+
+
+@pytest.mark.parametrize("version", ["2.1", "2.2"])
+@pytest.mark.parametrize("lengths", [(1, 3, 2, 2, 1, 4), (2, 0, 2, 2, 2, 2)], ids=["longer", "equal_in_sum"])
+def test_members_of_a_list_in_two_files_stay_with_their_rows(path, version, lengths):
+    """The later file has filler for the rows that were deleted by then, so its lists are not as long as the first's."""
+    lists = [[{"x": 10 * row + i, "y": -10 * row - i} for i in range(n)] for row, n in enumerate(lengths)]
+    ds = lance.write_dataset(pa.table({"id": range(6), "l": lists}), path, data_storage_version=version)
+    ds.delete("id IN (1, 4)")
+    ds.alter_columns({"path": "l.item.x", "data_type": pa.int16()})
+    assert remap("recluster", path)["status"] == "committed"
+    assert lance.dataset(path).to_table()["l"].to_pylist() == [lists[row] for row in (0, 2, 3, 5)]

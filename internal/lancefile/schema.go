@@ -95,7 +95,7 @@ func checkType(t *array.Type, version Version, inList bool) error {
 	case t.Is(arrow.MAP) && version < V22, t.Kind == array.FixedList && !IsLeaf(t) && version < V22:
 		return fault.Unsupported("file format %s has no maps and no fixed-size lists of structs", version)
 	case t.Kind == array.FixedList && !IsLeaf(t) && inList:
-		return fault.Unsupported("a fixed-size list of structs within a list is not supported, and Lance cannot read one")
+		return fault.Unsupported("a fixed-size list of structs within a list is not supported")
 	case t.Kind == array.FixedList && IsLeaf(t) && plainSize(t) == 0 && !innermost(t).Is(arrow.BOOL):
 		return fault.Unsupported("a fixed-size list of %s is not supported", innermost(t).Arrow)
 	case isPacked(t) && !packable(t, version):

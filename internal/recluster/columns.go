@@ -17,7 +17,7 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	version, err := s.FileVersion()
+	version, err := fileVersionFor(s, sources)
 	if err != nil {
 		return nil, err
 	}
@@ -51,6 +51,24 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 		return nil, fault.Unsupported("%s: fragments %s have no data for any column", s, coverage.FormatIDs(sources))
 	}
 	return columns, nil
+}
+
+// fileVersionFor returns the table's format, or the newer one of a source, whose values the table's may not hold.
+func fileVersionFor(s *table.Snapshot, sources []uint32) (lancefile.Version, error) {
+	newest, err := s.FileVersion()
+	if err != nil {
+		return 0, err
+	}
+	for _, fragment := range fragmentsOf(s, sources) {
+		for _, file := range fragment.Files {
+			version, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
+			if err != nil {
+				return 0, fault.At(err, "%s: fragment %d", s, fragment.Id)
+			}
+			newest = max(newest, version)
+		}
+	}
+	return newest, nil
 }
 
 // accountFor refuses sources that store anything that moving the columns would leave behind.

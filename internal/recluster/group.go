@@ -74,6 +74,6 @@ func (w *worker) describeGroup(g int) (state *groupState, err error) {
 		return nil, err
 	}
 	state.Rows = state.starts[len(state.Sources)]
-	state.version, err = w.read.FileVersion()
+	state.version, err = fileVersionFor(w.read, state.Sources)
 	return state, err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
@@ -143,8 +142,14 @@ func (s *Snapshot) OpenFragment(ctx context.Context, fragment *pb.DataFragment, 
 		all = append(all, joined[i].parts...)
 		if parts := joined[i].parts; len(parts) == 1 && parts[0].Type == t {
 			r.Sources = append(r.Sources, parts[0])
-		} else {
-			r.Sources = append(r.Sources, &joined[i])
+			continue
+		}
+		r.Sources = append(r.Sources, &joined[i])
+		if len(joined[i].parts) > 1 && hasList(t) {
+			var err error
+			if joined[i].deleted, err = s.Deletions(ctx, fragment); err != nil {
+				return nil, errors.Join(err, r.Close())
+			}
 		}
 	}
 	lancefile.Together(all)
@@ -202,69 +207,4 @@ func (r *FragmentReader) Close() (err error) {
 		err = errors.Join(err, file.Close())
 	}
 	return err
-}
-
-// joinedColumn is a column whose members lie in several files, or in none.
-type joinedColumn struct {
-	parts []*lancefile.Column
-	rows  []*array.Array
-}
-
-func (j *joinedColumn) RowsWithin(first int64, bytes int) int {
-	rows := math.MaxInt
-	for _, part := range j.parts {
-		rows = min(rows, part.RowsWithin(first, bytes))
-	}
-	return rows
-}
-
-func (j *joinedColumn) Expect(ctx context.Context, first, end int64) {
-	for _, part := range j.parts {
-		part.Expect(ctx, first, end)
-	}
-}
-
-func (j *joinedColumn) Read(ctx context.Context, dst *array.Array, first int64, n int) error {
-	for i, part := range j.parts {
-		if err := part.Read(ctx, j.rows[i].Reset(), first, n); err != nil {
-			return err
-		}
-	}
-	return graft(dst, j.rows, n)
-}
-
-// graft appends n rows of which each part has some members. A struct is null only if it is in all of them.
-func graft(dst *array.Array, parts []*array.Array, n int) error {
-	switch {
-	case slices.ContainsFunc(parts, func(part *array.Array) bool { return part.Len != n }):
-		return fault.Corrupt("the data files of a fragment disagree on the length of %q", dst.Name())
-	case len(parts) == 0:
-		dst.AppendNulls(n)
-		return nil
-	case parts[0].Type == dst.Type:
-		dst.AppendRange(parts[0], 0, n)
-		return nil
-	}
-	items := n * max(dst.Width, 1)
-	for row := range n {
-		if !slices.ContainsFunc(parts, func(part *array.Array) bool { return !part.IsNull(row) }) {
-			dst.NullsAt(dst.Len, 1)[0] = 1
-		}
-		if dst.Len++; dst.Kind == array.List {
-			items = parts[0].Offsets[row+1]
-			dst.Offsets = append(dst.Offsets, dst.Items[0].Len+items)
-		}
-	}
-	for _, member := range dst.Items {
-		var below []*array.Array
-		for _, part := range parts {
-			if at := slices.IndexFunc(part.Items, func(a *array.Array) bool { return a.Field == member.Field }); at >= 0 {
-				below = append(below, part.Items[at])
-			}
-		}
-		if err := graft(member, below, items); err != nil {
-			return err
-		}
-	}
-	return nil
 }
