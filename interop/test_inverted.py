@@ -135,6 +135,51 @@ def test_half_the_documents_are_dropped(tmp_path, how, version, column, options)
     table.check()
 
 
+CODE = {"analyzer": "code", "split_identifiers": True}
+ANALYZERS = {
+    "code": {"analyzer": "code"},
+    "identifiers_and_their_parts": CODE | {"with_position": True, "index_operators": True},
+    "parts_alone": CODE | {"preserve_original": False, "split_on_numerics": False},
+    "code_with_stop_words": CODE | {"stem": True, "remove_stop_words": True, "block_size": 256},
+    **{name: {"base_tokenizer": name} for name in ["whitespace", "raw", "ngram", "icu", "icu/split"]},
+    "prefixes": {"base_tokenizer": "ngram", "prefix_only": True, "min_ngram_length": 2, "max_ngram_length": 4},
+    "own_stop_words": {"custom_stop_words": ["running"], "lower_case": False, "ascii_folding": False},
+    "french": {"language": "French"},
+    "short_tokens": {"max_token_length": 8, "stem": False, "remove_stop_words": False},
+}
+
+
+@pytest.mark.parametrize("analyzer", ANALYZERS)
+def test_every_analyzer(tmp_path, analyzer):
+    """Where tokens overlap, a document has more postings than its length."""
+    texts = ["getUserName value42", "a::b -> c != d", "", None, "the and of", "x" * 50, "é" * 20, "!!!", "running"]
+    texts += ["HTTPServer_v2 parseJSON(x)", "日本語のテキスト", "snake_case_name" * 4 + " user", "getUserName"]
+    ids = np.arange(8 * len(texts))
+    table = Table(tmp_path, data=pa.table({"id": ids, "key": ids % 5, "text": texts * 8}), **ANALYZERS[analyzer])
+    table.queries = [MatchQuery("getUserName", "text")] if analyzer != "short_tokens" else [MatchQuery("user", "text")]
+    table.ds.delete("id % 3 = 0")
+    assert remap("verify", table.path, "--deep")["notes"] == []
+    MOVES["eager"](table.path)
+    table.check()
+
+
+@pytest.mark.parametrize("mend", ["indexes", "optimize_indices"])
+def test_a_deferred_index_is_hidden_once_it_covers_no_row(tmp_path, mend):
+    """A stated cost of deferring. Readers of a tagged history leave out a segment that covers nothing."""
+    table = Table(tmp_path, data=rows(0, 200))
+    hits = table.ds.to_table(full_text_query="w1").num_rows
+    remap("recluster", table.path, "--by", "key", "--defer")
+    table.ds.update({"key": "0"})
+    with pytest.raises((OSError, ValueError), match="unless an INVERTED index has been created"):
+        table.ds.to_table(full_text_query="w1")
+    assert len(search(table.ds, MatchQuery("w1", "text"))) == hits
+    if mend == "indexes":
+        remap("indexes", table.path)
+    else:
+        table.ds.optimize.optimize_indices()
+    assert table.ds.to_table(full_text_query="w1").num_rows == hits
+
+
 @pytest.mark.parametrize("how", MOVES)
 def test_queries_over_several_columns(tmp_path, how):
     table = Table(tmp_path, ("text", "title"))

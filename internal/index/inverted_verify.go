@@ -17,6 +17,10 @@ import (
 
 func scanInverted(ctx context.Context, s *Segment, visit func([]uint64) error) error {
 	t, err := openText(ctx, s)
+	if err != nil {
+		return err
+	}
+	tokenizer, err := t.tokenizer()
 	for i := 0; err == nil && i < len(t.partitions); i++ {
 		err = t.withPartition(ctx, t.partitions[i], func(p *textPartition) error {
 			documents := posting.NewDocuments(0)
@@ -32,7 +36,7 @@ func scanInverted(ctx context.Context, s *Segment, visit func([]uint64) error) e
 			if total := p.docs.metadata("total_tokens"); total != "" && total != strconv.FormatUint(documents.Tokens, 10) {
 				return fault.Corrupt("%s: total_tokens is %.40q, but the documents have %d", p.docs.Name(), total, documents.Tokens)
 			}
-			return p.verifyLists(ctx, documents)
+			return p.verifyLists(ctx, documents, tokenizer)
 		})
 	}
 	return err
@@ -56,7 +60,7 @@ func listInverted(ctx context.Context, s *Segment, visit func([]uint64) error) e
 }
 
 // verifyLists copies every list, which checks its form and works out its impacts again.
-func (p *textPartition) verifyLists(ctx context.Context, documents *posting.Documents) error {
+func (p *textPartition) verifyLists(ctx context.Context, documents *posting.Documents, tokenizer *textTokenizer) error {
 	scanner, err := p.listScanner(ctx, scanBytes)
 	if err != nil {
 		return err
@@ -86,7 +90,7 @@ func (p *textPartition) verifyLists(ctx context.Context, documents *posting.Docu
 	if err != nil {
 		return err
 	}
-	if filter.Tokens != documents.Tokens {
+	if filter.Tokens < documents.Tokens || filter.Tokens > documents.Tokens && !tokenizer.mayOverlap() {
 		return fault.Corrupt("%s has postings for %d tokens, but the documents have %d", p.lists.Name(), filter.Tokens, documents.Tokens)
 	}
 	dictionary, err := p.dictionary(ctx)
@@ -102,9 +106,9 @@ func invertedOccurrences(ctx context.Context, s *Segment) (Occurrences, error) {
 	if err != nil {
 		return nil, err
 	}
-	var tokenizer textTokenizer
-	if err := json.Unmarshal(t.header.Schema.Metadata["params"], &tokenizer); err != nil {
-		return nil, fault.Corrupt("%s: its params: %w", t.header.Name(), err)
+	tokenizer, err := t.tokenizer()
+	if err != nil {
+		return nil, err
 	}
 	rank := 0
 	if len(t.partitions) > 0 {
@@ -145,6 +149,20 @@ type textTokenizer struct {
 	TooLong   *int     `json:"max_token_length"`
 	StopWords bool     `json:"remove_stop_words"`
 	Custom    []string `json:"custom_stop_words"`
+}
+
+func (t *textSegment) tokenizer() (*textTokenizer, error) {
+	tokenizer := &textTokenizer{}
+	if err := json.Unmarshal(t.header.Schema.Metadata["params"], tokenizer); err != nil {
+		return nil, fault.Corrupt("%s: its params: %w", t.header.Name(), err)
+	}
+	return tokenizer, nil
+}
+
+// mayOverlap is false only of the tokenizers that are known to give a piece of text one token at most.
+// Others may give more, such as an identifier and its parts, and a document's length leaves those out.
+func (t *textTokenizer) mayOverlap() bool {
+	return !slices.Contains([]string{"simple", "whitespace", "raw"}, t.Base)
 }
 
 // surelyFindsToken looks for a word of ASCII letters and digits that no filter removes.
