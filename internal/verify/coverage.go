@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -26,6 +27,7 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 		return c.report("coverage", err)
 	}
 	c.Segments = len(indexes.Segments)
+	c.checkOverlaps(indexes.Segments)
 	held := indexes.Coverage
 	held.Segments = slices.Clone(held.Segments)
 	for i, segment := range indexes.Segments {
@@ -53,6 +55,34 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 		}
 	}
 	return nil
+}
+
+// checkOverlaps goes by the stored bitmaps, as stock Lance's validate does. Segments that
+// share a fragment only through the history each have their own part of its rows.
+func (c *checker) checkOverlaps(segments []table.Segment) {
+	claimed, twice := map[string]*roaring.Bitmap{}, map[string]*roaring.Bitmap{}
+	uuids := map[string]bool{}
+	for _, segment := range segments {
+		if uuids[segment.UUID] {
+			c.fault("coverage", "two segments have the uuid %s", segment.UUID)
+		}
+		uuids[segment.UUID] = true
+		if segment.Stored == nil {
+			continue
+		}
+		name := segment.Index
+		if claimed[name] == nil {
+			claimed[name], twice[name] = roaring.New(), roaring.New()
+		}
+		twice[name].Or(roaring.And(claimed[name], segment.Stored))
+		claimed[name].Or(segment.Stored)
+	}
+	for _, name := range slices.Sorted(maps.Keys(twice)) {
+		if !twice[name].IsEmpty() {
+			c.fault("coverage", "segments of index %q overlap in fragments %s; rebuild the index",
+				name, coverage.FormatIDs(twice[name].ToArray()))
+		}
+	}
 }
 
 func (c *checker) withLiveRows(fragments *roaring.Bitmap) []uint32 {
