@@ -208,7 +208,15 @@ func (a *adoption) plan(ctx context.Context, claim, stale *roaring.Bitmap) (othe
 		return others, asItIs, err
 	}
 	alone := len(a.parts) == 1 && stale.IsEmpty() && a.shared(0).IsEmpty()
-	if !alone || !a.joint.HoldsRowIDs() && !claim.Equals(newest.fragments()) {
+	filesFit := alone && claim.Equals(newest.fragments())
+	if alone && !filesFit && a.joint.HoldsRowIDs() {
+		dead, err := a.joint.HasDeadEntries(ctx, claim)
+		if err != nil {
+			return nil, nil, err
+		}
+		filesFit = !dead
+	}
+	if !filesFit {
 		return others, asItIs, a.joint.Claim(ctx, claim, a.traced)
 	}
 	var covered []*pb.Ref
@@ -223,7 +231,7 @@ func (a *adoption) plan(ctx context.Context, claim, stale *roaring.Bitmap) (othe
 func (a *adoption) displaced(ctx context.Context, claim *roaring.Bitmap) (*roaring.Bitmap, error) {
 	name := a.Segment.Index
 	if !slices.ContainsFunc(a.head.Indices, func(entry *pb.IndexMetadata) bool {
-		return entry.Name == name && !sameDefinition(entry, a.Segment.Entry())
+		return entry.Name == name && !a.sameDefinition(entry, a.Segment.Entry())
 	}) {
 		return claim, nil
 	}
@@ -233,12 +241,16 @@ func (a *adoption) displaced(ctx context.Context, claim *roaring.Bitmap) (*roari
 	}
 	covered := cmp.Or(txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive())[name], a.head.Live)
 	if lost := roaring.AndNot(covered, claim); !lost.IsEmpty() && !slices.Contains(a.Withdraw, name) {
-		return nil, fault.Unsupported("coverage would be lost: the index has another type or column, and the segment does not cover its fragments %s. "+
-			"To accept scans of those rows, pass --withdraw %q", coverage.FormatIDs(lost.ToArray()), name)
+		return nil, fault.Unsupported("coverage would be lost: the index has another type, column or version, "+
+			"and the segment does not cover its fragments %s. To accept scans of those rows, pass --withdraw %q", coverage.FormatIDs(lost.ToArray()), name)
 	}
 	return a.head.Live, nil
 }
 
-func sameDefinition(a, b *pb.IndexMetadata) bool {
-	return slices.Equal(a.Fields, b.Fields) && table.IndexType(a) == table.IndexType(b)
+// sameDefinition reports whether two segments can be part of one index. Those with row ids and with addresses cannot.
+func (a *adoption) sameDefinition(one, other *pb.IndexMetadata) bool {
+	if a.head.StableRowIDs() && table.HoldsRowIDs(one) != table.HoldsRowIDs(other) {
+		return false
+	}
+	return slices.Equal(one.Fields, other.Fields) && table.IndexType(one) == table.IndexType(other)
 }

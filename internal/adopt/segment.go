@@ -34,6 +34,8 @@ type segmentJSON struct {
 	Details        []json.RawMessage `json:"index_details"`
 	BaseID         *uint32           `json:"base_id"`
 	CoveringFields []int32           `json:"covering_fields"`
+	ClusteringID   *uint32           `json:"clustering_id"`
+	Metadata       map[string]string `json:"metadata"`
 }
 
 // number refuses the null that package json would take for field or fragment 0.
@@ -74,6 +76,8 @@ func Parse(data []byte) (w table.Waiting, err error) {
 		return w, fault.Invalid(`a segment needs "uuid", "name", "fields", "dataset_version", "fragment_ids", "index_version" and "index_details"`)
 	case parsed.BaseID != nil || len(parsed.CoveringFields) > 0 || table.IsSystemIndex(parsed.Name):
 		return w, fault.Unsupported("a segment with a base path or covering fields, or of one of Lance's own indexes, cannot be adopted")
+	case parsed.ClusteringID != nil || len(parsed.Metadata) > 0:
+		return w, fault.Unsupported("a segment with a clustering id or metadata cannot be adopted")
 	}
 	w = table.Waiting{
 		Format: table.WaitingFormat, Built: id, Index: parsed.Name, Fields: plain(parsed.Fields), Version: parsed.DatasetVersion,

@@ -30,7 +30,7 @@ func (a *adoption) openWaiting(ctx context.Context) (err error) {
 	for i := 0; err == nil && i < len(a.waiting); i++ {
 		w := a.waiting[i]
 		var p *part
-		if w.Built == a.Segment.Built || !sameDefinition(w.Entry(), a.Segment.Entry()) {
+		if w.Built == a.Segment.Built || !a.sameDefinition(w.Entry(), a.Segment.Entry()) {
 			err = fault.Unsupported("the new one takes its place")
 		} else if p, err = openPart(ctx, a.head.Store, w, a.head.WaitingPath(w.ID.String(), segmentDir),
 			valuesInFile(a.head.Store, a.head.WaitingPath(w.ID.String(), table.WaitingValues))); err == nil {

@@ -49,6 +49,8 @@ type Job struct {
 	Batch int
 	// Covered lists the fragments of the new segment.
 	Covered []uint32
+	// Tally, unless nil, counts the entries that are written. It needs a type of which TalliesEntries is true.
+	Tally *Tally
 	// Read goes through some covered fragments in turn.
 	Read func(ctx context.Context, fragments []uint32, visit func(fragment uint32, column Column) error) error
 }
@@ -106,8 +108,33 @@ func Check(ctx context.Context, segments ...*Segment) error {
 
 // Rewrite writes the files of the new segment. The inputs must have passed Check.
 func Rewrite(ctx context.Context, job *Job) error {
-	return kinds[job.Inputs[0].Type].rewrite(ctx, job)
+	counting := *job
+	if job.Tally != nil {
+		counting.Inputs = nil
+		for _, input := range job.Inputs {
+			counting.Inputs = append(counting.Inputs, Input{input.Segment, tallied(input.Translate, job.Tally)})
+		}
+	}
+	return kinds[job.Inputs[0].Type].rewrite(ctx, &counting)
 }
+
+func tallied(translate func(context.Context, []uint64) error, tally *Tally) func(context.Context, []uint64) error {
+	return func(ctx context.Context, addresses []uint64) error {
+		if err := translate(ctx, addresses); err != nil {
+			return err
+		}
+		tally.Add(addresses)
+		return nil
+	}
+}
+
+// TalliesEntries reports whether Rewrite translates each entry of a segment once, and nothing else.
+func TalliesEntries(s *Segment) bool { return !hasZones(s) }
+
+// UsuallyOnce reports whether a segment has a row once unless its value is a list, or one that it leaves out.
+func UsuallyOnce(s *Segment) bool { return s.Type == "VECTOR" || s.Type == "INVERTED" }
+
+func hasZones(s *Segment) bool { return s.Type == "ZONEMAP" || s.Type == "BLOOMFILTER" }
 
 // Scan hands visit every address that a segment stores, in batches that it may change.
 func Scan(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error {
@@ -138,6 +165,4 @@ func OccurrencesOf(ctx context.Context, s *Segment) (Occurrences, error) {
 }
 
 // ReadsColumn reports whether Rewrite makes a segment anew from the values of its column.
-func ReadsColumn(s *Segment) bool {
-	return (s.Type == "ZONEMAP" || s.Type == "BLOOMFILTER") && !s.Derived
-}
+func ReadsColumn(s *Segment) bool { return hasZones(s) && !s.Derived }

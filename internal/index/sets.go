@@ -88,6 +88,7 @@ func (l setLayout) rewrite(ctx context.Context, job *Job) error {
 	if err := write(false); !errors.Is(err, errGrown) {
 		return err
 	}
+	job.Tally.reset()
 	return write(true)
 }
 

@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/index"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/table"
@@ -68,6 +70,18 @@ func (j *Joint) Touched(segment int) *roaring.Bitmap {
 
 // HoldsRowIDs says that moves leave the segments' files right.
 func (j *Joint) HoldsRowIDs() bool { return j.carry.after.Segments[0].HoldsRowIDs }
+
+// HasDeadEntries reports whether the only segment, which holds row ids, has any that are in none
+// of some fragments. It is false for a type whose entries cannot be read.
+func (j *Joint) HasDeadEntries(ctx context.Context, fragments *roaring.Bitmap) (bool, error) {
+	files := *j.carry.built[j.carry.after.Segments[0].UUID]
+	files.Rows = noRows
+	found, err := j.carry.findDeadEntry(ctx, &files, fragments)
+	if errors.Is(err, fault.ErrUnsupported) {
+		return false, nil
+	}
+	return found, err
+}
 
 // within returns the segments that have rows of some fragments, and each one's part of those.
 func (j *Joint) within(fragments *roaring.Bitmap) (group []int, parts []*roaring.Bitmap) {

@@ -106,6 +106,9 @@ func PlanCarry(ctx context.Context, request CarryRequest) (*Carry, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.planDeadEntries(ctx); err != nil {
+		return nil, err
+	}
 	return c, nil
 }
 

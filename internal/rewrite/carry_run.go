@@ -84,13 +84,17 @@ func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newI
 		return err
 	}
 	defer t.moves.Close()
+	late, err := c.lateDeletions(ctx, t)
+	if err != nil {
+		return err
+	}
 	// The largest go first, so that the last to finish is a small one.
 	tasks = slices.SortedStableFunc(slices.Values(tasks), func(a, b *SegmentTask) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
 	var finished atomic.Int64
 	r.Progress(0, total)
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
 		made := NewSegment{UUID: newID(), Covered: tasks[i].Covered.ToArray()}
-		err := c.runTask(ctx, tasks[i], t, &made)
+		err := c.runTask(ctx, tasks[i], t, late, &made)
 		if err != nil {
 			RemoveSegment(ctx, c.Head.Table, made.UUID)
 			return fault.At(err, "index %q", tasks[i].Index())
@@ -100,14 +104,18 @@ func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newI
 	})
 }
 
-func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, made *NewSegment) error {
+func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, late map[uint32]*roaring.Bitmap, made *NewSegment) error {
 	version, err := c.Head.FileVersion()
+	if err != nil {
+		return err
+	}
+	check, err := c.newEntryCheck(ctx, task, late, t.jobMemory)
 	if err != nil {
 		return err
 	}
 	job := &index.Job{
 		Output: &index.Output{Store: c.Head.Store, Dir: c.Head.Path(table.IndicesDir, made.UUID.String()), Version: version},
-		Memory: t.jobMemory, Batch: t.batch, Covered: made.Covered,
+		Memory: t.jobMemory, Batch: t.batch, Covered: made.Covered, Tally: check.written,
 		Read: func(ctx context.Context, ids []uint32, visit func(uint32, index.Column) error) error {
 			return c.readColumn(ctx, task, ids, 4*int64(t.jobMemory), visit)
 		},
@@ -119,9 +127,11 @@ func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, 
 		}
 		job.Inputs = append(job.Inputs, index.Input{Segment: input.files, Translate: translate})
 	}
-	err = index.Rewrite(ctx, job)
-	made.Files = job.Output.Files
-	return err
+	if err := index.Rewrite(ctx, job); err != nil {
+		return err
+	}
+	made.Files, job.Tally = job.Output.Files, nil // the next pass needs its memory
+	return check.run(ctx, c.newFiles(task, job.Output))
 }
 
 func (c *Carry) translateOf(ctx context.Context, input *SegmentInput, t *translation) (translateFunc, error) {
@@ -170,13 +180,16 @@ func RemoveSegment(ctx context.Context, t *table.Table, id uuid.UUID) {
 // Step returns the actions that put the new segments in place of the old, and trim the history.
 func (c *Carry) Step(made map[*SegmentTask]NewSegment) *pb.UserStep {
 	var actions []proto.Message
-	remove := func(segment table.Segment) {
-		actions = append(actions, &pb.RemoveIndexSegment{Uuid: segment.Entry.Uuid, Name: segment.Index, DataUnchanged: true})
+	remove := func(segment table.Segment, unchanged bool) {
+		removal := &pb.RemoveIndexSegment{Uuid: segment.Entry.Uuid, Name: segment.Index, DataUnchanged: unchanged}
+		actions = append(actions, removal)
 	}
 	for _, task := range c.Tasks {
+		// With an adopted segment among the inputs, the result is a new object with more data.
+		unchanged := !slices.ContainsFunc(task.Inputs, func(input *SegmentInput) bool { return input.built })
 		for _, input := range task.Inputs {
 			if !input.built {
-				remove(input.Segment)
+				remove(input.Segment, unchanged)
 			}
 		}
 		segment, written := made[task]
@@ -193,7 +206,7 @@ func (c *Carry) Step(made map[*SegmentTask]NewSegment) *pb.UserStep {
 		actions = append(actions, txn.SegmentAction(entry, covered))
 	}
 	for _, segment := range c.Superseded {
-		remove(segment)
+		remove(segment, true)
 	}
 	for _, w := range c.Withdrawn {
 		adjustment := txn.EmptyAdjustment(w.Entry)

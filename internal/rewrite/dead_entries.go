@@ -27,15 +27,14 @@ func (c *Carry) planDeadEntries(ctx context.Context) error {
 		if c.Yield != nil || !segment.HoldsRowIDs || !c.mayHaveDeadEntries(i) {
 			continue
 		}
-		input := &SegmentInput{Segment: segment, held: roaring.New(), barred: roaring.New(), covered: c.served[i]}
-		found, err := c.findDeadEntry(ctx, input)
+		task, err := c.deadEntriesTask(ctx, i)
 		switch {
 		case errors.Is(err, fault.ErrUnsupported):
 			// It keeps its files.
 		case err != nil:
 			return fault.At(err, "index %q", segment.Index)
-		case found:
-			c.Tasks = append(c.Tasks, &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.reach[i]})
+		case task != nil:
+			c.Tasks = append(c.Tasks, task)
 		default:
 			c.settled[segment.UUID] = true
 		}
@@ -67,20 +66,33 @@ func (c *Carry) mayHaveDeadEntries(i int) bool {
 	return len(c.Moves) == 0 || dropsRows || touched && namesRetired
 }
 
-// findDeadEntry opens the input's files, and looks for an id that none of its fragments will have.
+// deadEntriesTask returns nil for a segment that has none.
+func (c *Carry) deadEntriesTask(ctx context.Context, i int) (*SegmentTask, error) {
+	segment := c.indexes.Segments[i]
+	files, err := c.Head.OpenSegment(ctx, segment.Entry, nil)
+	if err != nil {
+		return nil, err
+	}
+	files.Rows = noRows
+	found, err := c.findDeadEntry(ctx, files, c.served[i])
+	if err != nil || !found {
+		return nil, err
+	}
+	input := &SegmentInput{Segment: segment, files: files, held: roaring.New(), barred: roaring.New(), covered: c.served[i]}
+	return &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.reach[i]}, nil
+}
+
+// findDeadEntry looks for an id that none of some fragments has, or that the moves will purge from them.
 // A deleted row of a fragment that stays is masked as before, and so is no reason to write anything.
-func (c *Carry) findDeadEntry(ctx context.Context, input *SegmentInput) (bool, error) {
-	var err error
-	input.files, err = c.Head.OpenSegment(ctx, input.Entry, nil)
+func (c *Carry) findDeadEntry(ctx context.Context, files *index.Segment, fragments *roaring.Bitmap) (bool, error) {
+	if err := index.Check(ctx, files); err != nil {
+		return false, err
+	}
+	known, err := rowIDsIn(ctx, c.Head, fragments, c.after.Live)
 	if err != nil {
 		return false, err
 	}
-	input.files.Rows = noRows
-	known, err := rowIDsIn(ctx, c.Head, input.covered, c.after.Live)
-	if err != nil {
-		return false, err
-	}
-	err = index.Addresses(ctx, input.files, func(ids []uint64) error {
+	err = index.Addresses(ctx, files, func(ids []uint64) error {
 		if slices.ContainsFunc(ids, func(id uint64) bool { return !known.Contains(id) }) {
 			return errFound
 		}

@@ -14,6 +14,9 @@ import (
 	"github.com/rowremap/remap/sweep"
 )
 
+// idRunBytes is the most memory that rowIDTranslator takes for a row.
+const idRunBytes = 24
+
 // rowIDTranslator returns what turns stable row ids into the addresses of live rows of
 // some fragments, and any other id into sweep.Deleted.
 func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments *roaring.Bitmap) (func(context.Context, []uint64) error, error) {

@@ -67,7 +67,7 @@ func typeNamed(url string, version int32) (kind indexType, unknown string) {
 	}
 	switch {
 	case last == "":
-		return kind, "it does not record its type, as was usual before Lance 0.20; rebuild it to record one"
+		return kind, "it does not record its type, which early releases of Lance left out; rebuild it"
 	case !known || version > kind.newestVersion:
 		return kind, fmt.Sprintf("its type %s in index version %d is unknown", kind.name, version)
 	}
@@ -96,6 +96,12 @@ func innerVersion(details []byte) int32 {
 func IndexType(entry *pb.IndexMetadata) string {
 	kind, _ := typeOf(entry)
 	return kind.name
+}
+
+// HoldsRowIDs reports whether a segment of a table with stable row ids is known to store those, and not addresses.
+func HoldsRowIDs(entry *pb.IndexMetadata) bool {
+	kind, unknown := typeOf(entry)
+	return unknown == "" && entry.GetIndexVersion() < kind.addressesFrom
 }
 
 // NeedsAddressIndexFlag reports whether a table with stable row ids must have writer bit 18 once

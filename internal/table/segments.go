@@ -113,7 +113,7 @@ func DescribeSegment(entry *pb.IndexMetadata, stableRowIDs bool) (Segment, error
 	kind, unknown := typeOf(entry)
 	known := unknown == ""
 	segment := Segment{Entry: entry, Type: kind.name, Segment: coverage.Segment{
-		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: stableRowIDs && known && entry.GetIndexVersion() < kind.addressesFrom,
+		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: stableRowIDs && HoldsRowIDs(entry),
 		Ranked: !known || kind.name == TypeVector || kind.name == TypeInverted || kind.name == typeMinHash,
 	}}
 	var err error

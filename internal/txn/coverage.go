@@ -67,6 +67,9 @@ func (s *state) finishCoverage() error {
 		return err
 	}
 	entries, atHead := s.userIndices(), s.Indexes.Coverage.Derive()
+	if err := s.checkUnmixed(after); err != nil {
+		return err
+	}
 	if err := s.inheritGains(after, entries); err != nil {
 		return err
 	}
@@ -103,6 +106,22 @@ func (s *state) finishCoverage() error {
 		}
 	}
 	s.CoveredBefore, s.CoveredAfter = CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, after.Derive())
+	return nil
+}
+
+// checkUnmixed refuses a new segment with addresses beside one with row ids, or the reverse, as Lance 15 does.
+func (s *state) checkUnmixed(after coverage.Table) error {
+	for _, added := range after.Segments {
+		if s.positionAtHead(added.UUID) >= 0 {
+			continue
+		}
+		for _, sibling := range after.Segments {
+			if sibling.Index == added.Index && sibling.HoldsRowIDs != added.HoldsRowIDs {
+				return fault.Unsupported("index %q would mix segments that hold row ids with segments that hold addresses; "+
+					"rebuild it", added.Index)
+			}
+		}
+	}
 	return nil
 }
 

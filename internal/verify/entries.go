@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -71,18 +70,18 @@ type entryCheck struct {
 	covered   *roaring.Bitmap
 	field     *table.FieldColumn
 
-	counts map[uint32][]uint16
-	rule   index.Occurrences
+	tally *index.Tally
+	rule  index.Occurrences
 }
 
 func (e *entryCheck) run(ctx context.Context) error {
 	for left, first := e.covered.ToArray(), true; len(left) > 0; first = false {
-		e.counts = map[uint32][]uint16{}
 		var fragments []uint32
 		for room := e.Memory / 4; len(left) > 0 && room > 0; left = left[1:] {
-			rows := e.Fragment(left[0]).PhysicalRows
-			e.counts[left[0]], fragments, room = make([]uint16, rows), append(fragments, left[0]), room-2*int64(rows)
+			fragments = append(fragments, left[0])
+			room -= index.TallyBytesPerRow * int64(e.Fragment(left[0]).PhysicalRows)
 		}
+		e.tally = index.NewTally(e.FragmentsIn(roaring.BitmapOf(fragments...)))
 		for i := range e.segments {
 			if err := e.count(ctx, i, fragments, first); err != nil {
 				return err
@@ -110,7 +109,7 @@ func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first
 	var waiting []uint64
 	flush := func() error {
 		err := input.Translate(ctx, waiting)
-		e.tally(waiting)
+		e.tally.Add(waiting)
 		waiting = waiting[:0]
 		return err
 	}
@@ -132,7 +131,10 @@ func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first
 		}
 		return nil
 	})
-	return cmp.Or(err, flush())
+	if err != nil {
+		return err
+	}
+	return flush()
 }
 
 // rowsKnown returns how many rows of a fragment a segment may name. A vector search
@@ -142,15 +144,6 @@ func (e *entryCheck) rowsKnown(files *index.Segment, held *roaring.Bitmap, id ui
 		return rows
 	}
 	return math.MaxUint32
-}
-
-func (e *entryCheck) tally(addresses []uint64) {
-	for _, address := range addresses {
-		id, offset := sweep.Split(address)
-		if counts := e.counts[id]; int(offset) < len(counts) && counts[offset] < math.MaxUint16 {
-			counts[offset]++
-		}
-	}
 }
 
 func (e *entryCheck) compareAll(ctx context.Context, ids []uint32) error {
@@ -167,25 +160,10 @@ func (e *entryCheck) compareAll(ctx context.Context, ids []uint32) error {
 	})
 }
 
-func (e *entryCheck) compare(ctx context.Context, fragment *pb.DataFragment, scan table.Scan) (err error) {
-	counts, offset := e.counts[uint32(fragment.Id)], 0
-	check := func(least, most int) error {
-		offset++
-		if found := int(counts[offset-1]); (found < min(least, math.MaxUint16) || found > most) && !scan.Deleted.ContainsInt(offset-1) {
-			return fault.Corrupt("row %d of fragment %d is there %d times, expected %d", offset-1, fragment.Id, found, max(least, min(found, most)))
-		}
-		return nil
-	}
+func (e *entryCheck) compare(ctx context.Context, fragment *pb.DataFragment, scan table.Scan) error {
 	if e.rule == nil {
-		for err == nil && offset < len(counts) {
-			err = check(1, 1)
-		}
-		return err
+		return e.tally.CheckOnce(uint32(fragment.Id), scan.Deleted)
 	}
-	return scan.EachValues(ctx, e.field, func(values *array.Array) (err error) {
-		for row := 0; err == nil && row < values.Len; row++ {
-			err = check(e.rule(values, row))
-		}
-		return err
-	})
+	column := func(visit func(*array.Array) error) error { return scan.EachValues(ctx, e.field, visit) }
+	return e.tally.Check(uint32(fragment.Id), scan.Deleted, e.rule, column)
 }

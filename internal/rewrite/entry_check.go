@@ -1,0 +1,238 @@
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/sweep"
+)
+
+// entryCheck counts a new segment's entries against its coverage. Without it, a damaged index
+// would be committed under a new name, claiming rows that it does not have.
+type entryCheck struct {
+	*Carry
+	task *SegmentTask
+	// passes are the fragments to check, as many at a time as can be counted in memory.
+	passes [][]*pb.DataFragment
+	memory int64
+	// late has, by destination, the rows that were deleted from the sources after those were read.
+	late map[uint32]*roaring.Bitmap
+	// rule is nil if each row must be there once. Field is the column that it goes by.
+	rule  index.Occurrences
+	field *table.FieldColumn
+	// written is nil, or counts the first pass while the segment is written.
+	written *index.Tally
+}
+
+// newEntryCheck has no passes if the index goes by values that cannot be read as a column.
+func (c *Carry) newEntryCheck(ctx context.Context, task *SegmentTask, late map[uint32]*roaring.Bitmap, memory int) (*entryCheck, error) {
+	e := &entryCheck{Carry: c, task: task, late: late, memory: int64(memory)}
+	files := task.Inputs[0].files
+	var err error
+	e.rule, err = index.OccurrencesOf(ctx, files)
+	if err != nil {
+		return nil, err
+	}
+	if e.rule != nil {
+		e.field, err = c.fieldOf(task)
+		if files.Derived || errors.Is(err, fault.ErrUnsupported) {
+			return e, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	e.planPasses()
+	if len(e.passes) > 0 && !task.HoldsRowIDs() && index.TalliesEntries(files) {
+		e.written = index.NewTally(e.passes[0])
+	}
+	return e, nil
+}
+
+func (e *entryCheck) planPasses() {
+	ids, bytesPerRow := e.task.Covered, int64(index.TallyBytesPerRow)
+	if e.task.HoldsRowIDs() {
+		// Moves do not change which ids there are, so those are looked up where they are now.
+		ids, bytesPerRow = roaring.New(), bytesPerRow+idRunBytes
+		for _, input := range e.task.Inputs {
+			ids.Or(input.covered)
+		}
+	}
+	const leastMemory = 4 << 20
+	room := int64(0)
+	for id := range roaring.Values(ids) {
+		fragment := e.fragment(id)
+		bytes := bytesPerRow * int64(fragment.PhysicalRows)
+		if len(e.passes) == 0 || bytes > room {
+			e.passes, room = append(e.passes, nil), max(e.memory, leastMemory)
+		}
+		last := len(e.passes) - 1
+		e.passes[last] = append(e.passes[last], fragment)
+		room -= bytes
+	}
+}
+
+// run takes the new segment, and reads its addresses for each pass that is not counted yet.
+func (e *entryCheck) run(ctx context.Context, made *index.Segment) error {
+	for _, fragments := range e.passes {
+		tally := e.written
+		e.written = nil
+		if tally == nil {
+			var err error
+			tally, err = e.count(ctx, made, fragments)
+			if err != nil {
+				return err
+			}
+		}
+		if err := e.compare(ctx, tally, fragments); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *entryCheck) count(ctx context.Context, made *index.Segment, fragments []*pb.DataFragment) (*index.Tally, error) {
+	toAddresses := func(context.Context, []uint64) error { return nil }
+	if e.task.HoldsRowIDs() {
+		var err error
+		toAddresses, err = rowIDTranslator(ctx, e.Head, roaring.BitmapOf(table.FragmentIDs(fragments)...))
+		if err != nil {
+			return nil, err
+		}
+	}
+	tally := index.NewTally(fragments)
+	return tally, index.Addresses(ctx, made, func(entries []uint64) error {
+		if err := toAddresses(ctx, entries); err != nil {
+			return err
+		}
+		tally.Add(entries)
+		return nil
+	})
+}
+
+// compare reads the column only of the fragments whose counts it has to explain.
+func (e *entryCheck) compare(ctx context.Context, tally *index.Tally, fragments []*pb.DataFragment) error {
+	onceIsEnough := e.rule == nil || index.UsuallyOnce(e.task.Inputs[0].files) && e.field.Field.Kind != array.List
+	var unexplained []*pb.DataFragment
+	deletions := map[uint32]*roaring.Bitmap{}
+	err := e.Head.EachDeletions(ctx, fragments, func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
+		id := uint32(fragment.Id)
+		if late := e.late[id]; late != nil {
+			deleted = roaring.Or(deleted, late)
+		}
+		err := tally.CheckOnce(id, deleted)
+		if e.rule == nil || err == nil && onceIsEnough {
+			return e.damage(err)
+		}
+		if table.CheckReadable(fragment, e.field.Column) == nil {
+			unexplained, deletions[id] = append(unexplained, fragment), deleted
+		}
+		return nil
+	})
+	if err != nil || len(unexplained) == 0 {
+		return err
+	}
+	scans := e.Head.ScanFragments(ctx, e.memory, unexplained, e.field, false)
+	return scans.Each(ctx, 1, func(_, i int, scan table.Scan) error {
+		id := uint32(unexplained[i].Id)
+		var mismatch error
+		column := func(visit func(*array.Array) error) error {
+			return scan.EachValues(ctx, e.field, func(values *array.Array) error {
+				mismatch = visit(values)
+				return mismatch
+			})
+		}
+		err := tally.Check(id, deletions[id], e.rule, column)
+		if mismatch != nil {
+			return e.damage(mismatch)
+		}
+		return err
+	})
+}
+
+// damage blames the old segment for a count that is wrong, if there is one.
+func (e *entryCheck) damage(mismatch error) error {
+	if mismatch == nil {
+		return nil
+	}
+	return fault.Corrupt("%s is damaged: in the segment made of it, %s; rebuild or drop the index",
+		e.task.Inputs[0].files.Dir, mismatch.Error())
+}
+
+// newFiles describes a segment that a task has written.
+func (c *Carry) newFiles(task *SegmentTask, output *index.Output) *index.Segment {
+	files := *task.Inputs[len(task.Inputs)-1].files
+	files.Store, files.Dir, files.Files = output.Store, output.Dir, nil
+	for _, file := range output.Files {
+		files.Files = append(files.Files, file.Path)
+	}
+	return &files
+}
+
+// lateDeletions returns, by destination, the rows that were deleted from the sources of moves after
+// those were read. The commit will mark them as deleted, and a segment built since then lacks them.
+func (c *Carry) lateDeletions(ctx context.Context, t *translation) (map[uint32]*roaring.Bitmap, error) {
+	late := map[uint32]*roaring.Bitmap{}
+	sources := roaring.And(sourcesOf(c.Moves), sourcesOf(t.records))
+	translate := t.whole(sources)
+	var addresses []uint64
+	flush := func() error {
+		if err := translate(ctx, addresses); err != nil {
+			return err
+		}
+		for _, address := range slices.DeleteFunc(addresses, func(address uint64) bool { return address == index.Dead }) {
+			id, offset := sweep.Split(address)
+			if late[id] == nil {
+				late[id] = roaring.New()
+			}
+			late[id].Add(offset)
+		}
+		addresses = addresses[:0]
+		return nil
+	}
+	for _, move := range c.Moves {
+		for _, source := range move.Sources {
+			if !sources.Contains(uint32(source.Id)) {
+				continue
+			}
+			deleted, err := c.deletionsIfChanged(ctx, source)
+			if err != nil {
+				return nil, err
+			}
+			for offset := range roaring.Values(deleted) {
+				addresses = append(addresses, sweep.Address(uint32(source.Id), offset))
+				if len(addresses) < t.batch {
+					continue
+				}
+				if err := flush(); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	if len(addresses) == 0 {
+		return late, nil
+	}
+	return late, flush()
+}
+
+// deletionsIfChanged returns all deleted rows of a source, or none if they are those that the move knows of.
+func (c *Carry) deletionsIfChanged(ctx context.Context, source *pb.FragmentDigest) (*roaring.Bitmap, error) {
+	deleted := roaring.New()
+	fragment := c.Head.Fragment(uint32(source.Id))
+	switch {
+	case fragment == nil:
+		deleted.AddRange(0, source.PhysicalRows)
+	case fragment.DeletionFile.GetNumDeletedRows() != source.NumDeletedRows:
+		return c.Head.Deletions(ctx, fragment)
+	}
+	return deleted, nil
+}
