@@ -30,7 +30,8 @@ func (s *scene) wantGuard(guarded bool, key string) {
 		want = table.FlagUniqueFieldIDs
 	}
 	m := s.head().Manifest
-	if m.WriterFeatureFlags>>15<<15 != want || m.ReaderFeatureFlags>>15 != 0 || (m.MaxAllocatedFieldId != nil) != guarded {
+	if m.WriterFeatureFlags>>15<<15 != want || m.ReaderFeatureFlags>>15 != 0 ||
+		(m.MaxAllocatedFieldId != nil) != guarded {
 		s.Fatalf("flags %#x and %#x, highest field id %v; want guarded to be %v",
 			m.ReaderFeatureFlags, m.WriterFeatureFlags, m.MaxAllocatedFieldId, guarded)
 	}
@@ -87,7 +88,7 @@ func oldGuardScene(t *testing.T) *scene {
 func TestAnyCommitClearsTheOldGuard(t *testing.T) {
 	for _, unguard := range []bool{false, true} {
 		s := oldGuardScene(t)
-		if warnings := s.commitKey("a", false, unguard); !strings.Contains(warnings, "clears writer flag bit 20") {
+		if warnings := s.commitKey("a", false, unguard); !strings.Contains(warnings, "this commit clears writer flag bit 20") {
 			t.Errorf("clearing the old guard warned %q", warnings)
 		}
 		s.wantGuard(!unguard, "")

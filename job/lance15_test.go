@@ -78,8 +78,8 @@ func TestClusteringSurvivesAReclusterAndARestore(t *testing.T) {
 	wantDefinitions := func() {
 		t.Helper()
 		m := s.head().Manifest
-		if m.MaxClusteringId != 1 || len(m.Clustering) != 1 || !proto.Equal(m.Clustering[0], old.Manifest.Clustering[0]) ||
-			m.WriterFeatureFlags&table.FlagObjectMetadata == 0 {
+		if m.MaxClusteringId != 1 || len(m.Clustering) != 1 ||
+			!proto.Equal(m.Clustering[0], old.Manifest.Clustering[0]) || m.WriterFeatureFlags&table.FlagObjectMetadata == 0 {
 			t.Errorf("definitions %v up to %d, flags %#x", m.Clustering, m.MaxClusteringId, m.WriterFeatureFlags)
 		}
 	}
@@ -117,7 +117,8 @@ func TestOnlyASegmentsOneSuccessorInheritsItsMetadata(t *testing.T) {
 		var actions []proto.Message
 		for _, entry := range s.head().Indices {
 			if entry.Name == "vec_idx" && len(actions) < c.removed {
-				actions = append(actions, &pb.RemoveIndexSegment{Uuid: entry.Uuid, Name: entry.Name, DataUnchanged: c.unchanged})
+				removal := &pb.RemoveIndexSegment{Uuid: entry.Uuid, Name: entry.Name, DataUnchanged: c.unchanged}
+				actions = append(actions, removal)
 			}
 		}
 		successor := entryNamed(s.head(), "vec_idx")

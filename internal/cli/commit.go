@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -121,7 +120,10 @@ func onTable[R any](c *call, o *job.CommitOptions, arguments, required []string,
 	c.resourceFlags()
 	return func(ctx context.Context) error {
 		args, err := c.arguments(arguments...)
-		if err := cmp.Or(err, c.require(required...)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := c.require(required...); err != nil {
 			return err
 		}
 		o.Runtime, o.Table = c.start(), args[0]

@@ -1,7 +1,6 @@
 package commit
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -40,13 +39,19 @@ func (c *planChange) editKeys(ctx context.Context, head *table.Snapshot) (keys m
 		return keys, held, err
 	}
 	waiting, err := head.Waiting()
+	if err != nil {
+		return nil, held, err
+	}
 	for _, w := range waiting {
 		if w.Made.Before(c.KeepMovesFrom) {
 			keys[w.Key()] = nil
 		}
 	}
-	held, heldErr := pin.HeldIn(ctx, edited(head, keys), c.mark)
-	return keys, held, cmp.Or(err, heldErr, c.expireMoves(ctx, head, held, keys))
+	held, err = pin.HeldIn(ctx, edited(head, keys), c.mark)
+	if err != nil {
+		return nil, held, err
+	}
+	return keys, held, c.expireMoves(ctx, head, held, keys)
 }
 
 func (c *planChange) expireMoves(ctx context.Context, head *table.Snapshot, held pin.Held, keys map[string]*string) error {
