@@ -88,6 +88,32 @@ def test_lists_of_structs_that_may_have_no_items(tmp_path, version, packed, rows
     assert LanceFileReader(str(tmp_path / "ours.lance")).read_all().to_table()["c"].to_pylist() == rows
 
 
+VECTOR = pa.list_(pa.float32(), 2)
+PACKED_MEMBERS = {
+    "vector": (VECTOR, lambda i: [i, -i]),
+    "matrix": (pa.list_(VECTOR, 1), lambda i: [[i, -i]]),
+    "struct": (pa.struct([("b", pa.int8()), ("v", VECTOR)]), lambda i: {"b": i % 100, "v": [i, -i]}),
+}
+
+
+# Stock Lance cannot write these in format 2.1, and in 2.0 cannot read back a struct within.
+@pytest.mark.parametrize(
+    ("version", "member"), [("2.0", "vector"), ("2.0", "matrix"), *(("2.2", name) for name in PACKED_MEMBERS)]
+)
+@pytest.mark.parametrize("in_list", [False, True])
+def test_packed_structs_with_vectors(tmp_path, version, member, in_list):
+    type_, value = PACKED_MEMBERS[member]
+    field = pa.field("item", pa.struct([("a", pa.int32()), ("m", type_)]), metadata={"lance-encoding:packed": "true"})
+    rows = [{"a": i, "m": value(i)} if i % 7 or version == "2.0" else None for i in range(300)]
+    if in_list:
+        field, rows = pa.field("c", pa.list_(field)), [rows[i : i + i % 4] for i in range(300)]
+    batch = pa.record_batch([pa.array(rows, field.type)], pa.schema([field]))
+    stock_write(tmp_path / "stock.lance", batch.schema, [batch], version)
+    assert our_read(tmp_path / "stock.lance", 0)[0].to_pylist() == rows
+    our_write(tmp_path / "ours.lance", batch.schema, [batch], version)
+    assert LanceFileReader(str(tmp_path / "ours.lance")).read_all().to_table()[0].to_pylist() == rows
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_our_files_are_about_as_small_as_stock_ones(tmp_path, version):
     ours, stock, ratios = tmp_path / "ours.lance", tmp_path / "stock.lance", {}

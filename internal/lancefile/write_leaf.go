@@ -73,7 +73,7 @@ func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
 	}
 	longest, canZip := p.longestValue()
 	wantsZip := p.structure == "fullzip" || longest >= zippedFrom && (p.structure != "miniblock" || longest > 4<<10)
-	wantsZip = canZip && wantsZip || p.values.Kind == array.Struct && plainSize(p.values.Type) == 0
+	wantsZip = canZip && wantsZip || p.values.Kind == array.Struct && !packsFlat(p.values.Type)
 	if err := p.shred(arrays, path, wantsZip); err != nil {
 		return err
 	}
@@ -96,6 +96,13 @@ func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
 		return p.writeFullZip(longest)
 	}
 	return err
+}
+
+// packsFlat reports whether a packed struct is stored as rows of one width. Stock Lance reads each member
+// of those as a plain number, so a struct with a vector is stored like one with strings.
+func packsFlat(t *array.Type) bool {
+	isNested := func(member *array.Type) bool { return member.Kind != array.Fixed }
+	return plainSize(t) > 0 && !slices.ContainsFunc(t.Children, isNested)
 }
 
 func (p *leafPage) longestValue() (longest int, canZip bool) {
