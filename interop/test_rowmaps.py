@@ -160,6 +160,35 @@ def test_addresses_out_and_rounded_addresses_in(tmp_path):
     assert "may have been rounded" in remap("translate", tmp_path / "in.parquet", *through, code=1)["error"]
 
 
+@pytest.mark.parametrize("page_version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize("damaged_page", ["dictionary", "last"])
+def test_parquet_page_checksums_are_verified(tmp_path, page_version, compression, damaged_page):
+    path, labels = tmp_path / "labels.parquet", SHAPES["uniform"]
+    pq.write_table(
+        pa.table({"other": np.arange(len(labels)), "label": labels}),
+        path,
+        write_page_checksum=True,
+        data_page_version=page_version,
+        compression=compression,
+        row_group_size=100_000,
+        data_page_size=10_000,
+    )
+    run("rowmapgen", "--labels", path, "-o", tmp_path / "sound.lance")
+    assert LanceFileReader(str(tmp_path / "sound.lance")).read_all().to_table()[0].combine_chunks() == labels
+
+    chunk, data = pq.read_metadata(path).row_group(1).column(1), bytearray(path.read_bytes())
+    ends = {"dictionary": chunk.data_page_offset, "last": chunk.dictionary_page_offset + chunk.total_compressed_size}
+    data[ends[damaged_page] - 4] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(OSError, match="checksum"):
+        pq.read_table(path, page_checksum_verification=True)
+    error = run("rowmapgen", "--labels", path, "-o", tmp_path / "damaged.lance", code=1).stderr
+    assert f'{path}: column "label", row group 1: page ' in error
+    assert "its checksum is" in error
+    assert not (tmp_path / "damaged.lance").exists()
+
+
 def translate_to_latest(tmp_path, path, old):
     pq.write_table(old.to_table(columns=["id"], with_row_address=True), tmp_path / "old.parquet")
     return ["translate", tmp_path / "old.parquet", "--table", path, "--from-version", old.version]

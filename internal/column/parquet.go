@@ -34,12 +34,7 @@ func (s *sink) readParquet(source *io.SectionReader) (err error) {
 		return err
 	}
 	for group := range reader.NumRowGroups() {
-		rows := reader.RowGroup(group)
-		chunk, err := rows.Column(column)
-		if err == nil {
-			err = s.readParquetChunk(chunk, rows.NumRows())
-		}
-		if err != nil {
+		if err := s.readParquetGroup(source, reader.RowGroup(group), column); err != nil {
 			return fault.At(err, "column %q, row group %d", names[column], group)
 		}
 		if s.Progress != nil {
@@ -47,6 +42,21 @@ func (s *sink) readParquet(source *io.SectionReader) (err error) {
 		}
 	}
 	return nil
+}
+
+func (s *sink) readParquetGroup(source *io.SectionReader, rows *file.RowGroupReader, column int) error {
+	described, err := rows.MetaData().ColumnChunk(column)
+	if err != nil {
+		return fault.Corrupt("damaged Parquet data: %w", err)
+	}
+	if err := checkPageChecksums(s.ctx, source, described); err != nil {
+		return err
+	}
+	chunk, err := rows.Column(column)
+	if err != nil {
+		return err
+	}
+	return s.readParquetChunk(chunk, rows.NumRows())
 }
 
 func (s *sink) readParquetChunk(chunk file.ColumnChunkReader, rows int64) error {

@@ -2,7 +2,6 @@ package column
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/binary"
 	"io"
 	"math"
@@ -168,10 +167,13 @@ func dropNulls(values []uint64, present []byte, addresses []uint64) (n int) {
 func (w *parquetWriter) endGroup() error {
 	w.chunk.SetStats(w.summary.statistics())
 	w.group.SetNumRows(w.summary.rows)
-	// The ordinal is for encryption, and has 16 bits.
-	err := cmp.Or(w.pages.Close(false, false), w.group.Finish(0, int16(min(w.groups, math.MaxInt16))))
+	pages, ordinal := w.pages, w.groups
 	w.pages, w.groups = nil, w.groups+1
-	return err
+	if err := pages.Close(false, false); err != nil {
+		return err
+	}
+	// The ordinal is for encryption, and has 16 bits.
+	return w.group.Finish(0, int16(min(ordinal, math.MaxInt16)))
 }
 
 func (w *parquetWriter) Close() error {
@@ -185,8 +187,11 @@ func (w *parquetWriter) Close() error {
 		return err
 	}
 	size, err := footer.WriteTo(w.out, nil)
-	if err == nil {
-		_, err = w.out.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(size)), parquetMagic...))
+	if err != nil {
+		return err
 	}
-	return cmp.Or(err, w.out.Flush())
+	if _, err := w.out.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(size)), parquetMagic...)); err != nil {
+		return err
+	}
+	return w.out.Flush()
 }

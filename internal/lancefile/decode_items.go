@@ -1,8 +1,6 @@
 package lancefile
 
 import (
-	"cmp"
-
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/rowremap/remap/internal/array"
@@ -116,8 +114,12 @@ func (c *Column) newMembersDecoder(members []*pb.VariablePackedStruct_Member, t 
 	for i, member := range members {
 		var err error
 		decoders[i], sizes[i], err = c.newItemDecoder(member.Value, t.Children[i])
-		if length := member.GetBitsPerLength(); err != nil || member.GetBitsPerValue() != uint64(8*sizes[i]) || sizes[i] == 0 && length != 32 && length != 64 {
-			return nil, cmp.Or(err, errMisfit(member.Value, t.Children[i]))
+		if err != nil {
+			return nil, err
+		}
+		length := member.GetBitsPerLength()
+		if member.GetBitsPerValue() != uint64(8*sizes[i]) || sizes[i] == 0 && length != 32 && length != 64 {
+			return nil, errMisfit(member.Value, t.Children[i])
 		}
 	}
 	return func(dst *array.Array, stored []byte) (err error) {

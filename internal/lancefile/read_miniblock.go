@@ -163,7 +163,9 @@ func (m *miniBlockReader) readChunk(
 }
 
 // appendSlots appends the values of chunk i from one up to another.
-func (m *miniBlockReader) appendSlots(ctx context.Context, dst *array.Array, i int, buffers [][]byte, from, to int) error {
+func (m *miniBlockReader) appendSlots(
+	ctx context.Context, dst *array.Array, i int, buffers [][]byte, from, to int,
+) error {
 	n := int(m.chunks[i+1].value - m.chunks[i].value)
 	switch {
 	case from == to:
@@ -193,10 +195,15 @@ func (m *miniBlockReader) decodeLevels(c *chunk, values, rows int) (entries leve
 	if entries.n = c.levels; m.layout.RepCompression == nil {
 		entries.n = values
 	}
-	var repErr error
-	entries.rep, repErr = m.rep(&m.scratch.rep, c.rep, entries.n)
+	entries.rep, err = m.rep(&m.scratch.rep, c.rep, entries.n)
+	if err != nil {
+		return entries, err
+	}
 	entries.def, err = m.def(&m.scratch.def, c.def, entries.n)
-	if err := cmp.Or(repErr, err, m.shape.check(entries)); err != nil {
+	if err != nil {
+		return entries, err
+	}
+	if err := m.shape.check(entries); err != nil {
 		return entries, err
 	}
 	if _, started := m.shape.skipRows(entries, rows+1); started != rows || m.shape.slots(entries) != values {

@@ -2,7 +2,6 @@ package recluster
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -188,8 +187,12 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*
 	size := uint64(8 * (all + spilled.Spill.Runs*(all+2)))
 	start := uint64(spilled.Spill.Position) + uint64(r.bucket)*size
 	stored, err := s.bytes(ctx, start, start+size)
-	if s.index = cast.Slice[uint64](stored); err != nil || len(s.index) < all || (len(s.index)-all)%(all+2) != 0 {
-		return nil, errors.Join(cmp.Or(err, s.damaged()), file.Close())
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	s.index = cast.Slice[uint64](stored)
+	if len(s.index) < all || (len(s.index)-all)%(all+2) != 0 {
+		return nil, errors.Join(s.damaged(), file.Close())
 	}
 	var ranges []store.Range
 	for starts := range slices.Chunk(s.index[all:], all+2) {
