@@ -223,7 +223,8 @@ def upsert(ds, wanted):
 
 def rewrite_column(ds):
     """An update in place: the row keeps its address, and its fragment gets a new data file."""
-    ds.merge_insert("id").when_matched_update_all().execute(pa.table({"id": [700], "zone": [0]}))
+    update = ds.merge_insert("id").when_matched_update_all().write_mode("rewrite_columns")
+    update.execute(pa.table({"id": [700], "zone": [0]}))
 
 
 # What other writers do between our plan and our commit, if our sources are fragments 0 to 2.
@@ -236,6 +237,9 @@ HARMLESS = {
     "update": lambda ds: ds.update({"num": "111"}, where="id = 700 OR id = 31"),
     "update_a_whole_source": lambda ds: ds.update({"num": "num + 3"}, where="id >= 500 AND id < 1000"),
     "upsert": lambda ds: upsert(ds, [7, 700, 1800, 5000]),
+    "upsert_of_some_columns": lambda ds: (
+        ds.merge_insert("id").when_matched_update_all().write_mode("rewrite_rows")
+    ).execute(pa.table({"id": [700], "num": [111]})),
     "config": lambda ds: ds.update_config({"a": "b"}),
     "new_index": lambda ds: add_index(ds, "bitmap"),
     "rebuilt_index": lambda ds: add_index(ds, "btree", replace=True),
@@ -244,7 +248,7 @@ HARMLESS = {
     "null_column_with_a_reused_id": lambda ds: (ds.drop_columns(["doc"]), ds.add_columns(pa.field("x", pa.int8()))),
 }
 # These leave rows in a fragment of their own, which an index need not cover.
-ADDING = ["append", "update_elsewhere", "update", "update_a_whole_source", "upsert"]
+ADDING = ["append", "update_elsewhere", "update", "update_a_whole_source", "upsert", "upsert_of_some_columns"]
 CONFLICTING = {
     "update_columns": rewrite_column,
     "new_column": lambda ds: ds.add_columns({"twice": "id * 2"}),

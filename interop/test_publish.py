@@ -21,6 +21,7 @@ from support import (
     content,
     files,
     ids,
+    lineage,
     make_table,
     remap,
     rows,
@@ -200,19 +201,16 @@ def test_transaction_v2(path):
     carry_on(path, ["btree"])
 
 
-def lineage(path):
-    columns = ["id", "_rowid", "_row_created_at_version", "_row_last_updated_at_version"]
-    return lance.dataset(path).to_table(columns=columns).sort_by("id")
-
-
 def test_stable_row_ids(path):
-    names = ["bitmap", "label_list", "ngram", "rtree", "inverted", "ivf_pq"]
+    # These hold addresses even here, from that release on, so they cannot be deferred.
+    addresses_since = {"zonemap": 13, "btree": 14, "bitmap": 15, "label_list": 15, "ngram": 15, "rtree": 15}
+    everything = [*addresses_since, "inverted", "ivf_pq"]
+    names = [name for name in everything if LANCE < addresses_since.get(name, LANCE + 1)]
     ds = make_table(path, [], enable_stable_row_ids=True)
     ds.update({"zone": "zone + 1"}, where="id % 10 = 3")
-    for name in [*names, "btree", "zonemap"]:
+    for name in everything:
         add_index(ds, name)
-    # From Lance 14 on, a BTREE holds addresses even here.
-    withdrawn = ["--withdraw", "zonemap", *(["--withdraw", "btree"] if LANCE >= 14 else [])]
+    withdrawn = [word for name in everything if name not in names for word in ("--withdraw", name)]
     assert "must carry" in Recluster(ds, row_ids=False).publish(*withdrawn, code=4)["error"]
     job = Recluster(ds)
     assert 'index "zonemap"' in job.publish(code=4)["error"]
@@ -221,7 +219,7 @@ def test_stable_row_ids(path):
     assert job.publish(*withdrawn)["folded_deletions"] > 0
     assert lineage(path).equals(want)
     assert remap("inspect", path)["history"] == []
-    check_indexes(path, names + ["btree"] * (LANCE < 14))
+    check_indexes(path, names)
     carry_on(path, names)
 
 

@@ -60,7 +60,9 @@ def test_a_view_follows_updates_during_a_job(path, stable):
     remap("job", "work", path)
     for change in ["upsert", "update_a_whole_source"]:
         HARMLESS[change](lance.dataset(path))
-    assert remap("job", "commit", path)["attempts"] == 1
-    view.check(scanned=2)  # the fragments that the updates made
+    report = remap("job", "commit", path)
+    assert report["attempts"] == 1
+    # Only the fragments that the updates made have no state yet.
+    view.check(scanned=len(lance.dataset(path).get_fragments()) - len(report["added_fragments"]))
     view.run("refresh")
     view.check_targets()

@@ -140,7 +140,10 @@ func WriteSyntheticMap(ctx context.Context, o SyntheticMapOptions) (*MapReport, 
 		return workload.Each(func(labels []uint16, deleted []bool) error {
 			done += int64(len(labels))
 			progress(done, int64(o.Rows))
-			return cmp.Or(ctx.Err(), w.WritePhysical(labels, deleted))
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return w.WritePhysical(labels, deleted)
 		})
 	})
 }
