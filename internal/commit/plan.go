@@ -271,6 +271,11 @@ func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {
 	maps.DeleteFunc(d.Record.TransactionProperties, func(key, _ string) bool { return strings.HasPrefix(key, table.OwnKeyPrefix) })
 	if slices.ContainsFunc(d.Applied.Groups, func(group txn.Group) bool { return group.Transition != nil }) {
 		d.warn("this deferred commit shuts out Lance older than 13 for good, and ordinary compaction fails until the history is trimmed")
+		isInverted := func(entry *pb.IndexMetadata) bool { return table.IndexType(entry) == table.TypeInverted }
+		if slices.ContainsFunc(d.After.Indices, isInverted) {
+			d.warn("until remap indexes has run, Lance hides an index whose rows have all been updated or deleted, " +
+				"and a full-text search that names no column then fails")
+		}
 	}
 	wasSpilled := d.Before.Manifest.ReaderFeatureFlags&table.FlagLineageColumns != 0
 	if !wasSpilled && slices.ContainsFunc(d.Applied.Added, rowids.AnySpilled) {

@@ -49,13 +49,16 @@ func (p *planner) planLineage(ctx context.Context) error {
 // giveLineage gives a group's destinations their row ids and versions. The first process to need
 // lineage files writes them and records them as a result, which the others use.
 func (w *worker) giveLineage(ctx context.Context, g int, move *rewrite.Move, dryRun bool) error {
-	if !w.Spec.spillsLineage(w.read) || dryRun {
+	if !w.Spec.spillsLineage(w.read) {
 		return move.GiveLineage(ctx, w.read, nil, w.Resources.Resources)
 	}
 	name := fmt.Sprint("lineage-", g)
 	recorded, err := w.intactResult(ctx, name)
 	if err != nil {
 		return err
+	}
+	if recorded == nil && dryRun {
+		return move.GiveLineage(ctx, w.read, nil, w.Resources.Resources)
 	}
 	spiller, err := move.NewSpiller(w.read, own.MarkOf(w.ID))
 	if err != nil {

@@ -64,6 +64,16 @@ def test_deferred_indexes_get_a_task_each(path, caplog):
     assert remap_indexes(path).status == "nothing_to_do"
 
 
+def test_row_ids_can_go_into_data_files(tmp_path):
+    path, rows = tmp_path / "stable.lance", pa.table({"id": range(8), "key": [3, 1, 2, 0] * 2})
+    ds = lance.write_dataset(rows, path, enable_stable_row_ids=True)
+    ds.update_config({"lance.row_lineage.inline_max_bytes": "0"})
+    assert recluster(path, by="key", target_rows=4, spill_row_ids=True).status == "committed"
+    ds = lance.dataset(path)
+    assert [len(fragment.data_files()) for fragment in ds.get_fragments()] == [2, 2]
+    assert all(row["id"] == row["_rowid"] for row in ds.to_table(with_row_id=True).to_pylist())
+
+
 def test_a_pin_outlasts_stock_cleanup(path):
     def clean(progress):
         if progress.stage == "write" and progress.done == 0:
@@ -78,7 +88,7 @@ def test_a_pin_outlasts_stock_cleanup(path):
 def test_a_conflict_removes_the_job(path):
     def interfere(progress):
         if progress.stage == "write" and progress.done == 1:
-            CONFLICTING["update"](lance.dataset(path))
+            CONFLICTING["update_columns"](lance.dataset(path))
 
     before = files(path / "_indices")
     with pytest.raises(rowremap.ConflictError):
