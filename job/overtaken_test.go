@@ -133,7 +133,7 @@ func (w *faultSweep) overtake(step int) bool {
 	err := w.run(s.Context(), CommitOptions{Runtime: Runtime{storage: faults, Threads: 1}, Table: s.root})
 	if err == nil {
 		// A cleanup rightly keeps the state that a version needed when it looked.
-		want(w.done(s) || strings.HasSuffix(s.Name(), "view_cleanup"), "the command claims a success that the table does not have")
+		want(w.done(s) || strings.HasSuffix(s.Name(), "view_cleanup"), "the table lacks what the command claims")
 	} else {
 		// It may give up since a version that it needs is gone, but must say so. A restore names the missing file.
 		explained := errors.Is(err, ErrConflict) || strings.Contains(err.Error(), "cleaned up")
@@ -167,7 +167,9 @@ func TestAbortOfACommittedJobDeletesNothingAtAnyStep(t *testing.T) {
 			s.rivalCommits()
 			s.stockCleanup()
 		}}
-		_, err := AbortJob(t.Context(), JobOptions{CommitOptions: CommitOptions{Runtime: Runtime{storage: faults}, Table: s.root}})
+		job := JobOptions{CommitOptions: s.options()}
+		job.storage = faults
+		_, err := AbortJob(t.Context(), job)
 		if damage := s.verifyDeep().Err(); damage != nil || !errors.Is(err, ErrUnsupported) {
 			t.Fatalf("at step %d it gives %v, and leaves %v", step, err, damage)
 		}

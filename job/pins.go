@@ -82,8 +82,11 @@ func AddPin(ctx context.Context, o PinOptions) (*PinReport, error) {
 	if len(o.Label) > pin.MaxLabelBytes || !utf8.ValidString(o.Label) {
 		return nil, fault.Usage("a label is UTF-8 text of at most %d bytes", pin.MaxLabelBytes)
 	}
+	if err := o.checkTTL(); err != nil {
+		return nil, err
+	}
 	latest, options, err := o.begin(ctx)
-	if err := cmp.Or(o.checkTTL(), err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	pinned, err := pin.Pin{Version: cmp.Or(o.Version, latest.Version())}.Open(ctx, latest)
@@ -98,9 +101,15 @@ func AddPin(ctx context.Context, o PinOptions) (*PinReport, error) {
 
 // RenewPin moves a pin's expiry later, and never earlier. It refuses a pin that has expired.
 func RenewPin(ctx context.Context, o PinOptions) (*PinReport, error) {
-	id, idErr := parsePinID(o.ID)
+	id, err := parsePinID(o.ID)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.checkTTL(); err != nil {
+		return nil, err
+	}
 	latest, options, err := o.begin(ctx)
-	if err := cmp.Or(idErr, o.checkTTL(), err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return o.reportPin(options.RenewPin(ctx, latest, id, o.TTL))
@@ -108,9 +117,12 @@ func RenewPin(ctx context.Context, o PinOptions) (*PinReport, error) {
 
 // ReleasePin removes a pin and its tag, and does nothing if they are gone.
 func ReleasePin(ctx context.Context, o PinOptions) (*CommitReport, error) {
-	id, idErr := parsePinID(o.ID)
+	id, err := parsePinID(o.ID)
+	if err != nil {
+		return nil, err
+	}
 	latest, options, err := o.begin(ctx)
-	if err := cmp.Or(idErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	outcome, err := options.Amend(ctx, latest, commit.Release(id))

@@ -3,6 +3,7 @@ package commit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -98,7 +99,8 @@ func (o Options) Dismiss(ctx context.Context, t *table.Table, job uuid.UUID) {
 	for i := 0; err == nil && i < len(pins); i++ {
 		_, err = o.Aside().Amend(ctx, latest, Release(pins[i].ID))
 	}
-	if err = cmp.Or(err, pin.EndLeases(ctx, t, own.MarkOf(job))); err != nil {
+	// The leases go even if a pin stays.
+	if err = errors.Join(err, pin.EndLeases(ctx, t, own.MarkOf(job))); err != nil {
 		o.Warn(fmt.Sprintf("the job's pin or leases stay until they expire: %v", err))
 	}
 }

@@ -93,7 +93,10 @@ func decode(data []byte, value any) error {
 	if header.Format > Format {
 		return fault.Unsupported("it has format %d; a newer version of remap reads it", header.Format)
 	}
-	if err = cmp.Or(err, json.Unmarshal(data, value)); err != nil {
+	if err == nil {
+		err = json.Unmarshal(data, value)
+	}
+	if err != nil {
 		return fault.Corrupt("it is damaged: %w", err)
 	} else if header.Format != Format {
 		return fault.Corrupt("it has format %d, expected %d", header.Format, Format)

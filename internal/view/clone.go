@@ -20,7 +20,7 @@ func (d *Definition) defaultTarget() Target {
 	return Target{Location: path.Join(Dir, d.Name+"-"+d.digest()[:8]+".lance")}
 }
 
-// isInherited reports whether the table is a clone or a branch that has a target only through its original's definition.
+// isInherited reports whether the table is a clone or a branch, and the target only its original's.
 func (v *View) isInherited(ctx context.Context, which Target) (bool, error) {
 	if which.Watermark == 0 {
 		return false, nil // it has just been named

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -128,7 +127,7 @@ func (c *Collector) NewRows() *Rows {
 }
 
 // Add takes n rows of those columns that the views read and the fragment has.
-func (r *Rows) Add(columns []*array.Array, n int) (err error) {
+func (r *Rows) Add(columns []*array.Array, n int) error {
 	for i, v := range r.views {
 		r.batch.Len, r.batch.Inputs = n, r.batch.Inputs[:0]
 		for _, f := range v.fields {
@@ -139,9 +138,11 @@ func (r *Rows) Add(columns []*array.Array, n int) (err error) {
 			}
 			r.batch.Inputs = append(r.batch.Inputs, values)
 		}
-		err = cmp.Or(err, fault.At(r.groupers[i].addRows(r.batch), "view %q", v.Name))
+		if err := r.groupers[i].addRows(r.batch); err != nil {
+			return fault.At(err, "view %q", v.Name)
+		}
 	}
-	return err
+	return nil
 }
 
 func valuesOf(columns []*array.Array, id int32) *array.Array {
@@ -159,11 +160,13 @@ func valuesOf(columns []*array.Array, id int32) *array.Array {
 }
 
 // End says whose rows those were.
-func (r *Rows) End(fragment *pb.DataFragment) (err error) {
+func (r *Rows) End(fragment *pb.DataFragment) error {
 	for i, v := range r.views {
-		err = cmp.Or(err, fault.At(r.groupers[i].finish(v.identity(fragment)), "view %q", v.Name))
+		if err := r.groupers[i].finish(v.identity(fragment)); err != nil {
+			return fault.At(err, "view %q", v.Name)
+		}
 	}
-	return err
+	return nil
 }
 
 // Write makes a handoff for each view, under a path that it asks for. After an error it returns those that may be there.

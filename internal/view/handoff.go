@@ -93,10 +93,13 @@ func (v *View) takeHandoff(ctx context.Context, h *held, handoff Handoff) error 
 	var file store.File = opened
 	if opened.Size() <= small {
 		whole := store.Bytes{Location: opened.Name(), Data: make([]byte, opened.Size())}
-		file, err = whole, opened.ReadRange(ctx, whole.Data, 0)
+		if err := opened.ReadRange(ctx, whole.Data, 0); err != nil {
+			return err
+		}
+		file = whole
 	}
 	digest := xxh3.New()
-	if err := cmp.Or(err, store.Copy(ctx, digest, file)); err != nil {
+	if err := store.Copy(ctx, digest, file); err != nil {
 		return err
 	} else if digest.Sum64() != handoff.Digest {
 		return fault.Corrupt("it is damaged")

@@ -79,7 +79,7 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 			return rows, append(wrong, left...), err
 		}
 		scanner := reader.Scanner(part.first, part.end, stateBatchBytes)
-		err = cmp.Or(scanner.Each(ctx, func() error {
+		err = errors.Join(scanner.Each(ctx, func() error {
 			check(scanner.Batch, scanner.Rows)
 			rows += int64(scanner.Rows)
 			return visit(scanner.Batch[1-skip:])

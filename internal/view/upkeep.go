@@ -132,7 +132,10 @@ func (k *keeper) readNeeds(ctx context.Context) (views []*needs, err error) {
 			return nil, atErr
 		}
 		for _, n := range views {
-			if err = cmp.Or(err, n.add(ctx, s)); slices.Contains(unseen, s.Version()) {
+			if err := n.add(ctx, s); err != nil {
+				return nil, err
+			}
+			if slices.Contains(unseen, s.Version()) {
 				n.lowerFloors(s)
 			}
 		}
