@@ -87,5 +87,6 @@ def test_types_that_are_not_carried_are_refused(path, kind, stable):
     ds = lance.write_dataset(rows(0, 300), path, max_rows_per_file=150, enable_stable_row_ids=stable)
     NOT_CARRIED[kind](ds)
     before = files(path)
-    assert '--withdraw "new"' in remap("recluster", path, "--by", "key", code=4)["error"]
+    error = remap("recluster", path, "--by", "key", code=4)["error"]
+    assert '--withdraw "new"' in error and "not supported" in error
     assert files(path) == before

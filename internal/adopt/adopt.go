@@ -137,7 +137,13 @@ func (a *adoption) open(ctx context.Context) (err error) {
 		return fault.Invalid("%s has no fragment %d", a.source, foreign.Minimum())
 	}
 	values, err := valuesIn(a.source, w.Fields, a.Resources.Memory)
-	if err := cmp.Or(err, a.checkFields(), a.openWaiting(ctx)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := a.checkFields(); err != nil {
+		return err
+	}
+	if err := a.openWaiting(ctx); err != nil {
 		return err
 	}
 	newest, err := openPart(ctx, a.head.Store, w, a.head.Path(table.IndicesDir, w.Built.String()), values)

@@ -83,7 +83,7 @@ func Parse(data []byte) (w table.Waiting, err error) {
 		Format: table.WaitingFormat, Built: id, Index: parsed.Name, Fields: plain(parsed.Fields), Version: parsed.DatasetVersion,
 		Fragments: roaring.BitmapOf(plain(parsed.Fragments)...).ToArray(), IndexVersion: *parsed.IndexVersion,
 	}
-	if cmp.Or(json.Unmarshal(parsed.Details[0], &w.DetailsType), json.Unmarshal(parsed.Details[1], &w.Details)) != nil {
+	if json.Unmarshal(parsed.Details[0], &w.DetailsType) != nil || json.Unmarshal(parsed.Details[1], &w.Details) != nil {
 		return w, fault.Invalid(`"index_details" is not a type and its bytes, as an array of numbers or in base64`)
 	}
 	return w, nil

@@ -152,7 +152,10 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 			a.traced[i] = roaring64.New()
 		}
 		flush := func() error {
-			if err := cmp.Or(translate(ctx, addresses), present.Filter(ctx, addresses)); err != nil {
+			if err := translate(ctx, addresses); err != nil {
+				return err
+			}
+			if err := present.Filter(ctx, addresses); err != nil {
 				return err
 			}
 			if a.traced != nil {
@@ -164,12 +167,16 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 		}
 		sources := a.parts[i].fragments()
 		sources.AndNot(roaring.AndNot(a.head.Live, fragments))
-		return cmp.Or(a.parts[i].values(ctx, sources, func(more, theirs []uint64) error {
+		err := a.parts[i].values(ctx, sources, func(more, theirs []uint64) error {
 			if addresses, hashes = append(addresses, more...), append(hashes, theirs...); len(addresses) < batch/2 {
 				return nil
 			}
 			return flush()
-		}), flush())
+		})
+		if err != nil {
+			return err
+		}
+		return flush()
 	})
 	if err == nil {
 		err = current(ctx, fragments, func(addresses, hashes []uint64) error {

@@ -19,11 +19,14 @@ func init() {
 		variants: [][]string{slices.Concat(zoneColumns, []string{"has_null", "bloom_filter_data"})},
 		start: func(f *file) (int, summary, error) {
 			rows, err := f.positive("bloomfilter_item", "8192")
-			rate, rateErr := strconv.ParseFloat(cmp.Or(f.metadata("bloomfilter_probability"), "0.00057"), 64)
-			if err == nil && (rateErr != nil || !(rate > 0 && rate < 1)) {
-				err = fault.Corrupt("%s has the false positive rate %.20q", f.Name(), f.metadata("bloomfilter_probability"))
+			if err != nil {
+				return 0, nil, err
 			}
-			if err := cmp.Or(err, f.wantTypes(3, "bool", "binary")); err != nil {
+			rate, err := strconv.ParseFloat(cmp.Or(f.metadata("bloomfilter_probability"), "0.00057"), 64)
+			if err != nil || !(rate > 0 && rate < 1) {
+				return 0, nil, fault.Corrupt("%s has the false positive rate %.20q", f.Name(), f.metadata("bloomfilter_probability"))
+			}
+			if err := f.wantTypes(3, "bool", "binary"); err != nil {
 				return 0, nil, err
 			}
 			return rows, &bloomFilter{size: filterBytes(rows, rate)}, nil

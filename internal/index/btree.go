@@ -52,23 +52,41 @@ func openBTree(ctx context.Context, s *Segment) (*btree, error) {
 		return nil, err
 	}
 	b := &btree{lookup: lookup, plainName: prefix == "" && lookup.metadata(rangesKey) != "true"}
-	names, err := b.entryFiles(prefix)
-	for i := 0; err == nil && i < len(names); i++ {
-		var entries *file
-		if entries, err = s.open(ctx, names[i], "values", "ids"); err == nil {
-			b.entries = append(b.entries, entries)
-			err = cmp.Or(entries.wantTypes(1, "uint64"), lookup.wantTypes(2, "uint32", "uint32"))
-		}
-		if err == nil && (len(entries.columns) != 2 || len(lookup.columns) != 4 || !entries.columns[0].IsScalar() ||
-			!sameValues(entries.columns[0], lookup.columns[0], lookup.columns[1], b.entries[0].columns[0])) {
-			err = fault.Unsupported("%s has columns that are not those of a BTREE", entries.Name())
-		}
-	}
-	if err != nil {
+	if err := b.openEntries(ctx, s, prefix); err != nil {
 		b.close()
 		return nil, err
 	}
 	return b, nil
+}
+
+func (b *btree) openEntries(ctx context.Context, s *Segment, prefix string) error {
+	names, err := b.entryFiles(prefix)
+	if err != nil {
+		return err
+	}
+	if err := b.lookup.wantTypes(2, "uint32", "uint32"); err != nil {
+		return err
+	}
+	for _, name := range names {
+		entries, err := s.open(ctx, name, "values")
+		if err != nil {
+			return err
+		}
+		b.entries = append(b.entries, entries)
+		// Lance 0.30 called the column of addresses row_ids.
+		if entries.find("ids") != 1 && entries.find("row_ids") != 1 {
+			return fault.Unsupported("%s does not have the columns values, ids", entries.Name())
+		}
+		if err := entries.wantTypes(1, "uint64"); err != nil {
+			return err
+		}
+		keys := entries.columns[0]
+		if len(entries.columns) != 2 || len(b.lookup.columns) != 4 || !keys.IsScalar() ||
+			!sameValues(keys, b.lookup.columns[0], b.lookup.columns[1], b.entries[0].columns[0]) {
+			return fault.Unsupported("%s has columns that are not those of a BTREE", entries.Name())
+		}
+	}
+	return nil
 }
 
 // sameValues reports whether rows of any of the types can be appended to any other.
@@ -120,22 +138,36 @@ func rewriteBTree(ctx context.Context, job *Job) error {
 	}
 	first := sources[0]
 	var pages *btreeWriter
+	// whole says that no entry is dropped, so that the values and the lookup file stay as they are.
+	whole := false
 	err := job.Output.write(ctx, btreeEntries, job.Output.Version, first.entries[0], func(out *newFile) (err error) {
 		if pages, err = newBTreeWriter(ctx, out, job, first.btree); err != nil {
 			return err
 		}
 		if len(sources) > 1 {
-			return cmp.Or(mergeBTrees(ctx, sources, pages), pages.finish())
+			if err := mergeBTrees(ctx, sources, pages); err != nil {
+				return err
+			}
+			return pages.finish()
 		}
 		if first.plainName && first.entries[0].Version == job.Output.Version {
-			if whole, err := first.whileNoneIsDead(ctx, pages); err != nil || whole {
-				err, pages = cmp.Or(err, pages.writeIDs(), out.CopyColumn(ctx, 0, first.entries[0].File)), nil
+			if whole, err = first.whileNoneIsDead(ctx, pages); err != nil {
 				return err
 			}
 		}
+		if whole {
+			if err := pages.writeIDs(); err != nil {
+				return err
+			}
+			return out.CopyColumn(ctx, 0, first.entries[0].File)
+		}
 		for {
-			if more, err := first.next(ctx); err != nil || !more {
-				return cmp.Or(err, pages.finish())
+			more, err := first.next(ctx)
+			if err != nil {
+				return err
+			}
+			if !more {
+				return pages.finish()
 			}
 			if err := pages.add(first.values, first.rows, array.Values[uint64](first.live)); err != nil {
 				return err
@@ -144,7 +176,8 @@ func rewriteBTree(ctx context.Context, job *Job) error {
 	})
 	if err != nil {
 		return err
-	} else if pages == nil {
+	}
+	if whole {
 		return job.Output.copy(ctx, btreeLookup, job.Inputs[0].Segment, btreeLookup)
 	}
 	return job.Output.write(ctx, btreeLookup, job.Output.Version, first.lookup, func(out *newFile) error {
@@ -181,7 +214,10 @@ func mergeBTrees(ctx context.Context, sources []*btreeSource, pages *btreeWriter
 		for s.taken++; s.taken < len(s.rows) && (len(queue) == 0 || compareNext(s, queue[0]) <= 0); {
 			s.taken++
 		}
-		if err := cmp.Or(pages.add(s.values, s.rows[from:s.taken], array.Values[uint64](s.live)[from:s.taken]), enqueue(s)); err != nil {
+		if err := pages.add(s.values, s.rows[from:s.taken], array.Values[uint64](s.live)[from:s.taken]); err != nil {
+			return err
+		}
+		if err := enqueue(s); err != nil {
 			return err
 		}
 	}

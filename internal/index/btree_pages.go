@@ -1,7 +1,6 @@
 package index
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/rowremap/remap/internal/array"
@@ -133,5 +132,8 @@ func (w *btreeWriter) writeIDs() error {
 
 func (w *btreeWriter) finish() error {
 	w.endPage()
-	return cmp.Or(w.out.page(0, w.values), w.writeIDs())
+	if err := w.out.page(0, w.values); err != nil {
+		return err
+	}
+	return w.writeIDs()
 }

@@ -181,3 +181,14 @@ func TestBTreesAreRefusedByName(t *testing.T) {
 		testkit.WantError(t, index.Check(t.Context(), texts), fault.ErrCorrupt, "page_lookup.lance", strings.Split(key, "_")[0])
 	}
 }
+
+func TestBTreeWhoseAddressesAreCalledRowIDs(t *testing.T) {
+	entries := sortedEntries(100, 0)
+	lookup, files := btreeFiles("int64", lancefile.V20, entries)
+	files[0].columns[1].Field.Name = "row_ids"
+	old := emptySegment(t, "BTREE")
+	lookup.addTo(old, "page_lookup.lance")
+	files[0].addTo(old, "page_data.lance")
+	made := rewritten(t, index.Job{Memory: 1, Batch: 50}, lancefile.V20, rowMoves["none dead"], old)
+	wantScanned(t, made, rowsOfFragment(0, 100))
+}

@@ -1,7 +1,6 @@
 package index
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -82,7 +81,10 @@ func (a *textAddresses) readPartition(ctx context.Context) (err error) {
 	read.Data, read.Len = cast.Bytes(a.buffer[:cap(a.buffer)])[:8*len(a.buffer)], len(a.buffer)
 	for a.row < end {
 		n := min(end-a.row, documentsAtOnce)
-		if err := cmp.Or(ctx.Err(), a.column.Read(ctx, read, a.row, int(n))); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := a.column.Read(ctx, read, a.row, int(n)); err != nil {
 			return err
 		}
 		a.row += n

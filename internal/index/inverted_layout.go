@@ -122,7 +122,10 @@ func (t *textSegment) withPartition(ctx context.Context, id uint64, use func(*te
 		files[i] = f
 	}
 	p := &textPartition{id: id, docs: files[0], lists: files[1], tokens: files[2]}
-	if err := cmp.Or(p.checkColumns(), p.readFormat()); err != nil {
+	if err := p.checkColumns(); err != nil {
+		return err
+	}
+	if err := p.readFormat(); err != nil {
 		return err
 	}
 	if p.tokens.Rows != 1 || max(p.docs.Rows, p.lists.Rows) > math.MaxUint32 {
@@ -148,8 +151,13 @@ func (p *textPartition) checkColumns() error {
 	} else if p.lists.find("_compressed_position") >= 0 {
 		lists = append(lists, "_compressed_position large_binary", "_position_block_offset [uint32]")
 	}
-	return cmp.Or(wantTextColumns(p.docs, docs...), wantTextColumns(p.lists, lists...),
-		wantTextColumns(p.tokens, "_token_fst_bytes large_binary", "_token_next_id uint32", "_token_total_length uint64"))
+	if err := wantTextColumns(p.docs, docs...); err != nil {
+		return err
+	}
+	if err := wantTextColumns(p.lists, lists...); err != nil {
+		return err
+	}
+	return wantTextColumns(p.tokens, "_token_fst_bytes large_binary", "_token_next_id uint32", "_token_total_length uint64")
 }
 
 func wantTextColumns(f *file, want ...string) error {

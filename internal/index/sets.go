@@ -117,18 +117,23 @@ func (w *setsWriter) writeAll(ctx context.Context, files []*file) (err error) {
 	} else {
 		err = w.merge(ctx, files)
 	}
-	if err == nil {
-		err = w.flush(ctx)
+	if err != nil {
+		return err
 	}
-	if err == nil && files[0].metadata(nullListsKey) != "" {
-		var nulls []byte
-		nulls, err = translateGlobalSets(ctx, w.job, files, nullListsKey)
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	if files[0].metadata(nullListsKey) != "" {
+		nulls, err := translateGlobalSets(ctx, w.job, files, nullListsKey)
+		if err != nil {
+			return err
+		}
 		w.out.addGlobalSet(nullListsKey, nulls)
 	}
 	if w.out.metadata[setCountKey] != nil {
 		w.out.metadata[setCountKey] = fmt.Appendf(nil, `{"num_bitmaps":%d}`, w.count)
 	}
-	return cmp.Or(err, w.writePage())
+	return w.writePage()
 }
 
 func (w *setsWriter) endKey(keys *array.Array, row int) {

@@ -68,6 +68,10 @@ func typeNamed(url string, version int32) (kind indexType, unknown string) {
 	switch {
 	case last == "":
 		return kind, "it does not record its type, which early releases of Lance left out; rebuild it"
+	case last == "ListElementIndexDetails":
+		return kind, "indexes on list elements are not supported"
+	case kind.name == TypeVector && version == 3:
+		return kind, "vector indexes of index version 3, such as IVF_HNSW_RQ, are not supported"
 	case !known || version > kind.newestVersion:
 		return kind, fmt.Sprintf("its type %s in index version %d is unknown", kind.name, version)
 	}

@@ -154,11 +154,17 @@ func (s *Snapshot) OpenSegment(ctx context.Context, entry *pb.IndexMetadata, rec
 		Store: s.Store, Rows: s.rowsOf(records),
 	}
 	dir, err := s.IndexPath(entry, ".")
+	if err != nil {
+		return nil, err
+	}
 	segment.Dir = strings.TrimSuffix(dir, "/.")
 	for _, file := range entry.Files {
-		segment.Files, err = append(segment.Files, file.Path), cmp.Or(err, store.CheckRelative(file.Path))
+		if err := store.CheckRelative(file.Path); err != nil {
+			return nil, err
+		}
+		segment.Files = append(segment.Files, file.Path)
 	}
-	if err == nil && segment.Files == nil {
+	if segment.Files == nil {
 		segment.Files, err = s.Store.List(ctx, segment.Dir)
 	}
 	return segment, err
