@@ -8,7 +8,7 @@ from pathlib import Path
 import lance
 import pytest
 
-from support import LANCE, content, files, remap, stock_cleanup
+from support import content, files, remap, stock_cleanup
 from views import View, events
 
 
@@ -132,9 +132,7 @@ def cleaned_clone(path):
     return clone
 
 
-CLONES = [shallow_clone, cleaned_clone, lambda path: make_branch(path, "work")]
-if LANCE >= 15:  # older releases of pylance have no deep_clone
-    CLONES.append(deep_clone)
+CLONES = [shallow_clone, deep_clone, cleaned_clone, lambda path: make_branch(path, "work")]
 
 
 @pytest.mark.parametrize("outside", [False, True])

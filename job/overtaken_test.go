@@ -72,6 +72,13 @@ func overtakenCases() map[string]faultCase {
 				return ignoring(CommitJob(ctx, JobOptions{CommitOptions: o, Job: id}))
 			}
 		}, hasNoJob},
+		"adopt": {func(s *scene) command {
+			testkit.Check(os.CopyFS(s.root, os.DirFS(testkit.Data("formats", "pins_v1"))))
+			id := s.pins()[0]
+			return func(ctx context.Context, o CommitOptions) error {
+				return ignoring(Indexes(ctx, IndexesOptions{CommitOptions: o, Adopt: o.Table + "/second.json", Release: id}))
+			}
+		}, func(s *scene) bool { return !hasKey(s, pin.KeyPrefix) }},
 		"pin add": {func(*scene) command {
 			return func(ctx context.Context, o CommitOptions) error {
 				return ignoring(AddPin(ctx, PinOptions{CommitOptions: o, TTL: time.Hour}))
@@ -145,8 +152,10 @@ func (w *faultSweep) overtake(step int) bool {
 	s.cleanup()
 	damage := s.verifyDeep().Err()
 	want(damage == nil && slices.Equal(s.content(), w.rows), "the table is damaged: %v", damage)
+	// Those two are given files of another engine's.
+	hasInputs := strings.HasSuffix(s.Name(), "publish") || strings.HasSuffix(s.Name(), "adopt")
 	litter := slices.DeleteFunc(s.litter(), func(file string) bool {
-		return strings.HasPrefix(file, pin.TagsDir) && len(s.pins()) > 0 || file == "data/new.lance"
+		return strings.HasPrefix(file, pin.TagsDir) && len(s.pins()) > 0 || hasInputs && slices.Contains(w.files, file)
 	})
 	want(len(litter) == 0, "cleanup leaves %v", litter)
 	if !strings.Contains(s.Name(), "refresh") || err == nil {

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
@@ -263,7 +262,7 @@ func TestDefinitionsThatCannotBeReadStopRewritesUntilTheyAreDropped(t *testing.T
 		strings.Replace(stored, `"keys":[0]`, `"keys":[9]`, 1):              ErrCorrupt,
 		strings.Replace(stored, s.targets[0], "_remap/views/../../data", 1): ErrCorrupt,
 	} {
-		testkit.Must(Apply(t.Context(), s.plan(&pb.ConfigUpdate{TableMetadata: &pb.UpdateMap{UpdateEntries: []*pb.UpdateMap_Entry{{Key: view.KeyPrefix + "v", Value: &text}}}})))
+		s.forge(func(next *table.Snapshot) { next.Manifest.TableMetadata[view.KeyPrefix+"v"] = text })
 		_, err := Recluster(t.Context(), s.rewrite())
 		testkit.WantError(t, err, class, `view "v"`)
 	}
