@@ -173,6 +173,9 @@ func Apply(ctx context.Context, o ApplyOptions) (*CommitReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkNoOwnKeys(transaction.GetCompositeOperation()); err != nil {
+		return nil, fault.At(err, "%s", o.Plan)
+	}
 	latest, options, err := o.begin(ctx)
 	if err != nil {
 		return nil, err
@@ -199,6 +202,19 @@ func Apply(ctx context.Context, o ApplyOptions) (*CommitReport, error) {
 	}
 	defer o.ship(&options).Close()
 	return o.report(options.Apply(ctx, read, plan))
+}
+
+// checkNoOwnKeys refuses a plan that sets one of remap's keys, since later commands would fail on
+// its value. A plan may remove one, which is the way out when a value is damaged.
+func checkNoOwnKeys(operation *pb.CompositeOperation) error {
+	for _, action := range txn.Actions[*pb.ConfigUpdate](operation) {
+		for _, entry := range action.TableMetadata.GetUpdateEntries() {
+			if entry.Value != nil && strings.HasPrefix(entry.Key, table.OwnKeyPrefix) {
+				return fault.Invalid("the table metadata %q is remap's own to keep", entry.Key)
+			}
+		}
+	}
+	return nil
 }
 
 // openPlannedMap prefers the copy that an earlier run put in the table.

@@ -193,3 +193,11 @@ func TestWriterFlags(t *testing.T) {
 		}
 	}
 }
+
+func TestAPlanCannotSetOurKeys(t *testing.T) {
+	s := tinyScene(t)
+	for _, key := range []string{"remap.view.x", "remap.cleaned", "remap.pin.x"} {
+		_, err := Apply(t.Context(), s.plan(&pb.ConfigUpdate{TableMetadata: setKey(key).Config}))
+		testkit.WantError(t, err, ErrInvalid, "remap's own")
+	}
+}
