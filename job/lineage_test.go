@@ -5,12 +5,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/rowset"
 	"github.com/rowremap/remap/internal/store"
@@ -114,7 +114,7 @@ func TestCleanupRemovesTheLineageFilesOfADeadJob(t *testing.T) {
 type lineageFlippingStore struct{ store.Local }
 
 func (l lineageFlippingStore) Create(ctx context.Context, name string, mode store.Mode) (store.Draft, error) {
-	if rewrite.IsLineageName(name) {
+	if strings.Contains(name, "-00000000-") {
 		return flippingStore{folder: "data"}.Create(ctx, name, mode)
 	}
 	return l.Local.Create(ctx, name, mode)

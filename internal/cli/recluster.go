@@ -82,9 +82,13 @@ var effects = map[string]string{
 }
 
 func printJobPlan(out io.Writer, r *job.JobReport) {
-	groups, indexes := [][]any{{"group", "sources", "live rows", "size", "destinations"}}, [][]any{{"index", "type", "what happens"}}
+	groups := [][]any{{"group", "sources", "live rows", "size", "destinations", "written to"}}
+	indexes := [][]any{{"index", "type", "what happens"}}
 	for i, group := range r.Groups {
-		groups = append(groups, []any{i, shortened(coverage.FormatIDs(group.Sources)), number(group.LiveRows), byteSize(group.Bytes), number(group.Destinations)})
+		groups = append(groups, []any{
+			i, shortened(coverage.FormatIDs(group.Sources)), number(group.LiveRows), byteSize(group.Bytes),
+			number(group.Destinations), group.Folder,
+		})
 	}
 	for _, index := range r.Indexes {
 		indexes = append(indexes, []any{index.Name, index.Type, cmp.Or(index.Reason, effects[index.Effect])})

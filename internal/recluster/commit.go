@@ -10,7 +10,6 @@ import (
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
@@ -154,45 +153,24 @@ func sameIndexes(a, b *table.Snapshot) bool {
 func (w *worker) assemble(ctx context.Context, options commit.Options) (*rewrite.Rewrite, Summary, error) {
 	planned, summary := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}, Summary{}
 	planned.Spills = w.Spec.spillsLineage(w.read)
-	for g, group := range w.Groups {
-		state, err := w.group(ctx, g, needDeletions|needMap)
+	for g := range w.Groups {
+		move, results, err := w.moveOf(ctx, g)
 		if err != nil {
 			return nil, summary, err
 		}
-		move := *state.move
-		move.Destinations = make([]*pb.DataFragment, group.Destinations)
-		for label := range move.Destinations {
-			move.Destinations[label] = &pb.DataFragment{}
-		}
-		tasks := group.tasks(g, Write)
-		results := make([]*result, len(tasks))
-		if err := parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) (err error) {
-			results[i], err = w.needs(ctx, tasks[i])
-			return err
-		}); err != nil {
-			return nil, summary, err
-		}
-		for k, task := range tasks {
-			r := results[k]
-			for i, written := range r.Fragments {
-				if i >= len(r.Files) || written.Label < 0 || written.Label >= group.Destinations {
-					return nil, summary, fault.Corrupt("%s does not fit the plan", w.resultPath(task.Name()))
-				}
-				move.Destinations[written.Label], summary.Bytes = state.fragment(r.Files[i], written.Rows), summary.Bytes+r.Files[i].Bytes
+		for _, r := range results {
+			for _, file := range r.Files[:len(r.Fragments)] {
+				summary.Bytes += file.Bytes
 			}
-			summary.CheckSeconds, summary.handoffs = summary.CheckSeconds+r.CheckSeconds, append(summary.handoffs, r.Views...)
-		}
-		for label, rows := range move.Map.Counts().Totals() {
-			if written := move.Destinations[label].PhysicalRows; written != uint64(rows) {
-				return nil, summary, fault.Corrupt("job %s wrote %d rows for label %d, but its row map has %d", w.ID, written, label, rows)
-			}
+			summary.CheckSeconds += r.CheckSeconds
+			summary.handoffs = append(summary.handoffs, r.Views...)
 		}
 		if w.read.StableRowIDs() {
-			if err := w.giveLineage(ctx, g, &move, options.DryRun); err != nil {
+			if err := w.giveLineage(ctx, g, move, options.DryRun); err != nil {
 				return nil, summary, err
 			}
 		}
-		planned.Moves = append(planned.Moves, &move)
+		planned.Moves = append(planned.Moves, move)
 	}
 	return planned, summary, nil
 }

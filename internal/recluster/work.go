@@ -2,7 +2,6 @@ package recluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"path"
@@ -124,6 +123,8 @@ type groupState struct {
 	// move has a map, and translator is set, once the label task is done.
 	move       *rewrite.Move
 	translator *sweep.Translator
+	// pieceMap takes the place of that map in the commit, if write tasks have cut destinations.
+	pieceMap *rowmap.Reader
 	// totals has the rows of each destination.
 	totals []uint32
 	// deletionsRead says that the sources of move have their deletions.
@@ -142,6 +143,9 @@ func (w *worker) close() {
 	for _, state := range w.groups {
 		if state.move.Map != nil {
 			_ = state.move.Map.Close()
+		}
+		if state.pieceMap != nil {
+			_ = state.pieceMap.Close()
 		}
 	}
 }
@@ -169,16 +173,14 @@ func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
 	} else if len(labelled.Files) != 1 {
 		return fault.Corrupt("%s names no row map", w.resultPath(Task{Label, g, 0}.Name()))
 	}
-	file, err := lancefile.OpenMap(ctx, w.Table.Store, w.Table.Path(labelled.Files[0].Path), uint64(state.Rows), state.Destinations)
+	move := state.move
+	move.MapID = mapIDOf(labelled)
+	move.Map, move.File, err = w.openRowMap(ctx, w.locate(labelled.Files[0]), state.Rows, state.Destinations)
 	if err != nil {
 		return err
 	}
-	move := state.move
-	if move.Map, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: uint64(state.Rows), Destinations: state.Destinations}); err != nil {
-		return errors.Join(err, file.Close())
-	}
-	if move.File, move.MapID = file, mapIDOf(labelled); move.Map.Counts().Shape().Destinations != state.Destinations {
-		return fault.Corrupt("%s does not fit the plan", file.Name())
+	if move.Map.Counts().Shape().Destinations != state.Destinations {
+		return fault.Corrupt("%s does not fit the plan", move.File.Name())
 	}
 	state.totals = move.Map.Counts().Totals()
 	state.translator, err = move.Translator(1)

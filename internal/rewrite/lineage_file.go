@@ -3,7 +3,6 @@ package rewrite
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
@@ -159,9 +158,6 @@ func (s *Spiller) spill(
 
 // unordered takes the place of the digest of a key in the name of a lineage file.
 const unordered = "00000000"
-
-// IsLineageName reports whether a data file was named by a Spiller. Such a file lies in the table's root.
-func IsLineageName(name string) bool { return strings.Contains(name, "-"+unordered+"-") }
 
 // writeLineage returns the size of the file.
 func writeLineage(
