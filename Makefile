@@ -16,12 +16,15 @@ export GOFLAGS := $(filter-out $(SHARED_FLAGS) -tags=%,$(shell $(GO) env GOFLAGS
 GOLANGCI_LINT_VERSION = 2.12.2
 LANCE_CRATE_VERSION = 14.0.2
 PYLANCE_VERSIONS = 15.0.0 14.0.2 13.0.0
+# The last release that ignores the name of a manifest's writer. One test has it write after us.
+OLD_PYLANCE_VERSION = 0.38.2
 
 GOLANGCI_LINT = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 # One for each checkout: cached findings name files by absolute path, and exclusions are matched against those files.
 export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache$(CURDIR)
 venv = $(TOOLS)/pylance-$(1)
 NEWEST_VENV = $(call venv,$(firstword $(PYLANCE_VERSIONS)))
+OLD_VENV = $(TOOLS)/old-pylance-$(OLD_PYLANCE_VERSION)
 CLOUD_PACKAGES = ./cloud ./cmd/remap ./cmd/rowmapgen
 CORE_PACKAGES = $(filter-out $(CLOUD_PACKAGES),$(patsubst github.com/rowremap/remap%,.%,$(shell $(GO) list ./...)))
 # The packages whose code depends on the processor.
@@ -77,13 +80,14 @@ test-arm64-all:
 # The oldest pylance gets one test in so many.
 OLDER_SAMPLE ?= 5
 
-interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
+interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(OLD_VENV)/ready $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
 	$(call pytest_of,$(word 1,$(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
 	$(call pytest_of,$(word 2,$(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
 	$(call pytest_of,$(lastword $(PYLANCE_VERSIONS))) --sample $(OLDER_SAMPLE) $(wildcard interop/test_*.py)
 
-pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) $(call venv,$(1))/bin/pytest -q -n 2
+pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) OLD_PYLANCE_PYTHON=$(OLD_VENV)/bin/python \
+	$(call venv,$(1))/bin/pytest -q -n 2
 
 # Needs strace. SOAK_OPERATIONS and SOAK_SEED choose the run of the soak, and KILLS how often remap is killed.
 soak: build $(NEWEST_VENV)/ready
@@ -97,6 +101,11 @@ $(call requirements,interop python release): $(TOOLS)/%-requirements.txt: %/requ
 $(call venv,%)/ready: $(call requirements,interop)
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install -q --disable-pip-version-check pylance==$* -r interop/requirements.txt
+	touch $@
+
+$(OLD_VENV)/ready:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q --disable-pip-version-check pylance==$(OLD_PYLANCE_VERSION)
 	touch $@
 
 # The published crate's .proto files, which the interop tests check ours against. Needs cargo.
@@ -166,4 +175,4 @@ include $(wildcard */*.mk)
 
 # All that the checks download.
 tools: $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) \
-	$(GOLANGCI_LINT) $(ACTIONLINT) $(WEED) $(AZURITE) $(RAY_VENV)/ready $(RELEASE_VENV)/ready
+	$(OLD_VENV)/ready $(GOLANGCI_LINT) $(ACTIONLINT) $(WEED) $(AZURITE) $(RAY_VENV)/ready $(RELEASE_VENV)/ready
