@@ -102,6 +102,7 @@ func (w *worker) labelPieces(ctx context.Context, g int, state *groupState, piec
 	if !slices.EqualFunc(move.Map.Counts().Totals(), move.Destinations, sameRows) {
 		return errors.Join(fault.Corrupt("%s does not fit the plan", move.File.Name()), move.Map.Close())
 	}
+	state.pieceMap = move.Map
 	return nil
 }
 
