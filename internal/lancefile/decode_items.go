@@ -4,6 +4,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/cast"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/fsst"
 	"github.com/rowremap/remap/internal/pb"
@@ -86,13 +87,7 @@ func extendPlain(dst *array.Array, n int) []byte {
 func (c *Column) newBytesDecoder(described *pb.Compression) (itemDecoder, error) {
 	if general := described.GetGeneral(); general != nil {
 		return func(dst *array.Array, stored []byte) error {
-			scheme := general.Compression.GetScheme()
-			if err := c.budget.check(int(claimedSize(scheme, stored))); err != nil {
-				return err
-			}
-			plain, err := decompress(&c.plain, scheme, stored, c.Limit)
-			dst.AppendValue(plain)
-			return err
+			return c.appendDecompressed(dst, general.Compression.GetScheme(), stored)
 		}, nil
 	}
 	var symbols *fsst.Table
@@ -107,6 +102,27 @@ func (c *Column) newBytesDecoder(described *pb.Compression) (itemDecoder, error)
 		dst.AppendValue(stored)
 		return nil
 	}, err
+}
+
+// appendDecompressed decompresses a value in its place, unless it does not say its size.
+func (c *Column) appendDecompressed(dst *array.Array, scheme pb.Scheme, stored []byte) error {
+	size := claimedSize(scheme, stored)
+	if size == 0 {
+		plain, err := decompress(&c.plain, scheme, stored, c.Limit)
+		dst.AppendValue(plain)
+		return err
+	}
+	if err := checkPlainSize(size, len(stored), c.Limit); err != nil {
+		return err
+	}
+	if err := c.budget.check(int(size)); err != nil {
+		return err
+	}
+	place := cast.Extend(&dst.Data, int(size))
+	dst.EndValue()
+	plain, err := decompress(&place, scheme, stored, c.Limit)
+	copy(place, plain) // free, unless the library has moved to a buffer of its own
+	return err
 }
 
 func (c *Column) newMembersDecoder(members []*pb.VariablePackedStruct_Member, t *array.Type) (itemDecoder, error) {

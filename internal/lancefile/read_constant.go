@@ -68,14 +68,19 @@ func (c *constantReader) readValue(ctx context.Context, p *page, value []byte) e
 	if value == nil && len(p.buffers)%2 == 0 {
 		return nil
 	}
+	if value == nil && t.Kind == array.Variable && staysOutside(p.buffers[0].size, 1) {
+		return c.openOutsideValue(ctx, p.buffers[0])
+	}
 	if value == nil {
 		stored, err := c.file.pageBuffer(ctx, p, 0)
 		if err != nil {
 			return err
 		}
-		if value, err = constantValue(stored, t); err != nil {
+		start, end, err := locateConstant(stored, len(stored), t)
+		if err != nil {
 			return err
 		}
+		value = stored[start:end]
 	}
 	if !t.IsScalar() || t.Kind == array.Fixed && len(value) != t.Width {
 		return fault.Corrupt("a constant of %d bytes does not fit the type %s", len(value), t.Arrow)
@@ -89,18 +94,41 @@ func (c *constantReader) readValue(ctx context.Context, p *page, value []byte) e
 	return nil
 }
 
-func constantValue(stored []byte, t *array.Type) ([]byte, error) {
-	words := cast.Slice[uint32](stored)
-	if t.Kind == array.Fixed && len(words) >= 2 && words[0] == 1 {
-		return stored[8:], nil
+// openOutsideValue leaves a long string in the file, since every column of a scan may have one.
+func (c *constantReader) openOutsideValue(ctx context.Context, where span) error {
+	read, err := c.openLarge(ctx, where, uncompressed, where.size)
+	if err != nil {
+		return err
 	}
-	if size := t.OffsetSize(); t.Kind == array.Variable && len(stored) >= 12+2*size && words[0] == 2 && int(words[1]) == 2*size {
-		start, end, data := array.Word(stored[12:12+size]), array.Word(stored[12+size:12+2*size]), stored[12+2*size:]
-		if start <= end && end <= uint64(len(data)) {
-			return data[start:end], nil
+	entries := array.New(c.leafType())
+	head, err := read(ctx, 0, 12+2*entries.OffsetSize())
+	if err != nil {
+		return err
+	}
+	start, end, err := locateConstant(head, int(where.size), entries.Type)
+	if err != nil {
+		return err
+	}
+	entries.Len, entries.Offsets = 1, []int{start, end}
+	c.value = c.newDictionary(entries, read)
+	return nil
+}
+
+// locateConstant returns where the value lies in a buffer of that many bytes, given its first ones.
+func locateConstant(head []byte, bytes int, t *array.Type) (start, end int, err error) {
+	words := cast.Slice[uint32](head)
+	if t.Kind == array.Fixed && len(words) >= 2 && words[0] == 1 {
+		return 8, bytes, nil
+	}
+	size := t.OffsetSize()
+	header := 12 + 2*size
+	if t.Kind == array.Variable && len(head) >= header && words[0] == 2 && int(words[1]) == 2*size {
+		from, to := array.Word(head[12:12+size]), array.Word(head[12+size:header])
+		if from <= to && to <= uint64(bytes-header) {
+			return header + int(from), header + int(to), nil
 		}
 	}
-	return nil, fault.Corrupt("a constant in %d bytes does not fit the type %s", len(stored), t.Arrow)
+	return 0, 0, fault.Corrupt("a constant in %d bytes does not fit the type %s", bytes, t.Arrow)
 }
 
 func (c *constantReader) readLevels(ctx context.Context, p *page, buffer int, described *pb.Compression, n uint64) ([]uint16, error) {

@@ -25,9 +25,6 @@ type dictionary struct {
 // Copying an entry of up to this size for a null row, only to discard it, costs next to nothing.
 const shortEntry = 64
 
-// Entries that are at least this long on average are worth a read each.
-const leastOutsideEntry = 256
-
 func (c *Column) newDictionary(entries *array.Array, outside bytesReader) *dictionary {
 	d := &dictionary{column: c, entries: entries, count: entries.Len, longest: entries.RowBytes(), outside: outside}
 	// With room after the last entry, all are copied as blocks.
@@ -45,9 +42,12 @@ func (d *dictionary) hasBlank() bool {
 	return d.entries.Kind == array.Variable && d.longest > shortEntry
 }
 
-// staysOutside reports whether a dictionary of that many plain bytes is read entry by entry.
+// staysOutside reports whether a dictionary of that many plain bytes is read entry by entry. Very long
+// entries lose nothing by that. Shorter ones do, so they stay outside only if they cannot be held.
 func staysOutside(plain int64, entries int) bool {
-	return plain > heldBytes && plain/leastOutsideEntry >= int64(entries)
+	const long, veryLong = 256, 64 << 10
+	average := plain / int64(max(entries, 1))
+	return plain > heldBytes && average >= long || plain > 1<<20 && average >= veryLong
 }
 
 // appendStored appends the entries for keys of a size in bytes.
@@ -143,7 +143,7 @@ func (c *Column) readDictionary(
 		return nil, err
 	}
 	entries := array.New(t)
-	if described.GetVariable() != nil && staysOutside(plain, n+1) {
+	if described.GetVariable() != nil && staysOutside(plain, n) {
 		block, err := c.openLarge(ctx, where, scheme, plain)
 		if err != nil {
 			return nil, err

@@ -250,6 +250,18 @@ func TestBuffersTooLargeToHoldAreReadInParts(t *testing.T) {
 	}
 }
 
+func TestALongConstantIsNotHeldByItsPage(t *testing.T) {
+	page := array.New(columnOf(fieldWith("c", arrow.BinaryTypes.Binary, "")))
+	value := slices.Repeat([]byte("large"), 1<<20)
+	page.AppendValue(value)
+	page.AppendValue(value)
+	column, file := openCounted(t, testkit.Must(writeColumn(new(lancefile.Encoder), lancefile.V22, page)))
+	checkBatches(t, rowsOf(page), column)
+	if reads := file.read / len(value); reads != 2 {
+		t.Errorf("the value was read %d times, want once for each of 2 rows", reads)
+	}
+}
+
 func TestScannerLetsGoOfTheMemoryOfALargeRow(t *testing.T) {
 	page := array.New(columnOf(fieldWith("c", arrow.BinaryTypes.Binary, "")))
 	page.AppendValue(slices.Repeat([]byte("large"), 1<<20))
