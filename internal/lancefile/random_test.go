@@ -68,7 +68,11 @@ func (g generator) field(name string, depth int) arrow.Field {
 	case 7:
 		values = arrow.StructOf([]arrow.Field{g.field("a", depth+1), g.field("b", depth+1), g.field("c", depth+1)}[:1+g.IntN(3)]...)
 	case 8:
-		values = arrow.StructOf(arrow.Field{Name: "p", Type: g.named("int32", "double")}, arrow.Field{Name: "q", Type: g.named("uint8", "string", "fixed_size_list:float:3")})
+		second := g.named("uint8", "string")
+		if g.version == lancefile.V22 && g.IntN(3) == 0 { // older formats cannot pack a vector's null items
+			second = g.named("fixed_size_list:float:3")
+		}
+		values = arrow.StructOf(arrow.Field{Name: "p", Type: g.named("int32", "double")}, arrow.Field{Name: "q", Type: second})
 		settings = "packed true"
 	case 9:
 		values = arrow.MapOfFields(arrow.Field{Name: "key", Type: g.named("string", "int32")}, g.field("value", depth+1))

@@ -257,7 +257,7 @@ func TestALongConstantIsNotHeldByItsPage(t *testing.T) {
 	page.AppendValue(value)
 	column, file := openCounted(t, testkit.Must(writeColumn(new(lancefile.Encoder), lancefile.V22, page)))
 	checkBatches(t, rowsOf(page), column)
-	if reads := file.read / len(value); reads != 2 {
+	if reads := (file.read + len(value)/2) / len(value); reads != 2 {
 		t.Errorf("the value was read %d times, want once for each of 2 rows", reads)
 	}
 }
