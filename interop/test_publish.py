@@ -205,7 +205,7 @@ def test_stable_row_ids(path):
     # These hold addresses even here, from that release on, so they cannot be deferred.
     addresses_since = {"zonemap": 13, "btree": 14, "bitmap": 15, "label_list": 15, "ngram": 15, "rtree": 15}
     everything = [*addresses_since, "inverted", "ivf_pq"]
-    names = [name for name in everything if LANCE < addresses_since.get(name, LANCE + 1)]
+    names = [name for name in everything if addresses_since.get(name, LANCE + 1) > LANCE]
     ds = make_table(path, [], enable_stable_row_ids=True)
     ds.update({"zone": "zone + 1"}, where="id % 10 = 3")
     for name in everything:

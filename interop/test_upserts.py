@@ -1,9 +1,11 @@
 """Updates that move rows out of a job's sources while it runs."""
 
+import itertools
+
 import lance
 import pytest
 
-from support import HARMLESS, LANCE, Recluster, check_indexes, content, lineage, make_table, remap, upsert
+from support import HARMLESS, LANCE, Recluster, check_indexes, content, lineage, make_table, remap, start, upsert
 from views import View
 
 HOLDING_IDS = ["inverted", "ivf_flat"]
@@ -66,3 +68,23 @@ def test_a_view_follows_updates_during_a_job(path, stable):
     view.check(scanned=len(lance.dataset(path).get_fragments()) - len(report["added_fragments"]))
     view.run("refresh")
     view.check_targets()
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_reclusters_land_among_updates(path, stable):
+    """With stable row ids, an update also extends the coverage of the indexes on the columns that it leaves alone."""
+    make_table(path, NAMES, enable_stable_row_ids=stable)
+    want, turns = dict(zip(*content(path).select(["id", "zone"]).to_pydict().values(), strict=True)), itertools.count(1)
+    ids = list(want)
+    for key in ["key", "num"]:
+        process = start("recluster", path, "--by", key, "--target-rows", 400)
+        # A slow machine gets no more updates than a fast one would.
+        for turn in itertools.islice(turns, 30):
+            row = ids[turn * 61 % len(ids)]
+            lance.dataset(path).update({"zone": str(-turn)}, where=f"id = {row}")
+            want[row] = -turn
+            if process.poll() is not None:
+                break
+        assert "afresh" not in process.communicate()[1] and process.returncode == 0
+    assert content(path)["zone"].to_pylist() == list(want.values())
+    check_indexes(path, NAMES, whole=False)
