@@ -31,7 +31,8 @@ func NewWatch(read *table.Snapshot, transaction *pb.Transaction, sources []uint3
 	}
 	change := &planChange{
 		Plan: Plan{Transaction: transaction}, read: read, prepared: read, operation: operation,
-		footprint: footprint, laterFootprint: footprint, foldable: roaring.BitmapOf(sources...), dropped: map[int32]bool{},
+		footprint: footprint, laterFootprint: footprint,
+		foldable: roaring.BitmapOf(sources...), dropped: map[int32]bool{},
 	}
 	return &Watch{change: change, sources: sources, followed: read}, nil
 }

@@ -39,9 +39,9 @@ func (p *planner) planLineage(ctx context.Context) error {
 		return err
 	}
 	if growth > rewrite.MostManifestGrowth {
-		return fault.Unsupported("%s has stable row ids, and moving its rows would add about %d MiB of ids and versions "+
-			"to every later manifest, above the limit of %d MiB. Pass --spill-row-ids to keep them in data files, "+
-			"which shuts out Lance before 14", p.Snapshot, (growth+1<<20-1)>>20, rewrite.MostManifestGrowth>>20)
+		return fault.Unsupported("%s has stable row ids, and moving its rows would add about %d MiB of ids and "+
+			"versions to every later manifest, above the limit of %d MiB. Pass --spill-row-ids to keep them in data "+
+			"files, which shuts out Lance before 14", p.Snapshot, (growth+1<<20-1)>>20, rewrite.MostManifestGrowth>>20)
 	}
 	return nil
 }
@@ -98,7 +98,8 @@ func lineageResult(spiller *rewrite.Spiller, move *rewrite.Move) *result {
 			continue
 		}
 		r.Files = append(r.Files, writtenFile{Path: path.Join(table.DataDir, file.Name), Bytes: file.Bytes})
-		r.Fragments = append(r.Fragments, writtenFragment{Label: label, Rows: int64(move.Destinations[label].PhysicalRows)})
+		rows := int64(move.Destinations[label].PhysicalRows)
+		r.Fragments = append(r.Fragments, writtenFragment{Label: label, Rows: rows})
 	}
 	return r
 }

@@ -72,9 +72,8 @@ func digest(value any) string {
 // clustered by, so that a later job can tell from the manifest what is left to do.
 // MARK is in the name of all that one job writes.
 
-func (p *Plan) dataFileName(group int) string { return own.MarkOf(p.ID).DataFile(p.Order, group) }
-func (p *Plan) mark() string                  { return string(own.MarkOf(p.ID)) }
-func (p *Plan) newID() uuid.UUID              { return own.MarkOf(p.ID).NewID() }
+func (p *Plan) mark() string     { return string(own.MarkOf(p.ID)) }
+func (p *Plan) newID() uuid.UUID { return own.MarkOf(p.ID).NewID() }
 
 // clusterOf returns the same for the fragments that one group became, and "" unless they are in the given order.
 func clusterOf(fragment *pb.DataFragment, order string, keys []*table.FieldColumn) string {

@@ -171,8 +171,9 @@ func (m *Move) checkLineage(ctx context.Context, read *table.Snapshot) error {
 	packed := newPackedLineage(len(m.Destinations))
 	err := m.eachLiveRow(ctx, read, func(label int, address uint64, row *rowLineage) error {
 		if id := row[0]; carried[label].Next() != id {
-			return fault.Unsupported("the table has stable row ids, and the fragment for label %d does not carry the id %d "+
-				"of row %d of fragment %d where the map puts that row", label, id, uint32(address), address>>32)
+			return fault.Unsupported("the table has stable row ids, and the fragment for label %d does not carry "+
+				"the id %d of row %d of fragment %d where the map puts that row",
+				label, id, uint32(address), address>>32)
 		}
 		for i := 1; i < len(row); i++ {
 			packed[label][i].Add(row[i])

@@ -85,7 +85,9 @@ func (k Kind) SetSpilled(fragment *pb.DataFragment) {
 	case CreatedAt:
 		fragment.CreatedVersions = &pb.DataFragment_ColumnCreatedAtVersions{ColumnCreatedAtVersions: &pb.Empty{}}
 	default:
-		fragment.UpdatedVersions = &pb.DataFragment_ColumnLastUpdatedAtVersions{ColumnLastUpdatedAtVersions: &pb.Empty{}}
+		fragment.UpdatedVersions = &pb.DataFragment_ColumnLastUpdatedAtVersions{
+			ColumnLastUpdatedAtVersions: &pb.Empty{},
+		}
 	}
 }
 

@@ -93,7 +93,8 @@ func findLineageColumn(fragment *pb.DataFragment, kind rowids.Kind) (found *pb.D
 			continue
 		}
 		if found != nil {
-			return nil, 0, fault.Corrupt("fragment %d has %s in both %s and %s", fragment.Id, kind, found.Path, file.Path)
+			return nil, 0, fault.Corrupt("fragment %d has %s in both %s and %s",
+				fragment.Id, kind, found.Path, file.Path)
 		}
 		if slot >= len(file.ColumnIndices) || file.ColumnIndices[slot] < 0 {
 			return nil, 0, fault.Corrupt("fragment %d gives %s no column in %s", fragment.Id, kind, file.Path)
@@ -101,12 +102,15 @@ func findLineageColumn(fragment *pb.DataFragment, kind rowids.Kind) (found *pb.D
 		found, index = file, int(file.ColumnIndices[slot])
 	}
 	if found == nil {
-		return nil, 0, fault.Corrupt("fragment %d keeps %s in a data file, but none of its files has it", fragment.Id, kind)
+		return nil, 0, fault.Corrupt("fragment %d keeps %s in a data file, but none of its files has it",
+			fragment.Id, kind)
 	}
 	return found, index, nil
 }
 
-func readLineageColumn(ctx context.Context, file *lancefile.File, index int, kind rowids.Kind) (rowids.Sequence, error) {
+func readLineageColumn(
+	ctx context.Context, file *lancefile.File, index int, kind rowids.Kind,
+) (rowids.Sequence, error) {
 	const batchBytes = 512 << 10
 	types := LineageColumns(kind)
 	column, err := file.OpenStored(ctx, types[0], map[int32]int{0: index})
