@@ -1,0 +1,398 @@
+"""Refusals that the docs promise, on tables that pylance wrote. Each names its cause and changes no byte.
+
+The types, formats and indexes that a recluster refuses are in the census. A refusal that belongs to a longer story, as
+of a race or an adopted segment, is tested with that story.
+"""
+
+import base64
+import dataclasses
+import json
+import re
+import shutil
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+from lance import LanceDataset, LanceOperation
+from lance.indices import IndexConfig
+
+from census import assert_untouched, fragment_ids, numbered
+from support import Recluster, make_table, remap, run, stock_cleanup
+
+REFUSALS = {}
+
+
+def refusal(cause, code=4):
+    """Registers a function that prepares a table, and returns the arguments of the command that must fail."""
+
+    def register(prepare):
+        REFUSALS[prepare.__name__] = prepare, cause, code
+        return prepare
+
+    return register
+
+
+def write(path, count=60, **options):
+    table = numbered(0, count, text=[f"word{i}" for i in range(count)])
+    return lance.write_dataset(table, path, max_rows_per_file=count // 3, **options)
+
+
+def write_indexed(path):
+    ds = write(path)
+    ds.create_scalar_index("id", "BITMAP", name="i")
+    return ds
+
+
+def segment_of(ds):
+    return ds.describe_indices()[0].segments[0]
+
+
+def beside(path, name, text):
+    file = Path(path).parent / name
+    file.write_text(text)
+    return file
+
+
+def plan(ds, *actions):
+    operation = {"steps": [{"description": "test", "actions": actions}]}
+    document = {"read_version": ds.version, "uuid": str(uuid.uuid4()), "composite_operation": operation}
+    return ["apply", ds.uri, beside(ds.uri, "plan.json", json.dumps(document))]
+
+
+def uuid_message(text):
+    return {"uuid": base64.b64encode(uuid.UUID(text).bytes).decode()}
+
+
+def entries(key, value):
+    return {"update_entries": [{"key": key, "value": value}]}
+
+
+# limits.md
+
+
+@refusal("65,?536")
+def too_many_destinations(path):
+    lance.write_dataset(numbered(0, 70_000), path)
+    return ["recluster", path, "--by", "id", "--target-rows", 1]
+
+
+@refusal("1073741824|1,073,741,824|2\\^30", code=2)
+def too_many_target_rows(path):
+    write(path)
+    return ["recluster", path, "--target-rows", 2**30 + 1]
+
+
+@refusal("256 ?MiB|268435456")
+def too_large_a_vector(path):
+    write(path).add_columns(pa.field("huge", pa.list_(pa.float32(), 2**26 + 1)))
+    return ["recluster", path]
+
+
+@refusal("1,?024", code=2)
+def too_long_a_label_for_a_pin(path):
+    write(path)
+    return ["pin", "add", path, "--ttl", "1h", "--label", "x" * 1025]
+
+
+@refusal("3650 days", code=2)
+def too_long_a_life_for_a_pin(path):
+    write(path)
+    return ["pin", "add", path, "--ttl", "4000d"]
+
+
+# indexes.md and coverage.md
+
+
+def recommit_segment(ds, **changes):
+    """Has stock Lance commit the table's only segment again, as another program might have described it."""
+    (index,) = ds.read_transaction(ds.version).operation.new_indices
+    operation = LanceOperation.CreateIndex([dataclasses.replace(index, **changes)], [index])
+    return LanceDataset.commit(ds, operation, read_version=ds.version)
+
+
+@refusal('index "i".*SomeonesIndexDetails.*--withdraw')
+def an_index_of_an_unknown_type(path):
+    recommit_segment(write_indexed(path), index_details=("/someone.SomeonesIndexDetails", b""))
+    return ["recluster", path]
+
+
+@refusal('index "i".*version 99.*--withdraw')
+def an_index_of_an_unknown_version(path):
+    recommit_segment(write_indexed(path), index_version=99)
+    return ["recluster", path]
+
+
+@refusal('index "i".*other.bin.*--withdraw')
+def an_index_with_an_unknown_file(path):
+    ds = write_indexed(path)
+    (index,) = ds.read_transaction(ds.version).operation.new_indices
+    Path(path, "_indices", index.uuid, "other.bin").write_bytes(b"x")
+    recommit_segment(ds, files=[*index.files, lance.IndexFile("other.bin", 1)])
+    return ["recluster", path]
+
+
+@refusal('index "ivf_hnsw_flat".*--withdraw')
+def deferring_a_graph_over_deleted_rows(path):
+    make_table(path, ["ivf_hnsw_flat"])
+    return ["recluster", path, "--by", "key", "--defer"]
+
+
+@refusal('index "i".*--withdraw')
+def deferring_a_json_index(path):
+    ds = lance.write_dataset(numbered(0, 4, doc=pa.array(['{"k": 1}'] * 4, pa.json_())), path)
+    ds.create_scalar_index("doc", IndexConfig("json", {"target_index_type": "btree", "path": "k"}), name="i")
+    return ["recluster", path, "--by", "key", "--defer"]
+
+
+@refusal("rewrite")
+def coverage_that_no_rewrite_backs(path):
+    ds = write_indexed(path)
+    ds.insert(ds.head(1))
+    segment = {"uuid": uuid_message(segment_of(ds).uuid), "name": "i", "fields": [{"committed": 0}]}
+    return plan(ds, {"adjust_index_coverage": segment | {"add_fragments": [{"committed": 3}]}})
+
+
+# commits.md and plans.md
+
+
+@refusal("--transaction v2")
+def a_plan_that_no_classic_operation_covers(path):
+    drop = {"drop_field": {"field": {"committed": 2}}}
+    return plan(write(path), drop, {"add_base": {"base": {"name": "b", "path": str(Path(path).parent / "base")}}})
+
+
+@refusal("drop_index")
+def an_unknown_action(path):
+    return plan(write_indexed(path), {"drop_index": {"name": "i"}})
+
+
+@refusal("quietly")
+def an_unknown_field_of_an_action(path):
+    return plan(write(path), {"remove_fragment": {"fragment": {"committed": 0}, "quietly": True}})
+
+
+@refusal("rows", code=1)
+def a_rewrite_whose_rows_do_not_add_up(path):
+    return plan(write(path), {"remove_fragment": {"fragment": {"committed": 0}, "data_unchanged": True}})
+
+
+@refusal("already", code=1)
+def a_segment_whose_uuid_is_not_new(path):
+    ds = write_indexed(path)
+    segment = {"uuid": uuid_message(segment_of(ds).uuid), "name": "j", "fields": [{"committed": 0}]}
+    return plan(ds, {"add_index_segment": segment})
+
+
+@refusal("99", code=1)
+def a_segment_ahead_of_the_read_version(path):
+    segment = {"uuid": uuid_message(str(uuid.uuid4())), "name": "j", "fields": [{"committed": 0}]}
+    return plan(write(path), {"add_index_segment": segment | {"dataset_version": 99}})
+
+
+@refusal('"other"', code=1)
+def removing_a_segment_under_another_name(path):
+    ds = write_indexed(path)
+    return plan(ds, {"remove_index_segment": {"uuid": uuid_message(segment_of(ds).uuid), "name": "other"}})
+
+
+def mark_field(path, key):
+    update = {"field": {"committed": 0}, "updates": entries(key, "1")}
+    return plan(write(path), {"config_update": {"field_metadata": [update]}})
+
+
+@refusal("primary.key")
+def marking_a_primary_key(path):
+    return mark_field(path, "lance-schema:unenforced-primary-key:position")
+
+
+@refusal("clustering.key")
+def marking_a_clustering_key(path):
+    return mark_field(path, "lance-schema:unenforced-clustering-key:position")
+
+
+@refusal("--transaction v2")
+def overlays_in_a_classic_commit(path):
+    ds = write(path)
+    file = ds.get_fragment(0).metadata.to_json()["files"][0]
+    data_file = {
+        key: file[key] for key in ["path", "fields", "column_indices", "file_major_version", "file_minor_version"]
+    }
+    offsets = base64.b64encode(bytes.fromhex("3a300000 01000000 0000 0000 10000000 0000")).decode()  # Roaring for {0}
+    overlay = {"data_file": data_file, "shared_offset_bitmap": offsets}
+    return plan(ds, {"add_overlays": {"fragment": {"committed": 0}, "overlays": [overlay]}})
+
+
+# pins.md and cleanup.md
+
+
+@refusal("record")
+def pinning_a_version_whose_rows_moved_without_a_record(path):
+    write(path).optimize.compact_files()
+    return ["pin", "add", path, "--version", 1, "--ttl", "1h"]
+
+
+@refusal("expired")
+def renewing_an_expired_pin(path):
+    write(path)
+    pin = remap("pin", "add", path, "--ttl", "1h")["id"]
+    ds, key = lance.dataset(path), f"remap.pin.{pin}"
+    past = datetime(2020, 1, 1, tzinfo=UTC).isoformat()
+    ds.update_metadata({key: json.dumps(json.loads(ds.metadata[key]) | {"created": past, "expires": past})})
+    return ["pin", "renew", path, pin, "--ttl", "1h"]
+
+
+@refusal("cleaned up")
+def renewing_a_pin_whose_version_is_gone(path):
+    write(path)
+    pin = remap("pin", "add", path, "--ttl", "1h")["id"]
+    lance.dataset(path).tags.delete(f"remap-pin-{pin}")
+    stock_cleanup(path)
+    return ["pin", "renew", path, pin, "--ttl", "2h"]
+
+
+@refusal("manifest", code=1)
+def cleanup_with_a_manifest_that_cannot_be_read(path):
+    write(path).delete("id = 0")
+    copy = shutil.copytree(path, path + ".copy")
+    remap("recluster", copy, "--by", "key")
+    shutil.copytree(f"{copy}/data", f"{path}/data", dirs_exist_ok=True)  # As if the job had died before its commit.
+    assert remap("cleanup", path, "--older-than", "0s")["files"]
+    max(Path(path, "_versions").glob("*.manifest")).write_bytes(b"damaged")  # The oldest has the highest name.
+    return ["cleanup", path, "--delete", "--older-than", "0s"]
+
+
+# publishing.md
+
+
+@refusal("stable row ids")
+def deferring_with_stable_row_ids(path):
+    write(path, enable_stable_row_ids=True).create_scalar_index("id", "BLOOMFILTER")
+    return ["recluster", path, "--by", "key", "--defer"]
+
+
+@refusal("data_storage_version")
+def publishing_files_of_another_format(path):
+    ds = write(path, data_storage_version="2.1")
+    job = Recluster(ds, label_of=lambda key: key * 0, destinations=1)
+    other = lance.write_dataset(ds.to_table(), path + ".other", data_storage_version="2.0")
+    job.metadata = [other.get_fragment(0).metadata.to_json()]
+    job.save()
+    (file,) = Path(other.uri, "data").iterdir()
+    file.rename(Path(path, "data", file.name))
+    return ["publish", *job.arguments()]
+
+
+@refusal("already", code=1)
+def publishing_a_file_that_is_in_the_table(path):
+    ds = write(path)
+    job = Recluster(ds, fragments=[0], label_of=lambda key: key * 0, destinations=1)
+    job.metadata = [ds.get_fragment(1).metadata.to_json()]
+    job.save()
+    return ["publish", *job.arguments()]
+
+
+# commands.md
+
+
+@refusal("past|beyond|has 20 rows", code=1)
+def translating_an_address_past_the_end_of_its_source(path):
+    write(path)
+    remap("recluster", path, "--by", "key")
+    addresses = beside(path, "rows.txt", "0:20\n")
+    return ["translate", addresses, "--table", path, "--from-version", 1, "-o", addresses.with_name("moved.txt")]
+
+
+# views.md
+
+
+def view(path, *options):
+    lance.write_dataset(numbered(0, 4, text=["a"] * 4, tags=[[1]] * 4, **{f"k{n}": range(4) for n in range(65)}), path)
+    return ["view", "create", path, "v", *options]
+
+
+@refusal('"tags"', code=1)
+def a_view_by_a_list(path):
+    return view(path, "--group-by", "tags", "--agg", "count(*)")
+
+
+@refusal('"text"', code=1)
+def a_view_that_sums_text(path):
+    return view(path, "--agg", "sum(text)")
+
+
+@refusal("64 keys", code=2)
+def a_view_with_too_many_keys(path):
+    return view(path, "--group-by", ",".join(f"k{n}" for n in range(65)), "--agg", "count(*)")
+
+
+@refusal("1024 aggregates", code=2)
+def a_view_with_too_many_aggregates(path):
+    return view(path, "--agg", ",".join(f"count(*) as c{n}" for n in range(1025)))
+
+
+@refusal("16 targets", code=2)
+def a_view_with_too_many_targets(path):
+    return view(path, "--agg", "count(*)", *(f"--target={path}.{n}" for n in range(17)))
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_refused(path, name):
+    prepare, cause, code = REFUSALS[name]
+    assert_untouched(path, prepare(path), cause, code)
+
+
+@pytest.mark.parametrize("key", ["guard_inverted", "move.x", "pin.x", "waiting.x", "view.x", "cleaned", "max_field_id"])
+def test_a_plan_cannot_set_our_keys(path, key):
+    arguments = plan(write(path), {"config_update": {"table_metadata": entries(f"remap.{key}", "1")}})
+    assert_untouched(path, arguments, "remap's own", code=1)
+
+
+WRITING_COMMANDS = {
+    "recluster": lambda ds: ["recluster", ds.uri],
+    "job plan": lambda ds: ["job", "plan", ds.uri],
+    "restore": lambda ds: ["restore", ds.uri, "--version", 1],
+    "pin": lambda ds: ["pin", "add", ds.uri, "--ttl", "1h"],
+    "view": lambda ds: ["view", "create", ds.uri, "v", "--agg", "count(*)"],
+    "apply": lambda ds: plan(ds, {"config_update": {"config": entries("a", "b")}}),
+}
+
+
+@pytest.mark.parametrize("command", WRITING_COMMANDS)
+def test_the_legacy_format_is_inspected_but_not_written(path, command):
+    ds = write(path, data_storage_version="0.1")
+    ds.delete("id = 0")
+    assert remap("inspect", path)["version"] == 2
+    assert_untouched(path, WRITING_COMMANDS[command](ds), r"0\.1")
+
+
+# The table's first fragment has 20 rows, of which row 1 is deleted.
+BAD_LABELS = {
+    "out of range": (["0", "null", "7", *["0"] * 17], "row 2 of fragment 0"),
+    "null on a live row": (["0", "null", "null", *["0"] * 17], "row 2 of fragment 0"),
+    "too few": (["0"] * 18, "fragment 0"),
+    "too many": (["0"] * 21, "fragment 0"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_LABELS)
+def test_labels_that_do_not_fit_are_refused_by_place(path, tmp_path, name):
+    labels, place = BAD_LABELS[name]
+    write(path).delete("id = 1")
+    options = ["--table", path, "--fragments", 0, "--destinations", 2, "-o", tmp_path / "map.lance"]
+    assert place in run("rowmapgen", "--labels", beside(path, "labels.txt", "\n".join(labels)), *options, code=1).stderr
+    assert not (tmp_path / "map.lance").exists()
+
+
+def test_an_inverted_partition_that_does_not_fit_in_memory_is_refused_with_its_size(path):
+    """This one shows only once the data is written, so the job stays, to be resumed with more memory."""
+    text = [bytes.hex(np.random.default_rng(row).bytes(16 * 100), " ", 16) for row in range(2000)]
+    ds = lance.write_dataset(numbered(0, 2000, text=text), path)
+    ds.create_scalar_index("text", "INVERTED", name="i", stem=False, num_workers=1)
+    error = remap("recluster", path, "--by", "key", "--memory", "16MiB", code=4)["error"]
+    assert re.search('index "i".*needs [0-9]+ MiB', error)
+    assert fragment_ids(lance.dataset(path)) == {0}
+    assert remap("recluster", path, "--by", "key")["status"] == "committed"
