@@ -73,7 +73,7 @@ def add_list_element_index(ds):
     ds.create_scalar_index("boxes", IndexConfig("listelement", {"keys": ["label"]}), name="new")
 
 
-# Only Lance 15 writes IVF_HNSW_RQ and list elements. Before it an RTREE holds stable row ids, which a move leaves right.
+# Only Lance 15 writes IVF_HNSW_RQ and list elements. Before it, an RTREE holds row ids and so is kept.
 NOT_CARRIED = {"minhash": lambda ds: ds.create_scalar_index("text", IndexConfig("minhashlsh", {}), name="new")}
 if LANCE >= 15:
     NOT_CARRIED["ivf_hnsw_rq"] = lambda ds: ds.create_index("vec", "IVF_HNSW_RQ", name="new", num_partitions=1)

@@ -236,7 +236,9 @@ def test_an_index_that_raced_the_rewrite_covers_half_a_group(path):
     ds.optimize.compact_files(target_rows_per_fragment=800, defer_index_remap=True)
     lance.LanceDataset.commit(path, lance.LanceOperation.CreateIndex([half], []), read_version=ds.version)
     [_, index] = remap("indexes", path)["indexes"]
-    assert index["covered_after"] == index["covered_before"] == [4]
+    # Stock numbers its destinations in the order in which their tasks finish.
+    [first] = [f.fragment_id for f in lance.dataset(path).get_fragments() if f.count_rows("id = 0")]
+    assert index["covered_after"] == index["covered_before"] == [first]
     assert_ordinary(path)
     check_indexes(path, ["btree"], whole=False)
 
@@ -335,7 +337,7 @@ def test_stable_row_ids(path):
     ds.create_scalar_index("doc", IndexConfig("json", {"target_index_type": inner, "path": "k"}), name="json")
     rewritten = {index["name"] for index in Recluster(ds).publish_eagerly()["indexes"] if index["segments_added"]}
     addresses_since = {14: ["btree"], 15: ["bitmap", "label_list", "ngram", "json"]}
-    moved = [name for release, names in addresses_since.items() for name in names if LANCE >= release]
+    moved = [name for release, names in addresses_since.items() for name in names if release <= LANCE]
     assert rewritten == {"zonemap", "bloomfilter", *moved}
     check_indexes(path, names)
 

@@ -248,7 +248,8 @@ func (a *adoption) displaced(ctx context.Context, claim *roaring.Bitmap) (*roari
 	covered := cmp.Or(txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive())[name], a.head.Live)
 	if lost := roaring.AndNot(covered, claim); !lost.IsEmpty() && !slices.Contains(a.Withdraw, name) {
 		return nil, fault.Unsupported("coverage would be lost: the index has another type, column or version, "+
-			"and the segment does not cover its fragments %s. To accept scans of those rows, pass --withdraw %q", coverage.FormatIDs(lost.ToArray()), name)
+			"and the segment does not cover its fragments %s. To accept scans of those rows, pass --withdraw %q",
+			coverage.FormatIDs(lost.ToArray()), name)
 	}
 	return a.head.Live, nil
 }

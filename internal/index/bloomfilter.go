@@ -24,7 +24,8 @@ func init() {
 			}
 			rate, err := strconv.ParseFloat(cmp.Or(f.metadata("bloomfilter_probability"), "0.00057"), 64)
 			if err != nil || !(rate > 0 && rate < 1) {
-				return 0, nil, fault.Corrupt("%s has the false positive rate %.20q", f.Name(), f.metadata("bloomfilter_probability"))
+				return 0, nil, fault.Corrupt("%s has the false positive rate %.20q",
+					f.Name(), f.metadata("bloomfilter_probability"))
 			}
 			if err := f.wantTypes(3, "bool", "binary"); err != nil {
 				return 0, nil, err

@@ -11,29 +11,48 @@ import (
 	"github.com/rowremap/remap/sweep"
 )
 
-// TallyBytesPerRow is the memory that a Tally takes.
-const TallyBytesPerRow = 2
-
 // Tally counts how often each row of some fragments is in an index. It belongs to one goroutine.
 type Tally struct {
-	counts map[uint32][]uint16
-	// recent saves a lookup in counts for each address. It is indexed by the low bits of a fragment's id.
+	fragments map[uint32]*rowCounts
+	// recent saves a lookup in fragments for each address. It is indexed by the low bits of a fragment's id.
 	recent [4096]tallySlot
-	// strays has, by fragment, an offset that lies past its rows.
-	strays map[uint32]uint32
+}
+
+// rowCounts are those of one fragment. Most indexes have a row once and come in no order of
+// addresses, so the first occurrence is a bit, which stays in the processor's cache.
+type rowCounts struct {
+	rows uint32
+	seen []uint64
+	// repeats counts the further occurrences. It is nil until there is one.
+	repeats []uint16
+	// stray is an offset that lies past the rows, or -1.
+	stray int64
 }
 
 type tallySlot struct {
 	// key is the fragment's id plus one, so that 0 is an empty slot.
-	key    uint64
-	counts []uint16
+	key uint64
+	// counts is nil for a fragment that is not counted.
+	counts *rowCounts
+}
+
+// mostCounted is where a count stops rising.
+const mostCounted = 1 + math.MaxUint16
+
+// TallyBytes is the memory that a Tally takes for some rows, which may or may not repeat.
+func TallyBytes(rows uint64, repeat bool) int64 {
+	if repeat {
+		return int64(rows/8 + 2*rows)
+	}
+	return int64(rows / 8)
 }
 
 // NewTally returns one with all counts at 0.
 func NewTally(fragments []*pb.DataFragment) *Tally {
-	t := &Tally{counts: map[uint32][]uint16{}, strays: map[uint32]uint32{}}
+	t := &Tally{fragments: map[uint32]*rowCounts{}}
 	for _, fragment := range fragments {
-		t.counts[uint32(fragment.Id)] = make([]uint16, fragment.PhysicalRows)
+		rows := uint32(fragment.PhysicalRows)
+		t.fragments[uint32(fragment.Id)] = &rowCounts{rows: rows, seen: make([]uint64, rows/64+1), stray: -1}
 	}
 	return t
 }
@@ -44,17 +63,35 @@ func (t *Tally) Add(addresses []uint64) {
 		id, offset := sweep.Split(address)
 		slot := &t.recent[id%uint32(len(t.recent))]
 		if slot.key != uint64(id)+1 {
-			*slot = tallySlot{uint64(id) + 1, t.counts[id]}
+			*slot = tallySlot{uint64(id) + 1, t.fragments[id]}
 		}
-		switch counts := slot.counts; {
-		case int(offset) < len(counts):
-			if counts[offset] < math.MaxUint16 {
-				counts[offset]++
-			}
-		case counts != nil:
-			t.strays[id] = offset
+		switch c, bit := slot.counts, uint64(1)<<(offset%64); {
+		case c == nil:
+		case offset >= c.rows:
+			c.stray = int64(offset)
+		case c.seen[offset/64]&bit == 0:
+			c.seen[offset/64] |= bit
+		default:
+			c.repeat(offset)
 		}
 	}
+}
+
+func (c *rowCounts) repeat(offset uint32) {
+	if c.repeats == nil {
+		c.repeats = make([]uint16, c.rows)
+	}
+	if c.repeats[offset] < math.MaxUint16 {
+		c.repeats[offset]++
+	}
+}
+
+func (c *rowCounts) count(offset int) int {
+	n := int(c.seen[offset/64] >> (offset % 64) & 1)
+	if c.repeats != nil {
+		n += int(c.repeats[offset])
+	}
+	return n
 }
 
 // reset does nothing to a nil tally.
@@ -62,30 +99,37 @@ func (t *Tally) reset() {
 	if t == nil {
 		return
 	}
-	for _, counts := range t.counts {
-		clear(counts)
+	for _, c := range t.fragments {
+		clear(c.seen)
+		clear(c.repeats)
 	}
 }
 
 // CheckOnce fails unless each row of a fragment, apart from the deleted ones, was counted once.
 func (t *Tally) CheckOnce(fragment uint32, deleted *roaring.Bitmap) error {
-	for offset, found := range t.counts[fragment] {
-		if found != 1 && !deleted.ContainsInt(offset) {
-			return miscounted(fragment, offset, int(found), 1)
+	c := t.fragments[fragment]
+	for first := 0; first < int(c.rows); first += 64 {
+		if c.seen[first/64] == math.MaxUint64 && c.repeats == nil {
+			continue
+		}
+		for offset := first; offset < min(first+64, int(c.rows)); offset++ {
+			if found := c.count(offset); found != 1 && !deleted.ContainsInt(offset) {
+				return miscounted(fragment, offset, found, 1)
+			}
 		}
 	}
-	return t.checkStrays(fragment)
+	return c.checkStray(fragment)
 }
 
 // Check is CheckOnce for a type in which a row's value decides how often the row is there.
 func (t *Tally) Check(fragment uint32, deleted *roaring.Bitmap, rule Occurrences, column Column) error {
-	counts, first := t.counts[fragment], 0
+	c, first := t.fragments[fragment], 0
 	err := column(func(values *array.Array) error {
 		for row := range values.Len {
 			least, most := rule(values, row)
 			offset := first + row
-			found := int(counts[offset])
-			if (found < min(least, math.MaxUint16) || found > most) && !deleted.ContainsInt(offset) {
+			found := c.count(offset)
+			if (found < min(least, mostCounted) || found > most) && !deleted.ContainsInt(offset) {
 				return miscounted(fragment, offset, found, max(least, min(found, most)))
 			}
 		}
@@ -95,15 +139,14 @@ func (t *Tally) Check(fragment uint32, deleted *roaring.Bitmap, rule Occurrences
 	if err != nil {
 		return err
 	}
-	return t.checkStrays(fragment)
+	return c.checkStray(fragment)
 }
 
-func (t *Tally) checkStrays(fragment uint32) error {
-	offset, found := t.strays[fragment]
-	if !found {
+func (c *rowCounts) checkStray(fragment uint32) error {
+	if c.stray < 0 {
 		return nil
 	}
-	return fault.Corrupt("row %d of fragment %d is there, but that has %d rows", offset, fragment, len(t.counts[fragment]))
+	return fault.Corrupt("row %d of fragment %d is there, but that has %d rows", c.stray, fragment, c.rows)
 }
 
 func miscounted(fragment uint32, offset, found, expected int) error {

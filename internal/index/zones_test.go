@@ -88,7 +88,8 @@ func TestZoneMapsAreKeptOrRebuilt(t *testing.T) {
 	}
 }
 
-const signedZoneMapLayout = "min double max double null_count uint32 nan_count uint32 negative_nan_count uint32" + zoneBounds
+const signedZoneMapLayout = "min double max double null_count uint32 nan_count uint32" +
+	" negative_nan_count uint32" + zoneBounds
 
 func signedZoneMapSegment(t *testing.T, zones ...[]float64) *index.Segment {
 	s := emptySegment(t, "ZONEMAP")

@@ -104,7 +104,9 @@ func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newI
 	})
 }
 
-func (c *Carry) runTask(ctx context.Context, task *SegmentTask, t *translation, late map[uint32]*roaring.Bitmap, made *NewSegment) error {
+func (c *Carry) runTask(
+	ctx context.Context, task *SegmentTask, t *translation, late map[uint32]*roaring.Bitmap, made *NewSegment,
+) error {
 	version, err := c.Head.FileVersion()
 	if err != nil {
 		return err

@@ -33,7 +33,9 @@ type entryCheck struct {
 }
 
 // newEntryCheck has no passes if the index goes by values that cannot be read as a column.
-func (c *Carry) newEntryCheck(ctx context.Context, task *SegmentTask, late map[uint32]*roaring.Bitmap, memory int) (*entryCheck, error) {
+func (c *Carry) newEntryCheck(
+	ctx context.Context, task *SegmentTask, late map[uint32]*roaring.Bitmap, memory int,
+) (*entryCheck, error) {
 	e := &entryCheck{Carry: c, task: task, late: late, memory: int64(memory)}
 	files := task.Inputs[0].files
 	var err error
@@ -58,10 +60,10 @@ func (c *Carry) newEntryCheck(ctx context.Context, task *SegmentTask, late map[u
 }
 
 func (e *entryCheck) planPasses() {
-	ids, bytesPerRow := e.task.Covered, int64(index.TallyBytesPerRow)
+	ids, lookupBytes := e.task.Covered, int64(0)
 	if e.task.HoldsRowIDs() {
 		// Moves do not change which ids there are, so those are looked up where they are now.
-		ids, bytesPerRow = roaring.New(), bytesPerRow+idRunBytes
+		ids, lookupBytes = roaring.New(), idRunBytes
 		for _, input := range e.task.Inputs {
 			ids.Or(input.covered)
 		}
@@ -70,7 +72,7 @@ func (e *entryCheck) planPasses() {
 	room := int64(0)
 	for id := range roaring.Values(ids) {
 		fragment := e.fragment(id)
-		bytes := bytesPerRow * int64(fragment.PhysicalRows)
+		bytes := index.TallyBytes(fragment.PhysicalRows, !e.onceIsEnough()) + lookupBytes*int64(fragment.PhysicalRows)
 		if len(e.passes) == 0 || bytes > room {
 			e.passes, room = append(e.passes, nil), max(e.memory, leastMemory)
 		}
@@ -118,9 +120,13 @@ func (e *entryCheck) count(ctx context.Context, made *index.Segment, fragments [
 	})
 }
 
+// onceIsEnough reports whether a fragment needs no closer look if each of its rows is there once.
+func (e *entryCheck) onceIsEnough() bool {
+	return e.rule == nil || index.UsuallyOnce(e.task.Inputs[0].files) && e.field.Field.Kind != array.List
+}
+
 // compare reads the column only of the fragments whose counts it has to explain.
 func (e *entryCheck) compare(ctx context.Context, tally *index.Tally, fragments []*pb.DataFragment) error {
-	onceIsEnough := e.rule == nil || index.UsuallyOnce(e.task.Inputs[0].files) && e.field.Field.Kind != array.List
 	var unexplained []*pb.DataFragment
 	deletions := map[uint32]*roaring.Bitmap{}
 	err := e.Head.EachDeletions(ctx, fragments, func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
@@ -129,7 +135,7 @@ func (e *entryCheck) compare(ctx context.Context, tally *index.Tally, fragments 
 			deleted = roaring.Or(deleted, late)
 		}
 		err := tally.CheckOnce(id, deleted)
-		if e.rule == nil || err == nil && onceIsEnough {
+		if e.rule == nil || err == nil && e.onceIsEnough() {
 			return e.damage(err)
 		}
 		if table.CheckReadable(fragment, e.field.Column) == nil {

@@ -12,7 +12,7 @@ import (
 
 func TestEachFragmentIsCountedInOnePassThatFitsTheMemory(t *testing.T) {
 	var fragments []*pb.DataFragment
-	for id, rows := range []uint64{2 << 20, 2 << 20, 1, 9 << 20, 5} {
+	for id, rows := range []uint64{32 << 20, 32 << 20, 8, 90 << 20, 8} {
 		fragments = append(fragments, &pb.DataFragment{Id: uint64(id), PhysicalRows: rows})
 	}
 	check := &entryCheck{

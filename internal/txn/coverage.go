@@ -117,8 +117,8 @@ func (s *state) checkUnmixed(after coverage.Table) error {
 		}
 		for _, sibling := range after.Segments {
 			if sibling.Index == added.Index && sibling.HoldsRowIDs != added.HoldsRowIDs {
-				return fault.Unsupported("index %q would mix segments that hold row ids with segments that hold addresses; "+
-					"rebuild it", added.Index)
+				return fault.Unsupported("index %q would mix segments that hold row ids "+
+					"with segments that hold addresses; rebuild it", added.Index)
 			}
 		}
 	}

@@ -79,7 +79,7 @@ func (e *entryCheck) run(ctx context.Context) error {
 		var fragments []uint32
 		for room := e.Memory / 4; len(left) > 0 && room > 0; left = left[1:] {
 			fragments = append(fragments, left[0])
-			room -= index.TallyBytesPerRow * int64(e.Fragment(left[0]).PhysicalRows)
+			room -= index.TallyBytes(e.Fragment(left[0]).PhysicalRows, true)
 		}
 		e.tally = index.NewTally(e.FragmentsIn(roaring.BitmapOf(fragments...)))
 		for i := range e.segments {
