@@ -10,7 +10,7 @@ BASE ?= main
 TURNS ?= 6
 UPSTREAM_TARGET ?= $(TOOLS)/upstream
 
-.PHONY: lint-workflows lint-bench bench-compare bench-peers bench-oracle bench-report upstream
+.PHONY: lint-workflows lint-bench bench-compare bench-peers bench-oracle bench-report bench-uneven bench-uneven-once upstream
 
 $(ACTIONLINT):
 	$(call install_tool,actionlint,$(ACTIONLINT_VERSION),github.com/rhysd/actionlint/cmd/actionlint)
@@ -26,6 +26,14 @@ lint-bench: $(NEWEST_VENV)/ready
 	$(NEWEST_VENV)/bin/ruff check bench
 	$(NEWEST_VENV)/bin/ruff format --check bench
 	$(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports bench/*.py
+
+# Needs Linux, 8 GiB of memory for stock Lance, and 5 GB of temporary files.
+bench-uneven: build $(NEWEST_VENV)/ready
+	$(NEWEST_VENV)/bin/python bench/tables/uneven.py $(ARGS)
+
+bench-once: bench-uneven-once
+bench-uneven-once: build $(NEWEST_VENV)/ready
+	$(NEWEST_VENV)/bin/python bench/tables/uneven.py --scale 0.002 --turns 1 --only dictionary
 
 # The two revisions take turns, so that a slow minute of the machine hits both.
 bench-compare: $(BENCHSTAT)

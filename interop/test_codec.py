@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from lance.file import LanceFileReader, LanceFileWriter
@@ -68,6 +69,20 @@ def test_every_setting(tmp_path, version):
         for k, type_ in enumerate([pa.string(), pa.float32(), pa.int64()])
     ]
     both_ways(tmp_path, Columns(2, version), pa.schema(fields), [9000, 9000], 2)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_hints_for_encodings_of_later_formats(tmp_path, version):
+    """Lance 15 has ALP and axis deltas, and uses them only from format 2.3 on."""
+    prices = np.round(np.random.default_rng(0).random(6000) * 100, 2)
+    ramps = pa.FixedSizeListArray.from_arrays(np.arange(6000 * 12, dtype="i2"), 12)
+    fields = [
+        pa.field("price", pa.float64(), metadata={"lance-encoding:alp": "on"}),
+        pa.field("ramp", ramps.type, metadata={"lance-encoding:axis-delta": "on:0"}),
+    ]
+    batch = pa.record_batch([prices, ramps], pa.schema(fields))
+    stock_write(tmp_path / "stock.lance", batch.schema, [batch], version)
+    assert_same(our_read(tmp_path / "stock.lance", 0), pa.table(batch))
 
 
 @pytest.mark.parametrize("seed", range(3))

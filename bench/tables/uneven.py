@@ -64,7 +64,7 @@ def one_value_among_nulls(large: int) -> Iterator[pa.Array]:
 
 
 def large_dictionary(large: int) -> Iterator[pa.Array]:
-    entries = pa.array(["short", *map(prose, range(large // 2))])
+    entries = pa.array(["short", *map(prose, range(min(large, 200)))])
     keys = np.concatenate([np.zeros(5000, "i4"), 1 + np.arange(large, dtype="i4") % (len(entries) - 1)])
     yield pa.DictionaryArray.from_arrays(keys, entries)
 

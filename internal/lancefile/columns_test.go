@@ -271,6 +271,15 @@ func TestColumnsAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestPackedVectorsAreRefusedWhereStockCannotReadThem(t *testing.T) {
+	vector := arrow.Field{Name: "v", Type: arrow.FixedSizeListOf(2, arrow.PrimitiveTypes.Int8)}
+	page := array.New(columnOf(fieldWith("c", arrow.StructOf(vector), "packed true")))
+	page.Items[0].AppendBlanks(1)
+	page.Len = 1
+	_, err := writeColumn(new(lancefile.Encoder), lancefile.V21, page)
+	testkit.WantError(t, err, fault.ErrUnsupported, `file format 2.1 cannot hold the packed struct "c"`)
+}
+
 func TestReadsKeepToTheRowsAndTheLimit(t *testing.T) {
 	eachVersion(t, func(t *testing.T, version lancefile.Version) {
 		page := array.New(columnOf(fieldWith("c", arrow.BinaryTypes.String, "")))

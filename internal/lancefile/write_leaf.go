@@ -73,12 +73,17 @@ func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
 	}
 	longest, canZip := p.longestValue()
 	wantsZip := p.structure == "fullzip" || longest >= zippedFrom && (p.structure != "miniblock" || longest > 4<<10)
-	wantsZip = canZip && wantsZip || p.values.Kind == array.Struct && !packsFlat(p.values.Type)
+	packsVariably := p.values.Kind == array.Struct && !packsFlat(p.values.Type)
+	wantsZip = canZip && wantsZip || packsVariably
 	if err := p.shred(arrays, path, wantsZip); err != nil {
 		return err
 	}
 	if p.values.NullCount(0, p.values.Len) == p.values.Len {
 		return p.writeAllNull()
+	}
+	if version := p.w.file.version; packsVariably && version < V22 {
+		return fault.Unsupported("file format %s cannot hold the packed struct %q, which has nested members",
+			version, p.values.Name())
 	}
 	if p.isConstant() {
 		return p.writeConstant()
