@@ -142,7 +142,7 @@ type JobOptions struct { //nolint:revive // as for JobReport
 
 	// The rest is for [WorkJob] alone.
 
-	// Tasks default to all.
+	// Tasks are all if it is nil, and none if it is otherwise empty.
 	Tasks []string
 	// Stage, in place of Tasks, takes those of one stage.
 	Stage string
@@ -221,7 +221,7 @@ func (o JobOptions) choose(j *recluster.Job) ([]recluster.Task, error) {
 		// Neighbours stay together, as they share a row map.
 		shards := max(o.Shards, 1)
 		return tasks[o.Shard*len(tasks)/shards : (o.Shard+1)*len(tasks)/shards], nil
-	case len(o.Tasks) == 0:
+	case o.Tasks == nil:
 		return tasks, nil
 	}
 	unmet := map[string]bool{}

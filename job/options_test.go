@@ -29,7 +29,7 @@ func withEmptyLists[O any](options O) O {
 
 func TestAnEmptyListIsTheSameAsNone(t *testing.T) {
 	s, ctx := newScene(t), t.Context()
-	compaction := ReclusterOptions{CommitOptions: s.options(), Defer: true}
+	compaction := ReclusterOptions{CommitOptions: s.options(), Defer: true, Fragments: []uint32{0, 1, 2}}
 	planned := testkit.Must(PlanJob(ctx, withEmptyLists(compaction))).Jobs
 	if len(planned) != 1 || testkit.Must(PlanJob(ctx, compaction)).Jobs[0].ID != planned[0].ID {
 		t.Fatalf("it planned %v, which is not the job of the same options without lists", planned)
@@ -48,5 +48,19 @@ func TestAnEmptyListIsTheSameAsNone(t *testing.T) {
 	work := testkit.Must(WorkJob(ctx, withEmptyLists(JobOptions{CommitOptions: s.options(), Stage: "label"})))
 	if report := testkit.Must(Recluster(ctx, withEmptyLists(compaction))); report.ResumedTasks != work.Ran {
 		t.Errorf("got %+v after %+v", report, work)
+	}
+}
+
+// A caller who works out which fragments or tasks are due may find none.
+func TestAnEmptySelectionDoesNothing(t *testing.T) {
+	s := newScene(t)
+	o := s.byKey()
+	testkit.Must(PlanJob(t.Context(), o))
+	if work := testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Tasks: []string{}})); work.Ran != 0 {
+		t.Errorf("got %+v", work)
+	}
+	o.Fragments = []uint32{}
+	if report := testkit.Must(Recluster(t.Context(), o)); report.Status != "nothing_to_do" {
+		t.Errorf("got %+v", report)
 	}
 }

@@ -37,7 +37,7 @@ type ReclusterOptions struct {
 	Labels Input
 	// TargetRows is about the rows of a destination; zero means [DefaultTargetRows].
 	TargetRows int64
-	// Fragments are the ones to move, or all if it is empty.
+	// Fragments are the ones to move: all if it is nil, and none if it is otherwise empty.
 	Fragments []uint32
 	// Defer is as in [PublishOptions].
 	Defer bool
@@ -157,7 +157,7 @@ func (o ReclusterOptions) reportPlanned(ctx context.Context, latest *table.Snaps
 func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, options commit.Options) (*recluster.Job, error) {
 	request := recluster.Request{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), Memory: o.memory(), Warn: o.warn, Spec: recluster.Spec{
 		By: orNil(o.By), Curve: o.Curve, ByIndex: o.ByIndex, Labels: o.Labels.Path, TargetRows: cmp.Or(o.TargetRows, DefaultTargetRows),
-		Fragments: orNil(o.Fragments), Defer: o.Defer, Withdraw: slices.Sorted(slices.Values(o.Withdraw)),
+		Fragments: o.Fragments, Defer: o.Defer, Withdraw: slices.Sorted(slices.Values(o.Withdraw)),
 		SpillRowIDs: o.SpillRowIDs,
 	}}
 	if o.Labels.Path != "" && o.TargetRows != 0 || o.TaskBytes < 0 {
@@ -174,6 +174,10 @@ func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, opti
 	}
 	if err != nil {
 		return nil, err
+	}
+	if o.Fragments != nil && len(o.Fragments) == 0 {
+		// A stored plan could not tell this from all fragments.
+		return recluster.NewJob(&recluster.Plan{}, latest), nil
 	}
 	if found, err := recluster.Find(ctx, latest, request.Spec, options); found != nil || err != nil {
 		return found, err
