@@ -69,11 +69,11 @@ def fragment_ids(ds):
     return {fragment.fragment_id for fragment in ds.get_fragments()}
 
 
-def recluster_arguments(path):
-    return "recluster", path, "--by", "key", "--target-rows", max(1, lance.dataset(path).count_rows() // 3)
+def recluster_arguments(path, destinations=3):
+    return "recluster", path, "--by", "key", "--target-rows", max(1, lance.dataset(path).count_rows() // destinations)
 
 
-def assert_equal(path, *flags, check=lambda ds: None, appended=None):
+def assert_equal(path, destinations=3, check=lambda ds: None, appended=None):
     """After a recluster and a stock cleanup, stock Lance reads the same table and can go on writing it.
 
     `check` is given the table once before the recluster, which shows that the case is sound, and once after it.
@@ -84,7 +84,7 @@ def assert_equal(path, *flags, check=lambda ds: None, appended=None):
     description, rows, sources = describe_table(before), read_rows(before), fragment_ids(before)
     check(before)
 
-    remap(*recluster_arguments(path), *flags)
+    remap(*recluster_arguments(path, destinations))
     stock_cleanup(path, delete_unverified=True)
 
     after = lance.dataset(path)
@@ -119,8 +119,8 @@ def assert_untouched(path, arguments, cause, code=4):
     assert stored_bytes(path) == before
 
 
-def assert_refused(path, cause, *flags):
-    assert_untouched(path, [*recluster_arguments(path), *flags], cause)
+def assert_refused(path, cause):
+    assert_untouched(path, recluster_arguments(path), cause)
 
 
 def parameters(function):

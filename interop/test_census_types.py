@@ -141,14 +141,19 @@ def is_vector_item(kind, version):
 
 
 def write_columns(path, version, kinds):
-    """Four fragments, for which Lance picks different layouts: some nulls, none, only nulls, and one value."""
+    """Four fragments, for which Lance picks different layouts: some nulls, none, only nulls, and one value.
+
+    Half of each has a key of its own, so that among 8 destinations remap writes each of these kinds, and mixed ones.
+    """
     rng = np.random.default_rng(1)
     columns = {}
     for name, kind in kinds.items():
         varied = [make_array(kind, 12, rng, nulls, null_structs=version != "2.0") for nulls in [0.2, 0, 1]]
         columns[name] = pa.chunked_array([*varied, pa.concat_arrays([make_array(kind, 1, rng, 0)] * 12)])
-    ds = lance.write_dataset(numbered(0, 48, **columns), path, max_rows_per_file=12, data_storage_version=version)
-    ds.delete("id % 10 = 3")
+    ids = np.arange(48)
+    keys = np.where(ids % 12 < 6, ids // 12, 4 + ids % 4)
+    ds = lance.write_dataset(numbered(0, 48, **columns, key=keys), path, max_rows_per_file=12, data_storage_version=version)
+    ds.delete("id % 6 = 3")
     return ds
 
 
@@ -163,7 +168,7 @@ def nestings(kind, version, writable=True):
 )
 def test_a_type_is_equal_in_every_nesting(path, kind, version):
     write_columns(path, version, nestings(kind, version))
-    assert_equal(path)
+    assert_equal(path, destinations=8)
 
 
 @pytest.mark.parametrize(

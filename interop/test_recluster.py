@@ -264,7 +264,12 @@ def test_stable_row_ids_and_versions_move_with_their_rows(path, format):
     def segments():
         return {d.name: [s.uuid for s in d.segments] for d in lance.dataset(path).describe_indices()}
 
-    want, old, by_address = lineage(), segments(), {"zonemap", "bloomfilter"} | ({"btree"} if LANCE >= 14 else set())
+    by_address = {"zonemap", "bloomfilter"}
+    if LANCE >= 14:
+        by_address |= {"btree"}
+    if LANCE >= 15:
+        by_address |= {"bitmap", "label_list", "ngram"}
+    want, old = lineage(), segments()
     for key in ["key", "cat,num"]:
         recluster(path, "--by", key, "--target-rows", 500)
         assert lineage().equals(want)
