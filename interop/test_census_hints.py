@@ -1,6 +1,9 @@
 """The census of field metadata: each hint that Lance acts on, with each of its values, on columns of each kind."""
 
 import functools
+import os
+import subprocess
+import sys
 
 import lance
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 
 from census import FORMATS, assert_equal, assert_refused, numbered, unknown_keys_in_binary
 from census_values import make_array
+from support import ROOT
 
 ROWS = 600  # Lance tries no dictionary below 100 values a page, and no FSST below 32 KiB.
 
@@ -101,12 +105,40 @@ def test_columns_with_encoding_hints_are_equal(path, hints, version):
     assert_equal(path)
 
 
+# Lance reads some of these once, so the table is written by another process.
+ENVIRONMENTS = {
+    "small_blocks": {
+        "LANCE_MINIBLOCK_MAX_VALUES": "16",
+        "LANCE_BINARY_MINIBLOCK_CHUNK_SIZE": "512",
+        "LANCE_FILE_WRITER_MAX_PAGE_BYTES": "4096",
+        "LANCE_USE_VERSION_HINT": "0",
+    },
+    "eager_dictionaries": {
+        "LANCE_DICT_ENCODING_THRESHOLD": "200",
+        "LANCE_ENCODING_DICT_TOO_SMALL": "1",
+        "LANCE_ENCODING_DICT_DIVISOR": "1",
+        "LANCE_ENCODING_DICT_SIZE_RATIO": "1",
+        "LANCE_ENCODING_DICT_VALUES_COMPRESSION": "zstd",
+    },
+}
+
+
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+def test_columns_encoded_as_the_environment_asks_are_equal(path, name):
+    script = f"from test_census_hints import *\nfor v in FORMATS: write_hinted({path!r} + v, v, columns(), {{}})"
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT / "interop", env=os.environ | ENVIRONMENTS[name], check=True
+    )
+    for version in FORMATS:
+        assert_equal(path + version)
+
+
 def required(**members):
     """Stock Lance packs no member that has a null, is of single bits, or is a list."""
     return pa.struct([pa.field(name, kind, nullable=False) for name, kind in members.items()])
 
 
-FIXED = required(a=pa.int32(), b=pa.float64(), c=pa.binary(3))
+FIXED = required(a=pa.int32(), b=pa.float16(), c=pa.binary(3), d=pa.decimal128(20, 2), e=pa.timestamp("us"))
 VARIABLE = required(a=pa.int32(), b=pa.string(), c=pa.large_binary())
 WITH_VECTOR = required(a=pa.int32(), d=pa.list_(pa.field("item", pa.int8(), nullable=False), 2))
 # name: the type, and the formats in which stock Lance can write it and read it back

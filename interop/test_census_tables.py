@@ -3,7 +3,7 @@
 import re
 import typing
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import lance
@@ -186,6 +186,13 @@ def fragments_written_apart(path):
     LanceDataset.commit(path, LanceOperation.Overwrite(rows().schema, fragments))
 
 
+@case(WRITES, since=15)
+def fragments_with_metadata(path):
+    ds = write(path)
+    fragments = [replace(fragment, metadata={"writer": "someone"}) for fragment in write_fragments(rows(60, 20), ds)]
+    commit(ds, LanceOperation.Append(fragments))
+
+
 @case(WRITES, since=14)
 def files_of_several_formats(path):
     write(path, data_storage_version="2.1")
@@ -235,7 +242,7 @@ def dropped_blobs(path):
     lance.write_dataset(table, path, data_storage_version="2.2", max_rows_per_file=2).drop_columns(["b"])
 
 
-@case(WRITES, "initialize_mem_wal", "mem_wal_writer", "UpdateMemWalState")
+@case(WRITES, "initialize_mem_wal", "mem_wal_writer")
 def write_ahead_log(path):
     schema = pa.schema([pa.field("id", pa.int64(), False, {"lance-schema:unenforced-primary-key": "true"})])
     schema = schema.append(pa.field("key", pa.int64()))
@@ -619,6 +626,7 @@ OTHER_OPERATIONS = {
         "a part of an operation",
     ),
     **dict.fromkeys(["CreateIndex", "RewrittenIndex"], "test_census_indexes.py"),
+    "UpdateMemWalState": "it changes only the details of the index that write_ahead_log has",
 }
 OTHER_COMPACTION_OPTIONS = {
     **dict.fromkeys(

@@ -152,7 +152,9 @@ def write_columns(path, version, kinds):
         columns[name] = pa.chunked_array([*varied, pa.concat_arrays([make_array(kind, 1, rng, 0)] * 12)])
     ids = np.arange(48)
     keys = np.where(ids % 12 < 6, ids // 12, 4 + ids % 4)
-    ds = lance.write_dataset(numbered(0, 48, **columns, key=keys), path, max_rows_per_file=12, data_storage_version=version)
+    ds = lance.write_dataset(
+        numbered(0, 48, **columns, key=keys), path, max_rows_per_file=12, data_storage_version=version
+    )
     ds.delete("id % 6 = 3")
     return ds
 
@@ -169,6 +171,39 @@ def nestings(kind, version, writable=True):
 def test_a_type_is_equal_in_every_nesting(path, kind, version):
     write_columns(path, version, nestings(kind, version))
     assert_equal(path, destinations=8)
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_each_type_is_equal_as_a_column_without_data(path, version):
+    ds = lance.write_dataset(numbered(0, 12), path, max_rows_per_file=4, data_storage_version=version)
+    ds.add_columns([pa.field(f"c{n}", kind) for n, kind in enumerate(TYPES) if not stock_limit(kind, version)])
+    assert_equal(path, appended=numbered(12, 2))
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_dictionaries_that_overflow_their_keys_when_joined_are_equal(path, version):
+    for part in range(4):
+        words = pa.array([f"part {part} word {i}" for i in range(100)], pa.dictionary(pa.int8(), pa.string()))
+        table = numbered(part * 100, 100, alone=words, listed=pa.ListArray.from_arrays(range(101), words))
+        lance.write_dataset(table, path, mode="append", data_storage_version=version)
+    assert_equal(path, destinations=1, appended=table)
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_dictionaries_with_null_repeated_and_unused_values_are_equal(path, version):
+    words = pa.DictionaryArray.from_arrays(pa.array([0, 1, 2, None] * 6, pa.int8()), ["a", None, "a", "unused"])
+    lance.write_dataset(numbered(0, 24, c=words), path, max_rows_per_file=8, data_storage_version=version)
+    assert_equal(path)
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_values_larger_than_a_block_are_equal(path, version):
+    sizes = [0, 1, 40_000, 0, 70_000, 2]
+    table = numbered(
+        0, 6, text=["x" * n for n in sizes], flags=[[True] * n for n in sizes], nulls=[[None] * n for n in sizes]
+    )
+    lance.write_dataset(table, path, max_rows_per_file=2, data_storage_version=version)
+    assert_equal(path)
 
 
 @pytest.mark.parametrize(
