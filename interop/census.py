@@ -55,10 +55,14 @@ def read_rows(ds):
     """Each column's values in the order of `id`. A scan and a take decode differently, so both are asked."""
     table = ds.to_table()
     columns = {name: stored_values(table[name]) for name in table.column_names}
-    positions = range(0, table.num_rows, 3)
-    taken = ds.take(list(positions))
-    for name in table.column_names:
-        assert stored_values(taken[name]) == columns[name][::3], f"a take of {name} differs from a scan"
+    first = 0
+    # One take for all would join the fragments' dictionaries, whose keys may then overflow.
+    for fragment in ds.get_fragments():
+        end = first + fragment.count_rows()
+        taken = ds.take(list(range(first, end, 3)))
+        for name in table.column_names:
+            assert stored_values(taken[name]) == columns[name][first:end:3], f"a take of {name} differs from a scan"
+        first = end
     if ds.has_stable_row_ids:
         columns |= ds.to_table(columns=LINEAGE).to_pydict()
     order = np.argsort(table["id"].to_numpy(), kind="stable")

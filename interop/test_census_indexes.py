@@ -399,6 +399,22 @@ def test_a_vector_index(path, name, stable):
     assert_equal(path, check=check)
 
 
+def test_a_quantized_index_merged_from_parts_is_equal(path):
+    """Only for PQ: stock Lance does not merge SQ segments, since each has bounds of its own."""
+    ds = write(path, {"c": vectors("float32")})
+    model = {"num_partitions": 2, "ivf_centroids": CENTROIDS, "pq_codebook": CODEBOOK, **PQ}
+    parts = [ds.create_index_uncommitted("c", "IVF_PQ", name="i", fragment_ids=ids, **model) for ids in [[0], [1, 2]]]
+    ds.commit_existing_index_segments("i", "c", [ds.merge_existing_index_segments(parts)])
+    ds.delete("id % 50 = 2")
+
+    def check(ds):
+        nearest = {"column": "c", "q": np.zeros(8), "k": 1000, "nprobes": 2}
+        searched = ds.scanner(columns=["id"], nearest=nearest, fast_search=True)
+        assert found(searched) == found(ds.scanner(columns=["id"], filter="c IS NOT NULL"))
+
+    assert_equal(path, check=check)
+
+
 # What happens to indexes after they are built
 
 LIVING = {

@@ -20,6 +20,8 @@ import pytest
 from lance import LanceDataset, LanceOperation
 from lance.indices import IndexConfig
 
+import manifests
+from builder import to_json
 from census import assert_untouched, fragment_ids, numbered
 from support import Recluster, make_table, remap, run, stock_cleanup
 
@@ -133,6 +135,13 @@ def an_index_with_an_unknown_file(path):
     Path(path, "_indices", index.uuid, "other.bin").write_bytes(b"x")
     recommit_segment(ds, files=[*index.files, lance.IndexFile("other.bin", 1)])
     return ["recluster", path]
+
+
+@refusal("metadata cannot be adopted")
+def adopting_a_segment_with_metadata(path):
+    built = write(path).create_index_uncommitted("id", "BTREE", name="i", fragment_ids=[0, 1, 2])
+    description = json.loads(to_json(built)) | {"metadata": {"owner": "someone"}}
+    return ["indexes", path, "--adopt", beside(path, "segment.json", json.dumps(description))]
 
 
 @refusal('index "ivf_hnsw_flat".*--withdraw')
@@ -349,6 +358,23 @@ def test_refused(path, name):
 def test_a_plan_cannot_set_our_keys(path, key):
     arguments = plan(write(path), {"config_update": {"table_metadata": entries(f"remap.{key}", "1")}})
     assert_untouched(path, arguments, "remap's own", code=1)
+
+
+def set_flag(path, word, bit):
+    """No call of pylance sets these bits, so the manifest that it wrote is edited."""
+    manifests.edit(
+        path, lambda fields: [*manifests.without(fields, word), (word, dict(fields).get(word, 0) | 1 << bit)]
+    )
+
+
+@pytest.mark.parametrize("bit", [9, 12, 13, 20, 21])
+def test_an_unsupported_flag_stops_writes_and_as_a_reader_flag_everything(path, bit):
+    write(path)
+    set_flag(path, manifests.WRITER_FLAGS, bit)
+    assert remap("inspect", path)["version"] == 1
+    assert_untouched(path, ["recluster", path], f"writer flag bit {bit}")
+    set_flag(path, manifests.READER_FLAGS, bit)
+    assert_untouched(path, ["inspect", path], f"reader flag bit {bit}")
 
 
 WRITING_COMMANDS = {
