@@ -74,6 +74,7 @@ def test_a_clone_writes_only_to_its_own_root(tmp_path):
     clone = str(tmp_path / "clone.lance")
     lance.dataset(original).shallow_clone(clone, lance.dataset(original).version)
     elsewhere = [file for file in files(tmp_path) if Path(clone) not in file.parents]
+    assert f"rows that lie in {tmp_path}/hot" in run("remap", "recluster", clone, "--by", "k", "--dry-run").stderr
     assert [group["folder"] for group in remap("recluster", clone, "--by", "k")["job"]["groups"]] == [f"{clone}/data"]
     assert [file for file in files(tmp_path) if Path(clone) not in file.parents] == elsewhere
     assert content(clone) == content(original) and list(ids_by_base(clone)) == [None]

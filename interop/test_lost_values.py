@@ -149,3 +149,19 @@ def test_members_of_a_list_in_two_files_stay_with_their_rows(path, version, leng
     ds.alter_columns({"path": "l.item.x", "data_type": pa.int16()})
     assert remap("recluster", path)["status"] == "committed"
     assert lance.dataset(path).to_table()["l"].to_pylist() == [lists[row] for row in (0, 2, 3, 5)]
+
+
+def test_a_file_of_format_2_0_with_only_the_shape_of_a_column_is_no_loss(path):
+    rows = pa.table({"id": range(4), "s": [{"a": i, "b": -i} for i in range(4)]})
+    ds = lance.write_dataset(rows, path, max_rows_per_file=2, data_storage_version="2.0")
+    ds.alter_columns({"path": "s.a", "data_type": pa.int32()})
+    ds.drop_columns(["s.a"])
+    assert remap("recluster", path)["status"] == "committed"
+    assert lance.dataset(path).to_table()["s"].to_pylist() == [{"b": -i} for i in range(4)]
+
+
+def test_a_blob_column_that_was_added_after_an_old_rewrite_is_no_loss(harmed):
+    lance.dataset(harmed).drop_columns(["image"])
+    lance.dataset(harmed).add_columns(pa.field("n", pa.int8()))  # takes the dropped column's id
+    lance.dataset(harmed).add_columns(lance.blob_field("later"))
+    assert remap("verify", harmed)["ok"]

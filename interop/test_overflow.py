@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from support import remap, stock_cleanup
+from support import remap, run, stock_cleanup
 
 NESTINGS = {
     "plain": lambda values: values,
@@ -98,6 +98,34 @@ def test_one_dictionary_that_nearly_fills_its_keys_is_not_cut(path, nesting, ver
     assert rows_by_id(path) == before
     (fragment,) = lance.dataset(path).get_fragments()
     assert fragment.take(list(range(0, 60_000, 97))).to_pylist() == before[:60_000:97]
+
+
+def test_pieces_are_joined_once_the_dictionary_is_dropped(path):
+    append_parts(path, [dictionary(own_words(part), 600) for part in range(4)])
+    remap("recluster", path)
+    lance.dataset(path).drop_columns(["c"])
+    remap("recluster", path)
+    assert len(lance.dataset(path).get_fragments()) == 1
+
+
+@pytest.mark.parametrize(("values", "warns"), [(60, False), (120, True)])
+def test_a_dictionary_that_stock_may_fail_to_join_across_fragments_is_named(path, values, warns):
+    append_parts(path, [dictionary(own_words(0, values), 10_000)])
+    before = rows_by_id(path)
+    assert (
+        'column "c" is a dictionary' in run("remap", "recluster", path, "--by", "k", "--target-rows", 2500).stderr
+    ) == warns
+    assert rows_by_id(path) == before
+    if not warns:
+        assert lance.dataset(path).to_table(filter="id < 5000").sort_by("id").to_pylist() == before[:5000]
+        assert lance.dataset(path).take(list(range(0, 10_000, 7))).num_rows == 1429
+
+
+def test_long_entries_that_do_not_fit_the_memory_cut_nothing(path):
+    append_parts(path, [dictionary([word + "x" * 20_000 for word in own_words(0)], 1600)])
+    before = rows_by_id(path)
+    remap("recluster", path, "--by", "k", "--target-rows", 400, "--memory", "16MiB")
+    assert rows_by_id(path) == before and len(lance.dataset(path).get_fragments()) == 4
 
 
 def write_long_strings(path, nest, metadata):

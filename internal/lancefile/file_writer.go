@@ -28,6 +28,7 @@ type FileWriter struct {
 
 	// The rest is set only for a fragment's data file. The maps are by field id, and offsets by column.
 	fragmentRows int64
+	mostHeld     int
 	held         map[int32]*heldDictionary
 	heldLists    map[int32]*array.Array
 	offsets      [][]offsetLoad

@@ -8,12 +8,14 @@ import (
 
 // NewFragmentWriter starts the data file of a fragment with that many rows, at least one.
 // It lays out dictionaries so that stock Lance can join their pages, and notes what it could not.
-func NewFragmentWriter(out io.Writer, version Version, columns []*array.Type, rows int64) (*FileWriter, error) {
+// To that end it holds up to mostHeld bytes of each column with narrow dictionaries.
+func NewFragmentWriter(out io.Writer, version Version, columns []*array.Type, rows int64, mostHeld int) (*FileWriter, error) {
 	w, err := NewFileWriter(out, version, columns)
 	if err != nil {
 		return nil, err
 	}
 	w.fragmentRows = rows
+	w.mostHeld = mostHeld
 	w.held = map[int32]*heldDictionary{}
 	w.heldLists = map[int32]*array.Array{}
 	for _, t := range columns {
@@ -67,7 +69,7 @@ func (w *FileWriter) noteFragmentRows(e *Encoder, column int, rows *array.Array)
 			heldBytes += shape.Size()
 		}
 	}
-	if w.rows[column] < w.fragmentRows && heldBytes <= mostHeldBytes {
+	if w.rows[column] < w.fragmentRows && heldBytes <= w.mostHeld {
 		return nil
 	}
 	for _, field := range fields {
@@ -100,4 +102,18 @@ func (w *FileWriter) Overflowing() *array.Type {
 		}
 	}
 	return nil
+}
+
+// Crowded names the columns with a dictionary that uses more than half of its keys. Stock
+// Lance can read each such fragment, but may run out of keys when it joins rows of several.
+func (w *FileWriter) Crowded() (names []string) {
+	for _, t := range w.Columns {
+		for _, field := range array.Fields(t) {
+			if held := w.held[field.Id]; held != nil && held.crowded() {
+				names = append(names, t.Name())
+				break
+			}
+		}
+	}
+	return names
 }

@@ -8,8 +8,8 @@ import (
 // number the result. Before release 15 it may count a value twice, so even two pages with the same 120
 // values are too many for 8-bit keys. A field with narrow keys therefore gets one page for the whole file.
 
-// mostHeldBytes bounds the keys and the entries of one column that wait for their page.
-const mostHeldBytes = 32 << 20
+// MostHeldBytes is the most that is worth allowing for the keys and entries of one column that wait for their page.
+const MostHeldBytes = 32 << 20
 
 // hasNarrowKeys reports whether a field is a dictionary whose keys a fragment can use up.
 func hasNarrowKeys(t *array.Type) bool { return t.Key != nil && t.Key.Width <= 2 }
@@ -161,3 +161,6 @@ func (h *heldDictionary) writePage(e *Encoder, rows *array.Array) error {
 func (h *heldDictionary) overflows() bool {
 	return h.pages > 1 && h.writtenEntries >= h.entries.MostKeys()
 }
+
+// crowded reports whether the keys may run out if a reader counts each value twice.
+func (h *heldDictionary) crowded() bool { return 2*h.writtenEntries > h.entries.MostKeys() }

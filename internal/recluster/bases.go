@@ -85,3 +85,23 @@ func (j *Job) locate(file writtenFile) string {
 	}
 	return j.Table.Path(file.Path)
 }
+
+// warnOfForeignBases says which rows leave their base. For a branch that is a matter of course.
+func (p *planner) warnOfForeignBases() {
+	left := map[uint32]bool{}
+	for _, g := range p.plan.Groups {
+		for _, fragment := range fragmentsOf(p.Snapshot, g.Sources) {
+			for _, file := range fragment.Files {
+				if file.BaseId != nil && g.Base == nil {
+					left[*file.BaseId] = true
+				}
+			}
+		}
+	}
+	for _, base := range p.Manifest.BasePaths {
+		if left[base.Id] && p.Manifest.GetBranch() == "" {
+			p.Warn(fmt.Sprintf("rows that lie in %s are written to the table's own folder, "+
+				"since that base may be another table's, as in a shallow clone", base.Path))
+		}
+	}
+}

@@ -3,7 +3,9 @@ package recluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -47,6 +49,8 @@ type Summary struct {
 	Bytes        int64
 	CheckSeconds float64
 	handoffs     []view.Handoff
+	// crowded counts, by column, the destinations whose dictionaries use more than half of their keys.
+	crowded map[string]int
 }
 
 // Commit checks the results of all tasks, does any index task that is missing or that
@@ -83,6 +87,13 @@ func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (
 		}
 		if err := j.leave(ctx, committingFile); err != nil {
 			return nil, summary, err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(summary.crowded)) {
+		if summary.crowded[name] > 1 {
+			options.Warn(fmt.Sprintf("column %q is a dictionary that uses more than half of its keys in %d new fragments. "+
+				"Stock Lance scans them, but a filter or a take that joins rows of several can fail with \"Dictionary key "+
+				"bigger than the key type\"; wider keys avoid that", name, summary.crowded[name]))
 		}
 	}
 	shipper := &view.Shipper{Resources: view.Resources{Threads: w.Threads, Memory: w.Memory, Warn: options.Warn, Progress: r.Viewing}, Handoffs: summary.handoffs}
@@ -151,7 +162,7 @@ func sameIndexes(a, b *table.Snapshot) bool {
 
 // assemble makes a rewrite of the results of the label and write tasks.
 func (w *worker) assemble(ctx context.Context, options commit.Options) (*rewrite.Rewrite, Summary, error) {
-	planned, summary := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}, Summary{}
+	planned, summary := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}, Summary{crowded: map[string]int{}}
 	planned.Spills = w.Spec.spillsLineage(w.read)
 	for g := range w.Groups {
 		move, results, err := w.moveOf(ctx, g)
@@ -164,6 +175,9 @@ func (w *worker) assemble(ctx context.Context, options commit.Options) (*rewrite
 			}
 			summary.CheckSeconds += r.CheckSeconds
 			summary.handoffs = append(summary.handoffs, r.Views...)
+			for _, name := range r.Crowded {
+				summary.crowded[name]++
+			}
 		}
 		if w.read.StableRowIDs() {
 			if err := w.giveLineage(ctx, g, move, options.DryRun); err != nil {

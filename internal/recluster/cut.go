@@ -42,9 +42,10 @@ func (c *cutting) keepOrCut(ctx context.Context, d *destination) error {
 	if overflowing == nil {
 		c.result.Files = append(c.result.Files, d.stored)
 		c.result.Fragments = append(c.result.Fragments, writtenFragment{d.label, d.rows})
+		c.result.Crowded = append(c.result.Crowded, d.file.Crowded()...)
 		return nil
 	}
-	if d.rows == 1 {
+	if d.rows == 1 && d.mostHeld == lancefile.MostHeldBytes {
 		return fault.Unsupported("one row of column %q has more than stock Lance can read in a batch", overflowing.Name())
 	}
 	ends, err := c.findEnds(ctx, d)
@@ -56,10 +57,14 @@ func (c *cutting) keepOrCut(ctx context.Context, d *destination) error {
 		return err
 	}
 	defer reader.Close()
+	order := c.Order
+	if c.Spec.isCompaction() && len(ends) > 1 {
+		order = fullOrder
+	}
 	var first int64
 	for _, end := range ends {
-		piece, err := c.writePiece(ctx, reader, d.label, first, end)
-		if err != nil {
+		piece := &destination{label: d.label, rows: end - first, mostHeld: lancefile.MostHeldBytes}
+		if err := c.writePiece(ctx, reader, first, order, piece); err != nil {
 			return err
 		}
 		if err := c.keepOrCut(ctx, piece); err != nil {
@@ -73,7 +78,7 @@ func (c *cutting) keepOrCut(ctx context.Context, d *destination) error {
 // batchBytes leaves room for the encoder, and for a batch that turns out larger.
 func (c *cutting) batchBytes() int { return int(min(c.memory/16, lancefile.PageBytes)) }
 
-// findEnds returns where each of at least two pieces ends.
+// findEnds returns where each piece ends. There is only one if the file merely lacked memory for its dictionaries.
 func (c *cutting) findEnds(ctx context.Context, d *destination) (ends []int64, err error) {
 	cutter := lancefile.NewCutter(c.state.version, c.state.columns)
 	reader, err := c.read.OpenFragment(ctx, c.state.fragment(d.stored, d.rows), cutter.Columns...)
@@ -91,34 +96,30 @@ func (c *cutting) findEnds(ctx context.Context, d *destination) (ends []int64, e
 		}
 		return nil
 	})
-	if len(ends) == 0 {
+	if len(ends) == 0 && d.mostHeld == lancefile.MostHeldBytes {
 		// The values fit, but their keys were too many for one page.
 		ends = append(ends, d.rows/2)
 	}
 	return append(ends, d.rows), err
 }
 
-func (c *cutting) writePiece(ctx context.Context, reader *table.FragmentReader, label int, first, end int64) (*destination, error) {
-	order := c.Order
-	if c.Spec.isCompaction() {
-		order = fullOrder
-	}
-	piece, err := c.newDestination(ctx, c.group, c.state, order, label, end-first)
-	if err != nil {
-		return nil, err
+// writePiece copies a piece's rows, from the row first on.
+func (c *cutting) writePiece(ctx context.Context, reader *table.FragmentReader, first int64, order string, piece *destination) error {
+	if err := c.start(ctx, c.group, c.state, order, piece); err != nil {
+		return err
 	}
 	defer piece.draft.Abort()
 	var encoder lancefile.Encoder
 	for i := range c.state.columns {
-		scanner := lancefile.NewScanner(reader.Sources[i:i+1], c.state.columns[i:i+1], first, end, c.batchBytes())
+		scanner := lancefile.NewScanner(reader.Sources[i:i+1], c.state.columns[i:i+1], first, first+piece.rows, c.batchBytes())
 		err := scanner.Each(ctx, func() error { return piece.file.WritePage(&encoder, i, scanner.Batch[0]) })
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := c.finishDestination(piece); err != nil {
-		return nil, err
+		return err
 	}
 	c.written = append(c.written, piece.stored)
-	return piece, piece.draft.Commit()
+	return piece.draft.Commit()
 }

@@ -148,6 +148,7 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	if len(p.plan.Groups) == 0 {
 		return p.plan, nil
 	}
+	p.warnOfForeignBases()
 	if err := p.planLineage(ctx); err != nil {
 		return nil, err
 	}

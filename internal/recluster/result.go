@@ -28,6 +28,8 @@ type result struct {
 	Totals []uint32 `json:"totals,omitempty"`
 	// Views have the state of the destinations, and of sources that had none. Their files come last in Files.
 	Views []view.Handoff `json:"views,omitempty"`
+	// Crowded names, for each of Fragments, the columns whose dictionaries use more than half of their keys.
+	Crowded []string `json:"crowded,omitempty"`
 	// CheckSeconds is how long reading the files back took.
 	CheckSeconds float64 `json:"check_seconds,omitempty"`
 }

@@ -120,7 +120,17 @@ func (p *planner) isWhole(id uint32) bool {
 
 // isFull reports whether a fragment has enough rows, or as many as stock Lance can read.
 func (p *planner) isFull(id uint32) bool {
-	return 2*int64(p.sources[id].Rows) >= p.sizes[id].targetRows || clusterOf(p.Fragment(id), fullOrder, nil) != ""
+	if 2*int64(p.sources[id].Rows) >= p.sizes[id].targetRows {
+		return true
+	}
+	fragment := p.Fragment(id)
+	if clusterOf(fragment, fullOrder, nil) == "" {
+		return false
+	}
+	// The column that filled it may have been dropped since.
+	return !slices.ContainsFunc(fragment.Files[0].Fields, func(id int32) bool {
+		return !slices.ContainsFunc(p.Manifest.Fields, func(field *pb.Field) bool { return field.Id == id })
+	})
 }
 
 // The destinations that one task writes at once: all of a group's if they are this few, and else some of a spill's.

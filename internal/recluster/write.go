@@ -16,27 +16,26 @@ import (
 type destination struct {
 	label int
 	rows  int64
+	// mostHeld is the memory for each column with narrow dictionaries.
+	mostHeld int
 	// stored has its size once the file is finished.
 	stored writtenFile
 	draft  store.Draft
 	file   *lancefile.FileWriter
 }
 
-// newDestination starts a file whose name says that its rows are in the given order. The caller aborts its draft.
-func (w *worker) newDestination(ctx context.Context, group int, state *groupState, order string, label int, rows int64) (*destination, error) {
-	name := own.MarkOf(w.ID).DataFile(order, group)
-	d := &destination{label: label, rows: rows, stored: writtenFile{Path: path.Join(state.dataFolder(), name)}}
-	var err error
+// start creates a destination's file, whose name says that its rows are in the given order. The caller aborts its draft.
+func (w *worker) start(ctx context.Context, group int, state *groupState, order string, d *destination) (err error) {
+	d.stored.Path = path.Join(state.dataFolder(), own.MarkOf(w.ID).DataFile(order, group))
 	d.draft, err = w.Table.Store.Create(ctx, w.locate(d.stored), store.Exclusive)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	d.file, err = lancefile.NewFragmentWriter(d.draft, state.version, state.columns, rows)
+	d.file, err = lancefile.NewFragmentWriter(d.draft, state.version, state.columns, d.rows, d.mostHeld)
 	if err != nil {
 		d.draft.Abort()
-		return nil, err
 	}
-	return d, nil
+	return err
 }
 
 func (w *worker) finishDestination(d *destination) (err error) {
@@ -51,14 +50,17 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 	first := task.Part * state.PerTask
 	end := min(first+state.PerTask, state.Destinations)
 	destinations := make([]*destination, end-first)
+	// A destination that needs more for its dictionaries is written again later, alone.
+	holders := int64(len(destinations) * max(lancefile.NarrowDictionaries(state.columns), 1))
+	mostHeld := int(min(share.memory/3/holders, lancefile.MostHeldBytes))
 	var filled []*destination
 	var drafts []store.Draft
 	for i, rows := range state.totals[first:end] {
 		if rows == 0 {
 			continue
 		}
-		d, err := w.newDestination(ctx, task.Group, state, w.Order, first+i, int64(rows))
-		if err != nil {
+		d := &destination{label: first + i, rows: int64(rows), mostHeld: mostHeld}
+		if err := w.start(ctx, task.Group, state, w.Order, d); err != nil {
 			return err
 		}
 		defer d.draft.Abort()

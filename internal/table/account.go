@@ -142,12 +142,18 @@ func (s *Snapshot) CheckKept(ctx context.Context, sources, destinations []*pb.Da
 	if err != nil {
 		return err
 	}
-	wanted := s.storedValues(slices.Concat(footers[:len(sources)]...))
+	columns, err := s.Columns()
+	if err != nil {
+		return err
+	}
+	groupings := map[int32]bool{}
+	addGroupings(groupings, columns)
+	wanted := storedValues(slices.Concat(footers[:len(sources)]...), groupings)
 	for _, destination := range footers[len(sources):] {
 		if len(destination) == 0 {
 			continue
 		}
-		kept := s.storedValues(destination)
+		kept := storedValues(destination, groupings)
 		for _, field := range s.Manifest.Fields {
 			if wanted[field.Id] != "" && kept[field.Id] == "" {
 				return fault.Corrupt("%s has values of field %d (%q), but %s, which replaces it, has none",
@@ -159,24 +165,25 @@ func (s *Snapshot) CheckKept(ctx context.Context, sources, destinations []*pb.Da
 }
 
 // storedValues returns, by field id, the path of a file that has values of the field.
-func (s *Snapshot) storedValues(footers []Footer) map[int32]string {
-	schema := s.fieldsByID()
+func storedValues(footers []Footer, groupings map[int32]bool) map[int32]string {
 	paths := map[int32]string{}
 	for _, footer := range footers {
-		// Format 2.0 gives a list or a struct a column for its shape, which later formats keep with the leaves.
-		shapes := map[int32]bool{}
-		if footer.Version == lancefile.V20 {
-			for _, id := range footer.Fields {
-				if field := schema[id]; field != nil {
-					shapes[field.ParentId] = true
-				}
-			}
-		}
 		for _, id := range footer.Fields {
-			if !shapes[id] {
+			// Format 2.0 gives a list or a struct a column for its shape, which later formats keep with the leaves.
+			if footer.Version != lancefile.V20 || !groupings[id] {
 				paths[id] = footer.Path
 			}
 		}
 	}
 	return paths
+}
+
+// addGroupings notes the lists and structs whose members have columns of their own.
+func addGroupings(groupings map[int32]bool, columns []*array.Type) {
+	for _, t := range columns {
+		if !lancefile.IsLeaf(t) {
+			groupings[t.Field.Id] = true
+			addGroupings(groupings, t.Children)
+		}
+	}
 }

@@ -35,6 +35,8 @@ type lostColumn struct {
 
 // lostColumns follows a table's versions, in order.
 type lostColumns struct {
+	// wanted says that the version being checked has blob columns.
+	wanted bool
 	losses []lostColumn
 	// explained has the data files of the rewrites whose sources are known.
 	explained map[string]bool
@@ -42,9 +44,8 @@ type lostColumns struct {
 
 // follow takes each remaining version, and the one before it, which is nil for the oldest.
 func (l *lostColumns) follow(ctx context.Context, previous, next *table.Snapshot) error {
-	blobs := blobColumns(next)
-	ours := next.Manifest.WriterVersion.GetLibrary() == "remap" && len(blobs) > 0
-	if !ours && len(l.losses) == 0 {
+	ours := next.Manifest.WriterVersion.GetLibrary() == "remap"
+	if !l.wanted || !ours && len(l.losses) == 0 {
 		return nil
 	}
 	record, err := next.Transaction(ctx)
@@ -68,7 +69,7 @@ func (l *lostColumns) follow(ctx context.Context, previous, next *table.Snapshot
 				l.explained[file.Path] = true
 			}
 		}
-		for _, column := range blobs {
+		for _, column := range blobColumns(next) {
 			loss := lossIn(group, column)
 			if len(loss.fragments) == 0 {
 				continue

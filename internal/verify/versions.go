@@ -27,7 +27,7 @@ func (c *checker) checkVersions(ctx context.Context) (map[string]origin, error) 
 		return nil, err
 	}
 	origins, vanished := map[string]origin{}, map[string]string{}
-	lost := &lostColumns{explained: map[string]bool{}}
+	lost := &lostColumns{wanted: len(blobColumns(c.Snapshot)) > 0, explained: map[string]bool{}}
 	var previous *table.Snapshot
 	for i, version := range versions {
 		if version > c.Version() {
