@@ -63,11 +63,12 @@ func TestDamageToAnyByteOfAPageFailsItsChecksum(t *testing.T) {
 		}
 		for _, page := range pages {
 			place := fmt.Sprintf(`column "label", row group %d: page %d at byte %d`, page.group, page.number, page.start)
+			want := place + ": damaged Parquet data: its checksum is"
 			for at := page.body; at < page.end; at++ {
 				damaged := slices.Clone(data)
 				damaged[at] ^= 1
 				_, err := read(t, Input{Kind: Labels}, damaged)
-				if !errors.Is(err, fault.ErrCorrupt) || !strings.Contains(err.Error(), place+": damaged Parquet data: its checksum") {
+				if !errors.Is(err, fault.ErrCorrupt) || !strings.Contains(err.Error(), want) {
 					t.Fatalf("%s, byte %d: got %v, want a wrong checksum in %s", path, at, err, place)
 				}
 			}

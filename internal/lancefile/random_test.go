@@ -72,7 +72,8 @@ func (g generator) field(name string, depth int) arrow.Field {
 		if g.version == lancefile.V22 && g.IntN(3) == 0 { // older formats cannot pack a vector's null items
 			second = g.named("fixed_size_list:float:3")
 		}
-		values = arrow.StructOf(arrow.Field{Name: "p", Type: g.named("int32", "double")}, arrow.Field{Name: "q", Type: second})
+		first := g.named("int32", "double")
+		values = arrow.StructOf(arrow.Field{Name: "p", Type: first}, arrow.Field{Name: "q", Type: second})
 		settings = "packed true"
 	case 9:
 		values = arrow.MapOfFields(arrow.Field{Name: "key", Type: g.named("string", "int32")}, g.field("value", depth+1))

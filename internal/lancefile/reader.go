@@ -176,11 +176,23 @@ type scratch struct {
 	keys                 []uint32
 	ends                 []int
 	fixed                *fixedScratch
+	// smallReads counts the latest reads for which stored or plain was far too large.
+	smallReads int
 }
 
 // trim frees the buffers that an earlier, far larger read has left. Many columns may each have had one.
 func (s *scratch) trim(readBytes int) {
+	// A scanner takes fewer reads than this to get from one large row to the next, if they are frequent.
+	const patience = 64
 	keep := max(8*readBytes, 256<<10)
+	if max(cap(s.stored), cap(s.plain)) <= keep {
+		s.smallReads = 0
+		return
+	}
+	s.smallReads++
+	if s.smallReads < patience {
+		return
+	}
 	if cap(s.stored) > keep {
 		s.stored = nil
 	}

@@ -65,7 +65,8 @@ func (w *worker) scatter(ctx context.Context, state *groupState, task Task, shar
 	if task.Part+1 == state.Scatters {
 		to = state.Rows
 	}
-	err = w.fromSources(state, bound(task.Part), to, 0, state.Destinations)(ctx, columns, min(s.runBytes/4, 1<<20), sums, func(b *batch) error {
+	source := w.fromSources(state, bound(task.Part), to, 0, state.Destinations)
+	err = source(ctx, columns, min(s.runBytes/4, 1<<20), sums, func(b *batch) error {
 		size := 0
 		for c, column := range s.columns {
 			column.AppendRange(b.columns[c], 0, b.columns[c].Len)
