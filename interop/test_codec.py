@@ -8,7 +8,7 @@ import pytest
 from lance.file import LanceFileReader, LanceFileWriter
 
 from columns import SCALARS, SETTINGS, Columns, assert_same, everyday_columns
-from support import run
+from support import LANCE, run
 
 VERSIONS = ["2.0", "2.1", "2.2"]
 SEEDS = range(int(os.environ.get("CODEC_SEEDS", 10)))
@@ -109,12 +109,13 @@ PACKED_MEMBERS = {
     "matrix": (pa.list_(VECTOR, 1), lambda i: [[i, -i]]),
     "struct": (pa.struct([("b", pa.int8()), ("v", VECTOR)]), lambda i: {"b": i % 100, "v": [i, -i]}),
 }
-
-
 # Stock Lance cannot write these in format 2.1, and in 2.0 cannot read back a struct within.
-@pytest.mark.parametrize(
-    ("version", "member"), [("2.0", "vector"), ("2.0", "matrix"), *(("2.2", name) for name in PACKED_MEMBERS)]
-)
+PACKED_CASES = [("2.0", "vector"), ("2.0", "matrix"), ("2.2", "vector"), ("2.2", "struct")]
+if LANCE >= 14:  # Lance 13 leaves out half of the numbers, and cannot read its own file
+    PACKED_CASES.append(("2.2", "matrix"))
+
+
+@pytest.mark.parametrize(("version", "member"), PACKED_CASES)
 @pytest.mark.parametrize("in_list", [False, True])
 def test_packed_structs_with_vectors(tmp_path, version, member, in_list):
     type_, value = PACKED_MEMBERS[member]
