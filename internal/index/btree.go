@@ -43,6 +43,9 @@ func (b *btree) close() {
 }
 
 func openBTree(ctx context.Context, s *Segment) (*btree, error) {
+	if err := s.checkFiles(btreeEntries, btreeLookup); err != nil {
+		return nil, err
+	}
 	prefix := ""
 	if parts := slices.DeleteFunc(slices.Clone(s.Files), func(name string) bool { return !strings.HasSuffix(name, btreeLookup) }); len(parts) == 1 {
 		prefix = strings.TrimSuffix(parts[0], btreeLookup)

@@ -23,6 +23,17 @@ type file struct {
 
 func (s *Segment) has(name string) bool { return slices.Contains(s.Files, name) }
 
+// checkFiles refuses a file that a rewrite would drop. The parts of a distributed build end in a known name too.
+func (s *Segment) checkFiles(known ...string) error {
+	for _, name := range s.Files {
+		isKnown := slices.ContainsFunc(known, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
+		if !isKnown && !strings.HasPrefix(name, "staging/") {
+			return fault.Unsupported("%s has the file %s, which is not known in a %s index", s.Dir, name, s.Type)
+		}
+	}
+	return nil
+}
+
 // open refuses a file whose first columns do not have the given names.
 func (s *Segment) open(ctx context.Context, name string, columns ...string) (*file, error) {
 	opened, closer, err := lancefile.OpenAt(ctx, s.Store, store.Join(s.Dir, name))

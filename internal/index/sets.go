@@ -47,6 +47,9 @@ func (l setLayout) open(ctx context.Context, s *Segment) (*file, error) {
 func (l setLayout) check(ctx context.Context, segments []*Segment) error {
 	var first *file
 	for _, s := range segments {
+		if err := s.checkFiles(l.file); err != nil {
+			return err
+		}
 		f, err := l.open(ctx, s)
 		if err != nil {
 			return err

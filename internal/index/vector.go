@@ -63,6 +63,9 @@ type ivfFile struct {
 	starts []int64
 }
 
+// listedRows is the sum of the partitions' lengths.
+func (f *ivfFile) listedRows() int64 { return f.starts[len(f.starts)-1] }
+
 // ivfSegment is an open vector segment.
 type ivfSegment struct {
 	storage, index ivfFile
@@ -124,10 +127,17 @@ func (f *ivfFile) open(ctx context.Context, s *Segment, name string) (err error)
 	}
 	data, err := f.GlobalBuffer(ctx, f.buffer)
 	if err == nil {
-		f.model, f.starts, err = parseIVF(data, f.Rows)
+		rows := f.Rows
+		if name == ivfIndexFile && rows == 0 {
+			rows = anyRows
+		}
+		f.model, f.starts, err = parseIVF(data, rows)
 	}
 	return fault.At(err, "%s", f.Name())
 }
+
+// anyRows is for an index.idx without rows. When Lance merges segments, it gives that the lengths of the other file.
+const anyRows = -1
 
 // parseIVF wants partitions that follow each other and fill a file of that many rows.
 func parseIVF(data []byte, rows int64) (*pb.Ivf, []int64, error) {
@@ -145,7 +155,7 @@ func parseIVF(data []byte, rows int64) (*pb.Ivf, []int64, error) {
 		}
 		starts[p+1] = starts[p] + int64(length)
 	}
-	if end := starts[len(model.Lengths)]; end != rows {
+	if end := starts[len(model.Lengths)]; end != rows && rows != anyRows {
 		return nil, nil, fault.Corrupt("its partitions have %d rows, but the file has %d", end, rows)
 	}
 	return model, starts, nil
@@ -170,6 +180,8 @@ func (v *ivfSegment) readKind() (err error) {
 		return fault.Unsupported("it has %d rows, where an %s index has none", v.index.Rows, v.kind)
 	case !k.graph:
 		return nil
+	case v.index.listedRows() != v.index.Rows:
+		return fault.Corrupt("its partitions have %d rows, but the file has %d", v.index.listedRows(), v.index.Rows)
 	case !isGraphSchema(v.index.columns):
 		return fault.Unsupported("it does not have just the columns __vector_id, __neighbors and _distance")
 	}

@@ -77,6 +77,12 @@ func rewriteIVF(ctx context.Context, job *Job) error {
 		if err != nil {
 			return err
 		}
+		if first.graphs == nil && first.index.listedRows() > 0 {
+			// The lengths that Lance's merge left here would be stale. An ordinary segment has zeros.
+			return job.Output.write(ctx, ivfIndexFile, first.index.Version, first.index.file, func(out *newFile) error {
+				return first.index.writeBuffers(ctx, out, make([]uint32, first.partitions()))
+			})
+		}
 		if first.graphs == nil || !r.dropped {
 			return job.Output.copy(ctx, ivfIndexFile, segments[0], ivfIndexFile)
 		}

@@ -77,6 +77,9 @@ func (l zoneLayout) checkColumns(f *file) error {
 func (l zoneLayout) check(ctx context.Context, segments []*Segment) error {
 	var first *file
 	for _, s := range segments {
+		if err := s.checkFiles(l.file); err != nil {
+			return err
+		}
 		f, err := l.open(ctx, s)
 		if err != nil {
 			return err
