@@ -6,6 +6,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pytest
+
 from support import content, files, remap, run, stock_cleanup
 
 

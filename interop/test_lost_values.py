@@ -7,6 +7,7 @@ import lance
 import pyarrow as pa
 import pytest
 from lance.fragment import DataFile, FragmentMetadata, LanceFragment
+
 from support import LANCE, ROOT, files, remap, run, stock_cleanup
 
 PAYLOADS = [bytes([i]) * 100_000 for i in range(4)]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+
 from support import remap, run, stock_cleanup
 
 NESTINGS = {
