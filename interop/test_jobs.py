@@ -204,3 +204,20 @@ def test_reclusters_among_stock_writers(path):
     assert landed == 4
     add_index(lance.dataset(path), "bitmap")
     check_indexes(path, ["bitmap"])
+
+
+def test_the_commit_of_a_job_that_met_a_conflict_says_so(path):
+    make_table(path)
+    remap("job", "plan", path, "--by", "key")
+    lance.dataset(path).optimize.compact_files()
+    remap("job", "work", path, code=3)
+    remap("job", "commit", path, code=3)
+
+
+def test_a_job_does_not_override_a_later_opt_out(path):
+    make_table(path, enable_stable_row_ids=True)
+    remap("job", "plan", path, "--by", "key", "--spill-row-ids")
+    remap("job", "work", path)
+    lance.dataset(path).update_config({"lance.row_lineage.spill": "false"})
+    assert "lance.row_lineage.spill" in remap("job", "commit", path, code=3)["error"]
+    assert lance.dataset(path).config()["lance.row_lineage.spill"] == "false"

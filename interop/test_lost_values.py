@@ -166,3 +166,17 @@ def test_a_blob_column_that_was_added_after_an_old_rewrite_is_no_loss(harmed):
     lance.dataset(harmed).add_columns(pa.field("n", pa.int8()))  # takes the dropped column's id
     lance.dataset(harmed).add_columns(lance.blob_field("later"))
     assert remap("verify", harmed)["ok"]
+
+
+def test_blobs_that_were_put_back_are_no_fault(harmed):
+    rows = pa.table([pa.array(range(4)), lance.blob_array(PAYLOADS)], schema=lance.dataset(harmed).schema)
+    lance.dataset(harmed).merge_insert("id").when_matched_update_all().execute(rows.slice(0, 2))
+    assert "remap restore --version 1" in loss_in(harmed)
+    lance.dataset(harmed).merge_insert("id").when_matched_update_all().execute(rows.slice(2))
+    report = remap("verify", harmed)
+    assert report["ok"] and 'lost the values of column "image"' in report["notes"][0]
+
+
+def test_a_job_on_harmed_fragments_points_to_verify(harmed):
+    assert "run remap verify" in run("remap", "recluster", harmed, "--by", "id", "--target-rows", 2).stderr
+    assert "remap restore --version 1" in loss_in(harmed)

@@ -109,7 +109,7 @@ func (o CommitOptions) begin(ctx context.Context) (*table.Snapshot, commit.Optio
 	}
 	// A job that finds nothing to do makes no commit, and so would leave the bit without a word.
 	if latest.HasOldGuard() {
-		o.warn("Lance 15 cannot read this table until a commit, such as by remap trim, clears writer flag bit 20")
+		o.warn(table.OldGuardAdvice)
 	}
 	return latest, options, latest.CheckWritable()
 }

@@ -2,6 +2,7 @@ package recluster
 
 import (
 	"context"
+	"slices"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/array"
@@ -72,17 +73,23 @@ func fileVersionFor(s *table.Snapshot, sources []uint32) (lancefile.Version, err
 }
 
 // accountFor refuses sources that store anything that moving the columns would leave behind.
-func accountFor(ctx context.Context, s *table.Snapshot, sources []uint32, columns []*array.Type) error {
-	footers, err := s.ReadFooters(ctx, fragmentsOf(s, sources))
+func (p *planner) accountFor(ctx context.Context, sources []uint32, columns []*array.Type) error {
+	byFragment, err := p.ReadFooters(ctx, fragmentsOf(p.Snapshot, sources))
 	if err != nil {
 		return err
 	}
-	for _, ofFragment := range footers {
-		for _, footer := range ofFragment {
-			if err := s.CheckCopied(footer, columns); err != nil {
-				return err
-			}
+	footers := slices.Concat(byFragment...)
+	for _, footer := range footers {
+		if err := p.CheckCopied(footer, columns); err != nil {
+			return err
 		}
+	}
+	all, err := p.Columns()
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(all, lancefile.HasBlobs) && slices.ContainsFunc(footers, table.Footer.MayLackBlobs) {
+		p.Warn("remap 0.1.0 wrote some of these fragments, and may have erased their blobs; run remap verify before any cleanup")
 	}
 	return nil
 }

@@ -78,6 +78,12 @@ func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (
 	}
 	defer w.close()
 	planned, summary, err := w.assemble(ctx, options)
+	if errors.Is(err, fault.ErrInvalid) {
+		// A task may be missing because it met a conflict, which doing it again would not help.
+		if conflict := j.conflict(ctx, w.read, j.Opened, options); errors.Is(conflict, fault.ErrConflict) {
+			return nil, summary, conflict
+		}
+	}
 	if err != nil {
 		return nil, summary, err
 	}

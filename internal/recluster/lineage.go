@@ -124,10 +124,17 @@ func (j *Job) optsIn(latest *table.Snapshot) bool {
 // optIn takes a commit of its own: stock writers do not look for a change of the config in a Rewrite,
 // and would miss a conflict with it.
 func (j *Job) optIn(ctx context.Context, latest *table.Snapshot, options commit.Options) error {
+	read, err := j.readVersion(ctx)
+	if err != nil {
+		return err
+	}
+	if latest.Manifest.Config[table.SpillLineageKey] != read.Manifest.Config[table.SpillLineageKey] {
+		return fault.Conflict("another writer changed %s after version %d", table.SpillLineageKey, j.ReadVersion)
+	}
 	entry := &pb.UpdateMap_Entry{Key: table.SpillLineageKey, Value: new("true")}
 	update := &pb.ConfigUpdate{Config: &pb.UpdateMap{UpdateEntries: []*pb.UpdateMap_Entry{entry}}}
 	plan := txn.NewPlan(latest.Version(), txn.Step("let writers keep row ids in data files", update))
-	_, err := options.Aside().Apply(ctx, latest, commit.Plan{Transaction: plan})
+	_, err = options.Aside().Apply(ctx, latest, commit.Plan{Transaction: plan})
 	if !errors.Is(err, fault.ErrConflict) {
 		return err
 	}

@@ -244,7 +244,7 @@ func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 	if err != nil {
 		return err
 	}
-	if err := accountFor(ctx, p.Snapshot, ids, columns); err != nil {
+	if err := p.accountFor(ctx, ids, columns); err != nil {
 		return err
 	}
 	g := Group{Sources: ids, Base: p.baseOf(p.Fragment(ids[0]))}

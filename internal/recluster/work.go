@@ -247,8 +247,9 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 		}
 	}
 	limit := openFileLimit() - besides - len(w.Groups)
-	workers := max(min(w.Threads, len(tasks), limit/files), 1)
-	each := share{max(min(w.Threads/workers, (limit/workers-files)/perLane), 1), store.MemoryBeside(w.Table.Root, w.Memory) / int64(workers)}
+	threads := w.threadsWithinMemory()
+	workers := max(min(threads, len(tasks), limit/files), 1)
+	each := share{max(min(threads/workers, (limit/workers-files)/perLane), 1), store.MemoryBeside(w.Table.Root, w.Memory) / int64(workers)}
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
 		if err := w.watch.beforeTask(ctx); err != nil {
 			return err
@@ -266,6 +267,18 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 		_, err = w.finish(ctx, task.Name(), r)
 		return err
 	})
+}
+
+// threadsWithinMemory leaves each thread room for several rows, since a batch has at least one.
+func (w *worker) threadsWithinMemory() int {
+	// Averages hide the large rows among small ones, so each thread is taken to meet some of a mebibyte.
+	const rowsPerThread, assumedRowBytes = 16, 1 << 20
+	threads := min(int64(w.Threads), max(w.Memory/(rowsPerThread*assumedRowBytes), 2))
+	for _, g := range w.Groups {
+		rowBytes := max(g.Bytes/max(g.Rows, 1), 1)
+		threads = min(threads, w.Memory/(rowsPerThread*rowBytes))
+	}
+	return int(max(threads, 1))
 }
 
 func openFileLimit() int {

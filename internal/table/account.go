@@ -7,6 +7,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/own"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pb"
 )
@@ -28,6 +29,12 @@ type Footer struct {
 	Fields []int32
 	// Metadata is that of the file's own schema.
 	Metadata map[string][]byte
+}
+
+// MayLackBlobs reports whether release 0.1.0 wrote the file, in the format in which it left blob columns out.
+func (f Footer) MayLackBlobs() bool {
+	_, ours := own.Read(f.Entry.Path)
+	return ours && f.Version == lancefile.V22 && f.Metadata[AccountedKey] == nil
 }
 
 // The field ids that a data file's entry may have besides those of the schema.

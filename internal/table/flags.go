@@ -81,6 +81,10 @@ func checkReadable(manifest *pb.Manifest) error {
 	return checkFlags("reader", manifest.ReaderFeatureFlags)
 }
 
+// OldGuardAdvice is for the user of a table of which HasOldGuard is true.
+const OldGuardAdvice = "remap 0.1.0 set writer flag bit 20, with which Lance 15 cannot read this table; " +
+	"the next commit by remap clears it, and remap trim makes one"
+
 // HasOldGuard reports whether remap 0.1.0 set writer flag bit 20 in this version. Lance 15
 // has given the bit another meaning, and takes such a version for corrupt.
 func (s *Snapshot) HasOldGuard() bool {

@@ -22,7 +22,7 @@ import (
 
 // lostColumn is a blob column that a rewrite left out.
 type lostColumn struct {
-	field   int32
+	column  *array.Type
 	version uint64
 	// restorable is the last remaining version that has the values, or 0.
 	restorable uint64
@@ -31,6 +31,15 @@ type lostColumn struct {
 	sourceFile, destinationFile string
 	// undone says that a later version restored the sources, or replaced all rows.
 	undone bool
+	// spread says that a later rewrite may have copied the nulls to other fragments.
+	spread bool
+}
+
+// stillNull returns those of the fragments that a later version has, still without data for the column.
+func (l lostColumn) stillNull(s *table.Snapshot) []uint32 {
+	return slices.DeleteFunc(slices.Clone(l.fragments), func(id uint32) bool {
+		return s.Fragment(id) == nil || table.HasData(s.Fragment(id), l.column)
+	})
 }
 
 // lostColumns follows a table's versions, in order.
@@ -58,6 +67,13 @@ func (l *lostColumns) follow(ctx context.Context, previous, next *table.Snapshot
 			loss.undone = true
 		} else if hasDataFile(next, loss.destinationFile) {
 			loss.undone = false
+		}
+		// Other operations that remove a fragment delete or replace its rows, which may be the repair.
+		adjacent := previous.Version()+1 == next.Version()
+		mayCopy := !adjacent || record.GetUpdate() == nil && record.GetDelete() == nil
+		removed := func(id uint32) bool { return !next.Live.Contains(id) }
+		if mayCopy && !loss.undone && slices.ContainsFunc(loss.stillNull(previous), removed) {
+			loss.spread = true
 		}
 	}
 	if !ours {
@@ -104,7 +120,7 @@ func rewritten(record *pb.Transaction, previous, next *table.Snapshot) []*pb.Rew
 
 // lossIn returns a loss without fragments if the group kept the column.
 func lossIn(group *pb.Rewrite_Group, column *array.Type) lostColumn {
-	loss := lostColumn{field: column.Field.Id}
+	loss := lostColumn{column: column}
 	for _, source := range group.OldFragments {
 		for _, file := range source.Files {
 			if table.FileHasData(file, column) {
@@ -133,8 +149,13 @@ func hasDataFile(s *table.Snapshot, path string) bool {
 func (c *checker) checkLostColumns(ctx context.Context, lost *lostColumns) error {
 	blobs := blobColumns(c.Snapshot)
 	for _, loss := range lost.losses {
-		field := table.FindField(blobs, loss.field)
+		field := table.FindField(blobs, loss.column.Field.Id)
 		if field == nil || loss.undone {
+			continue
+		}
+		if !loss.spread && len(loss.stillNull(c.Snapshot)) == 0 {
+			c.note("version %d lost the values of column %q, and all its rows have since been updated or deleted; "+
+				"any update that gave no new value has kept the null", loss.version, field.Field.Name())
 			continue
 		}
 		remedy := "The version before it has been cleaned up, so only a backup has the values"
@@ -182,7 +203,7 @@ func (c *checker) hasUncheckedFile(ctx context.Context, fragment *pb.DataFragmen
 		if err != nil {
 			return false, err
 		}
-		if footer.Version == lancefile.V22 && footer.Metadata[table.AccountedKey] == nil {
+		if footer.MayLackBlobs() {
 			return true, nil
 		}
 	}

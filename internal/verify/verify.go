@@ -39,6 +39,9 @@ type checker struct {
 // Table checks a snapshot, and the versions that led to it.
 func Table(ctx context.Context, s *table.Snapshot, deep bool, r rewrite.Resources) (*Findings, error) {
 	c := &checker{Snapshot: s, Resources: r}
+	if s.HasOldGuard() {
+		c.note("%s", table.OldGuardAdvice)
+	}
 	history, err := s.History(ctx)
 	if err := c.report("history", err); err != nil {
 		return nil, err
