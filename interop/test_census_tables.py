@@ -567,13 +567,13 @@ CONFIGS = {
     "compaction": {"lance.compaction.target_rows_per_fragment": "30", "lance.compaction.batch_size": "3"},
     "inline_deletions": {"lance.deletions.inline_max_bytes": "1024"},
     "row_id_ranges": {"lance.row_ids.range_segments": "true"},
+    "lineage_in_data_files": {"lance.row_lineage.spill": "true", "lance.row_lineage.inline_max_bytes": "0"},
 }
-if LANCE >= 14:  # remap follows these keys, which ask for a table that older releases cannot read.
-    CONFIGS["lineage_in_data_files"] = {"lance.row_lineage.spill": "true", "lance.row_lineage.inline_max_bytes": "0"}
 
 
+# remap follows the keys for lineage, which ask for a table that releases before 14 cannot read.
 @pytest.mark.parametrize("stable", [False, True])
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [name for name in CONFIGS if LANCE >= 14 or name != "lineage_in_data_files"])
 def test_a_table_with_a_config_is_equal(path, name, stable):
     """A release that does not know a key just stores it. The writes are those that act on some key."""
     ds = write(path, enable_stable_row_ids=stable)
