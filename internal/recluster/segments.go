@@ -5,64 +5,98 @@ import (
 	"path"
 	"slices"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/table"
 )
 
+// segmentSlot is where a task's segment is recorded, and the result that is there, if any.
+type segmentSlot struct {
+	name   string
+	result *result
+}
+
 // writeSegments returns the segments of some tasks, and writes those that no earlier attempt has.
-func (j *Job) writeSegments(ctx context.Context, carry *rewrite.Carry, r Resources, tasks []*rewrite.SegmentTask) (map[*rewrite.SegmentTask]rewrite.NewSegment, error) {
-	name := func(task *rewrite.SegmentTask) string { return "segment-" + carry.Key(task) }
-	results := make([]*result, len(tasks))
-	err := parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) (err error) {
-		results[i], err = j.intactResult(ctx, name(tasks[i]))
-		return err
-	})
-	var missing []*rewrite.SegmentTask
-	for i, task := range tasks {
-		if results[i] == nil {
-			missing = append(missing, task)
-		}
-	}
-	if err == nil && len(missing) > 0 {
-		err = carry.Run(ctx, r.Resources, missing, j.newID, func(task *rewrite.SegmentTask, segment rewrite.NewSegment) (err error) {
-			attempt := &result{Segment: &segment}
-			for _, file := range segment.Files {
-				attempt.Files = append(attempt.Files, writtenFile{path.Join(table.IndicesDir, segment.UUID.String(), file.Path), int64(file.SizeBytes)})
-			}
-			results[slices.Index(tasks, task)], err = j.finish(ctx, name(task), attempt)
-			return err
-		})
-	}
-	if err != nil {
-		return nil, err
-	}
+func (j *Job) writeSegments(
+	ctx context.Context, carry *rewrite.Carry, r Resources, tasks []*rewrite.SegmentTask,
+) (map[*rewrite.SegmentTask]rewrite.NewSegment, error) {
 	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
-	for i, task := range tasks {
-		segment, fits := fitSegment(results[i].Segment, task)
-		if !fits {
-			return nil, fault.Corrupt("%s does not fit the plan; remap job abort removes the job", j.resultPath(name(task)))
+	for len(tasks) > 0 {
+		slots, err := j.fillSlots(ctx, carry, r, tasks)
+		if err != nil {
+			return nil, err
 		}
-		made[task] = segment
+		var again []*rewrite.SegmentTask
+		for i, task := range tasks {
+			written := slots[i].result.Segment
+			if carry.Outdated(task, written) {
+				// A worker that had planned on an earlier version finished first.
+				again = append(again, task)
+				continue
+			}
+			segment, fits := task.Fit(written)
+			if !fits {
+				return nil, fault.Corrupt("%s does not fit the plan; remap job abort removes the job",
+					j.resultPath(slots[i].name))
+			}
+			made[task] = segment
+		}
+		tasks = again
 	}
 	return made, nil
 }
 
-// fitSegment takes a segment that may have been written on an earlier version than the task was planned on.
-func fitSegment(written *rewrite.NewSegment, task *rewrite.SegmentTask) (segment rewrite.NewSegment, fits bool) {
-	if written == nil {
-		return segment, false
+// fillSlots returns a slot with a result for each task.
+func (j *Job) fillSlots(
+	ctx context.Context, carry *rewrite.Carry, r Resources, tasks []*rewrite.SegmentTask,
+) ([]segmentSlot, error) {
+	slots := make([]segmentSlot, len(tasks))
+	err := parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) (err error) {
+		slots[i], err = j.findSlot(ctx, carry, tasks[i])
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	// It may cover more, since a fragment can be deleted after its segment was written.
-	segment = *written
-	covered := roaring.BitmapOf(segment.Covered...)
-	if task.HoldsRowIDs() {
-		// Rows keep their ids when other writers move them, so it has those of the old segment's new fragments.
-		covered.Or(task.Covered)
-		segment.Covered = covered.ToArray()
+	var missing []*rewrite.SegmentTask
+	for i, task := range tasks {
+		if slots[i].result == nil {
+			missing = append(missing, task)
+		}
 	}
-	return segment, roaring.AndNot(task.Covered, covered).IsEmpty()
+	if len(missing) == 0 {
+		return slots, nil
+	}
+	record := func(task *rewrite.SegmentTask, segment rewrite.NewSegment) (err error) {
+		attempt := &result{Segment: &segment}
+		for _, file := range segment.Files {
+			name := path.Join(table.IndicesDir, segment.UUID.String(), file.Path)
+			attempt.Files = append(attempt.Files, writtenFile{name, int64(file.SizeBytes)})
+		}
+		slot := &slots[slices.Index(tasks, task)]
+		slot.result, err = j.finish(ctx, slot.name, attempt)
+		return err
+	}
+	return slots, carry.Run(ctx, r.Resources, missing, j.newID, record)
+}
+
+// findSlot passes over outdated segments. A result is never replaced, so the
+// successor of such a segment is named after it, and all workers find the same one.
+func (j *Job) findSlot(ctx context.Context, carry *rewrite.Carry, task *rewrite.SegmentTask) (segmentSlot, error) {
+	first := "segment-" + carry.Key(task)
+	for name := first; ; {
+		found, err := j.intactResult(ctx, name)
+		if err != nil {
+			return segmentSlot{}, err
+		}
+		if found == nil || !carry.Outdated(task, found.Segment) {
+			return segmentSlot{name, found}, nil
+		}
+		next := first + "-after-" + found.Segment.UUID.String()
+		if next == name {
+			return segmentSlot{}, fault.Corrupt("%s follows itself; remap job abort removes the job", j.resultPath(name))
+		}
+		name = next
+	}
 }

@@ -3,9 +3,6 @@ package rewrite
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -56,15 +53,6 @@ func (t *SegmentTask) Bytes() (size int64) {
 		}
 	}
 	return size
-}
-
-// Key is the same for two tasks, planned on any versions, if the segment of one serves for the other.
-func (c *Carry) Key(task *SegmentTask) string {
-	hash := sha256.New()
-	for _, input := range task.Inputs {
-		fmt.Fprintln(hash, input.UUID, input.held.ToArray(), input.barred.ToArray(), table.Transitions(table.Downstream(c.records, input.held)))
-	}
-	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 
 // Run does some of the tasks, side by side. It calls done, from any goroutine,
