@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
@@ -66,19 +67,36 @@ func parseGraphHeaders(text []byte, rows, vectors []uint32) ([]graphHeader, erro
 	return headers, nil
 }
 
-// rewritten returns the header's text with another entry point and other levels.
+// rewritten returns the header's text with another entry point and other levels. All else stays, even
+// the order of the keys: Lance serializes a graph that it has loaded, and fails unless it gets the same text.
 func (h *graphHeader) rewritten(entry uint32, levels []int64) (string, error) {
-	var stored map[string]json.RawMessage
-	if err := json.Unmarshal([]byte(h.text), &stored); err != nil {
+	changes := map[json.Token]any{"entry_point": entry, "level_offsets": levels}
+	decoder := json.NewDecoder(strings.NewReader(h.text))
+	if _, err := decoder.Token(); err != nil { // the opening brace
 		return "", err
 	}
-	fields := map[string]any{}
-	for key, value := range stored {
-		fields[key] = value
+	text, copied := "", 0
+	for decoder.More() {
+		key, err := decoder.Token()
+		if err != nil {
+			return "", err
+		}
+		var old json.RawMessage
+		if err := decoder.Decode(&old); err != nil {
+			return "", err
+		}
+		if changes[key] == nil {
+			continue
+		}
+		value, err := json.Marshal(changes[key])
+		if err != nil {
+			return "", err
+		}
+		end := int(decoder.InputOffset())
+		text += h.text[copied:end-len(old)] + string(value)
+		copied = end
 	}
-	fields["entry_point"], fields["level_offsets"] = entry, levels
-	text, err := json.Marshal(fields)
-	return string(text), err
+	return text + h.text[copied:], nil
 }
 
 // graphRow is a node on one level. The distances are the bits of float32 values.
