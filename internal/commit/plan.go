@@ -32,6 +32,8 @@ type Plan struct {
 	Moves []*pb.Transition
 	// Indexing, unless nil, is a further step that was planned on a later version.
 	Indexing *Indexing
+	// Deferred says that the user chose to leave the index files as they are, and could choose otherwise.
+	Deferred bool
 	// KeepMovesFrom is the time before which moves lose their record of ours, or get none, unless they are held.
 	KeepMovesFrom time.Time
 	// Restate, if set, gives a last step that is worked out anew on each head.
@@ -152,10 +154,14 @@ func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transacti
 			err = txn.Conflict(theirs, c.footprint)
 		}
 	}
-	if err != nil {
-		return fault.Conflict("the plan of version %d conflicts with %s: %s", c.read.Version(), what, err.Error())
+	if err == nil {
+		return nil
 	}
-	return nil
+	hint := ""
+	if !gap && record.GetUpdate().GetUpdateMode() == pb.Update_REWRITE_COLUMNS && !c.foldable.IsEmpty() {
+		hint = `. It updated columns in place; a merge_insert with write_mode("rewrite_rows") would not conflict`
+	}
+	return fault.Conflict("the plan of version %d conflicts with %s: %s%s", c.read.Version(), what, err.Error(), hint)
 }
 
 // onlyEdits is true of a plan that is worked out anew on each head, and so conflicts with nothing.
@@ -243,22 +249,29 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 	return d, c.record(d, operation)
 }
 
+// EagerAdvice goes before the offer of a withdrawal, where readers could not translate an index.
+const EagerAdvice = "To keep the index, run without --defer, which rewrites its files if its type allows that. "
+
 func (c *planChange) checkLosses(_ context.Context, d *Draft) error {
 	var reasons, flags []string
-	refuse := fault.Unsupported
+	refuse, advice := fault.Unsupported, ""
 	for _, loss := range d.Applied.Lost {
 		if slices.Contains(c.Withdraw, loss.Index) {
 			d.warn(loss.Reason)
 			continue
 		}
 		reasons, flags = append(reasons, loss.Reason), append(flags, "--withdraw "+strconv.Quote(loss.Index))
+		if loss.Untranslatable && c.Deferred {
+			advice = EagerAdvice
+		}
 		if !txn.SameSegments(c.prepared.Indices, d.Before.Indices, loss.Index) {
 			refuse = fault.Conflict
 			reasons[len(reasons)-1] += fmt.Sprintf(" (the index changed after version %d)", c.prepared.Version())
 		}
 	}
 	if len(reasons) > 0 {
-		return refuse("coverage would be lost: %s. To accept scans of those rows, pass %s", strings.Join(reasons, "; and "), strings.Join(flags, " "))
+		return refuse("coverage would be lost: %s. %sTo accept scans of those rows, pass %s",
+			strings.Join(reasons, "; and "), advice, strings.Join(flags, " "))
 	}
 	return nil
 }
@@ -275,6 +288,11 @@ func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {
 		if slices.ContainsFunc(d.After.Indices, isInverted) {
 			d.warn("until remap indexes has run, Lance hides an index whose rows have all been updated or deleted, " +
 				"and a full-text search that names no column then fails")
+		}
+		isNGram := func(entry *pb.IndexMetadata) bool { return table.IndexType(entry) == "NGRAM" }
+		if slices.ContainsFunc(d.After.Indices, isNGram) {
+			d.warn("until remap indexes has run, Lance cannot merge new rows into an NGRAM index, " +
+				"so optimize_indices fails after an append")
 		}
 	}
 	wasSpilled := d.Before.Manifest.ReaderFeatureFlags&table.FlagLineageColumns != 0

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/fault"
 	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
@@ -36,7 +37,12 @@ func (p *planner) planIndexes(ctx context.Context) error {
 	}
 	for _, finding := range proposal.Findings {
 		if finding.Loses && !slices.Contains(p.Withdraw, finding.Index) {
-			return fault.Unsupported("coverage would be lost: %s. To accept scans of those rows, pass --withdraw %q", finding.Message, finding.Index)
+			advice := ""
+			if p.Defer && finding.Kind == coverage.Untranslatable {
+				advice = commit.EagerAdvice
+			}
+			return fault.Unsupported("coverage would be lost: %s. %sTo accept scans of those rows, pass --withdraw %q",
+				finding.Message, advice, finding.Index)
 		} else if finding.Loses {
 			effects[finding.Index].Effect, effects[finding.Index].Reason = Withdrawn, finding.Message
 		} else if finding.Kind == coverage.SharedDestination {

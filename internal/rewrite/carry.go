@@ -124,7 +124,11 @@ func newCarry(ctx context.Context, request CarryRequest) (*Carry, error) {
 		return nil, fault.Unsupported("%s has overlays, which are not supported", request.Head)
 	}
 	c := &Carry{CarryRequest: request, Kept: map[string]string{}, indexes: indexes, records: slices.Concat(indexes.History.Records, request.Moves)}
-	c.served, c.after = indexes.Coverage.Derive(), indexes.Coverage
+	var sources [][]uint32
+	for _, move := range request.Moves {
+		sources = append(sources, table.IDs(move.Sources))
+	}
+	c.served, c.after = indexes.Coverage.Derive(), table.CoverEmptied(indexes.Coverage, sources)
 	c.after.Live, c.after.History, c.after.Segments = request.Head.Live.Clone(), table.Transitions(c.records), slices.Clone(c.after.Segments)
 	for _, move := range request.Moves {
 		c.after.Live.AndNot(roaring.BitmapOf(table.IDs(move.Sources)...))
@@ -246,6 +250,7 @@ func (c *Carry) checkWhole(stale, members []int) error {
 	for _, move := range c.Moves {
 		sources, made := roaring.BitmapOf(table.IDs(move.Sources)...), roaring.And(roaring.BitmapOf(table.IDs(move.Destinations)...), c.after.Live)
 		if sources.Intersects(served) && !roaring.AndNot(made, reach).IsEmpty() {
+			sources.And(c.Head.Live)
 			return fault.Unsupported("it does not cover fragments %s, so it loses every destination; rewriting them apart from %s avoids that",
 				coverage.FormatIDs(roaring.AndNot(sources, served).ToArray()), coverage.FormatIDs(roaring.And(sources, served).ToArray()))
 		}

@@ -18,7 +18,8 @@ import (
 // deletions. Unmasked, they take the places of live rows in a top-k search.
 //
 // So a segment with such dead entries is written anew without them. One that keeps its files,
-// because the move is deferred or its type cannot be rewritten, keeps the sources in its bitmap.
+// because the move is deferred, its type cannot be rewritten or its index may be withdrawn,
+// keeps the sources in its bitmap.
 
 // planDeadEntries adds a task for each segment with row ids that has dead entries.
 func (c *Carry) planDeadEntries(ctx context.Context) error {
@@ -27,12 +28,15 @@ func (c *Carry) planDeadEntries(ctx context.Context) error {
 		if c.Yield != nil || !segment.HoldsRowIDs || !c.mayHaveDeadEntries(i) {
 			continue
 		}
+		if slices.Contains(c.Withdraw, segment.Index) {
+			continue // its files are not even read, so that a damaged index cannot stop the move
+		}
 		task, err := c.deadEntriesTask(ctx, i)
 		switch {
 		case errors.Is(err, fault.ErrUnsupported):
 			// It keeps its files.
 		case err != nil:
-			return fault.At(err, "index %q", segment.Index)
+			return fault.At(err, "index %q, which --withdraw %[1]q would leave as it is", segment.Index)
 		case task != nil:
 			c.Tasks = append(c.Tasks, task)
 		default:
@@ -44,7 +48,7 @@ func (c *Carry) planDeadEntries(ctx context.Context) error {
 
 // mayHaveDeadEntries goes by metadata. Without moves any segment may, since stock compaction leaves no trace.
 func (c *Carry) mayHaveDeadEntries(i int) bool {
-	stored := c.indexes.Segments[i].Stored
+	stored := c.after.Segments[i].Stored
 	if stored == nil || c.served[i].IsEmpty() {
 		return false
 	}
@@ -121,7 +125,7 @@ func (c *Carry) Revise(proposed []coverage.Adjustment) []coverage.Adjustment {
 		}
 		if c.settled[adjustment.UUID] {
 			at := slices.IndexFunc(c.indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })
-			adjustment.Remove = roaring.And(c.indexes.Segments[at].Stored, sourcesOf(c.Moves)).ToArray()
+			adjustment.Remove = roaring.And(c.after.Segments[at].Stored, sourcesOf(c.Moves)).ToArray()
 		}
 		revised = append(revised, adjustment)
 	}

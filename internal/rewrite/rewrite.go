@@ -85,7 +85,11 @@ func (r *Rewrite) Transaction() *pb.Transaction {
 // Propose works out the coverage of the segments that keep their files, on Read or a
 // later version. There a source may be gone, because all of its rows were deleted.
 func (r *Rewrite) Propose(indexes *table.Indexes) (coverage.Proposal, error) {
-	current := indexes.Coverage
+	sources := make([][]uint32, len(r.Moves))
+	for i, move := range r.Moves {
+		sources[i] = Proposed(move.Sources, nil).Sources
+	}
+	current := table.CoverEmptied(indexes.Coverage, sources)
 	current.Live = current.Live.Clone()
 	current.Segments = slices.DeleteFunc(slices.Clone(current.Segments), func(s coverage.Segment) bool { return !r.Defer && !s.HoldsRowIDs })
 	var proposed []coverage.Rewrite
@@ -122,7 +126,7 @@ func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw 
 
 // Land commits the moves, and the segments that were made for a carry, which may be nil.
 func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *Carry, made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
-	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}}
+	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}, Deferred: r.Defer}
 	for _, move := range r.Moves {
 		if plan.Maps[move.MapID] = move.File; !r.inHistory() {
 			plan.Moves = append(plan.Moves, move.record(0).Transition)

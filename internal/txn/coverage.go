@@ -17,6 +17,8 @@ import (
 // Loss is an index that rewrites cost coverage.
 type Loss struct {
 	Index, Reason string
+	// Untranslatable says that readers cannot take its files across the rewrites.
+	Untranslatable bool
 }
 
 // SameSegments reports whether an index has the same entries in two index sections.
@@ -73,6 +75,7 @@ func (s *state) finishCoverage() error {
 	if err := s.inheritGains(after, entries); err != nil {
 		return err
 	}
+	s.coverEmptied(after)
 	stated := make([]*roaring.Bitmap, len(entries))
 	for i, entry := range entries {
 		if change, adjusted := s.adjustments[entry]; adjusted {
@@ -107,6 +110,31 @@ func (s *state) finishCoverage() error {
 	}
 	s.CoveredBefore, s.CoveredAfter = CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, after.Derive())
 	return nil
+}
+
+// headWithEmptied is the coverage at the head, with the sources that have lost all their rows since the plan.
+func (s *state) headWithEmptied() coverage.Table {
+	var sources [][]uint32
+	for _, group := range s.Groups {
+		sources = append(sources, table.FragmentIDs(group.Sources))
+	}
+	return table.CoverEmptied(s.Indexes.Coverage, sources)
+}
+
+// coverEmptied adds such sources to the segments that follow the rewrites with the files that they have.
+// Readers of the history give a segment the destinations only if it names every source.
+func (s *state) coverEmptied(after coverage.Table) {
+	head := s.headWithEmptied()
+	deferred := slices.ContainsFunc(s.Groups, func(group Group) bool { return group.Transition != nil })
+	for i, segment := range after.Segments {
+		at := s.positionAtHead(segment.UUID)
+		follows := segment.HoldsRowIDs || deferred && segment.Untranslatable == ""
+		if at < 0 || !follows || segment.Stored == nil || head.Segments[at].Stored == nil {
+			continue
+		}
+		emptied := roaring.AndNot(head.Segments[at].Stored, s.Indexes.Segments[at].Stored)
+		after.Segments[i].Stored = roaring.Or(segment.Stored, emptied)
+	}
 }
 
 // checkUnmixed refuses a new segment with addresses beside one with row ids, or the reverse, as Lance 15 does.
@@ -210,7 +238,7 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 	if len(s.Groups) == 0 {
 		return nil
 	}
-	reasons, err := s.explain(after)
+	findings, err := s.explain(after)
 	if err != nil {
 		return err
 	}
@@ -227,8 +255,9 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 			lost = roaring.AndNot(roaring.And(lost, after.Live), is[name])
 		}
 		if !lost.IsEmpty() || is[name] == nil && !s.Indexes.Coverage.Tagged {
-			reason := cmp.Or(reasons[name], fmt.Sprintf("index %q would not cover fragments %s", name, coverage.FormatIDs(lost.ToArray())))
-			s.Lost = append(s.Lost, Loss{name, reason})
+			finding := findings[name]
+			reason := cmp.Or(finding.Message, fmt.Sprintf("index %q would not cover fragments %s", name, coverage.FormatIDs(lost.ToArray())))
+			s.Lost = append(s.Lost, Loss{name, reason, finding.Kind == coverage.Untranslatable})
 		}
 	}
 	return nil
@@ -236,8 +265,8 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 
 // explain says, by index, why the rewrites cost coverage. It refuses to leave a
 // segment that would fail, or answer wrongly, afterwards.
-func (s *state) explain(after coverage.Table) (map[string]string, error) {
-	before := s.Indexes.Coverage
+func (s *state) explain(after coverage.Table) (map[string]coverage.Finding, error) {
+	before := s.headWithEmptied()
 	before.Live, before.Segments = before.Live.Clone(), slices.Clone(before.Segments)
 	for i := 0; !after.Tagged && i < len(before.Segments); i++ {
 		// Without a tagged history readers translate nothing, so what they could not is no reason.
@@ -253,10 +282,10 @@ func (s *state) explain(after coverage.Table) (map[string]string, error) {
 		rewrites = append(rewrites, rewrite)
 	}
 	proposal, err := before.Propose(rewrites...)
-	reasons := map[string]string{}
+	reasons := map[string]coverage.Finding{}
 	for _, finding := range proposal.Findings {
-		if finding.Loses && reasons[finding.Index] == "" {
-			reasons[finding.Index] = finding.Message
+		if finding.Loses && reasons[finding.Index].Message == "" {
+			reasons[finding.Index] = finding
 		}
 		at := slices.IndexFunc(after.Segments, func(segment coverage.Segment) bool { return segment.UUID == finding.Segments[0] })
 		switch {

@@ -38,6 +38,11 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 			if held.Segments[i].Stored, err = c.heldFragments(ctx, segment, origins[segment.UUID], indexes.History); err != nil {
 				return err
 			}
+			emptied, err := c.emptiedSources(ctx, roaring.AndNot(segment.Stored, held.Segments[i].Stored), indexes.History)
+			if err := c.report("history", err); err != nil {
+				return err
+			}
+			held.Segments[i].Stored = roaring.Or(held.Segments[i].Stored, emptied)
 		}
 	}
 	reachable := held.Derive()
