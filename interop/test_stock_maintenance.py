@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support import SCALAR, VECTOR, add_index, check_indexes, ids, make_table, remap, rows, run
+from support import LANCE, SCALAR, VECTOR, add_index, check_indexes, ids, make_table, remap, rows, run
 
 CARRIED = [name for name in [*SCALAR, "inverted", *VECTOR] if name not in ["rtree", "fm"]]
 
@@ -38,16 +38,24 @@ def merge(ds):
     assert [len(index.segments) for index in ds.describe_indices()] == [1]
 
 
-@pytest.mark.parametrize("deletions", [False, True])
-@pytest.mark.parametrize("name", CARRIED)
-def test_stock_maintains_a_rewritten_segment(path, name, deletions):
-    make_table(path, [name], deletions=deletions)
+# Lance 14 cannot build a JSON index on a table with stable row ids.
+CASES = [
+    (name, deletions, stable)
+    for name in CARRIED
+    for deletions, stable in [(False, False), (True, False), (True, True)]
+    if (name, stable, LANCE) != ("json", True, 14)
+]
+
+
+@pytest.mark.parametrize("name,deletions,stable", CASES)
+def test_stock_maintains_a_rewritten_segment(path, name, deletions, stable):
+    make_table(path, [name], deletions=deletions, enable_stable_row_ids=stable)
     version = recluster(path)["version"]
     for maintain in [compact, compact_with_deletions, extend, merge]:
         lance.dataset(path, version=version).restore()
         maintain(lance.dataset(path))
-        if name in ["zonemap", "bloomfilter"]:
-            # Stock compaction does not remap zones, not even its own.
+        if name in ["zonemap", "bloomfilter"] or (name, stable) == ("json", True):
+            # Stock compaction does not remap these, even if it wrote them itself.
             lance.dataset(path).optimize.optimize_indices()
         check_indexes(path, [name])
 
@@ -86,10 +94,14 @@ def vectors(first, kind):
 @pytest.mark.parametrize("name", ["ivf_flat", "ivf_sq", "ivf_pq", "ivf_rq"])
 def test_segments_that_stock_compaction_merged_are_carried(path, name, kind):
     ds = lance.write_dataset(vectors(0, kind), path)
-    add_index(ds, name, metric="cosine" if kind == "multivector" else "l2")
+    metric = "cosine" if kind == "multivector" else "l2"
+    ds.create_index("vec", name.upper(), metric=metric, num_partitions=1 if metric == "cosine" else 3, **VECTOR[name])
     ds.insert(vectors(300, kind))
-    ds.optimize.optimize_indices()
+    ds.optimize.optimize_indices(num_indices_to_merge=0)
     ds.optimize.compact_files()
+    # The compaction of Lance 15 merges the segments of these two types, and leaves the others apart.
+    merged = LANCE >= 15 and name in ["ivf_flat", "ivf_sq"]
+    assert len(ds.describe_indices()[0].segments) == (1 if merged else 2)
     assert remap("verify", path, "--deep")["ok"]
     ds.delete("id % 10 = 0")
     recluster(path)
