@@ -156,8 +156,9 @@ func (o ReclusterOptions) reportPlanned(ctx context.Context, latest *table.Snaps
 // stores unless this is a dry run or there is nothing to do.
 func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, options commit.Options) (*recluster.Job, error) {
 	request := recluster.Request{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), Memory: o.memory(), Warn: o.warn, Spec: recluster.Spec{
-		By: orNil(o.By), Curve: o.Curve, ByIndex: o.ByIndex, Labels: o.Labels.Path, TargetRows: cmp.Or(o.TargetRows, DefaultTargetRows),
-		Fragments: o.Fragments, Defer: o.Defer, Withdraw: slices.Sorted(slices.Values(o.Withdraw)),
+		By: orNil(o.By), Curve: o.Curve, ByIndex: o.ByIndex, Labels: o.Labels.Path,
+		TargetRows: cmp.Or(o.TargetRows, DefaultTargetRows),
+		Fragments:  o.Fragments, Defer: o.Defer, Withdraw: slices.Sorted(slices.Values(o.Withdraw)),
 		SpillRowIDs: o.SpillRowIDs,
 	}}
 	if o.Labels.Path != "" && o.TargetRows != 0 || o.TaskBytes < 0 {

@@ -98,7 +98,8 @@ func (c *call) committing(o *job.CommitOptions, arguments, required []string, co
 
 // changing declares the flags of every command that changes a table, and returns what runs it.
 func changing[R any](c *call, o *job.CommitOptions, arguments, required []string, commit func(context.Context) (R, error), describe func(io.Writer, R)) func(context.Context) error {
-	c.flags.BoolVar(&o.GuardInverted, "guard-inverted", false, "once an inverted index needs it, stop writers before Lance 14, for good")
+	c.flags.BoolVar(&o.GuardInverted, "guard-inverted", false,
+		"once an inverted index needs it, stop writers before Lance 14, for good")
 	c.flags.BoolVar(&o.Unguard, "unguard", false, "withdraw a --guard-inverted that has not taken effect yet")
 	c.dryRunFlag(&o.DryRun)
 	return onTable(c, o, arguments, required, commit, describe)

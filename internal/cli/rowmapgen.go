@@ -50,7 +50,9 @@ func defineRowmapgen(c *call) func(context.Context) error {
 		if _, err := c.arguments(); err != nil {
 			return err
 		}
-		onlyForLabels := []string{"labels", "column", "input-format", "blank-lines", "table", "version", "fragments", "sources"}
+		onlyForLabels := []string{
+			"labels", "column", "input-format", "blank-lines", "table", "version", "fragments", "sources",
+		}
 		if err := c.forbid("synthetic", onlyForLabels...); err != nil {
 			return err
 		}

@@ -9,7 +9,9 @@ import (
 // NewFragmentWriter starts the data file of a fragment with that many rows, at least one.
 // It lays out dictionaries so that stock Lance can join their pages, and notes what it could not.
 // To that end it holds up to mostHeld bytes of each column with narrow dictionaries.
-func NewFragmentWriter(out io.Writer, version Version, columns []*array.Type, rows int64, mostHeld int) (*FileWriter, error) {
+func NewFragmentWriter(
+	out io.Writer, version Version, columns []*array.Type, rows int64, mostHeld int,
+) (*FileWriter, error) {
 	w, err := NewFileWriter(out, version, columns)
 	if err != nil {
 		return nil, err
@@ -55,7 +57,8 @@ func appendShape(shape, lists *array.Array) {
 	shape.Len += lists.Len
 }
 
-// noteFragmentRows follows the writing of some rows. It writes what is held once the column ends, or takes too much memory.
+// noteFragmentRows follows the writing of some rows.
+// It writes what is held once the column ends, or takes too much memory.
 func (w *FileWriter) noteFragmentRows(e *Encoder, column int, rows *array.Array) error {
 	for i := range w.offsets[column] {
 		w.offsets[column][i].add(rows, 0, rows.Len)

@@ -77,10 +77,13 @@ func (h *heldDictionary) add(e *Encoder, arrays []*array.Array) error {
 
 	// The same rows, with keys for values and without the other members of any struct.
 	keyType := h.path[len(h.path)-1]
-	keyed := &array.Array{Type: keyType, Len: values.Len, Nulls: values.Nulls, Data: array.AppendKeys(nil, keys, keyType.Width)}
+	keyed := &array.Array{Type: keyType, Len: values.Len, Nulls: values.Nulls}
+	keyed.Data = array.AppendKeys(nil, keys, keyType.Width)
 	for at := len(arrays) - 2; at >= 0; at-- {
-		above := arrays[at]
-		keyed = &array.Array{Type: h.path[at], Len: above.Len, Nulls: above.Nulls, Offsets: above.Offsets, Items: []*array.Array{keyed}}
+		above := *arrays[at]
+		above.Type = h.path[at]
+		above.Items = []*array.Array{keyed}
+		keyed = &above
 	}
 	h.rows[0].AppendRange(keyed, 0, keyed.Len)
 	return nil
@@ -147,7 +150,8 @@ func (h *heldDictionary) writePage(e *Encoder, rows *array.Array) error {
 		encoding := p.dictionary(keys.Data, keys.Width, h.entries)
 		return e.w.emit(keys.Type, keys.Len, encoding, p.buffers...)
 	}
-	p := &leafPage{Encoder: e, values: keys, rows: rows.Len * repeats(h.path)[0], settings: e.settingsOf(h.path[0], h.entries.Type)}
+	p := &leafPage{Encoder: e, values: keys, rows: rows.Len * repeats(h.path)[0]}
+	p.settings = e.settingsOf(h.path[0], h.entries.Type)
 	if err := p.shred(arrays, h.path, false); err != nil {
 		return err
 	}

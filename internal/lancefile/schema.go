@@ -25,7 +25,8 @@ func isPacked(t *array.Type) bool {
 
 func isBlob(t *array.Type) bool {
 	_, hinted := t.Field.GetMetadata()[settingPrefix+"blob"]
-	return hinted || t.Field.GetLogicalType() == "blob" || strings.HasPrefix(t.Setting("ARROW:extension:name"), "lance.blob")
+	extension := t.Setting("ARROW:extension:name")
+	return hinted || t.Field.GetLogicalType() == "blob" || strings.HasPrefix(extension, "lance.blob")
 }
 
 // HasBlobs reports whether a column is a blob, or has one at any depth.

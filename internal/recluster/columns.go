@@ -89,7 +89,8 @@ func (p *planner) accountFor(ctx context.Context, sources []uint32, columns []*a
 		return err
 	}
 	if slices.ContainsFunc(all, lancefile.HasBlobs) && slices.ContainsFunc(footers, table.Footer.MayLackBlobs) {
-		p.Warn("remap 0.1.0 wrote some of these fragments, and may have erased their blobs; run remap verify before any cleanup")
+		p.Warn("remap 0.1.0 wrote some of these fragments, and may have erased their blobs; " +
+			"run remap verify before any cleanup")
 	}
 	return nil
 }

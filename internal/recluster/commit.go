@@ -168,7 +168,8 @@ func sameIndexes(a, b *table.Snapshot) bool {
 
 // assemble makes a rewrite of the results of the label and write tasks.
 func (w *worker) assemble(ctx context.Context, options commit.Options) (*rewrite.Rewrite, Summary, error) {
-	planned, summary := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}, Summary{crowded: map[string]int{}}
+	planned := &rewrite.Rewrite{Read: w.read, ID: w.ID.String(), Defer: w.Spec.Defer}
+	summary := Summary{crowded: map[string]int{}}
 	planned.Spills = w.Spec.spillsLineage(w.read)
 	for g := range w.Groups {
 		move, results, err := w.moveOf(ctx, g)

@@ -104,14 +104,17 @@ func (c *cutting) findEnds(ctx context.Context, d *destination) (ends []int64, e
 }
 
 // writePiece copies a piece's rows, from the row first on.
-func (c *cutting) writePiece(ctx context.Context, reader *table.FragmentReader, first int64, order string, piece *destination) error {
+func (c *cutting) writePiece(
+	ctx context.Context, reader *table.FragmentReader, first int64, order string, piece *destination,
+) error {
 	if err := c.start(ctx, c.group, c.state, order, piece); err != nil {
 		return err
 	}
 	defer piece.draft.Abort()
 	var encoder lancefile.Encoder
 	for i := range c.state.columns {
-		scanner := lancefile.NewScanner(reader.Sources[i:i+1], c.state.columns[i:i+1], first, first+piece.rows, c.batchBytes())
+		source, column := reader.Sources[i:i+1], c.state.columns[i:i+1]
+		scanner := lancefile.NewScanner(source, column, first, first+piece.rows, c.batchBytes())
 		err := scanner.Each(ctx, func() error { return piece.file.WritePage(&encoder, i, scanner.Batch[0]) })
 		if err != nil {
 			return err

@@ -104,7 +104,8 @@ func (p *Plan) check(id uuid.UUID) error {
 		return fault.Unsupported("it has format %d, which a newer version of remap wrote", p.Format)
 	}
 	_, orderErr := hex.DecodeString(p.Order)
-	sound := p.Format >= 1 && p.ID == id && p.ReadVersion > 0 && (p.OnlyIndexes() || p.Spec.Check() == nil && orderErr == nil && len(p.Groups) > 0)
+	movesRows := p.Spec.Check() == nil && orderErr == nil && len(p.Groups) > 0
+	sound := p.Format >= 1 && p.ID == id && p.ReadVersion > 0 && (p.OnlyIndexes() || movesRows)
 	for _, g := range p.Groups {
 		sound = sound && len(g.Sources) > 0 && g.Destinations > 0 && g.Destinations <= counts.MaxDestinations && g.PerTask > 0 &&
 			g.PerTask <= g.Destinations+perSpill && g.Scatters >= 0 && int64(g.Scatters) <= min(max(g.Rows, 1), 1<<24)

@@ -49,14 +49,17 @@ func (w *worker) label(ctx context.Context, state *groupState, _ Task, share sha
 }
 
 // writeMap writes a row map of a group's sources, and puts it in a result.
-func (w *worker) writeMap(ctx context.Context, state *groupState, destinations int, label labeller, threads int, r *result) error {
+func (w *worker) writeMap(
+	ctx context.Context, state *groupState, destinations int, label labeller, threads int, r *result,
+) error {
 	path := w.Table.OwnMapPath(w.newID().String())
 	draft, err := w.Table.Store.Create(ctx, path, store.Exclusive)
 	if err != nil {
 		return err
 	}
 	defer draft.Abort()
-	out, err := rowmap.NewWriter(draft, rowmap.Options{Sources: state.move.Sources, Destinations: destinations, TableVersion: w.ReadVersion})
+	options := rowmap.Options{Sources: state.move.Sources, Destinations: destinations, TableVersion: w.ReadVersion}
+	out, err := rowmap.NewWriter(draft, options)
 	if err != nil {
 		return err
 	}
@@ -98,7 +101,9 @@ func withoutDeleted(labels []uint16, source rowmap.Source, first int64) []uint16
 	return labels[:kept+copy(labels[kept:], labels[from:])]
 }
 
-func (w *worker) newLabeller(ctx context.Context, state *groupState, share share) (label labeller, release func(), err error) {
+func (w *worker) newLabeller(
+	ctx context.Context, state *groupState, share share,
+) (label labeller, release func(), err error) {
 	var keys keyReader
 	switch release = func() {}; {
 	case w.Spec.Labels != "":
@@ -144,7 +149,9 @@ func byPosition(state *groupState) labeller {
 }
 
 // openRowMap opens a map that is expected to have about that shape. Closing the reader closes the file.
-func (w *worker) openRowMap(ctx context.Context, path string, rows int64, destinations int) (*rowmap.Reader, store.File, error) {
+func (w *worker) openRowMap(
+	ctx context.Context, path string, rows int64, destinations int,
+) (*rowmap.Reader, store.File, error) {
 	file, err := lancefile.OpenMap(ctx, w.Table.Store, path, uint64(rows), destinations)
 	if err != nil {
 		return nil, nil, err

@@ -15,7 +15,9 @@ import (
 
 // copyRows writes the pages of a task's destinations, of which those without rows are nil.
 // It returns the checksum of each column as it was read from the sources.
-func (w *worker) copyRows(ctx context.Context, state *groupState, task Task, share share, destinations []*destination) ([]uint64, error) {
+func (w *worker) copyRows(
+	ctx context.Context, state *groupState, task Task, share share, destinations []*destination,
+) ([]uint64, error) {
 	first := task.Part * state.PerTask
 	end := first + len(destinations)
 	source := w.fromSpills(state, task)
@@ -35,7 +37,10 @@ func (w *worker) copyRows(ctx context.Context, state *groupState, task Task, sha
 	}
 	read := make([]uint64, len(state.columns))
 	err = parallel.Do(ctx, share.threads, len(lanes), func(_, i int) error {
-		l := &lane{columns: lanes[i], destinations: destinations, firstLabel: first, pageBytes: pageBytes, goodPageBytes: state.goodPageBytes()}
+		l := &lane{
+			columns: lanes[i], destinations: destinations, firstLabel: first,
+			pageBytes: pageBytes, goodPageBytes: state.goodPageBytes(),
+		}
 		sums := make([][]uint64, len(l.columns))
 		for k, c := range l.columns {
 			sums[k] = read[c : c+1]
@@ -47,7 +52,9 @@ func (w *worker) copyRows(ctx context.Context, state *groupState, task Task, sha
 
 // lanesOf splits the columns into lanes, each of which makes a pass of its own over
 // the rows. There are enough for the cores, and for pages of a good size.
-func (w *worker) lanesOf(ctx context.Context, state *groupState, destinations int, share share) (lanes [][]int, pageBytes int, err error) {
+func (w *worker) lanesOf(
+	ctx context.Context, state *groupState, destinations int, share share,
+) (lanes [][]int, pageBytes int, err error) {
 	reader, err := w.read.OpenFragment(ctx, w.read.Fragment(state.Sources[0]), state.columns...)
 	if err != nil {
 		return nil, 0, err
@@ -69,7 +76,9 @@ func (w *worker) lanesOf(ctx context.Context, state *groupState, destinations in
 	slices.SortStableFunc(columns, func(a, b int) int { return cmp.Compare(costs[b], costs[a]) })
 	for _, c := range columns {
 		lightest := slices.Index(loads, slices.Min(loads))
-		if lanes[lightest], loads[lightest] = append(lanes[lightest], c), loads[lightest]+costs[c]; len(lanes[lightest]) == perLane {
+		lanes[lightest] = append(lanes[lightest], c)
+		loads[lightest] += costs[c]
+		if len(lanes[lightest]) == perLane {
 			loads[lightest] = math.Inf(1)
 		}
 	}

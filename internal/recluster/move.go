@@ -62,8 +62,11 @@ func (w *worker) moveOf(ctx context.Context, g int) (*rewrite.Move, []*result, e
 }
 
 // labelPieces gives a move a row map with a label for each piece of its destinations.
-func (w *worker) labelPieces(ctx context.Context, g int, state *groupState, pieces [][]*pb.DataFragment, move *rewrite.Move) error {
-	shape := counts.Shape{Destinations: len(move.Destinations), BlockRows: counts.DefaultBlockRows, Rows: uint64(state.Rows)}
+func (w *worker) labelPieces(
+	ctx context.Context, g int, state *groupState, pieces [][]*pb.DataFragment, move *rewrite.Move,
+) error {
+	labels := len(move.Destinations)
+	shape := counts.Shape{Destinations: labels, BlockRows: counts.DefaultBlockRows, Rows: uint64(state.Rows)}
 	if shape.Destinations > counts.MaxDestinations || shape.Bytes() > counts.MaxBytes {
 		return fault.Unsupported("to keep within their dictionary keys and 32-bit offsets, the rows need %d fragments, "+
 			"which is too many for one move; abort the job, and take fewer --fragments at a time", shape.Destinations)

@@ -97,7 +97,8 @@ type planner struct {
 // NewPlan writes nothing. A plan without groups means that there is nothing to do.
 func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	p := &planner{Request: r, Snapshot: s, sources: map[uint32]rowmap.Source{}, plan: &Plan{
-		Format: PlanFormat, ID: s.NewJobID(), Created: time.Now().UTC(), ReadVersion: s.Version(), Spec: r.Spec, Groups: []Group{}, Indexes: []IndexEffect{},
+		Format: PlanFormat, ID: s.NewJobID(), Created: time.Now().UTC(), ReadVersion: s.Version(),
+		Spec: r.Spec, Groups: []Group{}, Indexes: []IndexEffect{},
 	}}
 	var ids []uint32
 	var sources []rowmap.Source
@@ -263,8 +264,8 @@ func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 	g.Destinations = int(destinations)
 	shape := counts.Shape{Destinations: g.Destinations, BlockRows: counts.DefaultBlockRows, Rows: uint64(g.Rows)}
 	if shape.Bytes() > counts.MaxBytes {
-		return fault.Unsupported("%d rows over %d destinations would need %d bytes of counts, above the limit of %d for one move; %s",
-			g.Rows, destinations, shape.Bytes(), int64(counts.MaxBytes), advice)
+		return fault.Unsupported("%d rows over %d destinations would need %d bytes of counts, "+
+			"above the limit of %d for one move; %s", g.Rows, destinations, shape.Bytes(), int64(counts.MaxBytes), advice)
 	}
 	p.divide(&g, columns)
 	p.plan.Groups = append(p.plan.Groups, g)

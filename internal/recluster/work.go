@@ -249,7 +249,10 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 	limit := openFileLimit() - besides - len(w.Groups)
 	threads := w.threadsWithinMemory()
 	workers := max(min(threads, len(tasks), limit/files), 1)
-	each := share{max(min(threads/workers, (limit/workers-files)/perLane), 1), store.MemoryBeside(w.Table.Root, w.Memory) / int64(workers)}
+	each := share{
+		threads: max(min(threads/workers, (limit/workers-files)/perLane), 1),
+		memory:  store.MemoryBeside(w.Table.Root, w.Memory) / int64(workers),
+	}
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
 		if err := w.watch.beforeTask(ctx); err != nil {
 			return err

@@ -24,7 +24,8 @@ type destination struct {
 	file   *lancefile.FileWriter
 }
 
-// start creates a destination's file, whose name says that its rows are in the given order. The caller aborts its draft.
+// start creates a destination's file, whose name says that its rows are in the given order.
+// The caller aborts its draft.
 func (w *worker) start(ctx context.Context, group int, state *groupState, order string, d *destination) (err error) {
 	d.stored.Path = path.Join(state.dataFolder(), own.MarkOf(w.ID).DataFile(order, group))
 	d.draft, err = w.Table.Store.Create(ctx, w.locate(d.stored), store.Exclusive)

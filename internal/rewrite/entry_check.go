@@ -101,7 +101,9 @@ func (e *entryCheck) run(ctx context.Context, made *index.Segment) error {
 	return nil
 }
 
-func (e *entryCheck) count(ctx context.Context, made *index.Segment, fragments []*pb.DataFragment) (*index.Tally, error) {
+func (e *entryCheck) count(
+	ctx context.Context, made *index.Segment, fragments []*pb.DataFragment,
+) (*index.Tally, error) {
 	toAddresses := func(context.Context, []uint64) error { return nil }
 	if e.task.HoldsRowIDs() {
 		var err error

@@ -19,7 +19,9 @@ const idRunBytes = 24
 
 // rowIDTranslator returns what turns stable row ids into the addresses of live rows of
 // some fragments, and any other id into sweep.Deleted.
-func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments *roaring.Bitmap) (func(context.Context, []uint64) error, error) {
+func rowIDTranslator(
+	ctx context.Context, s *table.Snapshot, fragments *roaring.Bitmap,
+) (func(context.Context, []uint64) error, error) {
 	type idRun struct{ id, address, rows uint64 }
 	var runs []idRun
 	err := s.EachDeletions(ctx, s.FragmentsIn(fragments), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
@@ -55,7 +57,9 @@ func rowIDTranslator(ctx context.Context, s *table.Snapshot, fragments *roaring.
 }
 
 // rowIDsIn returns the ids of the live rows of some fragments, and of the deleted rows of those in withDeleted.
-func rowIDsIn(ctx context.Context, s *table.Snapshot, fragments, withDeleted *roaring.Bitmap) (*roaring64.Bitmap, error) {
+func rowIDsIn(
+	ctx context.Context, s *table.Snapshot, fragments, withDeleted *roaring.Bitmap,
+) (*roaring64.Bitmap, error) {
 	all := roaring64.New()
 	err := s.EachDeletions(ctx, s.FragmentsIn(fragments), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
 		ids, err := s.RowIDs(ctx, fragment)

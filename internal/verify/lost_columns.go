@@ -194,7 +194,9 @@ func (c *checker) checkUnexplainedFiles(ctx context.Context, blobs []*array.Type
 }
 
 // hasUncheckedFile reports whether remap wrote a file of the fragment without accounting for all columns.
-func (c *checker) hasUncheckedFile(ctx context.Context, fragment *pb.DataFragment, explained map[string]bool) (bool, error) {
+func (c *checker) hasUncheckedFile(
+	ctx context.Context, fragment *pb.DataFragment, explained map[string]bool,
+) (bool, error) {
 	for _, file := range fragment.Files {
 		if _, ours := own.Read(file.Path); !ours || explained[file.Path] {
 			continue
