@@ -89,6 +89,10 @@ func openIVF(ctx context.Context, s *Segment) (*ivfSegment, error) {
 	if version := s.Entry.GetIndexVersion(); version > ivfNewestVersion {
 		return nil, fault.Unsupported("version %d of vector indexes is not supported, only up to %d", version, ivfNewestVersion)
 	}
+	if len(s.Entry.GetCoveringFields()) > 0 {
+		// The files need not show them, and Lance itself drops such an index when rows move.
+		return nil, fault.Unsupported("a vector index with covering columns is not supported")
+	}
 	for _, name := range s.Files {
 		if name != ivfStorageFile && name != ivfIndexFile {
 			return nil, fault.Unsupported("a vector index with the file %s is not supported", name)
