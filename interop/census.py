@@ -119,7 +119,8 @@ def stored_bytes(path):
 def assert_untouched(path, arguments, cause, code=4):
     """The command fails with a message that matches `cause`, and changes no byte."""
     before = stored_bytes(path)
-    assert re.search(cause, remap(*arguments, code=code)["error"])
+    error = remap(*arguments, code=code)["error"]
+    assert re.search(cause, error), error
     assert stored_bytes(path) == before
 
 

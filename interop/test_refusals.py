@@ -7,8 +7,11 @@ of a race or an adopted segment, is tested with that story.
 import base64
 import dataclasses
 import json
+import os
 import re
 import shutil
+import socket
+import struct
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,12 +21,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from lance import LanceDataset, LanceOperation
+from lance.file import LanceFileReader, LanceFileWriter
 from lance.indices import IndexConfig
 
 import manifests
 from builder import to_json
 from census import assert_untouched, fragment_ids, numbered
-from support import Recluster, make_table, remap, run, stock_cleanup
+from support import ROOT, Recluster, make_table, remap, run, stock_cleanup
 
 REFUSALS = {}
 
@@ -106,6 +110,71 @@ def too_long_a_life_for_a_pin(path):
     return ["pin", "add", path, "--ttl", "4000d"]
 
 
+@refusal("nested deeper than the limit of 64")
+def too_deep_a_schema(path):
+    kind = pa.int8()
+    for _ in range(64):
+        kind = pa.struct({"s": kind})
+    write(path).add_columns(pa.field("deep", kind))
+    return ["recluster", path]
+
+
+@refusal("10000 pins, which is the limit")
+def too_many_pins(path):
+    write(path)
+    pin = remap("pin", "add", path, "--ttl", "1h")["id"]
+    ds = lance.dataset(path)
+    value = ds.metadata[f"remap.pin.{pin}"]
+    ds.update_metadata({f"remap.pin.{uuid.uuid4()}": value for _ in range(9999)})
+    return ["pin", "add", path, "--ttl", "1h"]
+
+
+@refusal("limit of 16777216", code=2)
+def too_many_fragment_ids(path):
+    write(path)
+    return ["recluster", path, "--fragments", f"0-{2**24}"]
+
+
+@refusal('index "i".*limit of 67108864')
+def too_many_fragments_in_a_bitmap(path):
+    # Roaring's form for 1,025 full runs of 65,536 ids. Adding them one by one takes seconds.
+    runs = 1025
+    header = struct.pack("<HH", 12347, runs - 1) + b"\xff" * (runs // 8 + 1)
+    header += b"".join(struct.pack("<HH", key, 65535) for key in range(runs))
+    offsets = b"".join(struct.pack("<I", len(header) + 4 * runs + 6 * key) for key in range(runs))
+    bitmap = lance.bitmap.Bitmap._from_bytes(header + offsets + struct.pack("<HHH", 1, 0, 65535) * runs)
+    recommit_segment(write_indexed(path), fragment_ids=bitmap)
+    return ["recluster", path]
+
+
+def claim_rows(path, rows):
+    """Has stock Lance commit its three fragments again with that many rows each, which would take long to write."""
+    ds = write(path)
+    claimed = [lance.FragmentMetadata(f.fragment_id, f.metadata.files, rows) for f in ds.get_fragments()]
+    LanceDataset.commit(path, LanceOperation.Overwrite(ds.schema, claimed), read_version=ds.version)
+
+
+@refusal("counts, above the limit of 8589934592")
+def too_many_counts(path):
+    claim_rows(path, 2**31)
+    return ["recluster", path, "--by", "key", "--target-rows", 2**17]
+
+
+@refusal("4294967296 rows.*32 bits", code=1)
+def too_many_rows_in_a_fragment(path):
+    claim_rows(path, 2**32)
+    return ["recluster", path]
+
+
+@refusal(r'column "s".*packed struct.*format 2\.1')
+def a_packed_struct_with_nested_members_in_format_2_1(path):
+    """Stock Lance does not write one either, so the struct is marked as packed afterwards."""
+    table = numbered(0, 4, s=[{"n": i, "tags": [i]} for i in range(4)])
+    ds = lance.write_dataset(table, path, max_rows_per_file=2, data_storage_version="2.1")
+    ds.update_field_metadata({"s": {"lance-encoding:packed": "true"}})
+    return ["recluster", path]
+
+
 # indexes.md and coverage.md
 
 
@@ -137,11 +206,97 @@ def an_index_with_an_unknown_file(path):
     return ["recluster", path]
 
 
+def copy_old_table(name, path):
+    """These are from testdata/make_old_indexes.py, since only early releases of pylance write such indexes."""
+    shutil.copytree(ROOT / "testdata" / "tables" / f"{name}.lance", path)
+    return lance.dataset(path)
+
+
+@refusal('index "btree".*does not record its type.*--withdraw')
+def an_index_without_a_type(path):
+    copy_old_table("untyped018", path)
+    return ["recluster", path]
+
+
+@refusal(r'index "btree".*format 0\.1.*--withdraw')
+def a_btree_in_the_legacy_file_format(path):
+    copy_old_table("old_index_files020", path)
+    return ["recluster", path]
+
+
+@refusal('index "inverted".*legacy INVERTED layout.*--withdraw')
+def an_inverted_index_in_the_legacy_layout(path):
+    copy_old_table("old_inverted027", path)
+    return ["recluster", path]
+
+
+# No release of pylance up to 15 builds a vector index with PCA or covering columns. So these cases take one that it
+# built, and add the mark of each feature with its own file writer or its own commit.
+
+
+def write_with_vector_index(path):
+    vectors = pa.FixedSizeListArray.from_arrays(np.arange(120, dtype="f4"), 2)
+    ds = lance.write_dataset(numbered(0, 60, vec=vectors), path, max_rows_per_file=20)
+    return ds.create_index("vec", "IVF_FLAT", name="i", num_partitions=1)
+
+
+def rewrite_index_file(ds, name, change=lambda rows: rows, more_buffers=None, **changes):
+    """Writes a file of the only segment again. `more_buffers` has the key that names each further global buffer."""
+    (index,) = ds.read_transaction(ds.version).operation.new_indices
+    file = Path(ds.uri, "_indices", index.uuid, name)
+    reader = LanceFileReader(str(file))
+    about = reader.metadata()
+    rows = change(reader.read_all().to_table())
+    buffers = [reader.read_global_buffer(number) for number in range(1, len(about.global_buffers))]
+    with LanceFileWriter(str(file), rows.schema.with_metadata(about.schema.metadata)) as writer:
+        writer.write_batch(rows)
+        for buffer in buffers:
+            writer.add_global_buffer(buffer)
+        for key, buffer in (more_buffers or {}).items():
+            writer.add_schema_metadata(key, str(writer.add_global_buffer(buffer)))
+    files = [lance.IndexFile(entry.name, entry.stat().st_size) for entry in file.parent.iterdir()]
+    recommit_segment(ds, files=files, **changes)
+
+
+@refusal('index "i".*PCA.*--withdraw')
+def a_vector_index_with_pca(path):
+    model = manifests.encode([(1, 1)])  # Only the model's version.
+    rewrite_index_file(write_with_vector_index(path), "index.idx", more_buffers={"lance:pca": model})
+    return ["recluster", path]
+
+
+@refusal('index "i".*column "key".*--withdraw')
+def a_vector_index_that_stores_another_column(path):
+    ds = write_with_vector_index(path)
+    rewrite_index_file(ds, "auxiliary.idx", lambda rows: rows.append_column("key", pa.array(range(60))))
+    return ["recluster", path]
+
+
+@refusal('index "i".*covering columns.*--withdraw')
+def a_vector_index_that_declares_covering_columns(path):
+    recommit_segment(write_with_vector_index(path), fields=[2, 1], covering_fields=[1])
+    return ["recluster", path]
+
+
+def adopt_with(path, **changes):
+    built = write(path).create_index_uncommitted("id", "BTREE", name="i", fragment_ids=[0, 1, 2])
+    description = json.loads(to_json(built)) | changes
+    return ["indexes", path, "--adopt", beside(path, "segment.json", json.dumps(description))]
+
+
+@refusal("covering fields.*cannot be adopted")
+def adopting_a_segment_with_covering_columns(path):
+    return adopt_with(path, fields=[0, 1], covering_fields=[1])
+
+
+@refusal("clustering id.*cannot be adopted")
+def adopting_a_segment_with_a_clustering_id(path):
+    return adopt_with(path, clustering_id=1)
+
+
 @refusal("metadata cannot be adopted")
 def adopting_a_segment_with_metadata(path):
-    built = write(path).create_index_uncommitted("id", "BTREE", name="i", fragment_ids=[0, 1, 2])
-    description = json.loads(to_json(built)) | {"metadata": {"owner": "someone"}}
-    return ["indexes", path, "--adopt", beside(path, "segment.json", json.dumps(description))]
+    return adopt_with(path, metadata={"owner": "someone"})
 
 
 @refusal('index "ivf_hnsw_flat".*--withdraw')
@@ -206,6 +361,23 @@ def a_segment_ahead_of_the_read_version(path):
 def removing_a_segment_under_another_name(path):
     ds = write_indexed(path)
     return plan(ds, {"remove_index_segment": {"uuid": uuid_message(segment_of(ds).uuid), "name": "other"}})
+
+
+@refusal("00000000-0000-0000-0000-000000000001", code=1)
+def removing_a_segment_that_is_not_there(path):
+    return plan(
+        write_indexed(path), {"remove_index_segment": {"uuid": uuid_message(str(uuid.UUID(int=1))), "name": "i"}}
+    )
+
+
+@refusal("reserve_row_ids")
+def reserving_row_ids(path):
+    return plan(write(path, enable_stable_row_ids=True), {"reserve_row_ids": {}})
+
+
+@refusal("assert_cells_unchanged")
+def asserting_cells_unchanged(path):
+    return plan(write(path), {"assert_cells_unchanged": {}})
 
 
 def mark_field(path, key):
@@ -348,6 +520,15 @@ def a_view_with_too_many_targets(path):
     return view(path, "--agg", "count(*)", *(f"--target={path}.{n}" for n in range(17)))
 
 
+@refusal("256 views, which is the limit")
+def too_many_views(path):
+    write(path)
+    remap("view", "create", path, "v", "--agg", "count(*)")
+    ds = lance.dataset(path)
+    ds.update_metadata({f"remap.view.v{n}": ds.metadata["remap.view.v"] for n in range(255)})
+    return ["view", "create", path, "w", "--agg", "count(*)"]
+
+
 @pytest.mark.parametrize("name", REFUSALS)
 def test_refused(path, name):
     prepare, cause, code = REFUSALS[name]
@@ -358,6 +539,55 @@ def test_refused(path, name):
 def test_a_plan_cannot_set_our_keys(path, key):
     arguments = plan(write(path), {"config_update": {"table_metadata": entries(f"remap.{key}", "1")}})
     assert_untouched(path, arguments, "remap's own", code=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "index"), [("untyped018", "btree"), ("old_index_files020", "btree"), ("old_inverted027", "inverted")]
+)
+def test_the_withdrawal_that_is_advised_for_an_old_index_works(path, name, index):
+    """The BITMAP of old_index_files020 is in format 2.0, so it is carried."""
+    before = copy_old_table(name, path).to_table()
+    remap("recluster", path, "--by", "key", "--withdraw", index)
+    ds = lance.dataset(path)
+    assert fragment_ids(ds).isdisjoint({0, 1})
+    assert ds.to_table().sort_by("id") == before
+    assert ds.to_table(filter="id > 5 AND key = 1").sort_by("id")["id"].to_pylist() == [7, 10]
+
+
+# name: its limit in bytes, and the command that reads such a file
+LARGE_INPUTS = {
+    "plan": (2**30, lambda ds, file: ["apply", ds.uri, file]),
+    "segment": (2**28, lambda ds, file: ["indexes", ds.uri, "--adopt", file]),
+    "new fragments": (
+        2**31 - 1,
+        lambda ds, file: ["publish", ds.uri, "--map", Recluster(ds).map, "--new-fragments", file, "--read-version", 1],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_INPUTS)
+def test_too_large_an_input_is_refused(path, tmp_path_factory, name):
+    limit, command = LARGE_INPUTS[name]
+    file = tmp_path_factory.mktemp("sparse") / "input.json"  # Away from the table, whose neighbours are read whole.
+    file.touch()
+    os.truncate(file, limit + 1)
+    assert_untouched(path, command(write(path), file), f"input.json.*limit of {limit}")
+    file.unlink()
+
+
+@pytest.mark.parametrize("command", ["inspect", "recluster", "cleanup"])
+def test_a_dynamodb_address_is_refused_before_any_request(command):
+    """No table lies behind it, since the address alone decides. The endpoint is a socket of the test's own."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        endpoint = f"http://127.0.0.1:{server.getsockname()[1]}"
+        options = {"endpoint": endpoint, "allow_http": "true", "region": "none"}
+        options |= {"access_key_id": "test", "secret_access_key": "test"}
+        flags = [f"--storage-option={key}={value}" for key, value in options.items()]
+        error = remap(command, "s3+ddb://bucket/table.lance?ddbTableName=commits", *flags, code=4)["error"]
+        assert re.search(r"s3\+ddb.*DynamoDB", error)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
 
 
 def set_flag(path, word, bit):
@@ -421,4 +651,18 @@ def test_an_inverted_partition_that_does_not_fit_in_memory_is_refused_with_its_s
     error = remap("recluster", path, "--by", "key", "--memory", "16MiB", code=4)["error"]
     assert re.search('index "i".*needs [0-9]+ MiB', error)
     assert fragment_ids(lance.dataset(path)) == {0}
+    assert remap("recluster", path, "--by", "key")["status"] == "committed"
+
+
+def test_a_graph_that_does_not_fit_in_memory_is_refused_with_its_size(path):
+    """As above, the job stays. 4,000 vectors take 20 bytes each, and 3,600 deleted ones 64 more."""
+    vectors = pa.FixedSizeListArray.from_arrays(np.random.default_rng(0).random(8000, dtype="f4"), 2)
+    ds = lance.write_dataset(numbered(0, 4000, vec=vectors), path)
+    ds.create_index("vec", "IVF_HNSW_FLAT", name="i", num_partitions=1, m=4, ef_construction=10)
+    ds.delete("id % 10 != 0")
+    before = ds.to_table()
+    error = remap("recluster", path, "--by", "key", "--memory", "1MiB", code=4)["error"]
+    assert re.search('index "i".*takes 310400 bytes', error)
+    assert fragment_ids(lance.dataset(path)) == {0}
+    assert lance.dataset(path).to_table() == before
     assert remap("recluster", path, "--by", "key")["status"] == "committed"
