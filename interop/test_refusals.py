@@ -27,7 +27,7 @@ from lance.indices import IndexConfig
 import manifests
 from builder import to_json
 from census import assert_untouched, fragment_ids, numbered
-from support import ROOT, Recluster, make_table, remap, run, stock_cleanup
+from support import ROOT, Recluster, files, make_table, remap, run, stock_cleanup
 
 REFUSALS = {}
 
@@ -234,13 +234,16 @@ def an_inverted_index_in_the_legacy_layout(path):
 # built, and add the mark of each feature with its own file writer or its own commit.
 
 
-def write_with_vector_index(path):
+def write_vectors(path):
     vectors = pa.FixedSizeListArray.from_arrays(np.arange(120, dtype="f4"), 2)
-    ds = lance.write_dataset(numbered(0, 60, vec=vectors), path, max_rows_per_file=20)
-    return ds.create_index("vec", "IVF_FLAT", name="i", num_partitions=1)
+    return lance.write_dataset(numbered(0, 60, vec=vectors), path, max_rows_per_file=20)
 
 
-def rewrite_index_file(ds, name, change=lambda rows: rows, more_buffers=None, **changes):
+def write_with_vector_index(path):
+    return write_vectors(path).create_index("vec", "IVF_FLAT", name="i", num_partitions=1)
+
+
+def rewrite_index_file(ds, name, change=lambda rows: rows, more_buffers=None):
     """Writes a file of the only segment again. `more_buffers` has the key that names each further global buffer."""
     (index,) = ds.read_transaction(ds.version).operation.new_indices
     file = Path(ds.uri, "_indices", index.uuid, name)
@@ -254,8 +257,8 @@ def rewrite_index_file(ds, name, change=lambda rows: rows, more_buffers=None, **
             writer.add_global_buffer(buffer)
         for key, buffer in (more_buffers or {}).items():
             writer.add_schema_metadata(key, str(writer.add_global_buffer(buffer)))
-    files = [lance.IndexFile(entry.name, entry.stat().st_size) for entry in file.parent.iterdir()]
-    recommit_segment(ds, files=files, **changes)
+    listed = [lance.IndexFile(entry.name, entry.stat().st_size) for entry in file.parent.iterdir()]
+    recommit_segment(ds, files=listed)
 
 
 @refusal('index "i".*PCA.*--withdraw')
@@ -310,6 +313,35 @@ def deferring_a_json_index(path):
     ds = lance.write_dataset(numbered(0, 4, doc=pa.array(['{"k": 1}'] * 4, pa.json_())), path)
     ds.create_scalar_index("doc", IndexConfig("json", {"target_index_type": "btree", "path": "k"}), name="i")
     return ["recluster", path, "--by", "key", "--defer"]
+
+
+@refusal('index "inverted".*old file layout.*--withdraw')
+def deferring_an_inverted_index_in_the_legacy_layout(path):
+    copy_old_table("old_inverted027", path)
+    return ["recluster", path, "--defer"]
+
+
+@refusal('index "btree".*does not record its type.*--withdraw')
+def deferring_an_index_without_a_type(path):
+    copy_old_table("untyped018", path)
+    return ["recluster", path, "--defer"]
+
+
+@refusal('index "i".*old file layout.*--withdraw')
+def deferring_a_vector_index_in_the_legacy_layout(path):
+    vectors = pa.FixedSizeListArray.from_arrays(np.arange(600, dtype="f4"), 2)
+    ds = lance.write_dataset(numbered(0, 300, vec=vectors), path, max_rows_per_file=100)
+    ds.create_index("vec", "IVF_PQ", name="i", num_partitions=1, num_sub_vectors=1, index_file_version="Legacy")
+    return ["recluster", path, "--defer"]
+
+
+@refusal('index "i".*cannot be merged.*HNSW')
+def merging_graphs(path):
+    ds = write_vectors(path)
+    options = {"name": "i", "num_partitions": 1}
+    parts = [ds.create_index_uncommitted("vec", "IVF_HNSW_FLAT", fragment_ids=ids, **options) for ids in [[0], [1, 2]]]
+    ds.commit_existing_index_segments("i", "vec", parts)
+    return ["publish", *Recluster(lance.dataset(path)).arguments()]
 
 
 @refusal("rewrite")
@@ -380,6 +412,41 @@ def asserting_cells_unchanged(path):
     return plan(write(path), {"assert_cells_unchanged": {}})
 
 
+def forget_coverage(path):
+    """pylance always records coverage now, so its manifest gets a second index section that has none."""
+    fragment_bitmap = 5
+    file = manifests.newest(path)
+    before, fields, footer = manifests.split(file)
+    position = dict(fields)[manifests.INDEX_SECTION]
+    (size,) = struct.unpack_from("<I", before, position)
+    ((number, segment),) = manifests.decode(before[position + 4 :][:size])
+    segment = manifests.encode(manifests.without(manifests.decode(segment), fragment_bitmap))
+    section = manifests.encode([(number, segment)])
+    start = before + struct.pack("<I", len(section)) + section
+    fields = [*manifests.without(fields, manifests.INDEX_SECTION), (manifests.INDEX_SECTION, len(before))]
+    message = manifests.encode(fields)
+    file.write_bytes(start + struct.pack("<I", len(message)) + message + struct.pack("<Q", len(start)) + footer[8:])
+
+
+@refusal("no recorded coverage", code=1)
+def adjusting_coverage_that_is_not_recorded(path):
+    ds = write_indexed(path)
+    segment = {"uuid": uuid_message(segment_of(ds).uuid), "name": "i", "fields": [{"committed": 0}]}
+    forget_coverage(path)
+    return plan(ds, {"adjust_index_coverage": segment | {"remove_fragments": [0]}})
+
+
+@refusal('non-reusable.*field "key"')
+def restoring_a_renamed_field_under_the_guard(path):
+    """Lance 14 wrote the first two versions, with an inverted index that needs the guard."""
+    shutil.copytree(ROOT / "testdata/formats/guarded_v1", path)
+    manifests.newest(path).unlink()
+    Path(path, "_versions/latest_version_hint.json").unlink()
+    lance.dataset(path).alter_columns({"path": "key", "name": "other"})
+    remap("recluster", path, "--by", "id", "--guard-inverted")
+    return ["restore", path, "--version", 1]
+
+
 def mark_field(path, key):
     update = {"field": {"committed": 0}, "updates": entries(key, "1")}
     return plan(write(path), {"config_update": {"field_metadata": [update]}})
@@ -446,6 +513,24 @@ def cleanup_with_a_manifest_that_cannot_be_read(path):
     return ["cleanup", path, "--delete", "--older-than", "0s"]
 
 
+@refusal(r"\.binpb", code=1)
+def cleanup_with_a_record_that_cannot_be_read(path):
+    write(path)
+    remap("recluster", path, "--by", "key")
+    (record,) = Path(path, "_remap", "moves").iterdir()
+    record.write_bytes(b"damaged")
+    return ["cleanup", path, "--delete", "--older-than", "0s"]
+
+
+@refusal("leases", code=1)
+def cleanup_with_a_lease_that_cannot_be_read(path):
+    write(path)
+    remap("job", "plan", path, "--by", "key")
+    (lease,) = Path(path, "_remap", "leases").iterdir()
+    lease.write_bytes(b"damaged")
+    return ["cleanup", path, "--delete", "--older-than", "0s"]
+
+
 # publishing.md
 
 
@@ -472,6 +557,14 @@ def publishing_a_file_that_is_in_the_table(path):
     ds = write(path)
     job = Recluster(ds, fragments=[0], label_of=lambda key: key * 0, destinations=1)
     job.metadata = [ds.get_fragment(1).metadata.to_json()]
+    job.save()
+    return ["publish", *job.arguments()]
+
+
+@refusal("clustering")
+def publishing_a_fragment_with_a_clustering_id(path):
+    job = Recluster(write(path))
+    job.metadata[0]["clustering_id"] = 1
     job.save()
     return ["publish", *job.arguments()]
 
@@ -552,6 +645,24 @@ def test_the_withdrawal_that_is_advised_for_an_old_index_works(path, name, index
     assert fragment_ids(ds).isdisjoint({0, 1})
     assert ds.to_table().sort_by("id") == before
     assert ds.to_table(filter="id > 5 AND key = 1").sort_by("id")["id"].to_pylist() == [7, 10]
+
+
+def test_an_index_with_covering_columns_can_be_verified_and_withdrawn(path):
+    arguments = a_vector_index_that_declares_covering_columns(path)
+    assert remap("verify", path, "--deep")["ok"]
+    assert remap(*arguments, "--withdraw", "i")["status"] == "committed"
+    nearest = {"column": "vec", "q": [0, 1], "k": 2}
+    assert lance.dataset(path).to_table(nearest=nearest)["id"].to_pylist() == [0, 1]
+
+
+def test_too_large_a_manifest_is_refused(path):
+    write(path)
+    file = manifests.newest(path)
+    os.truncate(file, 2**31)  # Sparse, and too large to compare byte by byte.
+    before = files(path)
+    assert re.search(f"{file.name}.*limit of {2**31 - 1}", remap("recluster", path, code=4)["error"])
+    assert files(path) == before
+    file.unlink()
 
 
 # name: its limit in bytes, and the command that reads such a file

@@ -4,12 +4,13 @@ Run it in testdata/tables once with each release of pylance that is named below.
 """
 
 from datetime import timedelta
+from typing import Literal
 
 import lance
 import pyarrow as pa
 
 # release: the table, and the column and type of each index
-TABLES: dict[str, tuple[str, dict[str, str]]] = {
+TABLES: dict[str, tuple[str, dict[str, Literal["BTREE", "BITMAP", "INVERTED"]]]] = {
     "0.18.2": ("untyped018.lance", {"id": "BTREE"}),
     "0.20.0": ("old_index_files020.lance", {"id": "BTREE", "key": "BITMAP"}),
     "0.27.0": ("old_inverted027.lance", {"text": "INVERTED"}),
