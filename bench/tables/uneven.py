@@ -127,7 +127,10 @@ def measure(bench: Bench, shape: Shape, hints: Mapping[str, str]) -> None:
             "100 destinations": partial(by_key, rows // 100 + 1),
             "300 destinations, spilled": partial(by_key, rows // 300 + 1),
         }
-        theirs = best_of(bench.turns, {"stock compaction": partial(stock_compaction, table)})
+        # Stock is measured in its default format alone. In 2.0 its compaction of the dictionary writes over 60 GB.
+        theirs = {}
+        if version == VERSIONS[-1]:
+            theirs = best_of(bench.turns, {"stock compaction": partial(stock_compaction, table)})
         ours = best_of(bench.turns, sides)
         shutil.rmtree(table)
         stock(write, table, shape, 2 * large, version, hints)
