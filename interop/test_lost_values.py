@@ -141,7 +141,7 @@ def test_verify_finds_the_loss_after_a_cleanup(harmed, appended):
 
 
 @pytest.mark.parametrize("version", ["2.1", "2.2"])
-@pytest.mark.parametrize("lengths", [(1, 3, 2, 2, 1, 4), (2, 0, 2, 2, 2, 2)], ids=["longer", "equal_in_sum"])
+@pytest.mark.parametrize("lengths", [(1, 3, 2, 2, 1, 4), (2, 0, 2, 2, 2, 2)], ids=["uneven", "one_empty"])
 def test_members_of_a_list_in_two_files_stay_with_their_rows(path, version, lengths):
     """The later file has filler for the rows that were deleted by then, so its lists are not as long as the first's."""
     lists = [[{"x": 10 * row + i, "y": -10 * row - i} for i in range(n)] for row, n in enumerate(lengths)]

@@ -162,7 +162,7 @@ func (l *loop) stamp(d *Draft) ([]byte, error) {
 }
 
 // Version is remap's own.
-const Version = "0.1.0"
+const Version = "0.2.0"
 
 // Stock Lance works out index coverage anew, or panics in trying, after a writer older than 0.8.15.
 // Up to 0.38 it does not look at the library's name. So a manifest gives that version, and has

@@ -66,7 +66,7 @@ func nullDeleted(rows *array.Array, deleted *roaring.Bitmap, first int64) *array
 
 // graft appends n rows of which each part has some members. A struct is null only if it is in all of them.
 func graft(dst *array.Array, parts []*array.Array, n int) error {
-	// Equal sums of lengths are not enough: rows would get each other's members.
+	// Each row is compared, since with only equal sums rows could get each other's members.
 	disagrees := func(part *array.Array) bool {
 		return part.Len != n || dst.Kind == array.List && !slices.Equal(part.Offsets, parts[0].Offsets)
 	}
