@@ -89,4 +89,6 @@ def test_types_that_are_not_carried_are_refused(path, kind, stable):
     before = files(path)
     error = remap("recluster", path, "--by", "key", code=4)["error"]
     assert '--withdraw "new"' in error and "not supported" in error
+    if kind != "rtree" or stable:  # Readers translate an RTREE through the history.
+        assert '--withdraw "new"' in remap("recluster", path, "--by", "key", "--defer", code=4)["error"]
     assert files(path) == before

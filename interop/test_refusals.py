@@ -522,6 +522,27 @@ def cleanup_with_a_record_that_cannot_be_read(path):
     return ["cleanup", path, "--delete", "--older-than", "0s"]
 
 
+@refusal("tree/dev/_versions", code=1)
+def cleanup_with_a_manifest_of_a_branch_that_cannot_be_read(path):
+    write(path).create_branch("dev")
+    remap("job", "plan", path, "--by", "key")
+    min(Path(path, "tree", "dev", "_versions").glob("*.manifest")).write_bytes(b"damaged")
+    return ["cleanup", path, "--delete", "--older-than", "0s"]
+
+
+@refusal("nothing was deleted: version 3 .*fragment reuse index", code=1)
+def cleanup_with_a_history_that_cannot_be_read(path):
+    write_indexed(path)
+    remap("recluster", path, "--by", "key", "--defer")
+    deferred = manifests.newest(path)
+    remap("indexes", path)
+    remap("job", "plan", path, "--by", "id")  # Without a file that may be litter, cleanup has nothing to prove.
+    (row_map,) = Path(path, "_fri").iterdir()
+    name = row_map.name.encode()
+    deferred.write_bytes(deferred.read_bytes().replace(bytes([len(name)]) + name, b"\x7f" + name))  # A wrong length.
+    return ["cleanup", path, "--delete", "--older-than", "0s"]
+
+
 @refusal("leases", code=1)
 def cleanup_with_a_lease_that_cannot_be_read(path):
     write(path)
