@@ -28,7 +28,7 @@ OLD_VENV = $(TOOLS)/old-pylance-$(OLD_PYLANCE_VERSION)
 CLOUD_PACKAGES = ./cloud ./cmd/remap ./cmd/rowmapgen
 CORE_PACKAGES = $(filter-out $(CLOUD_PACKAGES),$(patsubst github.com/rowremap/remap%,.%,$(shell $(GO) list ./...)))
 # The packages whose code depends on the processor.
-KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lancefile ./internal/rowset ./internal/posting
+KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lance/lancefile ./internal/lance/rowset ./internal/lance/index/posting
 
 .PHONY: build install demo test test-cpu-paths test-race test-arm64 test-arm64-all interop soak tools lint lint-cloud generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
 
@@ -58,7 +58,7 @@ test:
 # Postings are tested by the files that the tag selects, since the tag itself would rebuild Arrow.
 test-cpu-paths:
 	REMAP_EXPECT_KERNELS=go $(GO_TEST) -tags purego ./simd
-	cd internal/posting && $(GO_TEST) $$($(GO) list -tags purego -f '{{join .GoFiles " "}} {{join .TestGoFiles " "}}')
+	cd internal/lance/index/posting && $(GO_TEST) $$($(GO) list -tags purego -f '{{join .GoFiles " "}} {{join .TestGoFiles " "}}')
 	REMAP_EXPECT_KERNELS=go GODEBUG=cpu.avx2=off $(GO_TEST) -count=1 $(KERNEL_USERS)
 
 # For checks that need a build of their own, much of which would go into optimizing Arrow.
@@ -70,7 +70,7 @@ test-race:
 # Needs qemu-user, under which only the kernels and whole jobs are quick enough for each change.
 ARM64_TEST = REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64
 test-arm64:
-	$(ARM64_TEST) ./simd ./counts ./sweep ./internal/posting ./internal/rowset
+	$(ARM64_TEST) ./simd ./counts ./sweep ./internal/lance/index/posting ./internal/lance/rowset
 	$(ARM64_TEST) ./job -run 'Format1|ReclusterKeepsRowsAndIndexes/(key|spill)'
 
 # The command tests are left out, as they start arm64 processes of their own, and so are the sweeps of injected faults.
@@ -128,21 +128,21 @@ lint-cloud: $(GOLANGCI_LINT)
 
 lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	$(GO) vet -tags large,$(TAGS) $(CORE_PACKAGES)
-	GOARCH=arm64 $(GO) vet $(PLAIN_ARROW) ./simd ./internal/posting
+	GOARCH=arm64 $(GO) vet $(PLAIN_ARROW) ./simd ./internal/lance/index/posting
 	$(GOLANGCI_LINT) run --build-tags large,$(TAGS) $(CORE_PACKAGES)
 	$(GOLANGCI_LINT) run -c cloud/quick-lint.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 	cd tools && $(GOLANGCI_LINT) run ./...
 	cd tools && $(GO_TEST) ./orcheck && $(GO) run ./orcheck .. ./...
 	$(GO) mod tidy -diff
 	mkdir -p $(TOOLS)/generated
-	cd tools && $(GO) run ./protogen ../internal/pb/proto $(TOOLS)/generated
-	for file in internal/pb/*.pb.go; do cmp $$file $(TOOLS)/generated/$$(basename $$file) || exit 1; done
+	cd tools && $(GO) run ./protogen ../internal/lance/pb/proto $(TOOLS)/generated
+	for file in internal/lance/pb/*.pb.go; do cmp $$file $(TOOLS)/generated/$$(basename $$file) || exit 1; done
 	$(NEWEST_VENV)/bin/ruff check interop testdata examples
 	$(NEWEST_VENV)/bin/ruff format --check interop testdata examples
 	MYPYPATH=interop $(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py examples bench/tables interop/cloud/proxy.py
 
 generate:
-	cd tools && $(GO) run ./protogen ../internal/pb/proto ../internal/pb
+	cd tools && $(GO) run ./protogen ../internal/lance/pb/proto ../internal/lance/pb
 
 # Each process may have FUZZ_MEMORY_KIB of data, so that a bomb is a failure.
 fuzz:

@@ -15,10 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/synthetic"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/userio/numfile"
+	"github.com/rowremap/remap/internal/userio/synthetic"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -45,7 +45,7 @@ func (s *subject) raceCommands(b *testing.B) {
 		rows[i] = rng.IntN(s.rows)
 	}
 	addresses, want := s.addressesOf(rows)
-	raw, in := s.save("in.u64", cast.Bytes(addresses)), func(name string) string { return filepath.Join(s.folder, name) }
+	raw, in := s.save("in.u64", mem.Bytes(addresses)), func(name string) string { return filepath.Join(s.folder, name) }
 	translate := func(from, to string) *process {
 		ids := fmt.Sprint(s.ids[0], "-", s.ids[len(s.ids)-1])
 		return &process{output: in(to), args: []string{*remapProgram, "translate", from, "-o", in(to), "--map", s.path(defaultMap), "--destination-ids", ids}}
@@ -69,7 +69,7 @@ func (s *subject) raceCommands(b *testing.B) {
 		(&process{args: []string{*python, "-Bc", "import sys, dense_table; dense_table.to_parquet(*sys.argv[1:])", raw, in("in.parquet")}}).run()
 		ours := translate(in("in.parquet"), "out.parquet")
 		script := &process{output: in("script.parquet"), args: []string{
-			*python, "dense_table.py", s.save("labels.i16", cast.Bytes(labels)), in("in.parquet"), in("script.parquet"),
+			*python, "dense_table.py", s.save("labels.i16", mem.Bytes(labels)), in("in.parquet"), in("script.parquet"),
 			fmt.Sprint(synthetic.SourceRows), fmt.Sprint(firstDestination),
 		}}
 		race(b, count, script.side("script"), ours.side("remap"))
@@ -80,7 +80,7 @@ func (s *subject) raceCommands(b *testing.B) {
 		}
 	})
 	b.Run("one-address", func(b *testing.B) {
-		ours := translate(s.save("one.u64", cast.Bytes(addresses[:1])), "out.u64")
+		ours := translate(s.save("one.u64", mem.Bytes(addresses[:1])), "out.u64")
 		race(b, 1, ours.side("remap"), (&process{args: []string{*remapProgram, "--help"}}).side("help"))
 		ours.check(b, want[:1])
 	})
@@ -111,7 +111,7 @@ func (p *process) run() time.Duration {
 func (p *process) side(name string) side { return side{name, p.run} }
 
 func (p *process) check(b *testing.B, want []uint64) {
-	testkit.Check(column.Read(b.Context(), column.Input{Kind: column.Addresses, Path: p.output}, make([]uint64, 1<<16), func(got []uint64) error {
+	testkit.Check(numfile.Read(b.Context(), numfile.Input{Kind: numfile.Addresses, Path: p.output}, make([]uint64, 1<<16), func(got []uint64) error {
 		if len(got) > len(want) || !slices.Equal(got, want[:len(got)]) {
 			b.Fatalf("%s is wrong", p.output)
 		}

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowremap/remap/internal/synthetic"
 	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/userio/synthetic"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )

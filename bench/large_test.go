@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rowremap/remap/internal/synthetic"
 	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/userio/synthetic"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )

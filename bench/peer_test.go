@@ -18,9 +18,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/synthetic"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/userio/synthetic"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -47,7 +47,7 @@ func newContest(t testing.TB, w synthetic.Workload) *contest {
 			deleted[row] = 1
 		}
 	}
-	c.save("labels.u16", cast.Bytes(labels))
+	c.save("labels.u16", mem.Bytes(labels))
 	c.save("deleted.u8", deleted)
 	if *upstreamProgram == "" {
 		c.Fatal("-upstream is missing; run make bench-peers")
@@ -71,7 +71,7 @@ func newContest(t testing.TB, w synthetic.Workload) *contest {
 // pose hands upstream the addresses of some rows, and returns them and their translations.
 func (c *contest) pose(rows []int) (addresses, want []uint64) {
 	addresses, want = c.addressesOf(rows)
-	c.save("addresses.u64", cast.Bytes(addresses))
+	c.save("addresses.u64", mem.Bytes(addresses))
 	c.ask("addresses")
 	return addresses, want
 }

@@ -15,7 +15,7 @@ import (
 
 	"gocloud.dev/blob"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -92,7 +92,7 @@ func classOf(status int, code string) error {
 	among := func(codes ...string) bool { return slices.Contains(codes, code) }
 	switch {
 	case among("NoSuchBucket", "ContainerNotFound"):
-		return fault.ErrInvalid
+		return errs.ErrInvalid
 	case among("NoSuchUpload", "InvalidBlockList"):
 		return store.ErrUploadGone
 	case status == http.StatusNotFound:
@@ -100,7 +100,7 @@ func classOf(status int, code string) error {
 	case status == http.StatusPreconditionFailed && !strings.HasPrefix(code, "Lease"), among("BlobAlreadyExists", "PreconditionFailed"):
 		return fs.ErrExist
 	case status == http.StatusNotImplemented:
-		return fault.ErrUnsupported
+		return errs.ErrUnsupported
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		return fs.ErrPermission
 	// S3's 409 says that a rival is in flight, not that it won: only a repeat tells.
@@ -178,7 +178,7 @@ func (b *bucket) List(ctx context.Context, prefix string, deep bool, token []byt
 		return err
 	})
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, fault.Invalid("there is no such bucket")
+		return nil, nil, errs.Invalid("there is no such bucket")
 	}
 	for _, found := range listed {
 		page = append(page, store.Object{Key: b.listed(found), Size: found.Size, Modified: found.ModTime})

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -89,7 +89,7 @@ func TestBadOptionsAreNamedAndTheirValuesAreNot(t *testing.T) {
 		options := maps.Clone(valid)
 		options[c.name] = c.value
 		_, err := store.Cloud.Connect(t.Context(), c.scheme, "b", options)
-		if !errors.Is(err, fault.ErrUsage) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "SECRET") {
+		if !errors.Is(err, errs.ErrUsage) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%s=%s: %v", c.name, c.value, err)
 		}
 	}

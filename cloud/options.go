@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -71,7 +71,7 @@ func checkNames(options map[string]string) error {
 		} else if !likeAName.MatchString(name) {
 			name = "***"
 		}
-		return fault.Usage("the storage option %q is unknown; docs/object-storage.md lists those that are supported", name)
+		return errs.Usage("the storage option %q is unknown; docs/object-storage.md lists those that are supported", name)
 	}
 	return nil
 }
@@ -113,7 +113,7 @@ func resolve(v service, options map[string]string) (*settings, error) {
 }
 
 func (s *settings) refuse(name, reason string) {
-	s.err = cmp.Or(s.err, fault.Usage("the storage option %s %s", name, reason))
+	s.err = cmp.Or(s.err, errs.Usage("the storage option %s %s", name, reason))
 }
 
 func (s *settings) flag(name string) bool {

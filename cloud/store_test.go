@@ -19,7 +19,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -71,7 +71,7 @@ func TestFolders(t *testing.T) {
 	f.wantError(f.Delete(f.ctx, f.path("none")), nil)
 	f.wantError(f.Walk(f.ctx, f.path("none"), func(store.Entry) error { return io.EOF }), nil)
 	f.wantError(f.Walk(f.ctx, f.path("a"), func(store.Entry) error { return io.EOF }), io.EOF)
-	f.wantError(errorOf(f.List(f.ctx, *bucketURL+"-none/a")), fault.ErrInvalid)
+	f.wantError(errorOf(f.List(f.ctx, *bucketURL+"-none/a")), errs.ErrInvalid)
 	store.RemoveFolder(f.ctx, f.Router, f.path("a"))
 	f.wantFiles("ab/4")
 }

@@ -21,8 +21,8 @@ package counts
 import (
 	"encoding/binary"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/simd"
 )
 
@@ -41,9 +41,9 @@ const DefaultBlockRows = 1 << 16
 
 // The classes of error that this package returns; test with errors.Is.
 var (
-	ErrCorrupt     = fault.ErrCorrupt
-	ErrInvalid     = fault.ErrInvalid
-	ErrUnsupported = fault.ErrUnsupported
+	ErrCorrupt     = errs.ErrCorrupt
+	ErrInvalid     = errs.ErrInvalid
+	ErrUnsupported = errs.ErrUnsupported
 )
 
 const (
@@ -88,9 +88,9 @@ func (s Shape) check(malformed func(string, ...any) error) error {
 	case s.BlockRows < 1:
 		return malformed("%d rows per block, expected at least 1", s.BlockRows)
 	case min(uint64(s.BlockRows), s.Rows) > MaxBlockRows:
-		return fault.Unsupported("%d rows per block, above the limit of %d", s.BlockRows, MaxBlockRows)
+		return errs.Unsupported("%d rows per block, above the limit of %d", s.BlockRows, MaxBlockRows)
 	case s.Rows/uint64(s.BlockRows) > MaxBytes || s.Bytes() > MaxBytes:
-		return fault.Unsupported("the counts of %d rows over %d destinations in blocks of %d would pass the limit of %d bytes",
+		return errs.Unsupported("the counts of %d rows over %d destinations in blocks of %d would pass the limit of %d bytes",
 			s.Rows, s.Destinations, s.BlockRows, int64(MaxBytes))
 	}
 	return nil
@@ -109,7 +109,7 @@ func newMatrix(shape Shape, encoded []byte) *Matrix {
 	return &Matrix{
 		shape:   shape,
 		encoded: encoded,
-		cells:   cast.Slice[uint32](encoded[headerSize:]),
+		cells:   mem.Cast[uint32](encoded[headerSize:]),
 		zeros:   make([]uint32, shape.Destinations),
 		live:    make([]uint32, 0, shape.Blocks()),
 	}
@@ -118,33 +118,33 @@ func newMatrix(shape Shape, encoded []byte) *Matrix {
 // Decode checks the stored form and returns a matrix that keeps using data.
 func Decode(data []byte) (*Matrix, error) {
 	matrix, err := decode(data)
-	return matrix, fault.At(err, "counts")
+	return matrix, errs.At(err, "counts")
 }
 
 func decode(data []byte) (*Matrix, error) {
 	if len(data) < headerSize {
-		return nil, fault.Corrupt("%d bytes, expected a header of %d", len(data), headerSize)
+		return nil, errs.Corrupt("%d bytes, expected a header of %d", len(data), headerSize)
 	}
 	word := func(at int) uint32 { return binary.LittleEndian.Uint32(data[at:]) }
 	switch {
 	case string(data[:4]) != magic:
-		return nil, fault.Corrupt("they start with %q, expected %q", data[:4], magic)
+		return nil, errs.Corrupt("they start with %q, expected %q", data[:4], magic)
 	case word(4) != version:
-		return nil, fault.Unsupported("version %d is not supported, only version %d", word(4), version)
+		return nil, errs.Unsupported("version %d is not supported, only version %d", word(4), version)
 	case word(8) != dense:
-		return nil, fault.Unsupported("representation %d is not supported, only %d (dense)", word(8), dense)
+		return nil, errs.Unsupported("representation %d is not supported, only %d (dense)", word(8), dense)
 	}
 	shape := Shape{Destinations: int(word(12)), BlockRows: int(word(16)), Rows: binary.LittleEndian.Uint64(data[20:])}
-	if err := shape.check(fault.Corrupt); err != nil {
+	if err := shape.check(errs.Corrupt); err != nil {
 		return nil, err
 	}
 	if int64(len(data)) != shape.Bytes() {
-		return nil, fault.Corrupt("%d bytes, expected %d for %d blocks and %d destinations",
+		return nil, errs.Corrupt("%d bytes, expected %d for %d blocks and %d destinations",
 			len(data), shape.Bytes(), shape.Blocks(), shape.Destinations)
 	}
 	matrix := newMatrix(shape, data)
 	for range shape.Blocks() {
-		if err := matrix.acceptBlock(fault.Corrupt); err != nil {
+		if err := matrix.acceptBlock(errs.Corrupt); err != nil {
 			return nil, err
 		}
 	}

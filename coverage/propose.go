@@ -7,11 +7,11 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 // ErrInvalid is the class of error for a rewrite that does not fit its table.
-var ErrInvalid = fault.ErrInvalid
+var ErrInvalid = errs.ErrInvalid
 
 // Ref names a destination.
 type Ref struct {
@@ -102,15 +102,15 @@ func (t Table) afterRewrites(rewrites []Rewrite) (Table, *roaring.Bitmap, error)
 	for _, rewrite := range rewrites {
 		for _, source := range rewrite.Sources {
 			if !after.Live.CheckedRemove(source) {
-				return Table{}, nil, fault.Invalid("source fragment %d is not in the table, or is listed twice", source)
+				return Table{}, nil, errs.Invalid("source fragment %d is not in the table, or is listed twice", source)
 			}
 		}
 		for _, ref := range rewrite.Destinations {
 			if seen[ref] {
-				return Table{}, nil, fault.Invalid("destination %s is listed twice", FormatRefs([]Ref{ref}))
+				return Table{}, nil, errs.Invalid("destination %s is listed twice", FormatRefs([]Ref{ref}))
 			}
 			if seen[ref] = true; !ref.Local && (ref.ID == math.MaxUint32 || !used.CheckedAdd(ref.ID)) {
-				return Table{}, nil, fault.Invalid("destination id %d is taken: the table, its history or an index already names that fragment", ref.ID)
+				return Table{}, nil, errs.Invalid("destination id %d is taken: the table, its history or an index already names that fragment", ref.ID)
 			}
 		}
 	}
@@ -119,7 +119,7 @@ func (t Table) afterRewrites(rewrites []Rewrite) (Table, *roaring.Bitmap, error)
 		transition := Transition{Sources: rewrite.Sources}
 		for _, ref := range rewrite.Destinations {
 			if ref.Local && !spare.HasNext() {
-				return Table{}, nil, fault.Invalid("no fragment id is left for a destination")
+				return Table{}, nil, errs.Invalid("no fragment id is left for a destination")
 			} else if ref.Local {
 				ref.ID = spare.Next()
 			}

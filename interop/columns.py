@@ -1,6 +1,6 @@
 """Seeded random schemas and data of every type that Lance stores.
 
-Run with a folder, it writes the files of internal/lancefile/testdata there.
+Run with a folder, it writes the files of internal/lance/lancefile/testdata there.
 """
 
 import json

@@ -52,7 +52,7 @@ def compare(ours, theirs, missing, seen):
 
 
 def test_our_fields_are_the_crates(crate, tmp_path):
-    ours = compile_protos(ROOT / "internal/pb/proto", "remap/*.proto", tmp_path / "set")
+    ours = compile_protos(ROOT / "internal/lance/pb/proto", "remap/*.proto", tmp_path / "set")
     missing = set()
     for own, theirs in {
         "Manifest": "table.Manifest",

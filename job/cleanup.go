@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/cleanup"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 // DefaultGrace is how long cleanup leaves a new file alone.
@@ -53,7 +53,7 @@ type Litter struct {
 func Cleanup(ctx context.Context, o CleanupOptions) (*CleanupReport, error) {
 	grace := *cmp.Or(o.OlderThan, new(DefaultGrace))
 	if o.DryRun = o.DryRun || !o.Delete; grace < 0 {
-		return nil, fault.Usage("the grace period is negative")
+		return nil, errs.Usage("the grace period is negative")
 	}
 	latest, options, err := o.begin(ctx)
 	if err != nil {

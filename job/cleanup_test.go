@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -53,7 +53,7 @@ func TestCleanupSparesRunningJobsAndRecentFiles(t *testing.T) {
 
 func TestCleanupLeavesWhatOthersWroteAndFollowsNoLink(t *testing.T) {
 	s, outside := tinyScene(t), &scene{T: t, root: t.TempDir()}
-	mark := own.NewMark()
+	mark := naming.NewMark()
 	ours := mark.DataFile("0123abcd", 0)
 	for _, file := range []string{
 		"data/" + uuid.NewString() + ".lance", "data/" + ours + ".bak", "data/copy of " + ours, "data/sub/" + ours, "_indices/" + uuid.NewString() + "/index.idx",

@@ -15,13 +15,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // CommitOptions are the options of every job that changes a table.
@@ -95,9 +95,9 @@ func (o CommitOptions) begin(ctx context.Context) (*table.Snapshot, commit.Optio
 	options := commit.Options{DryRun: o.DryRun, V2: o.TransactionV2, Withdraw: o.Withdraw, Threads: o.Threads, Memory: o.memory(), Warn: o.warn, Lease: o.Lease}
 	switch {
 	case o.Lease < 0 || o.Lease > pin.MaxTTL:
-		return nil, options, fault.Usage("a lease lasts more than 0 and at most %s", pin.MaxTTL)
+		return nil, options, errs.Usage("a lease lasts more than 0 and at most %s", pin.MaxTTL)
 	case o.GuardInverted && o.Unguard:
-		return nil, options, fault.Usage("a commit cannot both guard and unguard")
+		return nil, options, errs.Usage("a commit cannot both guard and unguard")
 	case o.GuardInverted:
 		options.Guard = txn.SetGuard
 	case o.Unguard:
@@ -174,7 +174,7 @@ func Apply(ctx context.Context, o ApplyOptions) (*CommitReport, error) {
 		return nil, err
 	}
 	if err := checkNoOwnKeys(transaction.GetCompositeOperation()); err != nil {
-		return nil, fault.At(err, "%s", o.Plan)
+		return nil, errs.At(err, "%s", o.Plan)
 	}
 	latest, options, err := o.begin(ctx)
 	if err != nil {
@@ -210,7 +210,7 @@ func checkNoOwnKeys(operation *pb.CompositeOperation) error {
 	for _, action := range txn.Actions[*pb.ConfigUpdate](operation) {
 		for _, entry := range action.TableMetadata.GetUpdateEntries() {
 			if entry.Value != nil && strings.HasPrefix(entry.Key, table.OwnKeyPrefix) {
-				return fault.Invalid("the table metadata %q is remap's own to keep", entry.Key)
+				return errs.Invalid("the table metadata %q is remap's own to keep", entry.Key)
 			}
 		}
 	}
@@ -232,7 +232,7 @@ func (o ApplyOptions) openPlannedMap(ctx context.Context, s *table.Snapshot, tra
 	}
 	digest, err := rewrite.Digest(ctx, file)
 	if err == nil && rewrite.MapID(transactionID, digest) != id {
-		err = fault.Invalid("%s is not the row map that %s was made with", file.Name(), o.Plan)
+		err = errs.Invalid("%s is not the row map that %s was made with", file.Name(), o.Plan)
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
@@ -250,7 +250,7 @@ type RestoreOptions struct {
 // To undo a commit, restore the version before it.
 func Restore(ctx context.Context, o RestoreOptions) (*CommitReport, error) {
 	if o.Version == 0 || o.TransactionV2 {
-		return nil, fault.Usage("a restore needs a version, and has no Transaction V2 form")
+		return nil, errs.Usage("a restore needs a version, and has no Transaction V2 form")
 	}
 	latest, options, err := o.begin(ctx)
 	if err != nil {

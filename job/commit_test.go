@@ -15,11 +15,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowset"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/testkit"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // scene is a copy of a test table, and a rewrite that moves its fragment 2 whole.

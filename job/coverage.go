@@ -6,11 +6,11 @@ import (
 	"io"
 
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/txn"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -52,11 +52,11 @@ func Coverage(ctx context.Context, o CoverageOptions) (*CoverageReport, error) {
 	report, build := &CoverageReport{Table: o.Table}, o.actionsAlone
 	switch {
 	case o.NewFragments != "" && o.DestinationIDs != nil:
-		return nil, fault.Usage("give destination ids or new fragments, not both")
+		return nil, errs.Usage("give destination ids or new fragments, not both")
 	case o.NewFragments != "":
 		build = o.wholeRewrite
 	case len(o.Withdraw) > 0:
-		return nil, fault.Usage("withdrawing an index goes with new fragments")
+		return nil, errs.Usage("withdrawing an index goes with new fragments")
 	}
 	plan, err := build(ctx, report)
 	if err != nil {
@@ -88,7 +88,7 @@ func (o CoverageOptions) actionsAlone(ctx context.Context, report *CoverageRepor
 	}
 	destinations := rewrite.LocalRefs(labels.Counts().Shape().Destinations)
 	if o.DestinationIDs != nil && len(o.DestinationIDs) != len(destinations) {
-		return nil, fault.Invalid("%s has %d destinations, but %d ids were given", o.Map, len(destinations), len(o.DestinationIDs))
+		return nil, errs.Invalid("%s has %d destinations, but %d ids were given", o.Map, len(destinations), len(o.DestinationIDs))
 	}
 	for label, id := range o.DestinationIDs {
 		destinations[label] = coverage.Ref{ID: id}
@@ -96,7 +96,7 @@ func (o CoverageOptions) actionsAlone(ctx context.Context, report *CoverageRepor
 	proposed := rewrite.Proposed(sources, destinations)
 	report.Sources = proposed.Sources
 	if report.Proposal, err = indexes.Coverage.Propose(proposed); err != nil {
-		return nil, fault.At(err, "%s", snapshot)
+		return nil, errs.At(err, "%s", snapshot)
 	}
 	return txn.NewPlan(snapshot.Version(), rewrite.CoverageStep(indexes, report.Adjustments)), nil
 }

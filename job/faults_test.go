@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/internal/view"
 )

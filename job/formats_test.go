@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/testkit"
 )
 

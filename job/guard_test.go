@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/testkit"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // commitKey makes a small commit, and returns its warnings.

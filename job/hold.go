@@ -7,9 +7,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/recluster"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // hold keeps what a job needs until stop. What names the job in the label of its pin.

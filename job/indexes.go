@@ -14,13 +14,13 @@ import (
 
 	"github.com/rowremap/remap/internal/adopt"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // IndexesOptions configure [Indexes].
@@ -78,13 +78,13 @@ func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 func (o IndexesOptions) adopt(ctx context.Context, latest *table.Snapshot, options commit.Options, released *pin.Pin) (*CommitReport, error) {
 	data, err := store.ReadAll(ctx, o.store(), o.Adopt, adopt.MaxSegmentBytes)
 	if errors.Is(err, fs.ErrNotExist) && uuid.Validate(o.Adopt) == nil {
-		return nil, fault.Usage("a segment's uuid does not say what it indexes; give a file with its metadata as JSON")
+		return nil, errs.Usage("a segment's uuid does not say what it indexes; give a file with its metadata as JSON")
 	} else if err != nil {
 		return nil, err
 	}
 	request := adopt.Request{Options: options, Resources: o.resources("rewriting indexes")}
 	if request.Segment, err = adopt.Parse(data); err != nil {
-		return nil, fault.At(err, "%s", o.Adopt)
+		return nil, errs.At(err, "%s", o.Adopt)
 	}
 	if released != nil && released.Version == request.Segment.Version {
 		request.Transaction = released.Transaction

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // PlanReport describes a plan.
@@ -44,7 +44,7 @@ func (r Runtime) readPlan(ctx context.Context, path string) (*pb.Transaction, er
 		return nil, err
 	}
 	plan, err := txn.DecodePlan(data, txn.IsJSON(path))
-	return plan, fault.At(err, "%s", path)
+	return plan, errs.At(err, "%s", path)
 }
 
 func describePlan(plan *pb.Transaction) (*PlanReport, error) {
@@ -75,7 +75,7 @@ func Inspect(ctx context.Context, r Runtime, path string, version uint64) (any, 
 	}
 	defer file.Close()
 	if version != 0 {
-		return nil, fault.Usage("%s is not a table, so it has no versions", path)
+		return nil, errs.Usage("%s is not a table, so it has no versions", path)
 	}
 	end := make([]byte, min(file.Size(), int64(len(magic))))
 	if err := file.ReadRange(ctx, end, file.Size()-int64(len(end))); err != nil {

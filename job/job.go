@@ -13,12 +13,12 @@ import (
 	"io"
 	"os"
 
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -26,17 +26,17 @@ import (
 // The classes of error; test with errors.Is. An error in none is an I/O failure.
 var (
 	// ErrCorrupt means that stored data is damaged.
-	ErrCorrupt = fault.ErrCorrupt
+	ErrCorrupt = errs.ErrCorrupt
 	// ErrInvalid means that an input is well formed but does not fit the job.
-	ErrInvalid = fault.ErrInvalid
+	ErrInvalid = errs.ErrInvalid
 	// ErrUsage means that options are missing or contradict each other.
-	ErrUsage = fault.ErrUsage
+	ErrUsage = errs.ErrUsage
 	// ErrUnsupported means that the job was refused before it changed anything.
-	ErrUnsupported = fault.ErrUnsupported
+	ErrUnsupported = errs.ErrUnsupported
 	// ErrConflict means that another writer got in the way: run the job again.
-	ErrConflict = fault.ErrConflict
+	ErrConflict = errs.ErrConflict
 	// ErrOutcomeUnknown means that a commit may have landed: running it again finds out.
-	ErrOutcomeUnknown = fault.ErrOutcomeUnknown
+	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
 )
 
 // Runtime holds the options that every job takes. The zero value is ready.
@@ -107,14 +107,14 @@ func (r Runtime) resources(stage string) rewrite.Resources {
 
 func (r Runtime) openTable(ctx context.Context, root string, version uint64) (*table.Snapshot, error) {
 	if root == "" {
-		return nil, fault.Usage("no table is given")
+		return nil, errs.Usage("no table is given")
 	}
 	return table.Open(ctx, r.store(), root, version)
 }
 
 func (r Runtime) openMap(ctx context.Context, path string) (*rowmap.Reader, error) {
 	if path == "" {
-		return nil, fault.Usage("no row map is given")
+		return nil, errs.Usage("no row map is given")
 	}
 	file, err := lancefile.OpenMap(ctx, r.store(), path, 0, 0)
 	if err != nil {
@@ -142,10 +142,10 @@ type Input struct {
 	BlankLines string
 }
 
-func (in Input) open(r Runtime, kind column.Kind) (column.Input, error) {
-	opened := column.Input{
+func (in Input) open(r Runtime, kind numfile.Kind) (numfile.Input, error) {
+	opened := numfile.Input{
 		Store: r.store(), Kind: kind, Path: in.Path, Stdin: in.Stream, Format: in.Format, Column: in.Column,
-		Blanks: column.Blanks(in.BlankLines), Notice: r.warn, Progress: r.progress("reading"),
+		Blanks: numfile.Blanks(in.BlankLines), Notice: r.warn, Progress: r.progress("reading"),
 	}
 	return opened, opened.Check()
 }
@@ -162,7 +162,7 @@ func (out Output) write(ctx context.Context, r Runtime, fill func(io.Writer) err
 	if out.Path == "-" && out.Stream != nil {
 		return fill(out.Stream)
 	} else if out.Path == "" || out.Path == "-" {
-		return fault.Usage("no output is given")
+		return errs.Usage("no output is given")
 	}
 	// A pipe or a device such as /dev/null must not be replaced by a file.
 	if info, err := os.Stat(out.Path); err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeDevice) != 0 {
@@ -189,7 +189,7 @@ func (out Output) refuseToReplace(inputs ...string) error {
 	for _, input := range inputs {
 		if source, statErr := os.Stat(input); store.SameObject(input, out.Path) ||
 			err == nil && statErr == nil && target.Mode().IsRegular() && os.SameFile(source, target) {
-			return fault.Usage("the output %s would replace the input %s", out.Path, input)
+			return errs.Usage("the output %s would replace the input %s", out.Path, input)
 		}
 	}
 	return nil

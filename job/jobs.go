@@ -14,9 +14,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/recluster"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // JobReport describes a job.
@@ -160,11 +160,11 @@ func (o JobOptions) open(ctx context.Context) (*recluster.Job, commit.Options, e
 	if o.Job == "" {
 		ids, err := recluster.List(ctx, latest.Table)
 		if err != nil || len(ids) != 1 {
-			return nil, options, cmp.Or(err, fault.Usage("%s has %d unfinished jobs, so name one by its id; remap job status lists them", o.Table, len(ids)))
+			return nil, options, cmp.Or(err, errs.Usage("%s has %d unfinished jobs, so name one by its id; remap job status lists them", o.Table, len(ids)))
 		}
 		id = ids[0]
 	} else if err != nil {
-		return nil, options, fault.Usage("%.50q is not the id of a job", o.Job)
+		return nil, options, errs.Usage("%.50q is not the id of a job", o.Job)
 	}
 	j, err := recluster.Open(ctx, latest, id)
 	return j, options, err
@@ -211,11 +211,11 @@ func (o JobOptions) choose(j *recluster.Job) ([]recluster.Task, error) {
 	tasks := j.Tasks()
 	switch {
 	case o.Stage != "" && len(o.Tasks) > 0:
-		return nil, fault.Usage("give either tasks or a stage")
+		return nil, errs.Usage("give either tasks or a stage")
 	case o.Stage != "" && !slices.Contains([]string{"label", "scatter", "write", "index"}, o.Stage):
-		return nil, fault.Usage("there is no stage %.50q, only label, scatter, write and index", o.Stage)
+		return nil, errs.Usage("there is no stage %.50q, only label, scatter, write and index", o.Stage)
 	case (o.Shard != 0 || o.Shards != 0) && (o.Stage == "" || o.Shard < 0 || o.Shard >= o.Shards || o.Shards > math.MaxInt32):
-		return nil, fault.Usage("a shard needs a stage, and a number from 0 to one less than the number of shards")
+		return nil, errs.Usage("a shard needs a stage, and a number from 0 to one less than the number of shards")
 	case o.Stage != "":
 		tasks = slices.DeleteFunc(tasks, func(task recluster.Task) bool { return task.Stage.String() != o.Stage })
 		// Neighbours stay together, as they share a row map.
@@ -233,7 +233,7 @@ func (o JobOptions) choose(j *recluster.Job) ([]recluster.Task, error) {
 		delete(unmet, task.Name())
 	}
 	if len(unmet) > 0 {
-		return nil, fault.Usage("job %s has no task %.50q; remap job status lists them", j.ID, slices.Sorted(maps.Keys(unmet))[0])
+		return nil, errs.Usage("job %s has no task %.50q; remap job status lists them", j.ID, slices.Sorted(maps.Keys(unmet))[0])
 	}
 	return tasks, nil
 }
@@ -272,7 +272,7 @@ func Jobs(ctx context.Context, o JobOptions) (*JobsReport, error) {
 	if id, parseErr := uuid.Parse(o.Job); parseErr == nil {
 		ids = []uuid.UUID{id}
 	} else if o.Job != "" {
-		return nil, fault.Usage("%.50q is not the id of a job", o.Job)
+		return nil, errs.Usage("%.50q is not the id of a job", o.Job)
 	}
 	report := &JobsReport{Table: o.Table, Jobs: []*JobReport{}}
 	for _, id := range ids {

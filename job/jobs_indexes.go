@@ -3,7 +3,7 @@ package job
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/recluster"
 )
 
@@ -11,7 +11,7 @@ import (
 // [CommitJob]. It lists no job if there is nothing to do, and an unfinished one if that can go on.
 func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 	if o.Adopt != "" || o.Release != "" {
-		return nil, fault.Usage("a job neither adopts a segment nor releases a pin")
+		return nil, errs.Usage("a job neither adopts a segment nor releases a pin")
 	}
 	latest, options, err := o.begin(ctx)
 	if err != nil {

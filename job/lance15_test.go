@@ -8,11 +8,11 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowset"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/testkit"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 func inlineDeletions(offsets ...uint32) *pb.DeletionFile {

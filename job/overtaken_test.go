@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
@@ -31,7 +31,7 @@ func (s *scene) committedJob() JobOptions {
 	killed := job
 	killed.storage = keepingStore{}
 	testkit.Must(CommitJob(s.Context(), killed))
-	s.write("data/" + own.MarkOf(j.ID).DataFile("0123abcd", 0))
+	s.write("data/" + naming.MarkOf(j.ID).DataFile("0123abcd", 0))
 	s.endLeases()
 	job.Job = j.ID.String()
 	return job

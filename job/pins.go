@@ -11,10 +11,10 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // PinOptions configure [AddPin], [RenewPin] and [ReleasePin].
@@ -64,7 +64,7 @@ func (o PinOptions) reportPin(p pin.Pin, outcome *commit.Outcome, err error) (*P
 
 func (o PinOptions) checkTTL() error {
 	if o.TTL <= 0 || o.TTL > pin.MaxTTL {
-		return fault.Usage("a pin lasts more than 0 and at most %d days", pin.MaxTTL/(24*time.Hour))
+		return errs.Usage("a pin lasts more than 0 and at most %d days", pin.MaxTTL/(24*time.Hour))
 	}
 	return nil
 }
@@ -72,7 +72,7 @@ func (o PinOptions) checkTTL() error {
 func parsePinID(text string) (uuid.UUID, error) {
 	id, err := uuid.Parse(strings.TrimSpace(text))
 	if err != nil {
-		return id, fault.Usage("%.50q is not the id of a pin; remap pin list shows them", text)
+		return id, errs.Usage("%.50q is not the id of a pin; remap pin list shows them", text)
 	}
 	return id, nil
 }
@@ -80,7 +80,7 @@ func parsePinID(text string) (uuid.UUID, error) {
 // AddPin pins a version. It refuses one that is gone, or whose rows have since moved without a record.
 func AddPin(ctx context.Context, o PinOptions) (*PinReport, error) {
 	if len(o.Label) > pin.MaxLabelBytes || !utf8.ValidString(o.Label) {
-		return nil, fault.Usage("a label is UTF-8 text of at most %d bytes", pin.MaxLabelBytes)
+		return nil, errs.Usage("a label is UTF-8 text of at most %d bytes", pin.MaxLabelBytes)
 	}
 	if err := o.checkTTL(); err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func AddPin(ctx context.Context, o PinOptions) (*PinReport, error) {
 	}
 	pinned, err := pin.Pin{Version: cmp.Or(o.Version, latest.Version())}.Open(ctx, latest)
 	if o.Version > latest.Version() {
-		err = fault.Invalid("%s has no version %d: its latest is %d", o.Table, o.Version, latest.Version())
+		err = errs.Invalid("%s has no version %d: its latest is %d", o.Table, o.Version, latest.Version())
 	}
 	if err != nil {
 		return nil, err

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
 )
 

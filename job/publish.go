@@ -8,13 +8,13 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -57,7 +57,7 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	planned.Defer = o.Defer
 	skipped, err := planned.Moves[0].CompareSample(ctx, read, o.Threads)
 	if err != nil {
-		return nil, fault.At(err, "%s", o.NewFragments)
+		return nil, errs.At(err, "%s", o.NewFragments)
 	}
 	for _, why := range skipped {
 		o.warn("moved rows were not compared with their sources: " + why)
@@ -78,7 +78,7 @@ func (o PublishOptions) commit(
 		o.warnOfGrowth(read, move)
 		return planned.Commit(ctx, latest, options, resources)
 	}
-	spiller, err := move.NewSpiller(read, own.MarkOf(uuid.MustParse(planned.ID)))
+	spiller, err := move.NewSpiller(read, naming.MarkOf(uuid.MustParse(planned.ID)))
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (o PublishOptions) commit(
 		outcome, err = planned.Commit(ctx, latest, options, resources)
 	}
 	// The files have new names on each run, so only a commit of this one can name them.
-	mayBeNamed := errors.Is(err, fault.ErrOutcomeUnknown) || err == nil && outcome.Status == commit.Committed
+	mayBeNamed := errors.Is(err, errs.ErrOutcomeUnknown) || err == nil && outcome.Status == commit.Committed
 	if !mayBeNamed {
 		spiller.Remove(ctx, read.Table)
 	}
@@ -121,7 +121,7 @@ type givenRewrite struct {
 // openRewrite leaves it to the caller to close the labels.
 func (r Runtime) openRewrite(ctx context.Context, mapPath string, sources []rowmap.Source, fragmentsPath string) (*givenRewrite, error) {
 	if mapPath == "" || fragmentsPath == "" {
-		return nil, fault.Usage("a rewrite needs a row map and its new fragments")
+		return nil, errs.Usage("a rewrite needs a row map and its new fragments")
 	}
 	data, err := store.ReadAll(ctx, r.store(), fragmentsPath, rewrite.MaxFragmentsBytes)
 	if err != nil {
@@ -129,7 +129,7 @@ func (r Runtime) openRewrite(ctx context.Context, mapPath string, sources []rowm
 	}
 	g := &givenRewrite{fragmentsPath: fragmentsPath}
 	if g.fragments, err = rewrite.ParseFragments(data); err != nil {
-		return nil, fault.At(err, "%s", fragmentsPath)
+		return nil, errs.At(err, "%s", fragmentsPath)
 	}
 	file, err := lancefile.OpenMap(ctx, r.store(), mapPath, 0, 0)
 	if err != nil {
@@ -159,5 +159,5 @@ func (g *givenRewrite) plan(ctx context.Context, read *table.Snapshot, threads i
 	if move.Sources, err = read.Fit(ctx, g.labels, g.sources, true, threads); err != nil {
 		return nil, err
 	}
-	return &rewrite.Rewrite{Read: read, ID: id, Moves: []*rewrite.Move{move}}, fault.At(move.Take(ctx, read, g.fragments), "%s", g.fragmentsPath)
+	return &rewrite.Rewrite{Read: read, ID: id, Moves: []*rewrite.Move{move}}, errs.At(move.Take(ctx, read, g.fragments), "%s", g.fragmentsPath)
 }

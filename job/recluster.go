@@ -8,12 +8,12 @@ import (
 	"io"
 	"slices"
 
-	"github.com/rowremap/remap/internal/column"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/labels"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/recluster"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/userio/labels"
+	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -162,7 +162,7 @@ func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, opti
 		SpillRowIDs: o.SpillRowIDs,
 	}}
 	if o.Labels.Path != "" && o.TargetRows != 0 || o.TaskBytes < 0 {
-		return nil, fault.Usage("labels decide the size of each destination, so they take no target; and a task's size is above 0")
+		return nil, errs.Usage("labels decide the size of each destination, so they take no target; and a task's size is above 0")
 	}
 	err := request.Check()
 	var spool *labels.Spool
@@ -209,7 +209,7 @@ func orNil[T any](list []T) []T {
 }
 
 func (o ReclusterOptions) readLabels(ctx context.Context, latest *table.Snapshot) (*labels.Spool, error) {
-	in, err := o.Labels.open(o.Runtime, column.Labels)
+	in, err := o.Labels.open(o.Runtime, numfile.Labels)
 	if err != nil {
 		return nil, err
 	}
@@ -239,7 +239,7 @@ func (o ReclusterOptions) storeLabels(ctx context.Context, latest *table.Snapsho
 	}
 	options := rowmap.Options{Sources: sources, Destinations: fit.Destinations(), TableVersion: latest.Version()}
 	if _, err = o.writeMap(ctx, out, options, func(w *rowmap.Writer) error { return fit.WriteTo(ctx, w) }); errors.Is(err, ErrInvalid) {
-		return fault.At(err, "%s", o.Labels.Path)
+		return errs.At(err, "%s", o.Labels.Path)
 	}
 	return err
 }

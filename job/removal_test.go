@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
 )
 

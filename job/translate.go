@@ -3,9 +3,9 @@ package job
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -41,11 +41,11 @@ func OpenTranslator(ctx context.Context, o TranslatorOptions) (*Translator, erro
 	var err error
 	switch {
 	case (o.Map == "") == (o.Table == ""):
-		return nil, fault.Usage("give either a row map or a table")
+		return nil, errs.Usage("give either a row map or a table")
 	case o.Table != "" && (o.Sources != nil || o.DestinationIDs != nil):
-		return nil, fault.Usage("sources and destination ids go with a row map, not with a table")
+		return nil, errs.Usage("sources and destination ids go with a row map, not with a table")
 	case o.Map != "" && (o.DestinationIDs == nil || o.FromVersion != 0):
-		return nil, fault.Usage("a row map needs destination ids, and takes no version")
+		return nil, errs.Usage("a row map needs destination ids, and takes no version")
 	case o.Map != "":
 		err = t.openMap(ctx, o)
 	default:

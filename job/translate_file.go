@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io"
 
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/simd"
 	"github.com/rowremap/remap/sweep"
 )
@@ -36,11 +36,11 @@ type TranslateReport struct {
 // Translate turns a file of old addresses into one of new addresses, of the same
 // length and order.
 func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error) {
-	in, err := o.Input.open(o.Runtime, column.Addresses)
+	in, err := o.Input.open(o.Runtime, numfile.Addresses)
 	if err != nil {
 		return nil, err
 	}
-	format, err := column.OutputFormat(o.Output.Path, o.Format)
+	format, err := numfile.OutputFormat(o.Output.Path, o.Format)
 	if err != nil {
 		return nil, err
 	}
@@ -58,16 +58,16 @@ func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error
 	buffers := t.buffers(budget, parallel.Threads(o.Threads))
 	report := &TranslateReport{Kernels: simd.Kernels(), Output: o.Output.Path}
 	err = o.Output.write(ctx, o.Runtime, func(stream io.Writer) error {
-		out, err := column.NewWriter(stream, o.Output.Path, format)
+		out, err := numfile.NewWriter(stream, o.Output.Path, format)
 		if err != nil {
 			return err
 		}
 		err = parallel.Pipeline(buffers, func(first []uint64, swap func([]uint64) ([]uint64, error)) error {
-			return column.ReadSwapping(ctx, in, first, swap)
+			return numfile.ReadSwapping(ctx, in, first, swap)
 		}, func(addresses []uint64) error {
 			err := t.Batch(ctx, addresses, addresses)
 			if errors.Is(err, ErrInvalid) {
-				return fault.At(err, "%s", in.Name())
+				return errs.At(err, "%s", in.Name())
 			}
 			return err
 		}, func(addresses []uint64) error {
@@ -97,7 +97,7 @@ func (t *Translator) buffers(budget int64, threads int) [][]uint64 {
 	}
 	buffers := make([][]uint64, n)
 	for i := range buffers {
-		buffers[i] = hugepage.Make[uint64](int(max(size, 1<<12)))
+		buffers[i] = mem.Huge[uint64](int(max(size, 1<<12)))
 	}
 	return buffers
 }

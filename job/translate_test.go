@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -108,7 +108,7 @@ func TestTranslateThroughVersion0History(t *testing.T) {
 		got := make([]uint64, len(addresses))
 		testkit.Check(translator.Batch(t.Context(), got, addresses))
 		testkit.Check(translator.Close())
-		got = slices.DeleteFunc(got, func(address uint64) bool { return address == column.Null })
+		got = slices.DeleteFunc(got, func(address uint64) bool { return address == numfile.Null })
 		if slices.Sort(got); !slices.Equal(got, liveAddresses(t, "reuse038")) {
 			t.Errorf("from version %d: %d live addresses differ from Lance's scan", from, len(got))
 		}

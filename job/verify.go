@@ -3,7 +3,7 @@ package job
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/verify"
 )
 
@@ -47,7 +47,7 @@ func (r *VerifyReport) Err() error {
 	if r.OK {
 		return nil
 	}
-	return fault.Corrupt("%s has faults (%d); the first: %s", r.Table, len(r.Faults), r.Faults[0].Message)
+	return errs.Corrupt("%s has faults (%d); the first: %s", r.Table, len(r.Faults), r.Faults[0].Message)
 }
 
 // Verify checks a table's files, history, row maps and index coverage. Faults are

@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowset"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/testkit"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 )
 
@@ -132,7 +132,7 @@ func RefreshViews(ctx context.Context, o ViewOptions) (*ViewReport, error) {
 func DropView(ctx context.Context, o ViewOptions) (*ViewReport, error) {
 	latest, options, err := o.begin(ctx)
 	if err != nil || o.Name == "" {
-		return nil, cmp.Or(err, fault.Usage("no view is given"))
+		return nil, cmp.Or(err, errs.Usage("no view is given"))
 	}
 	if _, err := view.Find(latest, o.Name); !view.Has(latest, o.Name) {
 		o.warn(err.Error())

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/rowremap/remap/internal/export"
+	"github.com/rowremap/remap/internal/userio/export"
 	"github.com/rowremap/remap/internal/view"
 )
 

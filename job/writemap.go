@@ -8,11 +8,11 @@ import (
 	"math"
 
 	"github.com/rowremap/remap/counts"
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/labels"
-	"github.com/rowremap/remap/internal/synthetic"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/userio/labels"
+	"github.com/rowremap/remap/internal/userio/numfile"
+	"github.com/rowremap/remap/internal/userio/synthetic"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -41,7 +41,7 @@ type WriteMapOptions struct {
 // WriteMap writes a row map from a file of labels.
 func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
 	o.Sources, o.Fragments = orNil(o.Sources), orNil(o.Fragments)
-	in, err := o.Labels.open(o.Runtime, column.Labels)
+	in, err := o.Labels.open(o.Runtime, numfile.Labels)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
 	options.Sources, options.Destinations = fit.Sources, cmp.Or(o.Destinations, fit.Destinations())
 	report, err := o.writeMap(ctx, o.Output, options, func(w *rowmap.Writer) error { return fit.WriteTo(ctx, w) })
 	if errors.Is(err, ErrInvalid) {
-		err = fault.At(err, "%s", in.Name())
+		err = errs.At(err, "%s", in.Name())
 	}
 	return report, err
 }
@@ -86,11 +86,11 @@ func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
 func (o WriteMapOptions) check() error {
 	switch {
 	case o.Table != "" && o.Sources != nil:
-		return fault.Usage("give a table or sources, not both")
+		return errs.Usage("give a table or sources, not both")
 	case o.Table == "" && (o.Version != 0 || o.Fragments != nil):
-		return fault.Usage("a version or fragments need a table")
+		return errs.Usage("a version or fragments need a table")
 	case o.Destinations < 0 || o.Destinations > counts.MaxDestinations:
-		return fault.Usage("%d destinations, expected 1 to %d", o.Destinations, counts.MaxDestinations)
+		return errs.Usage("%d destinations, expected 1 to %d", o.Destinations, counts.MaxDestinations)
 	}
 	return o.Output.refuseToReplace(o.Labels.Path)
 }

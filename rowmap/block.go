@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/simd"
 )
 
@@ -87,17 +87,17 @@ func (r *Reader) ReadBlock(ctx context.Context, block int, b *Block) error {
 func (r *Reader) decode(ctx context.Context, block int, b *Block) (*lancefile.Runs, error) {
 	shape := r.counts.Shape()
 	if block < 0 || block >= shape.Blocks() {
-		return nil, fault.Invalid("%s: there is no block %d among %d", r.Name(), block, shape.Blocks())
+		return nil, errs.Invalid("%s: there is no block %d among %d", r.Name(), block, shape.Blocks())
 	}
 	if b.work == nil {
 		b.work = new(blockScratch)
 	}
 	first, rows := shape.Block(block)
-	b.Labels, b.isNull = cast.Sized(b.Labels, rows), b.isNull[:0]
+	b.Labels, b.isNull = mem.Sized(b.Labels, rows), b.isNull[:0]
 	out := &b.work.out
 	*out = lancefile.Labels{Values: b.Labels}
 	if shape.Destinations > simd.Null && r.counts.Through(block)[simd.Null] > r.counts.Before(block)[simd.Null] {
-		b.isNull = cast.Sized(b.isNull, rows)
+		b.isNull = mem.Sized(b.isNull, rows)
 		out.IsNull = b.isNull
 	} else if r.counts.Live(block) == rows {
 		if stored, err := r.column.ReadRuns(ctx, &b.work.runs, int64(first), rows, &b.work.column); err != nil {
@@ -110,7 +110,7 @@ func (r *Reader) decode(ctx context.Context, block int, b *Block) (*lancefile.Ru
 		return nil, err
 	}
 	if live := rows - out.Nulls; live != r.counts.Live(block) {
-		return nil, fault.Corrupt("%s: block %d has %d live rows but the counts say %d", r.Name(), block, live, r.counts.Live(block))
+		return nil, errs.Corrupt("%s: block %d has %d live rows but the counts say %d", r.Name(), block, live, r.counts.Live(block))
 	}
 	return nil, nil
 }
@@ -133,9 +133,9 @@ func (r *Reader) check(block int, b *Block, runs *lancefile.Runs) error {
 			totals[simd.Null] -= uint32(b.work.out.Nulls)
 		}
 	}
-	for label, equal := 0, bytes.Equal(cast.Bytes(totals[:len(through)]), cast.Bytes(through)); !equal; label++ {
+	for label, equal := 0, bytes.Equal(mem.Bytes(totals[:len(through)]), mem.Bytes(through)); !equal; label++ {
 		if totals[label] != through[label] {
-			return fault.Corrupt("%s: block %d has %d rows with label %d but the counts say %d",
+			return errs.Corrupt("%s: block %d has %d rows with label %d but the counts say %d",
 				r.Name(), block, totals[label]-before[label], label, through[label]-before[label])
 		}
 	}

@@ -3,7 +3,7 @@ package rowmap
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/simd"
 )
 

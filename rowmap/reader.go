@@ -11,8 +11,8 @@ import (
 	"syscall"
 
 	"github.com/rowremap/remap/counts"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -77,10 +77,10 @@ func NewReader(ctx context.Context, file File, options ReadOptions) (*Reader, er
 	r := &Reader{file: opened}
 	r.closer, _ = file.(io.Closer)
 	if err := r.readCounts(ctx); err != nil {
-		return nil, fault.At(err, "%s", file.Name())
+		return nil, errs.At(err, "%s", file.Name())
 	}
 	if err := r.readNote(); err != nil {
-		return nil, fault.At(err, "%s: schema metadata %q", file.Name(), noteKey)
+		return nil, errs.At(err, "%s: schema metadata %q", file.Name(), noteKey)
 	}
 	if r.column, err = opened.Labels(ctx, 0); err != nil {
 		return nil, err
@@ -92,15 +92,15 @@ func NewReader(ctx context.Context, file File, options ReadOptions) (*Reader, er
 func (r *Reader) readCounts(ctx context.Context) error {
 	fields := r.file.Schema.Fields
 	if len(fields) != 1 || r.file.StoredColumns() != 1 {
-		return fault.Corrupt("not a row map: %d fields and %d columns, expected one", len(fields), r.file.StoredColumns())
+		return errs.Corrupt("not a row map: %d fields and %d columns, expected one", len(fields), r.file.StoredColumns())
 	}
 	if f := fields[0]; f.Name != labelColumn || f.LogicalType != "uint16" || !f.Nullable {
-		return fault.Corrupt("not a row map: its column is %q of type %s (nullable: %v), expected a nullable uint16 %q",
+		return errs.Corrupt("not a row map: its column is %q of type %s (nullable: %v), expected a nullable uint16 %q",
 			f.Name, f.LogicalType, f.Nullable, labelColumn)
 	}
 	index, err := strconv.Atoi(string(r.file.Schema.Metadata[countsKey]))
 	if err != nil {
-		return fault.Corrupt("not a row map: the schema metadata %q is missing or is no number", countsKey)
+		return errs.Corrupt("not a row map: the schema metadata %q is missing or is no number", countsKey)
 	}
 	data, err := r.file.LargeGlobalBuffer(ctx, index)
 	if err != nil {
@@ -110,7 +110,7 @@ func (r *Reader) readCounts(ctx context.Context) error {
 		return err
 	}
 	if rows := r.counts.Shape().Rows; rows != uint64(r.file.Rows) {
-		return fault.Corrupt("the counts are for %d rows but the file has %d", rows, r.file.Rows)
+		return errs.Corrupt("the counts are for %d rows but the file has %d", rows, r.file.Rows)
 	}
 	return nil
 }
@@ -122,20 +122,20 @@ func (r *Reader) readNote() (err error) {
 	}
 	parts := strings.SplitN(string(note), ";", 3)
 	if parts[0] != noteVersion {
-		return fault.Unsupported("version %.20q is not supported, only version %s", parts[0], noteVersion)
+		return errs.Unsupported("version %.20q is not supported, only version %s", parts[0], noteVersion)
 	}
 	if len(parts) < 2 {
-		return fault.Corrupt("it lists no sources")
+		return errs.Corrupt("it lists no sources")
 	}
 	if r.sources, err = ParseSources(parts[1]); err != nil {
-		return fault.Corrupt("%s", err.Error())
+		return errs.Corrupt("%s", err.Error())
 	}
 	if rows, _ := CheckSources(r.sources); rows != uint64(r.file.Rows) {
-		return fault.Corrupt("the sources have %d rows but the file has %d", rows, r.file.Rows)
+		return errs.Corrupt("the sources have %d rows but the file has %d", rows, r.file.Rows)
 	}
 	if len(parts) == 3 {
 		if r.tableVersion, err = strconv.ParseUint(parts[2], 10, 64); err != nil {
-			return fault.Corrupt("%.20q is no table version", parts[2])
+			return errs.Corrupt("%.20q is no table version", parts[2])
 		}
 	}
 	return nil

@@ -20,18 +20,18 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
 )
 
 // The classes of error that this package returns; test with errors.Is.
 var (
 	// ErrCorrupt means that a file is damaged or is no row map.
-	ErrCorrupt = fault.ErrCorrupt
+	ErrCorrupt = errs.ErrCorrupt
 	// ErrInvalid means that labels, sources or options do not fit each other.
-	ErrInvalid = fault.ErrInvalid
+	ErrInvalid = errs.ErrInvalid
 	// ErrUnsupported means that a version or encoding is unknown, or a limit is passed.
-	ErrUnsupported = fault.ErrUnsupported
+	ErrUnsupported = errs.ErrUnsupported
 )
 
 // MaxFragmentID is the highest id that a fragment can have.
@@ -77,11 +77,11 @@ func CheckSources(sources []Source) (uint64, error) {
 		}
 		switch {
 		case source.ID > MaxFragmentID:
-			return 0, fault.Invalid("fragment id %d is above the highest, %d", source.ID, MaxFragmentID)
+			return 0, errs.Invalid("fragment id %d is above the highest, %d", source.ID, MaxFragmentID)
 		case seen != nil && !seen.CheckedAdd(source.ID):
-			return 0, fault.Invalid("fragment %d is listed twice", source.ID)
+			return 0, errs.Invalid("fragment %d is listed twice", source.ID)
 		case source.Deleted != nil && !source.Deleted.IsEmpty() && source.Deleted.Maximum() >= source.Rows:
-			return 0, fault.Invalid("fragment %d has %d rows, but row %d is marked deleted", source.ID, source.Rows, source.Deleted.Maximum())
+			return 0, errs.Invalid("fragment %d has %d rows, but row %d is marked deleted", source.ID, source.Rows, source.Deleted.Maximum())
 		}
 		rows += uint64(source.Rows)
 	}
@@ -99,7 +99,7 @@ func ParseSources(list string) ([]Source, error) {
 		id, idErr := strconv.ParseUint(strings.TrimSpace(idText), 10, 32)
 		rows, rowsErr := strconv.ParseUint(strings.TrimSpace(rowsText), 10, 32)
 		if idErr != nil || rowsErr != nil {
-			return nil, fault.Invalid("%.40q is not ID:ROWS with two whole numbers below 2^32", item)
+			return nil, errs.Invalid("%.40q is not ID:ROWS with two whole numbers below 2^32", item)
 		}
 		sources = append(sources, Source{ID: uint32(id), Rows: uint32(rows)})
 	}

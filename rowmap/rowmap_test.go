@@ -14,9 +14,9 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/synthetic"
 	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/internal/userio/numfile"
+	"github.com/rowremap/remap/internal/userio/synthetic"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/simd"
 )
@@ -25,7 +25,7 @@ func open(t testing.TB, data []byte) (*rowmap.Reader, error) {
 	return rowmap.NewReader(t.Context(), rowmap.InMemory("map", data), rowmap.ReadOptions{})
 }
 
-// labelsOf returns all labels, with column.Null for a deleted row.
+// labelsOf returns all labels, with numfile.Null for a deleted row.
 func labelsOf(t testing.TB, r *rowmap.Reader) ([]uint64, error) {
 	labels := []uint64{}
 	var b rowmap.Block
@@ -35,7 +35,7 @@ func labelsOf(t testing.TB, r *rowmap.Reader) ([]uint64, error) {
 		}
 		for i, label := range b.Labels {
 			if labels = append(labels, uint64(label)); b.Deleted(i) {
-				labels[len(labels)-1] = column.Null
+				labels[len(labels)-1] = numfile.Null
 			}
 		}
 	}
@@ -82,7 +82,7 @@ func TestNumbersUpstreamMaps(t *testing.T) {
 		}
 		next, want := slices.Clone(starts), testkit.Column(t, strings.TrimSuffix(path, ".lance")+".labels.parquet", "label")
 		for row, label := range want {
-			if label != column.Null {
+			if label != numfile.Null {
 				want[row] = next[label]
 				next[label]++
 			}
@@ -113,7 +113,7 @@ func TestReadsFirstNoteVersion(t *testing.T) {
 	if got := rowmap.FormatSources(r.Sources()); got != "0:4000,1:11000,2:3000,3:4500,4:2500,5:2000" || r.TableVersion() != 24 {
 		t.Errorf("sources %s of version %d", got, r.TableVersion())
 	}
-	live := slices.DeleteFunc(testkit.Must(labelsOf(t, r)), func(label uint64) bool { return label == column.Null })
+	live := slices.DeleteFunc(testkit.Must(labelsOf(t, r)), func(label uint64) bool { return label == numfile.Null })
 	if !slices.Equal(live, testkit.Column(t, testkit.Data("tables", "indexed13.labels.parquet"), "label")) {
 		t.Error("the labels differ")
 	}
@@ -139,7 +139,7 @@ func TestRoundTrip(t *testing.T) {
 				}
 				if rng.IntN(8) < deletedOf8 || row+tail >= source.Rows {
 					source.Deleted.Add(row)
-					want = append(want, column.Null)
+					want = append(want, numfile.Null)
 				} else {
 					live, want = append(live, uint16(label)), append(want, uint64(label))
 				}
@@ -287,7 +287,7 @@ func FuzzReader(f *testing.F) {
 		labels, err := labelsOf(t, r)
 		totals := slices.Clone(r.Counts().Totals())
 		for _, label := range labels {
-			if label != column.Null {
+			if label != numfile.Null {
 				totals[label]--
 			}
 		}

@@ -9,9 +9,9 @@ import (
 	"strconv"
 
 	"github.com/rowremap/remap/counts"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/simd"
 )
@@ -104,7 +104,7 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 func (w *Writer) Write(labels []uint16) error {
 	for w.err == nil && len(labels) > 0 {
 		if len(w.values) == 0 {
-			return w.fail(fault.Invalid("too many labels: %s", w.describeEnd("live", Source.LiveRows)))
+			return w.fail(errs.Invalid("too many labels: %s", w.describeEnd("live", Source.LiveRows)))
 		}
 		var used, filled int
 		if w.hasGaps {
@@ -134,11 +134,11 @@ func spread(values, levels, labels []uint16) (used, filled int) {
 // where deleted is true. For a source that has a bitmap, the two must agree.
 func (w *Writer) WritePhysical(labels []uint16, deleted []bool) error {
 	if len(labels) != len(deleted) {
-		return w.fail(fault.Invalid("%d labels but %d deletion marks", len(labels), len(deleted)))
+		return w.fail(errs.Invalid("%d labels but %d deletion marks", len(labels), len(deleted)))
 	}
 	for w.err == nil && len(labels) > 0 {
 		if len(w.values) == 0 {
-			return w.fail(fault.Invalid("too many labels: %s", w.describeEnd("physical", func(s Source) uint32 { return s.Rows })))
+			return w.fail(errs.Invalid("too many labels: %s", w.describeEnd("physical", func(s Source) uint32 { return s.Rows })))
 		}
 		source, offset := w.deletions.locate(w.first + uint64(w.filled))
 		n := min(len(labels), len(w.values)-w.filled, int(source.Rows-offset))
@@ -161,9 +161,9 @@ func (w *Writer) WritePhysical(labels []uint16, deleted []bool) error {
 
 func (w *Writer) disagreement(at int, null bool) error {
 	if null {
-		return fault.Invalid("%s is live, but its label is null", w.describeRow(at))
+		return errs.Invalid("%s is live, but its label is null", w.describeRow(at))
 	}
-	return fault.Invalid("%s is deleted, but it has a label", w.describeRow(at))
+	return errs.Invalid("%s is deleted, but it has a label", w.describeRow(at))
 }
 
 func (w *Writer) advance(rows int) {
@@ -183,7 +183,7 @@ func (w *Writer) flush() error {
 		w.totals[0] -= uint32(simd.Count(w.levels[at:end], 1))
 		if end == at+left {
 			if err := w.counts.Add(w.totals[:w.shape.Destinations]); err != nil {
-				return fault.Invalid("a destination would have 2^32 rows or more: %w", err)
+				return errs.Invalid("a destination would have 2^32 rows or more: %w", err)
 			}
 		}
 		at = end
@@ -210,11 +210,11 @@ func (w *Writer) checkRange() error {
 	}
 	for at, label := range w.values {
 		if int(label) >= w.shape.Destinations {
-			return fault.Invalid("%s has label %d, but %d destinations allow only 0 to %d",
+			return errs.Invalid("%s has label %d, but %d destinations allow only 0 to %d",
 				w.describeRow(at), label, w.shape.Destinations, w.shape.Destinations-1)
 		}
 	}
-	return fault.Invalid("a destination would have 2^32 rows or more")
+	return errs.Invalid("a destination would have 2^32 rows or more")
 }
 
 func (w *Writer) describeRow(at int) string {
@@ -247,7 +247,7 @@ func (w *Writer) Close() error {
 	for w.err == nil && len(w.values) > 0 {
 		for at := w.filled; at < len(w.values); at++ {
 			if w.levels[at] == 0 {
-				return w.fail(fault.Invalid("too few labels: they end before %s", w.describeRow(at)))
+				return w.fail(errs.Invalid("too few labels: they end before %s", w.describeRow(at)))
 			}
 		}
 		clear(w.values[w.filled:])

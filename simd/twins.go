@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
-	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // The twins work on four 16-bit lanes at a time in one uint64. They are
@@ -17,7 +17,7 @@ type lanes [16]uint64
 
 // field returns the 64 values that the r-th fields of all lanes hold.
 func field(values *[Group]uint16, r int) *lanes {
-	return (*lanes)(cast.Slice[uint64](values[:])[32*(r&7)+16*(r>>3&1):])
+	return (*lanes)(mem.Cast[uint64](values[:])[32*(r&7)+16*(r>>3&1):])
 }
 
 func wordsAt(packed []uint64, word int) *lanes { return (*lanes)(packed[16*word:]) }
@@ -26,7 +26,7 @@ func wordsAt(packed []uint64, word int) *lanes { return (*lanes)(packed[16*word:
 func lowBits(n int) uint64 { return (1<<(n&31) - 1) * eachLane }
 
 func unpackGo(dst *[Group]uint16, src []byte, width int) {
-	packed := cast.Slice[uint64](src)
+	packed := mem.Cast[uint64](src)
 	for r := range 16 {
 		word, shift := r*width>>4, r*width&15
 		if inFirst := 16 - shift; inFirst >= width {
@@ -61,7 +61,7 @@ func extractSplit(out *lanes, in *[32]uint64, shift int, firstMask, secondMask u
 
 func packGo(dst []byte, src *[Group]uint16, width int) {
 	clear(dst)
-	packed := cast.Slice[uint64](dst)
+	packed := mem.Cast[uint64](dst)
 	for r := 0; r < 16 && width > 0; r++ {
 		word, shift := r*width>>4, r*width&15
 		inFirst := min(width, 16-shift)
@@ -79,9 +79,9 @@ func packGo(dst []byte, src *[Group]uint16, width int) {
 }
 
 func blendNullsGo(labels *[Group]uint16, levels *[Group / 8]byte) int {
-	values := (*[Group / 4]uint64)(cast.Slice[uint64](labels[:]))
+	values := (*[Group / 4]uint64)(mem.Cast[uint64](labels[:]))
 	nulls := 0
-	for i, word := range (*lanes)(cast.Slice[uint64](levels[:])) {
+	for i, word := range (*lanes)(mem.Cast[uint64](levels[:])) {
 		nulls += bits.OnesCount64(word)
 		blend := func(r int) { values[i+32*(r&7)+16*(r>>3)] |= word >> r & eachLane * Null }
 		blend(0)
@@ -113,7 +113,7 @@ func countGo(labels []uint16, label uint16) int {
 		return (x&low15 + low15 | x) >> 15 & eachLane
 	}
 	total := 0
-	words := cast.Slice[uint64](labels)
+	words := mem.Cast[uint64](labels)
 	for i := 0; i < len(words)-3; i += 4 {
 		w := (*[4]uint64)(words[i : i+4])
 		total += 16 - int((differs(w[0])+differs(w[1])+differs(w[2])+differs(w[3]))*eachLane>>48)
@@ -156,7 +156,7 @@ func sweepGo[T uint32 | uint64](dst []T, labels []uint16, next *Counters[T]) {
 		next[label] = max(value+1, value) // all ones stays all ones
 		return value
 	}
-	words := cast.Slice[uint64](labels)
+	words := mem.Cast[uint64](labels)
 	whole := len(labels) &^ 15
 	for i := 0; i < whole; i += 16 {
 		in, out := (*[16]uint16)(labels[i:i+16]), (*[16]T)(dst[i:i+16])
@@ -248,7 +248,7 @@ func increaseGo(before, after []uint32) (uint64, bool) {
 
 func tallyGo(labels []uint16, totals *Counters[uint32]) {
 	_ = totals[0]
-	words := cast.Slice[uint64](labels)
+	words := mem.Cast[uint64](labels)
 	whole := len(labels) &^ 15
 	for i := 0; i < whole; i += 16 {
 		in := (*[16]uint16)(labels[i : i+16])

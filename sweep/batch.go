@@ -3,8 +3,7 @@ package sweep
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/simd"
 )
 
@@ -75,9 +74,9 @@ func (b *sortedBatch) translate(ctx context.Context, s *stage, dst, src []uint64
 	defer func() { b.values = nil }()
 	b.values, b.buckets = dst, s.blocks+1
 	if cap(b.positions) < len(src) {
-		b.positions = hugepage.Make[uint16](len(src))
+		b.positions = mem.Huge[uint16](len(src))
 	}
-	b.starts = cast.Sized(b.starts, b.pieces()*b.buckets)
+	b.starts = mem.Sized(b.starts, b.pieces()*b.buckets)
 	err := s.each(ctx, b.pieces(), func(w *worker, piece int) error {
 		from, to := b.bounds(piece)
 		return b.sortPiece(s, w, piece, src[from:to])
@@ -184,7 +183,7 @@ func unsort(dst []uint64, positions []uint16, sorted *[pieceSize]uint64) {
 }
 
 func (b *sortedBatch) findTouched() {
-	b.touched = cast.Sized(b.touched, b.buckets-1)
+	b.touched = mem.Sized(b.touched, b.buckets-1)
 	clear(b.touched)
 	for piece := range b.pieces() {
 		starts := b.starts[piece*b.buckets:][:b.buckets]

@@ -7,8 +7,8 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/rowset"
+	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Bitmap returns the translations of a set of addresses, without deleted rows.
@@ -53,7 +53,7 @@ func (t *Translator) appendSet(ctx context.Context, w *worker, dst []byte, size 
 	if !slices.ContainsFunc(t.stages, func(s *stage) bool { return s.dense.Load() == nil }) {
 		perBatch = 8 * stride
 	}
-	w.addresses = cast.Sized(w.addresses, int(min(size, perBatch)))
+	w.addresses = mem.Sized(w.addresses, int(min(size, perBatch)))
 	var rounds rowset.Union
 	for done, inRound := uint64(0), uint64(0); done < size; {
 		batch := w.addresses[:next(w.addresses)]

@@ -5,8 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/simd"
 )
 
@@ -83,7 +82,7 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 		return nil, nil
 	}
 	bits := shape.pageBits
-	table := &denseTable{entryShape: shape, entries: hugepage.Make[byte](int(s.rows*shape.size + 1)), shifts: make([]uint64, shape.pages())}
+	table := &denseTable{entryShape: shape, entries: mem.Huge[byte](int(s.rows*shape.size + 1)), shifts: make([]uint64, shape.pages())}
 	table.shifts[shape.pages()-1] = Deleted - uint64(shape.allOnes())
 	for _, slot := range s.sources.slots {
 		table.spans = append(table.spans, simd.Span{Address: slot.address, Rows: slot.rows, First: uint32(slot.first)})
@@ -104,9 +103,9 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 		first, rows := p.shape.Block(block)
 		entries := table.entries[(p.firstRow+first)*shape.size:][:uint64(rows)*shape.size]
 		if shape.size == 4 {
-			return number(ctx, p.Transition, block, cast.Slice[uint32](entries), starts[p.index], w, &w.numberer32)
+			return number(ctx, p.Transition, block, mem.Cast[uint32](entries), starts[p.index], w, &w.numberer32)
 		}
-		w.wideEntries = cast.Sized(w.wideEntries, rows)
+		w.wideEntries = mem.Sized(w.wideEntries, rows)
 		err := number(ctx, p.Transition, block, w.wideEntries, starts[p.index], w, &w.numberer32)
 		narrow(entries, w.wideEntries)
 		return err

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/rowset"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -135,7 +135,7 @@ func (w *worker) piece() *[pieceSize]uint64 {
 func (w *worker) sweepBlock(ctx context.Context, p *part, block int) ([]uint64, error) {
 	if w.sweptPart != p || w.sweptBlock != block {
 		_, rows := p.shape.Block(block)
-		w.sweptPart, w.swept = nil, cast.Sized(w.swept, rows)
+		w.sweptPart, w.swept = nil, mem.Sized(w.swept, rows)
 		if err := number(ctx, p.Transition, block, w.swept, p.addresses, w, &w.numberer); err != nil {
 			return nil, err
 		}

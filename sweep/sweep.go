@@ -16,7 +16,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
@@ -29,9 +29,9 @@ const DefaultMemory = 1 << 30
 // The classes of error that this package returns; test with errors.Is.
 var (
 	// ErrCorrupt means that a row map is damaged.
-	ErrCorrupt = fault.ErrCorrupt
+	ErrCorrupt = errs.ErrCorrupt
 	// ErrInvalid means that an address, or the transitions, do not fit.
-	ErrInvalid = fault.ErrInvalid
+	ErrInvalid = errs.ErrInvalid
 )
 
 // Address returns the address of a row.
@@ -84,7 +84,7 @@ func byDepth(transitions []*Transition) ([][]*Transition, error) {
 	for i, transition := range transitions {
 		for _, source := range transition.sources {
 			if _, taken := consumers[source.ID]; taken {
-				return nil, fault.Invalid("fragment %d is a source of two transitions", source.ID)
+				return nil, errs.Invalid("fragment %d is a source of two transitions", source.ID)
 			}
 			consumers[source.ID] = i
 		}
@@ -95,12 +95,12 @@ func byDepth(transitions []*Transition) ([][]*Transition, error) {
 	for i, transition := range transitions {
 		for _, destination := range transition.destinations {
 			if produced[destination.ID] {
-				return nil, fault.Invalid("fragment %d is a destination of two transitions", destination.ID)
+				return nil, errs.Invalid("fragment %d is a destination of two transitions", destination.ID)
 			}
 			produced[destination.ID] = true
 			if next, ok := consumers[destination.ID]; ok {
 				if rows := transitions[next].rowsOf[destination.ID]; rows != destination.Rows {
-					return nil, fault.Invalid("fragment %d has %d rows as a destination but %d as a source", destination.ID, destination.Rows, rows)
+					return nil, errs.Invalid("fragment %d has %d rows as a destination but %d as a source", destination.ID, destination.Rows, rows)
 				}
 				waiting[next]++
 				followers[i] = append(followers[i], next)
@@ -128,7 +128,7 @@ func byDepth(transitions []*Transition) ([][]*Transition, error) {
 		levels, ready = append(levels, level), next
 	}
 	if slices.ContainsFunc(waiting, func(count int) bool { return count > 0 }) {
-		return nil, fault.Invalid("the transitions form a cycle")
+		return nil, errs.Invalid("the transitions form a cycle")
 	}
 	return levels, nil
 }
@@ -160,7 +160,7 @@ func (t *Translator) Lookup(ctx context.Context, address uint64) (uint64, error)
 // work so far would have paid for a dense table, and memory allows, it builds one.
 func (t *Translator) Batch(ctx context.Context, dst, src []uint64) error {
 	if len(dst) != len(src) {
-		return fault.Invalid("room for %d addresses, but %d to translate", len(dst), len(src))
+		return errs.Invalid("room for %d addresses, but %d to translate", len(dst), len(src))
 	}
 	if len(t.stages) == 0 {
 		copy(dst, src)
@@ -198,7 +198,7 @@ func (t *Translator) Sweep(ctx context.Context, dst []uint64, from uint64) (int,
 		}
 		return n, through(ctx, t.stages[i+1:], dst[:n], dst[:n])
 	}
-	return 0, fault.Invalid("cannot sweep from fragment %d: it is not a source", fragment)
+	return 0, errs.Invalid("cannot sweep from fragment %d: it is not a source", fragment)
 }
 
 // Prepare builds the dense tables now, as far as memory allows. It is for callers
@@ -214,5 +214,5 @@ func (t *Translator) Prepare(ctx context.Context) error {
 
 func pastEnd(address uint64, rows uint32) error {
 	fragment, offset := Split(address)
-	return fault.Invalid("address %d (%d:%d) is past the end of fragment %d, which has %d rows", address, fragment, offset, fragment, rows)
+	return errs.Invalid("address %d (%d:%d) is past the end of fragment %d, which has %d rows", address, fragment, offset, fragment, rows)
 }

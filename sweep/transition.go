@@ -6,7 +6,7 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/counts"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -34,7 +34,7 @@ type Transition struct {
 func newTransition(sources []rowmap.Source, destinations []Fragment) (*Transition, error) {
 	rows, err := rowmap.CheckSources(sources)
 	if err != nil {
-		return nil, fault.At(err, "sources")
+		return nil, errs.At(err, "sources")
 	}
 	t := &Transition{
 		sources:      append([]rowmap.Source(nil), sources...),
@@ -59,7 +59,7 @@ func newTransition(sources []rowmap.Source, destinations []Fragment) (*Transitio
 		asSources[i].ID = destination.ID
 	}
 	_, err = rowmap.CheckSources(asSources)
-	return t, fault.At(err, "destinations")
+	return t, errs.At(err, "destinations")
 }
 
 // Partition is the transition that a row map records. The destination ids are in
@@ -70,7 +70,7 @@ func Partition(labels *rowmap.Reader, sources []rowmap.Source, destinationIDs []
 	}
 	shape, totals := labels.Counts().Shape(), labels.Counts().Totals()
 	if len(destinationIDs) != shape.Destinations {
-		return nil, fault.Invalid("%s has %d destinations, but %d ids were given", labels.Name(), shape.Destinations, len(destinationIDs))
+		return nil, errs.Invalid("%s has %d destinations, but %d ids were given", labels.Name(), shape.Destinations, len(destinationIDs))
 	}
 	destinations := make([]Fragment, len(totals))
 	for label, rows := range totals {
@@ -81,7 +81,7 @@ func Partition(labels *rowmap.Reader, sources []rowmap.Source, destinationIDs []
 		return nil, err
 	}
 	if t.shape.Rows != shape.Rows {
-		return nil, fault.Invalid("%s has %d rows, but its sources have %d", labels.Name(), shape.Rows, t.shape.Rows)
+		return nil, errs.Invalid("%s has %d rows, but its sources have %d", labels.Name(), shape.Rows, t.shape.Rows)
 	}
 	t.labels, t.shape = labels, shape
 	return t, nil
@@ -103,7 +103,7 @@ func Compaction(sources []rowmap.Source, destinations []Fragment) (*Transition, 
 		t.movedBefore = append(t.movedBefore, t.movedBefore[i]+uint64(destination.Rows))
 	}
 	if live, moved := t.liveBefore[len(sources)], t.movedBefore[len(destinations)]; live != moved {
-		return nil, fault.Invalid("the sources have %d live rows, but the destinations have %d", live, moved)
+		return nil, errs.Invalid("the sources have %d live rows, but the destinations have %d", live, moved)
 	}
 	return t, nil
 }

@@ -18,14 +18,14 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // Request is a segment, as Parse gave it, and how to commit it.
@@ -69,8 +69,8 @@ func (r Request) Commit(ctx context.Context, latest *table.Snapshot) (*commit.Ou
 		for i := 0; err == nil && i < len(a.warnings); i++ {
 			r.Warn(a.warnings[i])
 		}
-		if !errors.Is(err, fault.ErrConflict) || tries == mostTries {
-			return outcome, fault.At(err, "segment %s of index %q", r.Segment.Built, r.Segment.Index)
+		if !errors.Is(err, errs.ErrConflict) || tries == mostTries {
+			return outcome, errs.At(err, "segment %s of index %q", r.Segment.Built, r.Segment.Index)
 		}
 		if latest, err = table.Open(ctx, latest.Store, latest.Root, 0); err != nil {
 			return nil, err
@@ -96,9 +96,9 @@ func (a *adoption) try(ctx context.Context) (outcome *commit.Outcome, err error)
 		}
 	}
 	if shared := a.shared(len(a.parts) - 1); !shared.IsEmpty() {
-		id := own.MarkOf(a.ID()).NewID()
+		id := naming.MarkOf(a.ID()).NewID()
 		defer func() {
-			if !errors.Is(err, fault.ErrOutcomeUnknown) && (err != nil || outcome.Status != commit.Committed) {
+			if !errors.Is(err, errs.ErrOutcomeUnknown) && (err != nil || outcome.Status != commit.Committed) {
 				store.RemoveFolder(context.WithoutCancel(ctx), a.head.Store, a.head.WaitingPath(id.String()))
 			}
 		}()
@@ -128,13 +128,13 @@ func (a *adoption) shared(i int) *roaring.Bitmap {
 func (a *adoption) open(ctx context.Context) (err error) {
 	w := a.Segment
 	if w.Version > a.head.Version() {
-		return fault.Invalid("it was built on version %d, but the latest of %s is %d", w.Version, a.head.Root, a.head.Version())
+		return errs.Invalid("it was built on version %d, but the latest of %s is %d", w.Version, a.head.Root, a.head.Version())
 	}
 	if a.source, err = (pin.Pin{Version: w.Version, Transaction: a.Transaction}).Snapshot(ctx, a.head.Table); err != nil {
 		return err
 	}
 	if foreign := roaring.AndNot(roaring.BitmapOf(w.Fragments...), a.source.Live); !foreign.IsEmpty() {
-		return fault.Invalid("%s has no fragment %d", a.source, foreign.Minimum())
+		return errs.Invalid("%s has no fragment %d", a.source, foreign.Minimum())
 	}
 	values, err := valuesIn(a.source, w.Fields, a.Resources.Memory)
 	if err != nil {
@@ -175,7 +175,7 @@ func (a *adoption) checkFields() error {
 			return ""
 		}
 		if typeIn(a.source) != typeIn(a.head) {
-			return fault.Unsupported("field %d has been dropped or has changed its type since version %d", id, a.source.Version())
+			return errs.Unsupported("field %d has been dropped or has changed its type since version %d", id, a.source.Version())
 		}
 	}
 	return nil
@@ -247,7 +247,7 @@ func (a *adoption) displaced(ctx context.Context, claim *roaring.Bitmap) (*roari
 	}
 	covered := cmp.Or(txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive())[name], a.head.Live)
 	if lost := roaring.AndNot(covered, claim); !lost.IsEmpty() && !slices.Contains(a.Withdraw, name) {
-		return nil, fault.Unsupported("coverage would be lost: the index has another type, column or version, "+
+		return nil, errs.Unsupported("coverage would be lost: the index has another type, column or version, "+
 			"and the segment does not cover its fragments %s. To accept scans of those rows, pass --withdraw %q",
 			coverage.FormatIDs(lost.ToArray()), name)
 	}

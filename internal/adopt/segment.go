@@ -12,12 +12,12 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // MaxSegmentBytes bounds a file of index metadata.
@@ -63,28 +63,28 @@ func Parse(data []byte) (w table.Waiting, err error) {
 		err = json.Unmarshal(data, &parsed)
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return w, fault.Invalid("line %d: not JSON: %w", 1+bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n")), err)
+		return w, errs.Invalid("line %d: not JSON: %w", 1+bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n")), err)
 	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return w, fault.Invalid("not pylance's metadata of one segment: %s is a JSON %s", cmp.Or(wrong.Field, "it"), wrong.Value)
+		return w, errs.Invalid("not pylance's metadata of one segment: %s is a JSON %s", cmp.Or(wrong.Field, "it"), wrong.Value)
 	} else if err != nil {
-		return w, fault.Invalid("%w", err)
+		return w, errs.Invalid("%w", err)
 	}
 	id, err := uuid.Parse(parsed.UUID)
 	switch {
 	case err != nil || parsed.Name == "" || len(parsed.Fields) == 0 || parsed.DatasetVersion == 0 || len(parsed.Fragments) == 0 ||
 		parsed.IndexVersion == nil || len(parsed.Details) != 2:
-		return w, fault.Invalid(`a segment needs "uuid", "name", "fields", "dataset_version", "fragment_ids", "index_version" and "index_details"`)
+		return w, errs.Invalid(`a segment needs "uuid", "name", "fields", "dataset_version", "fragment_ids", "index_version" and "index_details"`)
 	case parsed.BaseID != nil || len(parsed.CoveringFields) > 0 || table.IsSystemIndex(parsed.Name):
-		return w, fault.Unsupported("a segment with a base path or covering fields, or of one of Lance's own indexes, cannot be adopted")
+		return w, errs.Unsupported("a segment with a base path or covering fields, or of one of Lance's own indexes, cannot be adopted")
 	case parsed.ClusteringID != nil || len(parsed.Metadata) > 0:
-		return w, fault.Unsupported("a segment with a clustering id or metadata cannot be adopted")
+		return w, errs.Unsupported("a segment with a clustering id or metadata cannot be adopted")
 	}
 	w = table.Waiting{
 		Format: table.WaitingFormat, Built: id, Index: parsed.Name, Fields: plain(parsed.Fields), Version: parsed.DatasetVersion,
 		Fragments: roaring.BitmapOf(plain(parsed.Fragments)...).ToArray(), IndexVersion: *parsed.IndexVersion,
 	}
 	if json.Unmarshal(parsed.Details[0], &w.DetailsType) != nil || json.Unmarshal(parsed.Details[1], &w.Details) != nil {
-		return w, fault.Invalid(`"index_details" is not a type and its bytes, as an array of numbers or in base64`)
+		return w, errs.Invalid(`"index_details" is not a type and its bytes, as an array of numbers or in base64`)
 	}
 	return w, nil
 }
@@ -115,9 +115,9 @@ func openPart(ctx context.Context, s store.Store, w table.Waiting, dir string, v
 	case err != nil:
 		return nil, err
 	case len(files) == 0:
-		return nil, fault.Unsupported("%s has no files; stock cleanup may have taken them", dir)
+		return nil, errs.Unsupported("%s has no files; stock cleanup may have taken them", dir)
 	case len(p.files.Entry.Files) == 0:
-		return nil, fault.Invalid("%s has only staged files; pylance's merge_index_metadata finishes the segment", dir)
+		return nil, errs.Invalid("%s has only staged files; pylance's merge_index_metadata finishes the segment", dir)
 	}
 	return p, nil
 }

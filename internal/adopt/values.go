@@ -14,12 +14,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -36,7 +36,7 @@ func valuesIn(s *table.Snapshot, fields []int32, memory int64) (valueSource, err
 	for _, id := range fields {
 		field := table.FindField(all, id)
 		if field == nil {
-			return nil, cmp.Or(err, fault.Unsupported("%s has no field %d, which the segment indexes", s, id))
+			return nil, cmp.Or(err, errs.Unsupported("%s has no field %d, which the segment indexes", s, id))
 		}
 		columns = append(columns, field.Column)
 	}
@@ -90,12 +90,12 @@ func valuesInFile(s store.Store, path string) valueSource {
 		}
 		defer file.Close()
 		if file.Size()%valueBytes != 0 {
-			return fault.Corrupt("%s is cut short", path)
+			return errs.Corrupt("%s is cut short", path)
 		}
 		var pairs, addresses, hashes []uint64
 		for offset := int64(0); err == nil && offset < file.Size(); offset += int64(8 * len(pairs)) {
-			pairs, addresses, hashes = cast.Sized(pairs, int(min(file.Size()-offset, 4<<20)/8)), addresses[:0], hashes[:0]
-			if err := file.ReadRange(ctx, cast.Bytes(pairs), offset); err != nil {
+			pairs, addresses, hashes = mem.Sized(pairs, int(min(file.Size()-offset, 4<<20)/8)), addresses[:0], hashes[:0]
+			if err := file.ReadRange(ctx, mem.Bytes(pairs), offset); err != nil {
 				return err
 			}
 			for pair := range slices.Chunk(pairs, 2) {

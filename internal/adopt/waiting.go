@@ -11,9 +11,9 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // A waiting segment's folder has its files under this name, beside its values.
@@ -31,14 +31,14 @@ func (a *adoption) openWaiting(ctx context.Context) (err error) {
 		w := a.waiting[i]
 		var p *part
 		if w.Built == a.Segment.Built || !a.sameDefinition(w.Entry(), a.Segment.Entry()) {
-			err = fault.Unsupported("the new one takes its place")
+			err = errs.Unsupported("the new one takes its place")
 		} else if p, err = openPart(ctx, a.head.Store, w, a.head.WaitingPath(w.ID.String(), segmentDir),
 			valuesInFile(a.head.Store, a.head.WaitingPath(w.ID.String(), table.WaitingValues))); err == nil {
 			_, err = a.head.Follow(ctx, w.Version, p.fragments())
 		}
 		if err == nil {
 			a.parts = append(a.parts, p)
-		} else if errors.Is(err, fault.ErrUnsupported) {
+		} else if errors.Is(err, errs.ErrUnsupported) {
 			a.warnings, a.keys[w.Key()], err = append(a.warnings, fmt.Sprintf("segment %s waits no longer: %v", w.Built, err)), nil, nil
 		}
 	}
@@ -78,7 +78,7 @@ func (a *adoption) leaveWaiting(ctx context.Context, id uuid.UUID) error {
 func (a *adoption) editWaiting(_ context.Context, head *table.Snapshot, keys map[string]*string) error {
 	now, err := waitingFor(head, a.Segment.Index)
 	if err == nil && !slices.EqualFunc(now, a.waiting, func(x, y table.Waiting) bool { return x.ID == y.ID }) {
-		err = fault.Conflict("the segments that wait for index %q changed in or before %s", a.Segment.Index, head)
+		err = errs.Conflict("the segments that wait for index %q changed in or before %s", a.Segment.Index, head)
 	}
 	maps.Copy(keys, a.keys)
 	return err

@@ -5,7 +5,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // AppendRange adds consecutive rows of an array of the same type.
@@ -20,16 +20,16 @@ func (a *Array) AppendRange(src *Array, from, to int) {
 	a.Len += to - from
 	switch a.Kind {
 	case Fixed:
-		copy(cast.Extend(&a.Data, (to-from)*a.Width), src.Data[from*a.Width:to*a.Width])
+		copy(mem.Extend(&a.Data, (to-from)*a.Width), src.Data[from*a.Width:to*a.Width])
 	case Variable, List:
-		shift, ends := a.Offsets[len(a.Offsets)-1]-src.Offsets[from], cast.Extend(&a.Offsets, to-from)
+		shift, ends := a.Offsets[len(a.Offsets)-1]-src.Offsets[from], mem.Extend(&a.Offsets, to-from)
 		for i, end := range src.Offsets[from+1 : to+1] {
 			ends[i] = end + shift
 		}
 		if a.Kind == List {
 			a.Items[0].AppendRange(src.Items[0], src.Offsets[from], src.Offsets[to])
 		} else {
-			copy(cast.Extend(&a.Data, src.Offsets[to]-src.Offsets[from]), src.Data[src.Offsets[from]:src.Offsets[to]])
+			copy(mem.Extend(&a.Data, src.Offsets[to]-src.Offsets[from]), src.Data[src.Offsets[from]:src.Offsets[to]])
 		}
 	case FixedList:
 		a.Items[0].AppendRange(src.Items[0], from*a.Width, to*a.Width)
@@ -72,7 +72,7 @@ func (a *Array) AppendRows(src *Array, rows []uint32) {
 	}
 	switch a.Kind {
 	case Fixed:
-		gatherFixed(cast.Extend(&a.Data, len(rows)*a.Width), src.Data, a.Width, rows)
+		gatherFixed(mem.Extend(&a.Data, len(rows)*a.Width), src.Data, a.Width, rows)
 	case Variable:
 		a.gatherVariable(src, rows)
 	case List:
@@ -93,7 +93,7 @@ func (a *Array) gatherLists(src *Array, rows []uint32) {
 	buffer := itemNumbers.Get().(*[1 << 10]uint32)
 	defer itemNumbers.Put(buffer)
 	items, from, n := a.Items[0], src.Items[0], 0
-	ends, end := cast.Extend(&a.Offsets, len(rows))[:len(rows)], items.Len
+	ends, end := mem.Extend(&a.Offsets, len(rows))[:len(rows)], items.Len
 	for i, row := range rows {
 		start, size := src.Offsets[row], src.Offsets[row+1]-src.Offsets[row]
 		end += size
@@ -108,7 +108,7 @@ func (a *Array) gatherLists(src *Array, rows []uint32) {
 			continue
 		}
 		// Always the same number of them, two at a time, since lengths are hard to predict.
-		pairs, pair := (*[short / 2]uint64)(cast.Slice[uint64](buffer[n:n+short])), uint64(start)*(1<<32+1)+1<<32
+		pairs, pair := (*[short / 2]uint64)(mem.Cast[uint64](buffer[n:n+short])), uint64(start)*(1<<32+1)+1<<32
 		for k := range pairs {
 			pairs[k], pair = pair, pair+2*(1<<32+1)
 		}
@@ -137,11 +137,11 @@ func gatherFixed(dst, src []byte, width int, rows []uint32) {
 	case 1:
 		gather(dst, src, rows)
 	case 2:
-		gather(cast.Slice[uint16](dst), cast.Slice[uint16](src), rows)
+		gather(mem.Cast[uint16](dst), mem.Cast[uint16](src), rows)
 	case 4:
-		gather(cast.Slice[uint32](dst), cast.Slice[uint32](src), rows)
+		gather(mem.Cast[uint32](dst), mem.Cast[uint32](src), rows)
 	case 8:
-		gather(cast.Slice[uint64](dst), cast.Slice[uint64](src), rows)
+		gather(mem.Cast[uint64](dst), mem.Cast[uint64](src), rows)
 	case 16:
 		for i, row := range rows {
 			*(*[16]byte)(dst[16*i:]) = [16]byte(src[16*int(row):])
@@ -153,7 +153,7 @@ func gatherFixed(dst, src []byte, width int, rows []uint32) {
 	}
 }
 
-func gather[T cast.Integer](dst, src []T, rows []uint32) {
+func gather[T mem.Integer](dst, src []T, rows []uint32) {
 	dst = dst[:len(rows)]
 	for i, row := range rows {
 		dst[i] = src[row]
@@ -164,7 +164,7 @@ func gather[T cast.Integer](dst, src []T, rows []uint32) {
 const block = 32
 
 func (a *Array) gatherVariable(src *Array, rows []uint32) {
-	ends := cast.Extend(&a.Offsets, len(rows))
+	ends := mem.Extend(&a.Offsets, len(rows))
 	for len(rows) > 0 {
 		done := gatherShort(ends, a.Data[:cap(a.Data)], len(a.Data), src.Data[:cap(src.Data)], src.Offsets, rows)
 		if done > 0 {
@@ -172,7 +172,7 @@ func (a *Array) gatherVariable(src *Array, rows []uint32) {
 		}
 		for ; done < len(rows); done++ {
 			value := src.Data[src.Offsets[rows[done]]:src.Offsets[rows[done]+1]]
-			copy(cast.Extend(&a.Data, len(value)+block), value)
+			copy(mem.Extend(&a.Data, len(value)+block), value)
 			a.Data = a.Data[:len(a.Data)-block]
 			if ends[done] = len(a.Data); len(value) <= block && src.Offsets[rows[done]]+block <= cap(src.Data) {
 				done++

@@ -4,9 +4,8 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/fsst"
-	"github.com/rowremap/remap/internal/hugepage"
+	"github.com/rowremap/remap/internal/lance/fsst"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Array is the rows of one column.
@@ -60,10 +59,10 @@ func (a *Array) Free() {
 // Reserve makes room in an empty scalar array for a page of that many rows and bytes of values.
 func (a *Array) Reserve(rows, bytes int) {
 	if cap(a.Data) < bytes {
-		a.Data = hugepage.Make[byte](bytes)[:0]
+		a.Data = mem.Huge[byte](bytes)[:0]
 	}
 	if a.Kind == Variable && cap(a.Offsets) <= rows {
-		a.Offsets = hugepage.Make[int](rows + 1)[:1]
+		a.Offsets = mem.Huge[int](rows + 1)[:1]
 	}
 }
 
@@ -117,7 +116,7 @@ func (a *Array) NullCount(from, to int) int {
 // The rows need not have been appended yet.
 func (a *Array) NullsAt(from, n int) []byte {
 	if missing := from + n - len(a.Nulls); missing > 0 {
-		clear(cast.Extend(&a.Nulls, missing))
+		clear(mem.Extend(&a.Nulls, missing))
 	}
 	return a.Nulls[from : from+n]
 }
@@ -131,29 +130,29 @@ func (a *Array) Value(row int) []byte {
 }
 
 // Values returns the rows of a Fixed array whose width is that of T.
-func Values[T cast.Integer](a *Array) []T { return cast.Slice[T](a.Data) }
+func Values[T mem.Integer](a *Array) []T { return mem.Cast[T](a.Data) }
 
 // Append adds numbers to a Fixed array whose width is that of T.
-func Append[T cast.Integer](a *Array, values ...T) {
-	copy(a.Extend(len(values)), cast.Bytes(values))
+func Append[T mem.Integer](a *Array, values ...T) {
+	copy(a.Extend(len(values)), mem.Bytes(values))
 }
 
 // Extend adds n rows to a Fixed array, and returns their bytes for the caller to fill.
 func (a *Array) Extend(n int) []byte {
 	a.Len += n
-	return cast.Extend(&a.Data, n*a.Width)
+	return mem.Extend(&a.Data, n*a.Width)
 }
 
 // AppendValue adds a row to a scalar array.
 func (a *Array) AppendValue(value []byte) {
-	copy(cast.Extend(&a.Data, len(value)), value)
+	copy(mem.Extend(&a.Data, len(value)), value)
 	a.EndValue()
 }
 
 // EndValue makes a row of the bytes that were appended to Data.
 func (a *Array) EndValue() {
 	if a.Len++; a.Kind == Variable {
-		cast.Extend(&a.Offsets, 1)[0] = len(a.Data)
+		mem.Extend(&a.Offsets, 1)[0] = len(a.Data)
 	}
 }
 
@@ -171,10 +170,10 @@ func (a *Array) AppendBlanks(n int) {
 	a.Len += n
 	switch a.Kind {
 	case Fixed:
-		clear(cast.Extend(&a.Data, n*a.Width))
+		clear(mem.Extend(&a.Data, n*a.Width))
 	case Variable, List:
 		end := a.Offsets[len(a.Offsets)-1]
-		ends := cast.Extend(&a.Offsets, n)
+		ends := mem.Extend(&a.Offsets, n)
 		for i := range ends {
 			ends[i] = end
 		}

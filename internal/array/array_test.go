@@ -16,9 +16,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/fsst"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/fsst"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/testkit"
 )
 
@@ -196,10 +196,10 @@ func TestParseRefuses(t *testing.T) {
 		{"fixed_size_list:fixed_size_list:double:65536:65536"}, append(slices.Repeat([]string{"list"}, 64), "int8"),
 	} {
 		_, err := array.Parse(chain(logical...))
-		testkit.WantError(t, err, fault.ErrUnsupported, `field "f`)
+		testkit.WantError(t, err, errs.ErrUnsupported, `field "f`)
 	}
 	_, err := array.Parse(chain("list", "int8")[1:])
-	testkit.WantError(t, err, fault.ErrCorrupt, "before its parent")
+	testkit.WantError(t, err, errs.ErrCorrupt, "before its parent")
 }
 
 func FuzzSchema(f *testing.F) {

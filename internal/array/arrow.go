@@ -10,16 +10,16 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/bitutil"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // ToArrow returns the rows as an Arrow array, which shares their memory.
 func (a *Array) ToArrow() (arrow.Array, error) {
 	data, err := a.arrowData(a.Key != nil)
 	if err != nil {
-		return nil, fault.At(err, "column %q", a.Name())
+		return nil, errs.At(err, "column %q", a.Name())
 	}
 	return arrowarray.MakeFromData(data), nil
 }
@@ -35,7 +35,7 @@ func (a *Array) arrowData(asDictionary bool) (arrow.ArrayData, error) {
 	}
 	if a.Offsets != nil {
 		if !a.IsLarge() && a.Offsets[a.Len] > math.MaxInt32 {
-			return nil, fault.Unsupported("%d bytes or items do not fit one Arrow array", a.Offsets[a.Len])
+			return nil, errs.Unsupported("%d bytes or items do not fit one Arrow array", a.Offsets[a.Len])
 		}
 		buffers = append(buffers, memory.NewBufferBytes(AppendOffsets(nil, a.Offsets, 0, a.OffsetSize())))
 	}
@@ -57,7 +57,7 @@ func (a *Array) arrowData(asDictionary bool) (arrow.ArrayData, error) {
 func (a *Array) arrowDictionary(validity *memory.Buffer, nulls int) (arrow.ArrayData, error) {
 	var distinct Distinct
 	if !distinct.Find(a, a.Len, a.MostKeys(), false) {
-		return nil, fault.Unsupported("it has more values than its keys of type %s can number", a.Key.Arrow)
+		return nil, errs.Unsupported("it has more values than its keys of type %s can number", a.Key.Arrow)
 	}
 	entries := New(a.Type)
 	entries.AppendRows(a, distinct.Firsts)
@@ -112,9 +112,9 @@ func (t *Type) arrowValue(data arrow.ArrayData, at int) []byte {
 	case data.Buffers()[2] == nil:
 		return nil
 	case t.IsLarge():
-		return data.Buffers()[2].Bytes()[cast.Slice[uint64](first)[at]:cast.Slice[uint64](first)[at+1]]
+		return data.Buffers()[2].Bytes()[mem.Cast[uint64](first)[at]:mem.Cast[uint64](first)[at+1]]
 	}
-	return data.Buffers()[2].Bytes()[cast.Slice[uint32](first)[at]:cast.Slice[uint32](first)[at+1]]
+	return data.Buffers()[2].Bytes()[mem.Cast[uint32](first)[at]:mem.Cast[uint32](first)[at+1]]
 }
 
 // FromArrow returns the columns of a new Lance schema.

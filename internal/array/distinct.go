@@ -8,7 +8,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Distinct numbers the distinct values of scalar arrays. The zero value is ready,
@@ -44,7 +44,7 @@ func (s slot) hash() uint64 {
 // Find numbers the values of a's first n rows, and gives up at more than limit of
 // them. A null counts as what it holds, or with nullApart as a value of its own.
 func (d *Distinct) Find(a *Array, n, limit int, nullApart bool) bool {
-	d.Keys, d.Firsts, d.slots = cast.Sized(d.Keys, n), d.Firsts[:0], cast.Sized(d.slots, 1024)
+	d.Keys, d.Firsts, d.slots = mem.Sized(d.Keys, n), d.Firsts[:0], mem.Sized(d.slots, 1024)
 	clear(d.slots)
 	nullKey, data, end := -1, a.Data[:cap(a.Data)], 0
 	for row := range n {
@@ -94,7 +94,7 @@ func (d *Distinct) Find(a *Array, n, limit int, nullApart bool) bool {
 
 func (d *Distinct) grow() {
 	d.old = slices.DeleteFunc(append(d.old[:0], d.slots...), func(s slot) bool { return s.key == 0 })
-	d.slots = cast.Sized(d.slots, 4*len(d.slots))
+	d.slots = mem.Sized(d.slots, 4*len(d.slots))
 	clear(d.slots)
 	mask := uint64(len(d.slots) - 1)
 	for _, s := range d.old {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 const nullHash = 0x6E756C6C_A5C3_0F1E
@@ -14,7 +14,7 @@ const nullHash = 0x6E756C6C_A5C3_0F1E
 // values alone, not on how a file stored them.
 func (a *Array) Hashes(buffer []uint64) []uint64 {
 	a.Expand()
-	hashes := cast.Sized(buffer, a.Len)
+	hashes := mem.Sized(buffer, a.Len)
 	switch {
 	case a.Kind == Fixed && a.Width == 8:
 		copy(hashes, Values[uint64](a))

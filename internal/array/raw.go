@@ -3,8 +3,8 @@ package array
 import (
 	"encoding/binary"
 
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // The raw form is an array's memory, for files that live no longer than a job. Each
@@ -14,7 +14,7 @@ import (
 // EachRaw hands write the parts of the raw form.
 func (a *Array) EachRaw(write func([]byte)) {
 	a.Expand()
-	write(cast.Bytes([]uint64{uint64(a.Len), uint64(len(a.Nulls)), uint64(len(a.Data))}))
+	write(mem.Bytes([]uint64{uint64(a.Len), uint64(len(a.Nulls)), uint64(len(a.Data))}))
 	write(a.Nulls)
 	write(AppendOffsets(nil, a.Offsets, 0, 8))
 	write(a.Data)
@@ -23,7 +23,7 @@ func (a *Array) EachRaw(write func([]byte)) {
 	}
 }
 
-var errRaw = fault.Corrupt("its rows are damaged")
+var errRaw = errs.Corrupt("its rows are damaged")
 
 // SetRaw makes the array that many rows, whose memory is that of their raw form.
 // It returns the bytes after them.
@@ -43,7 +43,7 @@ func (a *Array) SetRaw(raw []byte, rows int) ([]byte, error) {
 	if a.Offsets != nil {
 		a.Offsets = a.Offsets[:0]
 		previous := uint64(0)
-		for _, offset := range cast.Slice[uint64](raw[:offsets]) {
+		for _, offset := range mem.Cast[uint64](raw[:offsets]) {
 			if offset < previous || offset > uint64(len(raw))<<20 {
 				return nil, errRaw
 			}

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // The forms in which both Arrow and Lance store flags, offsets and keys.
@@ -17,8 +17,8 @@ func AppendBits(dst, flags []byte, invert bool) []byte {
 	if invert {
 		flip = 0xFF
 	}
-	out := cast.Extend(&dst, (len(flags)+7)/8)
-	for i, word := range cast.Slice[uint64](flags) {
+	out := mem.Extend(&dst, (len(flags)+7)/8)
+	for i, word := range mem.Cast[uint64](flags) {
 		out[i] = byte(word*0x0102040810204080>>56) ^ flip
 	}
 	if rest := flags[len(flags)&^7:]; len(rest) > 0 {
@@ -39,7 +39,7 @@ func SpreadBits(flags, packed []byte, skip int, invert bool) {
 	}
 	done := 0
 	if skip%8 == 0 {
-		words := cast.Slice[uint64](flags)
+		words := mem.Cast[uint64](flags)
 		for i, b := range packed[skip/8:][:len(words)] {
 			words[i] = (uint64(b^flip)*lowBits&0x8040201008040201 + 0x7F7F7F7F7F7F7F7F) >> 7 & lowBits
 		}
@@ -60,10 +60,10 @@ func (t *Type) OffsetSize() int {
 
 // AppendOffsets appends offsets plus shift, in size bytes each.
 func AppendOffsets(dst []byte, offsets []int, shift, size int) []byte {
-	if out := cast.Extend(&dst, size*len(offsets)); size == 4 {
-		convert(cast.Slice[uint32](out), offsets, shift)
+	if out := mem.Extend(&dst, size*len(offsets)); size == 4 {
+		convert(mem.Cast[uint32](out), offsets, shift)
 	} else {
-		convert(cast.Slice[uint64](out), offsets, shift)
+		convert(mem.Cast[uint64](out), offsets, shift)
 	}
 	return dst
 }
@@ -80,20 +80,20 @@ func (t *Type) MostKeys() int {
 
 // AppendKeys appends numbers in size bytes each.
 func AppendKeys(dst []byte, keys []uint32, size int) []byte {
-	switch out := cast.Extend(&dst, size*len(keys)); size {
+	switch out := mem.Extend(&dst, size*len(keys)); size {
 	case 1:
 		convert(out, keys, 0)
 	case 2:
-		convert(cast.Slice[uint16](out), keys, 0)
+		convert(mem.Cast[uint16](out), keys, 0)
 	case 4:
-		copy(out, cast.Bytes(keys))
+		copy(out, mem.Bytes(keys))
 	default:
-		convert(cast.Slice[uint64](out), keys, 0)
+		convert(mem.Cast[uint64](out), keys, 0)
 	}
 	return dst
 }
 
-func convert[To cast.Integer, From int | uint32](dst []To, src []From, shift From) {
+func convert[To mem.Integer, From int | uint32](dst []To, src []From, shift From) {
 	dst = dst[:len(src)]
 	for i, value := range src {
 		dst[i] = To(value + shift)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
 )
 
 // Kind is how an array is laid out.
@@ -85,17 +85,17 @@ func Parse(fields []*pb.Field) ([]*Type, error) {
 	for _, field := range fields {
 		parent := byID[field.ParentId]
 		if parent == nil || byID[field.Id] != nil {
-			return nil, fault.Corrupt("field %d (%q) is listed twice, or before its parent", field.Id, field.Name)
+			return nil, errs.Corrupt("field %d (%q) is listed twice, or before its parent", field.Id, field.Name)
 		}
 		if depths[field.Id] = depths[field.ParentId] + 1; depths[field.Id] > maxDepth {
-			return nil, fault.Unsupported("field %q is nested deeper than the limit of %d", field.Name, maxDepth)
+			return nil, errs.Unsupported("field %q is nested deeper than the limit of %d", field.Name, maxDepth)
 		}
 		byID[field.Id] = &Type{Field: field}
 		parent.Children = append(parent.Children, byID[field.Id])
 	}
 	for _, field := range slices.Backward(fields) {
 		if err := byID[field.Id].resolve(field.LogicalType); err != nil {
-			return nil, fault.At(err, "field %q", field.Name)
+			return nil, errs.At(err, "field %q", field.Name)
 		}
 	}
 	return root.Children, nil
@@ -157,7 +157,7 @@ func (t *Type) resolve(logical string) error {
 		t.resolveScalar(scalarType(logical, parts, size))
 	}
 	if t.Arrow == nil {
-		return fault.Unsupported("the type %.80q with %d fields below it is not supported", logical, len(t.Children))
+		return errs.Unsupported("the type %.80q with %d fields below it is not supported", logical, len(t.Children))
 	}
 	return nil
 }
@@ -187,7 +187,7 @@ func (t *Type) resolveFixedList(items string, size int) error {
 	}
 	t.Kind, t.Width, t.Arrow = FixedList, size, arrow.FixedSizeListOfField(int32(size), t.Children[0].ArrowField())
 	if len(t.Children) > 1 || t.RowBytes() > maxFixedBytes {
-		return fault.Unsupported("a fixed-size list of more than one field, or of more than %d bytes, is not supported", maxFixedBytes)
+		return errs.Unsupported("a fixed-size list of more than one field, or of more than %d bytes, is not supported", maxFixedBytes)
 	}
 	return nil
 }

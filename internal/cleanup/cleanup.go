@@ -16,12 +16,12 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // fenceKey gives a commit that only takes a version something to change.
@@ -64,7 +64,7 @@ func Run(ctx context.Context, latest *table.Snapshot, options commit.Options, gr
 		err = c.spare(ctx, leases)
 	}
 	if err != nil {
-		return nil, fault.At(err, "nothing was deleted")
+		return nil, errs.At(err, "nothing was deleted")
 	}
 	if options.DryRun || len(c.Items) == 0 {
 		c.Commit, err = options.Amend(ctx, latest, fence(false))
@@ -85,7 +85,7 @@ func fence(needed bool) commit.Edit {
 }
 
 func (c *cleaner) condemn(ctx context.Context, latest *table.Snapshot, options commit.Options) error {
-	notice := pin.Lease{Kind: pin.ForCleanup, ID: own.NewMark().NewID()}
+	notice := pin.Lease{Kind: pin.ForCleanup, ID: naming.NewMark().NewID()}
 	for _, item := range c.Items {
 		notice.Doomed = append(notice.Doomed, item.files...)
 	}
@@ -102,11 +102,11 @@ func (c *cleaner) condemn(ctx context.Context, latest *table.Snapshot, options c
 		err = c.spare(ctx, leases)
 	}
 	if err != nil {
-		return fault.At(err, "nothing was deleted")
+		return errs.At(err, "nothing was deleted")
 	}
 	return c.remove(ctx, func(location string) error {
 		if lapsed, err := posted.Refresh(ctx); lapsed || err != nil {
-			return cmp.Or(err, fault.Conflict("cleanup stood still for so long that others no longer heed it"))
+			return cmp.Or(err, errs.Conflict("cleanup stood still for so long that others no longer heed it"))
 		}
 		return store.Remove(ctx, c.Store, location)
 	})
@@ -123,10 +123,10 @@ func (c *cleaner) spare(ctx context.Context, leases []pin.Lease) error {
 		return err
 	}
 	pins, err := pin.List(head)
-	running := map[own.Mark]bool{}
+	running := map[naming.Mark]bool{}
 	for _, p := range pins {
 		c.references.note(p.ID.String())
-		running[own.MarkOf(p.ID)] = running[own.MarkOf(p.ID)] || !p.Expired()
+		running[naming.MarkOf(p.ID)] = running[naming.MarkOf(p.ID)] || !p.Expired()
 	}
 	for _, l := range leases {
 		if !l.Expired() {
@@ -152,8 +152,8 @@ func (c *cleaner) spare(ctx context.Context, leases []pin.Lease) error {
 }
 
 // recentJobs returns the marks of the jobs that can be resumed and have recently written anything. Those stay whole.
-func (c *cleaner) recentJobs() map[own.Mark]bool {
-	recent := map[own.Mark]bool{}
+func (c *cleaner) recentJobs() map[naming.Mark]bool {
+	recent := map[naming.Mark]bool{}
 	for _, item := range c.Items {
 		if item.Kind == Job {
 			recent[item.mark] = false

@@ -9,11 +9,11 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // Kind is what an item is.
@@ -43,7 +43,7 @@ type Item struct {
 
 	// name is what a manifest would know it by.
 	name string
-	mark own.Mark
+	mark naming.Mark
 	// files and folders are all that it is made of. A folder comes before its content.
 	// They are relative to the table, where a data file in a base counts as data/NAME.
 	files, folders []string
@@ -54,23 +54,23 @@ type Item struct {
 // place is a folder whose entries are items if read says so.
 type place struct {
 	kind Kind
-	read func(entry string) (name string, mark own.Mark, ours bool)
+	read func(entry string) (name string, mark naming.Mark, ours bool)
 }
 
 // amongLances is for a folder that Lance writes to as well.
-func amongLances(entry string) (string, own.Mark, bool) {
-	mark, ours := own.Read(entry)
+func amongLances(entry string) (string, naming.Mark, bool) {
+	mark, ours := naming.Read(entry)
 	return entry, mark, ours
 }
 
-func uuidBetween(prefix, suffix string) func(string) (string, own.Mark, bool) {
-	return func(entry string) (string, own.Mark, bool) {
+func uuidBetween(prefix, suffix string) func(string) (string, naming.Mark, bool) {
+	return func(entry string) (string, naming.Mark, bool) {
 		id, err := uuid.Parse(strings.TrimSuffix(strings.TrimPrefix(entry, prefix), suffix))
-		return id.String(), own.MarkOf(id), err == nil && entry == prefix+id.String()+suffix
+		return id.String(), naming.MarkOf(id), err == nil && entry == prefix+id.String()+suffix
 	}
 }
 
-func leaseName(entry string) (string, own.Mark, bool) {
+func leaseName(entry string) (string, naming.Mark, bool) {
 	kind, _, _ := strings.Cut(entry, ".")
 	id, _, ours := uuidBetween(kind+".", ".json")(entry)
 	return id, "", ours && slices.Contains(pin.Kinds, pin.Kind(kind))
@@ -136,9 +136,9 @@ func findItems(ctx context.Context, t *table.Snapshot) ([]*Item, error) {
 
 func addEntry(items map[string]*Item, entry store.Entry) {
 	item, inPlace := itemOf(entry.Path)
-	if name := path.Base(entry.Path); strings.HasPrefix(name, own.TemporaryPrefix) && !entry.Folder && (inPlace || path.Dir(entry.Path) == table.VersionsDir) {
+	if name := path.Base(entry.Path); strings.HasPrefix(name, naming.TemporaryPrefix) && !entry.Folder && (inPlace || path.Dir(entry.Path) == table.VersionsDir) {
 		// It is litter even in a folder that is needed.
-		mark, _ := own.Read(name)
+		mark, _ := naming.Read(name)
 		if item != nil && item.Path != entry.Path {
 			mark = item.mark
 		}

@@ -14,10 +14,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // Referenced returns those of some names that a retained version of the table, or of any of its branches, refers to.
@@ -125,7 +125,7 @@ func (r *references) catchUp(ctx context.Context) error {
 			wholeListings = 0
 		}
 	}
-	return fault.Conflict("versions of %s were removed while they were read, %d times over", r.table.Root, mostListings)
+	return errs.Conflict("versions of %s were removed while they were read, %d times over", r.table.Root, mostListings)
 }
 
 // readManifests returns, by location, why some could not be read.
@@ -185,7 +185,7 @@ func (r *references) manifestsOf(ctx context.Context, root string) (manifests []
 		}
 	}
 	if len(manifests) == 0 {
-		return nil, fault.Corrupt("%s has no manifest", dir)
+		return nil, errs.Corrupt("%s has no manifest", dir)
 	}
 	return manifests, nil
 }
@@ -207,7 +207,7 @@ func (r *references) manifestsOfBranches(ctx context.Context) (manifests []strin
 		}
 		name, err := url.PathUnescape(escaped)
 		if err != nil || store.CheckRelative(name) != nil {
-			return nil, fault.Corrupt("%s does not name a branch", store.Join(refs, file))
+			return nil, errs.Corrupt("%s does not name a branch", store.Join(refs, file))
 		}
 		roots = append(roots, store.Join(tree, name))
 	}
@@ -290,7 +290,7 @@ func (r *references) readHistory(ctx context.Context, s *table.Snapshot) error {
 	if err != nil {
 		return err
 	} else if history.Opaque {
-		return fault.Unsupported("the history of %s has records that are not understood, and may name any row map", s)
+		return errs.Unsupported("the history of %s has records that are not understood, and may name any row map", s)
 	}
 	for _, record := range history.Records {
 		r.note(record.GetStablePartition().GetMapId())

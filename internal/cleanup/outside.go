@@ -9,10 +9,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // InBases lists the files that some jobs wrote to the table's own data bases, needed or not.
@@ -20,10 +20,10 @@ import (
 // Other tables may use the same base, and their versions are unknown here. So it passes over a job that was not
 // planned on the table at this location, as those in a copy of a table were not.
 func InBases(ctx context.Context, s *table.Snapshot, jobs ...uuid.UUID) (items []*Item, err error) {
-	marks := map[own.Mark]bool{}
+	marks := map[naming.Mark]bool{}
 	for _, id := range jobs {
 		if s.MadeJobID(id) {
-			marks[own.MarkOf(id)] = true
+			marks[naming.MarkOf(id)] = true
 		}
 	}
 	if len(marks) == 0 {
@@ -40,13 +40,13 @@ func InBases(ctx context.Context, s *table.Snapshot, jobs ...uuid.UUID) (items [
 		}
 		walked[dir] = true
 		err = s.Store.Walk(ctx, dir, func(entry store.Entry) error {
-			mark, ours := own.Read(entry.Path)
+			mark, ours := naming.Read(entry.Path)
 			if !ours || !marks[mark] || entry.Folder || entry.Link || strings.Contains(entry.Path, "/") {
 				return nil
 			}
 			item := outsideItem(dir, entry, Data)
 			item.name, item.mark, item.files = entry.Path, mark, []string{path.Join(table.DataDir, entry.Path)}
-			if strings.HasPrefix(entry.Path, own.TemporaryPrefix) {
+			if strings.HasPrefix(entry.Path, naming.TemporaryPrefix) {
 				item.Kind = Temporary
 			}
 			items = append(items, item)

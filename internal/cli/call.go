@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -35,7 +35,7 @@ func (c command) run(ctx context.Context, program string, args []string, streams
 	help := call.flags.BoolP("help", "h", false, "print this help")
 	if err := call.flags.Parse(args); err != nil {
 		call.json = slices.Contains(args, "--json")
-		return call.finish(ctx, fault.Usage("%s", err.Error()))
+		return call.finish(ctx, errs.Usage("%s", err.Error()))
 	}
 	if *help {
 		fmt.Fprintf(streams.Out, "%s\n\nUsage:\n  %s\n\nExample:\n  %s\n\nFlags:\n%s",
@@ -91,9 +91,9 @@ func (c *call) warn(message string) {
 func (c *call) arguments(names ...string) ([]string, error) {
 	args := c.flags.Args()
 	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
-		return nil, fault.Usage("%s is missing", names[len(args)])
+		return nil, errs.Usage("%s is missing", names[len(args)])
 	} else if len(args) > len(names) {
-		return nil, fault.Usage("unexpected argument %q", args[len(names)])
+		return nil, errs.Usage("unexpected argument %q", args[len(names)])
 	}
 	return args, nil
 }
@@ -102,7 +102,7 @@ func (c *call) arguments(names ...string) ([]string, error) {
 func (c *call) require(names ...string) error {
 	for _, name := range names {
 		if !c.flags.Changed(name) {
-			return fault.Usage("--%s is required", name)
+			return errs.Usage("--%s is required", name)
 		}
 	}
 	return nil
@@ -112,7 +112,7 @@ func (c *call) require(names ...string) error {
 func (c *call) forbid(by string, names ...string) error {
 	for _, name := range names {
 		if c.flags.Changed(by) && c.flags.Changed(name) {
-			return fault.Usage("--%s does not go with --%s", name, by)
+			return errs.Usage("--%s does not go with --%s", name, by)
 		}
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 // Streams are a process's standard streams.
@@ -50,8 +50,8 @@ func exitCode(err error) int {
 		err  error
 		code int
 	}{
-		{fault.ErrOutcomeUnknown, exitUnknown}, {fault.ErrConflict, exitConflict},
-		{fault.ErrUsage, exitUsage}, {fault.ErrUnsupported, exitRefused},
+		{errs.ErrOutcomeUnknown, exitUnknown}, {errs.ErrConflict, exitConflict},
+		{errs.ErrUsage, exitUsage}, {errs.ErrUnsupported, exitRefused},
 	} {
 		if errors.Is(err, class.err) {
 			return class.code
@@ -104,7 +104,7 @@ func Remap(ctx context.Context, args []string, streams Streams) int {
 		}
 	}
 	unknown := &call{Streams: streams, program: strings.TrimSpace("remap " + family), json: slices.Contains(args, "--json")}
-	return unknown.finish(ctx, fault.Usage("unknown command %q", args[0]))
+	return unknown.finish(ctx, errs.Usage("unknown command %q", args[0]))
 }
 
 // Rowmapgen is the rowmapgen program. It returns the exit code.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/userio/numfile"
 )
 
 //go:embed completion/*.tmpl
@@ -21,7 +21,7 @@ var shells = []string{"bash", "zsh"}
 
 // choices are the values of the flags that take one of a few.
 var choices = map[string][]string{
-	"blank-lines": {"null", "skip"}, "curve": {"hilbert"}, "format": column.OutputFormats, "input-format": column.InputFormats,
+	"blank-lines": {"null", "skip"}, "curve": {"hilbert"}, "format": numfile.OutputFormats, "input-format": numfile.InputFormats,
 	"stage":     {"label", "scatter", "write", "index"},
 	"synthetic": {"uniform", "locality", "runs", "short-runs", "skewed"}, "transaction": {"classic", "v2"},
 }
@@ -44,7 +44,7 @@ Print a script that completes the commands and flags of remap and rowmapgen. Loa
 				if err != nil {
 					return err
 				} else if !slices.Contains(shells, args[0]) {
-					return fault.Usage("there is no completion for %.50q, only for %s", args[0], strings.Join(shells, " and "))
+					return errs.Usage("there is no completion for %.50q, only for %s", args[0], strings.Join(shells, " and "))
 				}
 				script, err := completionScript(args[0])
 				if err != nil {

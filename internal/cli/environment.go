@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 // optionsVariable has storage options as a JSON object. Unlike a command line, other users cannot read it.
@@ -25,7 +25,7 @@ func (c command) runInEnvironment(ctx context.Context, program string, args []st
 	if text != "" && json.Unmarshal([]byte(text), &options) != nil {
 		// The decoder's error might quote a secret.
 		failed := &call{Streams: streams, program: program, json: slices.Contains(args, "--json")}
-		return failed.finish(ctx, fault.Usage(`%s is not a JSON object of strings, such as {"region": "eu-west-1"}`, optionsVariable))
+		return failed.finish(ctx, errs.Usage(`%s is not a JSON object of strings, such as {"region": "eu-west-1"}`, optionsVariable))
 	}
 	var flags []string
 	for _, key := range slices.Sorted(maps.Keys(options)) {

@@ -15,7 +15,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/dustin/go-humanize"
 
-	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/job"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
@@ -149,7 +149,7 @@ func (c *call) start() job.Runtime {
 func (c *call) inputFlags(in *job.Input, defaultColumn string) {
 	in.Stream = c.In
 	c.flags.StringVar(&in.Column, "column", "", "read the column `NAME`, or the one with that number from 1 (default "+defaultColumn+")")
-	c.flags.StringVar(&in.Format, "input-format", "", "the input's `FORMAT`, needed for raw numbers on a stream: "+strings.Join(column.InputFormats, ", "))
+	c.flags.StringVar(&in.Format, "input-format", "", "the input's `FORMAT`, needed for raw numbers on a stream: "+strings.Join(numfile.InputFormats, ", "))
 	c.flags.StringVar(&in.BlankLines, "blank-lines", "", "the `MEANING` of an empty line in text: null or skip")
 }
 

@@ -8,7 +8,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/job"
 )
 
@@ -116,7 +116,7 @@ var jobArguments = []string{"TABLE", "[JOB]"}
 func withJob[R any](c *call, o *job.JobOptions, run func(context.Context, job.JobOptions) (R, error)) func(context.Context) (R, error) {
 	return func(ctx context.Context) (report R, err error) {
 		if o.Job = c.flags.Arg(1); o.Job == "" && c.flags.NArg() > 1 || len(o.Tasks) == 0 && c.flags.Changed("task") {
-			return report, fault.Usage("the name of a job or of a task is empty")
+			return report, errs.Usage("the name of a job or of a task is empty")
 		}
 		return run(ctx, *o)
 	}

@@ -7,7 +7,7 @@ import (
 	"math"
 
 	"github.com/rowremap/remap/counts"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/job"
 )
 
@@ -89,7 +89,7 @@ func defineRowmapgen(c *call) func(context.Context) error {
 // checkBinaryOutput refuses to mix a binary file with other output.
 func (c *call) checkBinaryOutput(path string) error {
 	if path == "-" && (c.json || isTerminal(c.Out)) {
-		return fault.Usage("-o - writes a binary file to standard output: redirect it, and leave out --json")
+		return errs.Usage("-o - writes a binary file to standard output: redirect it, and leave out --json")
 	}
 	return nil
 }

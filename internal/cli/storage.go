@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/job"
 )
@@ -32,7 +32,7 @@ func (s *storageFlags) parse() error {
 	for i, pair := range s.given {
 		key, value, ok := strings.Cut(pair, "=")
 		if !ok {
-			return fault.Usage("--storage-option number %d is not of the form KEY=VALUE", i+1)
+			return errs.Usage("--storage-option number %d is not of the form KEY=VALUE", i+1)
 		}
 		s.options[key] = value
 	}

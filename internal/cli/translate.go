@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rowremap/remap/internal/column"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/job"
 )
 
@@ -40,16 +40,16 @@ func defineTranslate(c *call) func(context.Context) error {
 	flagOf(c, &o.DestinationIDs, parseIDs, "destination-ids", "the destinations' fragment `IDS` in label order, such as 3,7,10-19")
 	c.flags.StringVar(&o.Table, "table", "", "follow the history of `TABLE` to its latest version")
 	flagOf(c, &o.FromVersion, parseVersion, "from-version", "the version `V` that the addresses are from")
-	c.flags.StringVar(&o.Format, "format", "", "the output's `FORMAT`: "+strings.Join(column.OutputFormats, ", ")+" (default by extension, else text)")
+	c.flags.StringVar(&o.Format, "format", "", "the output's `FORMAT`: "+strings.Join(numfile.OutputFormats, ", ")+" (default by extension, else text)")
 	c.inputFlags(&o.Input, "_rowaddr")
 	c.resourceFlags()
 
 	return func(ctx context.Context) error {
 		if o.Input.Path = cmp.Or(c.flags.Arg(0), "-"); c.flags.NArg() > 1 {
-			return fault.Usage("unexpected argument %q", c.flags.Arg(1))
+			return errs.Usage("unexpected argument %q", c.flags.Arg(1))
 		}
 		if o.Map == "" && o.Table == "" {
-			return fault.Usage("--map or --table is required")
+			return errs.Usage("--map or --table is required")
 		} else if err := c.require("destination-ids"); err != nil && o.Table == "" {
 			return err
 		}

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowremap/remap/internal/export"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/userio/export"
 	"github.com/rowremap/remap/job"
 )
 
@@ -109,7 +109,7 @@ fragments without state are scanned. With --json and no -o, the document has the
 func withView[R any](c *call, o *job.ViewOptions, run func(context.Context, job.ViewOptions) (R, error)) func(context.Context) (R, error) {
 	return func(ctx context.Context) (report R, err error) {
 		if o.Name = c.flags.Arg(1); o.Name == "" && c.flags.NArg() > 1 {
-			return report, fault.Usage("the name of the view is empty")
+			return report, errs.Usage("the name of the view is empty")
 		}
 		return run(ctx, *o)
 	}
@@ -147,12 +147,12 @@ func (c *call) query(ctx context.Context, o job.QueryViewOptions) error {
 	toStream := o.Output.Path == "-"
 	if o.Output.Stream = (opening{c, ""}); toStream && c.json {
 		if o.Format != "" && o.Format != "json" {
-			return fault.Usage("--json needs standard output for itself; write the %s to a file with -o", o.Format)
+			return errs.Usage("--json needs standard output for itself; write the %s to a file with -o", o.Format)
 		}
 		// The rows may not fit in memory, so the document is written around them.
 		o.Format, o.Output.Stream = "json", opening{c, `{"rows": `}
 	} else if toStream && slices.Contains([]string{"parquet", "arrow", "arrows"}, o.Format) && isTerminal(c.Out) {
-		return fault.Usage("%s is not for a terminal; write it to a file with -o", o.Format)
+		return errs.Usage("%s is not for a terminal; write it to a file with -o", o.Format)
 	}
 	debug.SetGCPercent(400) // so that a small answer is done before the first collection; --memory still holds
 	r, err := job.QueryView(ctx, o)

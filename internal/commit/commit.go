@@ -17,12 +17,12 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // Options configure a commit.
@@ -114,11 +114,13 @@ const (
 // namer names the files of one commit. The same content gets the same name in each
 // attempt, so that it is written once, and another name in any other process.
 type namer struct {
-	mark own.Mark
+	mark naming.Mark
 	salt string
 }
 
-func newNamer(transaction uuid.UUID) namer { return namer{own.MarkOf(transaction), uuid.NewString()} }
+func newNamer(transaction uuid.UUID) namer {
+	return namer{naming.MarkOf(transaction), uuid.NewString()}
+}
 
 func (n namer) salted(content []byte) []byte { return append([]byte(n.salt), content...) }
 func (n namer) idOf(content []byte) string   { return n.mark.IDOf(n.salted(content)).String() }
@@ -137,7 +139,7 @@ type loop struct {
 func (o Options) run(ctx context.Context, id string, names namer, read *table.Snapshot, c change) (*Outcome, error) {
 	l := &loop{Options: o, change: c, namer: names, id: id, head: read, checked: map[string]bool{}, written: map[string]bool{}}
 	outcome, err := l.retry(ctx)
-	if !errors.Is(err, fault.ErrOutcomeUnknown) && (err != nil || outcome.Status != Committed) {
+	if !errors.Is(err, errs.ErrOutcomeUnknown) && (err != nil || outcome.Status != Committed) {
 		l.removeWritten(ctx, nil)
 	}
 	var tidying sync.WaitGroup
@@ -169,7 +171,7 @@ func (l *loop) retry(ctx context.Context) (*Outcome, error) {
 			return nil, ctx.Err()
 		}
 	}
-	return nil, fault.Conflict("%s: other writers committed first %d times in a row", l.head.Root, attempt-1)
+	return nil, errs.Conflict("%s: other writers committed first %d times in a row", l.head.Root, attempt-1)
 }
 
 // attempt returns neither result if another writer took the version.
@@ -317,7 +319,7 @@ func Landed(ctx context.Context, t *table.Table, after uint64, id string) (uint6
 // cleaned up, it returns the outcome of a change that had landed, or else a conflict.
 func OpenPlanned(ctx context.Context, latest *table.Snapshot, version uint64, id string) (*table.Snapshot, *Outcome, error) {
 	if version == 0 || version > latest.Version() {
-		return nil, nil, fault.Invalid("the read version is %d, but the versions of %s run from 1 to %d", version, latest.Root, latest.Version())
+		return nil, nil, errs.Invalid("the read version is %d, but the versions of %s run from 1 to %d", version, latest.Root, latest.Version())
 	}
 	read, err := latest.At(ctx, version)
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -325,7 +327,7 @@ func OpenPlanned(ctx context.Context, latest *table.Snapshot, version uint64, id
 	}
 	landed, err := Landed(ctx, latest.Table, version, id)
 	if landed == 0 && err == nil {
-		err = fault.Conflict("version %d of %s has been cleaned up, so what changed since cannot be checked; plan again on the latest", version, latest.Root)
+		err = errs.Conflict("version %d of %s has been cleaned up, so what changed since cannot be checked; plan again on the latest", version, latest.Root)
 	}
 	outcome, err := alreadyAt(landed, err)
 	return nil, outcome, err

@@ -6,9 +6,9 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // Create commits a manifest without fragments as version 1 of a table. It does nothing if another writer is first.
@@ -23,7 +23,7 @@ func (o Options) Create(ctx context.Context, t *table.Table, manifest *pb.Manife
 	}
 	l := &loop{Options: o, change: restoreChange{}, namer: newNamer(id), head: d.After, written: map[string]bool{}}
 	landed, err := l.write(ctx, d)
-	if !landed && !errors.Is(err, fault.ErrOutcomeUnknown) {
+	if !landed && !errors.Is(err, errs.ErrOutcomeUnknown) {
 		l.removeWritten(ctx, nil)
 	}
 	return err

@@ -5,8 +5,8 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowset"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
 )
 
 // Finish sees each attempt's draft once its fragments are final, and before anything of it is written.

@@ -3,9 +3,9 @@ package commit
 import (
 	"fmt"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 )
 
 // flagCosts says whom a flag shuts out, for those that a commit can be the first to set.
@@ -25,7 +25,7 @@ func (l *loop) setFlags(d *Draft) error {
 	txn.SetFlags(after, d.After.Indices, l.head.Manifest, l.Guard)
 	gained := after.WriterFeatureFlags &^ l.head.Manifest.WriterFeatureFlags
 	if gained&table.FlagOverlays != 0 && !l.V2 && d.Applied != nil {
-		return fault.Unsupported("overlays set flag bit 6, with which released Lance does not open the table; " +
+		return errs.Unsupported("overlays set flag bit 6, with which released Lance does not open the table; " +
 			"pass --transaction v2 to accept that")
 	}
 	for _, known := range flagCosts {

@@ -9,13 +9,13 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowset"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -34,7 +34,7 @@ func deletedBetween(ctx context.Context, from, to *table.Snapshot, fragment *pb.
 	}
 	after, err := to.Deletions(ctx, later)
 	if err == nil && !roaring.AndNot(before, after).IsEmpty() {
-		err = fault.Conflict("rows of fragment %d that were deleted in %s are live again in version %d", fragment.Id, from, to.Version())
+		err = errs.Conflict("rows of fragment %d that were deleted in %s are live again in version %d", fragment.Id, from, to.Version())
 	}
 	if err != nil {
 		return nil, err
@@ -112,7 +112,7 @@ func (f *fold) catchUp(ctx context.Context, read, head *table.Snapshot, sources 
 		id, late := uint32(source.Id), since[i]
 		known := cmp.Or(f.late[id], roaring.New())
 		if !roaring.AndNot(known, late).IsEmpty() {
-			return nil, fault.Conflict("rows of fragment %d that were deleted are live again in %s", id, head)
+			return nil, errs.Conflict("rows of fragment %d that were deleted are live again in %s", id, head)
 		}
 		if added := roaring.AndNot(late, known); !added.IsEmpty() {
 			newest[id] = added
@@ -190,7 +190,7 @@ func (c *planChange) addDeletionFile(d *Draft, fragment uint64, offsets *roaring
 	content, err := offsets.ToBytes()
 	file := &pb.DeletionFile{
 		FileType: pb.DeletionFile_BITMAP, ReadVersion: c.read.Version(), NumDeletedRows: offsets.GetCardinality(),
-		Id: own.DeletionID(fragment, c.read.Version(), c.salted(content)),
+		Id: naming.DeletionID(fragment, c.read.Version(), c.salted(content)),
 	}
 	path, pathErr := d.After.DeletionPath(fragment, file)
 	d.pending[path], d.After.Fragment(uint32(fragment)).DeletionFile = content, file

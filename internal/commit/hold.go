@@ -10,10 +10,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // Work is a job that will commit.
@@ -31,7 +31,7 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 	if o.DryRun {
 		return func() {}, nil
 	}
-	mark := own.MarkOf(w.ID)
+	mark := naming.MarkOf(w.ID)
 	lease, err := pin.Lease{Kind: pin.ForJob, ID: mark.NewID(), Version: w.Version}.Hold(ctx, latest.Table, o.TTL(), o.Warn)
 	if err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 		if err == nil {
 			_, err = o.Aside().keepPinned(ctx, latest, w)
 		}
-		return fault.At(err, "the job's pin was not renewed")
+		return errs.At(err, "the job's pin was not renewed")
 	})
 	return func() {
 		stopRenewing()
@@ -60,7 +60,7 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 
 func pinsOf(s *table.Snapshot, job uuid.UUID) ([]pin.Pin, error) {
 	pins, err := pin.List(s)
-	return slices.DeleteFunc(pins, func(p pin.Pin) bool { return own.MarkOf(p.ID) != own.MarkOf(job) }), err
+	return slices.DeleteFunc(pins, func(p pin.Pin) bool { return naming.MarkOf(p.ID) != naming.MarkOf(job) }), err
 }
 
 // keepPinned reports whether the job has a pin. It leaves one alone that another of the job's processes has just renewed.
@@ -79,9 +79,9 @@ func (o Options) keepPinned(ctx context.Context, latest *table.Snapshot, w Work)
 	}
 	planned, err := pin.Pin{Version: w.Version}.Open(ctx, latest)
 	if err != nil {
-		return false, fault.Conflict("the job cannot be pinned: %s", err.Error())
+		return false, errs.Conflict("the job cannot be pinned: %s", err.Error())
 	}
-	_, _, err = o.AddPin(ctx, latest, planned, own.MarkOf(w.ID).NewID(), o.TTL(), w.Label)
+	_, _, err = o.AddPin(ctx, latest, planned, naming.MarkOf(w.ID).NewID(), o.TTL(), w.Label)
 	return true, err
 }
 
@@ -100,7 +100,7 @@ func (o Options) Dismiss(ctx context.Context, t *table.Table, job uuid.UUID) {
 		_, err = o.Aside().Amend(ctx, latest, Release(pins[i].ID))
 	}
 	// The leases go even if a pin stays.
-	if err = errors.Join(err, pin.EndLeases(ctx, t, own.MarkOf(job))); err != nil {
+	if err = errors.Join(err, pin.EndLeases(ctx, t, naming.MarkOf(job))); err != nil {
 		o.Warn(fmt.Sprintf("the job's pin or leases stay until they expire: %v", err))
 	}
 }

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // Amend commits one edit alone, on whichever version is the newest.
@@ -31,7 +31,7 @@ func (c *planChange) editKeys(ctx context.Context, head *table.Snapshot) (keys m
 	}
 	pins, err := pin.List(edited(head, keys))
 	for _, p := range pins {
-		if _, set := keys[p.Key()]; !set && (p.Expired() || own.MarkOf(p.ID) == c.mark) {
+		if _, set := keys[p.Key()]; !set && (p.Expired() || naming.MarkOf(p.ID) == c.mark) {
 			keys[p.Key()] = nil
 		}
 	}

@@ -9,10 +9,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // AddPin pins a version for ttl. The tag comes first, so that the version is safe once the pin is there.
@@ -28,18 +28,18 @@ func (o Options) AddPin(ctx context.Context, latest, pinned *table.Snapshot, id 
 		outcome, err = o.Amend(ctx, latest, func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
 			pins, err := pin.List(head)
 			if len(pins) >= pin.MaxPins {
-				err = fault.Unsupported("%s has %d pins, which is the limit; remap cleanup --delete removes the expired ones", head.Root, len(pins))
+				err = errs.Unsupported("%s has %d pins, which is the limit; remap cleanup --delete removes the expired ones", head.Root, len(pins))
 			}
 			_, openErr := p.Open(ctx, head)
 			keys[p.Key()] = p.Value()
 			return cmp.Or(err, openErr)
 		})
 	}
-	if errors.Is(err, fault.ErrOutcomeUnknown) {
-		err = fault.OutcomeUnknown("it is unknown whether pin %s was added to %s; remap pin list finds out", id, latest.Root)
+	if errors.Is(err, errs.ErrOutcomeUnknown) {
+		err = errs.OutcomeUnknown("it is unknown whether pin %s was added to %s; remap pin list finds out", id, latest.Root)
 	} else if err != nil {
 		_ = pin.Untag(ctx, latest, id.String()) // cleanup removes one that stays
-		err = fault.At(err, "cannot pin version %d", p.Version)
+		err = errs.At(err, "cannot pin version %d", p.Version)
 	} else if !o.DryRun {
 		o.Warn(fmt.Sprintf("while the tag %s%s stays, a stock cleanup that would remove version %d stops with an error, unless it is told to pass over tagged versions",
 			pin.TagPrefix, id, p.Version))
@@ -53,16 +53,16 @@ func (o Options) RenewPin(ctx context.Context, latest *table.Snapshot, id uuid.U
 		found, err := pin.Find(head, id)
 		switch {
 		case found == nil:
-			return cmp.Or(err, fault.Unsupported("%s has no pin %s: it was released, or expired and was removed", head, id))
+			return cmp.Or(err, errs.Unsupported("%s has no pin %s: it was released, or expired and was removed", head, id))
 		case found.Expired():
-			return fault.Unsupported("pin %s expired at %s, and cannot be renewed; add a new one", id, found.Expires.Format(time.RFC3339))
+			return errs.Unsupported("pin %s expired at %s, and cannot be renewed; add a new one", id, found.Expires.Format(time.RFC3339))
 		}
 		if p = *found; time.Now().Add(ttl).After(p.Expires) {
 			p.Expires = time.Now().Add(ttl).UTC()
 			keys[p.Key()] = p.Value()
 		}
 		_, err = p.Open(ctx, head)
-		return fault.At(err, "what pin %s held is gone", id)
+		return errs.At(err, "what pin %s held is gone", id)
 	})
 	if err != nil || o.DryRun {
 		return p, outcome, err

@@ -14,12 +14,12 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // Plan is a transaction of actions, and what committing it needs besides.
@@ -67,7 +67,7 @@ type planChange struct {
 func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*Outcome, error) {
 	id, err := uuid.Parse(plan.Transaction.Uuid)
 	if err != nil {
-		return nil, fault.Invalid("the plan's uuid is %.50q; it needs one, so that running it twice commits it once", plan.Transaction.Uuid)
+		return nil, errs.Invalid("the plan's uuid is %.50q; it needs one, so that running it twice commits it once", plan.Transaction.Uuid)
 	}
 	c := &planChange{
 		Options: o, Plan: plan, namer: newNamer(id), read: read,
@@ -161,7 +161,7 @@ func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transacti
 	if !gap && record.GetUpdate().GetUpdateMode() == pb.Update_REWRITE_COLUMNS && !c.foldable.IsEmpty() {
 		hint = `. It updated columns in place; a merge_insert with write_mode("rewrite_rows") would not conflict`
 	}
-	return fault.Conflict("the plan of version %d conflicts with %s: %s%s", c.read.Version(), what, err.Error(), hint)
+	return errs.Conflict("the plan of version %d conflicts with %s: %s%s", c.read.Version(), what, err.Error(), hint)
 }
 
 // onlyEdits is true of a plan that is worked out anew on each head, and so conflicts with nothing.
@@ -214,12 +214,12 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		return nil, nil
 	}
 	operation, result, err := c.apply(ctx, head, c.dropped)
-	if (errors.Is(err, fault.ErrInvalid) || errors.Is(err, fault.ErrUnsupported)) && head.Version() != c.prepared.Version() && !c.onlyEdits() {
+	if (errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrUnsupported)) && head.Version() != c.prepared.Version() && !c.onlyEdits() {
 		// A plan that fits its own version was spoilt by another writer.
 		if _, _, ownErr := c.apply(ctx, c.prepared, nil); ownErr != nil {
 			return nil, ownErr
 		}
-		err = fault.Conflict("the plan of version %d no longer fits %s: %s", c.read.Version(), head, err.Error())
+		err = errs.Conflict("the plan of version %d no longer fits %s: %s", c.read.Version(), head, err.Error())
 	}
 	if err != nil {
 		return nil, err
@@ -254,7 +254,7 @@ const EagerAdvice = "To keep the index, run without --defer, which rewrites its 
 
 func (c *planChange) checkLosses(_ context.Context, d *Draft) error {
 	var reasons, flags []string
-	refuse, advice := fault.Unsupported, ""
+	refuse, advice := errs.Unsupported, ""
 	for _, loss := range d.Applied.Lost {
 		if slices.Contains(c.Withdraw, loss.Index) {
 			d.warn(loss.Reason)
@@ -265,7 +265,7 @@ func (c *planChange) checkLosses(_ context.Context, d *Draft) error {
 			advice = EagerAdvice
 		}
 		if !txn.SameSegments(c.prepared.Indices, d.Before.Indices, loss.Index) {
-			refuse = fault.Conflict
+			refuse = errs.Conflict
 			reasons[len(reasons)-1] += fmt.Sprintf(" (the index changed after version %d)", c.prepared.Version())
 		}
 	}

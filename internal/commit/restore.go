@@ -5,10 +5,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 )
 
 type restoreChange struct {
@@ -30,7 +30,7 @@ func (o Options) Restore(ctx context.Context, latest, old *table.Snapshot) (*Out
 func (restoreChange) stage(context.Context) error { return nil }
 
 func (c restoreChange) follow(_, next *table.Snapshot, record *pb.Transaction) error {
-	return fault.Conflict("%s (%s) was committed meanwhile, and restoring version %d would undo it", next, txn.OperationName(record), c.old.Version())
+	return errs.Conflict("%s (%s) was committed meanwhile, and restoring version %d would undo it", next, txn.OperationName(record), c.old.Version())
 }
 
 func (c restoreChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, error) {

@@ -7,10 +7,10 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -52,7 +52,7 @@ func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn
 	move := moves[0]
 	if move.Map != nil {
 		if noted := move.Map.Sources(); len(noted) > 1 && rowmap.FormatSources(noted) != rowmap.FormatSources(move.Sources) {
-			return fault.Invalid("%s was written for other sources, or for them in another order", move.Map.Name())
+			return errs.Invalid("%s was written for other sources, or for them in another order", move.Map.Name())
 		}
 		_, err := c.read.Fit(ctx, move.Map, move.Sources, true, c.Threads)
 		return err
@@ -60,7 +60,7 @@ func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn
 	sources, err := c.read.Sources(ctx, table.FragmentIDs(group.Sources))
 	for i := 0; err == nil && i < len(sources); i++ {
 		if !sources[i].Deleted.Equals(move.Sources[i].Deleted) {
-			err = fault.Invalid("the surviving rows of the compaction are not the live rows of fragment %d in %s", sources[i].ID, c.read)
+			err = errs.Invalid("the surviving rows of the compaction are not the live rows of fragment %d in %s", sources[i].ID, c.read)
 		}
 	}
 	return err
@@ -76,7 +76,7 @@ func idsAt(
 	}
 	for offset, id := range ids.All() {
 		if keep(offset) && !into.CheckedAdd(id) {
-			return fault.Unsupported("the row id %d is given to two rows", id)
+			return errs.Unsupported("the row id %d is given to two rows", id)
 		}
 	}
 	return nil
@@ -101,7 +101,7 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 			}
 		}
 		if missing := roaring64.AndNot(want, got); !missing.IsEmpty() {
-			return fault.Unsupported("the table has stable row ids, and no new fragment carries the id %d of its sources", missing.Minimum())
+			return errs.Unsupported("the table has stable row ids, and no new fragment carries the id %d of its sources", missing.Minimum())
 		}
 		grouped.AddMany(table.FragmentIDs(slices.Concat(group.Sources, group.Destinations)))
 	}
@@ -119,7 +119,7 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 	}
 	retired, err := c.retiredIDs(ctx, d, grouped)
 	if foreign := roaring64.AndNot(carried, retired); err == nil && !foreign.IsEmpty() {
-		err = fault.Unsupported("a new fragment carries the row id %d, which is not that of a row that the plan deletes", foreign.Minimum())
+		err = errs.Unsupported("a new fragment carries the row id %d, which is not that of a row that the plan deletes", foreign.Minimum())
 	}
 	return err
 }

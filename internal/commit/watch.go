@@ -7,10 +7,10 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 )
 
 // Watch tells a rewrite that is still at work of a conflict that its commit would meet.
@@ -62,7 +62,7 @@ func (w *Watch) Check(ctx context.Context, latest *table.Snapshot) error {
 		return err
 	}
 	if landed != 0 {
-		return fault.Conflict("job %s has been committed meanwhile, as version %d", id, landed)
+		return errs.Conflict("job %s has been committed meanwhile, as version %d", id, landed)
 	}
 	return conflict
 }

@@ -15,12 +15,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // newFiles lists what the draft names and its head does not, apart from pending files.
@@ -64,7 +64,7 @@ func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
 	for _, file := range files {
 		l.checked[file.Path] = true
 	}
-	return fault.At(err, "cannot commit to %s", d.After.Root)
+	return errs.At(err, "cannot commit to %s", d.After.Root)
 }
 
 // checkNotDoomed must come before the look at the files: a cleanup takes its notice down after it has deleted them.
@@ -79,12 +79,12 @@ func (l *loop) checkNotDoomed(ctx context.Context, files []table.StoredFile) err
 	for i := 0; len(doomed) > 0 && i < len(files); i++ {
 		// A notice lists a data file as data/NAME, in whichever base it lies.
 		if doomed[files[i].Path] || files[i].Data != nil && doomed[l.head.Path(table.DataDir, files[i].Data.Path)] {
-			return fault.Conflict("remap cleanup is deleting %s, which no running job had claimed", files[i].Path)
+			return errs.Conflict("remap cleanup is deleting %s, which no running job had claimed", files[i].Path)
 		}
 	}
 	for path := range l.written {
 		if doomed[path] {
-			return fault.Conflict("remap cleanup is deleting %s, since the commit's lease had expired", path)
+			return errs.Conflict("remap cleanup is deleting %s, since the commit's lease had expired", path)
 		}
 	}
 	return err
@@ -199,7 +199,7 @@ func (l *loop) createManifest(ctx context.Context, d *Draft, encoded []byte) (la
 	// Even "it exists" may be about our own write, if the store tried twice.
 	stored, readErr := store.ReadAll(ctx, l.head.Store, path, math.MaxInt32)
 	if readErr != nil {
-		return false, fault.OutcomeUnknown("it is unknown whether version %d of %s was committed (%s); run the same command again to find out",
+		return false, errs.OutcomeUnknown("it is unknown whether version %d of %s was committed (%s); run the same command again to find out",
 			d.After.Version(), l.head.Root, err.Error())
 	}
 	if landed = bytes.Equal(stored, encoded); landed && !errors.Is(err, fs.ErrExist) {

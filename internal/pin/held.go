@@ -8,8 +8,8 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 )
 
 // Held is the history that a trim must keep.
@@ -27,7 +27,7 @@ func (h Held) Keeps(record table.Record) bool {
 }
 
 // Versions returns those that pins and running jobs were planned on. The job with a mark counts as over.
-func Versions(ctx context.Context, s *table.Snapshot, over own.Mark) (versions []uint64, err error) {
+func Versions(ctx context.Context, s *table.Snapshot, over naming.Mark) (versions []uint64, err error) {
 	pins, err := List(s)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func Versions(ctx context.Context, s *table.Snapshot, over own.Mark) (versions [
 }
 
 // HeldIn works out what a version's pins and waiting segments keep, and the leases of all jobs but one.
-func HeldIn(ctx context.Context, s *table.Snapshot, over own.Mark) (Held, error) {
+func HeldIn(ctx context.Context, s *table.Snapshot, over naming.Mark) (Held, error) {
 	held := Held{Fragments: roaring.New()}
 	versions, err := Versions(ctx, s, over)
 	if err != nil {
@@ -78,7 +78,7 @@ func Descendants(ctx context.Context, s *table.Snapshot) (all []*roaring.Bitmap,
 	pins, err := List(s)
 	seen := map[uint64]bool{}
 	for _, p := range pins {
-		if _, ofJob := own.Read(p.ID.String()); ofJob || p.Expired() || seen[p.Version] {
+		if _, ofJob := naming.Read(p.ID.String()); ofJob || p.Expired() || seen[p.Version] {
 			continue
 		}
 		seen[p.Version] = true

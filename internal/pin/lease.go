@@ -12,11 +12,11 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // A lease is the file _remap/leases/KIND.ID.json, and its id has the mark of its job.
@@ -59,7 +59,7 @@ type Lease struct {
 func (l Lease) Expired() bool { return !time.Now().Before(l.Expires) }
 
 // Mark is that of the lease's job.
-func (l Lease) Mark() own.Mark { return own.MarkOf(l.ID) }
+func (l Lease) Mark() naming.Mark { return naming.MarkOf(l.ID) }
 
 // Path returns the lease's location.
 func (l Lease) Path(t *table.Table) string {
@@ -98,7 +98,7 @@ func (l Lease) Hold(ctx context.Context, t *table.Table, ttl time.Duration, warn
 	}
 	h.stop = Renewing(ctx, ttl, warn, func(ctx context.Context) error {
 		_, err := h.Refresh(ctx)
-		return fault.At(err, "the lease was not renewed")
+		return errs.At(err, "the lease was not renewed")
 	})
 	return h, nil
 }
@@ -172,13 +172,13 @@ func Leases(ctx context.Context, t *table.Table, kinds ...Kind) ([]Lease, error)
 		} else if err == nil {
 			err = decode(data, &leases[i])
 		}
-		return fault.At(err, "the lease %s", leases[i].Path(t))
+		return errs.At(err, "the lease %s", leases[i].Path(t))
 	})
 	return slices.DeleteFunc(leases, func(l Lease) bool { return l.Format == 0 }), err
 }
 
 // EndLeases removes those of a job that is over, the ones of its killed processes too.
-func EndLeases(ctx context.Context, t *table.Table, mark own.Mark) error {
+func EndLeases(ctx context.Context, t *table.Table, mark naming.Mark) error {
 	leases, err := leaseNames(ctx, t, []Kind{ForJob})
 	for _, l := range leases {
 		if l.Mark() == mark {

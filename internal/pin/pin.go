@@ -15,8 +15,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // Format is the version of pins and of leases.
@@ -63,7 +63,7 @@ func List(s *table.Snapshot) (pins []Pin, err error) {
 		if id, ours := strings.CutPrefix(key, KeyPrefix); ours {
 			p, err := parsePin(id, value)
 			if err != nil {
-				return nil, fault.At(err, "%s: the table metadata %.60q", s, key)
+				return nil, errs.At(err, "%s: the table metadata %.60q", s, key)
 			}
 			pins = append(pins, p)
 		}
@@ -77,7 +77,7 @@ func parsePin(id, value string) (p Pin, err error) {
 		return p, err
 	}
 	if p.ID, err = uuid.Parse(id); err != nil || p.ID.String() != id || p.Version == 0 || !plausible(p.Expires) || !p.Created.IsZero() && !plausible(p.Created) {
-		return p, fault.Corrupt("it is not a pin, which has an id, a version and an expiry")
+		return p, errs.Corrupt("it is not a pin, which has an id, a version and an expiry")
 	}
 	return p, nil
 }
@@ -91,15 +91,15 @@ func decode(data []byte, value any) error {
 	}
 	err := json.Unmarshal(data, &header)
 	if header.Format > Format {
-		return fault.Unsupported("it has format %d; a newer version of remap reads it", header.Format)
+		return errs.Unsupported("it has format %d; a newer version of remap reads it", header.Format)
 	}
 	if err == nil {
 		err = json.Unmarshal(data, value)
 	}
 	if err != nil {
-		return fault.Corrupt("it is damaged: %w", err)
+		return errs.Corrupt("it is damaged: %w", err)
 	} else if header.Format != Format {
-		return fault.Corrupt("it has format %d, expected %d", header.Format, Format)
+		return errs.Corrupt("it has format %d, expected %d", header.Format, Format)
 	}
 	return nil
 }
@@ -117,13 +117,13 @@ func Find(s *table.Snapshot, id uuid.UUID) (*Pin, error) {
 func (p Pin) Snapshot(ctx context.Context, t *table.Table) (*table.Snapshot, error) {
 	s, err := t.At(ctx, p.Version)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.Unsupported("version %d of %s has been cleaned up", p.Version, t.Root)
+		return nil, errs.Unsupported("version %d of %s has been cleaned up", p.Version, t.Root)
 	} else if err != nil {
 		return nil, err
 	}
 	record, err := s.Transaction(ctx)
 	if err == nil && record != nil && p.Transaction != "" && record.Uuid != p.Transaction {
-		err = fault.Unsupported("%s is no longer the one that was pinned: its transaction is %s, not %s", s, record.Uuid, p.Transaction)
+		err = errs.Unsupported("%s is no longer the one that was pinned: its transaction is %s, not %s", s, record.Uuid, p.Transaction)
 	}
 	return s, err
 }

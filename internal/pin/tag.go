@@ -6,9 +6,9 @@ import (
 	"errors"
 	"io/fs"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 const (
@@ -32,7 +32,7 @@ func TagOf(s *table.Snapshot, id string) string {
 func (p Pin) WriteTag(ctx context.Context, s *table.Snapshot) error {
 	size, err := s.Store.Size(ctx, s.ManifestPath(p.Version))
 	if errors.Is(err, fs.ErrNotExist) {
-		return fault.Unsupported("version %d of %s has been cleaned up", p.Version, s.Root)
+		return errs.Unsupported("version %d of %s has been cleaned up", p.Version, s.Root)
 	} else if err != nil {
 		return err
 	}

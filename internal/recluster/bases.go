@@ -7,9 +7,9 @@ import (
 	"path"
 	"slices"
 
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // Base is one of a table's own data bases: a place besides its root where it keeps data files.

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/sweep"
 )
@@ -102,7 +102,7 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 	})
 	for c := 0; err == nil && c < len(want); c++ {
 		if sums[c].Load() != want[c] {
-			err = fault.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
+			err = errs.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
 				state.columns[c].Name(), len(r.Files), w.locate(r.Files[0]))
 		}
 	}

@@ -6,10 +6,10 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // columnsOf returns the columns that some source has data for, and refuses those that cannot be moved.
@@ -35,21 +35,21 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 			continue
 		}
 		if err := lancefile.CheckType(t, version); err != nil {
-			return nil, fault.At(err, "%s", s)
+			return nil, errs.At(err, "%s", s)
 		}
 		if stored < len(sources) && t.Kind == array.Struct && version == lancefile.V20 {
-			return nil, fault.Unsupported("%s: only some fragments have data for the struct %q, and file format 2.0 "+
+			return nil, errs.Unsupported("%s: only some fragments have data for the struct %q, and file format 2.0 "+
 				"cannot hold the nulls of the others; move them apart with --fragments", s, t.Name())
 		}
 		columns = append(columns, t)
 	}
 	for _, fragment := range fragments {
 		if err := table.CheckReadable(fragment, columns...); err != nil {
-			return nil, fault.At(err, "%s", s)
+			return nil, errs.At(err, "%s", s)
 		}
 	}
 	if columns == nil {
-		return nil, fault.Unsupported("%s: fragments %s have no data for any column", s, coverage.FormatIDs(sources))
+		return nil, errs.Unsupported("%s: fragments %s have no data for any column", s, coverage.FormatIDs(sources))
 	}
 	return columns, nil
 }
@@ -64,7 +64,7 @@ func fileVersionFor(s *table.Snapshot, sources []uint32) (lancefile.Version, err
 		for _, file := range fragment.Files {
 			version, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
 			if err != nil {
-				return 0, fault.At(err, "%s: fragment %d", s, fragment.Id)
+				return 0, errs.At(err, "%s: fragment %d", s, fragment.Id)
 			}
 			newest = max(newest, version)
 		}

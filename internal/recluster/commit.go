@@ -11,11 +11,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 )
 
@@ -78,9 +78,9 @@ func (j *Job) commit(ctx context.Context, options commit.Options, r Resources) (
 	}
 	defer w.close()
 	planned, summary, err := w.assemble(ctx, options)
-	if errors.Is(err, fault.ErrInvalid) {
+	if errors.Is(err, errs.ErrInvalid) {
 		// A task may be missing because it met a conflict, which doing it again would not help.
-		if conflict := j.conflict(ctx, w.read, j.Opened, options); errors.Is(conflict, fault.ErrConflict) {
+		if conflict := j.conflict(ctx, w.read, j.Opened, options); errors.Is(conflict, errs.ErrConflict) {
 			return nil, summary, conflict
 		}
 	}
@@ -143,7 +143,7 @@ func (w *worker) land(
 			return w.explain(ctx, planned, latest, options, err)
 		}
 		outcome, conflict := planned.Land(ctx, options, carry, made)
-		if !errors.Is(conflict, fault.ErrConflict) || tries == mostIndexChanges {
+		if !errors.Is(conflict, errs.ErrConflict) || tries == mostIndexChanges {
 			return outcome, conflict
 		}
 		// Only a change to the indexes is a conflict that more work resolves.
@@ -156,8 +156,8 @@ func (w *worker) land(
 
 // explain takes a failure to carry the indexes. Planning found none, so a refusal is due to another writer.
 func (w *worker) explain(ctx context.Context, planned *rewrite.Rewrite, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error) {
-	if errors.Is(failure, fault.ErrUnsupported) && !sameIndexes(w.read, latest) {
-		failure = fault.Conflict("the indexes changed after version %d: %s", w.ReadVersion, failure.Error())
+	if errors.Is(failure, errs.ErrUnsupported) && !sameIndexes(w.read, latest) {
+		failure = errs.Conflict("the indexes changed after version %d: %s", w.ReadVersion, failure.Error())
 	}
 	return planned.Explain(ctx, latest, options, failure)
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // Only the rows themselves show whether a destination has more than stock Lance can put in a batch.
@@ -46,7 +46,7 @@ func (c *cutting) keepOrCut(ctx context.Context, d *destination) error {
 		return nil
 	}
 	if d.rows == 1 && d.mostHeld == lancefile.MostHeldBytes {
-		return fault.Unsupported("one row of column %q has more than stock Lance can read in a batch", overflowing.Name())
+		return errs.Unsupported("one row of column %q has more than stock Lance can read in a batch", overflowing.Name())
 	}
 	ends, err := c.findEnds(ctx, d)
 	if err != nil {

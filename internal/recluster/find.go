@@ -7,9 +7,9 @@ import (
 	"io/fs"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // Find returns an unfinished job with the same spec, or nil. It removes those
@@ -24,7 +24,7 @@ func Find(ctx context.Context, latest *table.Snapshot, spec Spec, options commit
 		if HasNoUsablePlan(err) {
 			continue
 		} else if err != nil {
-			return nil, fault.At(err, "cannot tell whether job %s is to be resumed", id)
+			return nil, errs.At(err, "cannot tell whether job %s is to be resumed", id)
 		}
 		if digest(j.Spec) != digest(spec) {
 			continue
@@ -43,7 +43,7 @@ func Find(ctx context.Context, latest *table.Snapshot, spec Spec, options commit
 // HasNoUsablePlan takes an error of Open. It is true of a job that is being planned or removed, whose plan is
 // damaged, or that a newer version planned. A plan that storage failed to give may be any.
 func HasNoUsablePlan(err error) bool {
-	return errors.Is(err, ErrNoJob) || errors.Is(err, fault.ErrCorrupt) || errors.Is(err, fault.ErrUnsupported)
+	return errors.Is(err, ErrNoJob) || errors.Is(err, errs.ErrCorrupt) || errors.Is(err, errs.ErrUnsupported)
 }
 
 // resumeOrDiscard removes a job that does not go on.
@@ -92,7 +92,7 @@ func (j *Job) outdated(ctx context.Context, latest *table.Snapshot, options comm
 		return "", nil
 	}
 	err = j.conflict(ctx, read, latest, options)
-	if errors.Is(err, fault.ErrConflict) {
+	if errors.Is(err, errs.ErrConflict) {
 		return err.Error(), nil
 	}
 	return "", err

@@ -3,7 +3,7 @@ package recluster
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/rowmap"
 )
@@ -65,7 +65,7 @@ func (w *worker) describeGroup(g int) (state *groupState, err error) {
 	for i, id := range state.Sources {
 		fragment := w.read.Fragment(id)
 		if fragment == nil {
-			return nil, fault.Invalid("%s has no fragment %d", w.read, id)
+			return nil, errs.Invalid("%s has no fragment %d", w.read, id)
 		}
 		state.move.Sources = append(state.move.Sources, rowmap.Source{ID: id, Rows: uint32(fragment.PhysicalRows)})
 		state.starts = append(state.starts, state.starts[i]+int64(fragment.PhysicalRows))

@@ -12,9 +12,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/counts"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // A job's folder is _remap/jobs/ID, and holds:
@@ -75,7 +75,7 @@ func (j *Job) load(ctx context.Context, path string, value any) (bool, error) {
 		return false, err
 	}
 	if err := json.Unmarshal(data, value); err != nil {
-		return false, fault.Corrupt("%s is damaged (%w); remap job abort removes the job", path, err)
+		return false, errs.Corrupt("%s is damaged (%w); remap job abort removes the job", path, err)
 	}
 	return true, nil
 }
@@ -90,10 +90,10 @@ func Open(ctx context.Context, latest *table.Snapshot, id uuid.UUID) (*Job, erro
 	if found, err := j.load(ctx, path, plan); err != nil {
 		return j, err
 	} else if !found {
-		return j, fault.Invalid("%w: %s has no unfinished job %s", ErrNoJob, latest.Root, id)
+		return j, errs.Invalid("%w: %s has no unfinished job %s", ErrNoJob, latest.Root, id)
 	}
 	if err := plan.check(id); err != nil {
-		return j, fault.At(err, "%s", path)
+		return j, errs.At(err, "%s", path)
 	}
 	j.Plan = plan
 	return j, nil
@@ -101,7 +101,7 @@ func Open(ctx context.Context, latest *table.Snapshot, id uuid.UUID) (*Job, erro
 
 func (p *Plan) check(id uuid.UUID) error {
 	if p.Format > PlanFormat {
-		return fault.Unsupported("it has format %d, which a newer version of remap wrote", p.Format)
+		return errs.Unsupported("it has format %d, which a newer version of remap wrote", p.Format)
 	}
 	_, orderErr := hex.DecodeString(p.Order)
 	movesRows := p.Spec.Check() == nil && orderErr == nil && len(p.Groups) > 0
@@ -111,7 +111,7 @@ func (p *Plan) check(id uuid.UUID) error {
 			g.PerTask <= g.Destinations+perSpill && g.Scatters >= 0 && int64(g.Scatters) <= min(max(g.Rows, 1), 1<<24)
 	}
 	if !sound {
-		return fault.Corrupt("it is not the plan of job %s", id)
+		return errs.Corrupt("it is not the plan of job %s", id)
 	}
 	return nil
 }
@@ -142,7 +142,7 @@ func List(ctx context.Context, t *table.Table) (ids []uuid.UUID, err error) {
 func (j *Job) readVersion(ctx context.Context) (*table.Snapshot, error) {
 	read, err := j.Table.At(ctx, j.ReadVersion)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fault.Conflict("version %d of %s, which job %s was planned on, has been cleaned up", j.ReadVersion, j.Table.Root, j.ID)
+		err = errs.Conflict("version %d of %s, which job %s was planned on, has been cleaned up", j.ReadVersion, j.Table.Root, j.ID)
 	}
 	return read, err
 }
@@ -152,7 +152,7 @@ func (j *Job) checkOpen(ctx context.Context) error {
 	// Removing the folder takes the plan before the rest, so one listing never shows the plan without its marker.
 	names, err := j.Table.Store.List(ctx, j.path())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (slices.Contains(names, abortedFile) || !slices.Contains(names, "plan.json")) {
-		return fault.Conflict("job %s has been committed or aborted meanwhile", j.ID)
+		return errs.Conflict("job %s has been committed or aborted meanwhile", j.ID)
 	}
 	return err
 }

@@ -8,10 +8,10 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/cluster"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/rowmap"
@@ -66,7 +66,7 @@ func (w *worker) writeMap(
 	labels := make([][]uint16, threads)
 	for wave := range slices.Chunk(state.pieces(0, state.Rows, labelPiece), threads) {
 		err := parallel.Do(ctx, threads, len(wave), func(_, i int) error {
-			labels[i] = cast.Sized(labels[i], int(wave[i].end-wave[i].first))
+			labels[i] = mem.Sized(labels[i], int(wave[i].end-wave[i].first))
 			err := label(ctx, wave[i], labels[i])
 			labels[i] = withoutDeleted(labels[i], state.move.Sources[wave[i].source], wave[i].first)
 			return err
@@ -194,7 +194,7 @@ func fromAddresses(state *groupState, translator *sweep.Translator, labelOf func
 type keyReader struct {
 	types []*array.Type
 	// read hands visit batches, each with the offset of its first row.
-	read func(ctx context.Context, p piece, visit func(keys cluster.Keys, first int64)) error
+	read func(ctx context.Context, p piece, visit func(keys keyrange.Keys, first int64)) error
 }
 
 func (w *worker) columnKeys(ctx context.Context, state *groupState) (keyReader, func(), error) {
@@ -206,14 +206,14 @@ func (w *worker) columnKeys(ctx context.Context, state *groupState) (keyReader, 
 	}
 	pieces := state.pieces(0, state.Rows, labelPiece)
 	scans := w.scansOf(ctx, state, pieces, columns, 256<<10)
-	r.read = func(ctx context.Context, p piece, visit func(cluster.Keys, int64)) error {
+	r.read = func(ctx context.Context, p piece, visit func(keyrange.Keys, int64)) error {
 		at, _ := slices.BinarySearchFunc(pieces, p, func(a, b piece) int { return cmp.Or(cmp.Compare(a.source, b.source), cmp.Compare(a.first, b.first)) })
 		scanner, err := scans.Take(at)
 		if err != nil {
 			return err
 		}
 		defer scanner.Close()
-		keys := make(cluster.Keys, len(fields))
+		keys := make(keyrange.Keys, len(fields))
 		return scanner.Each(ctx, func() error {
 			for i, field := range fields {
 				keys[i] = field.Values(scanner.Batch[i])
@@ -231,14 +231,14 @@ func (w *worker) byRanges(ctx context.Context, state *groupState, keys keyReader
 	if err != nil {
 		return nil, err
 	}
-	var curve *cluster.Curve
+	var curve *keyrange.Curve
 	if w.Spec.Curve != "" {
-		curve, sample = cluster.NewCurve(sample)
+		curve, sample = keyrange.NewCurve(sample)
 	}
-	ranges := cluster.NewRanges(sample, state.Destinations)
+	ranges := keyrange.NewRanges(sample, state.Destinations)
 	return func(ctx context.Context, p piece, labels []uint16) error {
 		var scratch []uint64
-		return keys.read(ctx, p, func(batch cluster.Keys, first int64) {
+		return keys.read(ctx, p, func(batch keyrange.Keys, first int64) {
 			if curve != nil {
 				batch = curve.Keys(batch, &scratch)
 			}
@@ -249,18 +249,18 @@ func (w *worker) byRanges(ctx context.Context, state *groupState, keys keyReader
 
 // takeSample takes one row of every so many, at a place that a hash picks. Its size
 // depends on the plan alone, so that every attempt chooses the same labels.
-func takeSample(ctx context.Context, state *groupState, keys keyReader, share share) (*cluster.Sample, error) {
+func takeSample(ctx context.Context, state *groupState, keys keyReader, share share) (*keyrange.Sample, error) {
 	// With 1,024 rows for each destination, their sizes are off by about 3%.
 	const perDestination, leastPerDestination, mostRows = 1024, 32, 1 << 18
 	wanted := int64(max(min(perDestination*max(state.Destinations, 16), mostRows), leastPerDestination*state.Destinations))
 	stride := max(state.LiveRows/wanted, 1)
-	sample := cluster.NewSample(keys.types)
+	sample := keyrange.NewSample(keys.types)
 	for wave := range slices.Chunk(state.pieces(0, state.Rows, labelPiece), share.threads) {
-		parts := make([]*cluster.Sample, len(wave))
+		parts := make([]*keyrange.Sample, len(wave))
 		err := parallel.Do(ctx, share.threads, len(wave), func(_, i int) error {
-			parts[i] = cluster.NewSample(keys.types)
+			parts[i] = keyrange.NewSample(keys.types)
 			start, deleted := state.starts[wave[i].source], state.move.Sources[wave[i].source].Deleted
-			return keys.read(ctx, wave[i], func(batch cluster.Keys, first int64) {
+			return keys.read(ctx, wave[i], func(batch keyrange.Keys, first int64) {
 				from, to := start+first, start+first+int64(batch[0].Len)
 				for step := from / stride; step*stride < to; step++ {
 					if at := step*stride + int64(array.Placed(0, uint64(step))%uint64(stride)); from <= at && at < to && !deleted.Contains(uint32(at-start)) {

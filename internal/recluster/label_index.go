@@ -5,10 +5,10 @@ import (
 	"sync"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/cluster"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/sweep"
 )
@@ -33,10 +33,10 @@ func (w *worker) partitionKeys(ctx context.Context, state *groupState, share sha
 		return keyReader{}, nil, err
 	}
 	all := &partitions{worker: w, state: state, follower: follower, memory: share.memory / 4}
-	return keyReader{[]*array.Type{partitionType}, func(ctx context.Context, p piece, visit func(cluster.Keys, int64)) error {
+	return keyReader{[]*array.Type{partitionType}, func(ctx context.Context, p piece, visit func(keyrange.Keys, int64)) error {
 		rows, err := all.of(ctx, p.source)
 		if err == nil {
-			visit(cluster.Keys{{Type: partitionType, Len: int(p.end - p.first), Data: cast.Bytes(rows[p.first:p.end])}}, p.first)
+			visit(keyrange.Keys{{Type: partitionType, Len: int(p.end - p.first), Data: mem.Bytes(rows[p.first:p.end])}}, p.first)
 		}
 		return err
 	}}, func() { _ = follower.Close() }, nil
@@ -65,7 +65,7 @@ func (p *partitions) of(ctx context.Context, source int) ([]uint32, error) {
 			err = p.load(ctx, i, p.state.Sources[source:end])
 		}
 	}
-	return p.loaded[p.state.Sources[source]], fault.At(err, "index %q", p.Spec.ByIndex)
+	return p.loaded[p.state.Sources[source]], errs.At(err, "index %q", p.Spec.ByIndex)
 }
 
 func (p *partitions) load(ctx context.Context, position int, fragments []uint32) error {

@@ -8,8 +8,8 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
@@ -163,7 +163,7 @@ func (l *lane) distribute(b *batch, from, to int) error {
 				continue
 			}
 			if pending == nil {
-				return fault.Corrupt("a row has the label %d, which the row map does not", l.firstLabel+i)
+				return errs.Corrupt("a row has the label %d, which the row map does not", l.firstLabel+i)
 			}
 			pending[k].AppendRows(column, rows)
 			if !l.fills(pending[k]) {

@@ -10,7 +10,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 )
 
 func binaryColumn(t *testing.T) *array.Type {

@@ -8,12 +8,12 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // spillsLineage reports whether large sequences of row ids and versions go into data files.
@@ -39,7 +39,7 @@ func (p *planner) planLineage(ctx context.Context) error {
 		return err
 	}
 	if growth > rewrite.MostManifestGrowth {
-		return fault.Unsupported("%s has stable row ids, and moving its rows would add about %d MiB of ids and "+
+		return errs.Unsupported("%s has stable row ids, and moving its rows would add about %d MiB of ids and "+
 			"versions to every later manifest, above the limit of %d MiB. Pass --spill-row-ids to keep them in data "+
 			"files, which shuts out Lance before 14", p.Snapshot, (growth+1<<20-1)>>20, rewrite.MostManifestGrowth>>20)
 	}
@@ -60,15 +60,15 @@ func (w *worker) giveLineage(ctx context.Context, g int, move *rewrite.Move, dry
 	if recorded == nil && dryRun {
 		return move.GiveLineage(ctx, w.read, nil, w.Resources.Resources)
 	}
-	spiller, err := move.NewSpiller(w.read, own.MarkOf(w.ID))
+	spiller, err := move.NewSpiller(w.read, naming.MarkOf(w.ID))
 	if err != nil {
 		return err
 	}
 	if recorded != nil {
 		if err := useLineageFiles(spiller, recorded); err != nil {
-			return fault.At(err, "%s", w.resultPath(name))
+			return errs.At(err, "%s", w.resultPath(name))
 		}
-		return fault.At(move.GiveLineage(ctx, w.read, spiller, w.Resources.Resources), "%s", w.resultPath(name))
+		return errs.At(move.GiveLineage(ctx, w.read, spiller, w.Resources.Resources), "%s", w.resultPath(name))
 	}
 	if err := move.GiveLineage(ctx, w.read, spiller, w.Resources.Resources); err != nil {
 		spiller.Remove(ctx, w.Table)
@@ -108,7 +108,7 @@ func useLineageFiles(spiller *rewrite.Spiller, recorded *result) error {
 	spiller.ReadOnly = true
 	for i, fragment := range recorded.Fragments {
 		if i >= len(recorded.Files) || fragment.Label < 0 || fragment.Label >= len(spiller.Files) {
-			return fault.Corrupt("it does not fit the plan")
+			return errs.Corrupt("it does not fit the plan")
 		}
 		file := recorded.Files[i]
 		spiller.Files[fragment.Label] = rewrite.LineageFile{Name: path.Base(file.Path), Bytes: file.Bytes}
@@ -129,13 +129,13 @@ func (j *Job) optIn(ctx context.Context, latest *table.Snapshot, options commit.
 		return err
 	}
 	if latest.Manifest.Config[table.SpillLineageKey] != read.Manifest.Config[table.SpillLineageKey] {
-		return fault.Conflict("another writer changed %s after version %d", table.SpillLineageKey, j.ReadVersion)
+		return errs.Conflict("another writer changed %s after version %d", table.SpillLineageKey, j.ReadVersion)
 	}
 	entry := &pb.UpdateMap_Entry{Key: table.SpillLineageKey, Value: new("true")}
 	update := &pb.ConfigUpdate{Config: &pb.UpdateMap{UpdateEntries: []*pb.UpdateMap_Entry{entry}}}
 	plan := txn.NewPlan(latest.Version(), txn.Step("let writers keep row ids in data files", update))
 	_, err = options.Aside().Apply(ctx, latest, commit.Plan{Transaction: plan})
-	if !errors.Is(err, fault.ErrConflict) {
+	if !errors.Is(err, errs.ErrConflict) {
 		return err
 	}
 	// Another job, or another run of this one, may have set the same key.

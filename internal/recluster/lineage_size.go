@@ -4,10 +4,10 @@ import (
 	"context"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cluster"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/rowids"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -151,11 +151,11 @@ func (p *planner) sampleCuts(ctx context.Context, g Group) (int64, error) {
 		return 0, err
 	}
 	keys, positions := sample.Keys, sample.Positions
-	var curve *cluster.Curve
+	var curve *keyrange.Curve
 	if p.Curve != "" {
-		curve, sample = cluster.NewCurve(sample)
+		curve, sample = keyrange.NewCurve(sample)
 	}
-	ranges := cluster.NewRanges(sample, g.Destinations)
+	ranges := keyrange.NewRanges(sample, g.Destinations)
 	labels, cuts := make([]uint16, len(positions)), 0
 	var scratch []uint64
 	for first := 0; first < len(positions); {
@@ -163,7 +163,7 @@ func (p *planner) sampleCuts(ctx context.Context, g Group) (int64, error) {
 		for end < len(positions) && positions[end] == positions[end-1]+1 {
 			end++
 		}
-		stretch := make(cluster.Keys, len(keys))
+		stretch := make(keyrange.Keys, len(keys))
 		for i, column := range keys {
 			stretch[i] = column.Slice(first, end)
 		}
@@ -183,7 +183,7 @@ func (p *planner) sampleCuts(ctx context.Context, g Group) (int64, error) {
 	return int64(least) + int64(max(cuts-least, 0))*g.LiveRows/int64(max(len(positions), 1)), nil
 }
 
-func (p *planner) sampleStretches(ctx context.Context, g Group) (*cluster.Sample, error) {
+func (p *planner) sampleStretches(ctx context.Context, g Group) (*keyrange.Sample, error) {
 	const stretches, stretchRows, batchBytes = 64, 1024, 256 << 10
 	var columns, types []*array.Type
 	for _, key := range p.keys {
@@ -203,8 +203,8 @@ func (p *planner) sampleStretches(ctx context.Context, g Group) (*cluster.Sample
 		}
 		start = end
 	}
-	sample := cluster.NewSample(types)
-	keys := make(cluster.Keys, len(p.keys))
+	sample := keyrange.NewSample(types)
+	keys := make(keyrange.Keys, len(p.keys))
 	scans := p.NewScans(ctx, p.Memory, batchBytes, len(spans), func(i int) table.Span { return spans[i] })
 	err := scans.Each(ctx, 1, func(_, i int, scan table.Scan) error {
 		return scan.Each(ctx, func() error {

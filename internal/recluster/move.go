@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/counts"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/sweep"
 )
@@ -33,7 +33,7 @@ func (w *worker) moveOf(ctx context.Context, g int) (*rewrite.Move, []*result, e
 	for i, r := range results {
 		for k, written := range r.Fragments {
 			if k >= len(r.Files) || written.Label < 0 || written.Label >= state.Destinations || written.Rows <= 0 {
-				return nil, nil, fault.Corrupt("%s does not fit the plan", w.resultPath(tasks[i].Name()))
+				return nil, nil, errs.Corrupt("%s does not fit the plan", w.resultPath(tasks[i].Name()))
 			}
 			pieces[written.Label] = append(pieces[written.Label], state.fragment(r.Files[k], written.Rows))
 		}
@@ -45,7 +45,7 @@ func (w *worker) moveOf(ctx context.Context, g int) (*rewrite.Move, []*result, e
 			rows += piece.PhysicalRows
 		}
 		if rows != uint64(want) {
-			return nil, nil, fault.Corrupt("job %s wrote %d rows for label %d, but its row map has %d", w.ID, rows, label, want)
+			return nil, nil, errs.Corrupt("job %s wrote %d rows for label %d, but its row map has %d", w.ID, rows, label, want)
 		}
 		if rows == 0 {
 			pieces[label] = []*pb.DataFragment{{}}
@@ -68,7 +68,7 @@ func (w *worker) labelPieces(
 	labels := len(move.Destinations)
 	shape := counts.Shape{Destinations: labels, BlockRows: counts.DefaultBlockRows, Rows: uint64(state.Rows)}
 	if shape.Destinations > counts.MaxDestinations || shape.Bytes() > counts.MaxBytes {
-		return fault.Unsupported("to keep within their dictionary keys and 32-bit offsets, the rows need %d fragments, "+
+		return errs.Unsupported("to keep within their dictionary keys and 32-bit offsets, the rows need %d fragments, "+
 			"which is too many for one move; abort the job, and take fewer --fragments at a time", shape.Destinations)
 	}
 	name := fmt.Sprint("pieces-", g)
@@ -79,7 +79,7 @@ func (w *worker) labelPieces(
 	// Index files may have been written for the pieces of that time.
 	sameRows := func(rows uint32, piece *pb.DataFragment) bool { return uint64(rows) == piece.PhysicalRows }
 	if earlier != nil && !slices.EqualFunc(earlier.Totals, move.Destinations, sameRows) {
-		return fault.Conflict("a write task of job %s was done again, and has cut its rows in other places", w.ID)
+		return errs.Conflict("a write task of job %s was done again, and has cut its rows in other places", w.ID)
 	}
 	labelled, err := w.intactResult(ctx, name)
 	if err != nil {
@@ -95,7 +95,7 @@ func (w *worker) labelPieces(
 		}
 	}
 	if len(labelled.Files) != 1 {
-		return fault.Corrupt("%s names no row map", w.resultPath(name))
+		return errs.Corrupt("%s names no row map", w.resultPath(name))
 	}
 	move.MapID = mapIDOf(labelled)
 	move.Map, move.File, err = w.openRowMap(ctx, w.locate(labelled.Files[0]), state.Rows, shape.Destinations)
@@ -103,7 +103,7 @@ func (w *worker) labelPieces(
 		return err
 	}
 	if !slices.EqualFunc(move.Map.Counts().Totals(), move.Destinations, sameRows) {
-		return errors.Join(fault.Corrupt("%s does not fit the plan", move.File.Name()), move.Map.Close())
+		return errors.Join(errs.Corrupt("%s does not fit the plan", move.File.Name()), move.Map.Close())
 	}
 	state.pieceMap = move.Map
 	return nil

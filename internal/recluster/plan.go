@@ -12,11 +12,11 @@ import (
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
 )
@@ -187,7 +187,7 @@ func Selection(ctx context.Context, s *table.Snapshot, asked []uint32) ([]uint32
 		gone.AndNot(roaring.BitmapOf(table.IDs(record.Sources)...))
 	}
 	if err == nil && !gone.IsEmpty() {
-		err = fault.Invalid("%s has no fragment %d", s, gone.Minimum())
+		err = errs.Invalid("%s has no fragment %d", s, gone.Minimum())
 	}
 	return slices.DeleteFunc(slices.Clone(asked), func(id uint32) bool { return !s.Live.Contains(id) }), err
 }
@@ -200,7 +200,7 @@ func (p *planner) coveredByIndex(ctx context.Context, ids []uint32) ([]uint32, e
 			continue
 		}
 		if found = true; table.IndexType(segment.Entry) != table.TypeVector {
-			return nil, fault.Invalid("index %q is a %s, which has no partitions; cluster by its column with --by", p.ByIndex, segment.Type)
+			return nil, errs.Invalid("index %q is a %s, which has no partitions; cluster by its column with --by", p.ByIndex, segment.Type)
 		}
 		if covered.Or(served); !served.IsEmpty() {
 			files, err := p.OpenSegment(ctx, segment.Entry, nil)
@@ -208,12 +208,12 @@ func (p *planner) coveredByIndex(ctx context.Context, ids []uint32) ([]uint32, e
 				err = index.Check(ctx, files)
 			}
 			if err != nil {
-				return nil, fault.At(err, "index %q", p.ByIndex)
+				return nil, errs.At(err, "index %q", p.ByIndex)
 			}
 		}
 	}
 	if !found {
-		return nil, fault.Invalid("%s has no index %q", p.Snapshot, p.ByIndex)
+		return nil, errs.Invalid("%s has no index %q", p.Snapshot, p.ByIndex)
 	}
 	if left := roaring.AndNot(roaring.BitmapOf(ids...), covered); !left.IsEmpty() {
 		p.Warn(fmt.Sprintf("fragments %s stay as they are, because index %q does not cover them", coverage.FormatIDs(left.ToArray()), p.ByIndex))
@@ -258,13 +258,13 @@ func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 	destinations := cmp.Or(int64(p.Destinations), p.destinationsFor(ids))
 	const advice = "raise --target-rows, or take fewer --fragments at a time"
 	if destinations > counts.MaxDestinations {
-		return fault.Unsupported("%d rows would need %d destinations, above the limit of %d for one move; %s",
+		return errs.Unsupported("%d rows would need %d destinations, above the limit of %d for one move; %s",
 			g.LiveRows, destinations, counts.MaxDestinations, advice)
 	}
 	g.Destinations = int(destinations)
 	shape := counts.Shape{Destinations: g.Destinations, BlockRows: counts.DefaultBlockRows, Rows: uint64(g.Rows)}
 	if shape.Bytes() > counts.MaxBytes {
-		return fault.Unsupported("%d rows over %d destinations would need %d bytes of counts, "+
+		return errs.Unsupported("%d rows over %d destinations would need %d bytes of counts, "+
 			"above the limit of %d for one move; %s", g.Rows, destinations, shape.Bytes(), int64(counts.MaxBytes), advice)
 	}
 	p.divide(&g, columns)

@@ -7,8 +7,8 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/rewrite"
 )
 
@@ -41,7 +41,7 @@ func (p *planner) planIndexes(ctx context.Context) error {
 			if p.Defer && finding.Kind == coverage.Untranslatable {
 				advice = commit.EagerAdvice
 			}
-			return fault.Unsupported("coverage would be lost: %s. %sTo accept scans of those rows, pass --withdraw %q",
+			return errs.Unsupported("coverage would be lost: %s. %sTo accept scans of those rows, pass --withdraw %q",
 				finding.Message, advice, finding.Index)
 		} else if finding.Loses {
 			effects[finding.Index].Effect, effects[finding.Index].Reason = Withdrawn, finding.Message

@@ -11,10 +11,10 @@ import (
 
 	"github.com/rowremap/remap/internal/cleanup"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // errCommitted is why a job cannot be aborted.
@@ -34,10 +34,10 @@ func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
 	}
 	unused, anyUsed, err := j.unusedOutputs(ctx)
 	if err != nil {
-		return 0, fault.At(err, "nothing was deleted")
+		return 0, errs.At(err, "nothing was deleted")
 	}
 	if anyUsed {
-		return 0, fault.Unsupported("job %s %w, so its files are the table's; remap restore undoes a commit",
+		return 0, errs.Unsupported("job %s %w, so its files are the table's; remap restore undoes a commit",
 			j.ID, errCommitted)
 	}
 	removed := len(unused)

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 )
 
@@ -56,12 +56,12 @@ func (j *Job) resultOf(ctx context.Context, name string) (*result, error) {
 	for _, file := range r.Files {
 		// The mark keeps a damaged result from having any other file used or removed.
 		if err == nil && (store.CheckRelative(file.Path) != nil || !strings.Contains(file.Path, j.mark())) {
-			err = fault.Corrupt("%s names %q, which is not a file of this job", j.resultPath(name), file.Path)
+			err = errs.Corrupt("%s names %q, which is not a file of this job", j.resultPath(name), file.Path)
 		}
 	}
 	for _, handoff := range r.Views {
 		if err == nil && !slices.Contains(r.Files, writtenFile{handoff.Path, handoff.Bytes}) {
-			err = fault.Corrupt("%s names %q, which is not among its files", j.resultPath(name), handoff.Path)
+			err = errs.Corrupt("%s names %q, which is not among its files", j.resultPath(name), handoff.Path)
 		}
 	}
 	if !found || err != nil {
@@ -81,7 +81,7 @@ func (j *Job) intactResult(ctx context.Context, name string) (*result, error) {
 	err = parallel.Do(ctx, parallel.Waiting, len(r.Files), func(_, i int) error {
 		return table.StoredFile{Path: j.locate(r.Files[i]), Size: uint64(r.Files[i].Bytes)}.CheckSize(ctx, j.Table.Store)
 	})
-	if !errors.Is(err, fault.ErrCorrupt) {
+	if !errors.Is(err, errs.ErrCorrupt) {
 		return r, err
 	}
 	if j.results.Delete(name); known {
@@ -95,7 +95,7 @@ func (j *Job) finish(ctx context.Context, name string, r *result) (*result, erro
 	// Until its result has been offered to storage, no other process knows of the attempt's files.
 	remove := j.remove
 	for {
-		if err := j.checkOpen(ctx); errors.Is(err, fault.ErrConflict) {
+		if err := j.checkOpen(ctx); errors.Is(err, errs.ErrConflict) {
 			remove(ctx, r.Files)
 			return nil, err
 		} else if err != nil {

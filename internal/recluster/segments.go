@@ -5,10 +5,10 @@ import (
 	"path"
 	"slices"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // segmentSlot is where a task's segment is recorded, and the result that is there, if any.
@@ -37,7 +37,7 @@ func (j *Job) writeSegments(
 			}
 			segment, fits := task.Fit(written)
 			if !fits {
-				return nil, fault.Corrupt("%s does not fit the plan; remap job abort removes the job",
+				return nil, errs.Corrupt("%s does not fit the plan; remap job abort removes the job",
 					j.resultPath(slots[i].name))
 			}
 			made[task] = segment
@@ -95,7 +95,7 @@ func (j *Job) findSlot(ctx context.Context, carry *rewrite.Carry, task *rewrite.
 		}
 		next := first + "-after-" + found.Segment.UUID.String()
 		if next == name {
-			return segmentSlot{}, fault.Corrupt("%s follows itself; remap job abort removes the job", j.resultPath(name))
+			return segmentSlot{}, errs.Corrupt("%s follows itself; remap job abort removes the job", j.resultPath(name))
 		}
 		name = next
 	}

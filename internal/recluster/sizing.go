@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // sourceSize is what the planner knows of a fragment besides its rows.
@@ -73,7 +73,7 @@ func (p *planner) storedBytes(ctx context.Context, fragment *pb.DataFragment) (t
 // largestStrings returns the stored bytes of a fragment's largest field of strings with 32-bit offsets.
 func (p *planner) largestStrings(ctx context.Context, fragment *pb.DataFragment) (largest int64, err error) {
 	columns, err := columnsOf(p.Snapshot, []uint32{uint32(fragment.Id)})
-	if errors.Is(err, fault.ErrUnsupported) {
+	if errors.Is(err, errs.ErrUnsupported) {
 		return 0, nil // it is refused if it is to move
 	} else if err != nil {
 		return 0, err

@@ -6,9 +6,9 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -62,7 +62,7 @@ func (r *sourceReader) read(ctx context.Context, scanner *lancefile.Scanner, p p
 	return scanner.Each(ctx, func() error {
 		// A sweep decodes whole blocks of the map, so short batches share one.
 		if scanner.First+int64(scanner.Rows) > sweptFrom+int64(len(r.swept)) {
-			sweptFrom, r.swept = scanner.First, cast.Sized(r.swept, int(min(max(int64(scanner.Rows), 1<<17), p.end-scanner.First)))
+			sweptFrom, r.swept = scanner.First, mem.Sized(r.swept, int(min(max(int64(scanner.Rows), 1<<17), p.end-scanner.First)))
 			if _, err := r.state.translator.Sweep(ctx, r.swept, sweep.Address(r.state.Sources[p.source], uint32(sweptFrom))); err != nil {
 				return err
 			}
@@ -123,7 +123,7 @@ type sorter struct {
 
 // sort gives each row the number (label-firstLabel)/perNumber, which must be below n.
 func (s *sorter) sort(addresses []uint64, firstLabel, perNumber, n int) {
-	s.rows, s.starts = cast.Sized(s.rows, len(addresses)), cast.Sized(s.starts, n+2)
+	s.rows, s.starts = mem.Sized(s.rows, len(addresses)), mem.Sized(s.starts, n+2)
 	clear(s.starts)
 	// Labels have 16 bits, so multiplying by this is dividing. A deleted row comes out above all.
 	first, reciprocal, last := uint64(firstLabel), uint64(math.MaxUint32)/uint64(perNumber)+1, uint64(n)

@@ -18,11 +18,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cluster"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
+	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
 // Spec is what a job is to do.
@@ -49,13 +49,13 @@ const MostTargetRows = 1 << 30
 func (s Spec) Check() error {
 	switch {
 	case min(len(s.By), 1)+min(len(s.ByIndex), 1)+min(len(s.Labels), 1) > 1:
-		return fault.Usage("give only one of key columns, an index and labels")
+		return errs.Usage("give only one of key columns, an index and labels")
 	case s.Curve != "" && s.Curve != "hilbert":
-		return fault.Usage("the curve %q is not known; there is only hilbert", s.Curve)
-	case s.Curve != "" && (len(s.By) < 2 || len(s.By) > cluster.MostCurveColumns):
-		return fault.Usage("a curve takes 2 to %d key columns", cluster.MostCurveColumns)
+		return errs.Usage("the curve %q is not known; there is only hilbert", s.Curve)
+	case s.Curve != "" && (len(s.By) < 2 || len(s.By) > keyrange.MostCurveColumns):
+		return errs.Usage("a curve takes 2 to %d key columns", keyrange.MostCurveColumns)
 	case s.TargetRows < 1 || s.TargetRows > MostTargetRows:
-		return fault.Usage("%d target rows, expected 1 to %d", s.TargetRows, MostTargetRows)
+		return errs.Usage("%d target rows, expected 1 to %d", s.TargetRows, MostTargetRows)
 	}
 	return nil
 }
@@ -72,8 +72,8 @@ func digest(value any) string {
 // clustered by, so that a later job can tell from the manifest what is left to do.
 // MARK is in the name of all that one job writes.
 
-func (p *Plan) mark() string     { return string(own.MarkOf(p.ID)) }
-func (p *Plan) newID() uuid.UUID { return own.MarkOf(p.ID).NewID() }
+func (p *Plan) mark() string     { return string(naming.MarkOf(p.ID)) }
+func (p *Plan) newID() uuid.UUID { return naming.MarkOf(p.ID).NewID() }
 
 // clusterOf returns the same for the fragments that one group became, and "" unless they are in the given order.
 func clusterOf(fragment *pb.DataFragment, order string, keys []*table.FieldColumn) string {
@@ -102,13 +102,13 @@ func findKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err
 			for _, column := range columns[:min(len(columns), 30)] {
 				all = append(all, strconv.Quote(column.Name()))
 			}
-			return nil, fault.Invalid("%s has no column %q; it has %s", s, name, strings.Join(all, ", "))
+			return nil, errs.Invalid("%s has no column %q; it has %s", s, name, strings.Join(all, ", "))
 		}
 		if !t.IsScalar() || t.Is(arrow.NULL) {
-			return nil, fault.Invalid("column %q is of type %s, which has no order; for vectors there is --by-index", name, t.Arrow)
+			return nil, errs.Invalid("column %q is of type %s, which has no order; for vectors there is --by-index", name, t.Arrow)
 		}
 		if slices.ContainsFunc(keys, func(key *table.FieldColumn) bool { return key.Field == t }) {
-			return nil, fault.Usage("the key column %q is given twice", name)
+			return nil, errs.Usage("the key column %q is given twice", name)
 		}
 		keys = append(keys, table.FindField(columns, t.Field.Id))
 	}

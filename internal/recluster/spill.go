@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cast"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -84,9 +84,9 @@ func (w *worker) scatter(ctx context.Context, state *groupState, task Task, shar
 	r.Spill = &spillIndex{int64(s.position), s.runs}
 	for bucket, index := range s.index {
 		for _, sum := range sums {
-			s.write(cast.Bytes(sum[bucket : bucket+1]))
+			s.write(mem.Bytes(sum[bucket : bucket+1]))
 		}
-		s.write(cast.Bytes(index))
+		s.write(mem.Bytes(index))
 	}
 	if err := s.out.Flush(); err != nil {
 		return err
@@ -105,12 +105,12 @@ func (s *spillWriter) writeRun() int {
 	s.sorter.sort(s.addresses, 0, s.state.PerTask, len(s.index))
 	for bucket := range s.index {
 		rows := s.sorter.of(bucket)
-		s.labels = cast.Sized(s.labels, len(rows))
+		s.labels = mem.Sized(s.labels, len(rows))
 		for i, row := range rows {
 			s.labels[i] = uint16(s.addresses[row] >> 32)
 		}
 		s.index[bucket] = append(s.index[bucket], s.position)
-		s.write(cast.Bytes(s.labels))
+		s.write(mem.Bytes(s.labels))
 		for c, part := range s.part {
 			if s.index[bucket] = append(s.index[bucket], s.position); len(rows) > 0 {
 				part.Reset().AppendRows(s.columns[c], rows)
@@ -177,7 +177,7 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*
 	if err != nil {
 		return nil, err
 	} else if len(spilled.Files) != 1 || spilled.Spill == nil {
-		return nil, fault.Corrupt("%s names no spill", w.resultPath(scatter.Name()))
+		return nil, errs.Corrupt("%s names no spill", w.resultPath(scatter.Name()))
 	}
 	// Each task needs only its own part of the index, so no tail is worth its bytes.
 	file, err := store.OpenEnd(ctx, w.Table.Store, w.Table.Path(spilled.Files[0].Path), 1)
@@ -191,7 +191,7 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	s.index = cast.Slice[uint64](stored)
+	s.index = mem.Cast[uint64](stored)
 	if len(s.index) < all || (len(s.index)-all)%(all+2) != 0 {
 		return nil, errors.Join(s.damaged(), file.Close())
 	}
@@ -207,7 +207,7 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, scatter Task) (*
 }
 
 func (s *spill) damaged() error {
-	return fault.Corrupt("%s is damaged; remap job abort removes the job", s.file.Name())
+	return errs.Corrupt("%s is damaged; remap job abort removes the job", s.file.Name())
 }
 
 func (s *spill) bytes(ctx context.Context, from, to uint64) ([]byte, error) {
@@ -263,7 +263,7 @@ func (r *spillReader) readPart(ctx context.Context, starts []uint64) error {
 		r.stored = make([]byte, 0, size+size/8) // parts differ a little in size
 	}
 	next := func(from, to uint64) ([]byte, error) {
-		buffer := cast.Extend(&r.stored, int(to-from))
+		buffer := mem.Extend(&r.stored, int(to-from))
 		return buffer, r.file.ReadRange(ctx, buffer, int64(from))
 	}
 	labels, err := next(starts[0], starts[1])
@@ -271,7 +271,7 @@ func (r *spillReader) readPart(ctx context.Context, starts []uint64) error {
 		return err
 	}
 	r.batch.addresses = r.batch.addresses[:0]
-	for _, label := range cast.Slice[uint16](labels) {
+	for _, label := range mem.Cast[uint16](labels) {
 		if int(label)/r.state.PerTask != r.bucket {
 			return r.damaged()
 		}

@@ -5,8 +5,8 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // Spread is how well a table is clustered by a column. A lookup touches the fragments

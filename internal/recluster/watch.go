@@ -11,11 +11,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -118,7 +118,7 @@ func hasNewSegment(before, now *table.Snapshot) bool {
 // checkIndexes fails if an index that another writer has built cannot follow the rows.
 func (w *watch) checkIndexes(ctx context.Context, latest *table.Snapshot) error {
 	conflict := func(reason string) error {
-		return fault.Conflict("the indexes changed after version %d: %s", w.job.ReadVersion, reason)
+		return errs.Conflict("the indexes changed after version %d: %s", w.job.ReadVersion, reason)
 	}
 	indexes, err := latest.Indexes(ctx)
 	if err != nil {
@@ -137,7 +137,7 @@ func (w *watch) checkIndexes(ctx context.Context, latest *table.Snapshot) error 
 		return nil
 	}
 	_, err = w.outline.PlanCarry(ctx, latest, w.withdraw)
-	if errors.Is(err, fault.ErrUnsupported) {
+	if errors.Is(err, errs.ErrUnsupported) {
 		return conflict(err.Error())
 	}
 	return err

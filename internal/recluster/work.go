@@ -12,12 +12,12 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
@@ -156,7 +156,7 @@ func (w *worker) needs(ctx context.Context, task Task) (*result, error) {
 		if err := w.checkOpen(ctx); err != nil {
 			return nil, err
 		}
-		return nil, fault.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it",
+		return nil, errs.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it",
 			task.Name(), w.ID)
 	}
 	return r, err
@@ -171,7 +171,7 @@ func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
 	if err != nil {
 		return err
 	} else if len(labelled.Files) != 1 {
-		return fault.Corrupt("%s names no row map", w.resultPath(Task{Label, g, 0}.Name()))
+		return errs.Corrupt("%s names no row map", w.resultPath(Task{Label, g, 0}.Name()))
 	}
 	move := state.move
 	move.MapID = mapIDOf(labelled)
@@ -180,7 +180,7 @@ func (w *worker) openMap(ctx context.Context, g int, state *groupState) error {
 		return err
 	}
 	if move.Map.Counts().Shape().Destinations != state.Destinations {
-		return fault.Corrupt("%s does not fit the plan", move.File.Name())
+		return errs.Corrupt("%s does not fit the plan", move.File.Name())
 	}
 	state.totals = move.Map.Counts().Totals()
 	state.translator, err = move.Translator(1)
@@ -265,7 +265,7 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 		}
 		if err != nil {
 			w.remove(ctx, r.Files)
-			return fault.At(err, "task %s", task.Name())
+			return errs.At(err, "task %s", task.Name())
 		}
 		_, err = w.finish(ctx, task.Name(), r)
 		return err

@@ -5,11 +5,11 @@ import (
 	"maps"
 	"path"
 
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // destination is a data file being written.
@@ -27,7 +27,7 @@ type destination struct {
 // start creates a destination's file, whose name says that its rows are in the given order.
 // The caller aborts its draft.
 func (w *worker) start(ctx context.Context, group int, state *groupState, order string, d *destination) (err error) {
-	d.stored.Path = path.Join(state.dataFolder(), own.MarkOf(w.ID).DataFile(order, group))
+	d.stored.Path = path.Join(state.dataFolder(), naming.MarkOf(w.ID).DataFile(order, group))
 	d.draft, err = w.Table.Store.Create(ctx, w.locate(d.stored), store.Exclusive)
 	if err != nil {
 		return err

@@ -11,11 +11,11 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 )
 
 // Built is a segment that was made on an earlier version and never committed.
@@ -77,7 +77,7 @@ func (j *Joint) HasDeadEntries(ctx context.Context, fragments *roaring.Bitmap) (
 	files := *j.carry.built[j.carry.after.Segments[0].UUID]
 	files.Rows = noRows
 	found, err := j.carry.findDeadEntry(ctx, &files, fragments)
-	if errors.Is(err, fault.ErrUnsupported) {
+	if errors.Is(err, errs.ErrUnsupported) {
 		return false, nil
 	}
 	return found, err

@@ -12,11 +12,11 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // CarryRequest asks for the index files that hold old addresses to be rewritten.
@@ -98,7 +98,7 @@ func PlanCarry(ctx context.Context, request CarryRequest) (*Carry, error) {
 	plans := make([]indexPlan, len(names))
 	err = parallel.Do(ctx, c.Head.SideBySide(), len(names), func(_, i int) (err error) {
 		plans[i], err = c.planIndex(ctx, c.members[names[i]])
-		return fault.At(err, "index %q", names[i])
+		return errs.At(err, "index %q", names[i])
 	})
 	for i := 0; err == nil && i < len(names); i++ {
 		err = c.take(names[i], plans[i])
@@ -118,10 +118,10 @@ func newCarry(ctx context.Context, request CarryRequest) (*Carry, error) {
 		return nil, err
 	}
 	if indexes.History.Opaque {
-		return nil, fault.Unsupported("the history of %s has records that are not understood", request.Head)
+		return nil, errs.Unsupported("the history of %s has records that are not understood", request.Head)
 	}
 	if request.Head.Manifest.ReaderFeatureFlags&table.FlagOverlays != 0 {
-		return nil, fault.Unsupported("%s has overlays, which are not supported", request.Head)
+		return nil, errs.Unsupported("%s has overlays, which are not supported", request.Head)
 	}
 	c := &Carry{CarryRequest: request, Kept: map[string]string{}, indexes: indexes, records: slices.Concat(indexes.History.Records, request.Moves)}
 	var sources [][]uint32
@@ -184,8 +184,8 @@ func (c *Carry) take(name string, p indexPlan) error {
 	switch err := p.failure; {
 	case err == nil:
 		c.Tasks, c.Superseded = append(c.Tasks, p.tasks...), append(c.Superseded, p.superseded...)
-	case !errors.Is(err, fault.ErrUnsupported):
-		return fault.At(err, "index %q", name)
+	case !errors.Is(err, errs.ErrUnsupported):
+		return errs.At(err, "index %q", name)
 	case c.Yield != nil && slices.Contains(c.Withdraw, name):
 		for _, i := range c.members[name] {
 			c.Superseded = append(c.Superseded, c.indexes.Segments[i])
@@ -197,7 +197,7 @@ func (c *Carry) take(name string, p indexPlan) error {
 	case errors.Is(err, index.ErrNotMergeable) && len(c.Moves) == 0 && c.Yield == nil:
 		c.Kept[name] = err.Error()
 	default:
-		return fault.Unsupported("coverage would be lost: index %q cannot be rewritten: %s. To accept scans of those rows, pass --withdraw %s",
+		return errs.Unsupported("coverage would be lost: index %q cannot be rewritten: %s. To accept scans of those rows, pass --withdraw %s",
 			name, err.Error(), strconv.Quote(name))
 	}
 	return nil
@@ -241,7 +241,7 @@ func (c *Carry) checkWhole(stale, members []int) error {
 	served, reach := roaring.New(), roaring.New()
 	for _, i := range members {
 		if c.reach[i] == nil && slices.Contains(stale, i) {
-			return fault.Unsupported("it has no recorded coverage, so it is unknown which rows it holds; rebuild it")
+			return errs.Unsupported("it has no recorded coverage, so it is unknown which rows it holds; rebuild it")
 		} else if c.reach[i] != nil {
 			served.Or(c.served[i])
 			reach.Or(c.reach[i])
@@ -251,7 +251,7 @@ func (c *Carry) checkWhole(stale, members []int) error {
 		sources, made := roaring.BitmapOf(table.IDs(move.Sources)...), roaring.And(roaring.BitmapOf(table.IDs(move.Destinations)...), c.after.Live)
 		if sources.Intersects(served) && !roaring.AndNot(made, reach).IsEmpty() {
 			sources.And(c.Head.Live)
-			return fault.Unsupported("it does not cover fragments %s, so it loses every destination; rewriting them apart from %s avoids that",
+			return errs.Unsupported("it does not cover fragments %s, so it loses every destination; rewriting them apart from %s avoids that",
 				coverage.FormatIDs(roaring.AndNot(sources, served).ToArray()), coverage.FormatIDs(roaring.And(sources, served).ToArray()))
 		}
 	}

@@ -12,13 +12,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // Resources are what a job may use.
@@ -85,7 +85,7 @@ func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newI
 		err := c.runTask(ctx, tasks[i], t, late, &made)
 		if err != nil {
 			RemoveSegment(ctx, c.Head.Table, made.UUID)
-			return fault.At(err, "index %q", tasks[i].Index())
+			return errs.At(err, "index %q", tasks[i].Index())
 		}
 		r.Progress(finished.Add(tasks[i].Bytes()), total)
 		return done(tasks[i], made)
@@ -159,7 +159,7 @@ func (c *Carry) fieldOf(task *SegmentTask) (*table.FieldColumn, error) {
 			return field, nil
 		}
 	}
-	return nil, cmp.Or(err, fault.Unsupported("its field is missing or lies within a list"))
+	return nil, cmp.Or(err, errs.Unsupported("its field is missing or lies within a list"))
 }
 
 // RemoveSegment deletes a folder that no version names. What it cannot delete is only litter.

@@ -8,9 +8,9 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // A move leaves stable row ids right, but it also purges deleted rows. Their entries stay in
@@ -33,10 +33,10 @@ func (c *Carry) planDeadEntries(ctx context.Context) error {
 		}
 		task, err := c.deadEntriesTask(ctx, i)
 		switch {
-		case errors.Is(err, fault.ErrUnsupported):
+		case errors.Is(err, errs.ErrUnsupported):
 			// It keeps its files.
 		case err != nil:
-			return fault.At(err, "index %q, which --withdraw %[1]q would leave as it is", segment.Index)
+			return errs.At(err, "index %q, which --withdraw %[1]q would leave as it is", segment.Index)
 		case task != nil:
 			c.Tasks = append(c.Tasks, task)
 		default:

@@ -8,10 +8,10 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -45,7 +45,7 @@ func (c *Carry) newEntryCheck(
 	}
 	if e.rule != nil {
 		e.field, err = c.fieldOf(task)
-		if files.Derived || errors.Is(err, fault.ErrUnsupported) {
+		if files.Derived || errors.Is(err, errs.ErrUnsupported) {
 			return e, nil
 		}
 		if err != nil {
@@ -171,7 +171,7 @@ func (e *entryCheck) damage(mismatch error) error {
 	if mismatch == nil {
 		return nil
 	}
-	return fault.Corrupt("%s is damaged: in the segment made of it, %s; rebuild or drop the index",
+	return errs.Corrupt("%s is damaged: in the segment made of it, %s; rebuild or drop the index",
 		e.task.Inputs[0].files.Dir, mismatch.Error())
 }
 

@@ -10,13 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // MaxFragmentsBytes bounds a file of fragment metadata.
@@ -87,20 +87,20 @@ var (
 func ParseFragments(data []byte) ([]*pb.DataFragment, error) {
 	data, err := txn.PlainText(data)
 	if err != nil {
-		return nil, fault.Invalid("%w", err)
+		return nil, errs.Invalid("%w", err)
 	}
 	var entries []json.RawMessage
 	if err := json.Unmarshal(data, &entries); err != nil {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			line := 1 + bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n"))
-			return nil, fault.Invalid("line %d: not a JSON array of fragment metadata: %w", line, err)
+			return nil, errs.Invalid("line %d: not a JSON array of fragment metadata: %w", line, err)
 		}
-		return nil, fault.Invalid("expected a JSON array with the metadata of one fragment for each label")
+		return nil, errs.Invalid("expected a JSON array with the metadata of one fragment for each label")
 	}
 	fragments := make([]*pb.DataFragment, len(entries))
 	for i, entry := range entries {
 		if fragments[i], err = parseFragment(entry); err != nil {
-			return nil, fault.At(err, "entry %d", i)
+			return nil, errs.At(err, "entry %d", i)
 		}
 	}
 	return fragments, nil
@@ -111,13 +111,13 @@ func decodeKnown(data []byte, known []string, target any) error {
 	var object map[string]json.RawMessage
 	for _, into := range []any{&object, target} {
 		if err := json.Unmarshal(data, into); err != nil {
-			return fault.Invalid("not pylance's metadata: %w", err)
+			return errs.Invalid("not pylance's metadata: %w", err)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		empty := slices.Contains([]string{"null", "[]", "{}", "0"}, strings.Join(strings.Fields(string(object[key])), ""))
 		if !empty && !slices.Contains(known, key) {
-			return fault.Unsupported("a new fragment with %q is not supported", key)
+			return errs.Unsupported("a new fragment with %q is not supported", key)
 		}
 	}
 	return nil
@@ -136,7 +136,7 @@ func parseFragment(entry []byte) (*pb.DataFragment, error) {
 		return nil, err
 	}
 	if parsed.PhysicalRows == nil || *parsed.PhysicalRows > 0 && len(parsed.Files) == 0 {
-		return nil, fault.Invalid(`it needs "physical_rows" and "files"`)
+		return nil, errs.Invalid(`it needs "physical_rows" and "files"`)
 	}
 	fragment := &pb.DataFragment{PhysicalRows: uint64(*parsed.PhysicalRows)}
 	for _, stored := range parsed.Files {
@@ -163,7 +163,7 @@ func inLabelOrder(fragments []*pb.DataFragment, totals []uint32) ([]*pb.DataFrag
 		filled += int(min(total, 1))
 	}
 	if len(fragments) != len(totals) && len(fragments) != filled {
-		return nil, fault.Invalid("%d fragments, but the map has %d destinations, %d of them with rows", len(fragments), len(totals), filled)
+		return nil, errs.Invalid("%d fragments, but the map has %d destinations, %d of them with rows", len(fragments), len(totals), filled)
 	}
 	ordered, next := make([]*pb.DataFragment, len(totals)), 0
 	for label, total := range totals {
@@ -171,7 +171,7 @@ func inLabelOrder(fragments []*pb.DataFragment, totals []uint32) ([]*pb.DataFrag
 			continue
 		}
 		if rows := fragments[next].PhysicalRows; rows != uint64(total) {
-			return nil, fault.Invalid("entry %d has %d rows, but the map gives label %d to %d", next, rows, label, total)
+			return nil, errs.Invalid("entry %d has %d rows, but the map gives label %d to %d", next, rows, label, total)
 		} else if rows > 0 {
 			ordered[label] = fragments[next]
 		}
@@ -192,7 +192,7 @@ func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFrag
 		for _, file := range fragment.Files {
 			isNew := i >= len(s.Manifest.Fragments)
 			if isNew && used[file.Path] {
-				return fault.Invalid("the data file %s is listed twice, or is in %s already", file.Path, s)
+				return errs.Invalid("the data file %s is listed twice, or is in %s already", file.Path, s)
 			} else if used[file.Path] = true; isNew {
 				files = append(files, file)
 			}
@@ -215,7 +215,7 @@ func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFrag
 			}
 			want := fields[own.Id]
 			if slices.Contains(files[i].Fields, own.Id) && (own.Name != want.GetName() || own.LogicalType != want.GetLogicalType()) {
-				return fault.Invalid("%s has %q (%s) as field %d, but %s has %q (%s); write the fragments with the table's schema",
+				return errs.Invalid("%s has %q (%s) as field %d, but %s has %q (%s); write the fragments with the table's schema",
 					path, own.Name, own.LogicalType, own.Id, s, want.GetName(), want.GetLogicalType())
 			}
 		}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // The properties through which a saved plan tells apply what it needs.
@@ -45,5 +45,5 @@ func Digest(ctx context.Context, file store.File) ([]byte, error) {
 // MapID names a map's content within one transaction.
 func MapID(transactionID string, digest []byte) string {
 	id, _ := uuid.Parse(transactionID) // the commit refuses one that is no uuid
-	return own.MarkOf(id).IDOf(append([]byte(transactionID), digest...)).String()
+	return naming.MarkOf(id).IDOf(append([]byte(transactionID), digest...)).String()
 }

@@ -3,11 +3,11 @@ package rewrite
 import (
 	"context"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -160,10 +160,10 @@ func (m *Move) checkLineage(ctx context.Context, read *table.Snapshot) error {
 	for label, destination := range m.Destinations {
 		ids, err := read.RowIDs(ctx, destination)
 		if err != nil && rowids.RowID.Spilled(destination) {
-			return fault.At(err, "label %d", label)
+			return errs.At(err, "label %d", label)
 		}
 		if err != nil {
-			return fault.Unsupported("the table has stable row ids, so each new fragment must carry those of its rows "+
+			return errs.Unsupported("the table has stable row ids, so each new fragment must carry those of its rows "+
 				"in row_id_meta; label %d: %s", label, err.Error())
 		}
 		carried[label] = ids.Cursor()
@@ -171,7 +171,7 @@ func (m *Move) checkLineage(ctx context.Context, read *table.Snapshot) error {
 	packed := newPackedLineage(len(m.Destinations))
 	err := m.eachLiveRow(ctx, read, func(label int, address uint64, row *rowLineage) error {
 		if id := row[0]; carried[label].Next() != id {
-			return fault.Unsupported("the table has stable row ids, and the fragment for label %d does not carry "+
+			return errs.Unsupported("the table has stable row ids, and the fragment for label %d does not carry "+
 				"the id %d of row %d of fragment %d where the map puts that row",
 				label, id, uint32(address), address>>32)
 		}
@@ -185,7 +185,7 @@ func (m *Move) checkLineage(ctx context.Context, read *table.Snapshot) error {
 	}
 	for label, destination := range m.Destinations {
 		if err := completeVersions(ctx, read, destination, packed[label].unpack()); err != nil {
-			return fault.At(err, "label %d", label)
+			return errs.At(err, "label %d", label)
 		}
 	}
 	return nil

@@ -5,14 +5,14 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // MostManifestGrowth is the bytes of lineage that a rewrite may add to the manifest without a word.
@@ -35,11 +35,11 @@ type Spiller struct {
 	ReadOnly bool
 
 	limit uint64
-	mark  own.Mark
+	mark  naming.Mark
 }
 
 // NewSpiller follows the config of the version that was read. Its files get a job's mark.
-func (m *Move) NewSpiller(read *table.Snapshot, mark own.Mark) (*Spiller, error) {
+func (m *Move) NewSpiller(read *table.Snapshot, mark naming.Mark) (*Spiller, error) {
 	limit, err := read.InlineLineageLimit()
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func (s *Spiller) spill(
 	}
 	file := &s.Files[label]
 	if file.Name == "" && s.ReadOnly {
-		return fault.Corrupt("it names no file for the row ids and versions of label %d", label)
+		return errs.Corrupt("it names no file for the row ids and versions of label %d", label)
 	}
 	if file.Name == "" {
 		file.Name = s.mark.DataFile(unordered, 0)
@@ -149,7 +149,7 @@ func (s *Spiller) spill(
 			return err
 		}
 		if !slices.Equal(stored, columns[i]) {
-			return fault.Corrupt("column %s, read back from %s, differs from the sources",
+			return errs.Corrupt("column %s, read back from %s, differs from the sources",
 				kind, read.Path(table.DataDir, file.Name))
 		}
 	}

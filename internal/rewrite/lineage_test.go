@@ -5,11 +5,11 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/rowmap"
 )

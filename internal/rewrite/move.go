@@ -7,11 +7,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -33,7 +33,7 @@ func (m *Move) Take(ctx context.Context, read *table.Snapshot, fragments []*pb.D
 		return err
 	}
 	if len(m.Sources) == 0 {
-		return fault.Invalid("the map has no source")
+		return errs.Invalid("the map has no source")
 	}
 	if err := checkFiles(ctx, read, m.Destinations); err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // A job writes its segments before it commits, and plans them again on the version that it commits to.

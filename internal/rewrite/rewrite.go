@@ -14,13 +14,13 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 // Rewrite is moves that are committed together.
@@ -166,7 +166,7 @@ func (r *Rewrite) checkStillSpills(_ context.Context, head *table.Snapshot, _ ma
 	}
 	for _, move := range r.Moves {
 		if slices.ContainsFunc(move.Destinations, rowids.AnySpilled) {
-			return fault.Conflict("the rewrite keeps row ids in data files, but %s no longer has %s=true in its config",
+			return errs.Conflict("the rewrite keeps row ids in data files, but %s no longer has %s=true in its config",
 				head, table.SpillLineageKey)
 		}
 	}
@@ -217,7 +217,7 @@ func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options co
 func (r *Rewrite) Explain(ctx context.Context, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error) {
 	options.DryRun, options.Warn = true, func(string) {}
 	bare := &Carry{CarryRequest: CarryRequest{Head: cmp.Or(r.Reserved, latest)}, indexes: &table.Indexes{History: &table.History{}}}
-	if outcome, err := r.Land(ctx, options, bare, nil); errors.Is(err, fault.ErrConflict) || outcome != nil && outcome.Status == commit.AlreadyCommitted {
+	if outcome, err := r.Land(ctx, options, bare, nil); errors.Is(err, errs.ErrConflict) || outcome != nil && outcome.Status == commit.AlreadyCommitted {
 		return outcome, err
 	}
 	return nil, failure
@@ -227,7 +227,7 @@ func (r *Rewrite) Explain(ctx context.Context, latest *table.Snapshot, options c
 func (c *Carry) runAndLand(ctx context.Context, id uuid.UUID, r Resources, land func(map[*SegmentTask]NewSegment) (*commit.Outcome, error)) (outcome *commit.Outcome, err error) {
 	var mu sync.Mutex
 	made := map[*SegmentTask]NewSegment{}
-	err = c.Run(ctx, r, c.Tasks, own.MarkOf(id).NewID, func(task *SegmentTask, segment NewSegment) error {
+	err = c.Run(ctx, r, c.Tasks, naming.MarkOf(id).NewID, func(task *SegmentTask, segment NewSegment) error {
 		mu.Lock()
 		defer mu.Unlock()
 		made[task] = segment
@@ -236,7 +236,7 @@ func (c *Carry) runAndLand(ctx context.Context, id uuid.UUID, r Resources, land 
 	if err == nil {
 		outcome, err = land(made)
 	}
-	if !errors.Is(err, fault.ErrOutcomeUnknown) && (err != nil || outcome.Status != commit.Committed) {
+	if !errors.Is(err, errs.ErrOutcomeUnknown) && (err != nil || outcome.Status != commit.Committed) {
 		for _, segment := range made {
 			RemoveSegment(ctx, c.Head.Table, segment.UUID)
 		}

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -61,7 +61,7 @@ func (m *Move) CompareSample(ctx context.Context, read *table.Snapshot, threads 
 		if old[i] != moved[i] {
 			source, offset := sweep.Split(from[i/len(columns)])
 			label, newOffset := sweep.Split(to[i/len(columns)])
-			return nil, fault.Invalid("row %d of the fragment for label %d should be row %d of fragment %d, but they differ in column %q; "+
+			return nil, errs.Invalid("row %d of the fragment for label %d should be row %d of fragment %d, but they differ in column %q; "+
 				"each destination must have its rows in source order", newOffset, label, offset, m.Sources[source].ID, columns[i%len(columns)].Name())
 		}
 	}

@@ -4,7 +4,7 @@ package rewrite
 import (
 	"slices"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -12,7 +12,7 @@ import (
 func SourcesOf(labels *rowmap.Reader, given []rowmap.Source) ([]rowmap.Source, error) {
 	noted := labels.Sources()
 	if len(given) == 0 && noted == nil {
-		return nil, fault.Usage("%s does not note its sources; give them with --sources ID:ROWS,...", labels.Name())
+		return nil, errs.Usage("%s does not note its sources; give them with --sources ID:ROWS,...", labels.Name())
 	}
 	if len(given) == 0 {
 		return noted, nil
@@ -21,11 +21,11 @@ func SourcesOf(labels *rowmap.Reader, given []rowmap.Source) ([]rowmap.Source, e
 	placeholder := len(noted) == 1 && noted[0].ID == 0 && labels.TableVersion() == 0
 	same := slices.EqualFunc(given, noted, func(a, b rowmap.Source) bool { return a.ID == b.ID && a.Rows == b.Rows })
 	if noted != nil && !placeholder && !same {
-		return nil, fault.Invalid("%s was written for the sources %.200s, not %.200s", labels.Name(), rowmap.FormatSources(noted), rowmap.FormatSources(given))
+		return nil, errs.Invalid("%s was written for the sources %.200s, not %.200s", labels.Name(), rowmap.FormatSources(noted), rowmap.FormatSources(given))
 	}
 	rows, err := rowmap.CheckSources(given)
 	if have := labels.Counts().Shape().Rows; err == nil && rows != have {
-		err = fault.Invalid("%s has %d rows, but the sources given have %d", labels.Name(), have, rows)
+		err = errs.Invalid("%s has %d rows, but the sources given have %d", labels.Name(), have, rows)
 	}
 	return given, err
 }

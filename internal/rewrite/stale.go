@@ -8,9 +8,9 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // CheckTrim refuses a history that a segment needs although its metadata does not say so.
@@ -20,7 +20,7 @@ func CheckTrim(ctx context.Context, head *table.Snapshot) error {
 		var hidden bool
 		if segment := c.indexes.Segments[i]; segment.Stored != nil && !c.looksOld(segment) {
 			if hidden, err = c.hidesOldAddresses(ctx, segment); hidden {
-				return fault.Unsupported("index %q holds old addresses although it was built after they moved; run remap indexes", segment.Index)
+				return errs.Unsupported("index %q holds old addresses although it was built after they moved; run remap indexes", segment.Index)
 			}
 		}
 	}
@@ -87,7 +87,7 @@ func (c *Carry) hidesOldAddresses(ctx context.Context, segment table.Segment) (b
 			return nil
 		})
 	}
-	if errors.Is(err, errFound) || errors.Is(err, fault.ErrUnsupported) {
+	if errors.Is(err, errFound) || errors.Is(err, errs.ErrUnsupported) {
 		return errors.Is(err, errFound), nil
 	}
 	return false, err

@@ -7,10 +7,10 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -111,8 +111,8 @@ func (t *translation) of(input *SegmentInput) (translateFunc, error) {
 	}
 	return func(ctx context.Context, addresses []uint64) error {
 		for _, step := range steps {
-			if err := step(ctx, addresses); errors.Is(err, fault.ErrInvalid) {
-				return fault.Corrupt("segment %s: %s", input.UUID, err.Error())
+			if err := step(ctx, addresses); errors.Is(err, errs.ErrInvalid) {
+				return errs.Corrupt("segment %s: %s", input.UUID, err.Error())
 			} else if err != nil {
 				return err
 			}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/sweep"
 )
 

@@ -7,10 +7,10 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
@@ -67,7 +67,7 @@ func TestRanksAgreeWithTheTranslator(t *testing.T) {
 			testkit.Check(through(admitted)(t.Context(), results[i]))
 			source := records[0].Sources[0]
 			err = through(roaring.BitmapOf(uint32(source.Id)))(t.Context(), []uint64{source.Id << 32, source.Id<<32 | source.PhysicalRows})
-			testkit.WantError(t, err, fault.ErrInvalid, "past the end")
+			testkit.WantError(t, err, errs.ErrInvalid, "past the end")
 		}
 		if !slices.Equal(results[0], results[1]) {
 			t.Fatalf("seed %d: the two ways disagree", seed)

@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/own"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/naming"
 )
 
 // Local is the file system. It takes paths and file:// URLs.
@@ -24,13 +24,13 @@ type Local struct{}
 // LocalPath returns the path that a location stands for, and refuses other schemes.
 func LocalPath(location string) (string, error) {
 	if IsRemote(location) {
-		return "", fault.Unsupported("%s:// locations are not supported here; use a local path", scheme(location))
+		return "", errs.Unsupported("%s:// locations are not supported here; use a local path", scheme(location))
 	} else if scheme(location) == "" {
 		return location, nil
 	}
 	path, err := url.PathUnescape(location[len("file://"):])
 	if err != nil {
-		return "", fault.Invalid("%s: %w", location, err)
+		return "", errs.Invalid("%s: %w", location, err)
 	}
 	return path, nil
 }
@@ -47,7 +47,7 @@ func (Local) Open(_ context.Context, name string) (OpenFile, error) {
 	}
 	info, err := file.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = fault.Invalid("%s is not a regular file", path)
+		err = errs.Invalid("%s is not a regular file", path)
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
@@ -147,7 +147,7 @@ func (Local) Create(ctx context.Context, name string, mode Mode) (Draft, error) 
 			path = target
 		}
 		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return nil, fault.Invalid("%s exists and is not a regular file", path)
+			return nil, errs.Invalid("%s exists and is not a regular file", path)
 		}
 	}
 	if err := makeDurableFolder(filepath.Dir(path)); err != nil {
@@ -163,7 +163,7 @@ func (Local) Create(ctx context.Context, name string, mode Mode) (Draft, error) 
 
 // temporaryName keeps the end of the real name, which tells whose a leftover one is.
 func temporaryName(name string) string {
-	return own.TemporaryPrefix + rand.Text() + "-" + strings.ToValidUTF8(name[max(len(name)-100, 0):], "") + ".part"
+	return naming.TemporaryPrefix + rand.Text() + "-" + strings.ToValidUTF8(name[max(len(name)-100, 0):], "") + ".part"
 }
 
 type localDraft struct {

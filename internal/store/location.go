@@ -9,7 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 var (
@@ -105,28 +105,28 @@ type address struct{ scheme, bucket, key string }
 func parseObject(location string) (address, error) {
 	a := address{scheme: scheme(location)}
 	if !IsRemote(location) {
-		return a, fault.Invalid("%s is not in a bucket", location)
+		return a, errs.Invalid("%s is not in a bucket", location)
 	}
 	bucket, path, _ := strings.Cut(location[len(a.scheme+"://"):], "/")
 	a.bucket, a.key = bucket, strings.Trim(unescape(path), "/")
 	// Errors show no more of a URL than has been found harmless.
 	switch {
 	case a.scheme == "s3+ddb":
-		return a, fault.Unsupported("s3+ddb:// tables are not supported: their commits go through DynamoDB, so a commit to the bucket alone could be lost")
+		return a, errs.Unsupported("s3+ddb:// tables are not supported: their commits go through DynamoDB, so a commit to the bucket alone could be lost")
 	case !slices.Contains(Schemes, a.scheme):
-		return a, fault.Unsupported("%s:// locations are not supported, only paths, file://, s3://, gs:// and az://", a.scheme)
+		return a, errs.Unsupported("%s:// locations are not supported, only paths, file://, s3://, gs:// and az://", a.scheme)
 	case !bucketName.MatchString(bucket):
-		return a, fault.Usage("a bucket's name must follow %s://; credentials and endpoints go in storage options or the environment", a.scheme)
+		return a, errs.Usage("a bucket's name must follow %s://; credentials and endpoints go in storage options or the environment", a.scheme)
 	case strings.ContainsAny(path, "?#"):
-		return a, fault.Usage("a URL in %s://%s has a query or fragment: settings go in storage options, and in a name ? is %%3F and # is %%23", a.scheme, bucket)
+		return a, errs.Usage("a URL in %s://%s has a query or fragment: settings go in storage options, and in a name ? is %%3F and # is %%23", a.scheme, bucket)
 	case !utf8.ValidString(a.key) || strings.ContainsFunc(a.key, unicode.IsControl):
-		return a, fault.Invalid("%q has a control character, or is not UTF-8", location)
+		return a, errs.Invalid("%q has a control character, or is not UTF-8", location)
 	case driverEscape.MatchString(a.key):
-		return a, fault.Unsupported(`%s has a folder that ends in "..", or a name like __0x2f__, which the drivers would store under another key`, location)
+		return a, errs.Unsupported(`%s has a folder that ends in "..", or a name like __0x2f__, which the drivers would store under another key`, location)
 	}
 	for part := range strings.SplitSeq(a.key, "/") {
 		if part == "" && a.key != "" || part == "." || part == ".." {
-			return a, fault.Invalid(`%s has an empty name, "." or ".." in its path`, location)
+			return a, errs.Invalid(`%s has an empty name, "." or ".." in its path`, location)
 		}
 	}
 	return a, nil

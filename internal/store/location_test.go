@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 func TestURLsGiveTheKeysThatLanceUses(t *testing.T) {
@@ -23,18 +23,18 @@ func TestURLsGiveTheKeysThatLanceUses(t *testing.T) {
 
 func TestBadURLsAreRefusedWithoutTheirSecrets(t *testing.T) {
 	for location, want := range map[string]error{
-		"s3+ddb://b/t?ddbTableName=SECRET": fault.ErrUnsupported,
-		"https://u:SECRET@host/t":          fault.ErrUnsupported,
-		"s3://b/a../t":                     fault.ErrUnsupported,
-		"s3://id:SECRET@b/t":               fault.ErrUsage,
-		"s3://id:SECRET/SECRET@b/t":        fault.ErrUsage,
-		"s3://SECRET@b":                    fault.ErrUsage,
-		"az://c/t?sv=1&sig=SECRET":         fault.ErrUsage,
-		"az://c?sig=SECRET":                fault.ErrUsage,
-		"s3:///t":                          fault.ErrUsage,
-		"s3://b/a//t":                      fault.ErrInvalid,
-		"s3://b/a/%2E%2E/t":                fault.ErrInvalid,
-		"s3://b/a%0A":                      fault.ErrInvalid,
+		"s3+ddb://b/t?ddbTableName=SECRET": errs.ErrUnsupported,
+		"https://u:SECRET@host/t":          errs.ErrUnsupported,
+		"s3://b/a../t":                     errs.ErrUnsupported,
+		"s3://id:SECRET@b/t":               errs.ErrUsage,
+		"s3://id:SECRET/SECRET@b/t":        errs.ErrUsage,
+		"s3://SECRET@b":                    errs.ErrUsage,
+		"az://c/t?sv=1&sig=SECRET":         errs.ErrUsage,
+		"az://c?sig=SECRET":                errs.ErrUsage,
+		"s3:///t":                          errs.ErrUsage,
+		"s3://b/a//t":                      errs.ErrInvalid,
+		"s3://b/a/%2E%2E/t":                errs.ErrInvalid,
+		"s3://b/a%0A":                      errs.ErrInvalid,
 	} {
 		_, err := parseObject(location)
 		if !errors.Is(err, want) || strings.Contains(err.Error()+Redact("open "+location+": failed"), "SECRET") {

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 // S3 takes 10,000 parts of 5 MiB to 5 GiB, and Azure parts of up to 4,000 MiB. Doubling
@@ -44,7 +44,7 @@ type objectDraft struct {
 
 func (o object) create(ctx context.Context, mode Mode) (Draft, error) {
 	if o.key == "" || strings.HasSuffix(o.name, "/") {
-		return nil, fault.Invalid("%s is a folder, not a file", o.name)
+		return nil, errs.Invalid("%s is a folder, not a file", o.name)
 	}
 	d := &objectDraft{object: o, target: Target{o.key, mode, rand.Text()}}
 	d.ctx, d.fail = context.WithCancelCause(ctx)
@@ -92,9 +92,9 @@ func (d *objectDraft) Write(data []byte) (int, error) {
 		part := d.held[len(d.held)-1]
 		n := min(int64(len(rest)), partBytes(d.parts+len(d.held)-1)-part.size)
 		if d.parts+len(d.held) > maxParts {
-			d.fail(fault.Unsupported("%s is above the limit of %d parts", d.name, maxParts))
+			d.fail(errs.Unsupported("%s is above the limit of %d parts", d.name, maxParts))
 		} else if err := part.write(rest[:n]); err != nil {
-			d.fail(fault.At(err, "buffering %s", d.name))
+			d.fail(errs.At(err, "buffering %s", d.name))
 		}
 		rest = rest[n:]
 	}

@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"path"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 // probe creates one name again and again until that is refused, once for each connection. A store
@@ -38,7 +38,7 @@ func (o object) probe(ctx context.Context) (scratch object, err error) {
 			return scratch, err
 		}
 	}
-	return scratch, fault.Unsupported("%s://%s ignores the condition that a file must not exist yet, so racing commits could overwrite each other", o.scheme, o.bucket)
+	return scratch, errs.Unsupported("%s://%s ignores the condition that a file must not exist yet, so racing commits could overwrite each other", o.scheme, o.bucket)
 }
 
 // discard deletes an object, even once the job has been interrupted. What stays is only litter.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 )
 
 // Router is the Store of all locations: it sends each to the file system or to its bucket.
@@ -48,14 +48,14 @@ func (r *Router) locate(ctx context.Context, location string) (object, error) {
 	if err != nil {
 		return object{}, err
 	} else if Cloud == nil {
-		return object{}, fault.Unsupported(`%s:// locations need the program to import "github.com/rowremap/remap/cloud"`, a.scheme)
+		return object{}, errs.Unsupported(`%s:// locations need the program to import "github.com/rowremap/remap/cloud"`, a.scheme)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	root := address{scheme: a.scheme, bucket: a.bucket}
 	if r.connections[root] == nil {
 		if r.connections[root], err = Cloud.Connect(context.WithValue(ctx, meterKey{}, r.meter), a.scheme, a.bucket, r.options); err != nil {
-			return object{}, fault.At(err, "%s://%s", a.scheme, a.bucket)
+			return object{}, errs.At(err, "%s://%s", a.scheme, a.bucket)
 		}
 	}
 	return object{a, location, r.connections[root], r}, nil

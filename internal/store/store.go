@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
@@ -79,7 +79,7 @@ type Entry struct {
 // CheckRelative refuses a stored path that would lead out of its folder.
 func CheckRelative(path string) error {
 	if !filepath.IsLocal(path) {
-		return fault.Corrupt("the path %q leads out of its folder", path)
+		return errs.Corrupt("the path %q leads out of its folder", path)
 	}
 	return nil
 }
@@ -92,7 +92,7 @@ func ReadAll(ctx context.Context, s Store, name string, limit int64) ([]byte, er
 	}
 	defer file.Close()
 	if file.Size() > limit {
-		return nil, fault.Unsupported("%s: %d bytes, above the limit of %d for such a file", name, file.Size(), limit)
+		return nil, errs.Unsupported("%s: %d bytes, above the limit of %d for such a file", name, file.Size(), limit)
 	}
 	data := make([]byte, file.Size())
 	return data, file.ReadRange(ctx, data, 0)

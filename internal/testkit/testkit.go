@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/rowremap/remap/internal/column"
+	"github.com/rowremap/remap/internal/userio/numfile"
 )
 
 // Data returns the path of something under testdata/.
@@ -47,11 +47,11 @@ func CopyTable(t testing.TB, name string) string {
 	return root
 }
 
-// Column returns a column of whole numbers, with column.Null for a null.
+// Column returns a column of whole numbers, with numfile.Null for a null.
 func Column(t testing.TB, path, name string) []uint64 {
 	values := []uint64{}
-	in := column.Input{Kind: column.Addresses, Path: path, Column: name}
-	Check(column.Read(t.Context(), in, make([]uint64, 1000), func(batch []uint64) error {
+	in := numfile.Input{Kind: numfile.Addresses, Path: path, Column: name}
+	Check(numfile.Read(t.Context(), in, make([]uint64, 1000), func(batch []uint64) error {
 		values = append(values, batch...)
 		return nil
 	}))

@@ -11,9 +11,9 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // checkCoverage asks what each segment would cover if its bitmap named only the
@@ -109,7 +109,7 @@ func (c *checker) heldFragments(ctx context.Context, segment table.Segment, from
 			// A fragment that had no live row left at the time is held without an entry.
 			held.Or(emptySources(history))
 			return held, nil
-		} else if errors.Is(err, fault.ErrUnsupported) {
+		} else if errors.Is(err, errs.ErrUnsupported) {
 			c.note("the addresses in segment %s of index %q were not read: %v", segment.UUID, segment.Index, err)
 		} else if !errors.Is(err, fs.ErrNotExist) { // reported with the files
 			if err := c.report("file", err); err != nil {

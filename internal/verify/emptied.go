@@ -6,7 +6,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/sweep"
 )
 

@@ -10,11 +10,11 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/index"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -51,9 +51,9 @@ func (c *checker) checkEntries(ctx context.Context) error {
 	}
 	for i, name := range slices.Sorted(maps.Keys(byName)) {
 		c.Progress(int64(i), int64(len(byName)))
-		if err := byName[name].run(ctx); errors.Is(err, fault.ErrUnsupported) {
+		if err := byName[name].run(ctx); errors.Is(err, errs.ErrUnsupported) {
 			c.note("the entries of index %q were not read: %v", name, err)
-		} else if err := c.report("index", fault.At(err, "index %q", name)); err != nil {
+		} else if err := c.report("index", errs.At(err, "index %q", name)); err != nil {
 			return err
 		}
 	}
@@ -101,7 +101,7 @@ func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first
 		e.rule, err = index.OccurrencesOf(ctx, input.Segment)
 	}
 	if err == nil && e.rule != nil && (input.Derived || e.field == nil || e.field.InList) {
-		err = fault.Unsupported("how often it must have a row depends on values that are not a column")
+		err = errs.Unsupported("how often it must have a row depends on values that are not a column")
 	}
 	if err != nil {
 		return err
@@ -122,7 +122,7 @@ func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first
 			id, offset := sweep.Split(addresses[i])
 			if offset >= rows[id] {
 				if rows[id] = e.rowsKnown(input.Segment, held, id); offset >= rows[id] {
-					return fault.Corrupt("segment %s has the address %d:%d, which is neither a row nor known to be dead", segment.UUID, id, offset)
+					return errs.Corrupt("segment %s has the address %d:%d, which is neither a row nor known to be dead", segment.UUID, id, offset)
 				}
 			}
 		}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
 )
 
 // Release 0.1.0 left blob columns of format 2.2 out of the fragments that it wrote. Such a table is
@@ -198,7 +198,7 @@ func (c *checker) hasUncheckedFile(
 	ctx context.Context, fragment *pb.DataFragment, explained map[string]bool,
 ) (bool, error) {
 	for _, file := range fragment.Files {
-		if _, ours := own.Read(file.Path); !ours || explained[file.Path] {
+		if _, ours := naming.Read(file.Path); !ours || explained[file.Path] {
 			continue
 		}
 		footer, err := c.ReadFooter(ctx, file)

@@ -9,10 +9,10 @@ import (
 	"io/fs"
 	"sync/atomic"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -64,7 +64,7 @@ func Table(ctx context.Context, s *table.Snapshot, deep bool, r rewrite.Resource
 
 // report records damage as a fault. It returns other errors, which end the check.
 func (c *checker) report(kind string, err error) error {
-	if !errors.Is(err, fault.ErrCorrupt) && !errors.Is(err, fault.ErrInvalid) && !errors.Is(err, fs.ErrNotExist) {
+	if !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, errs.ErrInvalid) && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	c.fault(kind, "%v", err)
@@ -123,7 +123,7 @@ func (c *checker) checkFiles(ctx context.Context, history *table.History) error 
 			return nil
 		}
 		_, err := c.RowIDs(ctx, fragments[i])
-		return fault.At(err, "fragment %d", fragments[i].Id)
+		return errs.At(err, "fragment %d", fragments[i].Id)
 	})
 }
 
@@ -206,7 +206,7 @@ func (c *checker) checkMap(ctx context.Context, record table.Record) error {
 			}
 		}
 		if nulls != source.NumDeletedRows {
-			return fault.Corrupt("%s has %d nulls for fragment %d, but the history says %d", moves[0].Map.Name(), nulls, source.Id, source.NumDeletedRows)
+			return errs.Corrupt("%s has %d nulls for fragment %d, but the history says %d", moves[0].Map.Name(), nulls, source.Id, source.NumDeletedRows)
 		}
 	}
 	return nil

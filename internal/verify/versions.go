@@ -8,9 +8,9 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 )
 
 // origin is a segment as the oldest remaining version has it.

@@ -12,11 +12,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // View is a definition with the columns of one snapshot.
@@ -66,7 +66,7 @@ func Define(s *table.Snapshot, name string, keys, aggregates []string) (*Definit
 			for _, f := range fields[:min(len(fields), 30)] {
 				all = append(all, strconv.Quote(f.name))
 			}
-			err = cmp.Or(err, fault.Invalid("%s has no column %.80q; it has %s", s, name, strings.Join(all, ", ")))
+			err = cmp.Or(err, errs.Invalid("%s has no column %.80q; it has %s", s, name, strings.Join(all, ", ")))
 		}
 		return len(d.Columns) - 1
 	}
@@ -78,7 +78,7 @@ func Define(s *table.Snapshot, name string, keys, aggregates []string) (*Definit
 	if err = cmp.Or(checkName(name), err); err != nil {
 		return nil, err
 	} else if len(calls) == 0 || len(calls) > maxAggregates || len(keys) > maxKeys {
-		return nil, fault.Usage("a view takes 1 to %d aggregates, and up to %d keys", maxAggregates, maxKeys)
+		return nil, errs.Usage("a view takes 1 to %d aggregates, and up to %d keys", maxAggregates, maxKeys)
 	}
 	for _, key := range keys {
 		d.Keys = append(d.Keys, position(key))
@@ -96,7 +96,7 @@ func Define(s *table.Snapshot, name string, keys, aggregates []string) (*Definit
 	names := d.AnswerNames()
 	for i, name := range names {
 		if slices.Contains(names[:i], name) {
-			return nil, fault.Usage("the answer would have two columns named %.80q", name)
+			return nil, errs.Usage("the answer would have two columns named %.80q", name)
 		}
 	}
 	return d, nil
@@ -152,7 +152,7 @@ func (d *Definition) Bind(ctx context.Context, s *table.Snapshot) (*View, error)
 	for i, c := range d.Columns {
 		f, err := d.locate(ctx, s, fields, c)
 		if err != nil {
-			return nil, fault.At(err, "view %q", d.Name)
+			return nil, errs.At(err, "view %q", d.Name)
 		}
 		if v.Columns[i].Field, v.Columns[i].Renamed = f.id(), ""; f.name != c.Name {
 			v.Columns[i].Renamed = f.name
@@ -193,9 +193,9 @@ func (d *Definition) locate(ctx context.Context, s *table.Snapshot, fields []fie
 		}
 	}
 	if at < 0 {
-		return field{}, fault.Invalid("%s has no column %q; %w", s, c.current(), errUnfit)
+		return field{}, errs.Invalid("%s has no column %q; %w", s, c.current(), errUnfit)
 	} else if now := fields[at].Field.Field.LogicalType; now != c.Type {
-		return field{}, fault.Invalid("column %q is of type %s in %s, but the view was made for %s; %w", fields[at].name, now, s, c.Type, errUnfit)
+		return field{}, errs.Invalid("column %q is of type %s in %s, but the view was made for %s; %w", fields[at].name, now, s, c.Type, errUnfit)
 	}
 	return fields[at], nil
 }

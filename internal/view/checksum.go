@@ -4,7 +4,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/cast"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // checksum covers rows of state in their order, however they are cut into batches.
@@ -28,7 +28,7 @@ func (c *checksum) add(state []*array.Array, from, to int) {
 				c.lengths = append(c.lengths, uint64(a.Offsets[row+1]-a.Offsets[row]))
 			}
 			_, _ = c.columns[2*i].Write(a.Data[a.Offsets[from]:a.Offsets[to]])
-			_, _ = c.columns[2*i+1].Write(cast.Bytes(c.lengths))
+			_, _ = c.columns[2*i+1].Write(mem.Bytes(c.lengths))
 		}
 		for row, some := from, a.NullCount(from, to) > 0; some && row < to; row++ {
 			if a.IsNull(row) {

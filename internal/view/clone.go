@@ -8,9 +8,9 @@ import (
 	"path"
 	"slices"
 
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // A clone or a branch starts with the table metadata of its original, and so with its views, but not with their
@@ -47,10 +47,10 @@ func (v *View) isInherited(ctx context.Context, which Target) (bool, error) {
 	}
 	for _, origin := range origins {
 		original, err := table.Open(ctx, v.source.Store, origin.Path, 0)
-		if errors.Is(err, fault.ErrInvalid) {
+		if errors.Is(err, errs.ErrInvalid) {
 			continue // it is no table
 		} else if err != nil {
-			return false, fault.At(err, "the table that %s was cloned from", v.source.Root)
+			return false, errs.At(err, "the table that %s was cloned from", v.source.Root)
 		}
 		if v.hasTarget(original, which) {
 			return true, nil

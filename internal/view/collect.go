@@ -5,11 +5,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // Set is the views that the tasks of a job compute state for. Goroutines may share it.
@@ -104,7 +104,7 @@ func (c *Collector) AddSources(ctx context.Context, fragments []*pb.DataFragment
 			err = v.obtain(ctx, c.held[i], nil, c.lacking(ctx, v, parts), c.resources)
 		}
 		if err != nil {
-			return fault.At(err, "view %q", v.Name)
+			return errs.At(err, "view %q", v.Name)
 		}
 	}
 	return nil
@@ -139,7 +139,7 @@ func (r *Rows) Add(columns []*array.Array, n int) error {
 			r.batch.Inputs = append(r.batch.Inputs, values)
 		}
 		if err := r.groupers[i].addRows(r.batch); err != nil {
-			return fault.At(err, "view %q", v.Name)
+			return errs.At(err, "view %q", v.Name)
 		}
 	}
 	return nil
@@ -163,7 +163,7 @@ func valuesOf(columns []*array.Array, id int32) *array.Array {
 func (r *Rows) End(fragment *pb.DataFragment) error {
 	for i, v := range r.views {
 		if err := r.groupers[i].finish(v.identity(fragment)); err != nil {
-			return fault.At(err, "view %q", v.Name)
+			return errs.At(err, "view %q", v.Name)
 		}
 	}
 	return nil

@@ -14,9 +14,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowremap/remap/internal/aggregate"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 const (
@@ -87,7 +87,7 @@ func (t Target) In(source *table.Table) string {
 func checkName(name string) error {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 	if name == "" || len(name) > maxNameBytes || name[0] == '-' || strings.Trim(name, allowed) != "" {
-		return fault.Usage("%.80q cannot name a view: use up to %d letters, digits, _ and -", name, maxNameBytes)
+		return errs.Usage("%.80q cannot name a view: use up to %d letters, digits, _ and -", name, maxNameBytes)
 	}
 	return nil
 }
@@ -114,9 +114,9 @@ func encode(value any) *string {
 func decode(text string, value any) error {
 	var versioned struct{ Format int }
 	if err := json.Unmarshal([]byte(text), &versioned); err == nil && versioned.Format > Format {
-		return fault.Unsupported("it has format %d, which a newer version of remap wrote", versioned.Format)
+		return errs.Unsupported("it has format %d, which a newer version of remap wrote", versioned.Format)
 	} else if err != nil || versioned.Format != Format || json.Unmarshal([]byte(text), value) != nil {
-		return fault.Corrupt("it is damaged: %.80q", text)
+		return errs.Corrupt("it is damaged: %.80q", text)
 	}
 	return nil
 }
@@ -139,7 +139,7 @@ func parseDefinition(name, text string) (*Definition, error) {
 		sound = sound && (t.isWithin() && strings.HasSuffix(t.Location, ".lance") || isAbsolute(t.Location))
 	}
 	if !sound {
-		return nil, fault.Corrupt("it is damaged: %.80q", text)
+		return nil, errs.Corrupt("it is damaged: %.80q", text)
 	}
 	return d, nil
 }
@@ -164,10 +164,10 @@ func Has(s *table.Snapshot, name string) bool {
 // Find fails if the snapshot has no such view.
 func Find(s *table.Snapshot, name string) (*Definition, error) {
 	if names := Names(s); len(names) == 0 {
-		return nil, fault.Invalid("%s has no view %.80q, nor any other", s.Root, name)
+		return nil, errs.Invalid("%s has no view %.80q, nor any other", s.Root, name)
 	} else if !Has(s, name) {
-		return nil, fault.Invalid("%s has no view %.80q; it has %q", s.Root, name, names)
+		return nil, errs.Invalid("%s has no view %.80q; it has %q", s.Root, name, names)
 	}
 	d, err := parseDefinition(name, s.Manifest.TableMetadata[KeyPrefix+name])
-	return d, fault.At(err, "the definition of view %.80q in %s", name, s)
+	return d, errs.At(err, "the definition of view %.80q in %s", name, s)
 }

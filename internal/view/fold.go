@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // Work says where an answer came from.

@@ -13,10 +13,10 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/export"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/userio/export"
 )
 
 // Handoff is an Arrow IPC stream in which a task passes one view's state on to the commit.
@@ -73,7 +73,7 @@ func (v *View) takeHandoffs(ctx context.Context, h *held, all []Handoff, warn fu
 	failures := make([]error, len(all))
 	_ = parallel.Do(ctx, parallel.Waiting, len(all), func(_, i int) error {
 		if all[i].View == v.key {
-			failures[i] = fault.At(v.takeHandoff(ctx, h, all[i]), "%s", v.source.Path(all[i].Path))
+			failures[i] = errs.At(v.takeHandoff(ctx, h, all[i]), "%s", v.source.Path(all[i].Path))
 		}
 		return nil
 	})
@@ -102,7 +102,7 @@ func (v *View) takeHandoff(ctx context.Context, h *held, handoff Handoff) error 
 	if err := store.Copy(ctx, digest, file); err != nil {
 		return err
 	} else if digest.Sum64() != handoff.Digest {
-		return fault.Corrupt("it is damaged")
+		return errs.Corrupt("it is damaged")
 	}
 	reader, err := ipc.NewReader(bufio.NewReaderSize(&sequential{ctx: ctx, file: file}, int(min(file.Size(), small))))
 	if err != nil {
@@ -115,14 +115,14 @@ func (v *View) takeHandoff(ctx context.Context, h *held, handoff Handoff) error 
 			record, columns := reader.RecordBatch(), array.NewAll(h.types)
 			for i, column := range columns {
 				if int(record.NumCols()) != len(columns) || record.Column(i).DataType().ID() != column.Arrow.ID() {
-					return fault.Corrupt("it has other columns than the view's state")
+					return errs.Corrupt("it has other columns than the view's state")
 				}
 				column.AppendArrow(record.Column(i), 0, int(record.NumRows()))
 			}
 			err = b.add(columns)
 		}
 		if err = cmp.Or(err, reader.Err()); err != nil || b.summary(state.ID) != state {
-			return cmp.Or(err, fault.Corrupt("it does not have state %.40s", state.ID))
+			return cmp.Or(err, errs.Corrupt("it does not have state %.40s", state.ID))
 		}
 		b.end(state.ID)
 	}

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // held is the state of one view that this process has in hand. Goroutines may share it.

@@ -11,11 +11,11 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // marker says whose state a target holds.
@@ -30,11 +30,11 @@ type marker struct {
 func (v *View) checkMarker(s *table.Snapshot) (m marker, err error) {
 	text, marked := s.Manifest.TableMetadata[markerKey]
 	if !marked {
-		return m, fault.Unsupported("it is a Lance table, but not the target of a view")
+		return m, errs.Unsupported("it is a Lance table, but not the target of a view")
 	} else if err := decode(text, &m); err != nil {
-		return m, fault.At(err, "its key %s", markerKey)
+		return m, errs.At(err, "its key %s", markerKey)
 	} else if m.Definition != v.digest() {
-		return m, fault.Unsupported("it holds the state of another definition, that of a view %.80q; remove it, or name another target", m.View)
+		return m, errs.Unsupported("it holds the state of another definition, that of a view %.80q; remove it, or name another target", m.View)
 	}
 	return m, nil
 }
@@ -47,7 +47,7 @@ func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 	if err != nil {
 		return err
 	} else if len(locations) > maxTargets {
-		return fault.Usage("a view takes up to %d targets", maxTargets)
+		return errs.Usage("a view takes up to %d targets", maxTargets)
 	} else if d.Targets = nil; len(locations) == 0 {
 		d.Targets = []Target{d.defaultTarget()}
 	}
@@ -64,11 +64,11 @@ func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 		within := Target{Location: store.Relative(root, resolved)}
 		switch {
 		case given == "" || slices.ContainsFunc(taken, overlaps):
-			return fault.Usage("the target %q is empty, is given twice, or overlaps another", given)
+			return errs.Usage("the target %q is empty, is given twice, or overlaps another", given)
 		case within.isWithin() && strings.HasSuffix(within.Location, ".lance"):
 			location = within.Location
 		case overlaps(root):
-			return fault.Usage("the target %s overlaps the table; within that, a target is %s/NAME.lance", given, Dir)
+			return errs.Usage("the target %s overlaps the table; within that, a target is %s/NAME.lance", given, Dir)
 		}
 		taken, d.Targets = append(taken, resolved), append(d.Targets, Target{Location: strings.TrimRight(location, "/")})
 	}
@@ -89,10 +89,10 @@ func (v *View) otherOwner(ctx context.Context, t *target, which Target) (string,
 		return "", err
 	}
 	other, err := table.Open(ctx, t.Store, t.marker.Table, 0)
-	if errors.Is(err, fault.ErrInvalid) || err == nil && !Has(other, v.Name) {
+	if errors.Is(err, errs.ErrInvalid) || err == nil && !Has(other, v.Name) {
 		return "", nil // the table has moved, or the view was dropped
 	} else if err != nil {
-		return "", fault.At(err, "the table that it was made for")
+		return "", errs.At(err, "the table that it was made for")
 	}
 	theirs, err := Find(other, v.Name)
 	here, _ := store.Canonical(which.Location)
@@ -121,10 +121,10 @@ func (v *View) prepareTargets(ctx context.Context, o commit.Options) (missing []
 			owner, err = v.otherOwner(ctx, t, which)
 		}
 		if owner != "" {
-			err = fault.Unsupported("it belongs to the view of %s; give this table targets of its own with remap view create", owner)
+			err = errs.Unsupported("it belongs to the view of %s; give this table targets of its own with remap view create", owner)
 		}
 		if err != nil {
-			return nil, fault.At(err, "view %q: target %s", v.Name, which.In(v.source.Table))
+			return nil, errs.At(err, "view %q: target %s", v.Name, which.In(v.source.Table))
 		}
 	}
 	for _, which := range missing {
@@ -159,7 +159,7 @@ func checkVacant(ctx context.Context, s store.Store, location string) error {
 	}
 	for _, name := range names {
 		if !slices.Contains([]string{table.VersionsDir, table.TransactionsDir, table.DataDir, table.DeletionsDir, table.OwnDir}, name) {
-			return fault.Unsupported("it holds %.80q, and is no Lance table", name)
+			return errs.Unsupported("it holds %.80q, and is no Lance table", name)
 		}
 	}
 	return err

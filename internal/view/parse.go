@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowremap/remap/internal/aggregate"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // call is an aggregate as it was typed. Its column is empty for count(*).
@@ -21,15 +21,15 @@ func parseCalls(list string) (calls []call, err error) {
 		function, inner, opened := strings.Cut(rest, "(")
 		c := call{function: aggregate.Function(strings.ToLower(strings.TrimSpace(function)))}
 		if !opened || !slices.Contains(aggregate.Functions, c.function) {
-			return nil, fault.Usage("expected count, sum, min, max or avg of a column, such as sum(clicks), at %.50q", at)
+			return nil, errs.Usage("expected count, sum, min, max or avg of a column, such as sum(clicks), at %.50q", at)
 		}
 		var quoted, closed bool
 		c.column, quoted, rest = cutName(inner, "(),")
 		rest, closed = strings.CutPrefix(rest, ")")
 		if !quoted && strings.HasPrefix(strings.ToLower(c.column), "distinct ") {
-			return nil, fault.Unsupported("%.50q: distinct values cannot be counted from partial state", at)
+			return nil, errs.Unsupported("%.50q: distinct values cannot be counted from partial state", at)
 		} else if star := c.column == "*" && !quoted; !closed || c.column == "" || star && c.function != aggregate.Count {
-			return nil, fault.Usage("expected the name of one column in brackets, or count(*), at %.50q", at)
+			return nil, errs.Usage("expected the name of one column in brackets, or count(*), at %.50q", at)
 		} else if star {
 			c.column = ""
 		}
@@ -39,7 +39,7 @@ func parseCalls(list string) (calls []call, err error) {
 			c.as, _, rest = cutName(rest[3:], "(), ")
 		}
 		if named && c.as == "" || rest != "" && rest[0] != ',' {
-			return nil, fault.Usage("expected a comma, or AS and a name, after the brackets of %.50q", at)
+			return nil, errs.Usage("expected a comma, or AS and a name, after the brackets of %.50q", at)
 		}
 		calls = append(calls, c)
 	}

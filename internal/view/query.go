@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rowremap/remap/internal/aggregate"
-	"github.com/rowremap/remap/internal/export"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/userio/export"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // Answer is a view's rows in its snapshot. It must be closed.
@@ -31,7 +31,7 @@ func (v *View) Query(ctx context.Context, r Resources) (*Answer, error) {
 	answer, err := fold.Answer(ctx)
 	if err != nil {
 		fold.Close()
-		return nil, fault.At(err, "view %q", v.Name)
+		return nil, errs.At(err, "view %q", v.Name)
 	}
 	return &Answer{export.Rows{Names: v.AnswerNames(), Types: v.layout.AnswerTypes(), Each: answer.Each}, work, answer.Groups, fold.Close}, nil
 }
@@ -93,7 +93,7 @@ func (v *View) SQL(ctx context.Context) (query string, complete []Status, err er
 	if err != nil {
 		return "", nil, err
 	} else if complete == nil {
-		return "", nil, fault.Unsupported("no target of view %q has all the state of %s; remap view refresh ships that of the latest version", v.Name, v.source)
+		return "", nil, errs.Unsupported("no target of view %q has all the state of %s; remap view refresh ships that of the latest version", v.Name, v.source)
 	}
 	columns, ids := v.layout.SQL(), []string{}
 	keys := strings.Join(columns[:len(v.Keys)], ", ")

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
@@ -45,7 +45,7 @@ func stretchesOf(entries []*entry) (stretches []stretch) {
 
 // isDamage tells what is wrong with a target's files from a failure to reach them.
 func isDamage(err error) bool {
-	return errors.Is(err, fault.ErrCorrupt) || errors.Is(err, fault.ErrUnsupported) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF)
+	return errors.Is(err, errs.ErrCorrupt) || errors.Is(err, errs.ErrUnsupported) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // read hands visit all rows, in arrays that are then reused, and returns how many there were. Only
@@ -89,7 +89,7 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 		}
 	}
 	if wrong = append(wrong, left...); len(wrong) > 0 {
-		err = fault.Corrupt("%s does not have the %d rows that were shipped as state %s", t, wrong[0].Rows, wrong[0].ID)
+		err = errs.Corrupt("%s does not have the %d rows that were shipped as state %s", t, wrong[0].Rows, wrong[0].ID)
 	}
 	return rows, wrong, err
 }

@@ -11,11 +11,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // Shipper keeps the guarantee for one change to a table: before an attempt at its commit
@@ -164,7 +164,7 @@ func Create(ctx context.Context, latest *table.Snapshot, o commit.Options, d *De
 	return o.Amend(ctx, latest, func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
 		if !Has(head, d.Name) {
 			if keys[KeyPrefix+d.Name] = encode(d); len(Names(head)) >= maxViews {
-				return fault.Unsupported("%s has %d views, which is the limit", head.Root, maxViews)
+				return errs.Unsupported("%s has %d views, which is the limit", head.Root, maxViews)
 			}
 			return nil
 		}
@@ -172,7 +172,7 @@ func Create(ctx context.Context, latest *table.Snapshot, o commit.Options, d *De
 		if err != nil {
 			return err
 		} else if !old.means(ctx, head, d) {
-			return fault.Unsupported("%s has a view %q with another definition; remap view drop removes it", head.Root, d.Name)
+			return errs.Unsupported("%s has a view %q with another definition; remap view drop removes it", head.Root, d.Name)
 		}
 		next := *old
 		if next.Aggregates = d.Aggregates; !keepTargets {

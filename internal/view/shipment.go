@@ -10,13 +10,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/export"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/userio/export"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // shipment is one view's part in one attempt at a commit.
@@ -95,7 +95,7 @@ func (sh *shipment) readBack(ctx context.Context, t *target) (damage, err error)
 	})
 	rows, damage, err := verify(ctx, present, sh.Threads)
 	if err == nil && damage == nil && rows != rowsOf(present) {
-		err = fault.Corrupt("%d rows were read back, expected %d", rows, rowsOf(present))
+		err = errs.Corrupt("%d rows were read back, expected %d", rows, rowsOf(present))
 	}
 	for i := 0; err == nil && i < len(present); i++ {
 		if !present[i].bad {
@@ -115,11 +115,11 @@ func (sh *shipment) deliver(ctx context.Context, targets []*target) error {
 			lacking = append(lacking, missing...)
 		}
 		if err := sh.obtain(ctx, sh.held, targets, lacking, sh.Resources); err != nil {
-			return fault.At(err, "view %q", sh.Name)
+			return errs.At(err, "view %q", sh.Name)
 		}
 		raced, added := make([]bool, len(targets)), make([]int64, len(targets))
 		err := sh.eachTarget(ctx, func(i int) (err error) {
-			if targets[i], added[i], err = sh.send(ctx, targets[i], sh.Targets[i]); errors.Is(err, fault.ErrConflict) && races < mostRaces {
+			if targets[i], added[i], err = sh.send(ctx, targets[i], sh.Targets[i]); errors.Is(err, errs.ErrConflict) && races < mostRaces {
 				raced[i] = true
 				targets[i], err = sh.open(ctx, i)
 			}
@@ -160,9 +160,9 @@ func (sh *shipment) send(ctx context.Context, t *target, which Target) (_ *targe
 	}
 	damage, err := sh.readBack(ctx, t)
 	if _, missing = t.split(sh.parts); err == nil && len(missing) > 0 {
-		err = fault.Conflict("%s lacks %d of the %d states that were shipped", t, len(missing), len(sh.parts))
+		err = errs.Conflict("%s lacks %d of the %d states that were shipped", t, len(missing), len(sh.parts))
 		if t.states[missing[0].id] != nil {
-			err = errors.Join(fault.Corrupt("%s miscounts state %s", t, missing[0].id), damage)
+			err = errors.Join(errs.Corrupt("%s miscounts state %s", t, missing[0].id), damage)
 		}
 	}
 	return t, added, err
@@ -210,7 +210,7 @@ func (sh *shipment) compare(ctx context.Context, d *commit.Draft, targets []*tar
 		for i, key := range difference.Keys {
 			keys = append(keys, fmt.Sprintf("%s = %.80s", sh.AnswerNames()[i], export.AppendCell(nil, key, 0)))
 		}
-		err = fault.Corrupt("the rewrite would change the answer: %s differs between the old and the new fragments in the group (%s)", difference.Column, strings.Join(keys, ", "))
+		err = errs.Corrupt("the rewrite would change the answer: %s differs between the old and the new fragments in the group (%s)", difference.Column, strings.Join(keys, ", "))
 	}
-	return fault.At(err, "view %q", sh.Name)
+	return errs.At(err, "view %q", sh.Name)
 }

@@ -14,9 +14,9 @@ import (
 
 	"github.com/rowremap/remap/internal/cleanup"
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // graceNow is longer while a job runs, which may be about to commit to a target.

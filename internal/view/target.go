@@ -10,11 +10,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rowremap/remap/internal/aggregate"
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/table"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // A target has the column state_id, and then those of the state. Its table metadata has:
@@ -72,7 +72,7 @@ func parseEntries(text string) (entries []*entry, err error) {
 			numbers[i], err = strconv.ParseUint(fields[i+1], 10, 64)
 		}
 		if err != nil || len(fields) <= len(numbers) || numbers[0] == 0 || numbers[0] >= 1<<32 || numbers[3] > math.MaxInt64 {
-			return nil, fault.Corrupt("%.100q does not describe a state", item)
+			return nil, errs.Corrupt("%.100q does not describe a state", item)
 		}
 		entries = append(entries, &entry{summary: summary{fields[0], int64(numbers[0]), numbers[1]}, version: numbers[2], shipped: int64(numbers[3])})
 	}
@@ -102,7 +102,7 @@ var errNoTarget = errors.New("there is no Lance table; bring it back, or have re
 
 func (v *View) openTarget(ctx context.Context, which Target) (*target, error) {
 	s, err := table.Open(ctx, v.source.Store, which.In(v.source.Table), 0)
-	if errors.Is(err, fault.ErrInvalid) {
+	if errors.Is(err, errs.ErrInvalid) {
 		return nil, errNoTarget
 	} else if err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func (v *View) openTarget(ctx context.Context, which Target) (*target, error) {
 	}
 	sameField := func(a, b *pb.Field) bool { return a.Id == b.Id && a.Name == b.Name && a.LogicalType == b.LogicalType }
 	if !slices.EqualFunc(s.Manifest.Fields, array.Fields(t.columns...), sameField) {
-		return nil, fault.Unsupported("its columns have been changed; remove it, and have remap view refresh make it anew")
+		return nil, errs.Unsupported("its columns have been changed; remove it, and have remap view refresh make it anew")
 	}
 	for key, text := range s.Manifest.TableMetadata {
 		if file, ok := strings.CutPrefix(key, statesPrefix); ok {

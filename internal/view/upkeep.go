@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/table"
 )
 
 // Upkeep is what was done to a target, or in a dry run would be.
@@ -83,7 +83,7 @@ func Tidy(ctx context.Context, t *table.Table, o commit.Options, grace time.Dura
 		views, err = k.readNeeds(ctx)
 	}
 	if err != nil {
-		return nil, fault.At(err, "the views' targets were left as they are")
+		return nil, errs.At(err, "the views' targets were left as they are")
 	}
 	for _, n := range views {
 		for _, which := range n.stored.Targets {
@@ -192,7 +192,7 @@ func (k *keeper) tidy(ctx context.Context, n *needs, which Target, u *Upkeep) er
 		return err
 	}
 	if owner, err := n.view.otherOwner(ctx, t, which); owner != "" || err != nil {
-		return cmp.Or(err, fault.Unsupported("it belongs to the view of %s", owner))
+		return cmp.Or(err, errs.Unsupported("it belongs to the view of %s", owner))
 	}
 	// Above the watermark lies what was shipped for a commit that has not landed, and may never.
 	isOrphan := func(e *entry) bool {
@@ -235,7 +235,7 @@ func (k *keeper) confirm(ctx context.Context, n *needs, t *target, isOrphan func
 	now, err := readRunning(ctx, k.latest.Table)
 	for id := range now.leases {
 		if !k.leases[id] {
-			return fault.Conflict("a job has started meanwhile")
+			return errs.Conflict("a job has started meanwhile")
 		}
 	}
 	versions, listErr := k.latest.Versions(ctx)
@@ -250,7 +250,7 @@ func (k *keeper) confirm(ctx context.Context, n *needs, t *target, isOrphan func
 	}
 	for id := range later.ids {
 		if e := t.states[id]; e != nil && isOrphan(e) {
-			return fault.Conflict("a new version needs state that none did")
+			return errs.Conflict("a new version needs state that none did")
 		}
 	}
 	return cmp.Or(err, listErr)

@@ -12,13 +12,13 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/commit"
-	"github.com/rowremap/remap/internal/fault"
-	"github.com/rowremap/remap/internal/lancefile"
-	"github.com/rowremap/remap/internal/own"
-	"github.com/rowremap/remap/internal/pb"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 const (
@@ -59,8 +59,8 @@ func (t *target) retiring(ctx context.Context, files []string, keep func(*entry)
 
 // commit gives a conflict if another writer has shipped or moved any of the same states.
 func (t *target) commit(ctx context.Context, o commit.Options, c change) (err error) {
-	w := &writer{target: t, mark: own.NewMark(), files: map[string][]*entry{}, pending: array.NewAll(t.columns)}
-	defer func() { w.discard(ctx, err != nil && !errors.Is(err, fault.ErrOutcomeUnknown)) }()
+	w := &writer{target: t, mark: naming.NewMark(), files: map[string][]*entry{}, pending: array.NewAll(t.columns)}
+	defer func() { w.discard(ctx, err != nil && !errors.Is(err, errs.ErrOutcomeUnknown)) }()
 	if err := w.writeAll(ctx, c); err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (t *target) edit(head *table.Snapshot, c change, written map[string][]*entr
 	before, now, ours := t.Manifest.TableMetadata, head.Manifest.TableMetadata, map[string]bool{}
 	for _, file := range c.retire {
 		if keys[statesPrefix+file] = nil; now[statesPrefix+file] != before[statesPrefix+file] {
-			return fault.Conflict("another writer has moved the same states in %s", head)
+			return errs.Conflict("another writer has moved the same states in %s", head)
 		}
 	}
 	for file, entries := range written {
@@ -108,12 +108,12 @@ func (t *target) edit(head *table.Snapshot, c change, written map[string][]*entr
 	for key, text := range now {
 		if strings.HasPrefix(key, statesPrefix) && text != before[key] {
 			if theirs, _ := parseEntries(text); slices.ContainsFunc(theirs, func(e *entry) bool { return ours[e.ID] }) {
-				return fault.Conflict("another writer has shipped the same states in %s", head)
+				return errs.Conflict("another writer has shipped the same states in %s", head)
 			}
 		}
 	}
 	if now[markerKey] != before[markerKey] {
-		return fault.Conflict("%s is another's now", head)
+		return errs.Conflict("%s is another's now", head)
 	} else if c.marker != t.marker {
 		keys[markerKey] = encode(c.marker)
 	}
@@ -123,7 +123,7 @@ func (t *target) edit(head *table.Snapshot, c change, written map[string][]*entr
 // writer makes a target's data files.
 type writer struct {
 	*target
-	mark      own.Mark
+	mark      naming.Mark
 	files     map[string][]*entry
 	fragments []*pb.DataFragment
 

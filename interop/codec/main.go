@@ -23,7 +23,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/ipc"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/lancefile"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/store"
 )
 

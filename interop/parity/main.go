@@ -18,12 +18,12 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/pb"
-	"github.com/rowremap/remap/internal/rowids"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowids"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/store"
-	"github.com/rowremap/remap/internal/table"
 	"github.com/rowremap/remap/internal/testkit"
-	"github.com/rowremap/remap/internal/txn"
 )
 
 func main() {

@@ -25,7 +25,7 @@ func released(t *testing.T) (module, commit string) {
 	module = t.TempDir()
 	for name, text := range map[string]string{
 		"go.mod": "module example.com/m\ngo 1.26\n", "job/job.go": public,
-		"sweep/sweep.go": "package sweep\nconst Deleted = 1\n", "internal/own/own.go": "package own\nfunc Helper() {}\n",
+		"sweep/sweep.go": "package sweep\nconst Deleted = 1\n", "internal/naming/own.go": "package own\nfunc Helper() {}\n",
 	} {
 		write(t, filepath.Join(module, name), text)
 	}
@@ -46,7 +46,7 @@ func TestChanges(t *testing.T) {
 		fails                  bool
 	}{
 		{"an addition", "job/job.go", public + "func More() {}\n", "More: added", false},
-		{"an internal change", "internal/own/own.go", "package own\n", "is compatible", false},
+		{"an internal change", "internal/naming/own.go", "package own\n", "is compatible", false},
 		{"a removed field", "job/job.go", strings.Replace(public, "Table string", "", 1), "Options.Table: removed", true},
 		{"a new parameter", "job/job.go", strings.Replace(public, "Run(", "Run(int, ", 1), "Run: changed", true},
 		{"a removed package", "sweep/sweep.go", "package main\nfunc main() {}\n", "example.com/m/sweep: removed", true},

@@ -85,6 +85,6 @@ func nameOf(info *types.Info, call *ast.CallExpr) string {
 
 // onlyDescribes is true of the functions that make an error, or return one that is already there.
 func onlyDescribes(name string) bool {
-	return strings.Contains(name, "/internal/fault.") || strings.HasSuffix(name, ").Err") ||
+	return strings.Contains(name, "/internal/errs.") || strings.HasSuffix(name, ").Err") ||
 		name == "fmt.Errorf" || name == "errors.New"
 }

@@ -1,5 +1,0 @@
-//go:build mips || mips64 || ppc64 || s390x
-
-package cast
-
-var _ = remapNeedsALittleEndianProcessor

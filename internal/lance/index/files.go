@@ -1,0 +1,201 @@
+package index
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// file is an open Lance file of a segment.
+type file struct {
+	*lancefile.File
+	io.Closer
+	columns []*array.Type
+}
+
+func (s *Segment) has(name string) bool { return slices.Contains(s.Files, name) }
+
+// checkFiles refuses a file that a rewrite would drop. The parts of a distributed build end in a known name too.
+func (s *Segment) checkFiles(known ...string) error {
+	for _, name := range s.Files {
+		isKnown := slices.ContainsFunc(known, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
+		if !isKnown && !strings.HasPrefix(name, "staging/") {
+			return errs.Unsupported("%s has the file %s, which is not known in a %s index", s.Dir, name, s.Type)
+		}
+	}
+	return nil
+}
+
+// open refuses a file whose first columns do not have the given names.
+func (s *Segment) open(ctx context.Context, name string, columns ...string) (*file, error) {
+	opened, closer, err := lancefile.OpenAt(ctx, s.Store, store.Join(s.Dir, name))
+	if err != nil {
+		return nil, err
+	}
+	f := &file{File: opened, Closer: closer}
+	f.columns, err = opened.Columns()
+	for i := 0; err == nil && i < len(columns); i++ {
+		if f.find(columns[i]) != i {
+			err = errs.Unsupported("%s does not have the columns %s", f.Name(), strings.Join(columns, ", "))
+		}
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// find returns the position of a column, or -1.
+func (f *file) find(name string) int {
+	return slices.IndexFunc(f.columns, func(t *array.Type) bool { return t.Name() == name })
+}
+
+func (f *file) metadata(key string) string { return string(f.Schema.Metadata[key]) }
+
+// wantTypes refuses a file unless its columns from one on have these logical types.
+func (f *file) wantTypes(first int, logical ...string) error {
+	for i, want := range logical {
+		if first+i >= len(f.columns) || f.columns[first+i].Field.LogicalType != want {
+			return errs.Unsupported("column %d of %s is not of type %s", first+i, f.Name(), want)
+		}
+	}
+	return nil
+}
+
+// scanner reads the columns at some positions, from one row up to another, in batches of about that many bytes.
+func (f *file) scanner(ctx context.Context, end int64, bytes int, positions ...int) (*lancefile.Scanner, error) {
+	sources, types := make([]lancefile.Source, len(positions)), make([]*array.Type, len(positions))
+	for i, at := range positions {
+		column, err := f.OpenColumn(ctx, f.columns, at)
+		if err != nil {
+			return nil, err
+		}
+		sources[i], types[i] = column, column.Type
+	}
+	return lancefile.NewScanner(sources, types, 0, end, bytes), nil
+}
+
+// scanBytes is a batch that stays in the processor's cache.
+const scanBytes = 512 << 10
+
+// each hands visit all rows of the columns at some positions.
+func (f *file) each(ctx context.Context, visit func(batch []*array.Array) error, positions ...int) error {
+	scanner, err := f.scanner(ctx, f.Rows, scanBytes, positions...)
+	if err != nil {
+		return err
+	}
+	return scanner.Each(ctx, func() error { return visit(scanner.Batch) })
+}
+
+// Output is the folder of a new segment. It belongs to one goroutine.
+type Output struct {
+	Store store.Store
+	Dir   string
+	// Version is the table's, which files take unless they keep pages of an old one.
+	Version lancefile.Version
+	// Files are those that are complete.
+	Files []*pb.IndexFile
+}
+
+// newFile is a file being written.
+type newFile struct {
+	*lancefile.FileWriter
+	lancefile.Encoder
+	// metadata becomes the schema's.
+	metadata map[string][]byte
+}
+
+// page writes rows as a page of a column, and empties them.
+func (f *newFile) page(column int, rows *array.Array) error {
+	defer rows.Reset()
+	return f.WritePage(&f.Encoder, column, rows)
+}
+
+// pages writes an array as a page of each column.
+func (f *newFile) pages(columns ...*array.Array) error {
+	for column, rows := range columns {
+		if err := f.page(column, rows); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write makes a file with the columns and metadata of another, if fill succeeds.
+func (o *Output) write(ctx context.Context, name string, version lancefile.Version, like *file, fill func(*newFile) error) error {
+	draft, err := o.Store.Create(ctx, store.Join(o.Dir, name), store.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer draft.Abort()
+	f := &newFile{metadata: map[string][]byte{}}
+	for key, value := range like.Schema.Metadata {
+		f.metadata[key] = value
+	}
+	if f.FileWriter, err = lancefile.NewFileWriter(draft, version, like.columns); err != nil {
+		return err
+	}
+	if err := fill(f); err != nil {
+		return err
+	}
+	size, err := f.Finish(f.metadata)
+	if err != nil {
+		return err
+	}
+	o.Files = append(o.Files, &pb.IndexFile{Path: name, SizeBytes: uint64(size)})
+	return draft.Commit()
+}
+
+// copy takes a file over byte for byte, under a name that may be another.
+func (o *Output) copy(ctx context.Context, name string, from *Segment, fromName string) error {
+	source, err := from.Store.Open(ctx, store.Join(from.Dir, fromName))
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	o.Files = append(o.Files, &pb.IndexFile{Path: name, SizeBytes: uint64(source.Size())})
+	return store.WriteCopy(ctx, o.Store, store.Join(o.Dir, name), source)
+}
+
+// pageBytes is the size of the pages that a job can afford, with that many columns in memory.
+func (j *Job) pageBytes(columns int) int {
+	return max(min(j.Memory/(6*columns), lancefile.PageBytes/2), 64<<10)
+}
+
+// addressLimit is the MostPerRow that keeps a column of addresses within the size of its old one.
+func addressLimit(old *lancefile.Column, rows int64) float64 {
+	return 1.08 * float64(old.StoredSize()) / float64(max(rows, 1))
+}
+
+// appendLive appends the addresses that are not Dead to dst, and their positions plus first to rows.
+func appendLive(dst *array.Array, rows []uint32, addresses []uint64, first uint32) []uint32 {
+	start := len(rows)
+	rows = slices.Grow(rows, len(addresses))[:start+len(addresses)]
+	live, kept, n := mem.Cast[uint64](dst.Extend(len(addresses))), rows[start:], 0
+	for i, address := range addresses {
+		if live[n], kept[n] = address, first+uint32(i); address != Dead {
+			n++
+		}
+	}
+	dst.Len -= len(addresses) - n
+	dst.Data = dst.Data[:8*dst.Len]
+	return rows[:start+n]
+}
+
+// readAll returns a whole column.
+func (f *file) readAll(ctx context.Context, position int) (*array.Array, error) {
+	all := array.New(f.columns[position])
+	return all, f.each(ctx, func(batch []*array.Array) error {
+		all.AppendRange(batch[0], 0, batch[0].Len)
+		return nil
+	}, position)
+}

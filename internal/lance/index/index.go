@@ -1,0 +1,168 @@
+// Package index rewrites the files of index segments with new row addresses, and
+// reads them for checks. It knows the file formats, and nothing of tables.
+package index
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/sweep"
+)
+
+// Dead is what an entry that must be dropped translates to.
+const Dead = sweep.Deleted
+
+// Segment is a stored segment.
+type Segment struct {
+	Entry *pb.IndexMetadata
+	// Type is a key of kinds, such as "BTREE". For a JSON index it is that of the inner one.
+	Type string
+	// Derived says that the segment indexes a part of its column's values, as a JSON index does.
+	Derived bool
+	Store   store.Store
+	Dir     string
+	// Files are the names of all files under Dir.
+	Files []string
+	// Rows gives a fragment's physical rows, or 0 if they are unknown.
+	Rows func(fragment uint32) uint32
+}
+
+// Input is a segment that is being rewritten.
+type Input struct {
+	*Segment
+	// Translate replaces addresses, in any order, with their new ones or with Dead.
+	Translate func(ctx context.Context, addresses []uint64) error
+}
+
+// Job makes one new segment of one or several.
+type Job struct {
+	Inputs []Input
+	Output *Output
+	// Memory is the job's budget in bytes, apart from Batch.
+	Memory int
+	// Batch is how many addresses a call to Translate should take, if there are
+	// as many. When it is large, a call costs much the same for fewer.
+	Batch int
+	// Covered lists the fragments of the new segment.
+	Covered []uint32
+	// Tally, unless nil, counts the entries that are written. It needs a type of which TalliesEntries is true.
+	Tally *Tally
+	// Read goes through some covered fragments in turn.
+	Read func(ctx context.Context, fragments []uint32, visit func(fragment uint32, column Column) error) error
+}
+
+// Column hands visit the indexed values of one fragment, deleted rows included.
+type Column func(visit func(values *array.Array) error) error
+
+// ErrNotMergeable is in the chain of a refusal that concerns only the merging of segments.
+var ErrNotMergeable = errors.New("its segments cannot be merged exactly")
+
+func notMergeable(why string) error { return errs.Unsupported("%w: %s", ErrNotMergeable, why) }
+
+// Occurrences says how often a live row's address may be in a segment.
+type Occurrences func(values *array.Array, row int) (least, most int)
+
+// kind is what the file of an index type registers.
+type kind struct {
+	// check refuses, from metadata alone, segments that rewrite could not make into one.
+	check   func(ctx context.Context, segments []*Segment) error
+	rewrite func(ctx context.Context, job *Job) error
+	// scan hands visit every stored address, in batches that it may change. It also
+	// checks what else a lookup relies on, such as bounds and positions.
+	scan func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
+	// addresses is scan without those checks. It is nil where they cost little.
+	addresses func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
+	// occurrences is nil for a type that has every row exactly once.
+	occurrences func(ctx context.Context, s *Segment) (Occurrences, error)
+}
+
+var kinds = map[string]kind{}
+
+func kindOf(s *Segment) (kind, error) {
+	k, known := kinds[s.Type]
+	if !known {
+		return k, errs.Unsupported("the files of %s indexes are not supported", s.Type)
+	}
+	return k, nil
+}
+
+// Check refuses segments of one index that Rewrite cannot make into one.
+func Check(ctx context.Context, segments ...*Segment) error {
+	k, err := kindOf(segments[0])
+	if err != nil {
+		return err
+	}
+	for _, s := range segments {
+		// What is made anew from the column can take either version.
+		sameVersion := s.Entry.GetIndexVersion() == segments[0].Entry.GetIndexVersion() || ReadsColumn(s)
+		if s.Type != segments[0].Type || !sameVersion {
+			return notMergeable("they differ in their type or index version")
+		}
+	}
+	return k.check(ctx, segments)
+}
+
+// Rewrite writes the files of the new segment. The inputs must have passed Check.
+func Rewrite(ctx context.Context, job *Job) error {
+	counting := *job
+	if job.Tally != nil {
+		counting.Inputs = nil
+		for _, input := range job.Inputs {
+			counting.Inputs = append(counting.Inputs, Input{input.Segment, tallied(input.Translate, job.Tally)})
+		}
+	}
+	return kinds[job.Inputs[0].Type].rewrite(ctx, &counting)
+}
+
+func tallied(translate func(context.Context, []uint64) error, tally *Tally) func(context.Context, []uint64) error {
+	return func(ctx context.Context, addresses []uint64) error {
+		if err := translate(ctx, addresses); err != nil {
+			return err
+		}
+		tally.Add(addresses)
+		return nil
+	}
+}
+
+// TalliesEntries reports whether Rewrite translates each entry of a segment once, and nothing else.
+func TalliesEntries(s *Segment) bool { return !hasZones(s) }
+
+// UsuallyOnce reports whether a segment has a row once unless its value is a list, or one that it leaves out.
+func UsuallyOnce(s *Segment) bool { return s.Type == "VECTOR" || s.Type == "INVERTED" }
+
+func hasZones(s *Segment) bool { return s.Type == "ZONEMAP" || s.Type == "BLOOMFILTER" }
+
+// Scan hands visit every address that a segment stores, in batches that it may change.
+func Scan(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error {
+	if err := Check(ctx, s); err != nil {
+		return err
+	}
+	return kinds[s.Type].scan(ctx, s, visit)
+}
+
+// Addresses is Scan without its checks of all else, and reads only the addresses.
+func Addresses(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error {
+	if err := Check(ctx, s); err != nil {
+		return err
+	}
+	k := kinds[s.Type]
+	if k.addresses == nil {
+		return k.scan(ctx, s, visit)
+	}
+	return k.addresses(ctx, s, visit)
+}
+
+// OccurrencesOf returns nil for a segment that must have every row exactly once.
+func OccurrencesOf(ctx context.Context, s *Segment) (Occurrences, error) {
+	if rule := kinds[s.Type].occurrences; rule != nil {
+		return rule(ctx, s)
+	}
+	return nil, nil
+}
+
+// ReadsColumn reports whether Rewrite makes a segment anew from the values of its column.
+func ReadsColumn(s *Segment) bool { return hasZones(s) && !s.Derived }

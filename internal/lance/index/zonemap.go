@@ -1,0 +1,192 @@
+package index
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/errs"
+)
+
+// A zone map has one of two layouts. They are told apart by their columns, since the
+// version of a JSON index does not say which one it wraps.
+//
+//	version 0: min, max, null_count, nan_count, and the zone. With a NaN in the zone, max is NaN.
+//	version 1: negative_nan_count follows nan_count, and the bounds leave NaN out.
+const (
+	minColumn = iota
+	maxColumn
+	nullCountColumn
+	nanCountColumn
+	negativeNaNCountColumn
+)
+
+func init() {
+	version0 := []string{"min", "max", "null_count", "nan_count"}
+	version1 := append(slices.Clone(version0), "negative_nan_count")
+	kinds["ZONEMAP"] = zoneLayout{
+		file:     "zonemap.lance",
+		variants: [][]string{slices.Concat(version0, zoneColumns), slices.Concat(version1, zoneColumns)},
+		start:    startZoneMap,
+	}.kind()
+}
+
+func startZoneMap(f *file) (int, summary, error) {
+	rows, err := f.positive("rows_per_zone", "8192")
+	if err != nil {
+		return 0, nil, err
+	}
+	if !sameValues(f.columns[minColumn], f.columns[maxColumn]) {
+		return 0, nil, errs.Unsupported("%s has bounds of two types", f.Name())
+	}
+	counts := f.zoneColumn() - nullCountColumn
+	if err := f.wantTypes(nullCountColumn, slices.Repeat([]string{"uint32"}, counts)...); err != nil {
+		return 0, nil, err
+	}
+	return rows, &extremes{Type: f.columns[minColumn], countsSigns: f.zoneColumn() > negativeNaNCountColumn}, nil
+}
+
+func (f *file) positive(key, fallback string) (int, error) {
+	n, err := strconv.Atoi(cmp.Or(f.metadata(key), fallback))
+	if err != nil || n < 1 {
+		return 0, errs.Corrupt("%s: %s is %.20q, expected a positive number", f.Name(), key, f.metadata(key))
+	}
+	return n, nil
+}
+
+// extremes are the lowest and highest values of a zone that are not NaN, and its counts.
+type extremes struct {
+	*array.Type
+	// countsSigns says that the layout is that of version 1.
+	countsSigns               bool
+	lowest, highest           []byte
+	found                     bool
+	nulls, nans, negativeNaNs uint32
+}
+
+// hasBounds is false for nested and dictionary columns, whose bounds Lance leaves unknown.
+func (e *extremes) hasBounds() bool { return e.IsScalar() && e.Key == nil }
+
+func (e *extremes) add(values *array.Array, from, to int) {
+	e.nulls += uint32(values.NullCount(from, to))
+	if !values.IsScalar() {
+		return
+	}
+	low, high := -1, -1
+	var lowRank, highRank uint64
+	for row := from; row < to; row++ {
+		if values.IsNull(row) {
+			continue
+		}
+		value := values.Value(row)
+		if e.IsNaN(value) {
+			e.nans++
+			e.negativeNaNs += uint32(value[len(value)-1] >> 7)
+			continue
+		}
+		rank := e.Rank(value)
+		if low < 0 || rank < lowRank || rank == lowRank && e.CompareValues(value, values.Value(low)) < 0 {
+			low, lowRank = row, rank
+		}
+		if high < 0 || rank > highRank || rank == highRank && e.CompareValues(value, values.Value(high)) > 0 {
+			high, highRank = row, rank
+		}
+	}
+	if low >= 0 {
+		e.include(values.Value(low))
+		e.include(values.Value(high))
+	}
+}
+
+func (e *extremes) include(value []byte) {
+	if !e.hasBounds() {
+		return
+	}
+	if !e.found || e.CompareValues(value, e.lowest) < 0 {
+		e.lowest = append(e.lowest[:0], value...)
+	}
+	if !e.found || e.CompareValues(value, e.highest) > 0 {
+		e.highest = append(e.highest[:0], value...)
+	}
+	e.found = true
+}
+
+// absorb counts one row of each sort that the stored zone has.
+func (e *extremes) absorb(zones []*array.Array, row int) {
+	for _, bound := range zones[:nullCountColumn] {
+		if e.hasBounds() && !bound.IsNull(row) && !e.IsNaN(bound.Value(row)) {
+			e.include(bound.Value(row))
+		}
+	}
+	count := func(column int) uint32 { return array.Values[uint32](zones[column])[row] }
+	nans, negative := count(nanCountColumn), uint32(0)
+	if e.countsSigns {
+		negative = min(count(negativeNaNCountColumn), nans)
+	}
+	anyPositive := max(e.nans-e.negativeNaNs, min(nans-negative, 1))
+	e.negativeNaNs = max(e.negativeNaNs, min(negative, 1))
+	e.nans = anyPositive + e.negativeNaNs
+	e.nulls = max(e.nulls, min(count(nullCountColumn), 1))
+}
+
+// fit replaces the count of nulls, because a reader takes a zone whose counts add up
+// to its length for one without any other value.
+func (e *extremes) fit(rows, nulls int) error {
+	if nulls >= 0 {
+		e.nulls = uint32(nulls)
+	}
+	if int(e.nulls) >= rows && nulls >= 0 {
+		e.nans, e.negativeNaNs = 0, 0
+	}
+	if e.countsSigns && e.nans > 0 && int(e.nulls+e.nans) >= rows {
+		return errs.Unsupported("a zone of %d rows is too short to say that it may hold NaN", rows)
+	}
+	return nil
+}
+
+func (e *extremes) take(zones []*array.Array) {
+	if e.negativeNaNs > 0 && !e.countsSigns && e.hasBounds() {
+		// Filters put a negative NaN below every number. Lance leaves it out of the
+		// lower bound, and then finds such a row or not, depending on its neighbours.
+		nan := e.NaN()
+		nan[len(nan)-1] |= 0x80
+		zones[minColumn].AppendValue(nan)
+	} else {
+		e.appendBound(zones[minColumn], e.lowest)
+	}
+	if e.nans > 0 && !e.countsSigns && e.hasBounds() {
+		zones[maxColumn].AppendValue(e.NaN())
+	} else {
+		e.appendBound(zones[maxColumn], e.highest)
+	}
+	array.Append(zones[nullCountColumn], e.nulls)
+	array.Append(zones[nanCountColumn], e.nans)
+	if e.countsSigns {
+		array.Append(zones[negativeNaNCountColumn], e.negativeNaNs)
+	}
+	e.found, e.nulls, e.nans, e.negativeNaNs = false, 0, 0, 0
+}
+
+func (e *extremes) appendBound(column *array.Array, bound []byte) {
+	switch {
+	case e.found:
+		column.AppendValue(bound)
+	case e.Kind == array.Struct:
+		appendDefault(column)
+	default:
+		column.AppendNulls(1)
+	}
+}
+
+// appendDefault adds a row without any null, since format 2.0 has no null structs.
+func appendDefault(a *array.Array) {
+	if a.Kind != array.Struct {
+		a.AppendBlanks(1)
+		return
+	}
+	for _, member := range a.Items {
+		appendDefault(member)
+	}
+	a.Len++
+}

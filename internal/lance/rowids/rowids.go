@@ -1,0 +1,195 @@
+// Package rowids reads and writes the sequences that a fragment has on a table
+// with stable row ids: an id and two versions for each physical row.
+package rowids
+
+import (
+	"iter"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/mem"
+)
+
+// Run is Rows rows whose values start at First and rise by Step, 0 or 1.
+type Run struct {
+	First uint64
+	Rows  uint32
+	Step  uint32
+}
+
+// Sequence has one value per row.
+type Sequence []Run
+
+// Len is the number of rows.
+func (s Sequence) Len() (rows uint64) {
+	for _, run := range s {
+		rows += uint64(run.Rows)
+	}
+	return rows
+}
+
+// All yields each row's offset and value.
+func (s Sequence) All() iter.Seq2[uint32, uint64] {
+	return func(yield func(uint32, uint64) bool) {
+		cursor := s.Cursor()
+		for offset := range uint32(s.Len()) {
+			if !yield(offset, cursor.Next()) {
+				return
+			}
+		}
+	}
+}
+
+// Cursor reads a sequence one value at a time.
+type Cursor struct {
+	runs Sequence
+	used uint32 // of the first run
+}
+
+// Cursor starts at the first row.
+func (s Sequence) Cursor() Cursor { return Cursor{runs: s} }
+
+// Next must not be called more often than there are rows.
+func (c *Cursor) Next() uint64 {
+	for c.used == c.runs[0].Rows {
+		c.runs, c.used = c.runs[1:], 0
+	}
+	c.used++
+	return c.runs[0].First + uint64((c.used-1)*c.runs[0].Step)
+}
+
+// Append adds a run, joining it to the last where it continues that.
+func (s Sequence) Append(run Run) Sequence {
+	if n := len(s); n > 0 && s[n-1].Step == run.Step && s[n-1].First+uint64(s[n-1].Rows*run.Step) == run.First {
+		s[n-1].Rows += run.Rows
+		return s
+	}
+	return append(s, run)
+}
+
+// builder keeps a sequence within the rows that its fragment has.
+type builder struct {
+	runs Sequence
+	left uint64
+	err  error
+}
+
+func (b *builder) add(first, rows uint64, step uint32) {
+	if rows > b.left {
+		b.err = errs.Corrupt("it has more values than the fragment has rows")
+	} else if rows > 0 {
+		b.runs, b.left = b.runs.Append(Run{first, uint32(rows), step}), b.left-rows
+	}
+}
+
+func (b *builder) addSegment(segment *pb.U64Segment) {
+	switch kind := segment.GetKind().(type) {
+	case *pb.U64Segment_Range_:
+		b.add(kind.Range.Start, kind.Range.End-kind.Range.Start, 1)
+	case *pb.U64Segment_RangeWithHoles_:
+		next := kind.RangeWithHoles.Start
+		for _, hole := range append(b.values(kind.RangeWithHoles.Holes), kind.RangeWithHoles.End) {
+			b.add(next, hole-next, 1)
+			next = hole + 1
+		}
+	case *pb.U64Segment_RangeWithBitmap_:
+		ranged := kind.RangeWithBitmap
+		for i := range min(ranged.End-ranged.Start, 8*uint64(len(ranged.Bitmap))) {
+			b.add(ranged.Start+i, uint64(ranged.Bitmap[i/8]>>(i%8)&1), 1)
+		}
+	case *pb.U64Segment_SortedArray, *pb.U64Segment_Array:
+		array := segment.GetArray()
+		if array == nil {
+			array = segment.GetSortedArray()
+		}
+		for _, value := range b.values(array) {
+			b.add(value, 1, 1)
+		}
+	default:
+		b.err = errs.Unsupported("it has a kind of segment that is not supported")
+	}
+}
+
+func (b *builder) values(array *pb.EncodedU64Array) []uint64 {
+	switch kind := array.GetKind().(type) {
+	case *pb.EncodedU64Array_U16Array:
+		return widen[uint16](kind.U16Array)
+	case *pb.EncodedU64Array_U32Array:
+		return widen[uint32](kind.U32Array)
+	case *pb.EncodedU64Array_U64Array:
+		return widen[uint64](kind.U64Array)
+	}
+	b.err = errs.Unsupported("it has a kind of array that is not supported")
+	return nil
+}
+
+func widen[T uint16 | uint32 | uint64](array *pb.EncodedU64Array_Offsets) (values []uint64) {
+	for _, offset := range mem.Cast[T](array.Offsets) {
+		values = append(values, array.Base+uint64(offset))
+	}
+	return values
+}
+
+// ParseIDs reads at most rows ids, rows being below 2^32.
+func ParseIDs(data []byte, rows uint64) (Sequence, error) {
+	var stored pb.RowIdSequence
+	if err := proto.Unmarshal(data, &stored); err != nil {
+		return nil, errs.Corrupt("row ids: %w", err)
+	}
+	b := builder{left: rows}
+	for _, segment := range stored.Segments {
+		b.addSegment(segment)
+	}
+	return b.runs, errs.At(b.err, "row ids")
+}
+
+// IDs returns the id of each of a fragment's rows, if the manifest has them.
+func IDs(fragment *pb.DataFragment) (Sequence, error) {
+	if fragment.GetColumnRowIds() != nil {
+		return nil, errs.Unsupported("fragment %d keeps its row ids in a data file (flag bit 11)", fragment.Id)
+	}
+	ids, err := ParseIDs(fragment.GetInlineRowIds(), fragment.PhysicalRows)
+	if err == nil && ids.Len() != fragment.PhysicalRows {
+		err = errs.Invalid("%d row ids for %d rows", ids.Len(), fragment.PhysicalRows)
+	}
+	return ids, err
+}
+
+// ParseVersions reads a version for each row. Without data, every row has version 1.
+func ParseVersions(data []byte, rows uint64) (Sequence, error) {
+	if len(data) == 0 {
+		return Sequence{{First: 1, Rows: uint32(rows)}}, nil
+	}
+	var stored pb.RowVersionSequence
+	if err := proto.Unmarshal(data, &stored); err != nil {
+		return nil, errs.Corrupt("row versions: %w", err)
+	}
+	b := builder{left: rows}
+	for _, run := range stored.Runs {
+		span := builder{left: b.left}
+		if span.addSegment(run.Span); span.err != nil {
+			return nil, errs.At(span.err, "row versions")
+		}
+		b.add(run.Version, span.runs.Len(), 0)
+	}
+	if b.left > 0 {
+		return nil, errs.Corrupt("row versions for %d of %d rows", rows-b.left, rows)
+	}
+	return b.runs, nil
+}
+
+func rangeOf(start uint64, rows uint32) *pb.U64Segment {
+	return &pb.U64Segment{Kind: &pb.U64Segment_Range_{Range: &pb.U64Segment_Range{Start: start, End: start + uint64(rows)}}}
+}
+
+// EncodeVersions is the inverse of ParseVersions.
+func EncodeVersions(versions Sequence) ([]byte, error) {
+	stored, start := &pb.RowVersionSequence{}, uint64(0)
+	for _, run := range versions {
+		stored.Runs = append(stored.Runs, &pb.RowVersionSequence_Run{Span: rangeOf(start, run.Rows), Version: run.First})
+		start += uint64(run.Rows)
+	}
+	return proto.Marshal(stored)
+}

@@ -1,0 +1,148 @@
+package table
+
+import (
+	"context"
+	"errors"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/sweep"
+)
+
+// RowMapFile is the name of a row map within its folder.
+const RowMapFile = "stable_partition.lance"
+
+// RowMapPath returns the location of a stable partition's row map.
+func (s *Snapshot) RowMapPath(partition *pb.StablePartition) (string, error) {
+	return s.locate(partition.BaseId, RowMapsDir, partition.MapId+"/"+RowMapFile)
+}
+
+// MapPath returns the location of the row map of a record that has one.
+func (s *Snapshot) MapPath(record Record) (string, error) {
+	if record.Own {
+		return s.OwnMapPath(record.GetStablePartition().MapId), nil
+	}
+	return s.RowMapPath(record.GetStablePartition())
+}
+
+// survivors returns the kept offsets of each source of an ordered compaction.
+func (r Record) survivors() ([]*roaring.Bitmap, error) {
+	byFragment, err := rowset.ParseTreemap(r.GetOrderedCompaction().GetChangedRowAddrs())
+	if err != nil {
+		return nil, err
+	}
+	kept := make([]*roaring.Bitmap, len(r.Sources))
+	for i, source := range r.Sources {
+		if kept[i] = byFragment[uint32(source.Id)]; kept[i] == nil {
+			kept[i] = roaring.New()
+		}
+		if n := kept[i].GetCardinality(); n != source.PhysicalRows-source.NumDeletedRows || n > 0 && uint64(kept[i].Maximum()) >= source.PhysicalRows {
+			return nil, errs.Corrupt("fragment %d has %d rows and %d deleted, which its %d surviving rows do not fit",
+				source.Id, source.PhysicalRows, source.NumDeletedRows, n)
+		}
+	}
+	return kept, nil
+}
+
+// Move is a record made ready for translation.
+type Move struct {
+	*sweep.Transition
+	// Sources have their deletions only for an ordered compaction.
+	Sources []rowmap.Source
+	// Map is nil for an ordered compaction.
+	Map *rowmap.Reader
+}
+
+// Moves are closed together.
+type Moves []Move
+
+// Close closes the row maps.
+func (moves Moves) Close() (err error) {
+	for _, move := range moves {
+		if move.Map != nil {
+			err = errors.Join(err, move.Map.Close())
+		}
+	}
+	return err
+}
+
+// Translator follows all the moves.
+func (moves Moves) Translator(options sweep.Options) (*sweep.Translator, error) {
+	transitions := make([]*sweep.Transition, len(moves))
+	for i, move := range moves {
+		transitions[i] = move.Transition
+	}
+	return sweep.New(options, transitions...)
+}
+
+// OpenMoves opens the records' row maps and checks them against their digests.
+func (s *Snapshot) OpenMoves(ctx context.Context, records ...Record) (Moves, error) {
+	moves := make(Moves, len(records))
+	for i, record := range records {
+		move := &moves[i]
+		for _, source := range record.Sources {
+			move.Sources = append(move.Sources, rowmap.Source{ID: uint32(source.Id), Rows: uint32(source.PhysicalRows)})
+		}
+		var err error
+		if record.GetStablePartition() != nil {
+			err = s.openPartition(ctx, record, move)
+		} else {
+			err = openCompaction(record, move)
+		}
+		if err != nil {
+			return nil, errors.Join(err, moves.Close())
+		}
+	}
+	return moves, nil
+}
+
+func openCompaction(record Record, move *Move) error {
+	kept, err := record.survivors()
+	if err != nil {
+		return err
+	}
+	for i, source := range move.Sources {
+		move.Sources[i].Deleted = roaring.Flip(kept[i], 0, uint64(source.Rows))
+	}
+	destinations := make([]sweep.Fragment, len(record.Destinations))
+	for i, destination := range record.Destinations {
+		destinations[i] = sweep.Fragment{ID: uint32(destination.Id), Rows: uint32(destination.PhysicalRows)}
+	}
+	move.Transition, err = sweep.Compaction(move.Sources, destinations)
+	return err
+}
+
+func (s *Snapshot) openPartition(ctx context.Context, record Record, move *Move) error {
+	partition := record.GetStablePartition()
+	path, err := s.MapPath(record)
+	if err != nil {
+		return err
+	}
+	rows, _ := rowmap.CheckSources(move.Sources)
+	file, err := lancefile.OpenMap(ctx, s.Store, path, rows, len(record.Destinations))
+	if err != nil {
+		return err
+	}
+	if uint64(file.Size()) != partition.MapSizeBytes {
+		err = errs.Corrupt("%s has %d bytes, but the history says %d", path, file.Size(), partition.MapSizeBytes)
+	} else {
+		move.Map, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: rows, Destinations: len(record.Destinations)})
+	}
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	if move.Transition, err = sweep.Partition(move.Map, move.Sources, IDs(record.Destinations)); err != nil {
+		return errs.Corrupt("the row map does not fit its record in the history: %s", err.Error())
+	}
+	for label, total := range move.Map.Counts().Totals() {
+		if destination := record.Destinations[label]; uint64(total) != destination.PhysicalRows {
+			return errs.Corrupt("%s sends %d rows to fragment %d, but the history says %d", path, total, destination.Id, destination.PhysicalRows)
+		}
+	}
+	return nil
+}

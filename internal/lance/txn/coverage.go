@@ -1,0 +1,314 @@
+package txn
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+)
+
+// Loss is an index that rewrites cost coverage.
+type Loss struct {
+	Index, Reason string
+	// Untranslatable says that readers cannot take its files across the rewrites.
+	Untranslatable bool
+}
+
+// SameSegments reports whether an index has the same entries in two index sections.
+func SameSegments(a, b []*pb.IndexMetadata, name string) bool {
+	other := func(entry *pb.IndexMetadata) bool { return entry.Name != name }
+	return slices.EqualFunc(slices.DeleteFunc(slices.Clone(a), other), slices.DeleteFunc(slices.Clone(b), other), equal[*pb.IndexMetadata])
+}
+
+func (s *state) noteNewValues(at cell) {
+	if s.rewritten[at.field] == nil {
+		s.rewritten[at.field] = roaring.New()
+	}
+	s.rewritten[at.field].Add(uint32(at.fragment))
+}
+
+func (s *state) userIndices() []*pb.IndexMetadata {
+	return slices.DeleteFunc(slices.Clone(s.Indices), func(entry *pb.IndexMetadata) bool { return table.IsSystemIndex(entry.Name) })
+}
+
+// coverageTable describes the working copy, with a segment for each of userIndices.
+func (s *state) coverageTable() (coverage.Table, error) {
+	after := coverage.Table{
+		Live: roaring.BitmapOf(table.FragmentIDs(s.Manifest.Fragments)...), History: s.History.Transitions(),
+		Tagged: s.History.Tagged(), Opaque: s.History.Opaque, StableRowIDs: s.Head.StableRowIDs(),
+	}
+	for _, entry := range s.userIndices() {
+		segment, err := table.DescribeSegment(entry, after.StableRowIDs)
+		if err != nil {
+			return after, err
+		}
+		if at := s.positionAtHead(segment.UUID); at >= 0 {
+			segment.Untranslatable, segment.NeedsEveryRow = s.Indexes.Segments[at].Untranslatable, s.Indexes.Segments[at].NeedsEveryRow
+		}
+		after.Segments = append(after.Segments, segment.Segment)
+	}
+	return after, nil
+}
+
+// positionAtHead is -1 for a segment that this operation adds.
+func (s *state) positionAtHead(id string) int {
+	return slices.IndexFunc(s.Indexes.Segments, func(segment table.Segment) bool { return segment.UUID == id })
+}
+
+// finishCoverage settles the stored bitmaps, and checks what readers will derive from them.
+func (s *state) finishCoverage() error {
+	after, err := s.coverageTable()
+	if err != nil {
+		return err
+	}
+	entries, atHead := s.userIndices(), s.Indexes.Coverage.Derive()
+	if err := s.checkUnmixed(after); err != nil {
+		return err
+	}
+	if err := s.inheritGains(after, entries); err != nil {
+		return err
+	}
+	s.coverEmptied(after)
+	stated := make([]*roaring.Bitmap, len(entries))
+	for i, entry := range entries {
+		if change, adjusted := s.adjustments[entry]; adjusted {
+			before := after.Segments[i].Stored
+			if at := s.positionAtHead(after.Segments[i].UUID); at >= 0 {
+				before = atHead[at]
+			}
+			stated[i] = roaring.And(roaring.Or(roaring.AndNot(before, change.remove), change.add), after.Live)
+			if after.Segments[i].Stored, err = s.adjusted(after, after.Segments[i], change, stated[i]); err != nil {
+				return errs.At(err, "index %q", entry.Name)
+			}
+		}
+	}
+	derived := after.Derive()
+	if err := s.checkStated(after, stated, derived); err != nil {
+		return err
+	}
+	if err := s.findLosses(after, atHead, derived); err != nil {
+		return err
+	}
+	for i, entry := range entries {
+		stored, err := s.withoutStaleValues(after, after.Segments[i], entry)
+		if err != nil {
+			return err
+		}
+		after.Segments[i].Stored = stored
+		if was, _ := table.StoredCoverage(entry); stored != nil && !stored.Equals(was) {
+			if entry.FragmentBitmap, err = stored.ToBytes(); err != nil {
+				return err
+			}
+		}
+	}
+	s.CoveredBefore, s.CoveredAfter = CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, after.Derive())
+	return nil
+}
+
+// headWithEmptied is the coverage at the head, with the sources that have lost all their rows since the plan.
+func (s *state) headWithEmptied() coverage.Table {
+	var sources [][]uint32
+	for _, group := range s.Groups {
+		sources = append(sources, table.FragmentIDs(group.Sources))
+	}
+	return table.CoverEmptied(s.Indexes.Coverage, sources)
+}
+
+// coverEmptied adds such sources to the segments that follow the rewrites with the files that they have.
+// Readers of the history give a segment the destinations only if it names every source.
+func (s *state) coverEmptied(after coverage.Table) {
+	head := s.headWithEmptied()
+	deferred := slices.ContainsFunc(s.Groups, func(group Group) bool { return group.Transition != nil })
+	for i, segment := range after.Segments {
+		at := s.positionAtHead(segment.UUID)
+		follows := segment.HoldsRowIDs || deferred && segment.Untranslatable == ""
+		if at < 0 || !follows || segment.Stored == nil || head.Segments[at].Stored == nil {
+			continue
+		}
+		emptied := roaring.AndNot(head.Segments[at].Stored, s.Indexes.Segments[at].Stored)
+		after.Segments[i].Stored = roaring.Or(segment.Stored, emptied)
+	}
+}
+
+// checkUnmixed refuses a new segment with addresses beside one with row ids, or the reverse, as Lance 15 does.
+func (s *state) checkUnmixed(after coverage.Table) error {
+	for _, added := range after.Segments {
+		if s.positionAtHead(added.UUID) >= 0 {
+			continue
+		}
+		for _, sibling := range after.Segments {
+			if sibling.Index == added.Index && sibling.HoldsRowIDs != added.HoldsRowIDs {
+				return errs.Unsupported("index %q would mix segments that hold row ids "+
+					"with segments that hold addresses; rebuild it", added.Index)
+			}
+		}
+	}
+	return nil
+}
+
+// adjusted returns a segment's new stored bitmap. One that holds addresses never
+// gets a destination: stock Lance would take it for rewritten, and trim the
+// history that it needs.
+func (s *state) adjusted(after coverage.Table, segment coverage.Segment, change adjustment, stated *roaring.Bitmap) (*roaring.Bitmap, error) {
+	backed := segment.Stored.Clone()
+	for _, group := range s.Groups {
+		sources := roaring.BitmapOf(table.FragmentIDs(group.Sources)...)
+		if group.Transition != nil || segment.HoldsRowIDs && roaring.AndNot(sources, segment.Stored).IsEmpty() && !overlaid(group) {
+			backed.AddMany(table.FragmentIDs(group.Destinations))
+		}
+	}
+	if unbacked := roaring.AndNot(roaring.And(change.add, after.Live), backed); !unbacked.IsEmpty() {
+		return nil, errs.Unsupported("no rewrite in this operation backs the addition of fragments %s", coverage.FormatIDs(unbacked.ToArray()))
+	}
+	switch {
+	case segment.HoldsRowIDs:
+		return roaring.Or(roaring.AndNot(segment.Stored, change.remove), roaring.And(change.add, after.Live)), nil
+	case segment.Ranked && stated.IsEmpty():
+		return roaring.New(), nil
+	}
+	// A fragment that is covered through the history goes by way of its origins.
+	removed := after.Origins(roaring.And(change.remove, after.Live))
+	if change.add.IsEmpty() && !segment.Ranked {
+		removed.Or(change.remove)
+	}
+	return withdrawn(after, segment, removed), nil
+}
+
+func overlaid(group Group) bool {
+	return slices.ContainsFunc(group.Sources, func(source *pb.DataFragment) bool { return len(source.Overlays) > 0 })
+}
+
+// withdrawn empties a ranked segment if its retired rows would otherwise be served unmasked.
+func withdrawn(after coverage.Table, segment coverage.Segment, removed *roaring.Bitmap) *roaring.Bitmap {
+	rest, retired := roaring.AndNot(segment.Stored, removed), roaring.AndNot(roaring.And(segment.Stored, removed), after.Live)
+	if segment.Ranked && !segment.HoldsRowIDs && !retired.IsEmpty() && !after.Translates(rest) {
+		return roaring.New()
+	}
+	return rest
+}
+
+// withoutStaleValues takes out the fragments in which an indexed field got new values.
+func (s *state) withoutStaleValues(after coverage.Table, segment coverage.Segment, entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
+	stale := roaring.New()
+	for changed, fragments := range s.rewritten {
+		for _, indexed := range entry.Fields {
+			if within(s.Manifest.Fields, changed, indexed) || within(s.Manifest.Fields, indexed, changed) {
+				stale.Or(fragments)
+			}
+		}
+	}
+	switch {
+	case stale.IsEmpty() || s.positionAtHead(segment.UUID) < 0:
+		return segment.Stored, nil
+	case segment.Stored == nil:
+		return nil, errs.Unsupported("index %q has no recorded coverage, so it cannot give up the fragments whose values change; remove it first", entry.Name)
+	}
+	return withdrawn(after, segment, after.Origins(stale)), nil
+}
+
+// checkStated lets a segment derive more than is stated only where it shares the
+// fragment with a sibling, which no action can state.
+func (s *state) checkStated(after coverage.Table, stated, derived []*roaring.Bitmap) error {
+	for i, want := range stated {
+		if want == nil {
+			continue
+		}
+		extra := roaring.AndNot(derived[i], want)
+		for k, sibling := range after.Segments {
+			if k != i && sibling.Index == after.Segments[i].Index && derived[k] != nil {
+				extra.AndNot(roaring.AndNot(derived[k], s.Head.Live))
+			}
+		}
+		if !extra.IsEmpty() || !roaring.AndNot(want, derived[i]).IsEmpty() {
+			return errs.Unsupported("the actions state that segment %s of index %q covers fragments %s, but readers would derive %s",
+				after.Segments[i].UUID, after.Segments[i].Index, coverage.FormatIDs(want.ToArray()), coverage.FormatIDs(derived[i].ToArray()))
+		}
+	}
+	return nil
+}
+
+func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitmap) error {
+	if len(s.Groups) == 0 {
+		return nil
+	}
+	findings, err := s.explain(after)
+	if err != nil {
+		return err
+	}
+	was, is := CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, derived)
+	for _, name := range slices.Sorted(maps.Keys(is)) {
+		lost := roaring.New()
+		if was[name] != nil && is[name] != nil {
+			lost = roaring.And(was[name], after.Live)
+			for _, group := range s.Groups {
+				if slices.ContainsFunc(table.FragmentIDs(group.Sources), was[name].Contains) {
+					lost.AddMany(table.FragmentIDs(group.Destinations))
+				}
+			}
+			lost = roaring.AndNot(roaring.And(lost, after.Live), is[name])
+		}
+		if !lost.IsEmpty() || is[name] == nil && !s.Indexes.Coverage.Tagged {
+			finding := findings[name]
+			reason := cmp.Or(finding.Message, fmt.Sprintf("index %q would not cover fragments %s", name, coverage.FormatIDs(lost.ToArray())))
+			s.Lost = append(s.Lost, Loss{name, reason, finding.Kind == coverage.Untranslatable})
+		}
+	}
+	return nil
+}
+
+// explain says, by index, why the rewrites cost coverage. It refuses to leave a
+// segment that would fail, or answer wrongly, afterwards.
+func (s *state) explain(after coverage.Table) (map[string]coverage.Finding, error) {
+	before := s.headWithEmptied()
+	before.Live, before.Segments = before.Live.Clone(), slices.Clone(before.Segments)
+	for i := 0; !after.Tagged && i < len(before.Segments); i++ {
+		// Without a tagged history readers translate nothing, so what they could not is no reason.
+		before.Segments[i].Untranslatable, before.Segments[i].NeedsEveryRow = "", false
+	}
+	var rewrites []coverage.Rewrite
+	for _, group := range s.Groups {
+		rewrite := coverage.Rewrite{Sources: table.FragmentIDs(group.Sources)}
+		for _, source := range group.Sources {
+			rewrite.DropsRows = rewrite.DropsRows || s.deletedRows(source) > 0
+		}
+		before.Live.AddMany(rewrite.Sources)
+		rewrites = append(rewrites, rewrite)
+	}
+	proposal, err := before.Propose(rewrites...)
+	reasons := map[string]coverage.Finding{}
+	for _, finding := range proposal.Findings {
+		if finding.Loses && reasons[finding.Index].Message == "" {
+			reasons[finding.Index] = finding
+		}
+		at := slices.IndexFunc(after.Segments, func(segment coverage.Segment) bool { return segment.UUID == finding.Segments[0] })
+		switch {
+		case at < 0:
+		case finding.Kind == coverage.Untranslatable && after.Segments[at].NeedsEveryRow && after.Translates(after.Segments[at].Stored):
+			return nil, errs.Unsupported("%s; its searches would fail, so the plan must withdraw all of its coverage", finding.Message)
+		case finding.Kind == coverage.UnknownCoverage && !after.Tagged && !after.Segments[at].HoldsRowIDs:
+			return nil, errs.Unsupported("%s; it would miss the rewritten rows, so the plan must remove it", finding.Message)
+		}
+	}
+	return reasons, err
+}
+
+// CoveredByIndex joins what Derive gave. It has nil for an index in which some segment's coverage is unknown.
+func CoveredByIndex(t coverage.Table, derived []*roaring.Bitmap) map[string]*roaring.Bitmap {
+	covered := map[string]*roaring.Bitmap{}
+	for i, segment := range t.Segments {
+		switch sofar, seen := covered[segment.Index]; {
+		case !seen || derived[i] == nil:
+			covered[segment.Index] = derived[i]
+		case sofar != nil:
+			covered[segment.Index] = roaring.Or(sofar, derived[i])
+		}
+	}
+	return covered
+}

@@ -1,0 +1,11 @@
+package mem
+
+// Huge returns a zeroed table that is to be read at random, backed by huge pages where the system offers them.
+//
+// With small pages, filling a table takes a fault per 4 KiB and nearly every
+// read misses the TLB. Both cost more than the translation itself.
+func Huge[T Integer](n int) []T {
+	table := make([]T, n)
+	advise(Bytes(table))
+	return table
+}
