@@ -26,7 +26,7 @@ func (o CommitOptions) holding(ctx context.Context, latest *table.Snapshot, opti
 	run func() (*commit.Outcome, error),
 ) (*commit.Outcome, error) {
 	if o.Pin {
-		defer options.Dismiss(ctx, latest.Table, id)
+		defer options.ReleaseJobHolds(ctx, latest.Table, id)
 	}
 	stop, err := o.hold(ctx, latest, options, id, version, what)
 	if err != nil {

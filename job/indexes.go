@@ -19,7 +19,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -53,7 +53,7 @@ func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 	if o.Adopt != "" {
 		return o.adopt(ctx, latest, options, released)
 	}
-	carry, err := rewrite.PlanCarry(ctx, rewrite.CarryRequest{Head: latest, Withdraw: o.Withdraw})
+	carry, err := reindex.PlanCarry(ctx, reindex.CarryRequest{Head: latest, Withdraw: o.Withdraw})
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +123,7 @@ func Trim(ctx context.Context, o TrimOptions) (*TrimReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := rewrite.CheckTrim(ctx, latest); err != nil {
+	if err := reindex.CheckTrim(ctx, latest); err != nil {
 		return nil, err
 	}
 	outcome, err := options.Apply(ctx, latest, commit.Plan{

@@ -16,7 +16,8 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/rowmap"
@@ -85,7 +86,7 @@ func (r Runtime) store() store.Store {
 	return store.NewRouter(r.StorageOptions, r.memory(), &cmp.Or(r.Traffic, new(Traffic)).meter)
 }
 
-func (r Runtime) memory() int64 { return cmp.Or(r.Memory, sweep.DefaultMemory) }
+func (r Runtime) memory() mem.Budget { return mem.Budget(cmp.Or(r.Memory, sweep.DefaultMemory)) }
 
 func (r Runtime) warn(message string) {
 	if r.Warn != nil {
@@ -101,8 +102,8 @@ func (r Runtime) progress(stage string) func(done, total int64) {
 	}
 }
 
-func (r Runtime) resources(stage string) rewrite.Resources {
-	return rewrite.Resources{Threads: r.Threads, Memory: r.memory(), Progress: r.progress(stage)}
+func (r Runtime) resources(stage string) reindex.Resources {
+	return reindex.Resources{Threads: r.Threads, Memory: r.memory(), Progress: r.progress(stage)}
 }
 
 func (r Runtime) openTable(ctx context.Context, root string, version uint64) (*table.Snapshot, error) {

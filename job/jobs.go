@@ -73,7 +73,7 @@ type JobsReport struct {
 }
 
 func (r Runtime) describeJob(j *recluster.Job) *JobReport {
-	report := &JobReport{ID: j.ID.String(), Created: j.Created, ReadVersion: j.ReadVersion, MemoryBytes: r.memory()}
+	report := &JobReport{ID: j.ID.String(), Created: j.Created, ReadVersion: j.ReadVersion, MemoryBytes: r.memory().Bytes()}
 	report.Groups, report.Indexes, report.Tasks = []GroupReport{}, []IndexEffect{}, []TaskReport{}
 	for _, g := range j.Groups {
 		live := int64(float64(g.Bytes) * float64(g.LiveRows) / float64(max(g.Rows, 1)))

@@ -29,7 +29,7 @@ func liveRows(t testing.TB, s *table.Snapshot) map[uint64]uint64 {
 			for c, column := range scanner.Batch {
 				for row, hash := range column.Hashes(nil) {
 					if offset := uint32(scanner.First) + uint32(row); !deleted.Contains(offset) {
-						rows[sweep.Address(uint32(fragment.Id), offset)] += array.Placed(hash, uint64(c))
+						rows[sweep.Address(uint32(fragment.Id), offset)] += array.HashAt(hash, uint64(c))
 					}
 				}
 			}

@@ -52,7 +52,7 @@ func OpenTranslator(ctx context.Context, o TranslatorOptions) (*Translator, erro
 		err = t.openTable(ctx, o)
 	}
 	if err == nil {
-		t.translator, err = t.moves.Translator(sweep.Options{Threads: o.Threads, Memory: o.memory()})
+		t.translator, err = t.moves.Translator(sweep.Options{Threads: o.Threads, Memory: o.memory().Bytes()})
 	}
 	if err != nil {
 		_ = t.Close()

@@ -48,7 +48,7 @@ func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error
 		return nil, err
 	}
 	// The rest of the memory is for the batch and the file formats.
-	budget := o.memory() * 3 / 4
+	budget := o.memory().For(mem.TranslatedFile).Bytes()
 	o.Memory = budget
 	t, err := OpenTranslator(ctx, o.TranslatorOptions)
 	if err != nil {

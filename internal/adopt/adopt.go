@@ -24,14 +24,14 @@ import (
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 )
 
 // Request is a segment, as Parse gave it, and how to commit it.
 type Request struct {
 	commit.Options
-	Resources rewrite.Resources
+	Resources reindex.Resources
 	Segment   table.Waiting
 	// Transaction, unless empty, is the id that a pin recorded for the segment's version.
 	Transaction string
@@ -46,7 +46,7 @@ type adoption struct {
 	head, source *table.Snapshot
 	// parts end with the new segment.
 	parts []*part
-	joint *rewrite.Joint
+	joint *reindex.Joint
 	// traced has, by part, where its rows are now. It is nil unless parts with stable row ids are merged.
 	traced map[int]*roaring64.Bitmap
 
@@ -154,14 +154,14 @@ func (a *adoption) open(ctx context.Context) (err error) {
 		return err
 	}
 	a.parts = append(a.parts, newest)
-	all, built := roaring.New(), []rewrite.Built{}
+	all, built := roaring.New(), []reindex.Built{}
 	for _, p := range a.parts {
 		all.AddMany(p.Fragments)
 		built = append(built, p.files)
 	}
 	_, records, err := a.head.Since(ctx, 0)
 	if err == nil {
-		a.joint, err = rewrite.NewJoint(ctx, a.head, table.Downstream(records, all), built)
+		a.joint, err = reindex.NewJoint(ctx, a.head, table.Downstream(records, all), built)
 	}
 	return err
 }
@@ -201,16 +201,16 @@ func (a *adoption) findClaim(ctx context.Context) (claim, stale *roaring.Bitmap,
 }
 
 // plan returns what becomes of the index's segments, and a step that adds the new one if its files can stay.
-func (a *adoption) plan(ctx context.Context, claim, stale *roaring.Bitmap) (others *rewrite.Carry, asItIs *pb.UserStep, err error) {
+func (a *adoption) plan(ctx context.Context, claim, stale *roaring.Bitmap) (others *reindex.Carry, asItIs *pb.UserStep, err error) {
 	newest, asItIs := a.newest(), &pb.UserStep{}
-	yield := &rewrite.Yield{Fragments: claim}
+	yield := &reindex.Yield{Fragments: claim}
 	if !claim.IsEmpty() {
 		yield.Index = newest.Index
 		if yield.Fragments, err = a.displaced(ctx, claim); err != nil {
 			return nil, nil, err
 		}
 	}
-	if others, err = rewrite.PlanCarry(ctx, rewrite.CarryRequest{Head: a.head, Withdraw: a.Withdraw, Yield: yield}); err != nil || claim.IsEmpty() {
+	if others, err = reindex.PlanCarry(ctx, reindex.CarryRequest{Head: a.head, Withdraw: a.Withdraw, Yield: yield}); err != nil || claim.IsEmpty() {
 		return others, asItIs, err
 	}
 	alone := len(a.parts) == 1 && stale.IsEmpty() && a.shared(0).IsEmpty()

@@ -16,7 +16,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -92,14 +92,14 @@ func Parse(data []byte) (w table.Waiting, err error) {
 // part is a segment with what is known of its rows.
 type part struct {
 	table.Waiting
-	files  rewrite.Built
+	files  reindex.Built
 	values valueSource
 }
 
 func (p *part) fragments() *roaring.Bitmap { return roaring.BitmapOf(p.Fragments...) }
 
 func openPart(ctx context.Context, s store.Store, w table.Waiting, dir string, values valueSource) (p *part, err error) {
-	p = &part{w, rewrite.Built{Entry: w.Entry(), Dir: dir}, values}
+	p = &part{w, reindex.Built{Entry: w.Entry(), Dir: dir}, values}
 	if p.files.Entry.FragmentBitmap, err = p.fragments().ToBytes(); err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ import (
 type valueSource func(ctx context.Context, fragments *roaring.Bitmap, visit func(addresses, hashes []uint64) error) error
 
 // valuesIn reads a version's rows.
-func valuesIn(s *table.Snapshot, fields []int32, memory int64) (valueSource, error) {
+func valuesIn(s *table.Snapshot, fields []int32, memory mem.Budget) (valueSource, error) {
 	all, err := s.Columns()
 	var columns []*array.Type
 	for _, id := range fields {
@@ -55,7 +55,7 @@ func readValues(ctx context.Context, fragment *pb.DataFragment, scan table.Scan,
 		for _, column := range scan.Batch[1:] {
 			further = column.Hashes(further)
 			for row, hash := range further {
-				hashes[row] = array.Placed(hashes[row], hash)
+				hashes[row] = array.HashAt(hashes[row], hash)
 			}
 		}
 		for row, hash := range hashes {
@@ -114,7 +114,7 @@ func untouched(ctx context.Context, then, now *table.Snapshot, fragments *roarin
 	candidates := then.FragmentsIn(roaring.And(fragments, now.Live))
 	var mu sync.Mutex
 	same := roaring.New()
-	return same, parallel.Do(ctx, parallel.Waiting, len(candidates), func(_, i int) error {
+	return same, parallel.Do(ctx, parallel.IOConcurrency, len(candidates), func(_, i int) error {
 		old, current := candidates[i], now.Fragment(uint32(candidates[i].Id))
 		if len(current.Overlays) > 0 || !slices.EqualFunc(old.Files, current.Files, func(a, b *pb.DataFile) bool { return proto.Equal(a, b) }) {
 			return nil
@@ -137,7 +137,7 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 	add := func(addresses, hashes []uint64, sign uint64) {
 		for i, address := range addresses {
 			if address != sweep.Deleted {
-				differences[uint32(address>>32)] += sign * array.Placed(hashes[i], address)
+				differences[uint32(address>>32)] += sign * array.HashAt(hashes[i], address)
 			}
 		}
 	}

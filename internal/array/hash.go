@@ -103,6 +103,6 @@ func (a *Array) hashNested(hashes []uint64) {
 	}
 }
 
-// Placed joins a row's hash with its place. The sum of these over some rows is the
+// HashAt joins a row's hash with its place. The sum of these over some rows is the
 // same in whatever order they are read, and changes if two of them swap places.
-func Placed(hash, place uint64) uint64 { return stir(hash + place*0xC2B2AE3D27D4EB4F) }
+func HashAt(hash, place uint64) uint64 { return stir(hash + place*0xC2B2AE3D27D4EB4F) }

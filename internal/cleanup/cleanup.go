@@ -186,7 +186,7 @@ func (c *cleaner) remove(ctx context.Context, removeFile func(string) error) err
 		folders = append(folders, item.folders...)
 	}
 	for _, files := range [][]string{outside, plans, others} {
-		if err := parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error { return removeFile(files[i]) }); err != nil {
+		if err := parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error { return removeFile(files[i]) }); err != nil {
 			return err
 		}
 	}

@@ -99,7 +99,7 @@ var topFolders = []string{
 // findItems lists all that is ours, needed or not.
 func findItems(ctx context.Context, t *table.Snapshot) ([]*Item, error) {
 	found := make([]map[string]*Item, len(topFolders))
-	err := parallel.Do(ctx, parallel.Waiting, len(topFolders), func(_, i int) error {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(topFolders), func(_, i int) error {
 		found[i] = map[string]*Item{}
 		return t.Store.Walk(ctx, t.Path(topFolders[i]), func(entry store.Entry) error {
 			if entry.Path = topFolders[i] + "/" + entry.Path; !entry.Link {

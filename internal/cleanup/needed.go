@@ -148,7 +148,7 @@ func (r *references) readManifests(ctx context.Context, manifests []string) (map
 	// The first alone, since it often has every name.
 	read(manifests[0])
 	rest := manifests[1:]
-	err := parallel.Do(ctx, parallel.Waiting, len(rest), func(_, i int) error {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(rest), func(_, i int) error {
 		read(rest[i])
 		return nil
 	})
@@ -279,7 +279,7 @@ func (r *references) readManifest(ctx context.Context, location string) error {
 			return err
 		}
 	}
-	return parallel.Do(ctx, parallel.Waiting, len(moves), func(_, i int) error {
+	return parallel.Do(ctx, parallel.IOConcurrency, len(moves), func(_, i int) error {
 		r.note(moves[i].ID)
 		return r.once(moves[i].ID, func() error { return r.readRecord(ctx, moves[i].ID) })
 	})

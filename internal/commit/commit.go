@@ -21,6 +21,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/pin"
 )
@@ -36,7 +37,7 @@ type Options struct {
 	// Withdraw names the indexes that rewrites may cost coverage.
 	Withdraw []string
 	Threads  int
-	Memory   int64
+	Memory   mem.Budget
 	Warn     func(string)
 	// Lease is how long the commit's lease outlasts its process; zero means pin.DefaultTTL.
 	Lease time.Duration

@@ -45,7 +45,7 @@ func deletedBetween(ctx context.Context, from, to *table.Snapshot, fragment *pb.
 // eachDeletedBetween reads side by side: an attempt that took a round trip for each fragment would lose to the next delete.
 func eachDeletedBetween(ctx context.Context, from, to *table.Snapshot, fragments []*pb.DataFragment) ([]*roaring.Bitmap, error) {
 	offsets := make([]*roaring.Bitmap, len(fragments))
-	return offsets, parallel.Do(ctx, parallel.Waiting, len(fragments), func(_, i int) (err error) {
+	return offsets, parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) (err error) {
 		offsets[i], err = deletedBetween(ctx, from, to, fragments[i])
 		return err
 	})
@@ -147,7 +147,7 @@ func (c *planChange) followTransition(ctx context.Context, d *Draft, f *fold, re
 		if f.moves, err = d.After.OpenMoves(ctx, record); err != nil {
 			return nil, err
 		}
-		if f.translator, err = f.moves.Translator(sweep.Options{Threads: c.Threads, Memory: c.Memory/int64(len(d.Applied.Groups)) + 1}); err != nil {
+		if f.translator, err = f.moves.Translator(sweep.Options{Threads: c.Threads, Memory: c.Memory.Split(len(d.Applied.Groups)).Bytes() + 1}); err != nil {
 			return nil, err
 		}
 	}

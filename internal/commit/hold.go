@@ -37,7 +37,7 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 		return nil, err
 	}
 	release := func() { lease.Release(ctx) }
-	pinned, err := o.Aside().keepPinned(ctx, latest, w)
+	pinned, err := o.Housekeeping().keepPinned(ctx, latest, w)
 	if err != nil {
 		release()
 		return nil, err
@@ -48,7 +48,7 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 	stopRenewing := pin.Renewing(ctx, o.TTL(), o.Warn, func(ctx context.Context) error {
 		latest, err := table.Open(ctx, latest.Store, latest.Root, 0)
 		if err == nil {
-			_, err = o.Aside().keepPinned(ctx, latest, w)
+			_, err = o.Housekeeping().keepPinned(ctx, latest, w)
 		}
 		return errs.At(err, "the job's pin was not renewed")
 	})
@@ -85,8 +85,8 @@ func (o Options) keepPinned(ctx context.Context, latest *table.Snapshot, w Work)
 	return true, err
 }
 
-// Dismiss gives up the leases of a job that is over, and any pin that its commit did not release.
-func (o Options) Dismiss(ctx context.Context, t *table.Table, job uuid.UUID) {
+// ReleaseJobHolds gives up the leases of a job that is over, and any pin that its commit did not release.
+func (o Options) ReleaseJobHolds(ctx context.Context, t *table.Table, job uuid.UUID) {
 	if o.DryRun {
 		return
 	}
@@ -97,7 +97,7 @@ func (o Options) Dismiss(ctx context.Context, t *table.Table, job uuid.UUID) {
 		pins, err = pinsOf(latest, job)
 	}
 	for i := 0; err == nil && i < len(pins); i++ {
-		_, err = o.Aside().Amend(ctx, latest, Release(pins[i].ID))
+		_, err = o.Housekeeping().Amend(ctx, latest, Release(pins[i].ID))
 	}
 	// The leases go even if a pin stays.
 	if err = errors.Join(err, pin.EndLeases(ctx, t, naming.MarkOf(job))); err != nil {

@@ -84,8 +84,8 @@ func Release(id uuid.UUID) Edit {
 	}
 }
 
-// Aside returns the options for a small commit that a job makes on its way.
-func (o Options) Aside() Options {
+// Housekeeping returns the options for a small commit that a job makes on its way.
+func (o Options) Housekeeping() Options {
 	o.V2, o.Edits, o.Finish, o.Unwritten = false, nil, nil, false
 	// The guard cannot be taken back, so it waits for the main commit, while its withdrawal must not.
 	if o.Guard == txn.SetGuard {

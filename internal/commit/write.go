@@ -55,7 +55,7 @@ func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
 	if err != nil {
 		return err
 	}
-	err = parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error {
+	err = parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
 		if err := files[i].CheckSize(ctx, d.After.Store); err != nil || l.checked[files[i].Path] {
 			return err
 		}
@@ -115,7 +115,7 @@ func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
 
 func (l *loop) writePending(ctx context.Context, d *Draft) error {
 	s, paths := l.head.Store, slices.Collect(maps.Keys(d.pending))
-	err := parallel.Do(ctx, parallel.Waiting, len(paths), func(_, i int) error {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(paths), func(_, i int) error {
 		if l.written[paths[i]] {
 			if there, err := store.Exists(ctx, s, paths[i]); there || err != nil {
 				return err

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 )
 
-// Waiting is how many tasks run at once if they only wait on storage.
-const Waiting = 32
+// IOConcurrency is how many tasks run at once if they only wait on storage.
+const IOConcurrency = 32
 
 // Threads turns a thread option into a count: zero means all cores.
 func Threads(option int) int {

@@ -165,7 +165,7 @@ func Leases(ctx context.Context, t *table.Table, kinds ...Kind) ([]Lease, error)
 	if err != nil {
 		return nil, err
 	}
-	err = parallel.Do(ctx, parallel.Waiting, len(leases), func(_, i int) error {
+	err = parallel.Do(ctx, parallel.IOConcurrency, len(leases), func(_, i int) error {
 		data, err := store.ReadAll(ctx, t.Store, leases[i].Path(t), maxLeaseBytes)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil

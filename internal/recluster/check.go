@@ -111,7 +111,7 @@ func (w *worker) readBack(ctx context.Context, state *groupState, r *result, wan
 
 func sumPlaced(hashes []uint64, address uint64) (sum uint64) {
 	for row, hash := range hashes {
-		sum += array.Placed(hash, address+uint64(row))
+		sum += array.HashAt(hash, address+uint64(row))
 	}
 	return sum
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/view"
@@ -198,7 +199,7 @@ func (w *worker) assemble(ctx context.Context, options commit.Options) (*rewrite
 
 // carryIndexes plans on the latest version, and writes the segments that no earlier
 // task has: all, or those of some indexes.
-func (w *worker) carryIndexes(ctx context.Context, planned *rewrite.Rewrite, latest *table.Snapshot, options commit.Options, only []string) (*rewrite.Carry, map[*rewrite.SegmentTask]rewrite.NewSegment, error) {
+func (w *worker) carryIndexes(ctx context.Context, planned *rewrite.Rewrite, latest *table.Snapshot, options commit.Options, only []string) (*reindex.Carry, map[*reindex.SegmentTask]reindex.NewSegment, error) {
 	planned.Reserved, planned.FirstID = nil, 0
 	carry, err := planned.PlanCarry(ctx, latest, options.Withdraw)
 	if err != nil || len(carry.Tasks) == 0 {
@@ -210,7 +211,7 @@ func (w *worker) carryIndexes(ctx context.Context, planned *rewrite.Rewrite, lat
 	if carry, err = planned.PlanCarry(ctx, nil, options.Withdraw); err != nil {
 		return nil, nil, err
 	}
-	made, err := w.writeSegments(ctx, carry, w.Resources, slices.DeleteFunc(slices.Clone(carry.Tasks), func(task *rewrite.SegmentTask) bool {
+	made, err := w.writeSegments(ctx, carry, w.Resources, slices.DeleteFunc(slices.Clone(carry.Tasks), func(task *reindex.SegmentTask) bool {
 		return only != nil && !slices.Contains(only, task.Index())
 	}))
 	return carry, made, err

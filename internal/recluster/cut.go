@@ -7,6 +7,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Only the rows themselves show whether a destination has more than stock Lance can put in a batch.
@@ -21,7 +22,7 @@ type cutting struct {
 	*worker
 	group  int
 	state  *groupState
-	memory int64
+	memory mem.Budget
 	result *result
 	// written has all files, also those that pieces have replaced.
 	written []writtenFile
@@ -76,7 +77,7 @@ func (c *cutting) keepOrCut(ctx context.Context, d *destination) error {
 }
 
 // batchBytes leaves room for the encoder, and for a batch that turns out larger.
-func (c *cutting) batchBytes() int { return int(min(c.memory/16, lancefile.PageBytes)) }
+func (c *cutting) batchBytes() int { return int(min(c.memory.For(mem.CutBatch), lancefile.PageBytes)) }
 
 // findEnds returns where each piece ends. There is only one if the file merely lacked memory for its dictionaries.
 func (c *cutting) findEnds(ctx context.Context, d *destination) (ends []int64, err error) {

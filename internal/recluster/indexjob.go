@@ -13,7 +13,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
 // An index job moves no rows. It has only index tasks, which bring files up to date after deferred
@@ -67,12 +67,12 @@ func PlanIndexes(ctx context.Context, latest *table.Snapshot, options commit.Opt
 	return j, j.Save(ctx)
 }
 
-func (j *Job) planCarry(ctx context.Context) (*rewrite.Carry, error) {
+func (j *Job) planCarry(ctx context.Context) (*reindex.Carry, error) {
 	read, err := j.readVersion(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return rewrite.PlanCarry(ctx, rewrite.CarryRequest{Head: read, Withdraw: j.Spec.Withdraw})
+	return reindex.PlanCarry(ctx, reindex.CarryRequest{Head: read, Withdraw: j.Spec.Withdraw})
 }
 
 // WorkIndexes is Work for an index job.
@@ -89,7 +89,7 @@ func (j *Job) WorkIndexes(ctx context.Context, tasks []Task, options commit.Opti
 	}
 	carry, err := j.planCarry(ctx)
 	if err == nil {
-		_, err = j.writeSegments(ctx, carry, r, slices.DeleteFunc(slices.Clone(carry.Tasks), func(segment *rewrite.SegmentTask) bool {
+		_, err = j.writeSegments(ctx, carry, r, slices.DeleteFunc(slices.Clone(carry.Tasks), func(segment *reindex.SegmentTask) bool {
 			return !slices.ContainsFunc(left, func(task Task) bool { return j.Indexes[task.Group].Name == segment.Index() })
 		}))
 	}
@@ -100,7 +100,7 @@ func (j *Job) WorkIndexes(ctx context.Context, tasks []Task, options commit.Opti
 }
 
 func (j *Job) commitIndexes(ctx context.Context, options commit.Options, r Resources) (outcome *commit.Outcome, err error) {
-	var made map[*rewrite.SegmentTask]rewrite.NewSegment
+	var made map[*reindex.SegmentTask]reindex.NewSegment
 	carry, err := j.planCarry(ctx)
 	if err == nil && !options.DryRun {
 		if err := j.checkOpen(ctx); err != nil {
@@ -123,7 +123,7 @@ func (j *Job) commitIndexes(ctx context.Context, options commit.Options, r Resou
 	return outcome, err
 }
 
-func (j *Job) land(ctx context.Context, carry *rewrite.Carry, made map[*rewrite.SegmentTask]rewrite.NewSegment, options commit.Options) (*commit.Outcome, error) {
+func (j *Job) land(ctx context.Context, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment, options commit.Options) (*commit.Outcome, error) {
 	transaction := txn.NewPlan(j.ReadVersion, carry.Step(made))
 	transaction.Uuid, options.Unwritten, options.Withdraw = j.ID.String(), options.DryRun, j.Spec.Withdraw
 	return options.Apply(ctx, carry.Head, commit.Plan{Transaction: transaction})

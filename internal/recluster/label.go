@@ -263,7 +263,7 @@ func takeSample(ctx context.Context, state *groupState, keys keyReader, share sh
 			return keys.read(ctx, wave[i], func(batch keyrange.Keys, first int64) {
 				from, to := start+first, start+first+int64(batch[0].Len)
 				for step := from / stride; step*stride < to; step++ {
-					if at := step*stride + int64(array.Placed(0, uint64(step))%uint64(stride)); from <= at && at < to && !deleted.Contains(uint32(at-start)) {
+					if at := step*stride + int64(array.HashAt(0, uint64(step))%uint64(stride)); from <= at && at < to && !deleted.Contains(uint32(at-start)) {
 						parts[i].Add(batch, int(at-from), uint64(at))
 					}
 				}

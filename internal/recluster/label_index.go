@@ -9,7 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -19,8 +19,8 @@ var partitionType = array.Of("uint32")
 type partitions struct {
 	*worker
 	state    *groupState
-	follower *rewrite.Follower
-	memory   int64
+	follower *reindex.Follower
+	memory   mem.Budget
 
 	mu sync.Mutex
 	// loaded has, by fragment, each row's partition plus one, or 0 if the index does not have the row.
@@ -28,11 +28,11 @@ type partitions struct {
 }
 
 func (w *worker) partitionKeys(ctx context.Context, state *groupState, share share) (keyReader, func(), error) {
-	follower, err := rewrite.Follow(ctx, w.read, rewrite.Resources{Threads: share.threads, Memory: share.memory / 2})
+	follower, err := reindex.Follow(ctx, w.read, reindex.Resources{Threads: share.threads, Memory: share.memory.For(mem.LabelTranslation)})
 	if err != nil {
 		return keyReader{}, nil, err
 	}
-	all := &partitions{worker: w, state: state, follower: follower, memory: share.memory / 4}
+	all := &partitions{worker: w, state: state, follower: follower, memory: share.memory.For(mem.LabelPartitions)}
 	return keyReader{[]*array.Type{partitionType}, func(ctx context.Context, p piece, visit func(keyrange.Keys, int64)) error {
 		rows, err := all.of(ctx, p.source)
 		if err == nil {
@@ -49,7 +49,7 @@ func (p *partitions) of(ctx context.Context, source int) ([]uint32, error) {
 		return rows, nil
 	}
 	end := source + 1
-	for end < len(p.state.Sources) && 4*(p.state.starts[end+1]-p.state.starts[source]) <= p.memory {
+	for end < len(p.state.Sources) && p.memory.Fits(4*(p.state.starts[end+1]-p.state.starts[source])) {
 		end++
 	}
 	p.loaded = map[uint32][]uint32{}

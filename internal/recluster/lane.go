@@ -10,6 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
@@ -69,7 +70,7 @@ func (w *worker) lanesOf(
 		}
 	}
 	// A buffer takes up to twice its page, and a lane needs as much again for reading and encoding.
-	pages := max(share.memory/2/int64(share.threads)/int64(2*destinations+4), 1)
+	pages := max(share.memory.For(mem.Pages).Split(share.threads).Count(int64(2*destinations+4)), 1)
 	perLane := int(max(pages/int64(state.goodPageBytes()), 1))
 	lanes = make([][]int, max(min(share.threads, len(columns)), (len(columns)+perLane-1)/perLane))
 	loads := make([]float64, len(lanes))

@@ -134,7 +134,7 @@ func (j *Job) optIn(ctx context.Context, latest *table.Snapshot, options commit.
 	entry := &pb.UpdateMap_Entry{Key: table.SpillLineageKey, Value: new("true")}
 	update := &pb.ConfigUpdate{Config: &pb.UpdateMap{UpdateEntries: []*pb.UpdateMap_Entry{entry}}}
 	plan := txn.NewPlan(latest.Version(), txn.Step("let writers keep row ids in data files", update))
-	_, err = options.Aside().Apply(ctx, latest, commit.Plan{Transaction: plan})
+	_, err = options.Housekeeping().Apply(ctx, latest, commit.Plan{Transaction: plan})
 	if !errors.Is(err, errs.ErrConflict) {
 		return err
 	}

@@ -22,7 +22,7 @@ func (w *worker) moveOf(ctx context.Context, g int) (*rewrite.Move, []*result, e
 	}
 	tasks := state.tasks(g, Write)
 	results := make([]*result, len(tasks))
-	err = parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) (err error) {
+	err = parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) (err error) {
 		results[i], err = w.needs(ctx, tasks[i])
 		return err
 	})

@@ -15,6 +15,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/view"
@@ -79,7 +80,7 @@ type Request struct {
 	Destinations int
 	// TaskBytes is about the most that one task should read.
 	TaskBytes int64
-	Memory    int64
+	Memory    mem.Budget
 	Warn      func(string)
 }
 

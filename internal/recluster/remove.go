@@ -47,7 +47,7 @@ func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
 	if options.DryRun {
 		return removed, nil
 	}
-	defer options.Dismiss(ctx, j.Table, j.ID)
+	defer options.ReleaseJobHolds(ctx, j.Table, j.ID)
 	if err := j.removeOutputs(ctx, unused); err != nil {
 		return 0, err
 	}
@@ -75,7 +75,7 @@ func (j *Job) stopCommits(ctx context.Context, options commit.Options) error {
 func (j *Job) end(ctx context.Context, options commit.Options) {
 	cleaned := make(chan error)
 	go func() { cleaned <- j.clean(context.WithoutCancel(ctx)) }()
-	options.Dismiss(ctx, j.Table, j.ID)
+	options.ReleaseJobHolds(ctx, j.Table, j.ID)
 	if err := <-cleaned; err != nil {
 		options.Warn(fmt.Sprintf("the files of job %s were not all removed: %v", j.ID, err))
 	}
@@ -153,7 +153,7 @@ func (j *Job) unusedOutputs(ctx context.Context) (unused []output, anyUsed bool,
 }
 
 func (j *Job) removeOutputs(ctx context.Context, outputs []output) error {
-	return parallel.Do(ctx, parallel.Waiting, len(outputs), func(_, i int) error {
+	return parallel.Do(ctx, parallel.IOConcurrency, len(outputs), func(_, i int) error {
 		// It is a file or a folder, and what stays is only litter.
 		_ = j.Table.Store.Delete(ctx, outputs[i].location)
 		store.RemoveFolder(ctx, j.Table.Store, outputs[i].location)

@@ -10,7 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/view"
 )
@@ -22,7 +22,7 @@ type result struct {
 	// Spill, Fragments and Segment are for the tasks that make them. A label that was cut has several Fragments, in order.
 	Spill     *spillIndex         `json:"spill,omitempty"`
 	Fragments []writtenFragment   `json:"fragments,omitempty"`
-	Segment   *rewrite.NewSegment `json:"segment,omitempty"`
+	Segment   *reindex.NewSegment `json:"segment,omitempty"`
 	FirstID   uint32              `json:"first_id,omitempty"`
 	// Totals are the rows of each destination, for the tasks that need no more of the row map.
 	Totals []uint32 `json:"totals,omitempty"`
@@ -78,7 +78,7 @@ func (j *Job) intactResult(ctx context.Context, name string) (*result, error) {
 	if r == nil || err != nil {
 		return nil, err
 	}
-	err = parallel.Do(ctx, parallel.Waiting, len(r.Files), func(_, i int) error {
+	err = parallel.Do(ctx, parallel.IOConcurrency, len(r.Files), func(_, i int) error {
 		return table.StoredFile{Path: j.locate(r.Files[i]), Size: uint64(r.Files[i].Bytes)}.CheckSize(ctx, j.Table.Store)
 	})
 	if !errors.Is(err, errs.ErrCorrupt) {

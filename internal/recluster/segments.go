@@ -8,7 +8,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
 // segmentSlot is where a task's segment is recorded, and the result that is there, if any.
@@ -19,15 +19,15 @@ type segmentSlot struct {
 
 // writeSegments returns the segments of some tasks, and writes those that no earlier attempt has.
 func (j *Job) writeSegments(
-	ctx context.Context, carry *rewrite.Carry, r Resources, tasks []*rewrite.SegmentTask,
-) (map[*rewrite.SegmentTask]rewrite.NewSegment, error) {
-	made := map[*rewrite.SegmentTask]rewrite.NewSegment{}
+	ctx context.Context, carry *reindex.Carry, r Resources, tasks []*reindex.SegmentTask,
+) (map[*reindex.SegmentTask]reindex.NewSegment, error) {
+	made := map[*reindex.SegmentTask]reindex.NewSegment{}
 	for len(tasks) > 0 {
 		slots, err := j.fillSlots(ctx, carry, r, tasks)
 		if err != nil {
 			return nil, err
 		}
-		var again []*rewrite.SegmentTask
+		var again []*reindex.SegmentTask
 		for i, task := range tasks {
 			written := slots[i].result.Segment
 			if carry.Outdated(task, written) {
@@ -49,17 +49,17 @@ func (j *Job) writeSegments(
 
 // fillSlots returns a slot with a result for each task.
 func (j *Job) fillSlots(
-	ctx context.Context, carry *rewrite.Carry, r Resources, tasks []*rewrite.SegmentTask,
+	ctx context.Context, carry *reindex.Carry, r Resources, tasks []*reindex.SegmentTask,
 ) ([]segmentSlot, error) {
 	slots := make([]segmentSlot, len(tasks))
-	err := parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) (err error) {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) (err error) {
 		slots[i], err = j.findSlot(ctx, carry, tasks[i])
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	var missing []*rewrite.SegmentTask
+	var missing []*reindex.SegmentTask
 	for i, task := range tasks {
 		if slots[i].result == nil {
 			missing = append(missing, task)
@@ -68,7 +68,7 @@ func (j *Job) fillSlots(
 	if len(missing) == 0 {
 		return slots, nil
 	}
-	record := func(task *rewrite.SegmentTask, segment rewrite.NewSegment) (err error) {
+	record := func(task *reindex.SegmentTask, segment reindex.NewSegment) (err error) {
 		attempt := &result{Segment: &segment}
 		for _, file := range segment.Files {
 			name := path.Join(table.IndicesDir, segment.UUID.String(), file.Path)
@@ -83,7 +83,7 @@ func (j *Job) fillSlots(
 
 // findSlot passes over outdated segments. A result is never replaced, so the
 // successor of such a segment is named after it, and all workers find the same one.
-func (j *Job) findSlot(ctx context.Context, carry *rewrite.Carry, task *rewrite.SegmentTask) (segmentSlot, error) {
+func (j *Job) findSlot(ctx context.Context, carry *reindex.Carry, task *reindex.SegmentTask) (segmentSlot, error) {
 	first := "segment-" + carry.Key(task)
 	for name := first; ; {
 		found, err := j.intactResult(ctx, name)

@@ -23,7 +23,7 @@ type sourceSize struct {
 
 func (p *planner) measureAll(ctx context.Context, ids []uint32) error {
 	sizes := make([]sourceSize, len(ids))
-	err := parallel.Do(ctx, parallel.Waiting, len(ids), func(_, i int) (err error) {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(ids), func(_, i int) (err error) {
 		sizes[i], err = p.measure(ctx, p.Fragment(ids[i]))
 		return err
 	})
@@ -151,11 +151,11 @@ func (p *planner) divide(g *Group, columns []*array.Type) {
 	case p.isCompaction():
 		g.PerTask = 1 // each reads only its own part of the sources
 	case destinations == 1,
-		destinations <= min(mostDirect, p.Memory/(8*leastPageBytes+bytesPerKey*heldKeys)) && g.Bytes <= p.TaskBytes:
+		destinations <= min(mostDirect, p.Memory.Count(8*leastPageBytes+bytesPerKey*heldKeys)) && g.Bytes <= p.TaskBytes:
 		g.PerTask = g.Destinations
 	default:
 		byTaskSize := p.TaskBytes * destinations / max(g.Bytes, 1)
-		byMemory := p.Memory / max(4*bytesPerKey*heldKeys, 1)
+		byMemory := p.Memory.Count(4 * bytesPerKey * heldKeys)
 		g.PerTask = int(max(min(perSpill, byTaskSize, byMemory), 1))
 		// Enough tasks that several cores have work, and that a crash loses little.
 		const leastScatters, leastRows = 8, 1 << 16

@@ -20,7 +20,7 @@ type batch struct {
 }
 
 // rowSource hands visit the rows of some columns in source order. It adds to sums, for
-// each column and bucket of labels, what array.Placed gives for the rows that it read.
+// each column and bucket of labels, what array.HashAt gives for the rows that it read.
 type rowSource func(ctx context.Context, columns []int, bytes int, sums [][]uint64, visit func(*batch) error) error
 
 // fromSources reads the rows between two positions whose labels lie between two others.
@@ -86,7 +86,7 @@ func addPlaced(sums, hashes, addresses []uint64, perBucket uint64) {
 	hashes = hashes[:len(addresses)]
 	var all uint64
 	for row, address := range addresses {
-		placed := array.Placed(hashes[row], address)
+		placed := array.HashAt(hashes[row], address)
 		if len(sums) == 1 {
 			all += placed &^ uint64(int64(address)>>63)
 		} else if address != sweep.Deleted {

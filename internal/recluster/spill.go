@@ -59,7 +59,7 @@ func (w *worker) scatter(ctx context.Context, state *groupState, task Task, shar
 		s.columns, s.part = append(s.columns, array.New(t)), append(s.part, array.New(t))
 	}
 	// Arrays take up to twice their size, and one part may be as large as its run.
-	s.runBytes = int(min(share.memory/8, max(16<<20, int64(state.buckets())*256<<10)))
+	s.runBytes = int(min(share.memory.For(mem.SpillRun).Bytes(), max(16<<20, int64(state.buckets())*256<<10)))
 	bound := func(part int) int64 { return state.Rows / int64(state.Scatters) * int64(part) }
 	to := bound(task.Part + 1)
 	if task.Part+1 == state.Scatters {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
@@ -27,7 +28,7 @@ type extent struct {
 }
 
 // SpreadOf reads one column of a table.
-func SpreadOf(ctx context.Context, s *table.Snapshot, column string, threads int, memory int64) (spread Spread, err error) {
+func SpreadOf(ctx context.Context, s *table.Snapshot, column string, threads int, memory mem.Budget) (spread Spread, err error) {
 	keys, err := findKeys(s, []string{column})
 	if err != nil {
 		return spread, err

@@ -15,7 +15,9 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/view"
@@ -77,7 +79,7 @@ func (p *Plan) Tasks() (tasks []Task) {
 // Done reports, for each task, whether it has a result whose files are there.
 func (j *Job) Done(ctx context.Context, tasks []Task) ([]bool, error) {
 	done := make([]bool, len(tasks))
-	return done, parallel.Do(ctx, parallel.Waiting, len(tasks), func(_, i int) error {
+	return done, parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) error {
 		r, err := j.intactResult(ctx, tasks[i].Name())
 		done[i] = r != nil
 		return err
@@ -86,7 +88,7 @@ func (j *Job) Done(ctx context.Context, tasks []Task) ([]bool, error) {
 
 // Resources are what a job may use.
 type Resources struct {
-	rewrite.Resources
+	reindex.Resources
 	// Labelling is told how many rows have their label.
 	Labelling func(done, total int64)
 	// Viewing is told how many rows the commit has scanned for a view.
@@ -234,7 +236,7 @@ func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, r 
 // share is what one task may use.
 type share struct {
 	threads int
-	memory  int64
+	memory  mem.Budget
 }
 
 // runSideBySide runs as many tasks at once as cores and open files allow.
@@ -251,7 +253,7 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 	workers := max(min(threads, len(tasks), limit/files), 1)
 	each := share{
 		threads: max(min(threads/workers, (limit/workers-files)/perLane), 1),
-		memory:  store.MemoryBeside(w.Table.Root, w.Memory) / int64(workers),
+		memory:  store.MemoryBeside(w.Table.Root, w.Memory).Split(workers),
 	}
 	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
 		if err := w.watch.beforeTask(ctx); err != nil {
@@ -276,10 +278,10 @@ func (w *worker) runSideBySide(ctx context.Context, tasks []Task) error {
 func (w *worker) threadsWithinMemory() int {
 	// Averages hide the large rows among small ones, so each thread is taken to meet some of a mebibyte.
 	const rowsPerThread, assumedRowBytes = 16, 1 << 20
-	threads := min(int64(w.Threads), max(w.Memory/(rowsPerThread*assumedRowBytes), 2))
+	threads := min(int64(w.Threads), max(w.Memory.Count(rowsPerThread*assumedRowBytes), 2))
 	for _, g := range w.Groups {
 		rowBytes := max(g.Bytes/max(g.Rows, 1), 1)
-		threads = min(threads, w.Memory/(rowsPerThread*rowBytes))
+		threads = min(threads, w.Memory.Count(rowsPerThread*rowBytes))
 	}
 	return int(max(threads, 1))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -53,7 +54,7 @@ func (w *worker) write(ctx context.Context, state *groupState, task Task, share 
 	destinations := make([]*destination, end-first)
 	// A destination that needs more for its dictionaries is written again later, alone.
 	holders := int64(len(destinations) * max(lancefile.NarrowDictionaries(state.columns), 1))
-	mostHeld := int(min(share.memory/3/holders, lancefile.MostHeldBytes))
+	mostHeld := int(min(share.memory.For(mem.DictionaryKeys).Count(holders), lancefile.MostHeldBytes))
 	var filled []*destination
 	var drafts []store.Draft
 	for i, rows := range state.totals[first:end] {

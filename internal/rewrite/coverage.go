@@ -7,6 +7,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -29,13 +30,6 @@ func LocalRefs(n int) []coverage.Ref {
 	return refs
 }
 
-func wireRef(ref coverage.Ref) *pb.Ref {
-	if ref.Local {
-		return txn.Local(ref.ID)
-	}
-	return txn.Committed(uint64(ref.ID))
-}
-
 // CoverageStep returns adjustments as AdjustIndexCoverage actions.
 func CoverageStep(indexes *table.Indexes, adjustments []coverage.Adjustment) *pb.UserStep {
 	step := &pb.UserStep{Description: "adjust index coverage"}
@@ -43,7 +37,7 @@ func CoverageStep(indexes *table.Indexes, adjustments []coverage.Adjustment) *pb
 		entry := indexes.Segments[slices.IndexFunc(indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })].Entry
 		action := txn.EmptyAdjustment(entry)
 		for _, ref := range adjustment.Add {
-			action.AddFragments = append(action.AddFragments, wireRef(ref))
+			action.AddFragments = append(action.AddFragments, reindex.WireRef(ref))
 		}
 		for _, id := range adjustment.Remove {
 			action.RemoveFragments = append(action.RemoveFragments, uint64(id))

@@ -198,7 +198,7 @@ func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFrag
 			}
 		}
 	}
-	return parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error {
+	return parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
 		path, err := s.DataPath(files[i])
 		if err != nil {
 			return err

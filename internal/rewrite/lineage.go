@@ -7,7 +7,9 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/rowmap"
 	"github.com/rowremap/remap/sweep"
 )
@@ -96,9 +98,9 @@ func (m *Move) eachLiveRow(
 }
 
 // GiveLineage gives the destinations the ids and versions of their rows. Without a spiller, all stay in the manifest.
-func (m *Move) GiveLineage(ctx context.Context, read *table.Snapshot, spiller *Spiller, r Resources) error {
+func (m *Move) GiveLineage(ctx context.Context, read *table.Snapshot, spiller *Spiller, r reindex.Resources) error {
 	for first := 0; first < len(m.Destinations); {
-		packed, err := m.collectLineage(ctx, read, first, r.Memory/4)
+		packed, err := m.collectLineage(ctx, read, first, r.Memory.For(mem.LineageRows))
 		if err != nil {
 			return err
 		}
@@ -118,20 +120,20 @@ func (m *Move) GiveLineage(ctx context.Context, read *table.Snapshot, spiller *S
 }
 
 // lineageWorkers is how many destinations may have their lineage unpacked at once.
-func (m *Move) lineageWorkers(r Resources) int {
+func (m *Move) lineageWorkers(r reindex.Resources) int {
 	// Three runs at worst, and one more while a column is read back.
 	const rowBytes = 4 * 16
 	var rows uint64
 	for _, destination := range m.Destinations {
 		rows = max(rows, destination.PhysicalRows)
 	}
-	fit := r.Memory / 2 / int64(rows*rowBytes+1)
+	fit := r.Memory.For(mem.LineageEncoding).Count(int64(rows*rowBytes + 1))
 	return int(max(min(fit, int64(parallel.Threads(r.Threads))), 1))
 }
 
 // collectLineage takes as many destinations from first on as fit the memory, and at least one.
 func (m *Move) collectLineage(
-	ctx context.Context, read *table.Snapshot, first int, memory int64,
+	ctx context.Context, read *table.Snapshot, first int, memory mem.Budget,
 ) ([]packedLineage, error) {
 	const rowsBetweenChecks = 1 << 18
 	packed, rows := newPackedLineage(len(m.Destinations)-first), 0
@@ -143,7 +145,7 @@ func (m *Move) collectLineage(
 			packed[label-first][i].Add(value)
 		}
 		rows++
-		if rows%rowsBetweenChecks == 0 && len(packed) > 1 && packedSize(packed) > memory {
+		if rows%rowsBetweenChecks == 0 && len(packed) > 1 && !memory.Fits(packedSize(packed)) {
 			// The upper half waits for a later pass over the map.
 			clear(packed[len(packed)/2:])
 			packed = packed[:len(packed)/2]

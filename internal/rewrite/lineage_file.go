@@ -12,6 +12,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -48,7 +49,7 @@ func (m *Move) NewSpiller(read *table.Snapshot, mark naming.Mark) (*Spiller, err
 }
 
 // SpillLineage applies the table's limit to the sequences that the destinations have in the manifest.
-func (m *Move) SpillLineage(ctx context.Context, read *table.Snapshot, spiller *Spiller, r Resources) error {
+func (m *Move) SpillLineage(ctx context.Context, read *table.Snapshot, spiller *Spiller, r reindex.Resources) error {
 	return parallel.Do(ctx, m.lineageWorkers(r), len(m.Destinations), func(_, label int) error {
 		destination := m.Destinations[label]
 		var large lineage

@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/rowmap"
@@ -41,7 +42,7 @@ func TestLineageTakesSeveralPassesInLittleMemory(t *testing.T) {
 	if taken := testkit.Must(move.collectLineage(ctx, read, 0, 1000)); len(taken) >= destinations {
 		t.Errorf("one pass took all %d destinations", len(taken))
 	}
-	testkit.Check(move.GiveLineage(ctx, read, nil, Resources{Memory: 4000}))
+	testkit.Check(move.GiveLineage(ctx, read, nil, reindex.Resources{Memory: 4000}))
 	for label, destination := range move.Destinations {
 		for offset, id := range testkit.Must(read.RowIDs(ctx, destination)).All() {
 			if want := uint64(firstID + label + destinations*int(offset)); id != want {

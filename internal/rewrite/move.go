@@ -11,6 +11,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/rowmap"
 )
@@ -56,7 +57,7 @@ func (m *Move) step(refs []coverage.Ref, inHistory bool) *pb.UserStep {
 	var actions []proto.Message
 	transition := &pb.AppendFragReuseTransition{Mapping: &pb.AppendFragReuseTransition_StablePartition{StablePartition: m.partition()}}
 	for label, destination := range m.Destinations {
-		ref := wireRef(refs[label])
+		ref := reindex.WireRef(refs[label])
 		actions, transition.Destinations = append(actions, txn.FragmentActions(ref, destination, true)...), append(transition.Destinations, ref)
 		if destination.PhysicalRows == 0 {
 			// A record needs an id for every label, but the table needs no empty fragment.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/google/uuid"
@@ -19,7 +18,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
-	"github.com/rowremap/remap/internal/naming"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -61,14 +60,6 @@ func (r *Rewrite) refs() (refs [][]coverage.Ref) {
 	return refs
 }
 
-// refOf takes an id that the snapshot has not handed out for the local one that would get it.
-func refOf(s *table.Snapshot, id uint32) coverage.Ref {
-	if next := s.NextFragmentID(); uint64(id) >= next {
-		return coverage.Ref{ID: id - uint32(next), Local: true}
-	}
-	return coverage.Ref{ID: id}
-}
-
 func (r *Rewrite) inHistory() bool { return r.Defer && !r.Read.StableRowIDs() }
 
 // Transaction returns the actions on fragments and on the history.
@@ -107,8 +98,8 @@ func (r *Rewrite) Propose(indexes *table.Indexes) (coverage.Proposal, error) {
 }
 
 // PlanCarry plans on the version of the reservation, or without one on head.
-func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw []string) (*Carry, error) {
-	request, next := CarryRequest{Head: r.Reserved, Withdraw: withdraw}, r.FirstID
+func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw []string) (*reindex.Carry, error) {
+	request, next := reindex.CarryRequest{Head: r.Reserved, Withdraw: withdraw}, r.FirstID
 	if r.Reserved == nil {
 		request.Head, next = head, uint32(head.NextFragmentID())
 	}
@@ -121,11 +112,11 @@ func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw 
 			}
 		}
 	}
-	return PlanCarry(ctx, request)
+	return reindex.PlanCarry(ctx, request)
 }
 
 // Land commits the moves, and the segments that were made for a carry, which may be nil.
-func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *Carry, made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
+func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment) (*commit.Outcome, error) {
 	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}, Deferred: r.Defer}
 	for _, move := range r.Moves {
 		if plan.Maps[move.MapID] = move.File; !r.inHistory() {
@@ -175,7 +166,7 @@ func (r *Rewrite) checkStillSpills(_ context.Context, head *table.Snapshot, _ ma
 
 // Commit does all that is left once the destinations are written. If it must write
 // index files, it first makes every check, and then reserves the ids that they will name.
-func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options commit.Options, resources Resources) (*commit.Outcome, error) {
+func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options commit.Options, resources reindex.Resources) (*commit.Outcome, error) {
 	if r.Defer {
 		return r.Land(ctx, options, nil, nil)
 	}
@@ -207,7 +198,7 @@ func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options co
 	if carry, err = r.PlanCarry(ctx, nil, options.Withdraw); err != nil {
 		return nil, err
 	}
-	return carry.runAndLand(ctx, uuid.MustParse(r.ID), resources, func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
+	return carry.RunAndLand(ctx, uuid.MustParse(r.ID), resources, func(made map[*reindex.SegmentTask]reindex.NewSegment) (*commit.Outcome, error) {
 		return r.Land(ctx, options, carry, made)
 	})
 }
@@ -216,43 +207,9 @@ func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options co
 // more, and so does our own from an earlier run.
 func (r *Rewrite) Explain(ctx context.Context, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error) {
 	options.DryRun, options.Warn = true, func(string) {}
-	bare := &Carry{CarryRequest: CarryRequest{Head: cmp.Or(r.Reserved, latest)}, indexes: &table.Indexes{History: &table.History{}}}
+	bare := reindex.EmptyCarry(cmp.Or(r.Reserved, latest))
 	if outcome, err := r.Land(ctx, options, bare, nil); errors.Is(err, errs.ErrConflict) || outcome != nil && outcome.Status == commit.AlreadyCommitted {
 		return outcome, err
 	}
 	return nil, failure
-}
-
-// runAndLand removes the new segments again if no version names them.
-func (c *Carry) runAndLand(ctx context.Context, id uuid.UUID, r Resources, land func(map[*SegmentTask]NewSegment) (*commit.Outcome, error)) (outcome *commit.Outcome, err error) {
-	var mu sync.Mutex
-	made := map[*SegmentTask]NewSegment{}
-	err = c.Run(ctx, r, c.Tasks, naming.MarkOf(id).NewID, func(task *SegmentTask, segment NewSegment) error {
-		mu.Lock()
-		defer mu.Unlock()
-		made[task] = segment
-		return nil
-	})
-	if err == nil {
-		outcome, err = land(made)
-	}
-	if !errors.Is(err, errs.ErrOutcomeUnknown) && (err != nil || outcome.Status != commit.Committed) {
-		for _, segment := range made {
-			RemoveSegment(ctx, c.Head.Table, segment.UUID)
-		}
-	}
-	return outcome, err
-}
-
-// Commit rewrites the segments of a carry without moves, and trims the history.
-func (c *Carry) Commit(ctx context.Context, id uuid.UUID, options commit.Options, r Resources) (*commit.Outcome, error) {
-	land := func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
-		transaction := txn.NewPlan(c.Head.Version(), c.Step(made))
-		transaction.Uuid = id.String()
-		return options.Apply(ctx, c.Head, commit.Plan{Transaction: transaction})
-	}
-	if options.Unwritten = options.DryRun; options.DryRun {
-		return land(nil)
-	}
-	return c.runAndLand(ctx, id, r, land)
 }

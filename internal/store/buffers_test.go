@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
@@ -38,7 +39,7 @@ func noise(size int) []byte {
 func TestViewsShareABudgetAndGiveItBack(t *testing.T) {
 	data := noise(12 << 20)
 	for _, memory := range []int64{1 << 20, 24 << 20, 1 << 30} {
-		router := NewRouter(nil, memory, nil)
+		router := NewRouter(nil, mem.Budget(memory), nil)
 		file, err := object{address{key: "k"}, "s3://b/k", &Connection{Bucket: oneObject{data: data}}, router}.open(t.Context(), usualTail)
 		if err != nil {
 			t.Fatal(err)

@@ -121,7 +121,7 @@ func (f *objectFile) ReadRange(ctx context.Context, dst []byte, offset int64) er
 	if len(dst) == 0 {
 		return ctx.Err()
 	}
-	err := parallel.Do(ctx, parallel.Waiting, (len(dst)+requestBytes-1)/requestBytes, func(_, i int) error {
+	err := parallel.Do(ctx, parallel.IOConcurrency, (len(dst)+requestBytes-1)/requestBytes, func(_, i int) error {
 		return f.fetch(ctx, offset+int64(i)*requestBytes, [][]byte{dst[i*requestBytes : min((i+1)*requestBytes, len(dst))]}, func(int) {})
 	})
 	// This is metadata that the tail was too short for, which whoever opens the file next needs too.

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Router is the Store of all locations: it sends each to the file system or to its bucket.
@@ -28,17 +29,20 @@ type Router struct {
 const maxUploads = 16
 
 // NewRouter returns a Router whose buffers take up to a third of memory. The meter may be nil.
-func NewRouter(options map[string]string, memory int64, meter *Meter) *Router {
+func NewRouter(options map[string]string, memory mem.Budget, meter *Meter) *Router {
 	r := &Router{options: options, meter: meter, uploads: make(chan struct{}, maxUploads), connections: map[address]*Connection{}}
-	r.writing.total, r.reading.total, r.caching.total = memory/8, memory/8, memory/32
-	r.tails.room, r.tails.byName = memory/32, map[string]opened{}
+	r.writing.total = memory.For(mem.Uploads).Bytes()
+	r.reading.total = memory.For(mem.Downloads).Bytes()
+	r.caching.total = memory.For(mem.FileCache).Bytes()
+	r.tails.room = memory.For(mem.FileTails).Bytes()
+	r.tails.byName = map[string]opened{}
 	return r
 }
 
 // MemoryBeside returns what a Router's buffers leave of memory to a job that works on a location.
-func MemoryBeside(location string, memory int64) int64 {
+func MemoryBeside(location string, memory mem.Budget) mem.Budget {
 	if IsRemote(location) {
-		return memory - memory/3
+		return memory.Without(mem.Uploads, mem.Downloads, mem.FileCache, mem.FileTails)
 	}
 	return memory
 }

@@ -129,7 +129,7 @@ func CommitAndCheck(ctx context.Context, drafts []Draft, check func() error) err
 		}
 	}
 	commit := func(drafts []Draft) error {
-		return parallel.Do(ctx, parallel.Waiting, len(drafts), func(_, i int) error { return drafts[i].Commit() })
+		return parallel.Do(ctx, parallel.IOConcurrency, len(drafts), func(_, i int) error { return drafts[i].Commit() })
 	}
 	if err := commit(hidden); err != nil {
 		return err
@@ -215,7 +215,7 @@ func RemoveFolder(ctx context.Context, s Store, dir string) {
 		}
 		return nil
 	})
-	_ = parallel.Do(ctx, parallel.Waiting, len(files), func(_, i int) error {
+	_ = parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
 		_ = s.Delete(ctx, files[i])
 		return nil
 	})

@@ -25,7 +25,7 @@ func (c *checker) emptiedSources(
 		return emptied, err
 	}
 	defer moves.Close()
-	translator, err := moves.Translator(sweep.Options{Threads: c.Threads, Memory: c.Memory})
+	translator, err := moves.Translator(sweep.Options{Threads: c.Threads, Memory: c.Memory.Bytes()})
 	if err != nil {
 		return emptied, err
 	}

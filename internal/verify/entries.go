@@ -14,7 +14,8 @@ import (
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -30,8 +31,8 @@ func (c *checker) checkEntries(ctx context.Context) error {
 		return err
 	}
 	r := c.Resources
-	r.Memory /= 2
-	follower, err := rewrite.Follow(ctx, c.Snapshot, r)
+	r.Memory = r.Memory.For(mem.VerifyTranslation)
+	follower, err := reindex.Follow(ctx, c.Snapshot, r)
 	if err != nil {
 		return err
 	}
@@ -64,7 +65,7 @@ func (c *checker) checkEntries(ctx context.Context) error {
 // fragments at a time as memory allows.
 type entryCheck struct {
 	*checker
-	follower  *rewrite.Follower
+	follower  *reindex.Follower
 	segments  []table.Segment
 	positions []int
 	covered   *roaring.Bitmap
@@ -77,7 +78,7 @@ type entryCheck struct {
 func (e *entryCheck) run(ctx context.Context) error {
 	for left, first := e.covered.ToArray(), true; len(left) > 0; first = false {
 		var fragments []uint32
-		for room := e.Memory / 4; len(left) > 0 && room > 0; left = left[1:] {
+		for room := e.Memory.For(mem.VerifyTallies).Bytes(); len(left) > 0 && room > 0; left = left[1:] {
 			fragments = append(fragments, left[0])
 			room -= index.TallyBytes(e.Fragment(left[0]).PhysicalRows, true)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -33,11 +33,11 @@ type Findings struct {
 type checker struct {
 	Findings
 	*table.Snapshot
-	rewrite.Resources
+	reindex.Resources
 }
 
 // Table checks a snapshot, and the versions that led to it.
-func Table(ctx context.Context, s *table.Snapshot, deep bool, r rewrite.Resources) (*Findings, error) {
+func Table(ctx context.Context, s *table.Snapshot, deep bool, r reindex.Resources) (*Findings, error) {
 	c := &checker{Snapshot: s, Resources: r}
 	if s.HasOldGuard() {
 		c.note("%s", table.OldGuardAdvice)
@@ -83,7 +83,7 @@ func (c *checker) note(format string, args ...any) {
 func (c *checker) each(ctx context.Context, kind string, n int, check func(i int) error) error {
 	results := make([]error, n)
 	var done atomic.Int64
-	err := parallel.Do(ctx, parallel.Waiting, n, func(_, i int) error {
+	err := parallel.Do(ctx, parallel.IOConcurrency, n, func(_, i int) error {
 		results[i] = check(i)
 		c.Progress(done.Add(1), int64(n))
 		return nil

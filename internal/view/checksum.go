@@ -32,7 +32,7 @@ func (c *checksum) add(state []*array.Array, from, to int) {
 		}
 		for row, some := from, a.NullCount(from, to) > 0; some && row < to; row++ {
 			if a.IsNull(row) {
-				c.nulls += array.Placed(uint64(i+1), uint64(c.rows)+uint64(row-from))
+				c.nulls += array.HashAt(uint64(i+1), uint64(c.rows)+uint64(row-from))
 			}
 		}
 	}
@@ -42,7 +42,7 @@ func (c *checksum) add(state []*array.Array, from, to int) {
 func (c *checksum) value() uint64 {
 	sum := c.nulls
 	for i := range c.columns {
-		sum += array.Placed(c.columns[i].Sum64(), uint64(i))
+		sum += array.HashAt(c.columns[i].Sum64(), uint64(i))
 	}
 	return sum
 }

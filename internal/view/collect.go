@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
@@ -83,8 +84,8 @@ type Collector struct {
 }
 
 // NewCollector returns one that must be closed.
-func (s *Set) NewCollector(threads int, memory int64) *Collector {
-	c := &Collector{Set: s, resources: Resources{Threads: threads, Memory: memory, Progress: func(int64, int64) {}}, spill: aggregate.Spill{Memory: memory / 8}}
+func (s *Set) NewCollector(threads int, memory mem.Budget) *Collector {
+	c := &Collector{Set: s, resources: Resources{Threads: threads, Memory: memory, Progress: func(int64, int64) {}}, spill: aggregate.Spill{Memory: memory.For(mem.ViewSpill)}}
 	for _, v := range s.views {
 		c.held = append(c.held, v.newHeld(&c.spill))
 	}
@@ -121,7 +122,7 @@ type Rows struct {
 func (c *Collector) NewRows() *Rows {
 	r := &Rows{views: c.views}
 	for i, v := range c.views {
-		r.groupers = append(r.groupers, v.newGrouper(c.held[i], c.resources.Memory/2/int64(c.resources.Threads*len(c.views))))
+		r.groupers = append(r.groupers, v.newGrouper(c.held[i], c.resources.Memory.For(mem.ViewGroups).Split(c.resources.Threads*len(c.views))))
 	}
 	return r
 }

@@ -71,7 +71,7 @@ func (d *countingDigest) Write(data []byte) (int, error) {
 // takeHandoffs passes over those that cannot be read, since their state can be computed again.
 func (v *View) takeHandoffs(ctx context.Context, h *held, all []Handoff, warn func(string)) {
 	failures := make([]error, len(all))
-	_ = parallel.Do(ctx, parallel.Waiting, len(all), func(_, i int) error {
+	_ = parallel.Do(ctx, parallel.IOConcurrency, len(all), func(_, i int) error {
 		if all[i].View == v.key {
 			failures[i] = errs.At(v.takeHandoff(ctx, h, all[i]), "%s", v.source.Path(all[i].Path))
 		}

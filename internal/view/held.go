@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/view/aggregate"
 )
@@ -75,10 +76,10 @@ func (b *builder) end(id string) {
 type grouper struct {
 	builder
 	table  *aggregate.Table
-	memory int64
+	memory mem.Budget
 }
 
-func (v *View) newGrouper(h *held, memory int64) *grouper {
+func (v *View) newGrouper(h *held, memory mem.Budget) *grouper {
 	return &grouper{builder{held: h}, v.layout.NewTable(), memory}
 }
 
@@ -119,7 +120,7 @@ func (v *View) obtain(ctx context.Context, h *held, targets []*target, parts []p
 		}
 	}
 	return v.scan(ctx, missing, r, func(_ int, p part, each rowsOfPart) error {
-		g := v.newGrouper(h, r.Memory/2/int64(r.Threads))
+		g := v.newGrouper(h, r.Memory.For(mem.ViewGroups).Split(r.Threads))
 		err := each(g.addRows)
 		if err == nil {
 			err = g.finish(p.id)

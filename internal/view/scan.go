@@ -11,13 +11,14 @@ import (
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
 // Resources are what work on views may use. Threads is at least 1, and neither function is nil.
 type Resources struct {
 	Threads  int
-	Memory   int64
+	Memory   mem.Budget
 	Warn     func(string)
 	Progress func(done, total int64)
 }

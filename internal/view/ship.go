@@ -15,6 +15,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/view/aggregate"
 )
 
@@ -59,7 +60,7 @@ func (s *Shipper) warnOnce(message string) {
 // Finish is the hook of the commit.
 func (s *Shipper) Finish(ctx context.Context, o commit.Options, d *commit.Draft, keys map[string]*string) error {
 	if s.progress == nil {
-		s.progress, s.warned, s.spill.Memory = map[string]*progress{}, map[string]bool{}, s.Memory/8
+		s.progress, s.warned, s.spill.Memory = map[string]*progress{}, map[string]bool{}, s.Memory.For(mem.ViewSpill)
 	}
 	defining, restores := d.After, d.Applied == nil
 	if restores {

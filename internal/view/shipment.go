@@ -14,6 +14,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/userio/export"
 	"github.com/rowremap/remap/internal/view/aggregate"
@@ -67,7 +68,7 @@ func (sh *shipment) run(ctx context.Context, d *commit.Draft) error {
 // eachTarget goes on with the others if one fails, so that a rerun has less to do.
 func (sh *shipment) eachTarget(ctx context.Context, do func(i int) error) error {
 	failures := make([]error, len(sh.Targets))
-	err := parallel.Do(ctx, min(sh.Threads, parallel.Waiting), len(failures), func(_, i int) error {
+	err := parallel.Do(ctx, min(sh.Threads, parallel.IOConcurrency), len(failures), func(_, i int) error {
 		failures[i] = sh.failed(sh.Targets[i], do(i))
 		return nil
 	})
@@ -190,7 +191,7 @@ func (sh *shipment) compare(ctx context.Context, d *commit.Draft, targets []*tar
 	}
 	var folds []*aggregate.Fold
 	half := sh.Resources
-	half.Memory /= 2
+	half.Memory = half.Memory.For(mem.ShipmentSide)
 	for _, parts := range [][]part{before, after} {
 		if err != nil {
 			break

@@ -73,7 +73,7 @@ type needs struct {
 // Tidy removes the state that no version of the table needs, merges the small files of its targets, and
 // deletes the files that they no longer need. It changes nothing if any version cannot be read.
 func Tidy(ctx context.Context, t *table.Table, o commit.Options, grace time.Duration, r Resources) (all []Upkeep, err error) {
-	k := &keeper{Resources: r, options: o.Aside(), grace: grace}
+	k := &keeper{Resources: r, options: o.Housekeeping(), grace: grace}
 	// In this order, since a job gives up its lease after it has committed.
 	if k.running, err = readRunning(ctx, t); err == nil {
 		k.latest, err = table.Open(ctx, t.Store, t.Root, 0)

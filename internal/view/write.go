@@ -77,7 +77,7 @@ func (t *target) commit(ctx context.Context, o commit.Options, c change) (err er
 	for i, fragment := range w.fragments {
 		actions = append(actions, txn.FragmentActions(&pb.Ref{Kind: &pb.Ref_Local{Local: uint32(i)}}, fragment, false)...)
 	}
-	o = o.Aside()
+	o = o.Housekeeping()
 	o.Edits = []commit.Edit{func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
 		err := t.edit(head, c, w.files, keys)
 		if err == nil && c.confirm != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/sweep"
 )
@@ -43,7 +44,7 @@ type Job struct {
 	Inputs []Input
 	Output *Output
 	// Memory is the job's budget in bytes, apart from Batch.
-	Memory int
+	Memory mem.Budget
 	// Batch is how many addresses a call to Translate should take, if there are
 	// as many. When it is large, a call costs much the same for fewer.
 	Batch int

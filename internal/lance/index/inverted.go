@@ -13,6 +13,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/index/fst"
 	"github.com/rowremap/remap/internal/lance/index/posting"
 	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Dead documents are dropped, and not left as tombstones. On a table without deletions stock Lance
@@ -118,11 +119,11 @@ func (r *textRewrite) partition(ctx context.Context, from *textAddresses, p *tex
 	// Besides pages, a partition needs its documents, and both dictionaries with two numbers for each token.
 	const granted = 4 << 20
 	fixed := posting.BytesPerDocument*int(p.docs.Rows) + 3*int(p.tokens.Size()) + 9*int(p.lists.Rows)
-	if fixed > max(r.Memory, granted) {
+	if fixed > max(int(r.Memory), granted) {
 		return errs.Unsupported("%s: partition %d needs %d MiB, but its share of the memory is %d MiB: allow more memory or fewer threads", from.Dir, p.id, fixed>>20+1, r.Memory>>20)
 	}
 	// Small pages stay in the processor's cache, and a search reads single rows of them anyway.
-	pageBytes := min((&Job{Memory: r.Memory - fixed}).pageBytes(len(p.lists.columns)), scanBytes)
+	pageBytes := min((&Job{Memory: r.Memory - mem.Budget(fixed)}).pageBytes(len(p.lists.columns)), scanBytes)
 	id, documents := uint64(len(r.written)), posting.NewDocuments(int(p.docs.Rows))
 	err := r.Output.write(ctx, partitionFile(id, textDocs), p.docs.Version, p.docs, func(f *newFile) error {
 		if err := from.write(ctx, f, p, documents, pageBytes); err != nil {

@@ -68,7 +68,7 @@ func (r *regrouper) flush(ctx context.Context) error {
 			return err
 		}
 	}
-	rest, most := slices.Clone(r.addresses), max(r.job.Memory/32, 1<<16)
+	rest, most := slices.Clone(r.addresses), max(int(r.job.Memory.Count(32)), 1<<16)
 	for _, piece := range r.pieces {
 		if piece.addresses == 0 {
 			if err := r.emit(); err != nil {

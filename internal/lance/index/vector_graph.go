@@ -11,6 +11,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // A partition's graph is a row per node and level, lowest level first: the node, its
@@ -193,7 +194,7 @@ func (r *ivfRewrite) writeGraphs(ctx context.Context, out *newFile) (err error) 
 		if live == 0 {
 			continue
 		}
-		if err := w.repair.start(in.dead, in.storage.starts[p], int(in.storage.model.Lengths[p]), int(in.graphs[p].Params.M), r.memory*3/4); err != nil {
+		if err := w.repair.start(in.dead, in.storage.starts[p], int(in.storage.model.Lengths[p]), int(in.graphs[p].Params.M), int(r.memory.For(mem.GraphRepair))); err != nil {
 			return errs.At(err, "%s: partition %d", in.index.Name(), p)
 		}
 		if lengths[p], headers[p], err = w.writeGraph(ctx, p, &in.graphs[p]); err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // deadVectors has a bit for each row of auxiliary.idx.
@@ -54,7 +55,7 @@ type ivfRewrite struct {
 	// buffer serves each column's pages in turn.
 	buffer []byte
 	// memory is what the bits of dead leave of the budget.
-	memory int
+	memory mem.Budget
 }
 
 func rewriteIVF(ctx context.Context, job *Job) error {
@@ -67,7 +68,7 @@ func rewriteIVF(ctx context.Context, job *Job) error {
 		r := &ivfRewrite{job: job, lengths: make([]uint32, first.partitions()), memory: job.Memory}
 		for _, v := range opened {
 			words := int(v.storage.Rows/64 + 1)
-			if r.memory -= 8 * words; r.memory < job.Memory/4 {
+			if r.memory -= mem.Budget(8 * words); r.memory < job.Memory/4 {
 				return errs.Unsupported("%s: its %d vectors need more than this job's %d bytes of memory", v.storage.Name(), v.storage.Rows, job.Memory)
 			}
 			r.inputs = append(r.inputs, ivfInput{v, make(deadVectors, words)})

@@ -137,7 +137,7 @@ func (s ivfSample) write(t testing.TB) *Segment {
 
 // movedIVF rewrites segments so that address a becomes a^1, unless it dies.
 func movedIVF(t testing.TB, memory int, dies func(uint64) bool, segments ...*Segment) (*Segment, error) {
-	job := &Job{Output: &Output{Store: store.Local{}, Dir: t.TempDir()}, Memory: memory, Batch: 1000}
+	job := &Job{Output: &Output{Store: store.Local{}, Dir: t.TempDir()}, Memory: mem.Budget(memory), Batch: 1000}
 	for _, s := range segments {
 		job.Inputs = append(job.Inputs, Input{s, func(_ context.Context, addresses []uint64) error {
 			if len(addresses) > job.Batch {

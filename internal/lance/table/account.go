@@ -93,7 +93,7 @@ func fieldsOfColumns(entry *pb.DataFile, columns int) ([]int32, error) {
 // ReadFooters returns those of each fragment's data files.
 func (s *Snapshot) ReadFooters(ctx context.Context, fragments []*pb.DataFragment) ([][]Footer, error) {
 	footers := make([][]Footer, len(fragments))
-	err := parallel.Do(ctx, parallel.Waiting, len(fragments), func(_, i int) error {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) error {
 		for _, entry := range fragments[i].Files {
 			footer, err := s.ReadFooter(ctx, entry)
 			if err != nil {

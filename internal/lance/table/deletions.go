@@ -94,7 +94,7 @@ func (s *Snapshot) EachDeletions(ctx context.Context, fragments []*pb.DataFragme
 // Sources returns fragments, in the given order, with their deletions.
 func (s *Snapshot) Sources(ctx context.Context, ids []uint32) ([]rowmap.Source, error) {
 	sources := make([]rowmap.Source, len(ids))
-	err := parallel.Do(ctx, parallel.Waiting, len(ids), func(_, i int) error {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(ids), func(_, i int) error {
 		fragment := s.Fragment(ids[i])
 		if fragment == nil {
 			return errs.Invalid("%s has no fragment %d", s, ids[i])

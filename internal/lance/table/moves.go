@@ -78,7 +78,7 @@ func (s *Snapshot) OwnRecords(ctx context.Context) (records []Record, missing []
 		return nil, nil, err
 	}
 	stored := make([]*pb.MoveRecord, len(keys))
-	err = parallel.Do(ctx, parallel.Waiting, len(keys), func(_, i int) (err error) {
+	err = parallel.Do(ctx, parallel.IOConcurrency, len(keys), func(_, i int) (err error) {
 		stored[i], err = s.ReadMoveRecord(ctx, keys[i].ID)
 		return err
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -48,7 +49,7 @@ type Scans struct{ *parallel.Ahead[Scan] }
 func (s Scans) Close() { s.Ahead.Close(Scan.Close) }
 
 // NewScans takes the job's memory, and the size of a batch.
-func (s *Snapshot) NewScans(ctx context.Context, memory int64, batchBytes, count int, spanOf func(i int) Span) Scans {
+func (s *Snapshot) NewScans(ctx context.Context, memory mem.Budget, batchBytes, count int, spanOf func(i int) Span) Scans {
 	depth := func(scan Scan) int { return s.FilesAhead(memory, scan.bytes) }
 	return Scans{parallel.NewAhead(count, depth, func(i int) (scan Scan, err error) {
 		span := spanOf(i)
@@ -82,7 +83,7 @@ func (s Scans) Each(ctx context.Context, workers int, visit func(worker, i int, 
 }
 
 // ScanFragments is NewScans for all rows of one field. With a nil field it only brings the deletions.
-func (s *Snapshot) ScanFragments(ctx context.Context, memory int64, fragments []*pb.DataFragment, field *FieldColumn, deletions bool) Scans {
+func (s *Snapshot) ScanFragments(ctx context.Context, memory mem.Budget, fragments []*pb.DataFragment, field *FieldColumn, deletions bool) Scans {
 	return s.NewScans(ctx, memory, 512<<10, len(fragments), func(i int) Span {
 		span := Span{Fragment: fragments[i], End: int64(fragments[i].PhysicalRows), Deletions: deletions}
 		if field != nil {
@@ -94,10 +95,10 @@ func (s *Snapshot) ScanFragments(ctx context.Context, memory int64, fragments []
 
 // FilesAhead is how many files to open beyond one of which that many bytes are read. More would
 // take the buffers that it needs.
-func (t *Table) FilesAhead(memory, bytes int64) int {
+func (t *Table) FilesAhead(memory mem.Budget, bytes int64) int {
 	if !store.IsRemote(t.Root) {
 		return 0
 	}
 	const opened = 256 << 10 // a file's tail and metadata
-	return int(min(1+memory/32/(bytes+opened), parallel.Waiting))
+	return int(min(1+memory.For(mem.ReadAhead).Count(bytes+opened), parallel.IOConcurrency))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/internal/view/aggregate"
 )
@@ -109,7 +110,7 @@ func TestAnyWayToFoldGivesThePlainAnswer(t *testing.T) {
 		}
 		columns = append(columns, randomColumn(random, valueTypes[int(seed)%len(valueTypes)], rows, 8))
 		layout := layoutOf(columns)
-		fold, table := layout.NewFold(3, memory, int64(seed)), layout.NewTable()
+		fold, table := layout.NewFold(3, mem.Budget(memory), int64(seed)), layout.NewTable()
 		var live []int
 		for from := 0; from < rows; {
 			batch := aggregate.Rows{Len: min(1+random.IntN(rows/10), rows-from, 1000)}

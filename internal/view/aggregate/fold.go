@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Fold merges rows and state into one row for each group. Groups that pass its memory
@@ -14,7 +15,7 @@ import (
 type Fold struct {
 	layout *Layout
 	tables []*Table
-	memory int64
+	memory mem.Budget
 	spill  Spill
 
 	mu   sync.Mutex
@@ -22,11 +23,11 @@ type Fold struct {
 }
 
 // NewFold returns one that must be closed. Groups is a guess at how many each worker gets.
-func (l *Layout) NewFold(workers int, memory, groups int64) *Fold {
-	f := &Fold{layout: l, memory: memory * 3 / 4 / int64(workers), spill: Spill{Memory: memory / 8}}
+func (l *Layout) NewFold(workers int, memory mem.Budget, groups int64) *Fold {
+	f := &Fold{layout: l, memory: memory.For(mem.FoldTables).Split(workers), spill: Spill{Memory: memory.For(mem.FoldSpill)}}
 	for worker := range workers {
 		f.tables = append(f.tables, l.NewTable())
-		f.tables[worker].reserve(int(min(groups, f.memory/int64(256*len(l.State)))))
+		f.tables[worker].reserve(int(min(groups, f.memory.Count(int64(256*len(l.State))))))
 	}
 	return f
 }

@@ -7,13 +7,14 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/store"
 )
 
 // Spill keeps chunks of columns: in memory up to a budget, and then in a temporary file
 // without a name. Goroutines may share one.
 type Spill struct {
-	Memory int64
+	Memory mem.Budget
 
 	mu        sync.Mutex
 	held, end int64
@@ -35,7 +36,7 @@ func (s *Spill) Put(columns []*array.Array) (Chunk, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.held+int64(size) <= s.Memory {
+	if s.Memory.Fits(s.held + int64(size)) {
 		s.held += int64(size)
 		return Chunk{columns: columns}, nil
 	}

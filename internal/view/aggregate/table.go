@@ -76,10 +76,10 @@ func (t *Table) grow(groups int) {
 }
 
 // Full reports whether the table must be emptied before it takes more.
-func (t *Table) Full(memory int64) bool {
+func (t *Table) Full(memory mem.Budget) bool {
 	// Arrays take up to twice their size, and sorting takes more.
 	const overhead, leastBytes, mostRows, mostGroups = 3, 256 << 10, 1 << 30, 1 << 30
-	return int64(t.bytes) > max(memory/overhead, leastBytes) || t.added > mostRows || len(t.rows) > mostGroups
+	return int64(t.bytes) > max(memory.Count(overhead), leastBytes) || t.added > mostRows || len(t.rows) > mostGroups
 }
 
 // number finds the group of each of n rows.

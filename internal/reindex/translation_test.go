@@ -1,4 +1,4 @@
-package rewrite
+package reindex
 
 import (
 	"math/rand/v2"

@@ -1,4 +1,5 @@
-package rewrite
+// Package reindex takes index segments across moves of rows: it chooses what happens to each, and writes the new ones.
+package reindex
 
 import (
 	"context"

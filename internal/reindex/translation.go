@@ -1,4 +1,4 @@
-package rewrite
+package reindex
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/sweep"
 )
@@ -23,7 +24,8 @@ type translation struct {
 	ranked bool
 	whole  leg
 	// batch and jobMemory are for each task.
-	batch, jobMemory int
+	batch     int
+	jobMemory mem.Budget
 }
 
 type translateFunc = func(ctx context.Context, addresses []uint64) error
@@ -44,14 +46,14 @@ func newTranslation(ctx context.Context, s *table.Snapshot, records []table.Reco
 			rows += int64(source.PhysicalRows)
 		}
 	}
-	t := &translation{records: records, moves: moves, batch: 1 << 15, jobMemory: int(r.Memory/4) / workers}
-	t.options = sweep.Options{Threads: max(parallel.Threads(r.Threads)/workers, 1), Memory: r.Memory / 2}
+	t := &translation{records: records, moves: moves, batch: 1 << 15, jobMemory: r.Memory.For(mem.IndexFiles).Split(workers)}
+	t.options = sweep.Options{Threads: max(parallel.Threads(r.Threads)/workers, 1), Memory: r.Memory.For(mem.Translation).Bytes()}
 	// Each task may need ranks of its own, beside the shared ones.
 	t.ranked = int64(workers+1)*rows/4 <= t.options.Memory && !slices.ContainsFunc(moves, func(m table.Move) bool { return m.Map != nil })
 	dense := 4*rows <= t.options.Memory
 	if !dense && !t.ranked {
 		const bytesPerAddress = 8 + 2
-		t.batch = max(int(min(r.Memory/2/bytesPerAddress/int64(workers), rows)), t.batch)
+		t.batch = max(int(min(r.Memory.For(mem.Translation).Split(workers).Count(bytesPerAddress), rows)), t.batch)
 		t.options.Memory = 3 * int64(t.batch)
 	}
 	var translator *sweep.Translator

@@ -1,4 +1,4 @@
-package rewrite
+package reindex
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -22,7 +23,7 @@ type entryCheck struct {
 	task *SegmentTask
 	// passes are the fragments to check, as many at a time as can be counted in memory.
 	passes [][]*pb.DataFragment
-	memory int64
+	memory mem.Budget
 	// late has, by destination, the rows that were deleted from the sources after those were read.
 	late map[uint32]*roaring.Bitmap
 	// rule is nil if each row must be there once. Field is the column that it goes by.
@@ -34,9 +35,9 @@ type entryCheck struct {
 
 // newEntryCheck has no passes if the index goes by values that cannot be read as a column.
 func (c *Carry) newEntryCheck(
-	ctx context.Context, task *SegmentTask, late map[uint32]*roaring.Bitmap, memory int,
+	ctx context.Context, task *SegmentTask, late map[uint32]*roaring.Bitmap, memory mem.Budget,
 ) (*entryCheck, error) {
-	e := &entryCheck{Carry: c, task: task, late: late, memory: int64(memory)}
+	e := &entryCheck{Carry: c, task: task, late: late, memory: memory}
 	files := task.Inputs[0].files
 	var err error
 	e.rule, err = index.OccurrencesOf(ctx, files)
@@ -74,7 +75,7 @@ func (e *entryCheck) planPasses() {
 		fragment := e.fragment(id)
 		bytes := index.TallyBytes(fragment.PhysicalRows, !e.onceIsEnough()) + lookupBytes*int64(fragment.PhysicalRows)
 		if len(e.passes) == 0 || bytes > room {
-			e.passes, room = append(e.passes, nil), max(e.memory, leastMemory)
+			e.passes, room = append(e.passes, nil), max(e.memory.Bytes(), leastMemory)
 		}
 		last := len(e.passes) - 1
 		e.passes[last] = append(e.passes[last], fragment)

@@ -1,4 +1,4 @@
-package rewrite
+package reindex
 
 import (
 	"context"
@@ -140,7 +140,7 @@ func (j *Joint) Commit(ctx context.Context, id uuid.UUID, others *Carry, further
 	if options.Unwritten = options.DryRun; options.DryRun {
 		return land(nil, nil)
 	}
-	return others.runAndLand(ctx, id, r, func(kept map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
-		return j.carry.runAndLand(ctx, id, r, func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) { return land(kept, made) })
+	return others.RunAndLand(ctx, id, r, func(kept map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
+		return j.carry.RunAndLand(ctx, id, r, func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) { return land(kept, made) })
 	})
 }

@@ -1,4 +1,4 @@
-package rewrite
+package reindex
 
 import (
 	"cmp"
@@ -17,6 +17,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -24,7 +25,7 @@ import (
 // Resources are what a job may use.
 type Resources struct {
 	Threads int
-	Memory  int64
+	Memory  mem.Budget
 	// Progress is told how many bytes are done, and of how many.
 	Progress func(done, total int64)
 }
@@ -107,7 +108,7 @@ func (c *Carry) runTask(
 		Output: &index.Output{Store: c.Head.Store, Dir: c.Head.Path(table.IndicesDir, made.UUID.String()), Version: version},
 		Memory: t.jobMemory, Batch: t.batch, Covered: made.Covered, Tally: check.written,
 		Read: func(ctx context.Context, ids []uint32, visit func(uint32, index.Column) error) error {
-			return c.readColumn(ctx, task, ids, 4*int64(t.jobMemory), visit)
+			return c.readColumn(ctx, task, ids, 4*t.jobMemory, visit)
 		},
 	}
 	for _, input := range task.Inputs {
@@ -131,7 +132,7 @@ func (c *Carry) translateOf(ctx context.Context, input *SegmentInput, t *transla
 	return t.of(input)
 }
 
-func (c *Carry) readColumn(ctx context.Context, task *SegmentTask, ids []uint32, memory int64, visit func(uint32, index.Column) error) error {
+func (c *Carry) readColumn(ctx context.Context, task *SegmentTask, ids []uint32, memory mem.Budget, visit func(uint32, index.Column) error) error {
 	field, err := c.fieldOf(task)
 	if err != nil {
 		return err
@@ -191,7 +192,7 @@ func (c *Carry) Step(made map[*SegmentTask]NewSegment) *pb.UserStep {
 		entry.DatasetVersion, entry.CreatedAt = c.Head.Version(), new(uint64(time.Now().UnixMilli()))
 		covered := []*pb.Ref{}
 		for _, id := range segment.Covered {
-			covered = append(covered, wireRef(refOf(c.Head, id)))
+			covered = append(covered, WireRef(refOf(c.Head, id)))
 		}
 		actions = append(actions, txn.SegmentAction(entry, covered))
 	}

@@ -1,0 +1,94 @@
+package mem
+
+// Use is something that holds memory, with its share of the budget of the work that it belongs to.
+// This file has every share, so that one test can check that no work hands out more than it has.
+type Use struct {
+	// work is what the use runs within, side by side with that work's other uses.
+	work   string
+	shares int64
+}
+
+// sharesInAll is a whole budget.
+const sharesInAll = 32
+
+// uses lists all of them, for the test.
+var uses []Use
+
+func share(work string, shares int64) Use {
+	use := Use{work, shares}
+	uses = append(uses, use)
+	return use
+}
+
+// The buffers of object storage, which a process with a table in a bucket sets aside first.
+var (
+	Uploads   = share("process", 4)
+	Downloads = share("process", 4)
+	FileCache = share("process", 1)
+	FileTails = share("process", 1)
+)
+
+// ReadAhead is for the files that a scan opens before it needs them.
+var ReadAhead = share("scan", 1)
+
+// A task that labels rows by the partitions of a vector index.
+var (
+	LabelTranslation = share("label task", 16)
+	LabelPartitions  = share("label task", 8)
+)
+
+// SpillRun is the rows that a scatter task gathers before it writes them. Their arrays may
+// take twice as much, and so may the part that is being written.
+var SpillRun = share("scatter task", 4)
+
+// A write task.
+var (
+	Pages          = share("write task", 16)
+	DictionaryKeys = share("write task", 10)
+	// CutBatch is a batch of a destination that is cut into pieces.
+	CutBatch = share("write task", 2)
+)
+
+// Giving destinations their stable row ids and versions.
+var (
+	LineageRows     = share("lineage", 8)
+	LineageEncoding = share("lineage", 16)
+)
+
+// Rewriting index segments.
+var (
+	// Translation is the tables of the translator, or else the batches that take their place.
+	Translation = share("index tasks", 16)
+	// IndexFiles is for the code of an index type.
+	IndexFiles = share("index tasks", 8)
+)
+
+// The code of an index type.
+var (
+	// GraphRepair is the part of an HNSW graph that loses nodes.
+	GraphRepair = share("vector index", 24)
+)
+
+// Checking an index's entries in verify.
+var (
+	VerifyTranslation = share("verify", 16)
+	VerifyTallies     = share("verify", 8)
+)
+
+// Computing the state of views from rows.
+var (
+	ViewGroups = share("view scan", 16)
+	ViewSpill  = share("view scan", 4)
+)
+
+// Folding the state of a view into its answer.
+var (
+	FoldTables = share("view fold", 24)
+	FoldSpill  = share("view fold", 4)
+)
+
+// ShipmentSide is each of the two answers that a shipment compares.
+var ShipmentSide = share("shipment", 16)
+
+// TranslatedFile is the translator and the addresses of remap translate; the rest is for the file formats.
+var TranslatedFile = share("translate", 24)
