@@ -11,12 +11,18 @@ import (
 
 // layers lists the packages from the top down. Each may import only those below it.
 var layers = []string{
-	"bench", "interop/parity", "interop/codec", "cmd/remap", "cmd/rowmapgen", "internal/cli", "cloud", "internal/testkit", "job",
-	"internal/recluster", "internal/view", "internal/view/aggregate", "internal/userio/export", "internal/cleanup", "internal/adopt", "internal/recluster/keyrange", "internal/verify", "internal/rewrite",
-	"internal/userio/labels", "internal/userio/synthetic", "internal/commit", "internal/pin", "internal/lance/txn", "internal/lance/table", "internal/lance/index", "internal/lance/index/posting", "internal/lance/index/fst",
-	"coverage", "sweep", "rowmap", "internal/lance/lancefile", "internal/array", "internal/lance/fsst", "counts", "simd",
+	"bench", "interop/parity", "interop/codec", "cmd/remap", "cmd/rowmapgen",
+	"internal/cli", "cloud", "internal/testkit", "job",
+	"internal/recluster", "internal/recluster/keyrange", "internal/pick", "internal/view", "internal/view/aggregate",
+	"internal/userio/export",
+	"internal/adopt", "internal/verify", "internal/rewrite", "internal/reindex", "internal/engine",
+	"internal/cleanup",
+	"internal/userio/labels", "internal/userio/synthetic", "internal/commit", "internal/pin",
+	"internal/lance/txn", "internal/lance/table", "internal/lance/index", "internal/lance/index/posting", "internal/lance/index/fst",
+	"coverage", "sweep", "rowmap", "internal/lance/lancefile", "internal/array",
+	"internal/lance/fsst", "counts", "simd",
 	"internal/userio/numfile", "internal/lance/rowids", "internal/lance/rowset", "internal/store", "internal/lance/pb",
-	"internal/naming", "internal/mem", "internal/parallel", "internal/mem", "internal/errs",
+	"internal/naming", "internal/parallel", "internal/mem", "internal/errs",
 }
 
 func TestImportsPointDown(t *testing.T) {

@@ -79,6 +79,8 @@ type kind struct {
 	addresses func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
 	// occurrences is nil for a type that has every row exactly once.
 	occurrences func(ctx context.Context, s *Segment) (Occurrences, error)
+	// split is nil for a type that is always rewritten whole.
+	split *splitter
 }
 
 var kinds = map[string]kind{}
