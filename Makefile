@@ -30,7 +30,7 @@ CORE_PACKAGES = $(filter-out $(CLOUD_PACKAGES),$(patsubst github.com/rowremap/re
 # The packages whose code depends on the processor.
 KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lance/lancefile ./internal/lance/rowset ./internal/lance/index/posting
 
-.PHONY: build install demo test test-cpu-paths test-race test-arm64 test-arm64-all interop soak tools lint lint-cloud generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
+.PHONY: build install demo test test-cpu-paths test-race test-arm64 test-arm64-all interop soak tools lint lint-plain lint-cloud generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
 
 build:
 	$(GO) build -o bin/ ./cmd/...
@@ -126,7 +126,10 @@ lint-cloud: $(GOLANGCI_LINT)
 	$(GO) vet -tags servers,$(TAGS) $(CLOUD_PACKAGES)
 	$(GOLANGCI_LINT) run -c .golangci.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 
-lint: lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
+lint-plain:
+	cd tools && $(GO_TEST) ./plaincheck && $(GO) run ./plaincheck ..
+
+lint: lint-plain lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	$(GO) vet -tags large,$(TAGS) $(CORE_PACKAGES)
 	GOARCH=arm64 $(GO) vet $(PLAIN_ARROW) ./simd ./internal/lance/index/posting
 	$(GOLANGCI_LINT) run --build-tags large,$(TAGS) $(CORE_PACKAGES)
