@@ -19,6 +19,7 @@ import (
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
@@ -256,7 +257,7 @@ func (a *adoption) displaced(ctx context.Context, claim *roaring.Bitmap) (*roari
 
 // sameDefinition reports whether two segments can be part of one index. Those with row ids and with addresses cannot.
 func (a *adoption) sameDefinition(one, other *pb.IndexMetadata) bool {
-	if a.head.StableRowIDs() && table.HoldsRowIDs(one) != table.HoldsRowIDs(other) {
+	if a.head.StableRowIDs() && index.HoldsRowIDs(one) != index.HoldsRowIDs(other) {
 		return false
 	}
 	return slices.Equal(one.Fields, other.Fields) && table.IndexType(one) == table.IndexType(other)

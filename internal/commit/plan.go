@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -284,15 +285,8 @@ func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {
 	maps.DeleteFunc(d.Record.TransactionProperties, func(key, _ string) bool { return strings.HasPrefix(key, table.OwnKeyPrefix) })
 	if slices.ContainsFunc(d.Applied.Groups, func(group txn.Group) bool { return group.Transition != nil }) {
 		d.warn("this deferred commit shuts out Lance older than 13 for good, and ordinary compaction fails until the history is trimmed")
-		isInverted := func(entry *pb.IndexMetadata) bool { return table.IndexType(entry) == table.TypeInverted }
-		if slices.ContainsFunc(d.After.Indices, isInverted) {
-			d.warn("until remap indexes has run, Lance hides an index whose rows have all been updated or deleted, " +
-				"and a full-text search that names no column then fails")
-		}
-		isNGram := func(entry *pb.IndexMetadata) bool { return table.IndexType(entry) == "NGRAM" }
-		if slices.ContainsFunc(d.After.Indices, isNGram) {
-			d.warn("until remap indexes has run, Lance cannot merge new rows into an NGRAM index, " +
-				"so optimize_indices fails after an append")
+		for _, warning := range index.DeferredWarnings(d.After.Indices) {
+			d.warn("until remap indexes has run, " + warning)
 		}
 	}
 	wasSpilled := d.Before.Manifest.ReaderFeatureFlags&table.FlagLineageColumns != 0

@@ -200,7 +200,7 @@ func (p *planner) coveredByIndex(ctx context.Context, ids []uint32) ([]uint32, e
 		if segment.Index != p.ByIndex || served == nil {
 			continue
 		}
-		if found = true; table.IndexType(segment.Entry) != table.TypeVector {
+		if found = true; !index.TypeOf(segment.Entry).Partitioned {
 			return nil, errs.Invalid("index %q is a %s, which has no partitions; cluster by its column with --by", p.ByIndex, segment.Type)
 		}
 		if covered.Or(served); !served.IsEmpty() {

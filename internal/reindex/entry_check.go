@@ -125,7 +125,7 @@ func (e *entryCheck) count(
 
 // onceIsEnough reports whether a fragment needs no closer look if each of its rows is there once.
 func (e *entryCheck) onceIsEnough() bool {
-	return e.rule == nil || index.UsuallyOnce(e.task.Inputs[0].files) && e.field.Field.Kind != array.List
+	return e.rule == nil || e.task.Inputs[0].files.Type.UsuallyOnce && e.field.Field.Kind != array.List
 }
 
 // compare reads the column only of the fragments whose counts it has to explain.

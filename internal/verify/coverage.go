@@ -103,8 +103,8 @@ func (c *checker) madeByPartition(fragments *roaring.Bitmap, history *table.Hist
 }
 
 func (c *checker) heldFragments(ctx context.Context, segment table.Segment, from origin, history *table.History) (*roaring.Bitmap, error) {
-	if segment.Type == table.TypeBTree {
-		held, err := c.btreeFragments(ctx, segment)
+	if index.TypeOf(segment.Entry).ProvesCoverage {
+		held, err := c.scanFragments(ctx, segment)
 		if err == nil {
 			// A fragment that had no live row left at the time is held without an entry.
 			held.Or(emptySources(history))
@@ -123,7 +123,7 @@ func (c *checker) heldFragments(ctx context.Context, segment table.Segment, from
 	return cmp.Or(from.stored, segment.Stored), nil
 }
 
-func (c *checker) btreeFragments(ctx context.Context, segment table.Segment) (*roaring.Bitmap, error) {
+func (c *checker) scanFragments(ctx context.Context, segment table.Segment) (*roaring.Bitmap, error) {
 	files, err := c.OpenSegment(ctx, segment.Entry, nil)
 	if err != nil {
 		return nil, err

@@ -141,7 +141,7 @@ func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first
 // rowsKnown returns how many rows of a fragment a segment may name. A vector search
 // masks those of a fragment that is gone only while the segment's bitmap names it.
 func (e *entryCheck) rowsKnown(files *index.Segment, held *roaring.Bitmap, id uint32) uint32 {
-	if rows := files.Rows(id); rows > 0 || uint64(id) >= e.NextFragmentID() || files.Type == table.TypeVector && !held.Contains(id) {
+	if rows := files.Rows(id); rows > 0 || uint64(id) >= e.NextFragmentID() || files.Type.MasksByCoverage && !held.Contains(id) {
 		return rows
 	}
 	return math.MaxUint32

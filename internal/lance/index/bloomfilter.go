@@ -13,26 +13,44 @@ import (
 	"github.com/rowremap/remap/internal/mem"
 )
 
-func init() {
-	kinds["BLOOMFILTER"] = zoneLayout{
-		file:     "bloomfilter.lance",
-		variants: [][]string{slices.Concat(zoneColumns, []string{"has_null", "bloom_filter_data"})},
-		start: func(f *file) (int, summary, error) {
-			rows, err := f.positive("bloomfilter_item", "8192")
-			if err != nil {
-				return 0, nil, err
-			}
-			rate, err := strconv.ParseFloat(cmp.Or(f.metadata("bloomfilter_probability"), "0.00057"), 64)
-			if err != nil || !(rate > 0 && rate < 1) {
-				return 0, nil, errs.Corrupt("%s has the false positive rate %.20q",
-					f.Name(), f.metadata("bloomfilter_probability"))
-			}
-			if err := f.wantTypes(3, "bool", "binary"); err != nil {
-				return 0, nil, err
-			}
-			return rows, &bloomFilter{size: filterBytes(rows, rate)}, nil
-		},
-	}.kind()
+// A BLOOMFILTER has a filter of the values in each zone.
+var bloomFilterType = &Type{
+	Name:           "BLOOMFILTER",
+	details:        "BloomFilterIndexDetails",
+	holdsAddresses: fromVersion(0),
+	Translated:     true,
+	Summarizes:     true,
+
+	check:   bloomFilterZones.check,
+	rewrite: bloomFilterZones.rewrite,
+	scan:    bloomFilterZones.scan,
+}
+
+var bloomFilterZones = zoneLayout{
+	file:     "bloomfilter.lance",
+	variants: [][]string{slices.Concat(zoneColumns, []string{"has_null", "bloom_filter_data"})},
+	start:    startBloomFilter,
+}
+
+const (
+	hasNullColumn = 3
+	filterColumn  = 4
+)
+
+func startBloomFilter(f *file) (int, summary, error) {
+	rows, err := f.positive("bloomfilter_item", "8192")
+	if err != nil {
+		return 0, nil, err
+	}
+	storedRate := f.metadata("bloomfilter_probability")
+	rate, err := strconv.ParseFloat(cmp.Or(storedRate, "0.00057"), 64)
+	if err != nil || !(rate > 0 && rate < 1) {
+		return 0, nil, errs.Corrupt("%s has the false positive rate %.20q", f.Name(), storedRate)
+	}
+	if err := f.wantTypes(hasNullColumn, "bool", "binary"); err != nil {
+		return 0, nil, err
+	}
+	return rows, &bloomFilter{size: filterBytes(rows, rate)}, nil
 }
 
 // bloomFilter is Parquet's split block filter over the XXH64 of each value's bytes:
@@ -84,8 +102,8 @@ func (b *bloomFilter) add(values *array.Array, from, to int) {
 }
 
 func (b *bloomFilter) absorb(zones []*array.Array, row int) {
-	b.hasNull = b.hasNull || zones[3].Value(row)[0] != 0
-	words, stored := b.filter(), mem.Cast[uint32](zones[4].Value(row))
+	b.hasNull = b.hasNull || zones[hasNullColumn].Value(row)[0] != 0
+	words, stored := b.filter(), mem.Cast[uint32](zones[filterColumn].Value(row))
 	for i := range words {
 		if len(stored) == len(words) {
 			words[i] |= stored[i]
@@ -99,10 +117,10 @@ func (b *bloomFilter) absorb(zones []*array.Array, row int) {
 func (*bloomFilter) fit(int, int) error { return nil }
 
 func (b *bloomFilter) take(zones []*array.Array) {
-	if zones[3].AppendBlanks(1); b.hasNull {
-		zones[3].Data[zones[3].Len-1] = 1
+	if zones[hasNullColumn].AppendBlanks(1); b.hasNull {
+		zones[hasNullColumn].Data[zones[hasNullColumn].Len-1] = 1
 	}
-	zones[4].AppendValue(mem.Bytes(b.filter()))
+	zones[filterColumn].AppendValue(mem.Bytes(b.filter()))
 	clear(b.words)
 	b.hasNull = false
 }

@@ -25,8 +25,18 @@ const (
 	rangePagesKey = "page_num_per_range_partition"
 )
 
-func init() {
-	kinds["BTREE"] = kind{check: checkBTrees, rewrite: rewriteBTree, scan: scanBTree, addresses: btreeAddresses}
+var btreeType = &Type{
+	Name:           "BTREE",
+	details:        "BTreeIndexDetails",
+	newestVersion:  1,
+	holdsAddresses: fromVersion(1),
+	Translated:     true,
+	ProvesCoverage: true,
+
+	check:     checkBTrees,
+	rewrite:   rewriteBTree,
+	scan:      scanBTree,
+	addresses: btreeAddresses,
 }
 
 type btree struct {

@@ -20,8 +20,8 @@ const Dead = sweep.Deleted
 // Segment is a stored segment.
 type Segment struct {
 	Entry *pb.IndexMetadata
-	// Type is a key of kinds, such as "BTREE". For a JSON index it is that of the inner one.
-	Type string
+	// Type is that of the files. For a JSON index it is the inner one.
+	Type *Type
 	// Derived says that the segment indexes a part of its column's values, as a JSON index does.
 	Derived bool
 	Store   store.Store
@@ -67,46 +67,20 @@ func notMergeable(why string) error { return errs.Unsupported("%w: %s", ErrNotMe
 // Occurrences says how often a live row's address may be in a segment.
 type Occurrences func(values *array.Array, row int) (least, most int)
 
-// kind is what the file of an index type registers.
-type kind struct {
-	// check refuses, from metadata alone, segments that rewrite could not make into one.
-	check   func(ctx context.Context, segments []*Segment) error
-	rewrite func(ctx context.Context, job *Job) error
-	// scan hands visit every stored address, in batches that it may change. It also
-	// checks what else a lookup relies on, such as bounds and positions.
-	scan func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
-	// addresses is scan without those checks. It is nil where they cost little.
-	addresses func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error
-	// occurrences is nil for a type that has every row exactly once.
-	occurrences func(ctx context.Context, s *Segment) (Occurrences, error)
-	// split is nil for a type that is always rewritten whole.
-	split *splitter
-}
-
-var kinds = map[string]kind{}
-
-func kindOf(s *Segment) (kind, error) {
-	k, known := kinds[s.Type]
-	if !known {
-		return k, errs.Unsupported("the files of %s indexes are not supported", s.Type)
-	}
-	return k, nil
-}
-
 // Check refuses segments of one index that Rewrite cannot make into one.
 func Check(ctx context.Context, segments ...*Segment) error {
-	k, err := kindOf(segments[0])
-	if err != nil {
-		return err
+	t := segments[0].Type
+	if t.check == nil {
+		return errs.Unsupported("the files of %s indexes are not supported", t)
 	}
 	for _, s := range segments {
 		// What is made anew from the column can take either version.
 		sameVersion := s.Entry.GetIndexVersion() == segments[0].Entry.GetIndexVersion() || ReadsColumn(s)
-		if s.Type != segments[0].Type || !sameVersion {
+		if s.Type != t || !sameVersion {
 			return notMergeable("they differ in their type or index version")
 		}
 	}
-	return k.check(ctx, segments)
+	return t.check(ctx, segments)
 }
 
 // Rewrite writes the files of the new segment. The inputs must have passed Check.
@@ -118,7 +92,7 @@ func Rewrite(ctx context.Context, job *Job) error {
 			counting.Inputs = append(counting.Inputs, Input{input.Segment, tallied(input.Translate, job.Tally)})
 		}
 	}
-	return kinds[job.Inputs[0].Type].rewrite(ctx, &counting)
+	return job.Inputs[0].Type.rewrite(ctx, &counting)
 }
 
 func tallied(translate func(context.Context, []uint64) error, tally *Tally) func(context.Context, []uint64) error {
@@ -132,19 +106,14 @@ func tallied(translate func(context.Context, []uint64) error, tally *Tally) func
 }
 
 // TalliesEntries reports whether Rewrite translates each entry of a segment once, and nothing else.
-func TalliesEntries(s *Segment) bool { return !hasZones(s) }
-
-// UsuallyOnce reports whether a segment has a row once unless its value is a list, or one that it leaves out.
-func UsuallyOnce(s *Segment) bool { return s.Type == "VECTOR" || s.Type == "INVERTED" }
-
-func hasZones(s *Segment) bool { return s.Type == "ZONEMAP" || s.Type == "BLOOMFILTER" }
+func TalliesEntries(s *Segment) bool { return !s.Type.Summarizes }
 
 // Scan hands visit every address that a segment stores, in batches that it may change.
 func Scan(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error {
 	if err := Check(ctx, s); err != nil {
 		return err
 	}
-	return kinds[s.Type].scan(ctx, s, visit)
+	return s.Type.scan(ctx, s, visit)
 }
 
 // Addresses is Scan without its checks of all else, and reads only the addresses.
@@ -152,20 +121,19 @@ func Addresses(ctx context.Context, s *Segment, visit func(addresses []uint64) e
 	if err := Check(ctx, s); err != nil {
 		return err
 	}
-	k := kinds[s.Type]
-	if k.addresses == nil {
-		return k.scan(ctx, s, visit)
+	if s.Type.addresses == nil {
+		return s.Type.scan(ctx, s, visit)
 	}
-	return k.addresses(ctx, s, visit)
+	return s.Type.addresses(ctx, s, visit)
 }
 
 // OccurrencesOf returns nil for a segment that must have every row exactly once.
 func OccurrencesOf(ctx context.Context, s *Segment) (Occurrences, error) {
-	if rule := kinds[s.Type].occurrences; rule != nil {
+	if rule := s.Type.occurrences; rule != nil {
 		return rule(ctx, s)
 	}
 	return nil, nil
 }
 
 // ReadsColumn reports whether Rewrite makes a segment anew from the values of its column.
-func ReadsColumn(s *Segment) bool { return hasZones(s) && !s.Derived }
+func ReadsColumn(s *Segment) bool { return s.Type.Summarizes && !s.Derived }

@@ -14,17 +14,38 @@ import (
 	"github.com/rowremap/remap/internal/lance/index/posting"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // Dead documents are dropped, and not left as tombstones. On a table without deletions stock Lance
 // ranks every stored document. Hidden through deleted_fragments, they would still count in the
 // scores, and their tokens would use up the expansions of a fuzzy query.
 
-func init() {
-	kinds["INVERTED"] = kind{
-		check: checkInverted, rewrite: rewriteInverted, scan: scanInverted,
-		addresses: listInverted, occurrences: invertedOccurrences,
+var invertedType = &Type{
+	Name:                "INVERTED",
+	details:             "InvertedIndexDetails",
+	newestVersion:       3,
+	droppedByOldWriters: fromVersion(3),
+	Translated:          true,
+	Ranked:              true,
+	UsuallyOnce:         true,
+	DeferredWarning: "Lance hides an index whose rows have all been updated or deleted, " +
+		"and a full-text search that names no column then fails",
+
+	inspect:     inspectInverted,
+	check:       checkInverted,
+	rewrite:     rewriteInverted,
+	scan:        scanInverted,
+	addresses:   listInverted,
+	occurrences: invertedOccurrences,
+}
+
+func inspectInverted(ctx context.Context, s *Segment) (Layout, error) {
+	current, err := store.Exists(ctx, s.Store, store.Join(s.Dir, "metadata.lance"))
+	if err != nil || current {
+		return Layout{}, err
 	}
+	return Layout{Untranslatable: oldLayout}, nil
 }
 
 func checkInverted(ctx context.Context, segments []*Segment) error {

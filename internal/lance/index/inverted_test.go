@@ -17,7 +17,7 @@ import (
 )
 
 func textAt(dir string) *Segment {
-	s := &Segment{Entry: &pb.IndexMetadata{}, Type: "INVERTED", Store: store.Local{}, Dir: dir}
+	s := &Segment{Entry: &pb.IndexMetadata{}, Type: invertedType, Store: store.Local{}, Dir: dir}
 	for _, entry := range testkit.Must(os.ReadDir(dir)) {
 		s.Files = append(s.Files, entry.Name())
 	}
@@ -151,7 +151,7 @@ func TestInvertedRefuses(t *testing.T) {
 		`posting_block_size "512"`:  setting("part_1_invert.lance", "posting_block_size", "512"),
 		`posting_tail_codec "rice"`: setting("part_1_invert.lance", "posting_tail_codec", "rice"),
 		"part_0_synonyms.lance":     stray,
-		"legacy":                    {Type: "INVERTED", Files: []string{textTokens, textLists, textDocs}},
+		"legacy":                    {Type: invertedType, Files: []string{textTokens, textLists, textDocs}},
 	} {
 		testkit.WantError(t, Check(t.Context(), s), errs.ErrUnsupported, phrase)
 	}

@@ -37,7 +37,7 @@ type splitter struct {
 
 // MostParts returns into how many parts the rewrite of some segments can be cut. They must have passed Check.
 func MostParts(ctx context.Context, segments ...*Segment) (int, error) {
-	split := kinds[segments[0].Type].split
+	split := segments[0].Type.split
 	if split == nil {
 		return 1, nil
 	}
@@ -46,10 +46,10 @@ func MostParts(ctx context.Context, segments ...*Segment) (int, error) {
 
 // RewritePart does one of at most MostParts parts, and returns its note for the join.
 func RewritePart(ctx context.Context, job *Job, part Part, scratch *Output) (json.RawMessage, error) {
-	return kinds[job.Inputs[0].Type].split.rewritePart(ctx, job, part, scratch)
+	return job.Inputs[0].Type.split.rewritePart(ctx, job, part, scratch)
 }
 
 // Join completes a segment of all its parts, in order. It adds to job.Output only the files that it writes itself.
 func Join(ctx context.Context, job *Job, parts []WrittenPart) error {
-	return kinds[job.Inputs[0].Type].split.join(ctx, job, parts)
+	return job.Inputs[0].Type.split.join(ctx, job, parts)
 }

@@ -22,7 +22,7 @@ import (
 const scalarFragmentRows = 70_000
 
 func emptySegment(t testing.TB, kind string) *index.Segment {
-	return &index.Segment{Entry: &pb.IndexMetadata{}, Type: kind, Store: store.Local{}, Dir: t.TempDir(), Rows: func(uint32) uint32 { return scalarFragmentRows }}
+	return &index.Segment{Entry: &pb.IndexMetadata{}, Type: index.TypeNamed(kind), Store: store.Local{}, Dir: t.TempDir(), Rows: func(uint32) uint32 { return scalarFragmentRows }}
 }
 
 // emptyColumns takes names and types by turns.
@@ -115,7 +115,7 @@ var scalarBudgets = map[string]index.Job{"roomy": {Memory: 1 << 28, Batch: 1 << 
 // rewritten also checks the list of files.
 func rewritten(t *testing.T, job index.Job, version lancefile.Version, move rowMove, segments ...*index.Segment) *index.Segment {
 	t.Helper()
-	made := emptySegment(t, segments[0].Type)
+	made := emptySegment(t, segments[0].Type.Name)
 	job.Output = &index.Output{Store: made.Store, Dir: made.Dir, Version: version}
 	for _, s := range segments {
 		job.Inputs = append(job.Inputs, index.Input{Segment: s, Translate: func(_ context.Context, addresses []uint64) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
@@ -25,13 +24,6 @@ const (
 	nullListsKey = "lance:label_list_nulls"
 	setCountKey  = "lance:index_stats"
 )
-
-func init() {
-	bitmap, ngram := setLayout{"bitmap_page_lookup.lance", "keys", "bitmaps", true}, setLayout{"ngram_postings.lance", "tokens", "posting_list", false}
-	kinds["BITMAP"] = kind{check: bitmap.check, rewrite: bitmap.rewrite, scan: bitmap.scan}
-	kinds["LABEL_LIST"] = kind{check: bitmap.check, rewrite: bitmap.rewrite, scan: bitmap.scan, occurrences: oncePerLabel}
-	kinds["NGRAM"] = kind{check: ngram.check, rewrite: ngram.rewrite, scan: ngram.scan, occurrences: oncePerTrigram}
-}
 
 func (l setLayout) open(ctx context.Context, s *Segment) (*file, error) {
 	f, err := s.open(ctx, l.file, l.keys, l.sets)
@@ -243,53 +235,4 @@ func (l setLayout) scan(ctx context.Context, s *Segment, visit func([]uint64) er
 		}
 		return errs.At(err, "%s", f.Name())
 	}, 1)
-}
-
-// oncePerLabel counts a null label as one, and a null list once from index version 1 on.
-func oncePerLabel(_ context.Context, s *Segment) (Occurrences, error) {
-	var labels []int
-	return func(values *array.Array, row int) (least, most int) {
-		if values.IsNull(row) {
-			return int(min(s.Entry.GetIndexVersion(), 1)), 1
-		} else if values.Kind != array.List || !values.Items[0].IsScalar() {
-			return 0, math.MaxInt
-		}
-		labels = labels[:0]
-		for item := values.Offsets[row]; item < values.Offsets[row+1]; item++ {
-			labels = append(labels, item)
-		}
-		byLabel := func(i, k int) int { return array.Compare(values.Items[0], i, values.Items[0], k) }
-		slices.SortFunc(labels, byLabel)
-		distinct := len(slices.CompactFunc(labels, func(i, k int) bool { return byLabel(i, k) == 0 }))
-		return distinct, distinct
-	}, nil
-}
-
-// oncePerTrigram counts the distinct runs of three letters and digits. Lance folds
-// other characters to such, so text that is not ASCII may have more.
-func oncePerTrigram(context.Context, *Segment) (Occurrences, error) {
-	var trigrams []uint32
-	return func(values *array.Array, row int) (least, most int) {
-		if values.IsNull(row) || values.Kind != array.Variable {
-			return 0, 1
-		}
-		var window uint32
-		run, ascii := 0, true
-		trigrams = trigrams[:0]
-		for _, b := range values.Value(row) {
-			if lower := b | 0x20; 'a' <= lower && lower <= 'z' || '0' <= b && b <= '9' {
-				window, run = window<<8&0xFFFFFF|uint32(lower), run+1
-			} else {
-				run, ascii = 0, ascii && b < 0x80
-			}
-			if run >= 3 {
-				trigrams = append(trigrams, window)
-			}
-		}
-		slices.Sort(trigrams)
-		if least = len(slices.Compact(trigrams)); !ascii {
-			return least, math.MaxInt
-		}
-		return least, least
-	}, nil
 }

@@ -96,7 +96,7 @@ func setSegment(t *testing.T, kind string, version lancefile.Version, sets keyed
 
 func wantSets(t *testing.T, s *index.Segment, move rowMove, old ...keyedSets) {
 	t.Helper()
-	f, got, want := readStored(t, s, setFiles[s.Type][0]), map[string][]uint64{}, map[string][]uint64{}
+	f, got, want := readStored(t, s, setFiles[s.Type.Name][0]), map[string][]uint64{}, map[string][]uint64{}
 	nameOf := func(keys *array.Array, row int) string { return fmt.Sprint(keys.IsNull(row), string(keys.Value(row))) }
 	var all []uint64
 	for _, sets := range old {
@@ -114,12 +114,12 @@ func wantSets(t *testing.T, s *index.Segment, move rowMove, old ...keyedSets) {
 		}
 	}
 	for row := range f.columns[0].Len {
-		got[nameOf(f.columns[0], row)] = parsedSet(f.columns[1].Value(row), s.Type != "NGRAM")
+		got[nameOf(f.columns[0], row)] = parsedSet(f.columns[1].Value(row), s.Type.Name != "NGRAM")
 	}
 	if stats := fmt.Sprintf(`{"num_bitmaps":%d}`, len(got)); len(got) != f.columns[0].Len || f.metadata["lance:index_stats"] != stats {
 		t.Errorf("%d rows and the note %s, want %s", f.columns[0].Len, f.metadata["lance:index_stats"], stats)
 	}
-	if s.Type == "LABEL_LIST" {
+	if s.Type.Name == "LABEL_LIST" {
 		got["null lists"], want["null lists"] = parsedSet(f.global, true), slices.Clone(want["null lists"])
 	}
 	if !maps.EqualFunc(got, want, slices.Equal) {

@@ -31,10 +31,23 @@ const (
 	ivfNewestVersion = 2
 )
 
-func init() {
-	kinds["VECTOR"] = kind{
-		check: checkIVF, rewrite: rewriteIVF, scan: scanIVF, addresses: listIVF, occurrences: ivfOccurrences,
-	}
+var vectorType = &Type{
+	Name:            "VECTOR",
+	details:         "VectorIndexDetails",
+	newestVersion:   2,
+	refusal:         refuseVectorVersion,
+	Translated:      true,
+	Ranked:          true,
+	MasksByCoverage: true,
+	Partitioned:     true,
+	UsuallyOnce:     true,
+
+	inspect:     inspectVector,
+	check:       checkIVF,
+	rewrite:     rewriteIVF,
+	scan:        scanIVF,
+	addresses:   listIVF,
+	occurrences: ivfOccurrences,
 }
 
 // ivfKinds gives the column of codes for each type that index.idx may name.

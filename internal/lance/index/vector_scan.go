@@ -84,7 +84,7 @@ func Centroids(ctx context.Context, s *Segment) (vectors [][]float32, metric str
 }
 
 func openPartitioned(ctx context.Context, s *Segment) (*ivfSegment, error) {
-	if s.Type != "VECTOR" {
+	if !s.Type.Partitioned {
 		return nil, errs.Unsupported("a %s index has no partitions of vectors", s.Type)
 	}
 	return openIVF(ctx, s)

@@ -63,7 +63,7 @@ func sampleCodes(layout codeLayout, addresses []uint64) (data []byte) {
 }
 
 func ivfSegmentAt(dir string) *Segment {
-	return &Segment{Type: "VECTOR", Store: store.Local{}, Dir: dir, Files: []string{ivfStorageFile, ivfIndexFile}}
+	return &Segment{Type: vectorType, Store: store.Local{}, Dir: dir, Files: []string{ivfStorageFile, ivfIndexFile}}
 }
 
 // ivfColumns makes empty columns of pairs of a name and a type. The name "item" is that of a list's child.

@@ -22,14 +22,27 @@ const (
 	negativeNaNCountColumn
 )
 
-func init() {
-	version0 := []string{"min", "max", "null_count", "nan_count"}
-	version1 := append(slices.Clone(version0), "negative_nan_count")
-	kinds["ZONEMAP"] = zoneLayout{
-		file:     "zonemap.lance",
-		variants: [][]string{slices.Concat(version0, zoneColumns), slices.Concat(version1, zoneColumns)},
-		start:    startZoneMap,
-	}.kind()
+var zoneMapType = &Type{
+	Name:             "ZONEMAP",
+	details:          "ZoneMapIndexDetails",
+	newestVersion:    1,
+	holdsAddresses:   fromVersion(0),
+	needsAddressFlag: fromVersion(1),
+	Translated:       true,
+	Summarizes:       true,
+
+	check:   zoneMapZones.check,
+	rewrite: zoneMapZones.rewrite,
+	scan:    zoneMapZones.scan,
+}
+
+var zoneMapZones = zoneLayout{
+	file: "zonemap.lance",
+	variants: [][]string{
+		slices.Concat([]string{"min", "max", "null_count", "nan_count"}, zoneColumns),
+		slices.Concat([]string{"min", "max", "null_count", "nan_count", "negative_nan_count"}, zoneColumns),
+	},
+	start: startZoneMap,
 }
 
 func startZoneMap(f *file) (int, summary, error) {

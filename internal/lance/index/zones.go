@@ -46,8 +46,6 @@ type summary interface {
 	take(zones []*array.Array)
 }
 
-func (l zoneLayout) kind() kind { return kind{check: l.check, rewrite: l.rewrite, scan: l.scan} }
-
 func (l zoneLayout) open(ctx context.Context, s *Segment) (*file, error) {
 	f, err := s.open(ctx, l.file)
 	if err != nil {

@@ -3,10 +3,7 @@ package table
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
@@ -16,7 +13,6 @@ import (
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
-	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/store"
@@ -54,20 +50,18 @@ func StoredCoverage(entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
 		return nil, nil
 	}
 	bitmap, err := rowset.Parse(entry.FragmentBitmap)
-	if err == nil && bitmap.GetCardinality() > maxCoveredFragments {
-		err = errs.Unsupported("%d fragments, above the limit of %d", bitmap.GetCardinality(), maxCoveredFragments)
+	if err != nil {
+		return nil, errs.At(err, "coverage of index %q", entry.Name)
 	}
-	return bitmap, errs.At(err, "coverage of index %q", entry.Name)
+	if n := bitmap.GetCardinality(); n > maxCoveredFragments {
+		err := errs.Unsupported("%d fragments, above the limit of %d", n, maxCoveredFragments)
+		return nil, errs.At(err, "coverage of index %q", entry.Name)
+	}
+	return bitmap, nil
 }
 
-// The types of index that code refers to.
-const (
-	TypeBTree    = "BTREE"
-	TypeInverted = "INVERTED"
-	TypeVector   = "VECTOR"
-	typeJSON     = "JSON"
-	typeMinHash  = "MINHASH_LSH"
-)
+// IndexType names a segment's type from its metadata alone.
+func IndexType(entry *pb.IndexMetadata) string { return index.TypeOf(entry).Name }
 
 // Segment is an entry of the index section that serves queries.
 type Segment struct {
@@ -85,15 +79,18 @@ type Indexes struct {
 	Coverage coverage.Table
 }
 
-// Indexes reads the history, and looks into the files of vector and full-text
-// segments to learn their layout.
+// Indexes reads the history, and looks into the files of the segments whose layout the manifest does not tell.
 func (s *Snapshot) Indexes(ctx context.Context) (*Indexes, error) {
 	history, err := s.History(ctx)
 	if err != nil {
 		return nil, err
 	}
 	all := &Indexes{History: history, Coverage: coverage.Table{
-		Live: s.Live, History: history.Transitions(), Tagged: history.Tagged(), Opaque: history.Opaque, StableRowIDs: s.StableRowIDs(),
+		Live:         s.Live,
+		History:      history.Transitions(),
+		Tagged:       history.Tagged(),
+		Opaque:       history.Opaque,
+		StableRowIDs: s.StableRowIDs(),
 	}}
 	for _, entry := range s.Indices {
 		if IsSystemIndex(entry.Name) {
@@ -103,61 +100,85 @@ func (s *Snapshot) Indexes(ctx context.Context) (*Indexes, error) {
 		if err != nil {
 			return nil, errs.At(err, "%s", s)
 		}
-		all.Segments, all.Coverage.Segments = append(all.Segments, segment), append(all.Coverage.Segments, segment.Segment)
+		all.Segments = append(all.Segments, segment)
+		all.Coverage.Segments = append(all.Coverage.Segments, segment.Segment)
 	}
 	return all, nil
 }
 
 // DescribeSegment says what an entry's metadata alone tells.
 func DescribeSegment(entry *pb.IndexMetadata, stableRowIDs bool) (Segment, error) {
-	kind, unknown := typeOf(entry)
-	known := unknown == ""
-	segment := Segment{Entry: entry, Type: kind.name, Segment: coverage.Segment{
-		UUID: UUIDText(entry.Uuid), Index: entry.Name, HoldsRowIDs: stableRowIDs && HoldsRowIDs(entry),
-		Ranked: !known || kind.name == TypeVector || kind.name == TypeInverted || kind.name == typeMinHash,
+	id := index.Identify(entry)
+	segment := Segment{Entry: entry, Type: id.Type.Name, Segment: coverage.Segment{
+		UUID:        UUIDText(entry.Uuid),
+		Index:       entry.Name,
+		HoldsRowIDs: stableRowIDs && index.HoldsRowIDs(entry),
+		// What is not known gets the stricter rules.
+		Ranked: id.Type.Ranked || id.Unknown != "",
 	}}
 	var err error
-	if segment.Stored, err = StoredCoverage(entry); err != nil {
+	segment.Stored, err = StoredCoverage(entry)
+	if err != nil {
 		return segment, err
 	}
 	switch {
-	case !known:
-		segment.Untranslatable = unknown
-	case !kind.translated:
-		segment.Untranslatable = fmt.Sprintf("readers cannot translate %s indexes", kind.name)
+	case id.Unknown != "":
+		segment.Untranslatable = id.Unknown
+	case !id.Type.Translated:
+		segment.Untranslatable = fmt.Sprintf("readers cannot translate %s indexes", id.Type)
 	}
 	return segment, nil
 }
 
+// describe adds what only the files tell.
 func (s *Snapshot) describe(ctx context.Context, entry *pb.IndexMetadata) (Segment, error) {
 	segment, err := DescribeSegment(entry, s.StableRowIDs())
-	switch {
-	case err != nil, segment.Untranslatable != "":
-	case segment.Stored != nil && segment.Stored.IsEmpty():
-		// An index that was defined but not trained has no files.
-	case segment.Type == TypeVector:
-		err = s.describeVector(ctx, &segment)
-	case segment.Type == TypeInverted:
-		err = s.describeInverted(ctx, &segment)
+	if err != nil {
+		return segment, err
 	}
-	return segment, err
+	indexType := index.TypeOf(entry)
+	// An index that was defined but not trained has no files.
+	untrained := segment.Stored != nil && segment.Stored.IsEmpty()
+	if untrained || segment.Untranslatable != "" || !indexType.NeedsInspection() {
+		return segment, nil
+	}
+	dir, err := s.segmentDir(entry)
+	if err != nil {
+		return segment, err
+	}
+	layout, err := index.Inspect(ctx, &index.Segment{Entry: entry, Type: indexType, Store: s.Store, Dir: dir})
+	if err != nil {
+		return segment, err
+	}
+	segment.Type = cmp.Or(layout.Variant, segment.Type)
+	segment.Untranslatable = layout.Untranslatable
+	segment.NeedsEveryRow = layout.NeedsEveryRow
+	return segment, nil
+}
+
+func (s *Snapshot) segmentDir(entry *pb.IndexMetadata) (string, error) {
+	dir, err := s.IndexPath(entry, ".")
+	return strings.TrimSuffix(dir, "/."), err
 }
 
 // OpenSegment prepares a segment for package index. Records give the rows of the fragments that they retired or made.
 func (s *Snapshot) OpenSegment(ctx context.Context, entry *pb.IndexMetadata, records []Record) (*index.Segment, error) {
-	kind, unknown := typeOf(entry)
-	if unknown != "" {
-		return nil, errs.Unsupported("%s", unknown)
+	id := index.Identify(entry)
+	if id.Unknown != "" {
+		return nil, errs.Unsupported("%s", id.Unknown)
 	}
-	segment := &index.Segment{
-		Entry: entry, Type: cmp.Or(kind.inner, kind.name), Derived: kind.inner != "",
-		Store: s.Store, Rows: s.rowsOf(records),
-	}
-	dir, err := s.IndexPath(entry, ".")
+	dir, err := s.segmentDir(entry)
 	if err != nil {
 		return nil, err
 	}
-	segment.Dir = strings.TrimSuffix(dir, "/.")
+	segment := &index.Segment{
+		Entry:   entry,
+		Type:    cmp.Or(id.Inner, id.Type),
+		Derived: id.Inner != nil,
+		Store:   s.Store,
+		Dir:     dir,
+		Rows:    s.rowsOf(records),
+	}
 	for _, file := range entry.Files {
 		if err := store.CheckRelative(file.Path); err != nil {
 			return nil, err
@@ -178,45 +199,4 @@ func (s *Snapshot) rowsOf(records []Record) func(uint32) uint32 {
 		}
 	}
 	return func(id uint32) uint32 { return cmp.Or(uint32(s.Fragment(id).GetPhysicalRows()), rows[id]) }
-}
-
-const oldLayout = "readers cannot translate its old file layout"
-
-func (s *Snapshot) describeInverted(ctx context.Context, segment *Segment) error {
-	path, err := s.IndexPath(segment.Entry, "metadata.lance")
-	if err != nil {
-		return err
-	}
-	current, err := store.Exists(ctx, s.Store, path)
-	if !current {
-		segment.Untranslatable = oldLayout
-	}
-	return err
-}
-
-func (s *Snapshot) describeVector(ctx context.Context, segment *Segment) error {
-	path, err := s.IndexPath(segment.Entry, "index.idx")
-	if err != nil {
-		return err
-	}
-	file, source, err := lancefile.OpenAt(ctx, s.Store, path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		segment.Untranslatable = "its file " + path + " is missing"
-		return nil
-	case errors.Is(err, errs.ErrUnsupported):
-		segment.Untranslatable = oldLayout
-		return nil
-	case err != nil:
-		return err
-	}
-	defer source.Close()
-	var described struct {
-		Type string `json:"type"`
-	}
-	if err := json.Unmarshal(file.Schema.Metadata["lance:index"], &described); err != nil || described.Type == "" {
-		return errs.Corrupt("%s does not say what kind of vector index it is", path)
-	}
-	segment.Type, segment.NeedsEveryRow = described.Type, strings.Contains(described.Type, "HNSW")
-	return nil
 }

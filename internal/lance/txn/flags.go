@@ -3,6 +3,7 @@ package txn
 import (
 	"slices"
 
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 )
@@ -39,7 +40,7 @@ func SetFlags(manifest *pb.Manifest, indices []*pb.IndexMetadata, head *pb.Manif
 		// too, but not the flag, which would shut it out of its own table.
 		wasSet := (head.WriterFeatureFlags|manifest.WriterFeatureFlags)&table.FlagAddressIndexes != 0
 		set(&writer, table.FlagAddressIndexes, wasSet && slices.ContainsFunc(indices, holdsAddresses))
-		set(&writer, table.FlagAddressIndexes, slices.ContainsFunc(indices, table.NeedsAddressIndexFlag))
+		set(&writer, table.FlagAddressIndexes, slices.ContainsFunc(indices, index.NeedsAddressFlag))
 	}
 	manifest.ReaderFeatureFlags, manifest.WriterFeatureFlags = both, both|writer
 }

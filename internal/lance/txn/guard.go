@@ -3,6 +3,7 @@ package txn
 import (
 	"slices"
 
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 )
@@ -20,13 +21,6 @@ const (
 	ClearGuard
 )
 
-// Writers before Lance 13 drop an inverted index of this version without a word.
-const guardedInvertedVersion = 3
-
-func needsGuard(entry *pb.IndexMetadata) bool {
-	return table.IndexType(entry) == table.TypeInverted && entry.GetIndexVersion() >= guardedInvertedVersion
-}
-
 // applyGuard makes field ids non-reusable, which sets the one released flag that stops old writers
 // and no reader. That cannot be undone, so until an index needs it the wish is only noted.
 func applyGuard(manifest *pb.Manifest, indices []*pb.IndexMetadata, head *pb.Manifest, guard Guard) {
@@ -36,7 +30,7 @@ func applyGuard(manifest *pb.Manifest, indices []*pb.IndexMetadata, head *pb.Man
 	if !wanted || manifest.MaxAllocatedFieldId != nil {
 		return
 	}
-	if !slices.ContainsFunc(indices, needsGuard) {
+	if !slices.ContainsFunc(indices, index.DroppedByOldWriters) {
 		setKey(&manifest.TableMetadata, table.GuardKey, table.GuardIdle)
 		return
 	}

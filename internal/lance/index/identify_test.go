@@ -1,4 +1,4 @@
-package table
+package index
 
 import (
 	"strings"
@@ -40,14 +40,14 @@ func TestWhichVersionsHoldRowIDs(t *testing.T) {
 		"JSON 1 over BITMAP":  {entryOfType("Json", 1, jsonDetails("Bitmap", 1)), false, true},
 		"JSON 0 over ZONEMAP": {entryOfType("Json", 0, jsonDetails("ZoneMap", 0)), false, false},
 	} {
-		if HoldsRowIDs(c.entry) != c.rowIDs || NeedsAddressIndexFlag(c.entry) != c.flagged {
-			t.Errorf("%s: row ids %v, flagged %v", name, HoldsRowIDs(c.entry), NeedsAddressIndexFlag(c.entry))
+		if HoldsRowIDs(c.entry) != c.rowIDs || NeedsAddressFlag(c.entry) != c.flagged {
+			t.Errorf("%s: row ids %v, flagged %v", name, HoldsRowIDs(c.entry), NeedsAddressFlag(c.entry))
 		}
 	}
 }
 
 func TestAnUnknownInnerVersionIsNamed(t *testing.T) {
-	_, unknown := typeOf(entryOfType("Json", 1, jsonDetails("Bitmap", 2)))
+	unknown := Identify(entryOfType("Json", 1, jsonDetails("Bitmap", 2))).Unknown
 	if !strings.Contains(unknown, "BITMAP in index version 2") {
 		t.Errorf("got %q", unknown)
 	}
@@ -56,9 +56,9 @@ func TestAnUnknownInnerVersionIsNamed(t *testing.T) {
 func FuzzJSONIndexDetails(f *testing.F) {
 	f.Add(jsonDetails("Bitmap", 1))
 	f.Fuzz(func(t *testing.T, details []byte) {
-		kind, unknown := typeOf(entryOfType("Json", 1, details))
-		if unknown == "" && kind.inner == "" || innerVersion(details) < 0 {
-			t.Errorf("%x gives %+v in version %d", details, kind, innerVersion(details))
+		id := Identify(entryOfType("Json", 1, details))
+		if id.Unknown == "" && id.Inner == nil || innerVersion(details) < 0 {
+			t.Errorf("%x gives %+v in version %d", details, id, innerVersion(details))
 		}
 	})
 }

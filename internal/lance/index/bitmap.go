@@ -1,0 +1,17 @@
+package index
+
+// A BITMAP has, for each distinct value, the set of the rows that have it.
+var bitmapType = &Type{
+	Name:             "BITMAP",
+	details:          "BitmapIndexDetails",
+	newestVersion:    1,
+	holdsAddresses:   fromVersion(1),
+	needsAddressFlag: fromVersion(1),
+	Translated:       true,
+
+	check:   bitmapSets.check,
+	rewrite: bitmapSets.rewrite,
+	scan:    bitmapSets.scan,
+}
+
+var bitmapSets = setLayout{file: "bitmap_page_lookup.lance", keys: "keys", sets: "bitmaps", sized: true}

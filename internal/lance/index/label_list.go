@@ -1,0 +1,45 @@
+package index
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/rowremap/remap/internal/array"
+)
+
+// A LABEL_LIST has, for each label, the set of the rows whose list has it. Its file is that of a BITMAP.
+var labelListType = &Type{
+	Name:             "LABEL_LIST",
+	details:          "LabelListIndexDetails",
+	newestVersion:    2,
+	holdsAddresses:   fromVersion(2),
+	needsAddressFlag: fromVersion(2),
+	Translated:       true,
+
+	check:       bitmapSets.check,
+	rewrite:     bitmapSets.rewrite,
+	scan:        bitmapSets.scan,
+	occurrences: oncePerLabel,
+}
+
+// oncePerLabel counts a null label as one, and a null list once from index version 1 on.
+func oncePerLabel(_ context.Context, s *Segment) (Occurrences, error) {
+	var labels []int
+	return func(values *array.Array, row int) (least, most int) {
+		if values.IsNull(row) {
+			return int(min(s.Entry.GetIndexVersion(), 1)), 1
+		}
+		if values.Kind != array.List || !values.Items[0].IsScalar() {
+			return 0, math.MaxInt
+		}
+		labels = labels[:0]
+		for item := values.Offsets[row]; item < values.Offsets[row+1]; item++ {
+			labels = append(labels, item)
+		}
+		byLabel := func(i, k int) int { return array.Compare(values.Items[0], i, values.Items[0], k) }
+		slices.SortFunc(labels, byLabel)
+		distinct := len(slices.CompactFunc(labels, func(i, k int) bool { return byLabel(i, k) == 0 }))
+		return distinct, distinct
+	}, nil
+}
