@@ -70,7 +70,9 @@ func loadCommit(module, commit string) (*apidiff.Module, error) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }() // it is only a temporary folder
 	archive := filepath.Join(dir, "released.tar")
-	for _, command := range [][]string{{"git", "-C", module, "archive", "-o", archive, commit}, {"tar", "-C", dir, "-xf", archive}} {
+	export := []string{"git", "-C", module, "archive", "-o", archive, commit}
+	unpack := []string{"tar", "-C", dir, "-xf", archive}
+	for _, command := range [][]string{export, unpack} {
 		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("%s: %w: %s", command[0], err, output)
 		}
@@ -80,7 +82,8 @@ func loadCommit(module, commit string) (*apidiff.Module, error) {
 
 // load returns the packages that another module can import.
 func load(dir string) (*apidiff.Module, error) {
-	loaded, err := packages.Load(&packages.Config{Dir: dir, Mode: packages.NeedName | packages.NeedTypes | packages.NeedModule}, "./...")
+	mode := packages.NeedName | packages.NeedTypes | packages.NeedModule
+	loaded, err := packages.Load(&packages.Config{Dir: dir, Mode: mode}, "./...")
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +93,8 @@ func load(dir string) (*apidiff.Module, error) {
 			return nil, p.Errors[0]
 		}
 		if p.Name != "main" && !slices.Contains(strings.Split(p.PkgPath, "/"), "internal") {
-			module.Path, module.Packages = p.Module.Path, append(module.Packages, p.Types)
+			module.Path = p.Module.Path
+			module.Packages = append(module.Packages, p.Types)
 		}
 	}
 	if len(module.Packages) == 0 {

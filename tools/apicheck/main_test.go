@@ -25,15 +25,18 @@ func released(t *testing.T) (module, commit string) {
 	module = t.TempDir()
 	for name, text := range map[string]string{
 		"go.mod": "module example.com/m\ngo 1.26\n", "job/job.go": public,
-		"sweep/sweep.go": "package sweep\nconst Deleted = 1\n", "internal/naming/own.go": "package own\nfunc Helper() {}\n",
+		"sweep/sweep.go":         "package sweep\nconst Deleted = 1\n",
+		"internal/naming/own.go": "package own\nfunc Helper() {}\n",
 	} {
 		write(t, filepath.Join(module, name), text)
 	}
-	for _, args := range []string{"init", "add .", "-c user.name=test -c user.email= -c commit.gpgsign=false commit -m release", "rev-parse HEAD"} {
+	const commitAll = "-c user.name=test -c user.email= -c commit.gpgsign=false commit -m release"
+	for _, args := range []string{"init", "add .", commitAll, "rev-parse HEAD"} {
 		git := exec.Command("git", strings.Fields(args)...)
 		git.Dir = module
 		output, err := git.CombinedOutput()
-		if commit = string(output); err != nil {
+		commit = string(output)
+		if err != nil {
 			t.Fatalf("git %s: %v: %s", args, err, output)
 		}
 	}
@@ -47,7 +50,7 @@ func TestChanges(t *testing.T) {
 	}{
 		{"an addition", "job/job.go", public + "func More() {}\n", "More: added", false},
 		{"an internal change", "internal/naming/own.go", "package own\n", "is compatible", false},
-		{"a removed field", "job/job.go", strings.Replace(public, "Table string", "", 1), "Options.Table: removed", true},
+		{"a removed field", "job/job.go", strings.Replace(public, "Table string", "", 1), "Table: removed", true},
 		{"a new parameter", "job/job.go", strings.Replace(public, "Run(", "Run(int, ", 1), "Run: changed", true},
 		{"a removed package", "sweep/sweep.go", "package main\nfunc main() {}\n", "example.com/m/sweep: removed", true},
 		{"no release", "released", "\n", "names no released commit", false},

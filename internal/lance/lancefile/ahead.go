@@ -47,7 +47,8 @@ func (f *File) inOrder(ctx context.Context, pages []page) (view *File, rest func
 
 // values returns the position of a page's largest buffer. It must have one.
 func (p *page) values() int {
-	return slices.Index(p.buffers, slices.MaxFunc(p.buffers, func(a, b span) int { return cmp.Compare(a.size, b.size) }))
+	largest := slices.MaxFunc(p.buffers, func(a, b span) int { return cmp.Compare(a.size, b.size) })
+	return slices.Index(p.buffers, largest)
 }
 
 // chunkBytes is how far a read may reach beyond its rows' even share of a page.
@@ -77,7 +78,8 @@ func (p *pager) announce(ahead *store.Ahead, from, to float64, sure bool) {
 				}
 			}
 			parts := page.buffers[largest].cut(float64(skipped)/float64(page.rows), float64(through)/float64(page.rows))
-			values, wanted = append(values, parts[:]...), parts[1]
+			values = append(values, parts[:]...)
+			wanted = parts[1]
 		}
 		if skipped < through {
 			low, high = min(low, wanted.Offset), max(high, wanted.Offset+wanted.Size)
@@ -94,7 +96,11 @@ func (s span) cut(from, to float64) [3]store.Range {
 	if from < to {
 		start, end = max(int64(from*float64(s.size))-chunkBytes, 0), min(int64(to*float64(s.size))+chunkBytes, s.size)
 	}
-	return [3]store.Range{{Offset: s.offset, Size: start}, {Offset: s.offset + start, Size: end - start}, {Offset: s.offset + end, Size: s.size - end}}
+	return [3]store.Range{
+		{Offset: s.offset, Size: start},
+		{Offset: s.offset + start, Size: end - start},
+		{Offset: s.offset + end, Size: s.size - end},
+	}
 }
 
 // Together says that the same rows will be read of all these columns, so that they start to
@@ -121,7 +127,8 @@ func (c *Column) expect(ctx context.Context, first, end int64, sure bool) {
 		for _, p := range c.pagers {
 			p.announce(c.ahead, float64(first)/float64(c.file.Rows), float64(end)/float64(c.file.Rows), sure)
 		}
-		c.expected, views = true, append(views, c.ahead)
+		c.expected = true
+		views = append(views, c.ahead)
 	}
 	store.Start(ctx, views...)
 }

@@ -135,7 +135,7 @@ func (l *keyLoad) add(column *array.Array, row int, version Version) {
 			if !l.values[string(a.Value(i))] { // a look-up copies no string
 				l.values[string(a.Value(i))] = true
 			}
-		} else if version == V20 {
+		} else if version.nullIsDictionaryEntry() {
 			l.nullEntries = 1
 		}
 	}

@@ -53,7 +53,8 @@ func parseChunkTable(words []byte, layout *pb.MiniBlockLayout, dataSize int64) (
 		wordSize = 4
 	}
 	if layout.NumItems > math.MaxUint32 || dataSize > math.MaxUint32 {
-		return nil, errs.Unsupported("a page of %d values in %d bytes is above the limit of 2^32", layout.NumItems, dataSize)
+		return nil, errs.Unsupported("a page of %d values in %d bytes is above the limit of 2^32",
+			layout.NumItems, dataSize)
 	}
 	chunks := len(words) / wordSize
 	if len(words)%wordSize != 0 || chunks == 0 {
@@ -72,10 +73,12 @@ func parseChunkTable(words []byte, layout *pb.MiniBlockLayout, dataSize int64) (
 		} else if layout.NumItems-values <= maxChunkValues {
 			values = layout.NumItems
 		} else {
-			return nil, errs.Corrupt("the last chunk would hold %d values, more than any chunk can", layout.NumItems-values)
+			return nil, errs.Corrupt("the last chunk would hold %d values, more than any chunk can",
+				layout.NumItems-values)
 		}
 		if values > layout.NumItems || size > uint64(dataSize) {
-			return nil, errs.Corrupt("chunk %d ends at value %d and byte %d, but the page has %d and %d", i, values, size, layout.NumItems, dataSize)
+			return nil, errs.Corrupt("chunk %d ends at value %d and byte %d, but the page has %d and %d",
+				i, values, size, layout.NumItems, dataSize)
 		}
 		table[i+1] = chunkStart{uint32(values), uint32(size)}
 	}
@@ -113,12 +116,15 @@ func (c *chunk) parse(data []byte, layout *pb.MiniBlockLayout) error {
 		return int(binary.LittleEndian.Uint16(header[at-2:]))
 	}
 	c.levels = next(true, false)
-	sizes := [2 + maxValueBuffers]int{next(layout.RepCompression != nil, false), next(layout.DefCompression != nil, false)}
+	var sizes [2 + maxValueBuffers]int
+	sizes[0] = next(layout.RepCompression != nil, false)
+	sizes[1] = next(layout.DefCompression != nil, false)
 	for i := range layout.NumBuffers {
 		sizes[2+i] = next(true, layout.HasLargeChunk)
 	}
 	for i, size := range sizes[:2+layout.NumBuffers] {
-		if at = padTo8(at); at+size > len(data) {
+		at = padTo8(at)
+		if at+size > len(data) {
 			return errs.Corrupt("its header names %d bytes but it has %d", at+size, len(data))
 		}
 		switch part := data[at : at+size : at+size]; i {

@@ -20,7 +20,8 @@ import (
 
 // appendRow spells out all that a row holds, even under a null, where that must be blank.
 func appendRow(dst []byte, a *array.Array, row int) []byte {
-	if dst = append(dst, '('); a.IsNull(row) {
+	dst = append(dst, '(')
+	if a.IsNull(row) {
 		dst = append(dst, "null"...)
 	}
 	from, to := row, row+1
@@ -75,12 +76,15 @@ func wantRows(t testing.TB, got *array.Array, want []string) {
 func writeColumn(e *lancefile.Encoder, version lancefile.Version, pages ...*array.Array) ([]byte, error) {
 	var out bytes.Buffer
 	w, err := lancefile.NewFileWriter(&out, version, []*array.Type{pages[0].Type})
-	for i := 0; err == nil && i < len(pages); i++ {
-		err = w.WritePage(e, 0, pages[i])
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		_, err = w.Finish(nil)
+	for _, page := range pages {
+		if err := w.WritePage(e, 0, page); err != nil {
+			return nil, err
+		}
 	}
+	_, err = w.Finish(nil)
 	return out.Bytes(), err
 }
 
@@ -99,7 +103,9 @@ func checkReads(t *testing.T, g generator, column *lancefile.Column, want []stri
 	t.Helper()
 	column.KeepSymbols = g.IntN(2) == 0
 	all := array.New(column.Type)
-	scanner := lancefile.NewScanner([]lancefile.Source{column}, []*array.Type{column.Type}, 0, int64(len(want)), pick(g, 1<<14, 1<<20))
+	batchBytes := pick(g, 1<<14, 1<<20)
+	types := []*array.Type{column.Type}
+	scanner := lancefile.NewScanner([]lancefile.Source{column}, types, 0, int64(len(want)), batchBytes)
 	if err := scanner.Each(t.Context(), func() error {
 		all.AppendRange(scanner.Batch[0], 0, scanner.Rows)
 		return nil
@@ -151,7 +157,8 @@ func TestRandomColumnsRoundTrip(t *testing.T) {
 		for seed := range 120 {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				g := newGenerator(seed, version)
-				checkRoundTrip(t, g, &e, g.pages(g.column(), pick(g, 1, 2, 90, 1024), pick(g, 1, 1088, 4500), pick(g, 3, 200)))
+				pages := g.pages(g.column(), pick(g, 1, 2, 90, 1024), pick(g, 1, 1088, 4500), pick(g, 3, 200))
+				checkRoundTrip(t, g, &e, pages)
 			})
 		}
 	})
@@ -161,7 +168,8 @@ func TestEveryScalarTypeRoundTrips(t *testing.T) {
 	eachVersion(t, func(t *testing.T, version lancefile.Version) {
 		g, e := newGenerator(0, version), new(lancefile.Encoder)
 		for _, name := range scalarNames {
-			checkRoundTrip(t, g, e, g.pages(columnOf(fieldWith("c", array.Of(name).Arrow, "")), 1, 1024, 1025, 5000, 300, 300))
+			column := columnOf(fieldWith("c", array.Of(name).Arrow, ""))
+			checkRoundTrip(t, g, e, g.pages(column, 1, 1024, 1025, 5000, 300, 300))
 		}
 		for _, settings := range fieldSettings {
 			for _, name := range []string{"string", "float", "int64"} {
@@ -179,7 +187,8 @@ func TestEveryPackedWidthRoundTrips(t *testing.T) {
 			page.AppendValue(binary.LittleEndian.AppendUint64(nil, g.Uint64()>>(64-i/1024))[:page.Width])
 		}
 		checkRoundTrip(t, g, new(lancefile.Encoder), []*array.Array{page})
-		if size := openColumn(t, testkit.Must(writeColumn(new(lancefile.Encoder), g.version, page)), 0).StoredSize(); size > int64(len(page.Data))*55/100 {
+		data := testkit.Must(writeColumn(new(lancefile.Encoder), g.version, page))
+		if size := openColumn(t, data, 0).StoredSize(); size > int64(len(page.Data))*55/100 {
 			t.Errorf("%s: %d bytes of %d, want about half", name, size, len(page.Data))
 		}
 	}
@@ -187,14 +196,17 @@ func TestEveryPackedWidthRoundTrips(t *testing.T) {
 
 func TestEncoderOptionsShrinkColumns(t *testing.T) {
 	g := newGenerator(0, lancefile.V22)
-	addresses, sets := array.New(columnOf(fieldWith("c", arrow.PrimitiveTypes.Uint64, ""))), array.New(columnOf(fieldWith("c", arrow.BinaryTypes.Binary, "")))
+	addresses := array.New(columnOf(fieldWith("c", arrow.PrimitiveTypes.Uint64, "")))
+	sets := array.New(columnOf(fieldWith("c", arrow.BinaryTypes.Binary, "")))
 	for i := range 20_000 {
 		array.Append(addresses, (1000+g.Uint64N(4))<<32|g.Uint64N(1<<16))
 		sets.AppendValue(fmt.Appendf(make([]byte, 20), "%d", i))
 	}
 	for page, e := range map[*array.Array]*lancefile.Encoder{addresses: {MostPerRow: 3}, sets: {Compress: true}} {
 		checkRoundTrip(t, g, e, []*array.Array{page})
-		if plain, small := testkit.Must(writeColumn(new(lancefile.Encoder), g.version, page)), testkit.Must(writeColumn(e, g.version, page)); 2*len(small) > len(plain) {
+		plain := testkit.Must(writeColumn(new(lancefile.Encoder), g.version, page))
+		small := testkit.Must(writeColumn(e, g.version, page))
+		if 2*len(small) > len(plain) {
 			t.Errorf("%s: %d bytes with the option, %d without", page.Arrow, len(small), len(plain))
 		}
 	}
@@ -204,7 +216,8 @@ func TestGatherAndArrowKeepRandomColumns(t *testing.T) {
 	for seed := range 150 {
 		g := newGenerator(seed, lancefile.V22)
 		source := g.pages(g.column(), pick(g, 1, 100))[0]
-		rows, gathered := rowsOf(source), array.New(source.Type)
+		rows := rowsOf(source)
+		gathered := array.New(source.Type)
 		var want []string
 		for range 3 {
 			numbers := make([]uint32, pick(g, 0, 1, 700))
@@ -228,7 +241,8 @@ func TestGatherAndArrowKeepRandomColumns(t *testing.T) {
 func TestReadsStockColumns(t *testing.T) {
 	eachVersion(t, func(t *testing.T, version lancefile.Version) {
 		for _, name := range []string{"everyday", "nested"} {
-			batches := testkit.Must(ipc.NewReader(bytes.NewReader(testkit.Must(os.ReadFile("testdata/" + name + ".arrows")))))
+			stream := testkit.Must(os.ReadFile("testdata/" + name + ".arrows"))
+			batches := testkit.Must(ipc.NewReader(bytes.NewReader(stream)))
 			data := testkit.Must(os.ReadFile(fmt.Sprintf("testdata/%s-%s.lance", name, version)))
 			for i, values := range testkit.Must(batches.Read()).Columns() {
 				column := openColumn(t, data, i)
@@ -287,8 +301,10 @@ func TestReadsKeepToTheRowsAndTheLimit(t *testing.T) {
 			page.AppendValue(bytes.Repeat([]byte("ab"), 100))
 		}
 		column := openColumn(t, testkit.Must(writeColumn(new(lancefile.Encoder), version, page)), 0)
-		testkit.WantError(t, column.Read(t.Context(), page.Reset(), 999, 2), errs.ErrCorrupt, "test.lance has 1000 rows")
+		err := column.Read(t.Context(), page.Reset(), 999, 2)
+		testkit.WantError(t, err, errs.ErrCorrupt, "test.lance has 1000 rows")
 		column.Limit = 100_000
-		testkit.WantError(t, column.Read(t.Context(), page.Reset(), 0, 1000), errs.ErrUnsupported, `column "c"`, "limit of 100000 bytes")
+		err = column.Read(t.Context(), page.Reset(), 0, 1000)
+		testkit.WantError(t, err, errs.ErrUnsupported, `column "c"`, "limit of 100000 bytes")
 	})
 }

@@ -50,7 +50,8 @@ func (c *Column) newItemDecoder(described *pb.Compression, t *array.Type) (itemD
 }
 
 func packedFits(packed *pb.PackedStruct, t *array.Type) bool {
-	fits := len(packed.BitsPerValue) == len(t.Children) && plainSize(t) > 0 && flatBits(packed.Values) == uint64(8*plainSize(t))
+	size := plainSize(t)
+	fits := len(packed.BitsPerValue) == len(t.Children) && size > 0 && flatBits(packed.Values) == uint64(8*size)
 	for i := 0; fits && i < len(t.Children); i++ {
 		fits = packed.BitsPerValue[i] == uint64(8*plainSize(t.Children[i]))
 	}
@@ -138,14 +139,18 @@ func (c *Column) newMembersDecoder(members []*pb.VariablePackedStruct_Member, t 
 			return nil, errMisfit(member.Value, t.Children[i])
 		}
 	}
-	return func(dst *array.Array, stored []byte) (err error) {
-		for i := 0; err == nil && i < len(members); i++ {
-			var value []byte
-			if value, stored, err = cutValue(stored, sizes[i], int(members[i].GetBitsPerLength()/8)); err == nil {
-				err = decoders[i](dst.Items[i], value)
+	return func(dst *array.Array, stored []byte) error {
+		for i, member := range members {
+			value, rest, err := cutValue(stored, sizes[i], int(member.GetBitsPerLength()/8))
+			if err != nil {
+				return err
 			}
+			if err := decoders[i](dst.Items[i], value); err != nil {
+				return err
+			}
+			stored = rest
 		}
 		dst.Len++
-		return err
+		return nil
 	}, nil
 }

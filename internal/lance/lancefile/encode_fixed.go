@@ -151,7 +151,9 @@ func appendWordRuns[T word](dst, lengths []byte, values []T) (_, _ []byte) {
 		for n < most && values[n] == values[0] {
 			n++
 		}
-		dst, lengths, values = append(dst, mem.Bytes(values[:1])...), append(lengths, byte(n)), values[n:]
+		dst = append(dst, mem.Bytes(values[:1])...)
+		lengths = append(lengths, byte(n))
+		values = values[n:]
 	}
 	return dst, lengths
 }

@@ -47,17 +47,17 @@ func (p *leafPage) chooseValues(a *array.Array, longest int) valueEncoding {
 	case a.Kind == array.FixedList:
 		vector := vectorLayoutOf(a)
 		sizes := vector.sizes(nil, 8)
-		return valueEncoding{vector.describe(), len(sizes), flatChunk(sum(sizes)), func(buffers [][]byte, from, to int) {
+		encode := func(buffers [][]byte, from, to int) {
 			vector.encode(a, from, to, func(i int) *[]byte { return &buffers[i] })
-		}}
+		}
+		return valueEncoding{vector.describe(), len(sizes), flatChunk(sum(sizes)), encode}
 	case a.Kind == array.Struct:
-		return valueEncoding{describePacked(a.Type), 1, flatChunk(8 * plainSize(a.Type)), func(buffers [][]byte, from, to int) {
-			buffers[0] = appendPlainItems(buffers[0], a, from, to)
-		}}
+		encode := func(buffers [][]byte, from, to int) { buffers[0] = appendPlainItems(buffers[0], a, from, to) }
+		return valueEncoding{describePacked(a.Type), 1, flatChunk(8 * plainSize(a.Type)), encode}
 	}
-	return p.compressed(valueEncoding{flatCompression(storedBits(a.Type)), 1, flatChunk(storedBits(a.Type)), func(buffers [][]byte, from, to int) {
-		buffers[0] = appendFlat(buffers[0], a, from, to)
-	}}, p.general)
+	valueBits := storedBits(a.Type)
+	encode := func(buffers [][]byte, from, to int) { buffers[0] = appendFlat(buffers[0], a, from, to) }
+	return p.compressed(valueEncoding{flatCompression(valueBits), 1, flatChunk(valueBits), encode}, p.general)
 }
 
 func sum(values []int) (total int) {
@@ -80,8 +80,8 @@ func (p *leafPage) chooseIntegers(values []byte, stats integerStats) valueEncodi
 		return chosen
 	case !p.general.isNone():
 		// Packing hides from a compressor the bytes that values have in common.
-		if plain := p.compressed(p.integerChunks(fixedCodec{kind: flat, size: stats.size}, values), p.general); codec.kind == inlinePacked &&
-			p.sampledSize(plain, stats.n) < p.sampledSize(chosen, stats.n) {
+		plain := p.compressed(p.integerChunks(fixedCodec{kind: flat, size: stats.size}, values), p.general)
+		if codec.kind == inlinePacked && p.sampledSize(plain, stats.n) < p.sampledSize(chosen, stats.n) {
 			chosen = plain
 		}
 		other = p.compressed(p.integerChunks(split, values), p.general)
@@ -143,7 +143,8 @@ func (p *leafPage) compressed(inner valueEncoding, how compression) valueEncodin
 // withSymbols returns strings compressed with a table of symbols where Lance would do that.
 func (p *leafPage) withSymbols(a *array.Array, longest int) *array.Array {
 	const leastBytes, leastLength = 32 << 10, 5
-	if a.Symbols != nil || len(a.Data)+4*a.Len < leastBytes || p.named != "fsst" && (p.named != "" || !isText(a.Type) || longest < leastLength) {
+	wanted := p.named == "fsst" || p.named == "" && isText(a.Type) && longest >= leastLength
+	if !wanted || a.Symbols != nil || len(a.Data)+4*a.Len < leastBytes {
 		return a
 	}
 	return p.encodeSymbols(a)
@@ -157,18 +158,21 @@ func (s *valueScratch) encodeSymbols(a *array.Array) *array.Array {
 	coded := &s.coded
 	coded.Type, coded.Len, coded.Nulls, coded.Offsets = a.Type, a.Len, a.Nulls, mem.Sized(coded.Offsets, a.Len+1)
 	coded.Symbols, coded.Offsets[0] = s.strings.Train(a.Data, a.Offsets), 0
-	if coded.Data = s.strings.EncodeAll(coded.Data[:0], coded.Offsets[1:], a.Data, a.Offsets); len(coded.Data) >= len(a.Data) {
+	coded.Data = s.strings.EncodeAll(coded.Data[:0], coded.Offsets[1:], a.Data, a.Offsets)
+	if len(coded.Data) >= len(a.Data) {
 		return a
 	}
 	return coded
 }
 
 func describeVariable(a *array.Array) *pb.Compression {
-	described := &pb.Compression{Kind: &pb.Compression_Variable{Variable: &pb.Variable{Offsets: flatCompression(8 * a.OffsetSize())}}}
+	variable := &pb.Variable{Offsets: flatCompression(8 * a.OffsetSize())}
+	described := &pb.Compression{Kind: &pb.Compression_Variable{Variable: variable}}
 	if a.Symbols == nil {
 		return described
 	}
-	return &pb.Compression{Kind: &pb.Compression_Fsst{Fsst: &pb.Fsst{SymbolTable: a.Symbols.Stored(), Values: described}}}
+	coded := &pb.Fsst{SymbolTable: a.Symbols.Stored(), Values: described}
+	return &pb.Compression{Kind: &pb.Compression_Fsst{Fsst: coded}}
 }
 
 func (p *leafPage) variableChunks(a *array.Array) valueEncoding {

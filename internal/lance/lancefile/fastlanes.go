@@ -58,7 +58,8 @@ func unpackGroup(dst, src []byte, size, width int) {
 		} else {
 			joinRows(out, rowAt(src, at), rowAt(src, at+1), low, valueBits, mask, lowBitsOf(valueBits, width))
 		}
-		if shift += width; shift >= valueBits {
+		shift += width
+		if shift >= valueBits {
 			at, shift = at+1, shift-valueBits
 		}
 	}
@@ -96,7 +97,9 @@ func packGroup(dst, src []byte, size, width int) {
 	}
 	valueBits := 8 * size
 	for r, at, shift := 0, 0, 0; r < valueBits && width > 0; r++ {
-		in, out, low := rowOf(src, r, valueBits), rowAt(dst, at), min(width, valueBits-shift)
+		in := rowOf(src, r, valueBits)
+		out := rowAt(dst, at)
+		low := min(width, valueBits-shift)
 		if mask := lowBitsOf(valueBits, low) << shift; shift == 0 {
 			*out = *in
 		} else {
@@ -105,7 +108,8 @@ func packGroup(dst, src []byte, size, width int) {
 		if low < width {
 			shiftRow(rowAt(dst, at+1), in, -low, lowBitsOf(valueBits, width-low))
 		}
-		if shift += width; shift >= valueBits {
+		shift += width
+		if shift >= valueBits {
 			at, shift = at+1, shift-valueBits
 		}
 	}

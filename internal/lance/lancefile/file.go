@@ -17,10 +17,8 @@
 package lancefile
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"math"
 
@@ -41,40 +39,6 @@ const (
 	// DefaultTail is a first read that holds the metadata of most files.
 	DefaultTail = 64 << 10
 )
-
-// Version is a file format version; the value is its minor number.
-type Version int
-
-// The formats that are supported.
-const (
-	V20 Version = iota
-	V21
-	V22
-)
-
-func (v Version) String() string { return fmt.Sprintf("2.%d", int(v)) }
-
-// VersionOf interprets the two numbers in a footer or in a manifest's data file entry.
-func VersionOf(major, minor uint32) (Version, error) {
-	switch {
-	case major == 0 && minor == 3:
-		return V20, nil
-	case major == 2 && minor <= 2:
-		return Version(minor), nil
-	case major == 0:
-		return 0, errs.Unsupported("the legacy file format 0.1 is not supported")
-	}
-	return 0, errs.Unsupported("file format %d.%d is not supported, only 2.0, 2.1 and 2.2", major, minor)
-}
-
-// ParseVersion interprets a manifest's data format, such as "2.1".
-func ParseVersion(text string) (Version, error) {
-	var major, minor uint32
-	if _, err := fmt.Sscanf(cmp.Or(text, "0.1"), "%d.%d", &major, &minor); err != nil {
-		return 0, errs.Unsupported("file format %.20q is not supported, only 2.0, 2.1 and 2.2", text)
-	}
-	return VersionOf(major, minor)
-}
 
 // span is a range of bytes that lies inside its file.
 type span struct{ offset, size int64 }

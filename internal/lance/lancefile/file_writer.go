@@ -42,7 +42,9 @@ func NewFileWriter(out io.Writer, version Version, columns []*array.Type) (*File
 		}
 	}
 	stored := storedColumns(version, columns)
-	return &FileWriter{Columns: columns, file: NewWriter(out, version, len(stored)), stored: stored, rows: make([]int64, len(columns))}, nil
+	return &FileWriter{
+		Columns: columns, file: NewWriter(out, version, len(stored)), stored: stored, rows: make([]int64, len(columns)),
+	}, nil
 }
 
 // Encoder is the working memory for writing pages. The zero value is ready.
@@ -68,19 +70,22 @@ var errSplit = errors.New("the rows do not fit one page")
 
 // WritePage adds rows to a column. The array may be changed, but keeps its values.
 func (w *FileWriter) WritePage(e *Encoder, column int, rows *array.Array) error {
-	if e.w = w; rows.Len == 0 {
+	e.w = w
+	if rows.Len == 0 {
 		return nil
 	}
 	w.rows[column] += int64(rows.Len)
-	err := e.writeColumn(rows)
-	if err == nil && w.fragmentRows > 0 {
-		err = w.noteFragmentRows(e, column, rows)
+	if err := e.writeColumn(rows); err != nil {
+		return errs.At(err, "column %q", rows.Name())
 	}
-	return errs.At(err, "column %q", rows.Name())
+	if w.fragmentRows == 0 {
+		return nil
+	}
+	return errs.At(w.noteFragmentRows(e, column, rows), "column %q", rows.Name())
 }
 
 func (e *Encoder) writeColumn(rows *array.Array) (err error) {
-	if e.w.file.version == V20 {
+	if !e.w.file.version.hasPageLayouts() {
 		return e.writeNode20(rows)
 	}
 	eachLeaf(rows.Type, nil, 0, func(path []*array.Type, _ int) {
@@ -115,7 +120,8 @@ func (w *FileWriter) emit(t *array.Type, rows int, layout proto.Message, buffers
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	column := w.stored[t.Field.Id]
-	if pages := w.file.columns[column]; w.file.version == V20 && t.Kind == array.Struct && !isPacked(t) && len(pages) > 0 {
+	pages := w.file.columns[column]
+	if w.file.version.ShapesHaveColumns() && t.Kind == array.Struct && !isPacked(t) && len(pages) > 0 {
 		pages[0].Length += uint64(rows)
 		return nil
 	}
@@ -134,21 +140,31 @@ func (w *FileWriter) CopyColumn(ctx context.Context, column int, from *File) err
 	w.rows[column] += from.Rows
 	var buffer []byte
 	for _, id := range StoredFields(w.file.version, w.Columns[column]) {
-		pages, _, err := from.pages(ctx, w.stored[id])
-		view, rest := from.inOrder(ctx, pages)
-		defer rest()
-		for i := 0; err == nil && i < len(pages); i++ {
-			spans := make([]span, len(pages[i].buffers))
-			for k := 0; err == nil && k < len(spans); k++ {
-				spans[k], err = w.copyBuffer(ctx, view, pages[i].buffers[k], &buffer)
-			}
-			w.file.addEncodedPage(w.stored[id], pages[i].rows, pages[i].encoding, spans)
-		}
-		if err != nil {
+		if err := w.copyPages(ctx, w.stored[id], from, &buffer); err != nil {
 			return errs.At(err, "%s", from.Name())
 		}
 	}
 	return w.file.Err()
+}
+
+func (w *FileWriter) copyPages(ctx context.Context, stored int, from *File, buffer *[]byte) error {
+	pages, _, err := from.pages(ctx, stored)
+	if err != nil {
+		return err
+	}
+	view, rest := from.inOrder(ctx, pages)
+	defer rest()
+	for _, page := range pages {
+		spans := make([]span, len(page.buffers))
+		for i, where := range page.buffers {
+			spans[i], err = w.copyBuffer(ctx, view, where, buffer)
+			if err != nil {
+				return err
+			}
+		}
+		w.file.addEncodedPage(stored, page.rows, page.encoding, spans)
+	}
+	return nil
 }
 
 func (w *FileWriter) copyBuffer(ctx context.Context, from *File, where span, buffer *[]byte) (span, error) {
@@ -182,7 +198,8 @@ func (w *FileWriter) Size() int64 {
 func (w *FileWriter) Finish(metadata map[string][]byte) (int64, error) {
 	var rows int64
 	for i, n := range w.rows {
-		if rows = w.rows[0]; n != rows {
+		rows = w.rows[0]
+		if n != rows {
 			return 0, errs.Corrupt("column %q has %d rows, but the first has %d", w.Columns[i].Name(), n, rows)
 		}
 	}

@@ -36,7 +36,8 @@ type fixedCodec struct {
 func parseFixed(c *pb.Compression) (fixedCodec, error) {
 	var codec fixedCodec
 	if general := c.GetGeneral(); general != nil {
-		if codec.scheme = general.GetCompression().GetScheme(); codec.scheme == pb.Scheme_SCHEME_UNSPECIFIED {
+		codec.scheme = general.GetCompression().GetScheme()
+		if codec.scheme == pb.Scheme_SCHEME_UNSPECIFIED {
 			return codec, errs.Corrupt("general compression names no scheme")
 		}
 		c = general.Values
@@ -50,7 +51,8 @@ func parseFixed(c *pb.Compression) (fixedCodec, error) {
 			codec.kind, valueBits = inlinePacked, kind.InlineBitpacking.UncompressedBits
 		}
 	case *pb.Compression_OutOfLineBitpacking:
-		if packed := kind.OutOfLineBitpacking.Values.GetFlat(); packed != nil && packed.BitsPerValue <= kind.OutOfLineBitpacking.UncompressedBits {
+		packed := kind.OutOfLineBitpacking.Values.GetFlat()
+		if packed != nil && packed.BitsPerValue <= kind.OutOfLineBitpacking.UncompressedBits {
 			codec.kind, valueBits = outOfLinePacked, kind.OutOfLineBitpacking.UncompressedBits
 			codec.width = int(packed.BitsPerValue)
 		}
@@ -140,7 +142,8 @@ func (c fixedCodec) unpack(dst, src []byte, s *fixedScratch) error {
 			return nil
 		}
 		if width > uint64(8*c.size) || len(src) < packedSize(int(width)) {
-			return errs.Corrupt("a packed group of width %d does not fit %d-bit values in %d bytes", width, 8*c.size, len(src))
+			return errs.Corrupt("a packed group of width %d does not fit %d-bit values in %d bytes",
+				width, 8*c.size, len(src))
 		}
 		if len(dst) >= groupSize {
 			unpackGroup(dst, src, c.size, int(width))
@@ -204,15 +207,18 @@ func (c fixedCodec) describe() *pb.Compression {
 	case flat:
 		described = flatCompression(valueBits)
 	case inlinePacked:
-		described.Kind = &pb.Compression_InlineBitpacking{InlineBitpacking: &pb.InlineBitpacking{UncompressedBits: uint64(valueBits)}}
+		packing := &pb.InlineBitpacking{UncompressedBits: uint64(valueBits)}
+		described.Kind = &pb.Compression_InlineBitpacking{InlineBitpacking: packing}
 	case outOfLinePacked:
 		described.Kind = &pb.Compression_OutOfLineBitpacking{OutOfLineBitpacking: &pb.OutOfLineBitpacking{
 			UncompressedBits: uint64(valueBits), Values: flatCompression(c.width),
 		}}
 	case runLength:
-		described.Kind = &pb.Compression_Rle{Rle: &pb.Rle{Values: flatCompression(valueBits), RunLengths: flatCompression(8)}}
+		runs := &pb.Rle{Values: flatCompression(valueBits), RunLengths: flatCompression(8)}
+		described.Kind = &pb.Compression_Rle{Rle: runs}
 	case byteSplit:
-		described.Kind = &pb.Compression_ByteStreamSplit{ByteStreamSplit: &pb.ByteStreamSplit{Values: flatCompression(valueBits)}}
+		split := &pb.ByteStreamSplit{Values: flatCompression(valueBits)}
+		described.Kind = &pb.Compression_ByteStreamSplit{ByteStreamSplit: split}
 	}
 	return compression{scheme: c.scheme}.around(described)
 }

@@ -32,7 +32,7 @@ func (w *FileWriter) holdIfNarrow(path []*array.Type) {
 	if !hasNarrowKeys(leaf) {
 		return
 	}
-	if w.file.version != V20 {
+	if !w.file.version.ShapesHaveColumns() {
 		w.held[leaf.Field.Id] = newHeldDictionary(path)
 		return
 	}

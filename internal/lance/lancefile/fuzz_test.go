@@ -28,7 +28,8 @@ func smallFiles(version lancefile.Version) (files [][]byte) {
 	for seed := range 200 {
 		g := newGenerator(seed, version)
 		g.short = true
-		if data := testkit.Must(writeColumn(&e, version, g.pages(g.column(), pick(g, 3, 12, 120, 1100), 1)...)); len(data) < 3000 {
+		pages := g.pages(g.column(), pick(g, 3, 12, 120, 1100), 1)
+		if data := testkit.Must(writeColumn(&e, version, pages...)); len(data) < 3000 {
 			files = append(files, data)
 		}
 	}
@@ -53,7 +54,9 @@ func fuzzColumns(f *testing.F, version lancefile.Version) {
 // Most of a fuzzer's changes shift the bytes of a file and so end at its footer. These stay in place.
 func TestDamagedFilesAreRefusedOrWellFormed(t *testing.T) {
 	eachVersion(t, func(t *testing.T, version lancefile.Version) {
-		g, files, e := newGenerator(0, version), smallFiles(version), new(lancefile.Encoder)
+		g := newGenerator(0, version)
+		files := smallFiles(version)
+		e := new(lancefile.Encoder)
 		for range *damagedFiles {
 			data := slices.Clone(pick(g, files...))
 			for range 1 + g.IntN(3) {

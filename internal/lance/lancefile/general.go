@@ -40,7 +40,8 @@ func sizePrefix(scheme pb.Scheme) int {
 }
 
 func checkPlainSize(size uint64, stored, limit int) error {
-	if limit = min(limit, highestRatio*stored); size > uint64(limit) {
+	limit = min(limit, highestRatio*stored)
+	if size > uint64(limit) {
 		return errs.Corrupt("a compressed buffer of %d bytes claims %d, expected at most %d", stored, size, limit)
 	}
 	return nil
@@ -125,7 +126,8 @@ func (c compression) around(values *pb.Compression) *pb.Compression {
 	if c.isNone() {
 		return values
 	}
-	return &pb.Compression{Kind: &pb.Compression_General{General: &pb.General{Compression: &pb.BufferCompression{Scheme: c.scheme}, Values: values}}}
+	general := &pb.General{Compression: &pb.BufferCompression{Scheme: c.scheme}, Values: values}
+	return &pb.Compression{Kind: &pb.Compression_General{General: general}}
 }
 
 // compressor is the inverse of decompress. It belongs to one goroutine.
@@ -151,8 +153,10 @@ func (c *compressor) compress(dst, src []byte, how compression) []byte {
 	}
 	if c.zstd[level] == nil {
 		// Only a wrong option is an error.
-		c.zstd[level], _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
-			zstd.WithAllLitEntropyCompression(true), zstd.WithZeroFrames(true), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+		c.zstd[level], _ = zstd.NewWriter(nil,
+			zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
+			zstd.WithAllLitEntropyCompression(true), zstd.WithZeroFrames(true),
+			zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
 	}
 	// The library grows its output in small steps.
 	mem.Extend(&dst, len(src)+64)

@@ -96,7 +96,7 @@ func (h *heldDictionary) size() int { return h.rows[0].Size() + 2*h.entries.Size
 func (h *heldDictionary) countNew(e *Encoder, values *array.Array) (count int) {
 	for _, row := range e.distinct.Firsts {
 		if values.IsNull(int(row)) {
-			if e.w.file.version == V20 && h.nullKey < 0 {
+			if e.w.file.version.nullIsDictionaryEntry() && h.nullKey < 0 {
 				count++
 			}
 		} else if _, known := h.keyOf[string(values.Value(int(row)))]; !known {
@@ -108,7 +108,7 @@ func (h *heldDictionary) countNew(e *Encoder, values *array.Array) (count int) {
 
 func (h *heldDictionary) keyFor(e *Encoder, values *array.Array, row int) uint32 {
 	if values.IsNull(row) {
-		if e.w.file.version != V20 {
+		if !e.w.file.version.nullIsDictionaryEntry() {
 			return 0 // the levels mark it, so any key will do
 		}
 		if h.nullKey < 0 {
@@ -145,7 +145,7 @@ func (h *heldDictionary) flush(e *Encoder) error {
 func (h *heldDictionary) writePage(e *Encoder, rows *array.Array) error {
 	arrays := arraysOn(nil, rows, h.path)
 	keys := arrays[len(arrays)-1]
-	if e.w.file.version == V20 {
+	if !e.w.file.version.hasPageLayouts() {
 		p := &page20{Encoder: e}
 		encoding := p.dictionary(keys.Data, keys.Width, h.entries)
 		return e.w.emit(keys.Type, keys.Len, encoding, p.buffers...)

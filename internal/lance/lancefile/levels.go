@@ -42,14 +42,16 @@ func shapeOf(stored []pb.Layer, path []*array.Type) (*shape, error) {
 		at := len(path) - 1 - i
 		l := &s.layers[at]
 		ofList := kind != pb.Layer_LAYER_VALID_ITEM && kind != pb.Layer_LAYER_NULLABLE_ITEM
-		if kind < pb.Layer_LAYER_VALID_ITEM || kind > pb.Layer_LAYER_NULLABLE_EMPTYABLE_LIST || ofList != (path[at].Kind == array.List) {
+		known := kind >= pb.Layer_LAYER_VALID_ITEM && kind <= pb.Layer_LAYER_NULLABLE_EMPTYABLE_LIST
+		if !known || ofList != (path[at].Kind == array.List) {
 			return nil, errs.Corrupt("the layers %v do not fit the column's type", stored)
 		}
 		if ofList {
 			s.maxRep++
 		}
 		l.rep, l.below = s.maxRep, s.maxDef
-		if kind == pb.Layer_LAYER_NULLABLE_ITEM || kind == pb.Layer_LAYER_NULLABLE_LIST || kind == pb.Layer_LAYER_NULLABLE_EMPTYABLE_LIST {
+		nullableList := kind == pb.Layer_LAYER_NULLABLE_LIST || kind == pb.Layer_LAYER_NULLABLE_EMPTYABLE_LIST
+		if nullableList || kind == pb.Layer_LAYER_NULLABLE_ITEM {
 			s.maxDef++
 			l.null = s.maxDef
 		}
@@ -60,7 +62,8 @@ func shapeOf(stored []pb.Layer, path []*array.Type) (*shape, error) {
 	}
 	visible := s.maxDef
 	for at := range s.layers {
-		if s.layers[at].visible = visible; path[at].Kind == array.List {
+		s.layers[at].visible = visible
+		if path[at].Kind == array.List {
 			visible = s.layers[at].below
 		}
 	}
@@ -123,7 +126,8 @@ func (s *shape) skipRows(l levels, rows int) (at, skipped int) {
 		skipped += started
 	}
 	for ; at < l.n; at++ {
-		if skipped += atLeast(l.rep[at], s.maxRep); skipped > rows {
+		skipped += atLeast(l.rep[at], s.maxRep)
+		if skipped > rows {
 			return at, rows
 		}
 	}
@@ -149,7 +153,8 @@ func exceeds(levels []uint16, limit uint16) bool {
 
 func (s *shape) check(l levels) error {
 	if exceeds(l.rep, s.maxRep) || exceeds(l.def, s.maxDef) {
-		return errs.Corrupt("a level is above the highest, which are %d for repetition and %d for definition", s.maxRep, s.maxDef)
+		return errs.Corrupt("a level is above the highest, which are %d for repetition and %d for definition",
+			s.maxRep, s.maxDef)
 	}
 	if l.rep == nil && s.maxRep > 0 {
 		return errs.Corrupt("a list has no repetition levels")

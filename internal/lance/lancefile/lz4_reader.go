@@ -38,11 +38,12 @@ func (r *lz4Reader) Read(dst []byte) (int, error) {
 		r.recent = r.recent[:copy(r.recent, r.recent[extra:])]
 	}
 	start := len(r.recent)
-	var err error
-	for err == nil && len(r.recent)-start < len(dst) {
-		err = r.step(len(dst) - (len(r.recent) - start))
+	for len(r.recent)-start < len(dst) {
+		if err := r.step(len(dst) - (len(r.recent) - start)); err != nil {
+			return copy(dst, r.recent[start:]), err
+		}
 	}
-	return copy(dst, r.recent[start:]), err
+	return copy(dst, r.recent[start:]), nil
 }
 
 // step adds at most room bytes, or reads a header.

@@ -43,15 +43,20 @@ func (f *File) pages(ctx context.Context, column int) ([]page, int64, error) {
 	var rows, bytes int64
 	for i, stored := range metadata.Pages {
 		if len(stored.BufferOffsets) != len(stored.BufferSizes) || stored.Length > uint64(math.MaxInt64-rows) {
-			return nil, 0, errs.Corrupt("column %d, page %d: its buffer lists or its row count are impossible", column, i)
+			return nil, 0, errs.Corrupt("column %d, page %d: its buffer lists or its row count are impossible",
+				column, i)
 		}
-		pages[i] = page{first: rows, rows: int64(stored.Length), encoding: stored.Encoding, buffers: make([]span, len(stored.BufferSizes))}
+		pages[i] = page{
+			first: rows, rows: int64(stored.Length), encoding: stored.Encoding,
+			buffers: make([]span, len(stored.BufferSizes)),
+		}
 		for b, size := range stored.BufferSizes {
 			if pages[i].buffers[b], err = f.span(stored.BufferOffsets[b], size); err != nil {
 				return nil, 0, errs.At(err, "column %d, page %d, buffer %d", column, i, b)
 			}
 			// Pages that share bytes could make a small file cost any amount of memory.
-			if bytes += int64(size); bytes > f.Size() {
+			bytes += int64(size)
+			if bytes > f.Size() {
 				return nil, 0, errs.Corrupt("the buffers of column %d add up to more than the file", column)
 			}
 		}

@@ -36,7 +36,8 @@ func appendFrameHeader(dst []byte, plainSize int) []byte {
 
 // appendValues takes values of size bytes each.
 func (p *planeCoder) appendValues(dst, values []byte, size int) []byte {
-	dst, p.planes = appendFrameHeader(dst, len(values)), mem.Sized(p.planes, len(values))
+	dst = appendFrameHeader(dst, len(values))
+	p.planes = mem.Sized(p.planes, len(values))
 	splitPlanes(p.planes, values, size)
 	for plane := range slices.Chunk(p.planes, len(values)/size) {
 		dst = p.appendPlane(dst, plane)

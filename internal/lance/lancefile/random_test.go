@@ -20,7 +20,8 @@ var scalarNames = strings.Fields(`null bool int8 int16 int32 int64 uint8 uint16 
 	fixed_size_binary:3 fixed_size_binary:16 fixed_size_binary:300 string large_string binary large_binary`)
 
 var fieldSettings = []string{
-	"compression zstd", "compression zstd compression-level 9", "compression lz4", "compression none", "compression fsst",
+	"compression zstd", "compression zstd compression-level 9",
+	"compression lz4", "compression none", "compression fsst",
 	"structural-encoding fullzip", "structural-encoding fullzip compression zstd", "structural-encoding miniblock",
 	"dict-values-compression zstd minichunk-size 16384",
 }
@@ -58,15 +59,20 @@ func (g generator) field(name string, depth int) arrow.Field {
 	case 2:
 		values = g.named("string", "large_string", "binary")
 	case 3:
-		values = arrow.FixedSizeListOf(pick[int32](g, 1, 3, 16, 80), g.named("bool", "uint8", "float", "double", "fixed_size_list:float:3"))
+		width := pick[int32](g, 1, 3, 16, 80)
+		values = arrow.FixedSizeListOf(width, g.named("bool", "uint8", "float", "double", "fixed_size_list:float:3"))
 	case 4:
-		values = &arrow.DictionaryType{IndexType: g.named("int8", "uint16", "int32", "uint64"), ValueType: g.named("string", "large_binary", "int32", "double")}
+		values = &arrow.DictionaryType{
+			IndexType: g.named("int8", "uint16", "int32", "uint64"),
+			ValueType: g.named("string", "large_binary", "int32", "double"),
+		}
 	case 5:
 		values = arrow.ListOfField(g.field("item", depth+1))
 	case 6:
 		values = arrow.LargeListOfField(g.field("item", depth+1))
 	case 7:
-		values = arrow.StructOf([]arrow.Field{g.field("a", depth+1), g.field("b", depth+1), g.field("c", depth+1)}[:1+g.IntN(3)]...)
+		members := []arrow.Field{g.field("a", depth+1), g.field("b", depth+1), g.field("c", depth+1)}
+		values = arrow.StructOf(members[:1+g.IntN(3)]...)
 	case 8:
 		second := g.named("uint8", "string")
 		if g.version == lancefile.V22 && g.IntN(3) == 0 { // older formats cannot pack a vector's null items
@@ -76,7 +82,8 @@ func (g generator) field(name string, depth int) arrow.Field {
 		values = arrow.StructOf(arrow.Field{Name: "p", Type: first}, arrow.Field{Name: "q", Type: second})
 		settings = "packed true"
 	case 9:
-		values = arrow.MapOfFields(arrow.Field{Name: "key", Type: g.named("string", "int32")}, g.field("value", depth+1))
+		key := arrow.Field{Name: "key", Type: g.named("string", "int32")}
+		values = arrow.MapOfFields(key, g.field("value", depth+1))
 	default:
 		values = arrow.FixedSizeListOf(2, arrow.StructOf(g.field("a", depth+1), g.field("b", 3)))
 	}
@@ -93,7 +100,8 @@ func (g generator) column() *array.Type {
 
 func (g generator) numbers() func() uint64 {
 	mask, last := ^uint64(0)>>g.IntN(64), g.Uint64()
-	few, run := pick[uint64](g, 2, 40, 1500), pick(g, 3, 700)
+	few := pick[uint64](g, 2, 40, 1500)
+	run := pick(g, 3, 700)
 	return pick(g,
 		func() uint64 { return g.Uint64() & mask },
 		func() uint64 { return g.Uint64() & mask },
@@ -109,10 +117,11 @@ func (g generator) numbers() func() uint64 {
 
 // filler returns what appends a row.
 func (g generator) filler(a *array.Array, nullable bool) func() {
-	value, nulls := g.valueFiller(a), pick(g, 0, 0, 0, 0, 0.002, 0.3, 0.3, 0.99, 1)
+	value := g.valueFiller(a)
+	nulls := pick(g, 0, 0, 0, 0, 0.002, 0.3, 0.3, 0.99, 1)
 	if a.Is(arrow.NULL) {
 		nulls = 1
-	} else if !nullable || a.Kind == array.Struct && g.version == lancefile.V20 {
+	} else if !nullable || a.Kind == array.Struct && !g.version.HasNullStructs() {
 		nulls = 0
 	}
 	return func() {
@@ -129,7 +138,10 @@ func (g generator) valueFiller(a *array.Array) func() {
 	for _, child := range a.Items {
 		children = append(children, g.filler(child, child.ArrowField().Nullable))
 	}
-	number, words, empty, least := g.numbers(), pick[uint64](g, 1, 4, 4, 60), pick(g, 0, 0, 0.5, 0.999, 1), g.IntN(2)
+	number := g.numbers()
+	words := pick[uint64](g, 1, 4, 4, 60)
+	empty := pick(g, 0, 0, 0.5, 0.999, 1)
+	least := g.IntN(2)
 	longAt := pick(g, -1, -1, -1, g.IntN(50))
 	return func() {
 		n, long := number(), a.Len == longAt && !g.short
@@ -155,7 +167,8 @@ func (g generator) valueFiller(a *array.Array) func() {
 			for range items {
 				children[0]()
 			}
-			a.Offsets, a.Len = append(a.Offsets, a.Items[0].Len), a.Len+1
+			a.Offsets = append(a.Offsets, a.Items[0].Len)
+			a.Len++
 		default:
 			for range max(a.Width, 1) {
 				for _, child := range children {

@@ -30,12 +30,14 @@ func (c *Column) openNode20(ctx context.Context, t *array.Type, stored map[int32
 	}
 	if t.Kind == array.Struct && !isPacked(t) {
 		// A struct has no nulls here, so its own column says nothing.
-		return func(ctx context.Context, dst *array.Array, first int64, n int) (err error) {
-			for i := 0; err == nil && i < len(children); i++ {
-				err = children[i](ctx, dst.Items[i], first, n)
+		return func(ctx context.Context, dst *array.Array, first int64, n int) error {
+			for i, read := range children {
+				if err := read(ctx, dst.Items[i], first, n); err != nil {
+					return err
+				}
 			}
 			dst.Len += n
-			return err
+			return nil
 		}, nil
 	}
 	pages, err := c.newPager(ctx, t, stored)
@@ -106,7 +108,8 @@ func (c *Column) openLists20(pages *pager, items rangeReader) error {
 					}
 					from, length = ends[i+1], 0
 				}
-				dst.Offsets, dst.Len = append(dst.Offsets, dst.Offsets[dst.Len]+length), dst.Len+1
+				dst.Offsets = append(dst.Offsets, dst.Offsets[dst.Len]+length)
+				dst.Len++
 			}
 			return items(ctx, dst.Items[0], firstItems[p]+int64(from), ends[n]-from)
 		}, err
@@ -118,12 +121,15 @@ func (c *Column) openLists20(pages *pager, items rangeReader) error {
 // marks the nulls among the next rows of dst.
 type endsReader func(ctx context.Context, dst *array.Array, first, n int) ([]int, error)
 
-func (c *Column) openEnds20(ctx context.Context, p *page, encoding *pb.ArrayEncoding, adjustment uint64) (endsReader, error) {
+func (c *Column) openEnds20(
+	ctx context.Context, p *page, encoding *pb.ArrayEncoding, adjustment uint64,
+) (endsReader, error) {
 	read, err := c.openValues20(ctx, p, encoding, endType)
 	stored := array.New(endType)
 	var ends []int
 	return func(ctx context.Context, dst *array.Array, first, n int) ([]int, error) {
-		if stored.Reset(); first == 0 {
+		stored.Reset()
+		if first == 0 {
 			array.Append(stored, uint64(0))
 		}
 		if err := read(ctx, stored, max(first-1, 0), n+min(first, 1)); err != nil {
@@ -132,11 +138,13 @@ func (c *Column) openEnds20(ctx context.Context, p *page, encoding *pb.ArrayEnco
 		ends = mem.Sized(ends, n+1)
 		for i, end := range array.Values[uint64](stored) {
 			if end >= adjustment && adjustment > 0 {
-				if end -= adjustment; i > 0 {
+				end -= adjustment
+				if i > 0 {
 					dst.NullsAt(dst.Len+i-1, 1)[0] = 1
 				}
 			}
-			if ends[i] = int(end); ends[i] < 0 || i > 0 && ends[i] < ends[i-1] {
+			ends[i] = int(end)
+			if ends[i] < 0 || i > 0 && ends[i] < ends[i-1] {
 				return nil, errs.Corrupt("row %d ends before it starts", first+i-1)
 			}
 		}
@@ -144,7 +152,9 @@ func (c *Column) openEnds20(ctx context.Context, p *page, encoding *pb.ArrayEnco
 	}, err
 }
 
-func (c *Column) openValues20(ctx context.Context, p *page, encoding *pb.ArrayEncoding, t *array.Type) (pageReader, error) {
+func (c *Column) openValues20(
+	ctx context.Context, p *page, encoding *pb.ArrayEncoding, t *array.Type,
+) (pageReader, error) {
 	switch kind := encoding.GetKind().(type) {
 	case *pb.ArrayEncoding_Nullable:
 		return c.openNullable20(ctx, p, kind.Nullable, t)
@@ -189,7 +199,9 @@ func (c *Column) openValues20(ctx context.Context, p *page, encoding *pb.ArrayEn
 	return nil, errs.Unsupported("the type %s in the encoding %.100s is not supported", t.Arrow, encoding.String())
 }
 
-func (c *Column) openNullable20(ctx context.Context, p *page, nullable *pb.ArrayNullable, t *array.Type) (pageReader, error) {
+func (c *Column) openNullable20(
+	ctx context.Context, p *page, nullable *pb.ArrayNullable, t *array.Type,
+) (pageReader, error) {
 	if nullable.GetAllNulls() != nil {
 		return func(_ context.Context, dst *array.Array, _, n int) error {
 			dst.AppendNulls(n)
@@ -273,7 +285,9 @@ func (c *Column) openFlat20(ctx context.Context, p *page, flat *pb.ArrayFlat, bi
 	}, err
 }
 
-func (c *Column) openBinary20(ctx context.Context, p *page, binary *pb.ArrayBinary, symbols *fsst.Table) (pageReader, error) {
+func (c *Column) openBinary20(
+	ctx context.Context, p *page, binary *pb.ArrayBinary, symbols *fsst.Table,
+) (pageReader, error) {
 	readEnds, err := c.openEnds20(ctx, p, binary.GetIndices(), binary.GetNullAdjustment())
 	readBytes, bytesErr := c.openBytes20(ctx, p, binary.GetBytes().GetFlat())
 	return func(ctx context.Context, dst *array.Array, first, n int) error {
@@ -301,7 +315,9 @@ func (c *Column) openBinary20(ctx context.Context, p *page, binary *pb.ArrayBina
 
 // openDictionary20 reads a column of Arrow's dictionary type, whose null is an entry,
 // or strings with u8 keys, of which 0 is null and the others count from 1.
-func (c *Column) openDictionary20(ctx context.Context, p *page, dictionary *pb.ArrayDictionary, t *array.Type) (pageReader, error) {
+func (c *Column) openDictionary20(
+	ctx context.Context, p *page, dictionary *pb.ArrayDictionary, t *array.Type,
+) (pageReader, error) {
 	entries, keys := array.New(t), array.New(cmp.Or(t.Key, array.Of("uint8")))
 	if t.Key == nil {
 		entries.AppendNulls(1)
@@ -367,6 +383,7 @@ func (c *Column) openOutside20(
 	if int64(ends[n]) > plain {
 		return nil, errs.Corrupt("the entries of its dictionary pass their %d bytes", plain)
 	}
-	entries.Offsets, entries.Len = append(entries.Offsets, ends[1:]...), entries.Len+n
+	entries.Offsets = append(entries.Offsets, ends[1:]...)
+	entries.Len += n
 	return c.openLarge(ctx, where, scheme, plain)
 }

@@ -30,7 +30,8 @@ type constantReader struct {
 func (l *leafReader) openConstant(ctx context.Context, p *page, layout *pb.ConstantLayout) (pageReader, error) {
 	c := &constantReader{leafReader: l, entries: levels{n: int(p.rows)}}
 	var err error
-	if t := l.leafType(); t.Kind == array.Struct && len(t.Children) == 0 || len(p.buffers) == 0 && layout.InlineValue == nil {
+	t := l.leafType()
+	if t.Kind == array.Struct && len(t.Children) == 0 || len(p.buffers) == 0 && layout.InlineValue == nil {
 		c.shape = &shape{layers: make([]layer, len(l.path))}
 		if t.Kind != array.Struct && len(l.path) > 1 || slices.ContainsFunc(l.path, isList) {
 			return nil, errs.Corrupt("a nested column has neither values nor levels")
@@ -54,7 +55,8 @@ func (l *leafReader) openConstant(ctx context.Context, p *page, layout *pb.Const
 	if c.entries.rep != nil {
 		c.entries.n = len(c.entries.rep)
 	}
-	if _, rows := c.shape.skipRows(c.entries, c.entries.n); int64(rows) != p.rows || c.entries.def != nil && len(c.entries.def) != c.entries.n {
+	_, rows := c.shape.skipRows(c.entries, c.entries.n)
+	if int64(rows) != p.rows || c.entries.def != nil && len(c.entries.def) != c.entries.n {
 		return nil, errs.Corrupt("its levels do not fit its %d rows", p.rows)
 	}
 	if c.value == nil && slices.Contains(c.entries.def, 0) {
@@ -131,7 +133,9 @@ func locateConstant(head []byte, bytes int, t *array.Type) (start, end int, err 
 	return 0, 0, errs.Corrupt("a constant in %d bytes does not fit the type %s", bytes, t.Arrow)
 }
 
-func (c *constantReader) readLevels(ctx context.Context, p *page, buffer int, described *pb.Compression, n uint64) ([]uint16, error) {
+func (c *constantReader) readLevels(
+	ctx context.Context, p *page, buffer int, described *pb.Compression, n uint64,
+) ([]uint16, error) {
 	stored, err := c.file.pageBuffer(ctx, p, buffer)
 	if err != nil || described == nil {
 		return mem.Cast[uint16](stored), err
@@ -153,7 +157,9 @@ func (c *constantReader) read(ctx context.Context, dst *array.Array, first, n in
 	c.row, c.entry = first, from
 	entries := c.entries.slice(from, from+length)
 	dst.Expand()
-	start, slots, before := dst.Len, c.shape.slots(entries), c.filled()
+	start := dst.Len
+	slots := c.shape.slots(entries)
+	before := c.filled()
 	// An entry without a slot is a null or empty list, which takes an offset.
 	if err := c.budget.check(8 * (entries.n - slots)); err != nil {
 		return err

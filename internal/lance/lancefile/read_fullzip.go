@@ -27,7 +27,10 @@ type fullZipReader struct {
 }
 
 func (l *leafReader) openFullZip(p *page, layout *pb.FullZipLayout) (pageReader, error) {
-	z := &fullZipReader{leafReader: l, layout: layout, valueSize: int(layout.GetBitsPerValue() / 8), lengthSize: int(layout.GetBitsPerOffset() / 8)}
+	z := &fullZipReader{
+		leafReader: l, layout: layout,
+		valueSize: int(layout.GetBitsPerValue() / 8), lengthSize: int(layout.GetBitsPerOffset() / 8),
+	}
 	var shapeErr, itemErr, err error
 	var size int
 	z.shape, shapeErr = shapeOf(layout.Layers, l.path)
@@ -40,15 +43,20 @@ func (l *leafReader) openFullZip(p *page, layout *pb.FullZipLayout) (pageReader,
 		size != z.valueSize || size == 0 && z.lengthSize != 4 && z.lengthSize != 8 {
 		return nil, errs.Corrupt("the widths of a full-zip page do not fit its column")
 	}
-	if z.control = controlSize(layout.BitsRep + layout.BitsDef); size > 0 && layout.BitsRep == 0 {
+	z.control = controlSize(layout.BitsRep + layout.BitsDef)
+	if size > 0 && layout.BitsRep == 0 {
 		_, err = p.sizedBuffer(0, int64(z.control+size))
 		return z.read, err
 	}
 	z.positions, err = p.buffer(1)
-	if z.positionSize = int(z.positions.size / (p.rows + 1)); err == nil && (z.positionSize < 1 || z.positionSize > 8) {
-		err = errs.Corrupt("%d bytes of positions for %d rows", z.positions.size, p.rows)
+	if err != nil {
+		return nil, err
 	}
-	return z.read, err
+	z.positionSize = int(z.positions.size / (p.rows + 1))
+	if z.positionSize < 1 || z.positionSize > 8 {
+		return nil, errs.Corrupt("%d bytes of positions for %d rows", z.positions.size, p.rows)
+	}
+	return z.read, nil
 }
 
 // locate returns the bytes of some rows.
@@ -78,7 +86,8 @@ func (z *fullZipReader) read(ctx context.Context, dst *array.Array, first, n int
 	}
 	dst.Expand()
 	start := dst.Len
-	if z.control == 0 && z.valueSize > 0 && z.valueSize == plainSize(dst.Type) && innermost(dst.Type).Kind == array.Fixed && !hasValidity(z.layout.ValueCompression) {
+	onlyValues := z.control == 0 && z.valueSize > 0 && z.valueSize == plainSize(dst.Type)
+	if onlyValues && innermost(dst.Type).Kind == array.Fixed && !hasValidity(z.layout.ValueCompression) {
 		if err := z.budget.spend(int(where.size)); err != nil {
 			return err
 		}
@@ -120,18 +129,23 @@ func (z *fullZipReader) unzip(dst *array.Array, stored []byte) (entries levels, 
 		}
 		word := array.Word(stored[:z.control])
 		def := uint16(word & (1<<z.layout.BitsDef - 1))
-		z.rep, z.def, stored = append(z.rep, uint16(word>>z.layout.BitsDef)), append(z.def, def), stored[z.control:]
+		z.rep = append(z.rep, uint16(word>>z.layout.BitsDef))
+		z.def = append(z.def, def)
+		stored = stored[z.control:]
 		if def > visible {
 			continue
 		}
-		var value []byte
 		if def > 0 && z.lengthSize > 0 {
 			dst.AppendBlanks(1)
-		} else if value, stored, err = cutValue(stored, z.valueSize, z.lengthSize); err == nil {
-			err = z.item(dst, value)
-		}
-		if err != nil {
-			return entries, err
+		} else {
+			value, rest, err := cutValue(stored, z.valueSize, z.lengthSize)
+			if err != nil {
+				return entries, err
+			}
+			if err := z.item(dst, value); err != nil {
+				return entries, err
+			}
+			stored = rest
 		}
 		before := size
 		size = dst.Size()

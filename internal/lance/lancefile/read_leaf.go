@@ -67,7 +67,8 @@ func eachLeaf(t *array.Type, above []*array.Type, fresh int, visit func(path []*
 func repeats(path []*array.Type) []int {
 	every := slices.Repeat([]int{1}, len(path))
 	for at := len(path) - 2; at >= 0; at-- {
-		if every[at] = every[at+1]; path[at].Kind == array.FixedList {
+		every[at] = every[at+1]
+		if path[at].Kind == array.FixedList {
 			every[at] *= path[at].Width
 		}
 	}
@@ -185,8 +186,10 @@ func (l *leafReader) placeRepeated(a *array.Array, meaning layer, entries levels
 		if meaning.starts(entries.rep[i], def) == 0 {
 			continue
 		}
-		if l.seen[at]++; l.seen[at]%l.every[at] == 1 {
-			if a.Len++; def > meaning.below {
+		l.seen[at]++
+		if l.seen[at]%l.every[at] == 1 {
+			a.Len++
+			if def > meaning.below {
 				a.NullsAt(a.Len-1, 1)[0] = 1
 			}
 		}
@@ -210,8 +213,11 @@ func (c *Column) newLevelDecoder(described *pb.Compression) (levelDecoder, error
 		return func(*[]uint16, []byte, int) ([]uint16, error) { return nil, nil }, nil
 	}
 	codec, err := parseFixed(described)
-	if err == nil && codec.size != 2 {
-		err = errs.Corrupt("levels of %d bits, expected 16", 8*codec.size)
+	if err != nil {
+		return nil, err
+	}
+	if codec.size != 2 {
+		return nil, errs.Corrupt("levels of %d bits, expected 16", 8*codec.size)
 	}
 	return func(buffer *[]uint16, stored []byte, n int) ([]uint16, error) {
 		if err := c.admit(n, 2); err != nil {
@@ -219,5 +225,5 @@ func (c *Column) newLevelDecoder(described *pb.Compression) (levelDecoder, error
 		}
 		*buffer = mem.Sized(*buffer, max(n, 1))[:n]
 		return *buffer, errs.At(c.decodeFixed(codec, mem.Bytes(*buffer), stored), "levels")
-	}, err
+	}, nil
 }

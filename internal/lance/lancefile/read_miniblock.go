@@ -46,13 +46,16 @@ func (l *leafReader) openMiniBlock(ctx context.Context, p *page, layout *pb.Mini
 	} else {
 		m.values, err = l.newDecoder(layout.ValueCompression, l.leafType(), false)
 	}
-	if err == nil && m.values.buffers != int(layout.NumBuffers) {
-		err = errs.Corrupt("%d value buffers, expected %d", layout.NumBuffers, m.values.buffers)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = m.findRowStarts(ctx, p)
+	if m.values.buffers != int(layout.NumBuffers) {
+		return nil, errs.Corrupt("%d value buffers, expected %d", layout.NumBuffers, m.values.buffers)
 	}
-	if coded := layout.ValueCompression.GetFsst(); err == nil && coded != nil && layout.Dictionary == nil {
+	if err := m.findRowStarts(ctx, p); err != nil {
+		return nil, err
+	}
+	if coded := layout.ValueCompression.GetFsst(); coded != nil && layout.Dictionary == nil {
 		m.symbols, err = fsst.Parse(coded.SymbolTable)
 	}
 	return m.read, err
@@ -63,7 +66,8 @@ func (m *miniBlockReader) openDictionary(ctx context.Context, p *page) error {
 	if err != nil {
 		return err
 	}
-	m.dictionary, err = m.readDictionary(ctx, where, m.layout.Dictionary, m.leafType(), int(m.layout.NumDictionaryItems))
+	entries := int(m.layout.NumDictionaryItems)
+	m.dictionary, err = m.readDictionary(ctx, where, m.layout.Dictionary, m.leafType(), entries)
 	if err != nil {
 		return err
 	}
@@ -81,14 +85,18 @@ func (m *miniBlockReader) findRowStarts(ctx context.Context, p *page) error {
 	}
 	if m.shape.maxRep > 0 {
 		stored, err := m.file.pageBuffer(ctx, p, len(p.buffers)-1)
+		if err != nil {
+			return err
+		}
 		index := mem.Cast[uint64](stored)
-		if err != nil || m.layout.RepetitionIndexDepth != 1 || len(index) != 2*(len(m.chunks)-1) {
-			return cmp.Or(err, errs.Corrupt("its repetition index has %d bytes for %d chunks", len(stored), len(m.chunks)-1))
+		if m.layout.RepetitionIndexDepth != 1 || len(index) != 2*(len(m.chunks)-1) {
+			return errs.Corrupt("its repetition index has %d bytes for %d chunks", len(stored), len(m.chunks)-1)
 		}
 		ended := 0
 		for i := 1; i < len(m.starts); i++ {
 			ended += int(min(index[2*i-2], maxChunkValues))
-			if m.starts[i] = ended + int(min(index[2*i-1], 1)); m.starts[i] < m.starts[i-1] {
+			m.starts[i] = ended + int(min(index[2*i-1], 1))
+			if m.starts[i] < m.starts[i-1] {
 				return errs.Corrupt("its repetition index loses a row at chunk %d", i)
 			}
 		}
@@ -116,7 +124,8 @@ func (m *miniBlockReader) read(ctx context.Context, dst *array.Array, first, n i
 	if err != nil {
 		return err
 	}
-	if dst.Expand(); m.KeepSymbols && dst.Len == 0 {
+	dst.Expand()
+	if m.KeepSymbols && dst.Len == 0 {
 		dst.Symbols = m.symbols
 	}
 	for i := from; i < to; i++ {
@@ -192,7 +201,8 @@ func (m *miniBlockReader) appendSlots(
 }
 
 func (m *miniBlockReader) decodeLevels(c *chunk, values, rows int) (entries levels, err error) {
-	if entries.n = c.levels; m.layout.RepCompression == nil {
+	entries.n = c.levels
+	if m.layout.RepCompression == nil {
 		entries.n = values
 	}
 	entries.rep, err = m.rep(&m.scratch.rep, c.rep, entries.n)
@@ -207,7 +217,8 @@ func (m *miniBlockReader) decodeLevels(c *chunk, values, rows int) (entries leve
 		return entries, err
 	}
 	if _, started := m.shape.skipRows(entries, rows+1); started != rows || m.shape.slots(entries) != values {
-		return entries, errs.Corrupt("its levels have %d rows and %d values, expected %d and %d", started, m.shape.slots(entries), rows, values)
+		return entries, errs.Corrupt("its levels have %d rows and %d values, expected %d and %d",
+			started, m.shape.slots(entries), rows, values)
 	}
 	return entries, nil
 }

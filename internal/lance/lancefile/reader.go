@@ -50,14 +50,18 @@ func (f *File) OpenColumn(ctx context.Context, columns []*array.Type, i int) (*C
 // OpenStored opens a column of a table's schema, given where the file has each field.
 func (f *File) OpenStored(ctx context.Context, t *array.Type, stored map[int32]int) (*Column, error) {
 	c := &Column{Type: t, Limit: DefaultReadLimit, file: f}
-	if c.ahead = store.NewAhead(f.source); c.ahead != nil {
+	c.ahead = store.NewAhead(f.source)
+	if c.ahead != nil {
 		c.file = f.withSource(c.ahead)
 	}
-	err := CheckType(t, f.Version)
-	if err == nil && f.Version == V20 {
-		c.read, err = c.openNode20(ctx, t, stored)
-	} else if err == nil {
+	if err := CheckType(t, f.Version); err != nil {
+		return nil, errs.At(err, "%s", f.Name())
+	}
+	var err error
+	if f.Version.hasPageLayouts() {
 		err = c.openLeaves(ctx, stored)
+	} else {
+		c.read, err = c.openNode20(ctx, t, stored)
 	}
 	if err != nil {
 		return nil, errs.At(err, "%s", f.Name())
@@ -68,26 +72,37 @@ func (f *File) OpenStored(ctx context.Context, t *array.Type, stored map[int32]i
 // Read appends n rows from the row first on. After an error, dst must be reset.
 func (c *Column) Read(ctx context.Context, dst *array.Array, first int64, n int) error {
 	if first < 0 || first+int64(n) > c.file.Rows {
-		return errs.Corrupt("%s has %d rows, but rows %d to %d are asked for", c.file.Name(), c.file.Rows, first, first+int64(n))
+		return errs.Corrupt("%s has %d rows, but rows %d to %d are asked for",
+			c.file.Name(), c.file.Rows, first, first+int64(n))
 	}
+	if err := c.appendRows(ctx, dst, first, n); err != nil {
+		return errs.At(err, "%s: column %q", c.file.Name(), c.Type.Name())
+	}
+	return nil
+}
+
+func (c *Column) appendRows(ctx context.Context, dst *array.Array, first int64, n int) error {
 	dst.Expand()
-	from, err := dst.Len, c.admit(n, c.Type.RowBytes())
-	if err == nil && n > 0 {
+	from := dst.Len
+	if err := c.admit(n, c.Type.RowBytes()); err != nil {
+		return err
+	}
+	if n > 0 {
 		c.expect(ctx, first, c.file.Rows, false)
 		c.budget = budgetOf(ctx)
 		for _, p := range c.pagers {
 			p.newRead = true
 		}
-		err = c.read(ctx, dst, first, n)
+		err := c.read(ctx, dst, first, n)
 		c.trim(dst.Size())
+		if err != nil {
+			return err
+		}
 	}
-	if err == nil && c.ahead != nil && first+int64(n) == c.file.Rows {
+	if c.ahead != nil && first+int64(n) == c.file.Rows {
 		c.ahead.Rest()
 	}
-	if err == nil {
-		err = checkShape(dst, from, from+n)
-	}
-	return errs.At(err, "%s: column %q", c.file.Name(), c.Type.Name())
+	return checkShape(dst, from, from+n)
 }
 
 // checkShape compares what the columns of one field each say of its rows from one on.
@@ -114,10 +129,14 @@ func checkShape(a *array.Array, from, end int) error {
 func nullsAreEmpty(a, child *array.Array, from int) bool {
 	for row, each := from, max(a.Width, 1); row < len(a.Nulls); row++ {
 		skip := bytes.IndexByte(a.Nulls[row:], 1)
-		if row += skip; skip < 0 {
+		if skip < 0 {
 			break
 		}
-		if a.Kind == array.List && a.Offsets[row] != a.Offsets[row+1] || a.Kind != array.List && child.NullCount(row*each, (row+1)*each) != each {
+		row += skip
+		if a.Kind == array.List && a.Offsets[row] != a.Offsets[row+1] {
+			return false
+		}
+		if a.Kind != array.List && child.NullCount(row*each, (row+1)*each) != each {
 			return false
 		}
 	}
@@ -154,7 +173,8 @@ func (c *Column) RowsWithin(first int64, bytes int) int {
 			continue
 		}
 		page := &p.pages[p.find(first)]
-		if perRow += float64(page.size()) / float64(page.rows); c.KeepSymbols {
+		perRow += float64(page.size()) / float64(page.rows)
+		if c.KeepSymbols {
 			most = min(most, page.first+page.rows-first)
 		}
 	}

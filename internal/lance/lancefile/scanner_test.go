@@ -136,7 +136,8 @@ func checkBatches(t *testing.T, want []string, columns ...*lancefile.Column) (co
 	var sources []lancefile.Source
 	var types []*array.Type
 	for _, column := range columns {
-		sources, types = append(sources, column), append(types, column.Type)
+		sources = append(sources, column)
+		types = append(types, column.Type)
 	}
 	scanner := lancefile.NewScanner(sources, types, 0, int64(len(want)), batchBytes)
 	rows := 0
@@ -239,7 +240,8 @@ func TestBuffersTooLargeToHoldAreReadInParts(t *testing.T) {
 				t.Errorf("read %d bytes of %d", file.read, len(data))
 			}
 
-			opened, row := openColumn(t, data, 0), array.New(pages[0].Type)
+			opened = openColumn(t, data, 0)
+			row := array.New(pages[0].Type)
 			before := allocated()
 			testkit.Check(opened.Read(t.Context(), row, 1500, 1))
 			if used := allocated() - before; used > large*largeBytes/4 {
@@ -269,7 +271,8 @@ func TestScannerLetsGoOfTheMemoryOfALargeRow(t *testing.T) {
 		appendWord(page, row)
 	}
 	column := openColumn(t, testkit.Must(writeColumn(new(lancefile.Encoder), lancefile.V21, page)), 0)
-	scanner := lancefile.NewScanner([]lancefile.Source{column}, []*array.Type{column.Type}, 0, int64(page.Len), batchBytes)
+	types := []*array.Type{column.Type}
+	scanner := lancefile.NewScanner([]lancefile.Source{column}, types, 0, int64(page.Len), batchBytes)
 	testkit.Check(scanner.Each(t.Context(), func() error { return nil }))
 	if held := scanner.Batch[0].Capacity(); held > 8*batchBytes {
 		t.Errorf("the last batch holds %d bytes", held)

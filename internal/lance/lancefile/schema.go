@@ -10,9 +10,6 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 )
 
-// From format 2.1 on, each leaf of the schema has a column. In 2.0, so has each
-// list and struct above it.
-
 // settingPrefix starts the keys of field metadata that choose an encoding.
 const settingPrefix = "lance-encoding:"
 
@@ -42,7 +39,7 @@ func IsLeaf(t *array.Type) bool {
 // StoredFields returns the fields that have a column in a file of these columns, in order.
 func StoredFields(version Version, columns ...*array.Type) (ids []int32) {
 	for _, t := range columns {
-		if version == V20 || IsLeaf(t) {
+		if version.ShapesHaveColumns() || IsLeaf(t) {
 			ids = append(ids, t.Field.Id)
 		}
 		if !IsLeaf(t) {
@@ -93,7 +90,7 @@ func checkType(t *array.Type, version Version, inList bool) error {
 	switch {
 	case isBlob(t):
 		return errs.Unsupported("blob columns are not supported")
-	case t.Is(arrow.MAP) && version < V22, t.Kind == array.FixedList && !IsLeaf(t) && version < V22:
+	case !version.hasMapsAndStructVectors() && (t.Is(arrow.MAP) || t.Kind == array.FixedList && !IsLeaf(t)):
 		return errs.Unsupported("file format %s has no maps and no fixed-size lists of structs", version)
 	case t.Kind == array.FixedList && !IsLeaf(t) && inList:
 		return errs.Unsupported("a fixed-size list of structs within a list is not supported")
@@ -112,8 +109,12 @@ func checkType(t *array.Type, version Version, inList bool) error {
 
 func packable(t *array.Type, version Version) bool {
 	return len(t.Children) > 0 && !slices.ContainsFunc(t.Children, func(member *array.Type) bool {
-		variable := member.Kind == array.Variable && member.Key == nil || member.Kind == array.Struct && plainSize(member) == 0 && packable(member, version)
-		return plainSize(member) == 0 && (version < V22 || !variable)
+		if plainSize(member) > 0 {
+			return false
+		}
+		isBytes := member.Kind == array.Variable && member.Key == nil
+		variable := isBytes || member.Kind == array.Struct && packable(member, version)
+		return !variable || !version.packsVariableMembers()
 	})
 }
 

@@ -28,10 +28,12 @@ func parseVector(described *pb.Compression, t *array.Type) (v vectorLayout, err 
 			return v, errMisfit(described, t)
 		}
 		items *= t.Width
-		v.depths, described, t = append(v.depths, vectorDepth{items, list.HasValidity}), list.Values, t.Children[0]
+		v.depths = append(v.depths, vectorDepth{items, list.HasValidity})
+		described, t = list.Values, t.Children[0]
 	}
 	allNull := described.GetConstant() != nil && v.depths[len(v.depths)-1].validity
-	if v.bits = int(flatBits(described)); !allNull && (t.Kind != array.Fixed || v.bits != storedBits(t)) {
+	v.bits = int(flatBits(described))
+	if !allNull && (t.Kind != array.Fixed || v.bits != storedBits(t)) {
 		err = errMisfit(described, t)
 	}
 	return v, err
@@ -65,7 +67,8 @@ func (v vectorLayout) describe() *pb.Compression {
 func (v vectorLayout) sizes(dst []int, n int) []int {
 	items := 0
 	for _, depth := range v.depths {
-		if items = n * depth.items; depth.validity {
+		items = n * depth.items
+		if depth.validity {
 			dst = append(dst, (items+7)/8)
 		}
 	}
@@ -82,7 +85,8 @@ func (v vectorLayout) itemSize() (total int) {
 func (v vectorLayout) decodeItem(dst *array.Array, stored []byte) error {
 	buffers := make([][]byte, 0, maxValueBuffers)
 	for _, size := range v.sizes(make([]int, 0, maxValueBuffers), 1) {
-		buffers, stored = append(buffers, stored[:size]), stored[size:]
+		buffers = append(buffers, stored[:size])
+		stored = stored[size:]
 	}
 	return v.decode(dst, 1, buffers)
 }
@@ -107,7 +111,8 @@ func (v vectorLayout) decodeDepth(dst *array.Array, n int, depths []vectorDepth,
 	}
 	dst.Len += n
 	items, start := dst.Items[0], dst.Items[0].Len
-	if n *= dst.Width; !depths[0].validity {
+	n *= dst.Width
+	if !depths[0].validity {
 		return v.decodeDepth(items, n, depths[1:], buffers)
 	}
 	err := v.decodeDepth(items, n, depths[1:], buffers[1:])
@@ -130,7 +135,8 @@ func markNulls(a *array.Array, from, n int, validity []byte, skip int) {
 func (v vectorLayout) encode(a *array.Array, from, to int, buffer func(int) *[]byte) {
 	used := 0
 	for _, depth := range v.depths {
-		if a = a.Items[0]; depth.validity {
+		a = a.Items[0]
+		if depth.validity {
 			*buffer(used) = array.AppendBits(*buffer(used), a.NullsAt(from*depth.items, (to-from)*depth.items), true)
 			used++
 		}

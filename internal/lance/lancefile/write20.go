@@ -39,10 +39,15 @@ func (e *Encoder) writeNode20(a *array.Array) error {
 	default:
 		return splitting(a, p.writeLeaf)
 	}
-	for i := 0; err == nil && i < len(a.Items); i++ {
-		err = e.writeNode20(a.Items[i])
+	if err != nil {
+		return err
 	}
-	return err
+	for _, child := range a.Items {
+		if err := e.writeNode20(child); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // writeList writes a list's own column, which says where each row's items end.
@@ -57,8 +62,10 @@ func (p *page20) writeLeaf(a *array.Array) error {
 	const fewStrings = 99
 	var encoding *pb.ArrayEncoding
 	a.Expand()
-	switch p.buffers = nil; {
-	case a.Key != nil && !p.distinct.Find(a, a.Len, a.MostKeys(), true), a.Kind == array.Variable && !a.IsLarge() && len(a.Data) > math.MaxInt32:
+	p.buffers = nil
+	switch {
+	case a.Key != nil && !p.distinct.Find(a, a.Len, a.MostKeys(), true),
+		a.Kind == array.Variable && !a.IsLarge() && len(a.Data) > math.MaxInt32:
 		return errSplit
 	case a.Key != nil:
 		entries := array.New(a.Type)
@@ -67,7 +74,8 @@ func (p *page20) writeLeaf(a *array.Array) error {
 	case a.Is(arrow.STRING) && a.Len >= leastDictionaryValues && p.distinct.Find(a, a.Len, fewStrings, false):
 		keys, entries := array.AppendKeys(nil, p.distinct.Keys, 1), array.New(a.Type)
 		for row := range keys {
-			if keys[row]++; a.IsNull(row) {
+			keys[row]++
+			if a.IsNull(row) {
 				keys[row] = 0
 			}
 		}
@@ -92,12 +100,15 @@ func nullable20(nullable *pb.ArrayNullable) *pb.ArrayEncoding {
 }
 
 func withoutNulls(values *pb.ArrayEncoding) *pb.ArrayEncoding {
-	return nullable20(&pb.ArrayNullable{Kind: &pb.ArrayNullable_NoNulls_{NoNulls: &pb.ArrayNullable_NoNulls{Values: values}}})
+	noNulls := &pb.ArrayNullable_NoNulls{Values: values}
+	return nullable20(&pb.ArrayNullable{Kind: &pb.ArrayNullable_NoNulls_{NoNulls: noNulls}})
 }
 
 func (p *page20) dictionary(keys []byte, size int, entries *array.Array) *pb.ArrayEncoding {
 	return &pb.ArrayEncoding{Kind: &pb.ArrayEncoding_Dictionary{Dictionary: &pb.ArrayDictionary{
-		Indices: withoutNulls(p.flat(keys, 8*size)), Items: p.values(entries, settings{}), NumDictionaryItems: uint32(entries.Len),
+		Indices:            withoutNulls(p.flat(keys, 8*size)),
+		Items:              p.values(entries, settings{}),
+		NumDictionaryItems: uint32(entries.Len),
 	}}}
 }
 
@@ -155,7 +166,8 @@ func (p *page20) binary(a *array.Array, asked settings) *pb.ArrayEncoding {
 	if a.Symbols == nil {
 		return encoding
 	}
-	return &pb.ArrayEncoding{Kind: &pb.ArrayEncoding_Fsst{Fsst: &pb.ArrayFsst{Binary: encoding, SymbolTable: a.Symbols.Stored()}}}
+	coded := &pb.ArrayFsst{Binary: encoding, SymbolTable: a.Symbols.Stored()}
+	return &pb.ArrayEncoding{Kind: &pb.ArrayEncoding_Fsst{Fsst: coded}}
 }
 
 func (p *page20) packed(a *array.Array) *pb.ArrayEncoding {

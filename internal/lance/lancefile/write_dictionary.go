@@ -19,7 +19,8 @@ func (p *leafPage) findDictionary() bool {
 	if a.Key != nil {
 		return p.distinct.Find(a, a.Len, a.MostKeys(), false)
 	}
-	eligible := a.Kind == array.Variable || a.Kind == array.Fixed && (a.Width == 16 || a.Width == 8 && p.w.file.version >= V22)
+	wide := a.Width == 16 || a.Width == 8 && p.w.file.version.has64BitDictionaries()
+	eligible := a.Kind == array.Variable || a.Kind == array.Fixed && wide
 	if !eligible || p.NoDictionary || a.Len < leastDictionaryValues {
 		return false
 	}
@@ -30,7 +31,8 @@ func (p *leafPage) findDictionary() bool {
 	plain := len(a.Data) + a.OffsetSize()*len(a.Offsets)
 	if isInteger(a.Type) {
 		stats := measure(a.Data, a.Width)
-		if _, plain = stats.best(); 10*min(a.Len*bits.Len(uint(distinct-1))/8, 5*stats.runs) > 9*plain {
+		_, plain = stats.best()
+		if 10*min(a.Len*bits.Len(uint(distinct-1))/8, 5*stats.runs) > 9*plain {
 			return false
 		}
 	}
@@ -39,12 +41,11 @@ func (p *leafPage) findDictionary() bool {
 	}
 	_, size := measureWords(p.distinct.Keys).best()
 	for _, row := range p.distinct.Firsts {
-		// Entries are compressed in format 2.2, by half as a rule.
-		if entry := len(a.Value(int(row))) + min(len(a.Offsets), 4); p.w.file.version >= V22 {
-			size += entry / 2
-		} else {
-			size += entry
+		entry := len(a.Value(int(row))) + min(len(a.Offsets), 4)
+		if p.w.file.version.compressesDictionaries() {
+			entry /= 2 // as a rule
 		}
+		size += entry
 	}
 	return size < plain
 }
@@ -82,19 +83,22 @@ func (p *leafPage) writeDictionary() error {
 func (p *leafPage) encodeEntries(entries *array.Array) *storedDictionary {
 	d := &storedDictionary{entries: entries.Len}
 	if size := entries.OffsetSize(); entries.Kind == array.Variable {
-		d.described, d.data = describeVariable(entries), array.AppendOffsets(nil, []int{8 * size, (entries.Len + 3) * size}, 0, size)
+		d.described = describeVariable(entries)
+		d.data = array.AppendOffsets(nil, []int{8 * size, (entries.Len + 3) * size}, 0, size)
 		d.data = append(array.AppendOffsets(d.data, entries.Offsets, 0, size), entries.Data...)
 	} else {
-		d.described, d.data = flatCompression(storedBits(entries.Type)), appendFlat(nil, entries, 0, entries.Len)
+		d.described = flatCompression(storedBits(entries.Type))
+		d.data = appendFlat(nil, entries, 0, entries.Len)
 	}
 	plain := d.data
-	if p.w.file.version >= V22 && !p.dictionary.isNone() {
+	if p.w.file.version.compressesDictionaries() && !p.dictionary.isNone() {
 		if data := p.compress(nil, plain, p.dictionary); len(data) < len(d.data) {
 			d.described, d.data = p.dictionary.around(d.described), data
 		}
 	}
 	if isInteger(entries.Type) && entries.Len > group {
-		packed := fixedCodec{kind: outOfLinePacked, size: entries.Width, width: max(widestOfBytes(plain, entries.Width), 1)}
+		width := max(widestOfBytes(plain, entries.Width), 1)
+		packed := fixedCodec{kind: outOfLinePacked, size: entries.Width, width: width}
 		if data := p.appendBlock(nil, packed, plain); len(data) < len(d.data) {
 			d.described, d.data = packed.describe(), data
 		}

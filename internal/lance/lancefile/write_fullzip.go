@@ -24,7 +24,9 @@ const compressedFrom = 32 << 10
 func (p *leafPage) chooseItems(a *array.Array, longest int) itemEncoding {
 	switch a.Kind {
 	case array.Fixed:
-		return itemEncoding{flatCompression(8 * a.Width), a.Width, 0, func(dst []byte, row int) []byte { return append(dst, a.Value(row)...) }}
+		return itemEncoding{flatCompression(8 * a.Width), a.Width, 0, func(dst []byte, row int) []byte {
+			return append(dst, a.Value(row)...)
+		}}
 	case array.FixedList:
 		vector := vectorLayoutOf(a)
 		return itemEncoding{vector.describe(), vector.itemSize(), 0, func(dst []byte, row int) []byte {
@@ -46,7 +48,9 @@ func (p *leafPage) chooseItems(a *array.Array, longest int) itemEncoding {
 }
 
 func bytesItems(a *array.Array) itemEncoding {
-	return itemEncoding{describeVariable(a), 0, a.OffsetSize(), func(dst []byte, row int) []byte { return append(dst, a.Value(row)...) }}
+	return itemEncoding{describeVariable(a), 0, a.OffsetSize(), func(dst []byte, row int) []byte {
+		return append(dst, a.Value(row)...)
+	}}
 }
 
 // packedItems joins the members of a struct of which some vary in size.
@@ -58,13 +62,17 @@ func (p *leafPage) packedItems(a *array.Array) itemEncoding {
 		} else {
 			members[i] = p.chooseItems(member, 0)
 		}
-		field := &pb.VariablePackedStruct_Member{Value: members[i].described, Width: &pb.VariablePackedStruct_Member_BitsPerValue{BitsPerValue: uint64(8 * members[i].size)}}
-		if members[i].size == 0 {
-			field.Width = &pb.VariablePackedStruct_Member_BitsPerLength{BitsPerLength: uint64(8 * members[i].lengthSize)}
+		field := &pb.VariablePackedStruct_Member{Value: members[i].described}
+		if members[i].size > 0 {
+			field.Width = &pb.VariablePackedStruct_Member_BitsPerValue{BitsPerValue: uint64(8 * members[i].size)}
+		} else {
+			lengthBits := uint64(8 * members[i].lengthSize)
+			field.Width = &pb.VariablePackedStruct_Member_BitsPerLength{BitsPerLength: lengthBits}
 		}
 		described.Fields = append(described.Fields, field)
 	}
-	return itemEncoding{&pb.Compression{Kind: &pb.Compression_VariablePackedStruct{VariablePackedStruct: described}}, 0, 4, func(dst []byte, row int) []byte {
+	packed := &pb.Compression{Kind: &pb.Compression_VariablePackedStruct{VariablePackedStruct: described}}
+	return itemEncoding{packed, 0, 4, func(dst []byte, row int) []byte {
 		for _, member := range members {
 			dst = member.appendItem(dst, row)
 		}
@@ -103,7 +111,8 @@ func (p *leafPage) writeFullZip(longest int) error {
 	if items.size == 0 {
 		layout.Width = &pb.FullZipLayout_BitsPerOffset{BitsPerOffset: uint32(8 * items.lengthSize)}
 	}
-	page, control := &pb.PageLayout{Kind: &pb.PageLayout_FullZip{FullZip: layout}}, controlSize(layout.BitsRep+layout.BitsDef)
+	page := &pb.PageLayout{Kind: &pb.PageLayout_FullZip{FullZip: layout}}
+	control := controlSize(layout.BitsRep + layout.BitsDef)
 	numbers := p.values
 	for numbers.Kind == array.FixedList {
 		numbers = numbers.Items[0]
@@ -127,7 +136,8 @@ func (p *leafPage) writeFullZip(longest int) error {
 			slot++
 		}
 	}
-	if p.chunks.data, p.positions = data, positions; items.size > 0 && layout.BitsRep == 0 {
+	p.chunks.data, p.positions = data, positions
+	if items.size > 0 && layout.BitsRep == 0 {
 		return p.w.emit(p.values.Type, p.rows, page, data)
 	}
 	size := 1 << bits.Len(uint(max(bits.Len(uint(len(data)))-1, 0)/8))

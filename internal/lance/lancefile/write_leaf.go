@@ -43,7 +43,11 @@ func (e *Encoder) settingsOf(root, leaf *array.Type) settings {
 		n, _ := strconv.Atoi(get(key))
 		return n
 	}
-	s := settings{named: get("compression"), structure: strings.ToLower(root.Setting(settingPrefix + "structural-encoding")), chunkBytes: 4 << 10}
+	s := settings{
+		named:      get("compression"),
+		structure:  strings.ToLower(root.Setting(settingPrefix + "structural-encoding")),
+		chunkBytes: 4 << 10,
+	}
 	if e.Compress && leaf.Kind == array.Variable {
 		s.named = "zstd"
 	}
@@ -51,7 +55,8 @@ func (e *Encoder) settingsOf(root, leaf *array.Type) settings {
 	if s.general.level == 0 && leaf.Kind == array.Variable {
 		s.general.level = 1 // on text, higher levels cost half as much time again and gain little
 	}
-	if s.dictionary.scheme = pb.Scheme_SCHEME_LZ4; get("dict-values-compression") != "" {
+	s.dictionary.scheme = pb.Scheme_SCHEME_LZ4
+	if get("dict-values-compression") != "" {
 		s.dictionary = compression{schemes[get("dict-values-compression")], number("dict-values-compression-level")}
 	}
 	if asked := number("minichunk-size"); asked > 0 {
@@ -64,12 +69,16 @@ func (e *Encoder) settingsOf(root, leaf *array.Type) settings {
 const zippedFrom = 256
 
 func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
-	p := &leafPage{Encoder: e, values: arrays[len(path)-1], rows: arrays[0].Len * repeats(path)[0], settings: e.settingsOf(path[0], path[len(path)-1])}
+	p := &leafPage{
+		Encoder: e, values: arrays[len(path)-1], rows: arrays[0].Len * repeats(path)[0],
+		settings: e.settingsOf(path[0], path[len(path)-1]),
+	}
 	if p.values.Kind == array.Struct && len(p.values.Items) == 0 {
 		if len(path) > 1 && slices.ContainsFunc(path, isList) || p.values.NullCount(0, p.values.Len) > 0 {
 			return errs.Unsupported("a struct without members cannot be null or be in a list")
 		}
-		return e.w.emit(p.values.Type, p.rows, constantLayout(&pb.ConstantLayout{Layers: []pb.Layer{pb.Layer_LAYER_NULLABLE_ITEM}}))
+		layout := &pb.ConstantLayout{Layers: []pb.Layer{pb.Layer_LAYER_NULLABLE_ITEM}}
+		return e.w.emit(p.values.Type, p.rows, constantLayout(layout))
 	}
 	longest, canZip := p.longestValue()
 	wantsZip := p.structure == "fullzip" || longest >= zippedFrom && (p.structure != "miniblock" || longest > 4<<10)
@@ -81,7 +90,7 @@ func (e *Encoder) writeLeaf(arrays []*array.Array, path []*array.Type) error {
 	if p.values.NullCount(0, p.values.Len) == p.values.Len {
 		return p.writeAllNull()
 	}
-	if version := p.w.file.version; packsVariably && version < V22 {
+	if version := p.w.file.version; packsVariably && !version.packsVariableMembers() {
 		return errs.Unsupported("file format %s cannot hold the packed struct %q, which has nested members",
 			version, p.values.Name())
 	}
@@ -151,7 +160,8 @@ func (p *leafPage) shred(arrays []*array.Array, path []*array.Type, zipped bool)
 		return nil
 	}
 	p.walk(arrays, p.shape.layers, 0, arrays[0].Len, p.shape.maxRep, 0)
-	if p.entries.n = len(p.def); p.shape.maxRep > 0 {
+	p.entries.n = len(p.def)
+	if p.shape.maxRep > 0 {
 		p.entries.rep = p.rep
 	}
 	if p.shape.maxDef > 0 {
@@ -193,12 +203,18 @@ func constantLayout(layout *pb.ConstantLayout) *pb.PageLayout {
 func (p *leafPage) isConstant() bool {
 	const mostInline = 32
 	a := p.values
-	if p.w.file.version < V22 || len(p.layers) > 1 || len(p.def) > 0 || !a.IsScalar() || a.Key != nil || a.Symbols != nil || a.Width > mostInline || p.structure != "" {
+	if !p.w.file.version.hasConstantPages() || p.structure != "" || len(p.layers) > 1 || len(p.def) > 0 {
+		return false
+	}
+	if !a.IsScalar() || a.Key != nil || a.Symbols != nil || a.Width > mostInline {
 		return false
 	}
 	size := len(a.Value(0))
 	// A large value that is there only once is better off compressed.
-	if a.Len == 1 && size >= zippedFrom || len(a.Data) != size*a.Len || size > math.MaxInt32 || !bytes.Equal(a.Data[size:], a.Data[:len(a.Data)-size]) {
+	if a.Len == 1 && size >= zippedFrom || size > math.MaxInt32 {
+		return false
+	}
+	if len(a.Data) != size*a.Len || !bytes.Equal(a.Data[size:], a.Data[:len(a.Data)-size]) {
 		return false
 	}
 	for row, offset := range a.Offsets {
@@ -226,11 +242,14 @@ func (p *leafPage) writeAllNull() error {
 		return p.w.emit(p.values.Type, p.rows, constantLayout(layout))
 	}
 	rep, def := mem.Bytes(p.entries.rep), mem.Bytes(p.entries.def)
-	if runs := (fixedCodec{kind: runLength, size: 2}); p.w.file.version >= V22 {
+	if p.w.file.version.hasRunLengthLevels() {
+		runs := fixedCodec{kind: runLength, size: 2}
 		if rep != nil {
-			rep, layout.RepCompression, layout.NumRepValues = p.appendBlock(nil, runs, rep), runs.describe(), uint64(p.entries.n)
+			rep = p.appendBlock(nil, runs, rep)
+			layout.RepCompression, layout.NumRepValues = runs.describe(), uint64(p.entries.n)
 		}
-		def, layout.DefCompression, layout.NumDefValues = p.appendBlock(nil, runs, def), runs.describe(), uint64(p.entries.n)
+		def = p.appendBlock(nil, runs, def)
+		layout.DefCompression, layout.NumDefValues = runs.describe(), uint64(p.entries.n)
 	}
 	return p.w.emit(p.values.Type, p.rows, constantLayout(layout), rep, def)
 }
@@ -238,7 +257,7 @@ func (p *leafPage) writeAllNull() error {
 // levelCodec chooses how to store levels of at most the given value.
 func (p *leafPage) levelCodec(values []uint16, highest uint16) fixedCodec {
 	packed := fixedCodec{kind: outOfLinePacked, size: 2, width: bits.Len16(highest)}
-	if p.w.file.version >= V22 && 3*countRuns(values) < len(values)*packed.width/8 {
+	if p.w.file.version.hasRunLengthLevels() && 3*countRuns(values) < len(values)*packed.width/8 {
 		return fixedCodec{kind: runLength, size: 2}
 	}
 	return packed

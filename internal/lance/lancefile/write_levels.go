@@ -28,7 +28,8 @@ func (p *leafPage) walk(arrays []*array.Array, layers []layer, from, to int, rep
 		if def == 0 && a.IsNull(row) {
 			def = meaning.null
 		}
-		switch end = row + 1; {
+		end = row + 1
+		switch {
 		case a.Kind != array.List:
 			each := max(a.Width, 1)
 			end = sameNullness(a, row, to)
@@ -36,7 +37,8 @@ func (p *leafPage) walk(arrays []*array.Array, layers []layer, from, to int, rep
 		case a.Offsets[row] < a.Offsets[end]:
 			p.walk(arrays[1:], layers[1:], a.Offsets[row], a.Offsets[end], rep, def)
 		default:
-			p.rep, p.def = append(p.rep, rep), append(p.def, cmp.Or(def, meaning.empty))
+			p.rep = append(p.rep, rep)
+			p.def = append(p.def, cmp.Or(def, meaning.empty))
 		}
 	}
 }
@@ -85,7 +87,8 @@ func (p *leafPage) walkInnermostLists(a, leaf *array.Array, meaning layer, nullI
 		} else if size > 0 {
 			def = 0
 		}
-		if reps[at], defs[at] = meaning.rep, def; nullItems && def == 0 {
+		reps[at], defs[at] = meaning.rep, def
+		if nullItems && def == 0 {
 			fillDefs(defs[at:at+size], leaf, offsets[i], nullItem, 0)
 		}
 		at += max(size, 1)

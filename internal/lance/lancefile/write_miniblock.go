@@ -31,7 +31,7 @@ const chunkLevelBits = 12 << 13
 func (p *leafPage) writeMiniBlock(values valueEncoding, dictionary *storedDictionary) error {
 	layout := &pb.MiniBlockLayout{
 		ValueCompression: values.described, Layers: p.layers, NumBuffers: uint64(values.buffers),
-		NumItems: uint64(p.values.Len), HasLargeChunk: p.w.file.version >= V22,
+		NumItems: uint64(p.values.Len), HasLargeChunk: p.w.file.version.hasLargeChunks(),
 	}
 	var repCodec, defCodec fixedCodec
 	if p.entries.rep != nil {
@@ -48,26 +48,30 @@ func (p *leafPage) writeMiniBlock(values valueEncoding, dictionary *storedDictio
 	}
 	buffers := [][]byte{p.chunks.words, p.chunks.data}
 	if dictionary != nil {
-		layout.Dictionary, layout.NumDictionaryItems, buffers = dictionary.described, uint64(dictionary.entries), append(buffers, dictionary.data)
+		layout.Dictionary, layout.NumDictionaryItems = dictionary.described, uint64(dictionary.entries)
+		buffers = append(buffers, dictionary.data)
 	}
 	if index != nil {
 		buffers = append(buffers, mem.Bytes(index))
 	}
-	return p.w.emit(p.values.Type, p.rows, &pb.PageLayout{Kind: &pb.PageLayout_MiniBlock{MiniBlock: layout}}, buffers...)
+	page := &pb.PageLayout{Kind: &pb.PageLayout_MiniBlock{MiniBlock: layout}}
+	return p.w.emit(p.values.Type, p.rows, page, buffers...)
 }
 
 // buildChunks returns the repetition index of a list.
 func (p *leafPage) buildChunks(values valueEncoding, repCodec, defCodec fixedCodec) (index []uint64, err error) {
 	p.chunks.reset()
-	p.chunks.large = p.w.file.version >= V22
+	p.chunks.large = p.w.file.version.hasLargeChunks()
 	mostLevels := min(chunkLevelBits/max(bits.Len16(p.shape.maxRep)+bits.Len16(p.shape.maxDef), 1), 1<<14)
 	for from, entry := 0, 0; from < p.values.Len; {
 		var c chunk
 		n := min(values.most(from), p.values.Len-from)
 		var end int
 		for ; ; n = 1 << (bits.Len(uint(n-1)) - 1) {
-			if end = p.entryAfter(entry, from, n); end-entry <= mostLevels {
-				if c = p.encodeChunk(values, from, from+n, p.entries.slice(entry, end), repCodec, defCodec); p.chunks.fits(&c, values.buffers) {
+			end = p.entryAfter(entry, from, n)
+			if end-entry <= mostLevels {
+				c = p.encodeChunk(values, from, from+n, p.entries.slice(entry, end), repCodec, defCodec)
+				if p.chunks.fits(&c, values.buffers) {
 					break
 				}
 			}
@@ -102,7 +106,9 @@ func (p *leafPage) entryAfter(entry, from, n int) int {
 	return entry
 }
 
-func (p *leafPage) encodeChunk(values valueEncoding, from, to int, entries levels, repCodec, defCodec fixedCodec) (c chunk) {
+func (p *leafPage) encodeChunk(
+	values valueEncoding, from, to int, entries levels, repCodec, defCodec fixedCodec,
+) (c chunk) {
 	for i := range p.parts {
 		p.parts[i] = p.parts[i][:0]
 	}

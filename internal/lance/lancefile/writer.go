@@ -34,10 +34,11 @@ func (w *Writer) Size() int64 { return w.position }
 // write appends data without padding.
 func (w *Writer) write(data []byte) span {
 	written := span{w.position, int64(len(data))}
-	if w.err == nil && len(data) > 0 {
-		_, w.err = w.out.Write(data)
-	}
 	w.position += written.size
+	if w.err != nil || len(data) == 0 {
+		return written
+	}
+	_, w.err = w.out.Write(data)
 	return written
 }
 
@@ -64,7 +65,7 @@ func (w *Writer) fail(err error) {
 // addPage records the next page of a column. Its buffers are already written.
 func (w *Writer) addPage(column int, rows int64, layout proto.Message, buffers ...span) {
 	url := pageLayoutURL
-	if w.version == V20 {
+	if !w.version.hasPageLayouts() {
 		url = arrayEncodingURL
 	}
 	encoding, err := directEncoding(url, w.marshal(layout))
@@ -74,7 +75,7 @@ func (w *Writer) addPage(column int, rows int64, layout proto.Message, buffers .
 
 func (w *Writer) addEncodedPage(column int, rows int64, encoding *pb.Encoding, buffers []span) {
 	added := &pb.Page{Length: uint64(rows), Encoding: encoding}
-	if pages := w.columns[column]; len(pages) > 0 && w.version != V20 {
+	if pages := w.columns[column]; len(pages) > 0 && w.version.hasPageLayouts() {
 		added.Priority = pages[len(pages)-1].Priority + pages[len(pages)-1].Length
 	}
 	for _, buffer := range buffers {
@@ -112,10 +113,7 @@ func (w *Writer) Finish(schema *pb.Schema, rows int64) error {
 	}
 	rest = le.AppendUint64(le.AppendUint64(le.AppendUint64(rest, start), columnTableStart), globalTableStart)
 	rest = le.AppendUint32(le.AppendUint32(rest, uint32(len(w.globals))), uint32(len(w.columns)))
-	major, minor := uint16(2), uint16(w.version)
-	if w.version == V20 {
-		major, minor = 0, 3
-	}
+	major, minor := w.version.footerNumbers()
 	w.write(append(le.AppendUint16(le.AppendUint16(rest, major), minor), magic...))
 	return w.err
 }
