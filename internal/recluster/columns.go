@@ -37,7 +37,7 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 		if err := lancefile.CheckType(t, version); err != nil {
 			return nil, errs.At(err, "%s", s)
 		}
-		if stored < len(sources) && t.Kind == array.Struct && version == lancefile.V20 {
+		if stored < len(sources) && t.Kind == array.Struct && !version.HasNullStructs() {
 			return nil, errs.Unsupported("%s: only some fragments have data for the struct %q, and file format 2.0 "+
 				"cannot hold the nulls of the others; move them apart with --fragments", s, t.Name())
 		}

@@ -1,6 +1,6 @@
-// Command plaincheck reports Go code that does several steps in one statement, hides the check of an error, or does not
-// fit a screen. It reads syntax only, so it needs no build. It passes over generated files, and over folders that are
-// hidden or named build or testdata.
+// Command plaincheck reports Go code that does several steps in one statement, hides the check of an error, does not
+// fit a screen, or compares versions of the Lance file format. It reads syntax only, so it needs no build. It passes
+// over generated files, and over folders that are hidden or named build or testdata.
 //
 //	plaincheck FILE_OR_DIR...
 package main
@@ -104,8 +104,13 @@ func checkFile(path, source string) ([]finding, error) {
 		return nil, nil
 	}
 	findings := longLines(source)
+	mayCompare := mayCompareFormats(path, file)
 	ast.PreorderStack(file, nil, func(node ast.Node, parents []ast.Node) bool {
-		for _, message := range judge(node, parents) {
+		messages := judge(node, parents)
+		if !mayCompare && comparesFormat(node) {
+			messages = append(messages, formatCompared)
+		}
+		for _, message := range messages {
 			findings = append(findings, finding{positions.Position(node.Pos()).Line, message})
 		}
 		return true

@@ -53,6 +53,12 @@ func TestStatements(t *testing.T) {
 		{"a, n = append(a, x), n+1", severalSteps},
 		{"a, b = append(a, x), append(b, y)", severalSteps},
 
+		{"w := NewWriter(out, lancefile.V21)", ""},
+		{"ok := f.Version == other.Version", ""},
+		{"ok := f.Version >= lancefile.V22", formatCompared},
+		{"ok := V20 != version", formatCompared},
+		{"switch version { case V20, V21: }", formatCompared},
+
 		{"\t// " + strings.Repeat("é", 113), ""},
 		{"\t// " + strings.Repeat("é", 114), "121 columns; at most 120 fit"},
 	} {
@@ -66,6 +72,23 @@ func TestStatements(t *testing.T) {
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", c.code, got, want)
+		}
+	}
+}
+
+func TestWhoMayCompareFormats(t *testing.T) {
+	for _, c := range []struct {
+		path, pkg string
+		findings  int
+	}{
+		{"version.go", "lancefile", 0},
+		{"reader_test.go", "lancefile", 0},
+		{"reader.go", "lancefile", 1},
+		{"version.go", "table", 1},
+	} {
+		got, err := checkFile(c.path, "package "+c.pkg+"\nvar _ = v < V21\n")
+		if err != nil || len(got) != c.findings {
+			t.Errorf("%s of %s: got %v, %v", c.path, c.pkg, got, err)
 		}
 	}
 }

@@ -176,7 +176,7 @@ func newPositionPages(ctx context.Context, p *textPartition) (*positionPages, er
 	plain := p.lists.columns[at]
 	compressed := *plain
 	// In format 2.0, a search would have to decompress a whole page.
-	if p.lists.Version != lancefile.V20 {
+	if !p.lists.Version.CompressesWholePages() {
 		compressed.Field = proto.CloneOf(plain.Field)
 		compressed.Field.Metadata = map[string][]byte{"lance-encoding:compression": []byte("zstd")}
 	}

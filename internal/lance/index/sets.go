@@ -71,7 +71,7 @@ func (l setLayout) rewrite(ctx context.Context, job *Job) error {
 		return job.Output.write(ctx, l.file, job.Output.Version, files[0], func(out *newFile) error {
 			w := &setsWriter{out: out, keys: array.New(out.Columns[0]), sets: array.New(out.Columns[1]), waiting: array.New(out.Columns[0])}
 			// In format 2.0, a lookup decompresses its whole page.
-			if w.pageBytes, w.mostBytes, out.Compress = job.pageBytes(2), oldSize+oldSize/20, compress; compress && job.Output.Version == lancefile.V20 {
+			if w.pageBytes, w.mostBytes, out.Compress = job.pageBytes(2), oldSize+oldSize/20, compress; compress && job.Output.Version.CompressesWholePages() {
 				w.pageBytes = 256 << 10
 			}
 			w.sets.Reserve(0, int(min(int64(w.pageBytes+scanBytes), w.mostBytes)))

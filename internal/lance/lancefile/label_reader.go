@@ -141,7 +141,7 @@ func (r *LabelReader) open(ctx context.Context, index int) (labelPage, error) {
 		return *decoder, nil
 	}
 	open := openLabelPage
-	if r.file.Version == V20 {
+	if !r.file.Version.hasPageLayouts() {
 		open = openLabelPage20
 	}
 	decoder, err := open(ctx, r.file, &r.pages[index])

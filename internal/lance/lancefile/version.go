@@ -74,7 +74,7 @@ func (v Version) nullIsDictionaryEntry() bool { return v < V21 }
 
 // What came with format 2.2.
 
-// HasBlobStructs reports whether a blob column may be a struct that is stored under the id of its parent field.
+// HasBlobStructs reports whether a blob column may be a struct, of the extension type lance.blob.v2.
 func (v Version) HasBlobStructs() bool { return v >= V22 }
 
 // hasMapsAndStructVectors reports whether there are maps, and fixed-size lists of structs.

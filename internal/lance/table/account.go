@@ -34,7 +34,7 @@ type Footer struct {
 // MayLackBlobs reports whether release 0.1.0 wrote the file, in the format in which it left blob columns out.
 func (f Footer) MayLackBlobs() bool {
 	_, ours := naming.Read(f.Entry.Path)
-	return ours && f.Version == lancefile.V22 && f.Metadata[AccountedKey] == nil
+	return ours && f.Version.HasBlobStructs() && f.Metadata[AccountedKey] == nil
 }
 
 // The field ids that a data file's entry may have besides those of the schema.
@@ -177,7 +177,7 @@ func storedValues(footers []Footer, groupings map[int32]bool) map[int32]string {
 	for _, footer := range footers {
 		for _, id := range footer.Fields {
 			// Format 2.0 gives a list or a struct a column for its shape, which later formats keep with the leaves.
-			if footer.Version != lancefile.V20 || !groupings[id] {
+			if !footer.Version.ShapesHaveColumns() || !groupings[id] {
 				paths[id] = footer.Path
 			}
 		}

@@ -103,7 +103,7 @@ func CheckReadable(fragment *pb.DataFragment, columns ...*array.Type) error {
 	for _, file := range fragment.Files {
 		_, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
 		for i := 0; err == nil && i < len(columns); i++ {
-			err = lancefile.CheckType(columns[i], lancefile.V22)
+			err = lancefile.CheckType(columns[i], lancefile.Newest)
 		}
 		if err != nil {
 			return errs.At(err, "fragment %d", fragment.Id)
