@@ -19,8 +19,8 @@ var layers = []string{
 	"internal/cleanup",
 	"internal/userio/labels", "internal/userio/synthetic", "internal/commit", "internal/pin",
 	"internal/lance/txn", "internal/lance/table", "internal/lance/index", "internal/lance/index/posting", "internal/lance/index/fst",
-	"coverage", "sweep", "rowmap", "internal/lance/lancefile", "internal/array",
-	"internal/lance/fsst", "counts", "simd",
+	"coverage", "sweep", "rowmap", "internal/mapfile", "internal/lance/lancefile", "internal/array",
+	"internal/lance/fsst", "counts", "internal/countsfmt", "simd",
 	"internal/userio/numfile", "internal/lance/rowids", "internal/lance/rowset", "internal/store", "internal/lance/pb",
 	"internal/naming", "internal/parallel", "internal/mem", "internal/errs",
 }

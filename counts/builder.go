@@ -1,8 +1,7 @@
 package counts
 
 import (
-	"encoding/binary"
-
+	"github.com/rowremap/remap/internal/countsfmt"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/mem"
 )
@@ -14,18 +13,13 @@ type Builder struct {
 
 // NewBuilder starts a matrix of the given shape.
 func NewBuilder(shape Shape) (*Builder, error) {
-	if err := shape.check(errs.Invalid); err != nil {
+	header, err := countsfmt.Shape(shape).Header()
+	if err != nil {
 		return nil, err
 	}
-	if shape.BlockRows > MaxBlockRows {
-		return nil, errs.Unsupported("%d rows per block, above the limit of %d", shape.BlockRows, MaxBlockRows)
-	}
-	encoded := append(mem.Huge[byte](int(shape.Bytes()))[:0], magic...)
-	for _, word := range []uint32{version, dense, uint32(shape.Destinations), uint32(shape.BlockRows)} {
-		encoded = binary.LittleEndian.AppendUint32(encoded, word)
-	}
-	encoded = binary.LittleEndian.AppendUint64(encoded, shape.Rows)
-	return &Builder{newMatrix(shape, encoded[:shape.Bytes()])}, nil
+	encoded := mem.Huge[byte](int(shape.Bytes()))
+	copy(encoded, header)
+	return &Builder{newMatrix(shape, encoded)}, nil
 }
 
 // Add takes, by label, the rows up to the end of the next block.

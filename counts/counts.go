@@ -19,21 +19,19 @@
 package counts
 
 import (
-	"encoding/binary"
-
+	"github.com/rowremap/remap/internal/countsfmt"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/simd"
 )
 
 // Limits on a matrix.
 const (
-	// MaxDestinations is the number of values that a 16-bit label has.
-	MaxDestinations = 1 << 16
-	// MaxBlockRows bounds the memory that one decoded block takes.
-	MaxBlockRows = 1 << 22
-	// MaxBytes bounds the stored size: 140 billion rows over 1,000 destinations.
-	MaxBytes = 8 << 30
+	// MaxDestinations is 65,536, the number of values that a 16-bit label has.
+	MaxDestinations = countsfmt.MaxDestinations
+	// MaxBlockRows is 2^22. It bounds the memory that one decoded block takes.
+	MaxBlockRows = countsfmt.MaxBlockRows
+	// MaxBytes is 8 GiB. It bounds the stored size: 140 billion rows over 1,000 destinations.
+	MaxBytes = countsfmt.MaxBytes
 )
 
 // DefaultBlockRows is the block size that stock Lance uses.
@@ -46,13 +44,6 @@ var (
 	ErrUnsupported = errs.ErrUnsupported
 )
 
-const (
-	magic      = "LSPC"
-	version    = 1
-	dense      = 0
-	headerSize = 28
-)
-
 // Shape is the size of a matrix.
 type Shape struct {
 	Destinations int
@@ -61,40 +52,13 @@ type Shape struct {
 }
 
 // Blocks is the number of blocks; the last may be short.
-func (s Shape) Blocks() int {
-	if s.Rows == 0 {
-		return 0
-	}
-	return int((s.Rows-1)/uint64(s.BlockRows) + 1)
-}
+func (s Shape) Blocks() int { return countsfmt.Shape(s).Blocks() }
 
 // Block returns the first row of a block and its number of rows.
-func (s Shape) Block(block int) (first uint64, rows int) {
-	first = uint64(block) * uint64(s.BlockRows)
-	return first, int(min(uint64(s.BlockRows), s.Rows-first))
-}
+func (s Shape) Block(block int) (first uint64, rows int) { return countsfmt.Shape(s).Block(block) }
 
 // Bytes is the stored size of a matrix of this shape.
-func (s Shape) Bytes() int64 {
-	return headerSize + 4*int64(s.Blocks())*int64(s.Destinations)
-}
-
-// check reports a shape outside the format through malformed, and one outside
-// the limits as unsupported.
-func (s Shape) check(malformed func(string, ...any) error) error {
-	switch {
-	case s.Destinations < 1 || s.Destinations > MaxDestinations:
-		return malformed("%d destinations, expected 1 to %d", s.Destinations, MaxDestinations)
-	case s.BlockRows < 1:
-		return malformed("%d rows per block, expected at least 1", s.BlockRows)
-	case min(uint64(s.BlockRows), s.Rows) > MaxBlockRows:
-		return errs.Unsupported("%d rows per block, above the limit of %d", s.BlockRows, MaxBlockRows)
-	case s.Rows/uint64(s.BlockRows) > MaxBytes || s.Bytes() > MaxBytes:
-		return errs.Unsupported("the counts of %d rows over %d destinations in blocks of %d would pass the limit of %d bytes",
-			s.Rows, s.Destinations, s.BlockRows, int64(MaxBytes))
-	}
-	return nil
-}
+func (s Shape) Bytes() int64 { return countsfmt.Shape(s).Bytes() }
 
 // Matrix is a checked set of counts. The slices that it returns are read-only.
 type Matrix struct {
@@ -109,7 +73,7 @@ func newMatrix(shape Shape, encoded []byte) *Matrix {
 	return &Matrix{
 		shape:   shape,
 		encoded: encoded,
-		cells:   mem.Cast[uint32](encoded[headerSize:]),
+		cells:   mem.Cast[uint32](encoded[countsfmt.HeaderSize:]),
 		zeros:   make([]uint32, shape.Destinations),
 		live:    make([]uint32, 0, shape.Blocks()),
 	}
@@ -122,27 +86,11 @@ func Decode(data []byte) (*Matrix, error) {
 }
 
 func decode(data []byte) (*Matrix, error) {
-	if len(data) < headerSize {
-		return nil, errs.Corrupt("%d bytes, expected a header of %d", len(data), headerSize)
-	}
-	word := func(at int) uint32 { return binary.LittleEndian.Uint32(data[at:]) }
-	switch {
-	case string(data[:4]) != magic:
-		return nil, errs.Corrupt("they start with %q, expected %q", data[:4], magic)
-	case word(4) != version:
-		return nil, errs.Unsupported("version %d is not supported, only version %d", word(4), version)
-	case word(8) != dense:
-		return nil, errs.Unsupported("representation %d is not supported, only %d (dense)", word(8), dense)
-	}
-	shape := Shape{Destinations: int(word(12)), BlockRows: int(word(16)), Rows: binary.LittleEndian.Uint64(data[20:])}
-	if err := shape.check(errs.Corrupt); err != nil {
+	shape, err := countsfmt.ParseHeader(data, int64(len(data)))
+	if err != nil {
 		return nil, err
 	}
-	if int64(len(data)) != shape.Bytes() {
-		return nil, errs.Corrupt("%d bytes, expected %d for %d blocks and %d destinations",
-			len(data), shape.Bytes(), shape.Blocks(), shape.Destinations)
-	}
-	matrix := newMatrix(shape, data)
+	matrix := newMatrix(Shape(shape), data)
 	for range shape.Blocks() {
 		if err := matrix.acceptBlock(errs.Corrupt); err != nil {
 			return nil, err
@@ -152,20 +100,13 @@ func decode(data []byte) (*Matrix, error) {
 }
 
 // acceptBlock checks the first row of counts that has not been checked yet.
-func (m *Matrix) acceptBlock(malformed func(string, ...any) error) error {
+func (m *Matrix) acceptBlock(malformed countsfmt.Malformed) error {
 	block := len(m.live)
-	before := m.Before(block)
-	through := m.Through(block)[:len(before)]
-	added, rising := simd.Increase(before, through)
-	for label := 0; !rising; label++ {
-		if through[label] < before[label] {
-			return malformed("block %d: the count of label %d falls from %d to %d", block, label, before[label], through[label])
-		}
+	live, err := countsfmt.Shape(m.shape).CheckBlock(block, m.Before(block), m.Through(block), malformed)
+	if err != nil {
+		return err
 	}
-	if _, rows := m.shape.Block(block); added > uint64(rows) {
-		return malformed("block %d adds %d rows but has only %d", block, added, rows)
-	}
-	m.live = append(m.live, uint32(added))
+	m.live = append(m.live, uint32(live))
 	return nil
 }
 

@@ -32,9 +32,11 @@ func (c *deletionCursor) fill(levels []uint16) (found bool) {
 			for ; used < len(c.pending) && c.pending[used]-c.offset < n; used++ {
 				levels[c.pending[used]-c.offset] = 1
 			}
-			c.pending, found = c.pending[used:], true
+			c.pending = c.pending[used:]
+			found = true
 		}
-		levels, c.offset = levels[n:], c.offset+n
+		levels = levels[n:]
+		c.offset += n
 	}
 	return found
 }
@@ -44,7 +46,8 @@ func (c *deletionCursor) nextSource() {
 	if len(c.starts) > 0 {
 		start += c.starts[len(c.starts)-1]
 	}
-	c.iterator, c.offset = nil, 0
+	c.iterator = nil
+	c.offset = 0
 	if deleted := c.sources[len(c.starts)].Deleted; deleted != nil {
 		c.iterator = deleted.ManyIterator()
 	}

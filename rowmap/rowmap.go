@@ -13,14 +13,11 @@ package rowmap
 
 import (
 	"context"
-	"fmt"
-	"math"
-	"strconv"
-	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mapfile"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -34,17 +31,8 @@ var (
 	ErrUnsupported = errs.ErrUnsupported
 )
 
-// MaxFragmentID is the highest id that a fragment can have.
-const MaxFragmentID = math.MaxUint32 - 1
-
-const (
-	labelColumn = "label"
-	countsKey   = "lance:stable_partition:counts_buffer_index"
-	// noteKey holds "1;SOURCES" or "1;SOURCES;TABLE_VERSION", where 1 is the
-	// note's version and SOURCES is "ID:ROWS,ID:ROWS".
-	noteKey     = "remap:sources"
-	noteVersion = "1"
-)
+// MaxFragmentID is 2^32-2, the highest id that a fragment can have.
+const MaxFragmentID = mapfile.MaxFragmentID
 
 // Source is a fragment that a rewrite retires.
 type Source struct {
@@ -66,22 +54,14 @@ func (s Source) LiveRows() uint32 {
 // CheckSources returns the physical rows of all sources. It fails on an
 // impossible or repeated id, and on a deletion past the end of its source.
 func CheckSources(sources []Source) (uint64, error) {
-	var seen *roaring.Bitmap // nil while the ids only rise
+	if err := mapfile.CheckIDs(len(sources), func(i int) uint32 { return sources[i].ID }); err != nil {
+		return 0, err
+	}
 	var rows uint64
-	for i, source := range sources {
-		if seen == nil && i > 0 && source.ID <= sources[i-1].ID {
-			seen = roaring.New()
-			for _, earlier := range sources[:i] {
-				seen.Add(earlier.ID)
-			}
-		}
-		switch {
-		case source.ID > MaxFragmentID:
-			return 0, errs.Invalid("fragment id %d is above the highest, %d", source.ID, MaxFragmentID)
-		case seen != nil && !seen.CheckedAdd(source.ID):
-			return 0, errs.Invalid("fragment %d is listed twice", source.ID)
-		case source.Deleted != nil && !source.Deleted.IsEmpty() && source.Deleted.Maximum() >= source.Rows:
-			return 0, errs.Invalid("fragment %d has %d rows, but row %d is marked deleted", source.ID, source.Rows, source.Deleted.Maximum())
+	for _, source := range sources {
+		if source.Deleted != nil && !source.Deleted.IsEmpty() && source.Deleted.Maximum() >= source.Rows {
+			return 0, errs.Invalid("fragment %d has %d rows, but row %d is marked deleted",
+				source.ID, source.Rows, source.Deleted.Maximum())
 		}
 		rows += uint64(source.Rows)
 	}
@@ -90,30 +70,32 @@ func CheckSources(sources []Source) (uint64, error) {
 
 // ParseSources reads a list such as "0:4000,3:2500" of ids and physical rows.
 func ParseSources(list string) ([]Source, error) {
-	sources := []Source{}
-	if strings.TrimSpace(list) == "" {
-		return sources, nil
+	fragments, err := mapfile.ParseFragments(list)
+	if err != nil {
+		return nil, err
 	}
-	for item := range strings.SplitSeq(list, ",") {
-		idText, rowsText, _ := strings.Cut(item, ":")
-		id, idErr := strconv.ParseUint(strings.TrimSpace(idText), 10, 32)
-		rows, rowsErr := strconv.ParseUint(strings.TrimSpace(rowsText), 10, 32)
-		if idErr != nil || rowsErr != nil {
-			return nil, errs.Invalid("%.40q is not ID:ROWS with two whole numbers below 2^32", item)
-		}
-		sources = append(sources, Source{ID: uint32(id), Rows: uint32(rows)})
-	}
-	_, err := CheckSources(sources)
+	sources := asSources(fragments)
+	_, err = CheckSources(sources)
 	return sources, err
 }
 
 // FormatSources is the inverse of [ParseSources].
-func FormatSources(sources []Source) string {
-	items := make([]string, len(sources))
-	for i, source := range sources {
-		items[i] = fmt.Sprintf("%d:%d", source.ID, source.Rows)
+func FormatSources(sources []Source) string { return mapfile.FormatFragments(asFragments(sources)) }
+
+func asSources(fragments []mapfile.Fragment) []Source {
+	sources := make([]Source, len(fragments))
+	for i, fragment := range fragments {
+		sources[i] = Source{ID: fragment.ID, Rows: fragment.Rows}
 	}
-	return strings.Join(items, ",")
+	return sources
+}
+
+func asFragments(sources []Source) []mapfile.Fragment {
+	fragments := make([]mapfile.Fragment, len(sources))
+	for i, source := range sources {
+		fragments[i] = mapfile.Fragment{ID: source.ID, Rows: source.Rows}
+	}
+	return fragments
 }
 
 // File is an immutable file that may be read from several goroutines.

@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
-	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/mapfile"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/simd"
 )
@@ -79,22 +78,30 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
+	blockRows := cmp.Or(options.BlockRows, counts.DefaultBlockRows)
+	shape := counts.Shape{Destinations: options.Destinations, BlockRows: blockRows, Rows: rows}
+	builder, err := counts.NewBuilder(shape)
+	if err != nil {
+		return nil, err
+	}
+	file := lancefile.NewWriter(out, lancefile.V21, 1)
 	w := &Writer{
 		options:   options,
-		file:      lancefile.NewWriter(out, lancefile.V21, 1),
-		shape:     counts.Shape{Destinations: options.Destinations, BlockRows: cmp.Or(options.BlockRows, counts.DefaultBlockRows), Rows: rows},
+		file:      file,
+		column:    lancefile.NewLabelWriter(file, options.Destinations, options.Compact),
+		counts:    builder,
+		shape:     shape,
 		totals:    new(simd.Counters[uint32]),
 		values:    make([]uint16, min(rows, lancefile.LabelBatch)),
 		levels:    make([]uint16, min(rows, lancefile.LabelBatch)),
 		deletions: deletionCursor{sources: options.Sources},
+		before:    make([]uint32, options.Destinations),
+		distinct:  make([]uint16, min(options.Destinations, lancefile.MaxDistinct)+1),
 	}
-	if w.counts, err = counts.NewBuilder(w.shape); err != nil {
-		return nil, err
-	}
-	w.column = lancefile.NewLabelWriter(w.file, options.Destinations, options.Compact)
-	w.before, w.distinct = make([]uint32, options.Destinations), make([]uint16, min(options.Destinations, lancefile.MaxDistinct)+1)
-	for label := 0; label < options.Destinations && options.Destinations <= fewLabels; label++ {
-		w.every = append(w.every, uint16(label))
+	if options.Destinations <= mapfile.FewLabels {
+		for label := range options.Destinations {
+			w.every = append(w.every, uint16(label))
+		}
 	}
 	w.hasGaps = w.deletions.fill(w.levels)
 	return w, nil
@@ -102,7 +109,10 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 
 // Write takes the labels of the next live rows, and puts nulls in between.
 func (w *Writer) Write(labels []uint16) error {
-	for w.err == nil && len(labels) > 0 {
+	if w.err != nil {
+		return w.err
+	}
+	for len(labels) > 0 {
 		if len(w.values) == 0 {
 			return w.fail(errs.Invalid("too many labels: %s", w.describeEnd("live", Source.LiveRows)))
 		}
@@ -114,9 +124,11 @@ func (w *Writer) Write(labels []uint16) error {
 			filled = used
 		}
 		labels = labels[used:]
-		w.advance(filled)
+		if err := w.advance(filled); err != nil {
+			return err
+		}
 	}
-	return w.err
+	return nil
 }
 
 // spread copies labels to the rows whose level is 0, until either runs out.
@@ -136,9 +148,13 @@ func (w *Writer) WritePhysical(labels []uint16, deleted []bool) error {
 	if len(labels) != len(deleted) {
 		return w.fail(errs.Invalid("%d labels but %d deletion marks", len(labels), len(deleted)))
 	}
-	for w.err == nil && len(labels) > 0 {
+	if w.err != nil {
+		return w.err
+	}
+	for len(labels) > 0 {
 		if len(w.values) == 0 {
-			return w.fail(errs.Invalid("too many labels: %s", w.describeEnd("physical", func(s Source) uint32 { return s.Rows })))
+			end := w.describeEnd("physical", func(s Source) uint32 { return s.Rows })
+			return w.fail(errs.Invalid("too many labels: %s", end))
 		}
 		source, offset := w.deletions.locate(w.first + uint64(w.filled))
 		n := min(len(labels), len(w.values)-w.filled, int(source.Rows-offset))
@@ -154,9 +170,11 @@ func (w *Writer) WritePhysical(labels []uint16, deleted []bool) error {
 			values[i], levels[i] = labels[i]&(level-1), level
 		}
 		labels, deleted = labels[n:], deleted[n:]
-		w.advance(n)
+		if err := w.advance(n); err != nil {
+			return err
+		}
 	}
-	return w.err
+	return nil
 }
 
 func (w *Writer) disagreement(at int, null bool) error {
@@ -166,10 +184,13 @@ func (w *Writer) disagreement(at int, null bool) error {
 	return errs.Invalid("%s is deleted, but it has a label", w.describeRow(at))
 }
 
-func (w *Writer) advance(rows int) {
-	if w.filled += rows; w.filled == len(w.values) {
-		w.err = w.flush()
+// advance takes note of rows that were added to the batch, and writes it once it is full.
+func (w *Writer) advance(rows int) error {
+	w.filled += rows
+	if w.filled < len(w.values) {
+		return nil
 	}
+	return w.fail(w.flush())
 }
 
 // flush counts and encodes the full batch, and starts the next.
@@ -179,7 +200,7 @@ func (w *Writer) flush() error {
 		start, rows := w.shape.Block(int(row / uint64(w.shape.BlockRows)))
 		left := rows - int(row-start)
 		end := min(at+left, len(w.values))
-		tally(w.values[at:end], w.totals, w.every)
+		mapfile.Tally(w.values[at:end], w.totals, w.every)
 		w.totals[0] -= uint32(simd.Count(w.levels[at:end], 1))
 		if end == at+left {
 			if err := w.counts.Add(w.totals[:w.shape.Destinations]); err != nil {
@@ -191,13 +212,15 @@ func (w *Writer) flush() error {
 	if err := w.checkRange(); err != nil {
 		return err
 	}
-	if err := w.column.Write(w.values, w.levels, changed(w.distinct, w.before, w.totals[:])); err != nil {
+	distinct := mapfile.Changed(w.distinct, w.before, w.totals[:])
+	if err := w.column.Write(w.values, w.levels, distinct); err != nil {
 		return err
 	}
 	copy(w.before, w.totals[:])
 	w.first += uint64(len(w.values))
 	next := min(w.shape.Rows-w.first, lancefile.LabelBatch)
-	w.filled, w.values, w.levels = 0, w.values[:next], w.levels[:next]
+	w.filled = 0
+	w.values, w.levels = w.values[:next], w.levels[:next]
 	w.hasGaps = w.deletions.fill(w.levels)
 	return nil
 }
@@ -234,6 +257,7 @@ func (w *Writer) describeEnd(kind string, rowsOf func(Source) uint32) string {
 	return fmt.Sprintf("the sources have %d %s rows and end at row %d of fragment %d", rows, kind, offset, source.ID)
 }
 
+// fail keeps the first error, and returns it.
 func (w *Writer) fail(err error) error {
 	if w.err == nil {
 		w.err = err
@@ -244,19 +268,21 @@ func (w *Writer) fail(err error) error {
 // Close ends the map. It fails, and leaves no file, if a live row has no label.
 func (w *Writer) Close() error {
 	defer w.Abort()
-	for w.err == nil && len(w.values) > 0 {
+	if w.err != nil {
+		return w.err
+	}
+	for len(w.values) > 0 {
 		for at := w.filled; at < len(w.values); at++ {
 			if w.levels[at] == 0 {
 				return w.fail(errs.Invalid("too few labels: they end before %s", w.describeRow(at)))
 			}
 		}
 		clear(w.values[w.filled:])
-		w.advance(len(w.values) - w.filled)
+		if err := w.advance(len(w.values) - w.filled); err != nil {
+			return err
+		}
 	}
-	if w.err == nil {
-		w.err = w.finish()
-	}
-	return w.err
+	return w.fail(w.finish())
 }
 
 func (w *Writer) finish() error {
@@ -265,24 +291,18 @@ func (w *Writer) finish() error {
 		return err
 	}
 	w.column.Finish()
-	note := noteVersion + ";" + FormatSources(w.options.Sources)
-	if w.options.TableVersion != 0 {
-		note += ";" + strconv.FormatUint(w.options.TableVersion, 10)
+	countsBuffer := w.file.AddGlobalBuffer(matrix.Bytes())
+	note := mapfile.Note{Sources: asFragments(w.options.Sources), TableVersion: w.options.TableVersion}
+	if err := w.file.Finish(mapfile.Schema(countsBuffer, note), int64(w.shape.Rows)); err != nil {
+		return err
 	}
-	err = w.file.Finish(&pb.Schema{
-		Fields: []*pb.Field{{Name: labelColumn, ParentId: -1, LogicalType: "uint16", Nullable: true, Encoding: 1}},
-		Metadata: map[string][]byte{
-			countsKey: []byte(strconv.Itoa(w.file.AddGlobalBuffer(matrix.Bytes()))),
-			noteKey:   []byte(note),
-		},
-	}, int64(w.shape.Rows))
-	if err == nil && w.draft != nil {
-		err = w.draft.Commit()
+	if w.draft != nil {
+		if err := w.draft.Commit(); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		w.matrix = matrix
-	}
-	return err
+	w.matrix = matrix
+	return nil
 }
 
 // Abort gives the map up. After Close it does nothing, so it can be deferred.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mapfile"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -68,7 +69,7 @@ func Partition(labels *rowmap.Reader, sources []rowmap.Source, destinationIDs []
 	if sources == nil {
 		sources = labels.Sources()
 	}
-	shape, totals := labels.Counts().Shape(), labels.Counts().Totals()
+	shape, totals := labels.Shape(), labels.Totals()
 	if len(destinationIDs) != shape.Destinations {
 		return nil, errs.Invalid("%s has %d destinations, but %d ids were given", labels.Name(), shape.Destinations, len(destinationIDs))
 	}
@@ -181,9 +182,5 @@ func (t *Transition) rank(block int, labels *rowmap.Block, i int) uint64 {
 	if labels.Deleted(i) {
 		return Deleted
 	}
-	label, matrix := labels.Labels[i], t.labels.Counts()
-	if n := len(labels.Labels); i > n/2 {
-		return t.addresses[label] + uint64(matrix.Through(block)[label]) - uint64(labels.Count(i, n, label))
-	}
-	return t.addresses[label] + uint64(matrix.Before(block)[label]) + uint64(labels.Count(0, i, label))
+	return t.addresses[labels.Labels[i]] + uint64((*mapfile.Block)(labels).Offset(i))
 }

@@ -89,8 +89,10 @@ func (e *labelEncoder) encode(values, levels, distinct []uint16) *encodedLabels 
 	if width > 0 && mayHaveFewerRuns(values, levels, len(values)*width/8/3) {
 		try(runLabels, values, nil, 0)
 	}
-	dictionaryCost, indexBytes := 2*len(distinct)+pageCost, len(values)*bits.Len(uint(len(distinct)-1))/8
-	narrowed := distinct != nil && len(distinct) <= 1<<width/2 && (e.identity != nil || dictionaryCost+indexBytes < e.best.cost)
+	dictionaryCost := 2*len(distinct) + pageCost
+	indexBytes := len(values) * bits.Len(uint(len(distinct)-1)) / 8
+	savesBits := distinct != nil && len(distinct) <= 1<<width/2
+	narrowed := savesBits && (e.identity != nil || dictionaryCost+indexBytes < e.best.cost)
 	if narrowed {
 		e.findIndices(values, distinct)
 		try(packedLabels, e.indices, distinct, dictionaryCost)
@@ -129,7 +131,8 @@ func mayHaveFewerRuns(values, levels []uint16, limit int) bool {
 	const sample = 32
 	runs, sampled := 0, 0
 	for start := 0; start < len(values); start += group + sample/2 {
-		part, current := values[start:min(start+sample, len(values))], values[start]
+		part := values[start:min(start+sample, len(values))]
+		current := part[0]
 		for i, value := range part {
 			if levels[start+i] != 0 {
 				value = current
@@ -154,12 +157,19 @@ func (e *labelEncoder) findIndices(values, dictionary []uint16) {
 }
 
 func (e *labelEncoder) encodeChunks(out *encodedLabels, values, levels []uint16) {
-	perChunk := map[fixedKind]int{inlinePacked: group, runLength: runChunkValues, byteSplit: entropyChunkValues}[out.values.kind]
+	perChunk := entropyChunkValues
+	switch out.values {
+	case packedLabels:
+		perChunk = group
+	case runLabels:
+		perChunk = runChunkValues
+	}
 	out.chunks.reset()
 	c := &e.chunk
 	for start := 0; start < len(values); start += perChunk {
 		end := min(start+perChunk, len(values))
-		c.levels, c.def, c.values[0], c.values[1] = 0, nil, c.values[0][:0], c.values[1][:0]
+		c.levels, c.def = 0, nil
+		c.values[0], c.values[1] = c.values[0][:0], c.values[1][:0]
 		if out.nullable {
 			e.def = appendPackedLevels(e.def[:0], levels[start:end])
 			c.levels, c.def = end-start, e.def
@@ -208,14 +218,16 @@ func appendLabelRuns(runs, lengths []byte, values, levels []uint16) (_, _ []byte
 	for start := 0; start < len(values); {
 		limit := min(start+255, len(values))
 		length := runLengthOf(values[start:limit], levels[start:limit])
-		runs, lengths = binary.LittleEndian.AppendUint16(runs, values[start]), append(lengths, byte(length))
+		runs = binary.LittleEndian.AppendUint16(runs, values[start])
+		lengths = append(lengths, byte(length))
 		start += length
 	}
 	return runs, lengths
 }
 
 func runLengthOf(values, levels []uint16) int {
-	words, levelWords, first := mem.Cast[uint64](values), mem.Cast[uint64](levels), uint64(values[0])*eachLane
+	words, levelWords := mem.Cast[uint64](values), mem.Cast[uint64](levels)
+	first := uint64(values[0]) * eachLane
 	for i, four := range words {
 		if others := (four ^ first) &^ (levelWords[i] * 0xFFFF); others != 0 {
 			return 4*i + bits.TrailingZeros64(others)/16

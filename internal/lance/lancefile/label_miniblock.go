@@ -31,28 +31,34 @@ func openMiniBlockLabels(ctx context.Context, f *File, p *page, layout *pb.MiniB
 	if err := m.parseCodecs(p.rows); err != nil {
 		return nil, err
 	}
-	m.usual = m.values == packedLabels && !layout.HasLargeChunk && (layout.DefCompression == nil || m.levels == packedLevels)
+	usualLevels := layout.DefCompression == nil || m.levels == packedLevels
+	m.usual = m.values == packedLabels && usualLevels && !layout.HasLargeChunk
 	var err error
-	if m.chunks, m.data, err = f.chunksOf(ctx, p, layout); err != nil {
+	m.chunks, m.data, err = f.chunksOf(ctx, p, layout)
+	if err != nil {
 		return nil, err
 	}
 	if layout.Dictionary != nil {
-		err = errs.At(m.readDictionary(ctx, p), "dictionary")
+		if err := m.readDictionary(ctx, p); err != nil {
+			return nil, errs.At(err, "dictionary")
+		}
 	}
-	return m, err
+	return m, nil
 }
 
-func (m *miniBlockLabels) parseCodecs(rows int64) (err error) {
+func (m *miniBlockLabels) parseCodecs(rows int64) error {
 	layout := m.layout
 	nullable, err := isNullableItem(layout.Layers)
 	if err != nil {
 		return err
 	}
-	if m.values, err = parseFixed(layout.ValueCompression); err != nil {
+	m.values, err = parseFixed(layout.ValueCompression)
+	if err != nil {
 		return err
 	}
 	if layout.DefCompression != nil {
-		if m.levels, err = parseFixed(layout.DefCompression); err != nil {
+		m.levels, err = parseFixed(layout.DefCompression)
+		if err != nil {
 			return err
 		}
 	}
@@ -101,9 +107,12 @@ func (m *miniBlockLabels) read(ctx context.Context, out *Labels, first int64, s 
 	if err != nil {
 		return err
 	}
+	base := chunks[0].offset
 	for i, start := range chunks[:len(chunks)-1] {
-		base, end := chunks[0].offset, chunks[i+1]
-		at, n, data := int(int64(start.value)-first), int(end.value-start.value), stored[start.offset-base:end.offset-base]
+		end := chunks[i+1]
+		at := int(int64(start.value) - first)
+		n := int(end.value - start.value)
+		data := stored[start.offset-base : end.offset-base]
 		if m.usual && n == group && at >= 0 && at+n <= len(out.Values) && m.readUsualChunk(out, at, data) {
 			continue
 		}
@@ -119,7 +128,8 @@ func (m *miniBlockLabels) read(ctx context.Context, out *Labels, first int64, s 
 // u16, and the values.
 func (m *miniBlockLabels) readUsualChunk(out *Labels, at int, data []byte) bool {
 	const header, levelBytes = 8, group / 8
-	le, start, sizeAt := binary.LittleEndian, header, 2
+	le := binary.LittleEndian
+	start, sizeAt := header, 2
 	nullable := m.layout.DefCompression != nil
 	if nullable {
 		start, sizeAt = header+levelBytes, 4
@@ -127,12 +137,14 @@ func (m *miniBlockLabels) readUsualChunk(out *Labels, at int, data []byte) bool 
 	if len(data) < start+2 || nullable && (out.IsNull != nil || le.Uint32(data) != levelBytes<<16|group) {
 		return false
 	}
-	size, width := int(le.Uint16(data[sizeAt:])), int(le.Uint16(data[start:]))
+	size := int(le.Uint16(data[sizeAt:]))
+	width := int(le.Uint16(data[start:]))
 	if width > 16 || size != 2+packedSize(width) || padTo8(start+size) != len(data) {
 		return false
 	}
 	values := (*[group]uint16)(out.Values[at:])
-	if simd.Unpack(values, data[start+2:], width); m.dictionary != nil && !simd.Lookup(values[:], m.dictionary) {
+	simd.Unpack(values, data[start+2:], width)
+	if m.dictionary != nil && !simd.Lookup(values[:], m.dictionary) {
 		return false
 	}
 	if nullable {
@@ -191,8 +203,11 @@ func (m *miniBlockLabels) decodeValues(dst []uint16, c *chunk, s *LabelScratch) 
 		s.indices = mem.Sized(s.indices, len(dst)*m.values.size)
 		decoded = s.indices
 	}
-	if err := m.values.decode(decoded, &s.fixed, c.values[:m.values.buffers()]...); err != nil || m.dictionary == nil {
+	if err := m.values.decode(decoded, &s.fixed, c.values[:m.values.buffers()]...); err != nil {
 		return err
+	}
+	if m.dictionary == nil {
+		return nil
 	}
 	var ok bool
 	switch m.values.size {
@@ -219,7 +234,8 @@ func (m *miniBlockLabels) decodePlanes(dst []uint16, stored []byte, s *LabelScra
 	if err != nil || len(planes) != 4*n || simd.Count(mem.Cast[uint16](planes[2*n:]), 0) != n {
 		return false
 	}
-	low, high, dictionary := planes[:n], planes[n:][:n], m.dictionary
+	low, high := planes[:n], planes[n:][:n]
+	dictionary := m.dictionary
 	for i := range dst {
 		index := int(low[i]) | int(high[i])<<8
 		if index >= len(dictionary) {

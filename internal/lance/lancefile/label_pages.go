@@ -36,10 +36,14 @@ func isNullableItem(layers []pb.Layer) (bool, error) {
 // sizedBuffer returns a page buffer that must hold perRow bytes for each row.
 func (p *page) sizedBuffer(index int, perRow int64) (span, error) {
 	buffer, err := p.buffer(index)
-	if err == nil && (buffer.size%perRow != 0 || buffer.size/perRow != p.rows) {
-		err = errs.Corrupt("buffer %d has %d bytes, expected %d for each of %d rows", index, buffer.size, perRow, p.rows)
+	if err != nil {
+		return span{}, err
 	}
-	return buffer, err
+	if buffer.size%perRow != 0 || buffer.size/perRow != p.rows {
+		return span{}, errs.Corrupt("buffer %d has %d bytes, expected %d for each of %d rows",
+			index, buffer.size, perRow, p.rows)
+	}
+	return buffer, nil
 }
 
 type nullLabels struct{}
@@ -110,7 +114,8 @@ func openZippedLabels(f *File, p *page, layout *pb.FullZipLayout) (labelPage, er
 	if _, err := isNullableItem(layout.Layers); err != nil {
 		return nil, err
 	}
-	if layout.BitsRep != 0 || layout.BitsDef > 8 || layout.GetBitsPerValue() != 16 || flatBits(layout.ValueCompression) != 16 {
+	flat := layout.GetBitsPerValue() == 16 && flatBits(layout.ValueCompression) == 16
+	if !flat || layout.BitsRep != 0 || layout.BitsDef > 8 {
 		return nil, errs.Corrupt("a full-zip page that does not hold flat 16-bit values: %v", layout)
 	}
 	zipped := zippedLabels{file: f, stride: 2 + int(layout.BitsDef+7)/8}
@@ -130,7 +135,8 @@ func (z zippedLabels) read(ctx context.Context, out *Labels, first int64, s *Lab
 	}
 	s.levels = mem.Sized(s.levels, len(out.Values))
 	for i := range out.Values {
-		s.levels[i], out.Values[i] = uint16(stored[3*i]), binary.LittleEndian.Uint16(stored[3*i+1:])
+		s.levels[i] = uint16(stored[3*i])
+		out.Values[i] = binary.LittleEndian.Uint16(stored[3*i+1:])
 	}
 	return out.applyLevels(s.levels)
 }
@@ -155,7 +161,8 @@ func openLabelPage20(_ context.Context, f *File, p *page) (labelPage, error) {
 		values = kind.NoNulls.Values
 	case *pb.ArrayNullable_SomeNulls_:
 		values = kind.SomeNulls.Values
-		if plain.validity, err = p.flatBuffer20(kind.SomeNulls.Validity, 1); err != nil {
+		plain.validity, err = p.flatBuffer20(kind.SomeNulls.Validity, 1)
+		if err != nil {
 			return nil, errs.At(err, "validity")
 		}
 	}
@@ -169,14 +176,19 @@ func (p *page) flatBuffer20(encoding *pb.ArrayEncoding, bits int64) (span, error
 	if stored == nil {
 		return span{}, unknownCase("array encoding", encoding)
 	}
-	if scheme := stored.Compression.GetScheme(); scheme != "" && scheme != "none" || stored.Buffer.GetBufferType() != 0 {
+	scheme := stored.Compression.GetScheme()
+	if scheme != "" && scheme != "none" || stored.Buffer.GetBufferType() != 0 {
 		return span{}, errs.Unsupported("flat integers that are compressed or lie outside their page are not supported")
 	}
 	buffer, err := p.buffer(int(stored.Buffer.GetBufferIndex()))
-	if err == nil && (stored.BitsPerValue != uint64(bits) || buffer.size*8/bits < p.rows) {
-		err = errs.Corrupt("%d bytes of %d-bit values, expected %d values of %d bits", buffer.size, stored.BitsPerValue, p.rows, bits)
+	if err != nil {
+		return span{}, err
 	}
-	return buffer, err
+	if stored.BitsPerValue != uint64(bits) || buffer.size*8/bits < p.rows {
+		return span{}, errs.Corrupt("%d bytes of %d-bit values, expected %d values of %d bits",
+			buffer.size, stored.BitsPerValue, p.rows, bits)
+	}
+	return buffer, nil
 }
 
 func (p plainLabels) read(ctx context.Context, out *Labels, first int64, s *LabelScratch) error {

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/simd"
 )
@@ -17,6 +16,9 @@ type LabelReader struct {
 	file   *File
 	pages  []page
 	opened []atomic.Pointer[labelPage]
+	// held is the bytes of the opened pages' tables, and mostHeld its limit or zero.
+	held     atomic.Int64
+	mostHeld int64
 }
 
 // labelPage decodes rows of one page, counted from the page's first.
@@ -53,7 +55,8 @@ func (l *Labels) setNull(i int) {
 // applyLevels takes one definition level per row: 0 is present and 1 is null.
 func (l *Labels) applyLevels(levels []uint16) error {
 	var seen uint16
-	values, nulls := l.Values[:len(levels)], 0
+	values := l.Values[:len(levels)]
+	nulls := 0
 	for i, level := range levels {
 		values[i] |= -level
 		nulls += int(level)
@@ -77,26 +80,25 @@ type LabelScratch struct {
 	part                          Labels // here so that passing it to a page allocates nothing
 }
 
-// LargeGlobalBuffer is GlobalBuffer for one that may take hundreds of megabytes, as a row map's counts do.
-func (f *File) LargeGlobalBuffer(ctx context.Context, index int) ([]byte, error) {
-	if index < 0 || index >= len(f.globals) || f.globals[index].offset >= f.tailStart {
-		return f.GlobalBuffer(ctx, index)
-	}
-	buffer := mem.Huge[byte](int(f.globals[index].size))
-	return f.read(ctx, f.globals[index], &buffer)
-}
-
 // Labels opens a column that the schema declares as uint16.
 func (f *File) Labels(ctx context.Context, column int) (*LabelReader, error) {
 	pages, rows, err := f.pages(ctx, column)
-	if err == nil && rows != f.Rows {
-		err = errs.Corrupt("the pages of column %d hold %d rows but the file has %d", column, rows, f.Rows)
-	}
 	if err != nil {
 		return nil, errs.At(err, "%s", f.Name())
 	}
-	return &LabelReader{file: f.withSource(store.Cached(f.source)), pages: pages, opened: make([]atomic.Pointer[labelPage], len(pages))}, nil
+	if rows != f.Rows {
+		return nil, errs.Corrupt("%s: the pages of column %d hold %d rows but the file has %d",
+			f.Name(), column, rows, f.Rows)
+	}
+	return &LabelReader{
+		file:   f.withSource(store.Cached(f.source)),
+		pages:  pages,
+		opened: make([]atomic.Pointer[labelPage], len(pages)),
+	}, nil
 }
+
+// HoldAtMost bounds the chunk tables and dictionaries that are kept of pages. It must come before any read.
+func (r *LabelReader) HoldAtMost(bytes int64) { r.mostHeld = bytes }
 
 // Read fills out with the rows from first on, which must all exist.
 func (r *LabelReader) Read(ctx context.Context, out *Labels, first int64, s *LabelScratch) error {
@@ -111,10 +113,10 @@ func (r *LabelReader) Read(ctx context.Context, out *Labels, first int64, s *Lab
 		}
 		s.part = out.slice(done, done+n)
 		decoder, err := r.open(ctx, index)
-		if err == nil {
-			err = decoder.read(ctx, &s.part, skip, s)
-		}
 		if err != nil {
+			return r.at(err, index)
+		}
+		if err := decoder.read(ctx, &s.part, skip, s); err != nil {
 			return r.at(err, index)
 		}
 		out.Nulls += s.part.Nulls
@@ -129,9 +131,6 @@ func (r *LabelReader) find(row int64) int {
 }
 
 func (r *LabelReader) at(err error, page int) error {
-	if err == nil {
-		return nil
-	}
 	return errs.At(err, "%s: page %d", r.file.Name(), page)
 }
 
@@ -148,7 +147,20 @@ func (r *LabelReader) open(ctx context.Context, index int) (labelPage, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored := decoder
-	r.opened[index].Store(&stored)
+	if m, ok := decoder.(*miniBlockLabels); ok && r.mostHeld > 0 {
+		r.makeRoom(int64(8*len(m.chunks) + 2*len(m.dictionary)))
+	}
+	r.opened[index].Store(new(decoder))
 	return decoder, nil
+}
+
+// makeRoom forgets all pages once they pass the limit. Blocks are read in passes, which come back to none soon.
+func (r *LabelReader) makeRoom(bytes int64) {
+	if r.held.Add(bytes) <= r.mostHeld {
+		return
+	}
+	r.held.Store(bytes)
+	for i := range r.opened {
+		r.opened[i].Store(nil)
+	}
 }

@@ -17,9 +17,12 @@ type Runs struct {
 func (r *LabelReader) ReadRuns(ctx context.Context, out *Runs, first int64, n int, s *LabelScratch) (bool, error) {
 	index := r.find(first)
 	decoder, err := r.open(ctx, index)
-	m, ok := decoder.(*miniBlockLabels)
-	if err != nil || !ok || m.values != runLabels || m.dictionary != nil || m.layout.DefCompression != nil {
+	if err != nil {
 		return false, r.at(err, index)
+	}
+	m, ok := decoder.(*miniBlockLabels)
+	if !ok || m.values != runLabels || m.dictionary != nil || m.layout.DefCompression != nil {
+		return false, nil
 	}
 	first -= r.pages[index].first
 	if first+int64(n) > r.pages[index].rows {
@@ -37,11 +40,16 @@ func (r *LabelReader) ReadRuns(ctx context.Context, out *Runs, first int64, n in
 	for i, start := range chunks[:len(chunks)-1] {
 		var c chunk
 		end := chunks[i+1]
-		if c.parse(stored[start.offset-chunks[0].offset:end.offset-chunks[0].offset], m.layout) != nil ||
-			len(c.values[0]) != 2*len(c.values[1]) || sumBytes(c.values[1]) != int(end.value-start.value) {
+		data := stored[start.offset-chunks[0].offset : end.offset-chunks[0].offset]
+		if parsed := c.parse(data, m.layout) == nil; !parsed {
 			return false, nil
 		}
-		out.Values, out.Lengths = append(out.Values, mem.Cast[uint16](c.values[0])...), append(out.Lengths, c.values[1]...)
+		values, lengths := c.values[0], c.values[1]
+		if len(values) != 2*len(lengths) || sumBytes(lengths) != int(end.value-start.value) {
+			return false, nil
+		}
+		out.Values = append(out.Values, mem.Cast[uint16](values)...)
+		out.Lengths = append(out.Lengths, lengths...)
 	}
 	return true, nil
 }
@@ -59,9 +67,11 @@ func sumBytes(data []byte) (sum int) {
 // Expand writes the rows to dst, which must be as long as they are.
 func (r *Runs) Expand(dst []uint16) {
 	const together = 16
-	at, lengths := 0, r.Lengths[:len(r.Values)]
+	lengths := r.Lengths[:len(r.Values)]
+	at := 0
 	for i, value := range r.Values {
-		end, four := at+int(lengths[i]), uint64(value)*eachLane
+		end := at + int(lengths[i])
+		four := uint64(value) * eachLane
 		// Stores may pass the end of the run: the next run overwrites them.
 		for ; at < end && at+together <= len(dst); at += together {
 			out := (*[together / 4]uint64)(mem.Cast[uint64](dst[at : at+together]))

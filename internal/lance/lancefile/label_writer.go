@@ -77,13 +77,15 @@ func (w *LabelWriter) Finish() {
 			NumItems:         uint64(page.rows),
 		}
 		if page.nullable {
-			layout.DefCompression, layout.Layers[0] = packedLevels.describe(), pb.Layer_LAYER_NULLABLE_ITEM
+			layout.DefCompression = packedLevels.describe()
+			layout.Layers[0] = pb.Layer_LAYER_NULLABLE_ITEM
 		}
 		markLastChunk(page.words, false)
 		// Stock Lance asks for the words and the dictionary at once, and needs them in this order.
 		buffers := []span{w.file.buffer(page.words), page.data}
 		if page.dictionary != nil {
-			layout.Dictionary, layout.NumDictionaryItems = flatCompression(16), uint64(len(page.dictionary))
+			layout.Dictionary = flatCompression(16)
+			layout.NumDictionaryItems = uint64(len(page.dictionary))
 			buffers = append(buffers, w.file.buffer(mem.Bytes(page.dictionary)))
 		}
 		w.file.addPage(0, page.rows, &pb.PageLayout{Kind: &pb.PageLayout_MiniBlock{MiniBlock: layout}}, buffers...)

@@ -111,8 +111,11 @@ func copyPlain(out io.Writer, stored *spanReader, scheme pb.Scheme, size int64) 
 		case done > size || ended && done < size:
 			return errs.Corrupt("a compressed buffer does not give the %d bytes that it claims", size)
 		}
-		if _, err := out.Write(buffer[:n]); err != nil || ended {
+		if _, err := out.Write(buffer[:n]); err != nil {
 			return err
+		}
+		if ended {
+			return nil
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mapfile"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/rowmap"
 )
@@ -12,23 +13,11 @@ import (
 // Fit checks a whole map against its counts and the snapshot, and
 // returns the sources with their deletions there. Every null must be a deleted
 // row. With exact set, every deleted row must also be a null.
-func (s *Snapshot) Fit(ctx context.Context, labels *rowmap.Reader, claimed []rowmap.Source, exact bool, threads int) ([]rowmap.Source, error) {
-	ids := make([]uint32, len(claimed))
-	for i, source := range claimed {
-		ids[i] = source.ID
-	}
-	sources, err := s.Sources(ctx, ids)
-	starts := []uint64{0}
-	for i := 0; err == nil && i < len(sources); i++ {
-		if sources[i].Rows != claimed[i].Rows {
-			err = errs.Invalid("fragment %d has %d rows in %s, but %d in the map", ids[i], sources[i].Rows, s, claimed[i].Rows)
-		}
-		starts = append(starts, starts[i]+uint64(sources[i].Rows))
-	}
-	shape := labels.Counts().Shape()
-	if err == nil && starts[len(sources)] != shape.Rows {
-		err = errs.Invalid("it has %d rows, but its sources have %d", shape.Rows, starts[len(sources)])
-	}
+func (s *Snapshot) Fit(
+	ctx context.Context, labels *rowmap.Reader, claimed []rowmap.Source, exact bool, threads int,
+) ([]rowmap.Source, error) {
+	shape := labels.Shape()
+	sources, starts, err := s.claimedSources(ctx, claimed, shape.Rows)
 	if err != nil {
 		return nil, errs.At(err, "%s does not fit the table", labels.Name())
 	}
@@ -43,9 +32,36 @@ func (s *Snapshot) Fit(ctx context.Context, labels *rowmap.Reader, claimed []row
 			i, _ := slices.BinarySearch(starts, first+uint64(at)+1)
 			return sources[i-1], uint32(first + uint64(at) - starts[i-1])
 		}
-		return errs.At(compareNulls(b, rows-labels.Counts().Live(block), rowAt, exact), "%s does not fit %s", labels.Name(), s)
+		nulls := rows - (*mapfile.Block)(b).Live()
+		return errs.At(compareNulls(b, nulls, rowAt, exact), "%s does not fit %s", labels.Name(), s)
 	})
 	return sources, err
+}
+
+// claimedSources returns the sources of a map of that many rows as the snapshot has them, and where each starts.
+func (s *Snapshot) claimedSources(
+	ctx context.Context, claimed []rowmap.Source, rows uint64,
+) (sources []rowmap.Source, starts []uint64, err error) {
+	ids := make([]uint32, len(claimed))
+	for i, source := range claimed {
+		ids[i] = source.ID
+	}
+	sources, err = s.Sources(ctx, ids)
+	if err != nil {
+		return nil, nil, err
+	}
+	starts = []uint64{0}
+	for i, source := range sources {
+		if source.Rows != claimed[i].Rows {
+			return nil, nil, errs.Invalid("fragment %d has %d rows in %s, but %d in the map",
+				ids[i], source.Rows, s, claimed[i].Rows)
+		}
+		starts = append(starts, starts[i]+uint64(source.Rows))
+	}
+	if total := starts[len(sources)]; total != rows {
+		return nil, nil, errs.Invalid("it has %d rows, but its sources have %d", rows, total)
+	}
+	return sources, starts, nil
 }
 
 // compareNulls visits the deleted rows only, unless it has a fault to find.
@@ -54,8 +70,10 @@ func compareNulls(b *rowmap.Block, nulls int, rowAt func(int) (rowmap.Source, ui
 		source, start := rowAt(at)
 		n := min(len(b.Labels)-at, int(source.Rows-start))
 		deleted := source.Deleted.Iterator()
-		for deleted.AdvanceIfNeeded(start); deleted.HasNext() && int(deleted.PeekNext()-start) < n; {
-			if offset := deleted.Next(); b.Deleted(at + int(offset-start)) {
+		deleted.AdvanceIfNeeded(start)
+		for deleted.HasNext() && int(deleted.PeekNext()-start) < n {
+			offset := deleted.Next()
+			if b.Deleted(at + int(offset-start)) {
 				nulls--
 			} else if exact {
 				return errs.Invalid("row %d of fragment %d is deleted, but has a label", offset, source.ID)

@@ -38,6 +38,9 @@ type Record struct {
 	Own bool
 	// Key is the entry of the table metadata that names a stored record of our own.
 	Key MoveKey
+	// Parts, unless empty, are read in place of the row map that the record names, which may not be written yet.
+	// They are never stored.
+	Parts []MapPart
 }
 
 // Tagged reports whether the history has index version 1.
@@ -75,9 +78,10 @@ func (s *Snapshot) History(ctx context.Context) (*History, error) {
 			return nil, errs.Corrupt("%s has two fragment reuse indexes", s)
 		}
 		content, err := s.historyContent(ctx, entry)
-		if err == nil {
-			history, err = ParseHistory(entry, content)
+		if err != nil {
+			return nil, errs.At(err, "%s: fragment reuse index", s)
 		}
+		history, err = ParseHistory(entry, content)
 		if err != nil {
 			return nil, errs.At(err, "%s: fragment reuse index", s)
 		}
@@ -93,10 +97,11 @@ func (s *Snapshot) historyContent(ctx context.Context, entry *pb.IndexMetadata) 
 	if err := decode(entry.IndexDetails.GetValue(), &details); err != nil {
 		return nil, err
 	}
-	external := details.GetExternal()
 	if details.Content == nil {
 		return nil, errs.Corrupt("it has no content")
-	} else if external == nil {
+	}
+	external := details.GetExternal()
+	if external == nil {
 		return details.GetInline(), nil
 	}
 	path, err := s.IndexPath(entry, external.Path)
@@ -108,7 +113,8 @@ func (s *Snapshot) historyContent(ctx context.Context, entry *pb.IndexMetadata) 
 		return nil, err
 	}
 	if size := uint64(len(data)); external.Offset > size || external.Size > size-external.Offset {
-		return nil, errs.Corrupt("%s has %d bytes, expected %d from position %d", path, size, external.Size, external.Offset)
+		return nil, errs.Corrupt("%s has %d bytes, expected %d from position %d",
+			path, size, external.Size, external.Offset)
 	}
 	return data[external.Offset:][:external.Size], nil
 }
@@ -125,9 +131,11 @@ func ParseHistory(entry *pb.IndexMetadata, content []byte) (*History, error) {
 	}
 	for _, version := range parsed.LegacyVersions {
 		for _, group := range version.Groups {
+			compaction := &pb.OrderedCompaction{ChangedRowAddrs: group.ChangedRowAddrs}
 			h.Records = append(h.Records, Record{Legacy: version, Transition: &pb.Transition{
-				Sources: group.OldFragments, Destinations: group.NewFragments,
-				Mapping: &pb.Transition_OrderedCompaction{OrderedCompaction: &pb.OrderedCompaction{ChangedRowAddrs: group.ChangedRowAddrs}},
+				Sources:      group.OldFragments,
+				Destinations: group.NewFragments,
+				Mapping:      &pb.Transition_OrderedCompaction{OrderedCompaction: compaction},
 			}})
 		}
 	}
@@ -171,7 +179,8 @@ func (r Record) check() error {
 		_, err = r.survivors()
 		return err
 	case uuid.Validate(partition.MapId) != nil || partition.MapSizeBytes == 0:
-		return errs.Corrupt("its row map has the id %.50q and %d bytes, expected a uuid and a size", partition.MapId, partition.MapSizeBytes)
+		return errs.Corrupt("its row map has the id %.50q and %d bytes, expected a uuid and a size",
+			partition.MapId, partition.MapSizeBytes)
 	}
 	return nil
 }
@@ -179,8 +188,10 @@ func (r Record) check() error {
 func liveRows(digests []*pb.FragmentDigest) (rows uint64, err error) {
 	seen := roaring.New()
 	for _, d := range digests {
-		if d.Id > rowmap.MaxFragmentID || d.PhysicalRows > math.MaxUint32 || d.NumDeletedRows > d.PhysicalRows || !seen.CheckedAdd(uint32(d.Id)) {
-			return 0, errs.Corrupt("fragment %d (%d rows, %d deleted) is impossible or listed twice", d.Id, d.PhysicalRows, d.NumDeletedRows)
+		possible := d.Id <= rowmap.MaxFragmentID && d.PhysicalRows <= math.MaxUint32
+		if !possible || d.NumDeletedRows > d.PhysicalRows || !seen.CheckedAdd(uint32(d.Id)) {
+			return 0, errs.Corrupt("fragment %d (%d rows, %d deleted) is impossible or listed twice",
+				d.Id, d.PhysicalRows, d.NumDeletedRows)
 		}
 		rows += d.PhysicalRows - d.NumDeletedRows
 	}
@@ -192,7 +203,7 @@ func inLineageOrder(records []Record) ([]Record, error) {
 		record int
 		rows   uint64
 	}
-	origins, consumed := map[uint64]origin{}, roaring.New()
+	origins := map[uint64]origin{}
 	for i, record := range records {
 		for _, destination := range record.Destinations {
 			if _, taken := origins[destination.Id]; taken {
@@ -201,7 +212,9 @@ func inLineageOrder(records []Record) ([]Record, error) {
 			origins[destination.Id] = origin{i, destination.PhysicalRows}
 		}
 	}
-	waiting, followers := make([]int, len(records)), make([][]int, len(records))
+	consumed := roaring.New()
+	waiting := make([]int, len(records))
+	followers := make([][]int, len(records))
 	var order []int
 	for i, record := range records {
 		for _, source := range record.Sources {
@@ -222,7 +235,8 @@ func inLineageOrder(records []Record) ([]Record, error) {
 	for next := 0; next < len(order); next++ {
 		ordered = append(ordered, records[order[next]])
 		for _, follower := range followers[order[next]] {
-			if waiting[follower]--; waiting[follower] == 0 {
+			waiting[follower]--
+			if waiting[follower] == 0 {
 				order = append(order, follower)
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/rowmap"
@@ -38,10 +37,12 @@ func (r Record) survivors() ([]*roaring.Bitmap, error) {
 	}
 	kept := make([]*roaring.Bitmap, len(r.Sources))
 	for i, source := range r.Sources {
-		if kept[i] = byFragment[uint32(source.Id)]; kept[i] == nil {
+		kept[i] = byFragment[uint32(source.Id)]
+		if kept[i] == nil {
 			kept[i] = roaring.New()
 		}
-		if n := kept[i].GetCardinality(); n != source.PhysicalRows-source.NumDeletedRows || n > 0 && uint64(kept[i].Maximum()) >= source.PhysicalRows {
+		n := kept[i].GetCardinality()
+		if n != source.PhysicalRows-source.NumDeletedRows || n > 0 && uint64(kept[i].Maximum()) >= source.PhysicalRows {
 			return nil, errs.Corrupt("fragment %d has %d rows and %d deleted, which its %d surviving rows do not fit",
 				source.Id, source.PhysicalRows, source.NumDeletedRows, n)
 		}
@@ -54,7 +55,7 @@ type Move struct {
 	*sweep.Transition
 	// Sources have their deletions only for an ordered compaction.
 	Sources []rowmap.Source
-	// Map is nil for an ordered compaction.
+	// Map is nil for an ordered compaction. It is as [OpenMap] returns one: its Counts may be nil.
 	Map *rowmap.Reader
 }
 
@@ -86,7 +87,8 @@ func (s *Snapshot) OpenMoves(ctx context.Context, records ...Record) (Moves, err
 	for i, record := range records {
 		move := &moves[i]
 		for _, source := range record.Sources {
-			move.Sources = append(move.Sources, rowmap.Source{ID: uint32(source.Id), Rows: uint32(source.PhysicalRows)})
+			id, rows := uint32(source.Id), uint32(source.PhysicalRows)
+			move.Sources = append(move.Sources, rowmap.Source{ID: id, Rows: rows})
 		}
 		var err error
 		if record.GetStablePartition() != nil {
@@ -117,32 +119,49 @@ func openCompaction(record Record, move *Move) error {
 	return err
 }
 
-func (s *Snapshot) openPartition(ctx context.Context, record Record, move *Move) error {
-	partition := record.GetStablePartition()
-	path, err := s.MapPath(record)
-	if err != nil {
-		return err
-	}
-	rows, _ := rowmap.CheckSources(move.Sources)
-	file, err := lancefile.OpenMap(ctx, s.Store, path, rows, len(record.Destinations))
-	if err != nil {
-		return err
-	}
-	if uint64(file.Size()) != partition.MapSizeBytes {
-		err = errs.Corrupt("%s has %d bytes, but the history says %d", path, file.Size(), partition.MapSizeBytes)
+// openPartition leaves the map in move even if it fails.
+func (s *Snapshot) openPartition(ctx context.Context, record Record, move *Move) (err error) {
+	if len(record.Parts) > 0 {
+		move.Map, err = OpenMapParts(ctx, s.Store, record.Parts)
 	} else {
-		move.Map, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: rows, Destinations: len(record.Destinations)})
+		move.Map, err = s.openRecordedMap(ctx, record)
 	}
 	if err != nil {
-		return errors.Join(err, file.Close())
+		return err
 	}
-	if move.Transition, err = sweep.Partition(move.Map, move.Sources, IDs(record.Destinations)); err != nil {
+	move.Transition, err = sweep.Partition(move.Map, move.Sources, IDs(record.Destinations))
+	if err != nil {
 		return errs.Corrupt("the row map does not fit its record in the history: %s", err.Error())
 	}
-	for label, total := range move.Map.Counts().Totals() {
+	for label, total := range move.Map.Totals() {
 		if destination := record.Destinations[label]; uint64(total) != destination.PhysicalRows {
-			return errs.Corrupt("%s sends %d rows to fragment %d, but the history says %d", path, total, destination.Id, destination.PhysicalRows)
+			return errs.Corrupt("%s sends %d rows to fragment %d, but the history says %d",
+				move.Map.Name(), total, destination.Id, destination.PhysicalRows)
 		}
 	}
 	return nil
+}
+
+func (s *Snapshot) openRecordedMap(ctx context.Context, record Record) (*rowmap.Reader, error) {
+	path, err := s.MapPath(record)
+	if err != nil {
+		return nil, err
+	}
+	var rows uint64
+	for _, source := range record.Sources {
+		rows += source.PhysicalRows
+	}
+	file, err := OpenMapFile(ctx, s.Store, path, rows, len(record.Destinations))
+	if err != nil {
+		return nil, err
+	}
+	if size := record.GetStablePartition().MapSizeBytes; uint64(file.Size()) != size {
+		err := errs.Corrupt("%s has %d bytes, but the history says %d", path, file.Size(), size)
+		return nil, errors.Join(err, file.Close())
+	}
+	labels, err := ReadMap(ctx, file, rows, len(record.Destinations))
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return labels, nil
 }
