@@ -65,6 +65,8 @@ var (
 
 // The code of an index type.
 var (
+	// DeadVectors is the most that a bit for each vector may take. What they do take is drawn before GraphRepair.
+	DeadVectors = share("vector rewrite", 24)
 	// GraphRepair is the part of an HNSW graph that loses nodes.
 	GraphRepair = share("vector index", 24)
 )

@@ -32,20 +32,29 @@ type textAddresses struct {
 	buffer, ready []uint64
 }
 
+// fill reads and translates the next batch.
 func (a *textAddresses) fill(ctx context.Context) error {
-	for a.buffer = a.buffer[:0]; len(a.buffer) < a.batch && len(a.unread) > 0; {
+	a.buffer = a.buffer[:0]
+	for len(a.buffer) < a.batch && len(a.unread) > 0 {
 		if err := a.readPartition(ctx); err != nil {
 			return err
 		}
 	}
-	if a.ready = a.buffer; len(a.ready) == 0 {
+	if len(a.buffer) == 0 {
 		return errs.Corrupt("the documents of %s changed while they were read", a.Dir)
 	}
+	a.ready = a.buffer
 	if a.hidden.IsEmpty() && !slices.Contains(a.buffer, textTombstone) {
 		return a.translate(ctx, a.buffer)
 	}
-	// The address of a hidden document may have no meaning left, so it is not translated.
-	hidden, visible := roaring.New(), a.buffer[:0]
+	return a.translateVisible(ctx)
+}
+
+// translateVisible makes the hidden documents Dead without translating them,
+// since their addresses may have no meaning left.
+func (a *textAddresses) translateVisible(ctx context.Context) error {
+	hidden := roaring.New()
+	visible := a.buffer[:0]
 	for i, address := range a.buffer {
 		if a.isHidden(address) {
 			hidden.AddInt(i)
@@ -53,32 +62,48 @@ func (a *textAddresses) fill(ctx context.Context) error {
 			visible = append(visible, address)
 		}
 	}
-	err := a.translate(ctx, visible)
+	if err := a.translate(ctx, visible); err != nil {
+		return err
+	}
+	// They go back to their places from the end, so that none is overwritten before it has moved.
+	left := len(visible)
 	for i := len(a.buffer) - 1; i >= 0; i-- {
 		if hidden.ContainsInt(i) {
 			a.buffer[i] = Dead
 		} else {
-			a.buffer[i], visible = visible[len(visible)-1], visible[:len(visible)-1]
+			left--
+			a.buffer[i] = visible[left]
 		}
 	}
+	return nil
+}
+
+func (a *textAddresses) openPartition(ctx context.Context) error {
+	var err error
+	a.docs, err = a.open(ctx, partitionFile(a.unread[0], textDocs), "_rowid")
+	if err != nil {
+		return err
+	}
+	a.column, err = a.docs.OpenColumn(ctx, a.docs.columns, 0)
 	return err
 }
 
-func (a *textAddresses) readPartition(ctx context.Context) (err error) {
+// readPartition adds addresses to the buffer, up to the end of the batch or of the partition.
+func (a *textAddresses) readPartition(ctx context.Context) error {
 	if a.docs == nil {
-		if a.docs, err = a.open(ctx, partitionFile(a.unread[0], textDocs), "_rowid"); err != nil {
-			return err
-		}
-		if a.column, err = a.docs.OpenColumn(ctx, a.docs.columns, 0); err != nil {
+		if err := a.openPartition(ctx); err != nil {
 			return err
 		}
 	}
 	end := min(a.docs.Rows, a.row+int64(a.batch-len(a.buffer)))
 	if need := len(a.buffer) + int(end-a.row); need > cap(a.buffer) {
-		a.buffer = append(slices.Grow([]uint64(nil), min(max(need, 2*len(a.buffer)), a.batch)), a.buffer...)
+		room := min(max(need, 2*len(a.buffer)), a.batch)
+		a.buffer = append(slices.Grow([]uint64(nil), room), a.buffer...)
 	}
+	// The column is read straight into the buffer.
 	read := array.New(a.column.Type)
-	read.Data, read.Len = mem.Bytes(a.buffer[:cap(a.buffer)])[:8*len(a.buffer)], len(a.buffer)
+	read.Data = mem.Bytes(a.buffer[:cap(a.buffer)])[:8*len(a.buffer)]
+	read.Len = len(a.buffer)
 	for a.row < end {
 		n := min(end-a.row, documentsAtOnce)
 		if err := ctx.Err(); err != nil {
@@ -92,9 +117,11 @@ func (a *textAddresses) readPartition(ctx context.Context) (err error) {
 	if read.NullCount(0, read.Len) > 0 {
 		return errs.Corrupt("%s: an address is null", a.docs.Name())
 	}
-	if a.buffer = mem.Cast[uint64](read.Data[:cap(read.Data)])[:read.Len]; end == a.docs.Rows {
+	a.buffer = mem.Cast[uint64](read.Data[:cap(read.Data)])[:read.Len]
+	if end == a.docs.Rows {
 		a.close()
-		a.unread, a.row = a.unread[1:], 0
+		a.unread = a.unread[1:]
+		a.row = 0
 	}
 	return nil
 }
@@ -107,7 +134,9 @@ func (a *textAddresses) close() {
 }
 
 // write writes the column of addresses of the next partition, and notes which documents stay.
-func (a *textAddresses) write(ctx context.Context, f *newFile, p *textPartition, documents *posting.Documents, pageBytes int) error {
+func (a *textAddresses) write(
+	ctx context.Context, f *newFile, p *textPartition, documents *posting.Documents, pageBytes int,
+) error {
 	old, err := p.docs.OpenColumn(ctx, p.docs.columns, 0)
 	if err != nil {
 		return err
@@ -128,7 +157,9 @@ func (a *textAddresses) write(ctx context.Context, f *newFile, p *textPartition,
 		}
 		part := a.ready[:min(left, len(a.ready), step)]
 		array.Append(page, documents.Add(part, Dead)...)
-		if a.ready, left = a.ready[len(part):], left-len(part); page.Size() >= pageBytes || left == 0 {
+		a.ready = a.ready[len(part):]
+		left -= len(part)
+		if page.Size() >= pageBytes || left == 0 {
 			if err := f.page(0, page); err != nil {
 				return err
 			}

@@ -14,7 +14,8 @@ import (
 	"github.com/rowremap/remap/internal/lance/lancefile"
 )
 
-// byPostings is the column of lengths. It ends batches by them, as repetitive lists are stored far smaller than they are read.
+// byPostings is the column of lengths. It ends batches by them, as
+// repetitive lists are stored far smaller than they are read.
 type byPostings struct {
 	lengths    []uint32
 	perPosting int
@@ -22,7 +23,8 @@ type byPostings struct {
 
 func (s byPostings) RowsWithin(first int64, bytes int) (rows int) {
 	for _, length := range s.lengths[first:] {
-		if bytes -= s.perPosting * max(int(length), 1); bytes < 0 {
+		bytes -= s.perPosting * max(int(length), 1)
+		if bytes < 0 {
 			break
 		}
 		rows++
@@ -43,13 +45,7 @@ func (unread) RowsWithin(int64, int) int                            { return mat
 
 // listScanner reads the posting lists, without the columns of some names.
 func (p *textPartition) listScanner(ctx context.Context, bytes int, without ...string) (*lancefile.Scanner, error) {
-	lengths, err := p.lists.readAll(ctx, 2)
-	sources := make([]lancefile.Source, len(p.lists.columns))
-	for i := 0; err == nil && i < len(sources); i++ {
-		if sources[i] = (unread{}); i != 2 && !slices.Contains(without, p.lists.columns[i].Name()) {
-			sources[i], err = p.lists.OpenColumn(ctx, p.lists.columns, i)
-		}
-	}
+	lengths, err := p.lists.readAll(ctx, listLengthsColumn)
 	if err != nil {
 		return nil, err
 	}
@@ -57,18 +53,36 @@ func (p *textPartition) listScanner(ctx context.Context, bytes int, without ...s
 	if p.lists.find("_position") >= 0 {
 		perPosting = 40
 	}
-	sources[2] = byPostings{array.Values[uint32](lengths), perPosting}
+	sources := make([]lancefile.Source, len(p.lists.columns))
+	for i, t := range p.lists.columns {
+		switch {
+		case i == listLengthsColumn:
+			sources[i] = byPostings{array.Values[uint32](lengths), perPosting}
+		case slices.Contains(without, t.Name()):
+			sources[i] = unread{}
+		default:
+			sources[i], err = p.lists.OpenColumn(ctx, p.lists.columns, i)
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
 	return lancefile.NewScanner(sources, p.lists.columns, 0, p.lists.Rows, bytes), nil
 }
 
-// writePostingLists returns the new row of each list.
-func writePostingLists(ctx context.Context, f *newFile, p *textPartition, documents *posting.Documents, pageBytes int) ([]uint32, error) {
-	pages := blankColumns(p.lists)
+// writePostingLists returns the new row of each list, or fst.Drop.
+func writePostingLists(
+	ctx context.Context, f *newFile, p *textPartition, documents *posting.Documents, pageBytes int,
+) ([]uint32, error) {
 	scanner, err := p.listScanner(ctx, pageBytes/2, "_max_score", "_impacts")
 	if err != nil {
 		return nil, err
 	}
-	filter, dst, src := posting.NewFilter(p.format, documents), p.namedLists(pages), p.namedLists(scanner.Batch)
+	w, err := newListWriter(ctx, f, p, documents)
+	if err != nil {
+		return nil, err
+	}
+	dst, src := w.lists, p.namedLists(scanner.Batch)
 	for _, stream := range []*array.Array{dst.Blocks.Items[0], dst.Positions, src.Blocks.Items[0], src.Positions} {
 		if stream != nil {
 			stream.Data = make([]byte, 0, min(2*pageBytes, int(p.lists.Size())))
@@ -77,6 +91,50 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 	for _, numbers := range []*array.Array{dst.MaxScores, dst.Lengths} {
 		numbers.Data = make([]byte, 0, min(2*pageBytes, 4*int(p.lists.Rows)))
 	}
+	numbers := make([]uint32, 0, p.lists.Rows)
+	next := uint32(0)
+	err = scanner.Each(ctx, func() error {
+		for row := range scanner.Rows {
+			kept, err := w.filter.Append(dst, src, row)
+			if err != nil {
+				return errs.At(err, "%s: posting list %d", p.lists.Name(), len(numbers))
+			}
+			if kept {
+				numbers = append(numbers, next)
+				next++
+			} else {
+				numbers = append(numbers, fst.Drop)
+			}
+		}
+		if int64(len(numbers)) == p.lists.Rows {
+			return w.flush(0)
+		}
+		return w.flush(pageBytes)
+	})
+	return numbers, err
+}
+
+// listWriter writes the pages of the posting lists, and picks their encodings so that the file keeps its size.
+type listWriter struct {
+	out       *newFile
+	documents *posting.Documents
+	filter    *posting.Filter
+	// pages has the unwritten rows of each column, and lists names them.
+	pages []*array.Array
+	lists *posting.Lists
+
+	// unsearched counts the pages of blocks that are still to be written without a search for repeats.
+	unsearched int
+	positions  *positionPages
+	impacts    allowance
+	// impactEntries counts those that are written, of at most about mostImpactEntries.
+	impactEntries     int
+	mostImpactEntries float64
+}
+
+func newListWriter(
+	ctx context.Context, out *newFile, p *textPartition, documents *posting.Documents,
+) (*listWriter, error) {
 	positions, err := newPositionPages(ctx, p)
 	if err != nil {
 		return nil, err
@@ -85,57 +143,57 @@ func writePostingLists(ctx context.Context, f *newFile, p *textPartition, docume
 	if err != nil {
 		return nil, err
 	}
-	var blocks blockPages
-	// There is an entry of impacts for each block and each group, and so at most about that many.
-	entries, allEntries := 0, 2*float64(p.lists.Rows)+float64(documents.Tokens)/float64(p.format.BlockSize)
-	numbers, next := make([]uint32, 0, p.lists.Rows), uint32(0)
-	err = scanner.Each(ctx, func() error {
-		for row := range scanner.Rows {
-			kept, err := filter.Append(dst, src, row)
-			if err != nil {
-				return errs.At(err, "%s: posting list %d", p.lists.Name(), len(numbers))
-			}
-			if numbers = append(numbers, fst.Drop); kept {
-				numbers[len(numbers)-1], next = next, next+1
-			}
-		}
-		for column, page := range pages {
-			if page.Size() < pageBytes && int64(len(numbers)) < p.lists.Rows {
-				continue
-			}
-			switch f.NoDictionary = false; page {
-			case dst.Blocks:
-				if err := blocks.write(f, column, page); err != nil {
-					return err
-				}
-				continue
-			case dst.Impacts:
-				// A dictionary saves little here unless most lists are short, and takes long to find.
-				entries += page.Items[0].Len
-				f.NoDictionary = impacts.fits(page.Items[0].Size(), float64(entries)/allEntries)
-			case dst.Positions:
-				positions.chooseType(page, float64(filter.Tokens)/float64(documents.Tokens))
-			}
-			if err := f.page(column, page); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return numbers, err
+	pages := blankColumns(p.lists)
+	return &listWriter{
+		out: out, documents: documents, filter: posting.NewFilter(p.format, documents),
+		pages: pages, lists: p.namedLists(pages), positions: positions, impacts: impacts,
+		// There is an entry for each block and each group.
+		mostImpactEntries: 2*float64(p.lists.Rows) + float64(documents.Tokens)/float64(p.format.BlockSize),
+	}, nil
 }
 
-// blockPages looks for repeated blocks only now and then while it finds none, as that takes long.
-type blockPages struct{ unsearched int }
-
-func (b *blockPages) write(f *newFile, column int, page *array.Array) error {
-	start, plain := f.Size(), int64(len(page.Items[0].Data))
-	f.NoDictionary = b.unsearched > 0
-	err := f.page(column, page)
-	if b.unsearched--; b.unsearched < 0 && f.Size()-start >= plain {
-		b.unsearched = 7
+// flush writes the pages that have at least that many bytes.
+func (w *listWriter) flush(least int) error {
+	for column, page := range w.pages {
+		if page.Size() < least {
+			continue
+		}
+		if err := w.writePage(column, page); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+func (w *listWriter) writePage(column int, page *array.Array) error {
+	w.out.NoDictionary = false
+	switch page {
+	case w.lists.Blocks:
+		return w.writeBlocks(column, page)
+	case w.lists.Impacts:
+		// A dictionary saves little here unless most lists are short, and takes long to find.
+		w.impactEntries += page.Items[0].Len
+		w.out.NoDictionary = w.impacts.fits(page.Items[0].Size(), float64(w.impactEntries)/w.mostImpactEntries)
+	case w.lists.Positions:
+		w.positions.chooseType(page, float64(w.filter.Tokens)/float64(w.documents.Tokens))
+	}
+	return w.out.page(column, page)
+}
+
+// writeBlocks looks for repeated blocks only now and then while it finds none, as that takes long.
+func (w *listWriter) writeBlocks(column int, page *array.Array) error {
+	start := w.out.Size()
+	plain := int64(len(page.Items[0].Data))
+	w.out.NoDictionary = w.unsearched > 0
+	if err := w.out.page(column, page); err != nil {
+		return err
+	}
+	if w.unsearched > 0 {
+		w.unsearched--
+	} else if w.out.Size()-start >= plain {
+		w.unsearched = 7
+	}
+	return nil
 }
 
 // allowance compares the plain size of a column so far with the size of the old one.
@@ -173,6 +231,9 @@ func newPositionPages(ctx context.Context, p *textPartition) (*positionPages, er
 		return nil, nil
 	}
 	allowed, err := allowanceOf(ctx, p, "_compressed_position", 0.02)
+	if err != nil {
+		return nil, err
+	}
 	plain := p.lists.columns[at]
 	compressed := *plain
 	// In format 2.0, a search would have to decompress a whole page.
@@ -180,29 +241,13 @@ func newPositionPages(ctx context.Context, p *textPartition) (*positionPages, er
 		compressed.Field = proto.CloneOf(plain.Field)
 		compressed.Field.Metadata = map[string][]byte{"lance-encoding:compression": []byte("zstd")}
 	}
-	return &positionPages{plain: plain, compressed: &compressed, allowance: allowed}, err
+	return &positionPages{plain: plain, compressed: &compressed, allowance: allowed}, nil
 }
 
 // chooseType takes a page with which a share of all positions is written.
 func (p *positionPages) chooseType(page *array.Array, share float64) {
-	if page.Type = p.plain; !p.fits(len(page.Data), share) {
+	page.Type = p.plain
+	if !p.fits(len(page.Data), share) {
 		page.Type = p.compressed
 	}
-}
-
-func writeTokens(ctx context.Context, f *newFile, p *textPartition, numbers []uint32) error {
-	old, err := p.dictionary(ctx)
-	if err != nil {
-		return err
-	}
-	tokens, err := fst.Renumber(old, numbers)
-	if err != nil {
-		return errs.At(err, "%s", p.tokens.Name())
-	}
-	row := blankColumns(p.tokens)
-	row[0].Data = tokens.Data
-	row[0].EndValue()
-	array.Append(row[1], uint32(tokens.Keys))
-	array.Append(row[2], uint64(tokens.KeyBytes))
-	return f.pages(row...)
 }

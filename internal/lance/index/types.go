@@ -3,6 +3,8 @@ package index
 import (
 	"context"
 	"slices"
+
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // types lists every type of index that is known. A new one takes a file like bitmap.go, and a line here.
@@ -87,6 +89,8 @@ type Type struct {
 	occurrences func(ctx context.Context, s *Segment) (Occurrences, error)
 	// split is nil for a type that is always rewritten whole.
 	split *splitter
+	// leastMemory goes by metadata. It is nil for a type that streams in any memory.
+	leastMemory func(ctx context.Context, segments []*Segment, work Workload) (mem.Budget, error)
 }
 
 func (t *Type) String() string { return t.Name }

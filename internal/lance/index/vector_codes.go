@@ -34,10 +34,17 @@ const packedVectors = 32
 // ivfQuantizer is the settings by which vectors became codes.
 type ivfQuantizer map[string]any
 
-func parseQuantizer(text []byte) (q ivfQuantizer, err error) {
+func parseQuantizer(text []byte) (ivfQuantizer, error) {
+	malformed := func() error {
+		return errs.Corrupt("%s is %.60q, expected the settings of one quantizer", ivfQuantizerKey, text)
+	}
 	var list []string
-	if json.Unmarshal(text, &list) != nil || len(list) != 1 || json.Unmarshal([]byte(list[0]), &q) != nil {
-		return nil, errs.Corrupt("%s is %.60q, expected the settings of one quantizer", ivfQuantizerKey, text)
+	if err := json.Unmarshal(text, &list); err != nil || len(list) != 1 {
+		return nil, malformed()
+	}
+	var q ivfQuantizer
+	if err := json.Unmarshal([]byte(list[0]), &q); err != nil {
+		return nil, malformed()
 	}
 	return q, nil
 }
@@ -88,7 +95,7 @@ func flatValues(a *array.Array) *array.Array {
 
 // codeSource reads a column of an input as one string of bytes.
 type codeSource struct {
-	ivfInput
+	*ivfInput
 	scanner *lancefile.Scanner
 	unread  []byte
 }
@@ -118,7 +125,8 @@ func (s *codeSource) fill(ctx context.Context, dst []byte) error {
 		if err != nil {
 			return err
 		}
-		dst = dst[copy(dst, part):]
+		copy(dst, part)
+		dst = dst[len(part):]
 	}
 	return nil
 }
@@ -130,7 +138,8 @@ type codeSink struct {
 	data                     []byte
 	// block has the vectors of a packed block that is not yet full, and old one of an input.
 	block, old []byte
-	waiting    int
+	// waiting counts the vectors in block.
+	waiting int
 }
 
 // flush writes the whole rows, if there are that many bytes.
@@ -140,54 +149,75 @@ func (k *codeSink) flush(least int) error {
 	}
 	page := array.New(k.out.Columns[k.column])
 	page.Len = len(k.data) / k.width
-	values, size := flatValues(page), page.Len*k.width
+	size := page.Len * k.width
+	values := flatValues(page)
 	values.Data, values.Len = k.data[:size:size], size/values.Width
-	err := k.out.page(k.column, page)
-	k.data = k.data[:copy(k.data, k.data[size:])]
-	return err
+	if err := k.out.page(k.column, page); err != nil {
+		return err
+	}
+	left := copy(k.data, k.data[size:])
+	k.data = k.data[:left]
+	return nil
 }
 
-// writeCodes writes a column other than the addresses, without the dead vectors.
-func (r *ivfRewrite) writeCodes(ctx context.Context, out *newFile, column int) (err error) {
-	t, layout := out.Columns[column], codesByRow
-	if first := r.inputs[0]; t.Name() == ivfKinds[first.kind].codes {
-		layout = first.quantizer.layout()
-	}
-	sources := make([]*codeSource, len(r.inputs))
-	for i, in := range r.inputs {
-		sources[i] = &codeSource{ivfInput: in}
-		if sources[i].scanner, err = in.storage.scanner(ctx, in.storage.Rows, r.readBytes(), in.storage.find(t.Name())); err != nil {
+func (r *ivfRewrite) writeCodes(ctx context.Context, out *newFile) error {
+	for _, column := range codeColumns(out) {
+		if err := r.writeCodeColumn(ctx, out, column); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// writeCodeColumn writes a column other than the addresses, without the dead vectors.
+func (r *ivfRewrite) writeCodeColumn(ctx context.Context, out *newFile, column int) error {
+	t := out.Columns[column]
+	layout := codesByRow
+	if first := r.inputs[0]; t.Name() == ivfKinds[first.kind].codes {
+		layout = first.quantizer.layout()
+	}
+	var sources []*codeSource
+	for _, in := range r.inputs {
+		scanner, err := in.storage.scanPartitions(ctx, r.partitionRange, r.readBytes(), in.storage.find(t.Name()))
+		if err != nil {
+			return err
+		}
+		sources = append(sources, &codeSource{ivfInput: in, scanner: scanner})
+	}
 	k := &codeSink{out: out, column: column, width: flatRowBytes(t), pageBytes: r.pageBytes(), data: r.buffer}
-	for p := 0; err == nil && p < len(r.lengths); p++ {
-		switch layout {
-		case codesByRow:
-			err = k.addLive(ctx, sources, p, k.width)
-		case codesTransposed:
-			for i := 0; err == nil && i < k.width; i++ {
-				err = k.addLive(ctx, sources, p, 1)
-			}
-		case codesPacked:
-			err = k.addPacked(ctx, sources, p)
+	for p := r.first; p < r.end; p++ {
+		if err := k.addPartition(ctx, sources, p, layout); err != nil {
+			return err
 		}
 	}
-	if err != nil {
-		return err
-	}
 	return k.flush(0)
+}
+
+func (k *codeSink) addPartition(ctx context.Context, sources []*codeSource, p int, layout codeLayout) error {
+	switch layout {
+	case codesPacked:
+		return k.addPacked(ctx, sources, p)
+	case codesTransposed:
+		for range k.width {
+			if err := k.addLive(ctx, sources, p, 1); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return k.addLive(ctx, sources, p, k.width)
 }
 
 // addLive reads size bytes for each vector of a partition, and keeps those of the live ones.
 func (k *codeSink) addLive(ctx context.Context, sources []*codeSource, p, size int) error {
 	for _, s := range sources {
-		for row, end := s.storage.starts[p], s.storage.starts[p+1]; row < end; {
+		for row, end := s.rowsOf(p); row < end; {
 			part, err := s.take(ctx, int(end-row)*size)
 			if err != nil {
 				return err
 			}
-			k.data, row = s.dead.appendLive(k.data, part, row, size), row+int64(len(part)/size)
+			k.data = s.dead.appendLive(k.data, part, row, size)
+			row += int64(len(part) / size)
 			if err := k.flush(k.pageBytes); err != nil {
 				return err
 			}
@@ -196,39 +226,23 @@ func (k *codeSink) addLive(ctx context.Context, sources []*codeSource, p, size i
 	return nil
 }
 
-// appendLive appends the live ones of some vectors of size bytes each, from a row on.
-func (d deadVectors) appendLive(dst, vectors []byte, row int64, size int) []byte {
-	// Runs of single bytes are short. A copy of a fixed size that may take too much needs no call, and no branch on their length.
-	type piece = [64]byte
-	at := len(dst)
-	mem.Extend(&dst, len(vectors))
-	for from, to := range d.liveRuns(row, len(vectors)/size) {
-		from, n := from*size, (to-from)*size
-		if n <= len(piece{}) && from+len(piece{}) <= len(vectors) {
-			*(*piece)(dst[at:]) = piece(vectors[from:])
-		} else {
-			copy(dst[at:], vectors[from:from+n])
-		}
-		at += n
-	}
-	return dst[:at]
-}
-
 // swapHalves turns a packed block into one with whole bytes at packedSlot, and back.
 func swapHalves(block []byte) {
 	const low = 0x0f0f0f0f0f0f0f0f
 	for w := mem.Cast[uint64](block); len(w) >= 4; w = w[4:] {
 		a, b := (w[0]>>4^w[2])&low, (w[1]>>4^w[3])&low
-		w[0], w[1], w[2], w[3] = w[0]^a<<4, w[1]^b<<4, w[2]^a, w[3]^b
+		w[0], w[1] = w[0]^a<<4, w[1]^b<<4
+		w[2], w[3] = w[2]^a, w[3]^b
 	}
 }
 
 func packedSlot(vector int) int { return vector&16 | vector&7<<1 | vector>>3&1 }
 
 func (k *codeSink) addPacked(ctx context.Context, sources []*codeSource, p int) error {
-	k.block, k.waiting = mem.Sized(k.block, packedVectors*k.width), 0
+	k.block = mem.Sized(k.block, packedVectors*k.width)
+	k.waiting = 0
 	for _, s := range sources {
-		for row, end := s.storage.starts[p], s.storage.starts[p+1]; row < end; row += packedVectors {
+		for row, end := s.rowsOf(p); row < end; row += packedVectors {
 			n := int(min(end-row, packedVectors))
 			k.old = mem.Sized(k.old, n*k.width)
 			if err := s.fill(ctx, k.old); err != nil {
@@ -264,8 +278,10 @@ func (k *codeSink) pack(from, n int) {
 	for to := packedSlot(k.waiting); to < len(block); to, from = to+packedVectors, from+n {
 		block[to] = old[from]
 	}
-	if k.waiting++; k.waiting == packedVectors {
+	k.waiting++
+	if k.waiting == packedVectors {
 		swapHalves(block)
-		k.data, k.waiting = append(k.data, block...), 0
+		k.data = append(k.data, block...)
+		k.waiting = 0
 	}
 }

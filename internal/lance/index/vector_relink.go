@@ -7,9 +7,6 @@ import "math"
 // The length of an edge through a dead node, or of the ring, is not known. Such an edge is
 // given that of the row's longest. Searches do not read lengths; later repairs rank by them.
 func (g *graphRepair) repaired(old graphRow) graphRow {
-	if g.dead == 0 {
-		return old
-	}
 	g.turn++
 	self := &g.nodes[old.node]
 	self.seen, self.slot = g.turn, linkedSlot
@@ -18,7 +15,10 @@ func (g *graphRepair) repaired(old graphRow) graphRow {
 	share := g.perLost * float64(len(g.through))
 	g.credit += share
 	limit := max(g.degreeLimit, len(old.neighbours)-1)
-	for at := self.list; at != 0 && g.credit+g.overdraft >= 1 && len(g.row.neighbours) < limit; at = g.inbound[at].next {
+	for at := self.list; at != 0; at = g.inbound[at].next {
+		if g.credit+g.overdraft < 1 || len(g.row.neighbours) >= limit {
+			break
+		}
 		if edge := g.inbound[at]; !g.isLinked(&g.nodes[edge.from]) {
 			g.link(edge.from, edge.distance)
 			g.credit--
@@ -43,7 +43,8 @@ func (g *graphRepair) keepLive(old graphRow) uint32 {
 		if node := &g.nodes[neighbour]; node.position != deadNode {
 			g.link(neighbour, old.distances[i])
 		} else {
-			node.seen, g.through = g.turn, append(g.through, graphStep{neighbour, math.Float32frombits(old.distances[i])})
+			node.seen = g.turn
+			g.through = append(g.through, graphStep{neighbour, math.Float32frombits(old.distances[i])})
 		}
 	}
 	if len(old.neighbours) == 0 {
@@ -61,7 +62,8 @@ func (g *graphRepair) keepLive(old graphRow) uint32 {
 func (g *graphRepair) link(to, distance uint32) {
 	node := &g.nodes[to]
 	node.seen, node.slot = g.turn, linkedSlot
-	g.row.neighbours, g.row.distances = append(g.row.neighbours, node.position), append(g.row.distances, distance)
+	g.row.neighbours = append(g.row.neighbours, node.position)
+	g.row.distances = append(g.row.distances, distance)
 }
 
 func (g *graphRepair) isLinked(node *graphNode) bool {
@@ -128,18 +130,23 @@ func (g *graphRepair) standIn(dead uint32) (nearest uint32, needed bool) {
 func (g *graphRepair) gather(enough int) {
 	// rankDamping makes the number of paths count for more than a node's rank in one list.
 	const rankDamping = 30
-	nodes, turn, candidates, direct := g.nodes, g.turn, g.candidates[:0], len(g.through)
+	nodes, turn := g.nodes, g.turn
+	candidates := g.candidates[:0]
+	direct := len(g.through)
 	for i := 0; i < direct || i < min(len(g.through), g.degreeLimit) && len(candidates) < enough; i++ {
 		step := g.through[i]
 		for rank, edge := range g.listOf(step.node) {
-			node, next := &nodes[uint32(edge)], graphStep{uint32(edge), step.weight / float32(rankDamping+rank)}
+			node := &nodes[uint32(edge)]
+			next := graphStep{uint32(edge), step.weight / float32(rankDamping+rank)}
 			switch {
 			case node.position == deadNode:
 				if node.seen != turn {
-					node.seen, g.through = turn, append(g.through, next)
+					node.seen = turn
+					g.through = append(g.through, next)
 				}
 			case node.seen != turn:
-				node.seen, node.slot, candidates = turn, uint32(len(candidates)), append(candidates, next)
+				node.seen, node.slot = turn, uint32(len(candidates))
+				candidates = append(candidates, next)
 			case node.slot != linkedSlot:
 				candidates[node.slot].weight += next.weight
 			}

@@ -23,6 +23,8 @@ type graphRepair struct {
 	dead  int
 	// m is that of the header, and vectorBytes what a vector takes in auxiliary.idx.
 	m, vectorBytes int
+	// memory bounds nodes, lists and inbound together.
+	memory mem.Budget
 
 	// lists has the nearest neighbours of each dead node, at most listLimit of them.
 	lists     []graphEdge
@@ -86,28 +88,29 @@ func edgeDistance(e graphEdge) uint32 {
 	return key ^ (uint32(int32(^key)>>31) | 1<<31)
 }
 
-// start numbers the survivors among n vectors from the row first on. There must be one.
-func (g *graphRepair) start(dead deadVectors, first int64, n, m, memory int) error {
+// repairBytes is the least memory in which a graph can be repaired.
+func repairBytes(nodes, dead int64) int64 {
+	return nodes*graphNodeBytes + dead*shortestList*graphEdgeBytes
+}
+
+// start numbers the survivors among n vectors from the row first on. There must be one, and a dead one.
+func (g *graphRepair) start(dead deadVectors, first int64, n, m int) error {
 	live := 0
 	for from, to := range dead.liveRuns(first, n) {
 		live += to - from
 	}
-	g.dead, g.m, g.turn = n-live, m, 0
-	if need := n*graphNodeBytes + g.dead*shortestList*graphEdgeBytes; need > memory {
-		return errs.Unsupported("its graph of %d nodes takes %d bytes to repair, but this job's memory leaves %d", n, need, memory)
+	g.dead = n - live
+	g.m = m
+	g.turn = 0
+	if need := repairBytes(int64(n), int64(g.dead)); !g.memory.Fits(need) {
+		return errs.Unsupported("its graph of %d nodes takes %d bytes to repair, but this job's memory leaves %d",
+			n, need, g.memory)
 	}
-	room := min(memory-n*graphNodeBytes, math.MaxUint32)
-	g.listLimit = max(min(3*m, room/2/graphEdgeBytes/max(g.dead, 1), math.MaxUint16), shortestList)
-	// Few dead nodes pay for few new edges, and so need few to choose from.
-	g.inboundLimit = min(m, (20*m*g.dead+n-1)/n, max(room-g.dead*g.listLimit*graphEdgeBytes, 0)/inboundEdgeBytes/live)
-	lists, inbound := g.dead*g.listLimit, 1+live*g.inboundLimit
-	if max(cap(g.nodes), n)*graphNodeBytes+max(cap(g.lists), lists)*graphEdgeBytes+max(cap(g.inbound), inbound)*inboundEdgeBytes > memory {
-		g.nodes, g.lists, g.inbound = nil, nil, nil
-	}
-	g.nodes, g.lists, g.inbound = mem.Sized(g.nodes, n), mem.Sized(g.lists, lists), mem.Sized(g.inbound, inbound)
+	g.allocate(n, live)
 	position := uint32(0)
 	for i := range g.nodes {
-		if g.nodes[i] = (graphNode{position: deadNode}); !dead.has(first + int64(i)) {
+		g.nodes[i] = graphNode{position: deadNode}
+		if !dead.has(first + int64(i)) {
 			g.nodes[i].position = position
 			position++
 		}
@@ -115,20 +118,54 @@ func (g *graphRepair) start(dead deadVectors, first int64, n, m, memory int) err
 	return nil
 }
 
+// allocate keeps as many edges for each of n nodes as are of use and fit beside the nodes.
+func (g *graphRepair) allocate(n, live int) {
+	// Positions in lists and inbound have 32 bits.
+	room := min(g.memory-mem.Budget(n*graphNodeBytes), math.MaxUint32)
+	affordable := int(room.Split(2).Count(graphEdgeBytes)) / g.dead
+	g.listLimit = max(min(3*g.m, affordable, math.MaxUint16), shortestList)
+	lists := g.dead * g.listLimit
+
+	room = max(room-mem.Budget(lists*graphEdgeBytes), 0)
+	affordable = int(room.Count(inboundEdgeBytes)) / live
+	// Few dead nodes pay for few new edges, and so need few to choose from.
+	useful := (20*g.m*g.dead + n - 1) / n
+	g.inboundLimit = min(g.m, useful, affordable)
+	inbound := 1 + live*g.inboundLimit
+
+	// The buffers of earlier partitions are used again, unless they would be too large together.
+	held := max(cap(g.nodes), n) * graphNodeBytes
+	held += max(cap(g.lists), lists) * graphEdgeBytes
+	held += max(cap(g.inbound), inbound) * inboundEdgeBytes
+	if !g.memory.Fits(int64(held)) {
+		g.nodes, g.lists, g.inbound = nil, nil, nil
+	}
+	g.nodes = mem.Sized(g.nodes, n)
+	g.lists = mem.Sized(g.lists, lists)
+	g.inbound = mem.Sized(g.inbound, inbound)
+}
+
 func (g *graphRepair) startLevel(level int) {
-	g.level, g.degreeLimit, g.edges, g.kept, g.lost = level, 2*g.m, 0, 0, 0
+	g.level = level
+	g.edges, g.kept, g.lost = 0, 0, 0
+	g.degreeLimit = 2 * g.m
 	if level == 0 {
 		g.degreeLimit = 8 * g.m
 	}
-	g.lists, g.inbound = g.lists[:0], g.inbound[:1]
+	g.lists = g.lists[:0]
+	g.inbound = g.inbound[:1] // 0 ends a chain
 	for i := range g.nodes {
-		g.nodes[i].list, g.nodes[i].listLength, g.nodes[i].inRing = 0, 0, false
+		node := &g.nodes[i]
+		node.list, node.listLength = 0, 0
+		node.inRing = false
 	}
 }
 
 // survey must see every row of a level before plan.
 func (g *graphRepair) survey(row graphRow) error {
-	nodes, self, order := g.nodes, &g.nodes[row.node], g.order[:0]
+	nodes := g.nodes
+	self := &nodes[row.node]
+	order := g.order[:0]
 	for i, neighbour := range row.neighbours {
 		if self.position == deadNode {
 			nodes[neighbour].inRing = true
@@ -138,14 +175,17 @@ func (g *graphRepair) survey(row graphRow) error {
 		}
 		order = append(order, newGraphEdge(neighbour, row.distances[i]))
 	}
-	g.order, g.edges = order, g.edges+len(row.neighbours)
+	g.order = order
+	g.edges += len(row.neighbours)
 	if self.position == deadNode {
 		slices.Sort(order)
-		self.list, self.listLength = uint32(len(g.lists)), uint16(min(len(order), g.listLimit))
+		self.list = uint32(len(g.lists))
+		self.listLength = uint16(min(len(order), g.listLimit))
 		g.lists = append(g.lists, order[:self.listLength]...)
 		return nil
 	}
-	g.kept, g.lost = g.kept+len(order), g.lost+len(row.neighbours)-len(order)
+	g.kept += len(order)
+	g.lost += len(row.neighbours) - len(order)
 	moveLeastFirst(order, g.inboundLimit)
 	for _, edge := range order[:min(len(order), g.inboundLimit)] {
 		to := &nodes[uint32(edge)]
@@ -164,12 +204,15 @@ func (g *graphRepair) plan() {
 	}
 	for i := range g.nodes {
 		node := &g.nodes[i]
-		if node.inRing = node.inRing && g.level == 0 && node.position != deadNode; node.inRing {
+		node.inRing = node.inRing && g.level == 0 && node.position != deadNode
+		if node.inRing {
 			spare--
 		}
 	}
 	spare = max(spare, 0)
-	g.perLost, g.credit, g.overdraft = float64(spare)/float64(max(g.lost, 1)), 0, float64(min(spare/64, 100))
+	g.perLost = float64(spare) / float64(max(g.lost, 1))
+	g.credit = 0
+	g.overdraft = float64(min(spare/64, 100))
 }
 
 // moveLeastFirst brings the n least of some distinct keys to the front, in any order.
@@ -177,15 +220,18 @@ func moveLeastFirst(keys []uint64, n int) {
 	for n > 0 && n < len(keys) {
 		last := len(keys) - 1
 		keys[last/2], keys[last] = keys[last], keys[last/2]
-		pivot, below := keys[last], 0
+		pivot := keys[last]
+		below := 0
 		for i, key := range keys[:last] {
 			keys[i], keys[below] = keys[below], key
 			if key < pivot {
 				below++
 			}
 		}
-		if keys[below], keys[last] = pivot, keys[below]; below < n {
-			keys, n = keys[below+1:], n-below-1
+		keys[below], keys[last] = pivot, keys[below]
+		if below < n {
+			keys = keys[below+1:]
+			n -= below + 1
 		} else {
 			keys = keys[:below]
 		}

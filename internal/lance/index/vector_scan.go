@@ -64,7 +64,8 @@ func Partitions(ctx context.Context, s *Segment, visit func(partition int, addre
 			if err := visit(p, addresses[:n:n]); err != nil {
 				return err
 			}
-			addresses, row = addresses[n:], row+n
+			addresses = addresses[n:]
+			row += n
 		}
 		return nil
 	})
@@ -90,16 +91,21 @@ func openPartitioned(ctx context.Context, s *Segment) (*ivfSegment, error) {
 	return openIVF(ctx, s)
 }
 
-var tensorWidths = map[pb.Tensor_Element]int{pb.Tensor_UINT8: 1, pb.Tensor_FLOAT16: 2, pb.Tensor_FLOAT32: 4, pb.Tensor_FLOAT64: 8}
+var tensorWidths = map[pb.Tensor_Element]int{
+	pb.Tensor_UINT8: 1, pb.Tensor_FLOAT16: 2, pb.Tensor_FLOAT32: 4, pb.Tensor_FLOAT64: 8,
+}
 
 // centroidShape returns the numbers in a centroid, and the bytes of each.
 func centroidShape(model *pb.Ivf) (dimension, width int, err error) {
 	t := model.Centroids
-	if width = tensorWidths[t.GetElement()]; width == 0 {
+	width = tensorWidths[t.GetElement()]
+	if width == 0 {
 		return 0, 0, errs.Unsupported("centroids that are missing or of type %s are not supported", t.GetElement())
 	}
-	if len(t.Shape) != 2 || int(t.Shape[0]) != len(model.Lengths) || t.Shape[1] == 0 || uint64(t.Shape[0])*uint64(t.Shape[1]) != uint64(len(t.Data)/width) {
-		return 0, 0, errs.Corrupt("%d bytes of centroids in the shape %v do not fit %d partitions", len(t.Data), t.Shape, len(model.Lengths))
+	hasRowEach := len(t.Shape) == 2 && int(t.Shape[0]) == len(model.Lengths) && t.Shape[1] > 0
+	if !hasRowEach || uint64(t.Shape[0])*uint64(t.Shape[1]) != uint64(len(t.Data)/width) {
+		return 0, 0, errs.Corrupt("%d bytes of centroids in the shape %v do not fit %d partitions",
+			len(t.Data), t.Shape, len(model.Lengths))
 	}
 	return int(t.Shape[1]), width, nil
 }
@@ -145,7 +151,8 @@ func ivfOccurrences(ctx context.Context, s *Segment) (Occurrences, error) {
 		}
 		for i := values.Offsets[row]; i < values.Offsets[row+1]; i++ {
 			l, m := vectorOccurrences(values.Items[0], i, cosine)
-			least, most = least+l, most+m
+			least += l
+			most += m
 		}
 		return least, most
 	}, nil
@@ -160,7 +167,8 @@ func vectorOccurrences(vectors *array.Array, row int, cosine bool) (least, most 
 	if vectors.Kind != array.FixedList || vectors.Items[0].Kind != array.Fixed {
 		return 0, 1
 	}
-	items, from, to := vectors.Items[0], row*vectors.Width, (row+1)*vectors.Width
+	items := vectors.Items[0]
+	from, to := row*vectors.Width, (row+1)*vectors.Width
 	if items.NullCount(from, to) > 0 || items.Order != array.Float && items.Width != 1 {
 		return 0, 1
 	}

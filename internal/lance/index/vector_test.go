@@ -118,7 +118,7 @@ func (s ivfSample) write(t testing.TB) *Segment {
 	n := len(s.partitions)
 	graph, headers := ivfColumns("__vector_id", "uint32", "__neighbors", "list", "item", "uint32", "_distance", "list", "item", "float"), make([]string, n)
 	model = &pb.Ivf{Lengths: make([]uint32, n), Centroids: &pb.Tensor{Element: pb.Tensor_UINT8, Shape: []uint32{uint32(n), 1}, Data: bytes.Repeat([]byte{s.centroid}, n)}}
-	w := graphWriter{page: [3]*array.Array(graph), pageBytes: math.MaxInt}
+	w := graphWriter{page: graph, pageBytes: math.MaxInt}
 	for p, nodes := range s.graphs {
 		for node, neighbours := range nodes {
 			row := graphRow{node: uint32(node), neighbours: neighbours}
@@ -282,7 +282,7 @@ func TestRepairedGraphsKeepTheirEdgesAndReachEveryNode(t *testing.T) {
 	for name, dies := range vectorDeaths {
 		for _, memory := range []int{230 << 10, 16 << 20} {
 			v := testkit.Must(openIVF(t.Context(), testkit.Must(movedIVF(t, memory, dies, old))))
-			reader := testkit.Must(v.readGraphs(t.Context(), scanBytes))
+			reader := testkit.Must(v.readGraphs(t.Context(), partitionRange{0, v.partitions()}, scanBytes))
 			for p, addresses := range s.partitions {
 				live := slices.DeleteFunc(slices.Clone(addresses), dies)
 				if len(live) == 0 {

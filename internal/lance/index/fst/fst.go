@@ -45,6 +45,14 @@ type Map struct {
 	Keys, KeyBytes int
 }
 
+// Empty returns the dictionary without keys.
+func Empty() Map {
+	header := le.AppendUint64(nil, version)
+	header = le.AppendUint64(header, 0)
+	data := appendNode(header, node{})
+	return Map{Data: seal(data, 0, len(data)-1)}
+}
+
 // Renumber gives the key of each value v the value values[v], or leaves it out.
 // The dictionary must have each value below len(values) once.
 func Renumber(data []byte, values []uint32) (Map, error) {
