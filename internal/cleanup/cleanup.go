@@ -9,7 +9,6 @@
 package cleanup
 
 import (
-	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -30,6 +29,8 @@ const fenceKey = table.OwnKeyPrefix + "cleaned"
 // noticeTTL is short, since a killed cleanup's notice holds up a rerun that finds its old files doomed.
 const noticeTTL = 5 * time.Minute
 
+const nothingDeleted = "nothing was deleted"
+
 // Result is what a cleanup removed, or in a dry run would.
 type Result struct {
 	Items []*Item
@@ -43,33 +44,34 @@ type cleaner struct {
 	*table.Table
 	Result
 	references *references
-	// Before is the time from which on files are recent.
+	// before is the time from which on files are recent.
 	before time.Time
 }
 
 // Run leaves alone what was written within the grace period.
 func Run(ctx context.Context, latest *table.Snapshot, options commit.Options, grace time.Duration) (*Result, error) {
 	c := &cleaner{Table: latest.Table, before: time.Now().Add(-grace)}
-	var err error
-	if c.Items, err = findItems(ctx, latest); err != nil {
+	items, err := findItems(ctx, latest)
+	if err != nil {
 		return nil, err
 	}
+	c.Items = items
 	var names []string
 	for _, item := range c.Items {
 		names = append(names, item.name)
 	}
 	c.references = newReferences(latest, 0, names)
 	leases, err := pin.Leases(ctx, c.Table, pin.Kinds...)
-	if err == nil {
-		err = c.spare(ctx, leases)
-	}
 	if err != nil {
-		return nil, errs.At(err, "nothing was deleted")
+		return nil, errs.At(err, nothingDeleted)
+	}
+	if err := c.keepNeeded(ctx, leases); err != nil {
+		return nil, errs.At(err, nothingDeleted)
 	}
 	if options.DryRun || len(c.Items) == 0 {
 		c.Commit, err = options.Amend(ctx, latest, fence(false))
 	} else {
-		err = c.condemn(ctx, latest, options)
+		err = c.announceAndDelete(ctx, latest, options)
 	}
 	return &c.Result, err
 }
@@ -84,7 +86,8 @@ func fence(needed bool) commit.Edit {
 	}
 }
 
-func (c *cleaner) condemn(ctx context.Context, latest *table.Snapshot, options commit.Options) error {
+// announceAndDelete follows the protocol that the package's comment describes.
+func (c *cleaner) announceAndDelete(ctx context.Context, latest *table.Snapshot, options commit.Options) error {
 	notice := pin.Lease{Kind: pin.ForCleanup, ID: naming.NewMark().NewID()}
 	for _, item := range c.Items {
 		notice.Doomed = append(notice.Doomed, item.files...)
@@ -95,26 +98,32 @@ func (c *cleaner) condemn(ctx context.Context, latest *table.Snapshot, options c
 	}
 	defer posted.Release(ctx)
 	leases, err := pin.Leases(ctx, c.Table, pin.Kinds...)
-	if err == nil {
-		c.Commit, err = options.Amend(ctx, latest, fence(slices.ContainsFunc(leases, func(l pin.Lease) bool { return l.Kind == pin.ForCommit })))
-	}
-	if err == nil {
-		err = c.spare(ctx, leases)
-	}
 	if err != nil {
-		return errs.At(err, "nothing was deleted")
+		return errs.At(err, nothingDeleted)
+	}
+	committing := slices.ContainsFunc(leases, func(l pin.Lease) bool { return l.Kind == pin.ForCommit })
+	c.Commit, err = options.Amend(ctx, latest, fence(committing))
+	if err != nil {
+		return errs.At(err, nothingDeleted)
+	}
+	if err := c.keepNeeded(ctx, leases); err != nil {
+		return errs.At(err, nothingDeleted)
 	}
 	return c.remove(ctx, func(location string) error {
-		if lapsed, err := posted.Refresh(ctx); lapsed || err != nil {
-			return cmp.Or(err, errs.Conflict("cleanup stood still for so long that others no longer heed it"))
+		lapsed, err := posted.Refresh(ctx)
+		if err != nil {
+			return err
+		}
+		if lapsed {
+			return errs.Conflict("cleanup stood still for so long that others no longer heed it")
 		}
 		return store.Remove(ctx, c.Store, location)
 	})
 }
 
-// spare takes out of the items those that something needs. The leases must have been read
+// keepNeeded takes out of the items those that something needs. The leases must have been read
 // before the manifests, since a job gives up its lease after it has committed.
-func (c *cleaner) spare(ctx context.Context, leases []pin.Lease) error {
+func (c *cleaner) keepNeeded(ctx context.Context, leases []pin.Lease) error {
 	if err := c.references.catchUp(ctx); err != nil {
 		return err
 	}
@@ -123,16 +132,24 @@ func (c *cleaner) spare(ctx context.Context, leases []pin.Lease) error {
 		return err
 	}
 	pins, err := pin.List(head)
+	if err != nil {
+		return err
+	}
 	running := map[naming.Mark]bool{}
 	for _, p := range pins {
 		c.references.note(p.ID.String())
-		running[naming.MarkOf(p.ID)] = running[naming.MarkOf(p.ID)] || !p.Expired()
+		if !p.Expired() {
+			running[naming.MarkOf(p.ID)] = true
+		}
 	}
 	for _, l := range leases {
-		if !l.Expired() {
-			c.references.note(l.ID.String())
-			// A commit also writes files that have no mark.
-			running[l.Mark()], running[""] = true, running[""] || l.Kind == pin.ForCommit
+		if l.Expired() {
+			continue
+		}
+		c.references.note(l.ID.String())
+		running[l.Mark()] = true
+		if l.Kind == pin.ForCommit {
+			running[""] = true // a commit also writes files that have no mark
 		}
 	}
 	recent := c.recentJobs()
@@ -148,7 +165,7 @@ func (c *cleaner) spare(ctx context.Context, leases []pin.Lease) error {
 		}
 		return true
 	})
-	return err
+	return nil
 }
 
 // recentJobs returns the marks of the jobs that can be resumed and have recently written anything. Those stay whole.
@@ -186,7 +203,10 @@ func (c *cleaner) remove(ctx context.Context, removeFile func(string) error) err
 		folders = append(folders, item.folders...)
 	}
 	for _, files := range [][]string{outside, plans, others} {
-		if err := parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error { return removeFile(files[i]) }); err != nil {
+		err := parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
+			return removeFile(files[i])
+		})
+		if err != nil {
 			return err
 		}
 	}

@@ -93,7 +93,8 @@ var places = map[string]place{
 
 // topFolders are walked whole, since a walk from further down would follow a link above it.
 var topFolders = []string{
-	table.OwnDir, table.DataDir, table.IndicesDir, table.RowMapsDir, table.DeletionsDir, table.TransactionsDir, table.RefsDir, table.VersionsDir,
+	table.OwnDir, table.DataDir, table.IndicesDir, table.RowMapsDir, table.DeletionsDir,
+	table.TransactionsDir, table.RefsDir, table.VersionsDir,
 }
 
 // findItems lists all that is ours, needed or not.
@@ -102,7 +103,8 @@ func findItems(ctx context.Context, t *table.Snapshot) ([]*Item, error) {
 	err := parallel.Do(ctx, parallel.IOConcurrency, len(topFolders), func(_, i int) error {
 		found[i] = map[string]*Item{}
 		return t.Store.Walk(ctx, t.Path(topFolders[i]), func(entry store.Entry) error {
-			if entry.Path = topFolders[i] + "/" + entry.Path; !entry.Link {
+			entry.Path = topFolders[i] + "/" + entry.Path
+			if !entry.Link {
 				addEntry(found[i], entry)
 			}
 			return nil
@@ -136,7 +138,9 @@ func findItems(ctx context.Context, t *table.Snapshot) ([]*Item, error) {
 
 func addEntry(items map[string]*Item, entry store.Entry) {
 	item, inPlace := itemOf(entry.Path)
-	if name := path.Base(entry.Path); strings.HasPrefix(name, naming.TemporaryPrefix) && !entry.Folder && (inPlace || path.Dir(entry.Path) == table.VersionsDir) {
+	name := path.Base(entry.Path)
+	temporary := strings.HasPrefix(name, naming.TemporaryPrefix) && !entry.Folder
+	if temporary && (inPlace || path.Dir(entry.Path) == table.VersionsDir) {
 		// It is litter even in a folder that is needed.
 		mark, _ := naming.Read(name)
 		if item != nil && item.Path != entry.Path {
@@ -150,7 +154,8 @@ func addEntry(items map[string]*Item, entry store.Entry) {
 		items[item.Path] = item
 	}
 	item = items[item.Path]
-	if item.Bytes += entry.Size; entry.Modified.After(item.Modified) {
+	item.Bytes += entry.Size
+	if entry.Modified.After(item.Modified) {
 		item.Modified = entry.Modified
 	}
 	if entry.Folder {

@@ -289,7 +289,8 @@ func (r *references) readHistory(ctx context.Context, s *table.Snapshot) error {
 	history, err := s.History(ctx)
 	if err != nil {
 		return err
-	} else if history.Opaque {
+	}
+	if history.Opaque {
 		return errs.Unsupported("the history of %s has records that are not understood, and may name any row map", s)
 	}
 	for _, record := range history.Records {
@@ -300,8 +301,11 @@ func (r *references) readHistory(ctx context.Context, s *table.Snapshot) error {
 
 func (r *references) readRecord(ctx context.Context, id string) error {
 	record, err := r.table.ReadMoveRecord(ctx, id)
+	if err != nil {
+		return err
+	}
 	for _, transition := range record.GetTransitions() {
 		r.note(transition.GetStablePartition().GetMapId())
 	}
-	return err
+	return nil
 }

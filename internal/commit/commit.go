@@ -7,9 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -138,14 +136,19 @@ type loop struct {
 }
 
 func (o Options) run(ctx context.Context, id string, names namer, read *table.Snapshot, c change) (*Outcome, error) {
-	l := &loop{Options: o, change: c, namer: names, id: id, head: read, checked: map[string]bool{}, written: map[string]bool{}}
-	outcome, err := l.retry(ctx)
-	if !errors.Is(err, errs.ErrOutcomeUnknown) && (err != nil || outcome.Status != Committed) {
-		l.removeWritten(ctx, nil)
+	l := &loop{
+		Options: o, change: c, namer: names, id: id, head: read,
+		checked: map[string]bool{}, written: map[string]bool{},
 	}
+	outcome, err := l.retry(ctx)
 	var tidying sync.WaitGroup
-	if err == nil && outcome.Status == Committed {
+	switch {
+	case err == nil && outcome.Status == Committed:
 		tidying.Go(func() { l.head.UpdateHint(context.WithoutCancel(ctx), outcome.Version) })
+	case errors.Is(err, errs.ErrOutcomeUnknown):
+		// The files stay, since a version may name them.
+	default:
+		l.removeWritten(ctx, nil)
 	}
 	if l.lease != nil {
 		l.lease.Release(ctx)
@@ -159,11 +162,12 @@ func (l *loop) retry(ctx context.Context) (*Outcome, error) {
 	for started := time.Now(); attempt <= leastAttempts || time.Since(started) < patience; attempt++ {
 		attemptStarted := time.Now()
 		outcome, err := l.attempt(ctx)
+		if err != nil {
+			return nil, err
+		}
 		if outcome != nil {
 			outcome.Attempts = attempt
-		}
-		if outcome != nil || err != nil {
-			return outcome, err
+			return outcome, nil
 		}
 		// Random waits keep writers that collided from colliding again.
 		select {
@@ -177,15 +181,22 @@ func (l *loop) retry(ctx context.Context) (*Outcome, error) {
 
 // attempt returns neither result if another writer took the version.
 func (l *loop) attempt(ctx context.Context) (*Outcome, error) {
-	if landed, err := l.catchUp(ctx); landed != 0 || err != nil {
-		return alreadyAt(landed, err)
+	landedAt, err := l.catchUp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if landedAt != 0 {
+		return alreadyAt(landedAt), nil
 	}
 	if err := l.head.CheckWritable(); err != nil {
 		return nil, err
 	}
 	d, err := l.draft(ctx, l.head)
-	if d == nil || err != nil {
-		return alreadyAt(l.head.Version(), err)
+	if err != nil {
+		return nil, err
+	}
+	if d == nil {
+		return alreadyAt(l.head.Version()), nil
 	}
 	if err := l.setFlags(d); err != nil {
 		return nil, err
@@ -202,8 +213,12 @@ func (l *loop) attempt(ctx context.Context) (*Outcome, error) {
 	}
 	outcome := &Outcome{Status: DryRun, Version: d.After.Version(), Draft: d}
 	if !l.DryRun {
-		if landed, err := l.write(ctx, d); !landed {
+		landed, err := l.write(ctx, d)
+		if err != nil {
 			return nil, err
+		}
+		if !landed {
+			return nil, nil
 		}
 		outcome.Status = Committed
 		d.removeTags(ctx)
@@ -228,110 +243,8 @@ func (l *loop) holdLease(ctx context.Context) (err error) {
 // TTL is that of leases, and of the pins of jobs.
 func (o Options) TTL() time.Duration { return cmp.Or(o.Lease, pin.DefaultTTL) }
 
-func alreadyAt(version uint64, err error) (*Outcome, error) {
-	if err != nil {
-		return nil, err
-	}
-	return &Outcome{Status: AlreadyCommitted, Version: version}, nil
-}
-
-// catchUp moves head to the newest version, or returns the one that has our transaction.
-func (l *loop) catchUp(ctx context.Context) (landed uint64, err error) {
-	versions, err := l.head.VersionsToFollow(ctx)
-	if err != nil {
-		return 0, err
-	}
-	var conflict error
-	visit := func(next *table.Snapshot, record *pb.Transaction) {
-		if conflict == nil {
-			conflict = l.follow(l.head, next, record)
-		}
-		l.head = next
-	}
-	landed, err = findAmong(ctx, l.head.Table, versions, l.head.Version(), l.id, visit)
-	if landed != 0 || err != nil {
-		return landed, err
-	}
-	return 0, conflict
-}
-
-// visitor is shown a version and its record, which may be nil.
-type visitor func(*table.Snapshot, *pb.Transaction)
-
-// findTransaction visits the versions after one, until it finds that with the given id.
-func findTransaction(ctx context.Context, t *table.Table, after uint64, id string, visit visitor) (uint64, error) {
-	versions, err := t.Versions(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return findAmong(ctx, t, versions, after, id, visit)
-}
-
-// findAmong is findTransaction on versions that have been listed.
-func findAmong(
-	ctx context.Context, t *table.Table, versions []uint64, after uint64, id string, visit visitor,
-) (uint64, error) {
-	versions = slices.DeleteFunc(versions, func(version uint64) bool { return version <= after })
-	type recorded struct {
-		*table.Snapshot
-		record *pb.Transaction
-	}
-	reading := table.ReadAhead(t, len(versions), func(i int) (r recorded, err error) {
-		r.Snapshot, r.record, err = readVersion(ctx, t, versions[i])
-		return r, err
-	})
-	defer reading.Close(func(recorded) {})
-	for i, version := range versions {
-		read, err := reading.Take(i)
-		if errors.Is(err, fs.ErrNotExist) && i < len(versions)-1 {
-			continue // cleaned up just now, which leaves a gap like any other
-		} else if errors.Is(err, fs.ErrNotExist) && t.Superseded(ctx, version) {
-			return findTransaction(ctx, t, version, id, visit)
-		} else if err != nil {
-			return 0, err
-		}
-		if read.record.GetUuid() == id {
-			return version, nil
-		}
-		visit(read.Snapshot, read.record)
-	}
-	return 0, nil
-}
-
-// readVersion tells a version without a record from one that a cleanup is taking.
-func readVersion(ctx context.Context, t *table.Table, version uint64) (*table.Snapshot, *pb.Transaction, error) {
-	s, err := t.At(ctx, version)
-	if err != nil {
-		return nil, nil, err
-	}
-	record, err := s.Transaction(ctx)
-	if err == nil && record == nil {
-		_, err = t.Store.Size(ctx, t.ManifestPath(version))
-	}
-	return s, record, err
-}
-
-// Landed returns the version after a given one that has a transaction, or 0 if no remaining one does.
-func Landed(ctx context.Context, t *table.Table, after uint64, id string) (uint64, error) {
-	return findTransaction(ctx, t, after, id, func(*table.Snapshot, *pb.Transaction) {})
-}
-
-// OpenPlanned returns the version that a change was planned on. If that has been
-// cleaned up, it returns the outcome of a change that had landed, or else a conflict.
-func OpenPlanned(ctx context.Context, latest *table.Snapshot, version uint64, id string) (*table.Snapshot, *Outcome, error) {
-	if version == 0 || version > latest.Version() {
-		return nil, nil, errs.Invalid("the read version is %d, but the versions of %s run from 1 to %d", version, latest.Root, latest.Version())
-	}
-	read, err := latest.At(ctx, version)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return read, nil, err
-	}
-	landed, err := Landed(ctx, latest.Table, version, id)
-	if landed == 0 && err == nil {
-		err = errs.Conflict("version %d of %s has been cleaned up, so what changed since cannot be checked; plan again on the latest", version, latest.Root)
-	}
-	outcome, err := alreadyAt(landed, err)
-	return nil, outcome, err
+func alreadyAt(version uint64) *Outcome {
+	return &Outcome{Status: AlreadyCommitted, Version: version}
 }
 
 func (d *Draft) changesNothing() bool {

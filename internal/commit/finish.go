@@ -27,16 +27,21 @@ func (o Options) finish(ctx context.Context, d *Draft) (map[string]*string, erro
 		return nil, nil
 	}
 	keys := map[string]*string{}
-	err := o.Finish(ctx, o, d, keys)
+	if err := o.Finish(ctx, o, d, keys); err != nil {
+		return nil, err
+	}
 	d.After.Manifest.TableMetadata = edited(d.After, keys).Manifest.TableMetadata
-	return keys, err
+	return keys, nil
 }
 
 // UnwrittenDeletions returns those of a fragment if the commit itself is to write their file, and else nil.
 func (d *Draft) UnwrittenDeletions(fragment *pb.DataFragment) (*roaring.Bitmap, error) {
 	path, err := d.After.DeletionPath(fragment.Id, fragment.DeletionFile)
+	if err != nil {
+		return nil, err
+	}
 	if content, pending := d.pending[path]; pending {
 		return rowset.Parse(content)
 	}
-	return nil, err
+	return nil, nil
 }

@@ -35,7 +35,8 @@ func (l *loop) setFlags(d *Draft) error {
 	}
 	if l.head.HasOldGuard() {
 		d.warn(fmt.Sprintf("this commit clears writer flag bit 20, which Lance 15 cannot read. Stock cleanup fails "+
-			"until the manifests up to version %d that have the bit are deleted; docs/commits.md says how", l.head.Version()))
+			"until the manifests up to version %d that have the bit are deleted; docs/commits.md says how",
+			l.head.Version()))
 	}
 	return nil
 }
@@ -48,6 +49,7 @@ func (l *loop) warnOfGuard(d *Draft) {
 			"the next commit by remap sets writer flag bit 15, which cannot be taken back")
 	}
 	if l.Guard == txn.ClearGuard && guarded {
-		l.Warn("--unguard has no effect: writer flag bit 15 cannot be taken back, so Lance before 14 still cannot write")
+		l.Warn("--unguard has no effect: writer flag bit 15 cannot be taken back, " +
+			"so Lance before 14 still cannot write")
 	}
 }

@@ -33,22 +33,27 @@ func deletedBetween(ctx context.Context, from, to *table.Snapshot, fragment *pb.
 		return roaring.Flip(before, 0, fragment.PhysicalRows), nil
 	}
 	after, err := to.Deletions(ctx, later)
-	if err == nil && !roaring.AndNot(before, after).IsEmpty() {
-		err = errs.Conflict("rows of fragment %d that were deleted in %s are live again in version %d", fragment.Id, from, to.Version())
-	}
 	if err != nil {
 		return nil, err
+	}
+	if !roaring.AndNot(before, after).IsEmpty() {
+		return nil, errs.Conflict("rows of fragment %d that were deleted in %s are live again in version %d",
+			fragment.Id, from, to.Version())
 	}
 	return roaring.AndNot(after, before), nil
 }
 
-// eachDeletedBetween reads side by side: an attempt that took a round trip for each fragment would lose to the next delete.
-func eachDeletedBetween(ctx context.Context, from, to *table.Snapshot, fragments []*pb.DataFragment) ([]*roaring.Bitmap, error) {
+// eachDeletedBetween reads side by side: an attempt that took a round trip for each fragment would lose to the next
+// delete.
+func eachDeletedBetween(
+	ctx context.Context, from, to *table.Snapshot, fragments []*pb.DataFragment,
+) ([]*roaring.Bitmap, error) {
 	offsets := make([]*roaring.Bitmap, len(fragments))
-	return offsets, parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) (err error) {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) (err error) {
 		offsets[i], err = deletedBetween(ctx, from, to, fragments[i])
 		return err
 	})
+	return offsets, err
 }
 
 // fold is the rows that were deleted from one group's sources since the plan. It is kept
@@ -80,11 +85,13 @@ func (c *planChange) foldDeletions(ctx context.Context, d *Draft) error {
 		}
 		f := c.folds[i]
 		newest, err := f.catchUp(ctx, c.read, d.Before, group.Sources)
-		if err == nil && len(newest) > 0 {
-			err = c.moveDeletions(ctx, d, f, group, newest)
-		}
 		if err != nil {
 			return err
+		}
+		if len(newest) > 0 {
+			if err := c.moveDeletions(ctx, d, f, group, newest); err != nil {
+				return err
+			}
 		}
 		for position, offsets := range f.moved {
 			d.FoldedRows += offsets.GetCardinality()
@@ -97,7 +104,9 @@ func (c *planChange) foldDeletions(ctx context.Context, d *Draft) error {
 }
 
 // catchUp returns the deletions that no earlier attempt has seen.
-func (f *fold) catchUp(ctx context.Context, read, head *table.Snapshot, sources []*pb.DataFragment) (rowset.Union, error) {
+func (f *fold) catchUp(
+	ctx context.Context, read, head *table.Snapshot, sources []*pb.DataFragment,
+) (rowset.Union, error) {
 	sources = slices.DeleteFunc(slices.Clone(sources), func(source *pb.DataFragment) bool {
 		seen, ok := f.seen[source.Id]
 		now := head.Fragment(uint32(source.Id))
@@ -123,7 +132,9 @@ func (f *fold) catchUp(ctx context.Context, read, head *table.Snapshot, sources 
 }
 
 // moveDeletions adds where some rows of the sources went to the fold.
-func (c *planChange) moveDeletions(ctx context.Context, d *Draft, f *fold, group txn.Group, rows rowset.Union) (err error) {
+func (c *planChange) moveDeletions(
+	ctx context.Context, d *Draft, f *fold, group txn.Group, rows rowset.Union,
+) (err error) {
 	if f.translator == nil {
 		f.positions = map[uint32]uint32{}
 		for position, destination := range group.Destinations {
@@ -136,25 +147,35 @@ func (c *planChange) moveDeletions(ctx context.Context, d *Draft, f *fold, group
 	} else {
 		moved, err = followRowIDs(ctx, d.After, group, rows)
 	}
-	for id, offsets := range moved {
-		f.moved[f.positions[id]] = roaring.Or(cmp.Or(f.moved[f.positions[id]], roaring.New()), offsets)
+	if err != nil {
+		return err
 	}
-	return err
+	for id, offsets := range moved {
+		position := f.positions[id]
+		f.moved[position] = roaring.Or(cmp.Or(f.moved[position], roaring.New()), offsets)
+	}
+	return nil
 }
 
-func (c *planChange) followTransition(ctx context.Context, d *Draft, f *fold, record table.Record, rows rowset.Union) (_ rowset.Union, err error) {
+func (c *planChange) followTransition(
+	ctx context.Context, d *Draft, f *fold, record table.Record, rows rowset.Union,
+) (_ rowset.Union, err error) {
 	if f.translator == nil {
 		if f.moves, err = d.After.OpenMoves(ctx, record); err != nil {
 			return nil, err
 		}
-		if f.translator, err = f.moves.Translator(sweep.Options{Threads: c.Threads, Memory: c.Memory.Split(len(d.Applied.Groups)).Bytes() + 1}); err != nil {
+		// A memory of zero would ask for the default.
+		memory := c.Memory.Split(len(d.Applied.Groups)).Bytes() + 1
+		f.translator, err = f.moves.Translator(sweep.Options{Threads: c.Threads, Memory: memory})
+		if err != nil {
 			return nil, err
 		}
 	}
 	addresses, err := rows.AppendTreemap(nil)
-	if err == nil {
-		addresses, err = f.translator.AppendBitmap(ctx, nil, addresses)
+	if err != nil {
+		return nil, err
 	}
+	addresses, err = f.translator.AppendBitmap(ctx, nil, addresses)
 	if err != nil {
 		return nil, err
 	}
@@ -188,11 +209,18 @@ func followRowIDs(
 
 func (c *planChange) addDeletionFile(d *Draft, fragment uint64, offsets *roaring.Bitmap) error {
 	content, err := offsets.ToBytes()
+	if err != nil {
+		return err
+	}
 	file := &pb.DeletionFile{
 		FileType: pb.DeletionFile_BITMAP, ReadVersion: c.read.Version(), NumDeletedRows: offsets.GetCardinality(),
 		Id: naming.DeletionID(fragment, c.read.Version(), c.salted(content)),
 	}
-	path, pathErr := d.After.DeletionPath(fragment, file)
-	d.pending[path], d.After.Fragment(uint32(fragment)).DeletionFile = content, file
-	return cmp.Or(err, pathErr)
+	path, err := d.After.DeletionPath(fragment, file)
+	if err != nil {
+		return err
+	}
+	d.pending[path] = content
+	d.After.Fragment(uint32(fragment)).DeletionFile = file
+	return nil
 }

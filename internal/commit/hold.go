@@ -31,8 +31,8 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 	if o.DryRun {
 		return func() {}, nil
 	}
-	mark := naming.MarkOf(w.ID)
-	lease, err := pin.Lease{Kind: pin.ForJob, ID: mark.NewID(), Version: w.Version}.Hold(ctx, latest.Table, o.TTL(), o.Warn)
+	wanted := pin.Lease{Kind: pin.ForJob, ID: naming.MarkOf(w.ID).NewID(), Version: w.Version}
+	lease, err := wanted.Hold(ctx, latest.Table, o.TTL(), o.Warn)
 	if err != nil {
 		return nil, err
 	}
@@ -41,16 +41,13 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 	if err != nil {
 		release()
 		return nil, err
-	} else if !pinned {
+	}
+	if !pinned {
 		return release, nil
 	}
 	w.Label = "" // a pin that is gone has been released by the commit, or by the user
 	stopRenewing := pin.Renewing(ctx, o.TTL(), o.Warn, func(ctx context.Context) error {
-		latest, err := table.Open(ctx, latest.Store, latest.Root, 0)
-		if err == nil {
-			_, err = o.Housekeeping().keepPinned(ctx, latest, w)
-		}
-		return errs.At(err, "the job's pin was not renewed")
+		return errs.At(o.renewJobPin(ctx, latest.Table, w), "the job's pin was not renewed")
 	})
 	return func() {
 		stopRenewing()
@@ -58,21 +55,39 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 	}, nil
 }
 
-func pinsOf(s *table.Snapshot, job uuid.UUID) ([]pin.Pin, error) {
-	pins, err := pin.List(s)
-	return slices.DeleteFunc(pins, func(p pin.Pin) bool { return naming.MarkOf(p.ID) != naming.MarkOf(job) }), err
+func (o Options) renewJobPin(ctx context.Context, t *table.Table, w Work) error {
+	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	if err != nil {
+		return err
+	}
+	_, err = o.Housekeeping().keepPinned(ctx, latest, w)
+	return err
 }
 
-// keepPinned reports whether the job has a pin. It leaves one alone that another of the job's processes has just renewed.
+func pinsOf(s *table.Snapshot, job uuid.UUID) ([]pin.Pin, error) {
+	pins, err := pin.List(s)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(pins, func(p pin.Pin) bool { return naming.MarkOf(p.ID) != naming.MarkOf(job) }), nil
+}
+
+// keepPinned reports whether the job has a pin. It leaves one alone that another of the job's processes has just
+// renewed.
 func (o Options) keepPinned(ctx context.Context, latest *table.Snapshot, w Work) (bool, error) {
 	pins, err := pinsOf(latest, w.ID)
-	if err != nil || len(pins) == 0 && w.Label == "" {
+	if err != nil {
 		return false, err
 	}
+	if len(pins) == 0 && w.Label == "" {
+		return false, nil
+	}
 	for _, p := range pins {
-		if w.Label = cmp.Or(w.Label, p.Label); time.Until(p.Expires) > o.TTL()*3/4 {
+		w.Label = cmp.Or(w.Label, p.Label)
+		if time.Until(p.Expires) > o.TTL()*3/4 {
 			return true, nil
-		} else if !p.Expired() {
+		}
+		if !p.Expired() {
 			_, _, err := o.RenewPin(ctx, latest, p.ID, o.TTL())
 			return true, err
 		}
@@ -91,16 +106,27 @@ func (o Options) ReleaseJobHolds(ctx context.Context, t *table.Table, job uuid.U
 		return
 	}
 	ctx = context.WithoutCancel(ctx)
-	latest, err := table.Open(ctx, t.Store, t.Root, 0)
-	var pins []pin.Pin
-	if err == nil {
-		pins, err = pinsOf(latest, job)
-	}
-	for i := 0; err == nil && i < len(pins); i++ {
-		_, err = o.Housekeeping().Amend(ctx, latest, Release(pins[i].ID))
-	}
+	pinsErr := o.releaseJobPins(ctx, t, job)
 	// The leases go even if a pin stays.
-	if err = errors.Join(err, pin.EndLeases(ctx, t, naming.MarkOf(job))); err != nil {
+	leasesErr := pin.EndLeases(ctx, t, naming.MarkOf(job))
+	if err := errors.Join(pinsErr, leasesErr); err != nil {
 		o.Warn(fmt.Sprintf("the job's pin or leases stay until they expire: %v", err))
 	}
+}
+
+func (o Options) releaseJobPins(ctx context.Context, t *table.Table, job uuid.UUID) error {
+	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	if err != nil {
+		return err
+	}
+	pins, err := pinsOf(latest, job)
+	if err != nil {
+		return err
+	}
+	for _, p := range pins {
+		if _, err := o.Housekeeping().Amend(ctx, latest, Release(p.ID)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -22,7 +22,9 @@ func (o Options) Amend(ctx context.Context, latest *table.Snapshot, edit Edit) (
 
 // editKeys returns the changes to our own keys on a head, and what a trim must keep after them.
 // Besides the caller's edits, a commit removes the pins that have expired, and those of its own job.
-func (c *planChange) editKeys(ctx context.Context, head *table.Snapshot) (keys map[string]*string, held pin.Held, err error) {
+func (c *planChange) editKeys(
+	ctx context.Context, head *table.Snapshot,
+) (keys map[string]*string, held pin.Held, err error) {
 	keys = map[string]*string{}
 	for _, edit := range c.Edits {
 		if err := edit(ctx, head, keys); err != nil {
@@ -30,13 +32,16 @@ func (c *planChange) editKeys(ctx context.Context, head *table.Snapshot) (keys m
 		}
 	}
 	pins, err := pin.List(edited(head, keys))
+	if err != nil {
+		return nil, held, err
+	}
 	for _, p := range pins {
 		if _, set := keys[p.Key()]; !set && (p.Expired() || naming.MarkOf(p.ID) == c.mark) {
 			keys[p.Key()] = nil
 		}
 	}
-	if err != nil || len(txn.Actions[*pb.TrimFragReuse](c.operation)) == 0 {
-		return keys, held, err
+	if !c.trims() {
+		return keys, held, nil
 	}
 	waiting, err := head.Waiting()
 	if err != nil {
@@ -54,42 +59,60 @@ func (c *planChange) editKeys(ctx context.Context, head *table.Snapshot) (keys m
 	return keys, held, c.expireMoves(ctx, head, held, keys)
 }
 
-func (c *planChange) expireMoves(ctx context.Context, head *table.Snapshot, held pin.Held, keys map[string]*string) error {
+// trims reports whether the plan removes transitions from the history.
+func (c *planChange) trims() bool { return len(txn.Actions[*pb.TrimFragReuse](c.operation)) > 0 }
+
+// expireMoves removes the keys of our own records that are too old, unless they are held.
+func (c *planChange) expireMoves(
+	ctx context.Context, head *table.Snapshot, held pin.Held, keys map[string]*string,
+) error {
 	if c.KeepMovesFrom.IsZero() {
 		return nil
 	}
 	all, err := head.MoveKeys()
+	if err != nil {
+		return err
+	}
 	for _, move := range all {
 		if key, _ := move.Entry(); move.Made.Before(c.KeepMovesFrom) {
 			keys[key] = nil
 		}
 	}
-	if err != nil || held.Fragments.IsEmpty() {
-		return err
+	if held.Fragments.IsEmpty() {
+		return nil
 	}
 	records, _, err := head.OwnRecords(ctx)
+	if err != nil {
+		return err
+	}
 	for _, record := range records {
 		if key, _ := record.Key.Entry(); held.Keeps(record) {
 			delete(keys, key)
 		}
 	}
-	return err
+	return nil
 }
 
-// edited returns a snapshot's likeness with other table metadata. It has no fragments in its manifest, but Live.
+// edited returns a copy of a snapshot with other table metadata. Its manifest has no fragments, but Live is set.
 func edited(s *table.Snapshot, keys map[string]*string) *table.Snapshot {
 	if len(keys) == 0 {
 		return s
 	}
-	likeness, metadata := *s, map[string]string{}
+	metadata := map[string]string{}
 	maps.Copy(metadata, s.Manifest.TableMetadata)
 	for key, value := range keys {
-		if delete(metadata, key); value != nil {
+		if value == nil {
+			delete(metadata, key)
+		} else {
 			metadata[key] = *value
 		}
 	}
-	likeness.Manifest = &pb.Manifest{Version: s.Version(), MaxFragmentId: s.Manifest.MaxFragmentId, BasePaths: s.Manifest.BasePaths, TableMetadata: metadata}
-	return &likeness
+	copied := *s
+	copied.Manifest = &pb.Manifest{
+		Version: s.Version(), MaxFragmentId: s.Manifest.MaxFragmentId, BasePaths: s.Manifest.BasePaths,
+		TableMetadata: metadata,
+	}
+	return &copied
 }
 
 func keysStep(keys map[string]*string) *pb.UserStep {
@@ -106,12 +129,15 @@ func withPinsOf(head *table.Snapshot, old map[string]string) (map[string]string,
 	maps.Copy(metadata, old)
 	maps.DeleteFunc(metadata, func(key, _ string) bool { return strings.HasPrefix(key, pin.KeyPrefix) })
 	pins, err := pin.List(head)
+	if err != nil {
+		return nil, err
+	}
 	for _, p := range pins {
 		if !p.Expired() {
 			metadata[p.Key()] = head.Manifest.TableMetadata[p.Key()]
 		}
 	}
-	return metadata, err
+	return metadata, nil
 }
 
 // keysOnlyIn returns, without a prefix, the keys that have it in one snapshot and are not in the other.

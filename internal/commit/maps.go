@@ -24,16 +24,19 @@ func newMapStore(ctx context.Context, s *table.Snapshot, plan Plan) (*mapStore, 
 	m := &mapStore{Store: s.Store, outside: map[string]store.File{}, copies: map[string]string{}}
 	for id, file := range plan.Maps {
 		path, err := s.RowMapPath(&pb.StablePartition{MapId: id})
-		if slices.ContainsFunc(plan.Moves, func(move *pb.Transition) bool { return move.GetStablePartition().GetMapId() == id }) {
-			path = s.OwnMapPath(id)
-		}
 		if err != nil {
 			return nil, err
 		}
+		usesMap := func(move *pb.Transition) bool { return move.GetStablePartition().GetMapId() == id }
+		if slices.ContainsFunc(plan.Moves, usesMap) {
+			path = s.OwnMapPath(id)
+		}
 		// One that an earlier run left is what readers would get, so that one is checked.
-		if there, err := store.Exists(ctx, s.Store, path); err != nil {
+		there, err := store.Exists(ctx, s.Store, path)
+		if err != nil {
 			return nil, err
-		} else if !there {
+		}
+		if !there {
 			m.outside[path] = file
 		}
 	}

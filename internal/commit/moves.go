@@ -21,7 +21,8 @@ func (c *planChange) recordOf(group txn.Group) table.Record {
 			move = proto.CloneOf(move)
 			move.Destinations = nil
 			for _, destination := range group.Destinations {
-				move.Destinations = append(move.Destinations, &pb.FragmentDigest{Id: destination.Id, PhysicalRows: destination.PhysicalRows})
+				digest := &pb.FragmentDigest{Id: destination.Id, PhysicalRows: destination.PhysicalRows}
+				move.Destinations = append(move.Destinations, digest)
 			}
 			return table.Record{Transition: move, Own: true}
 		}
@@ -41,23 +42,32 @@ func (c *planChange) recordMoves(ctx context.Context, d *Draft) error {
 		return err
 	}
 	before, err := d.Before.History(ctx)
-	if err != nil || before.Entry == nil || len(txn.Actions[*pb.TrimFragReuse](c.operation)) == 0 {
+	if err != nil {
 		return err
 	}
+	if before.Entry == nil || !c.trims() {
+		return nil
+	}
+	d.Trimmed = len(before.Records) + countRecorded(made) - len(d.History.Records)
 	// The entry is as old as its latest change, so no move in it is younger.
 	changed := time.Now()
 	if before.Entry.CreatedAt != nil {
 		changed = time.UnixMilli(int64(*before.Entry.CreatedAt))
 	}
 	own, _, err := d.Before.OwnRecords(ctx)
+	if err != nil {
+		return err
+	}
+	if changed.Before(c.KeepMovesFrom) {
+		return nil
+	}
 	known := roaring.New()
 	for _, record := range slices.Concat(own, d.History.Records) {
 		known.Add(uint32(record.Sources[0].Id))
 	}
-	trimmed := slices.DeleteFunc(slices.Clone(before.Records), func(record table.Record) bool { return known.Contains(uint32(record.Sources[0].Id)) })
-	if d.Trimmed = len(before.Records) + countRecorded(made) - len(d.History.Records); err != nil || changed.Before(c.KeepMovesFrom) {
-		return err
-	}
+	trimmed := slices.DeleteFunc(slices.Clone(before.Records), func(record table.Record) bool {
+		return known.Contains(uint32(record.Sources[0].Id))
+	})
 	return c.addRecord(ctx, d, trimmed, changed)
 }
 
@@ -82,21 +92,29 @@ func (c *planChange) addRecord(ctx context.Context, d *Draft, records []table.Re
 			return err
 		}
 		// Stock cleanup may remove a map that its history no longer has, so we keep a copy.
-		if path := d.After.OwnMapPath(partition.MapId); !record.Own {
-			if there, err := store.Exists(ctx, d.After.Store, path); err != nil {
+		if !record.Own {
+			path := d.After.OwnMapPath(partition.MapId)
+			there, err := store.Exists(ctx, d.After.Store, path)
+			if err != nil {
 				return err
-			} else if !there {
+			}
+			if !there {
 				c.maps.copies[path] = from
 			}
 		}
-		partition.BaseId, d.ownMaps = nil, append(d.ownMaps, table.StoredFile{Path: from, Size: partition.MapSizeBytes})
+		partition.BaseId = nil
+		d.ownMaps = append(d.ownMaps, table.StoredFile{Path: from, Size: partition.MapSizeBytes})
 	}
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(stored)
+	if err != nil {
+		return err
+	}
 	id := c.idOf(encoded)
 	key, value := table.MoveKey{ID: id, Made: made}.Entry()
 	if d.After.Manifest.TableMetadata == nil {
 		d.After.Manifest.TableMetadata = map[string]string{}
 	}
-	d.After.Manifest.TableMetadata[key], d.pending[d.After.MovePath(id)] = value, encoded
-	return err
+	d.After.Manifest.TableMetadata[key] = value
+	d.pending[d.After.MovePath(id)] = encoded
+	return nil
 }

@@ -1,7 +1,6 @@
 package commit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,56 +15,89 @@ import (
 )
 
 // AddPin pins a version for ttl. The tag comes first, so that the version is safe once the pin is there.
-func (o Options) AddPin(ctx context.Context, latest, pinned *table.Snapshot, id uuid.UUID, ttl time.Duration, label string) (pin.Pin, *Outcome, error) {
+func (o Options) AddPin(
+	ctx context.Context, latest, pinned *table.Snapshot, id uuid.UUID, ttl time.Duration, label string,
+) (pin.Pin, *Outcome, error) {
 	record, err := pinned.Transaction(ctx)
+	if err != nil {
+		return pin.Pin{}, nil, errs.At(err, "cannot pin version %d", pinned.Version())
+	}
 	now := time.Now().UTC()
-	p := pin.Pin{Format: pin.Format, ID: id, Version: pinned.Version(), Transaction: record.GetUuid(), Created: now, Expires: now.Add(ttl), Label: label}
-	if o.Unwritten = o.DryRun; err == nil && !o.DryRun {
-		err = p.WriteTag(ctx, latest)
+	p := pin.Pin{
+		Format: pin.Format, ID: id, Version: pinned.Version(), Transaction: record.GetUuid(),
+		Created: now, Expires: now.Add(ttl), Label: label,
 	}
-	var outcome *Outcome
-	if err == nil {
-		outcome, err = o.Amend(ctx, latest, func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
-			pins, err := pin.List(head)
-			if len(pins) >= pin.MaxPins {
-				err = errs.Unsupported("%s has %d pins, which is the limit; remap cleanup --delete removes the expired ones", head.Root, len(pins))
-			}
-			_, openErr := p.Open(ctx, head)
-			keys[p.Key()] = p.Value()
-			return cmp.Or(err, openErr)
-		})
-	}
+	outcome, err := o.tagAndCommit(ctx, latest, p)
 	if errors.Is(err, errs.ErrOutcomeUnknown) {
-		err = errs.OutcomeUnknown("it is unknown whether pin %s was added to %s; remap pin list finds out", id, latest.Root)
-	} else if err != nil {
-		_ = pin.Untag(ctx, latest, id.String()) // cleanup removes one that stays
-		err = errs.At(err, "cannot pin version %d", p.Version)
-	} else if !o.DryRun {
-		o.Warn(fmt.Sprintf("while the tag %s%s stays, a stock cleanup that would remove version %d stops with an error, unless it is told to pass over tagged versions",
-			pin.TagPrefix, id, p.Version))
+		return p, nil, errs.OutcomeUnknown("it is unknown whether pin %s was added to %s; remap pin list finds out",
+			id, latest.Root)
 	}
-	return p, outcome, err
+	if err != nil {
+		_ = pin.Untag(ctx, latest, id.String()) // cleanup removes one that stays
+		return p, nil, errs.At(err, "cannot pin version %d", p.Version)
+	}
+	if !o.DryRun {
+		o.Warn(fmt.Sprintf("while the tag %s%s stays, a stock cleanup that would remove version %d stops with an "+
+			"error, unless it is told to pass over tagged versions", pin.TagPrefix, id, p.Version))
+	}
+	return p, outcome, nil
+}
+
+func (o Options) tagAndCommit(ctx context.Context, latest *table.Snapshot, p pin.Pin) (*Outcome, error) {
+	o.Unwritten = o.DryRun
+	if !o.DryRun {
+		if err := p.WriteTag(ctx, latest); err != nil {
+			return nil, err
+		}
+	}
+	return o.Amend(ctx, latest, func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
+		pins, err := pin.List(head)
+		if err != nil {
+			return err
+		}
+		if len(pins) >= pin.MaxPins {
+			return errs.Unsupported("%s has %d pins, which is the limit; "+
+				"remap cleanup --delete removes the expired ones", head.Root, len(pins))
+		}
+		if _, err := p.Open(ctx, head); err != nil {
+			return err
+		}
+		keys[p.Key()] = p.Value()
+		return nil
+	})
 }
 
 // RenewPin makes a pin last for at least ttl from now.
-func (o Options) RenewPin(ctx context.Context, latest *table.Snapshot, id uuid.UUID, ttl time.Duration) (p pin.Pin, outcome *Outcome, err error) {
-	outcome, err = o.Amend(ctx, latest, func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
+func (o Options) RenewPin(
+	ctx context.Context, latest *table.Snapshot, id uuid.UUID, ttl time.Duration,
+) (pin.Pin, *Outcome, error) {
+	var p pin.Pin
+	renew := func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
 		found, err := pin.Find(head, id)
-		switch {
-		case found == nil:
-			return cmp.Or(err, errs.Unsupported("%s has no pin %s: it was released, or expired and was removed", head, id))
-		case found.Expired():
-			return errs.Unsupported("pin %s expired at %s, and cannot be renewed; add a new one", id, found.Expires.Format(time.RFC3339))
+		if err != nil {
+			return err
 		}
-		if p = *found; time.Now().Add(ttl).After(p.Expires) {
-			p.Expires = time.Now().Add(ttl).UTC()
+		if found == nil {
+			return errs.Unsupported("%s has no pin %s: it was released, or expired and was removed", head, id)
+		}
+		if found.Expired() {
+			return errs.Unsupported("pin %s expired at %s, and cannot be renewed; add a new one",
+				id, found.Expires.Format(time.RFC3339))
+		}
+		p = *found
+		if wanted := time.Now().Add(ttl); wanted.After(p.Expires) {
+			p.Expires = wanted.UTC()
 			keys[p.Key()] = p.Value()
 		}
 		_, err = p.Open(ctx, head)
 		return errs.At(err, "what pin %s held is gone", id)
-	})
-	if err != nil || o.DryRun {
-		return p, outcome, err
+	}
+	outcome, err := o.Amend(ctx, latest, renew)
+	if err != nil {
+		return p, nil, err
+	}
+	if o.DryRun {
+		return p, outcome, nil
 	}
 	// The pin stands, so a tag that cannot be put back is no failure of the renewal.
 	if err := p.RestoreTag(ctx, latest); err != nil {

@@ -10,8 +10,11 @@ import (
 
 // Reserve commits a reservation of n fragment ids, so that files can name them
 // before they are used. It returns the first, and the version that reserved it.
-func (o Options) Reserve(ctx context.Context, latest *table.Snapshot, n int) (first uint32, reserved *table.Snapshot, err error) {
-	plan := Plan{Transaction: txn.NewPlan(latest.Version(), txn.Step("reserve fragment ids", &pb.ReserveFragmentIds{Count: uint32(n)}))}
+func (o Options) Reserve(
+	ctx context.Context, latest *table.Snapshot, n int,
+) (first uint32, reserved *table.Snapshot, err error) {
+	step := txn.Step("reserve fragment ids", &pb.ReserveFragmentIds{Count: uint32(n)})
+	plan := Plan{Transaction: txn.NewPlan(latest.Version(), step)}
 	outcome, err := o.Housekeeping().Apply(ctx, latest, plan)
 	if err != nil {
 		return 0, nil, err

@@ -30,16 +30,21 @@ func (o Options) Restore(ctx context.Context, latest, old *table.Snapshot) (*Out
 func (restoreChange) stage(context.Context) error { return nil }
 
 func (c restoreChange) follow(_, next *table.Snapshot, record *pb.Transaction) error {
-	return errs.Conflict("%s (%s) was committed meanwhile, and restoring version %d would undo it", next, txn.OperationName(record), c.old.Version())
+	return errs.Conflict("%s (%s) was committed meanwhile, and restoring version %d would undo it",
+		next, txn.OperationName(record), c.old.Version())
 }
 
 func (c restoreChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, error) {
 	last, err := head.Transaction(ctx)
-	if err != nil || last.GetRestore() != nil && last.GetRestore().Version == c.old.Version() {
+	if err != nil {
 		return nil, err
 	}
+	if last.GetRestore() != nil && last.GetRestore().Version == c.old.Version() {
+		return nil, nil
+	}
 	d := &Draft{Before: head, pending: map[string][]byte{}, Record: &pb.Transaction{
-		ReadVersion: head.Version(), Uuid: c.id, Operation: &pb.Transaction_Restore{Restore: &pb.Restore{Version: c.old.Version()}},
+		ReadVersion: head.Version(), Uuid: c.id,
+		Operation: &pb.Transaction_Restore{Restore: &pb.Restore{Version: c.old.Version()}},
 	}}
 	manifest, err := txn.Restored(c.old, head)
 	if err != nil {
@@ -52,13 +57,17 @@ func (c restoreChange) draft(ctx context.Context, head *table.Snapshot) (*Draft,
 	if err != nil {
 		return nil, err
 	}
-	d.History, d.CoveredAfter = restored.History, txn.CoveredByIndex(restored.Coverage, restored.Coverage.Derive())
+	d.History = restored.History
+	d.CoveredAfter = txn.CoveredByIndex(restored.Coverage, restored.Coverage.Derive())
 	// A restore is how a damaged version is left behind, so that one may be unreadable.
 	if current, err := head.Indexes(ctx); err == nil {
 		d.CoveredBefore = txn.CoveredByIndex(current.Coverage, current.Coverage.Derive())
 	}
-	if d.After, err = head.NewSnapshot(manifest, c.old.Indices); err == nil {
-		_, err = c.finish(ctx, d)
+	if d.After, err = head.NewSnapshot(manifest, c.old.Indices); err != nil {
+		return nil, err
 	}
-	return d, err
+	if _, err := c.finish(ctx, d); err != nil {
+		return nil, err
+	}
+	return d, nil
 }

@@ -2,7 +2,6 @@ package commit
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,76 +18,8 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/store"
 )
-
-// newFiles lists what the draft names and its head does not, apart from pending files.
-func (d *Draft) newFiles(written bool) ([]table.StoredFile, error) {
-	// Row maps count as new: they are few, and a commit is worthless without them.
-	old, oldErr := d.Before.Files(&table.History{})
-	after := *d.After
-	if !written {
-		after.Indices = nil
-	}
-	files, err := after.Files(d.History)
-	files = append(files, d.ownMaps...)
-	if written {
-		files = append(files, d.alsoNeeded()...)
-	}
-	known := map[string]bool{}
-	for _, file := range old {
-		known[file.Path] = true
-	}
-	for path := range d.pending {
-		known[path] = true
-	}
-	return slices.DeleteFunc(files, func(file table.StoredFile) bool { return known[file.Path] }), cmp.Or(oldErr, err)
-}
-
-// checkFiles runs on every attempt, since a cleanup may take files that no version names yet.
-func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
-	files, err := d.newFiles(!l.Unwritten)
-	if err == nil {
-		err = l.checkNotDoomed(ctx, files)
-	}
-	if err != nil {
-		return err
-	}
-	err = parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
-		if err := files[i].CheckSize(ctx, d.After.Store); err != nil || l.checked[files[i].Path] {
-			return err
-		}
-		return files[i].CheckFooter(ctx, d.After.Store)
-	})
-	for _, file := range files {
-		l.checked[file.Path] = true
-	}
-	return errs.At(err, "cannot commit to %s", d.After.Root)
-}
-
-// checkNotDoomed must come before the look at the files: a cleanup takes its notice down after it has deleted them.
-func (l *loop) checkNotDoomed(ctx context.Context, files []table.StoredFile) error {
-	notices, err := pin.Leases(ctx, l.head.Table, pin.ForCleanup)
-	doomed := map[string]bool{}
-	for _, notice := range notices {
-		for i := 0; !notice.Expired() && i < len(notice.Doomed); i++ {
-			doomed[l.head.Path(notice.Doomed[i])] = true
-		}
-	}
-	for i := 0; len(doomed) > 0 && i < len(files); i++ {
-		// A notice lists a data file as data/NAME, in whichever base it lies.
-		if doomed[files[i].Path] || files[i].Data != nil && doomed[l.head.Path(table.DataDir, files[i].Data.Path)] {
-			return errs.Conflict("remap cleanup is deleting %s, which no running job had claimed", files[i].Path)
-		}
-	}
-	for path := range l.written {
-		if doomed[path] {
-			return errs.Conflict("remap cleanup is deleting %s, since the commit's lease had expired", path)
-		}
-	}
-	return err
-}
 
 // write makes the files durable and then the manifest. It returns neither
 // result if another writer took the version.
@@ -100,33 +31,39 @@ func (l *loop) write(ctx context.Context, d *Draft) (landed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	err = l.writePending(ctx, d)
-	if err == nil {
-		err = ctx.Err()
+	// The files that only earlier attempts needed go, whatever becomes of this one.
+	defer l.removeWritten(ctx, d.pending)
+	if err := l.writePending(ctx, d); err != nil {
+		return false, err
+	}
+	if err := ctx.Err(); err != nil {
+		return false, err
 	}
 	// From here on, an interrupt would only leave the outcome in doubt.
-	ctx = context.WithoutCancel(ctx)
-	if err == nil {
-		landed, err = l.createManifest(ctx, d, encoded)
-	}
-	l.removeWritten(ctx, d.pending)
-	return landed, err
+	return l.createManifest(context.WithoutCancel(ctx), d, encoded)
 }
 
 func (l *loop) writePending(ctx context.Context, d *Draft) error {
-	s, paths := l.head.Store, slices.Collect(maps.Keys(d.pending))
+	s := l.head.Store
+	paths := slices.Collect(maps.Keys(d.pending))
 	err := parallel.Do(ctx, parallel.IOConcurrency, len(paths), func(_, i int) error {
-		if l.written[paths[i]] {
-			if there, err := store.Exists(ctx, s, paths[i]); there || err != nil {
+		path := paths[i]
+		if l.written[path] {
+			there, err := store.Exists(ctx, s, path)
+			if err != nil {
 				return err
 			}
+			if there {
+				return nil
+			}
 		}
-		err := store.WriteAll(ctx, s, paths[i], store.Exclusive, d.pending[paths[i]])
-		if err == nil {
-			store.Remember(s, paths[i], d.pending[paths[i]])
+		if err := store.WriteAll(ctx, s, path, store.Exclusive, d.pending[path]); err != nil {
+			return err
 		}
-		return err
+		store.Remember(s, path, d.pending[path])
+		return nil
 	})
+	// A write that failed may still have landed, so every file counts as written.
 	for _, path := range paths {
 		l.written[path] = true
 	}
@@ -145,7 +82,8 @@ func (l *loop) removeWritten(ctx context.Context, keep map[string][]byte) {
 
 // stamp fills in what belongs to the commit itself, and returns the manifest file.
 func (l *loop) stamp(d *Draft) ([]byte, error) {
-	manifest, now := d.After.Manifest, time.Now()
+	manifest := d.After.Manifest
+	now := time.Now()
 	manifest.Timestamp = &pb.Timestamp{Seconds: now.Unix(), Nanos: int32(now.Nanosecond())}
 	manifest.WriterVersion = &pb.WriterVersion{Library: library, Version: trustedVersion, BuildMetadata: new(Version)}
 	manifest.Tag, manifest.TransactionFile = d.Record.Tag, ""
@@ -192,17 +130,19 @@ func (l *loop) createManifest(ctx context.Context, d *Draft, encoded []byte) (la
 	if _, err := file.Write(encoded); err != nil {
 		return false, err
 	}
-	if err = file.Commit(); err == nil {
+	err = file.Commit()
+	if err == nil {
 		store.Remember(l.head.Store, path, encoded)
 		return true, nil
 	}
 	// Even "it exists" may be about our own write, if the store tried twice.
 	stored, readErr := store.ReadAll(ctx, l.head.Store, path, math.MaxInt32)
 	if readErr != nil {
-		return false, errs.OutcomeUnknown("it is unknown whether version %d of %s was committed (%s); run the same command again to find out",
-			d.After.Version(), l.head.Root, err.Error())
+		return false, errs.OutcomeUnknown("it is unknown whether version %d of %s was committed (%s); "+
+			"run the same command again to find out", d.After.Version(), l.head.Root, err.Error())
 	}
-	if landed = bytes.Equal(stored, encoded); landed && !errors.Is(err, fs.ErrExist) {
+	landed = bytes.Equal(stored, encoded)
+	if landed && !errors.Is(err, fs.ErrExist) {
 		l.Warn(fmt.Sprintf("the commit landed, although storage reported: %v", err))
 	}
 	return landed, nil

@@ -36,13 +36,16 @@ func Versions(ctx context.Context, s *table.Snapshot, over naming.Mark) (version
 		versions = append(versions, p.Version)
 	}
 	leases, err := Leases(ctx, s.Table, ForJob)
+	if err != nil {
+		return nil, err
+	}
 	for _, l := range leases {
 		if !l.Expired() && l.Mark() != over && l.Version > 0 {
 			versions = append(versions, l.Version)
 		}
 	}
 	slices.Sort(versions)
-	return slices.Compact(versions), err
+	return slices.Compact(versions), nil
 }
 
 // HeldIn works out what a version's pins and waiting segments keep, and the leases of all jobs but one.
@@ -53,21 +56,26 @@ func HeldIn(ctx context.Context, s *table.Snapshot, over naming.Mark) (Held, err
 		return held, err
 	}
 	for _, version := range slices.Backward(versions) {
+		held.From = version
 		pinned, err := s.At(ctx, version)
-		if held.From = version; errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) {
 			held.Fragments.AddRange(0, s.NextFragmentID()) // it may have had any
-		} else if err != nil {
-			return held, err
-		} else {
-			held.Fragments.Or(pinned.Live)
+			continue
 		}
+		if err != nil {
+			return held, err
+		}
+		held.Fragments.Or(pinned.Live)
 	}
 	waiting, err := s.Waiting()
+	if err != nil {
+		return held, err
+	}
 	for _, w := range waiting {
 		held.Fragments.AddMany(w.Fragments)
 	}
-	if err != nil || held.Fragments.IsEmpty() {
-		return held, err
+	if held.Fragments.IsEmpty() {
+		return held, nil
 	}
 	held.Fragments, err = withDownstream(ctx, s, held.Fragments)
 	return held, err
@@ -76,6 +84,9 @@ func HeldIn(ctx context.Context, s *table.Snapshot, over naming.Mark) (Held, err
 // Descendants returns, for each version that a user has pinned, the fragments that its rows are or were in.
 func Descendants(ctx context.Context, s *table.Snapshot) (all []*roaring.Bitmap, err error) {
 	pins, err := List(s)
+	if err != nil {
+		return nil, err
+	}
 	seen := map[uint64]bool{}
 	for _, p := range pins {
 		if _, ofJob := naming.Read(p.ID.String()); ofJob || p.Expired() || seen[p.Version] {
@@ -85,18 +96,23 @@ func Descendants(ctx context.Context, s *table.Snapshot) (all []*roaring.Bitmap,
 		pinned, err := s.At(ctx, p.Version)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		fragments, err := withDownstream(ctx, s, pinned.Live)
-		if all = append(all, fragments); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		all = append(all, fragments)
 	}
-	return all, err
+	return all, nil
 }
 
 func withDownstream(ctx context.Context, s *table.Snapshot, fragments *roaring.Bitmap) (*roaring.Bitmap, error) {
 	_, records, err := s.Since(ctx, 0)
-	return table.Reached(records, fragments), err
+	if err != nil {
+		return nil, err
+	}
+	return table.Reached(records, fragments), nil
 }

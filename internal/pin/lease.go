@@ -107,12 +107,18 @@ func (l Lease) Hold(ctx context.Context, t *table.Table, ttl time.Duration, warn
 func (h *Holder) Refresh(ctx context.Context) (lapsed bool, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if began := time.Now().Round(0); began.Sub(h.written) > h.ttl/4 {
-		if err = h.lease.Write(ctx, h.table, h.ttl); err == nil {
-			h.lapsed, h.written = h.lapsed || !h.written.IsZero() && time.Since(h.written) > h.ttl, began
-		}
+	began := time.Now().Round(0)
+	if began.Sub(h.written) <= h.ttl/4 {
+		return h.lapsed, nil
 	}
-	return h.lapsed, err
+	if err := h.lease.Write(ctx, h.table, h.ttl); err != nil {
+		return h.lapsed, err
+	}
+	if !h.written.IsZero() && time.Since(h.written) > h.ttl {
+		h.lapsed = true
+	}
+	h.written = began
+	return h.lapsed, nil
 }
 
 // Release removes the lease. One that it cannot remove expires.
@@ -122,13 +128,16 @@ func (h *Holder) Release(ctx context.Context) {
 }
 
 // Renewing calls renew three times in each ttl, so that one failure costs nothing, until stop.
-func Renewing(ctx context.Context, ttl time.Duration, warn func(string), renew func(context.Context) error) (stop func()) {
+func Renewing(
+	ctx context.Context, ttl time.Duration, warn func(string), renew func(context.Context) error,
+) (stop func()) {
 	// A renewal that was cut off could still land after the release, so stop waits for it.
 	going, cancel := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for ticks := time.Tick(max(ttl/3, 10*time.Millisecond)); going.Err() == nil; {
+		ticks := time.Tick(max(ttl/3, 10*time.Millisecond))
+		for going.Err() == nil {
 			select {
 			case <-going.Done():
 			case <-ticks:
@@ -150,13 +159,16 @@ func leaseNames(ctx context.Context, t *table.Table, kinds []Kind) (leases []Lea
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	if err != nil {
+		return nil, err
+	}
 	for _, name := range names {
 		kind, rest, _ := strings.Cut(name, ".")
 		if id, err := uuid.Parse(strings.TrimSuffix(rest, ".json")); err == nil && slices.Contains(kinds, Kind(kind)) {
 			leases = append(leases, Lease{Kind: Kind(kind), ID: id})
 		}
 	}
-	return leases, err
+	return leases, nil
 }
 
 // Leases reads those of some kinds, expired ones too.
@@ -166,24 +178,37 @@ func Leases(ctx context.Context, t *table.Table, kinds ...Kind) ([]Lease, error)
 		return nil, err
 	}
 	err = parallel.Do(ctx, parallel.IOConcurrency, len(leases), func(_, i int) error {
-		data, err := store.ReadAll(ctx, t.Store, leases[i].Path(t), maxLeaseBytes)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err == nil {
-			err = decode(data, &leases[i])
-		}
-		return errs.At(err, "the lease %s", leases[i].Path(t))
+		return errs.At(leases[i].read(ctx, t), "the lease %s", leases[i].Path(t))
 	})
-	return slices.DeleteFunc(leases, func(l Lease) bool { return l.Format == 0 }), err
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(leases, func(l Lease) bool { return l.Format == 0 }), nil
+}
+
+// read fills in a lease that has its kind and id. It leaves Format at 0 if the lease has been released meanwhile.
+func (l *Lease) read(ctx context.Context, t *table.Table) error {
+	data, err := store.ReadAll(ctx, t.Store, l.Path(t), maxLeaseBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return decode(data, l)
 }
 
 // EndLeases removes those of a job that is over, the ones of its killed processes too.
 func EndLeases(ctx context.Context, t *table.Table, mark naming.Mark) error {
 	leases, err := leaseNames(ctx, t, []Kind{ForJob})
+	if err != nil {
+		return err
+	}
+	var failures []error
 	for _, l := range leases {
 		if l.Mark() == mark {
-			err = errors.Join(err, store.Remove(ctx, t.Store, l.Path(t)))
+			failures = append(failures, store.Remove(ctx, t.Store, l.Path(t)))
 		}
 	}
-	return err
+	return errors.Join(failures...)
 }

@@ -68,7 +68,9 @@ func List(s *table.Snapshot) (pins []Pin, err error) {
 			pins = append(pins, p)
 		}
 	}
-	slices.SortFunc(pins, func(a, b Pin) int { return cmp.Or(a.Created.Compare(b.Created), slices.Compare(a.ID[:], b.ID[:])) })
+	slices.SortFunc(pins, func(a, b Pin) int {
+		return cmp.Or(a.Created.Compare(b.Created), slices.Compare(a.ID[:], b.ID[:]))
+	})
 	return pins, nil
 }
 
@@ -76,7 +78,10 @@ func parsePin(id, value string) (p Pin, err error) {
 	if err := decode([]byte(value), &p); err != nil {
 		return p, err
 	}
-	if p.ID, err = uuid.Parse(id); err != nil || p.ID.String() != id || p.Version == 0 || !plausible(p.Expires) || !p.Created.IsZero() && !plausible(p.Created) {
+	p.ID, err = uuid.Parse(id)
+	goodID := err == nil && p.ID.String() == id
+	goodTimes := plausible(p.Expires) && (p.Created.IsZero() || plausible(p.Created))
+	if !goodID || !goodTimes || p.Version == 0 {
 		return p, errs.Corrupt("it is not a pin, which has an id, a version and an expiry")
 	}
 	return p, nil
@@ -89,16 +94,16 @@ func decode(data []byte, value any) error {
 	var header struct {
 		Format int `json:"format"`
 	}
-	err := json.Unmarshal(data, &header)
+	if err := json.Unmarshal(data, &header); err != nil {
+		return errs.Corrupt("it is damaged: %w", err)
+	}
 	if header.Format > Format {
 		return errs.Unsupported("it has format %d; a newer version of remap reads it", header.Format)
 	}
-	if err == nil {
-		err = json.Unmarshal(data, value)
-	}
-	if err != nil {
+	if err := json.Unmarshal(data, value); err != nil {
 		return errs.Corrupt("it is damaged: %w", err)
-	} else if header.Format != Format {
+	}
+	if header.Format != Format {
 		return errs.Corrupt("it has format %d, expected %d", header.Format, Format)
 	}
 	return nil
@@ -107,10 +112,13 @@ func decode(data []byte, value any) error {
 // Find returns nil for a pin that the version does not have.
 func Find(s *table.Snapshot, id uuid.UUID) (*Pin, error) {
 	pins, err := List(s)
+	if err != nil {
+		return nil, err
+	}
 	if at := slices.IndexFunc(pins, func(p Pin) bool { return p.ID == id }); at >= 0 {
 		return &pins[at], nil
 	}
-	return nil, err
+	return nil, nil
 }
 
 // Snapshot returns the pinned version, and refuses if that is gone.
@@ -118,21 +126,29 @@ func (p Pin) Snapshot(ctx context.Context, t *table.Table) (*table.Snapshot, err
 	s, err := t.At(ctx, p.Version)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errs.Unsupported("version %d of %s has been cleaned up", p.Version, t.Root)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	record, err := s.Transaction(ctx)
-	if err == nil && record != nil && p.Transaction != "" && record.Uuid != p.Transaction {
-		err = errs.Unsupported("%s is no longer the one that was pinned: its transaction is %s, not %s", s, record.Uuid, p.Transaction)
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	if record != nil && p.Transaction != "" && record.Uuid != p.Transaction {
+		return nil, errs.Unsupported("%s is no longer the one that was pinned: its transaction is %s, not %s",
+			s, record.Uuid, p.Transaction)
+	}
+	return s, nil
 }
 
 // Open is Snapshot, but also refuses if a row of the version has gone where no record of head leads.
 func (p Pin) Open(ctx context.Context, head *table.Snapshot) (*table.Snapshot, error) {
 	s, err := p.Snapshot(ctx, head.Table)
-	if err == nil {
-		_, err = head.Follow(ctx, p.Version, s.Live)
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	if _, err := head.Follow(ctx, p.Version, s.Live); err != nil {
+		return nil, err
+	}
+	return s, nil
 }

@@ -10,10 +10,16 @@ import (
 	"github.com/rowremap/remap/internal/testkit"
 )
 
-const stored = `{"format":1,"version":3,"transaction":"t","created":"2026-01-02T03:04:05Z","expires":"2026-01-02T09:04:05Z","label":"x"}`
+const stored = `{"format":1,"version":3,"transaction":"t",` +
+	`"created":"2026-01-02T03:04:05Z","expires":"2026-01-02T09:04:05Z","label":"x"}`
 
 func TestNewerFormatsAreRefusedAndDamageIsNamed(t *testing.T) {
-	for value, class := range map[string]error{`{"format": 2, "version": "new"}`: errs.ErrUnsupported, "": errs.ErrCorrupt, "{}": errs.ErrCorrupt, `{"format": 1}`: errs.ErrCorrupt} {
+	for value, class := range map[string]error{
+		`{"format": 2, "version": "new"}`: errs.ErrUnsupported,
+		"":                                errs.ErrCorrupt,
+		"{}":                              errs.ErrCorrupt,
+		`{"format": 1}`:                   errs.ErrCorrupt,
+	} {
 		_, err := parsePin(uuid.NewString(), value)
 		testkit.WantError(t, err, class)
 	}
@@ -24,7 +30,8 @@ func FuzzPinAndLease(f *testing.F) {
 	f.Add(stored)
 	f.Add(`{"format":1,"expires":"2026-01-02T09:04:05Z","version":3,"doomed":["data/x"]}`)
 	f.Fuzz(func(t *testing.T, value string) {
-		if err := decode([]byte(value), &Lease{}); err != nil && !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, errs.ErrUnsupported) {
+		err := decode([]byte(value), &Lease{})
+		if err != nil && !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, errs.ErrUnsupported) {
 			t.Fatal(err)
 		}
 		p, err := parsePin(id, value)

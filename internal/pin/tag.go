@@ -33,7 +33,8 @@ func (p Pin) WriteTag(ctx context.Context, s *table.Snapshot) error {
 	size, err := s.Store.Size(ctx, s.ManifestPath(p.Version))
 	if errors.Is(err, fs.ErrNotExist) {
 		return errs.Unsupported("version %d of %s has been cleaned up", p.Version, s.Root)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	tag := map[string]any{
@@ -52,8 +53,11 @@ func (p Pin) WriteTag(ctx context.Context, s *table.Snapshot) error {
 // RestoreTag writes the tag if it is missing, as it is for a pin that remap 0.1.0 added to a branch.
 func (p Pin) RestoreTag(ctx context.Context, s *table.Snapshot) error {
 	tagged, err := store.Exists(ctx, s.Store, TagOf(s, p.ID.String()))
-	if tagged || err != nil {
+	if err != nil {
 		return err
+	}
+	if tagged {
+		return nil
 	}
 	return p.WriteTag(ctx, s)
 }
@@ -87,8 +91,11 @@ func Untag(ctx context.Context, s *table.Snapshot, id string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err != nil || tagged != branch {
+	if err != nil {
 		return err
+	}
+	if tagged != branch {
+		return nil
 	}
 	return store.Remove(ctx, s.Store, TagOf(s, id))
 }

@@ -164,7 +164,8 @@ func (c *checker) checkLostColumns(ctx context.Context, lost *lostColumns) error
 				"remap restore --version %[1]d, which also undoes all later changes", loss.restorable)
 		}
 		c.fault("lost_column", "column %q reads as nulls in the rows that version %d wrote to fragments %s, "+
-			"because remap left it out. %s", field.Field.Name(), loss.version, coverage.FormatIDs(loss.fragments), remedy)
+			"because remap left it out. %s",
+			field.Field.Name(), loss.version, coverage.FormatIDs(loss.fragments), remedy)
 	}
 	return c.checkUnexplainedFiles(ctx, blobs, lost.explained)
 }
@@ -173,7 +174,9 @@ func (c *checker) checkLostColumns(ctx context.Context, lost *lostColumns) error
 func (c *checker) checkUnexplainedFiles(ctx context.Context, blobs []*array.Type, explained map[string]bool) error {
 	suspects := map[string][]uint32{} // by column
 	for _, fragment := range c.Manifest.Fragments {
-		missing := slices.DeleteFunc(slices.Clone(blobs), func(t *array.Type) bool { return table.HasData(fragment, t) })
+		missing := slices.DeleteFunc(slices.Clone(blobs), func(t *array.Type) bool {
+			return table.HasData(fragment, t)
+		})
 		if len(missing) == 0 {
 			continue
 		}
@@ -181,8 +184,11 @@ func (c *checker) checkUnexplainedFiles(ctx context.Context, blobs []*array.Type
 		if err != nil {
 			return err
 		}
-		for i := 0; unchecked && i < len(missing); i++ {
-			suspects[missing[i].Name()] = append(suspects[missing[i].Name()], uint32(fragment.Id))
+		if !unchecked {
+			continue
+		}
+		for _, column := range missing {
+			suspects[column.Name()] = append(suspects[column.Name()], uint32(fragment.Id))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(suspects)) {

@@ -26,7 +26,8 @@ func (c *checker) checkVersions(ctx context.Context) (map[string]origin, error) 
 	if err != nil {
 		return nil, err
 	}
-	origins, vanished := map[string]origin{}, map[string]string{}
+	origins := map[string]origin{}
+	vanished := map[string]string{} // messages, by the index's name
 	lost := &lostColumns{wanted: len(blobColumns(c.Snapshot)) > 0, explained: map[string]bool{}}
 	var previous *table.Snapshot
 	for i, version := range versions {
@@ -72,7 +73,9 @@ func (c *checker) checkVersions(ctx context.Context) (map[string]origin, error) 
 
 func (c *checker) findVanished(ctx context.Context, previous, next *table.Snapshot, vanished map[string]string) error {
 	for _, entry := range previous.Indices {
-		stays := slices.ContainsFunc(next.Indices, func(other *pb.IndexMetadata) bool { return other.Name == entry.Name })
+		stays := slices.ContainsFunc(next.Indices, func(other *pb.IndexMetadata) bool {
+			return other.Name == entry.Name
+		})
 		fieldGone := slices.ContainsFunc(entry.Fields, func(id int32) bool {
 			return !slices.ContainsFunc(next.Manifest.Fields, func(field *pb.Field) bool { return field.Id == id })
 		})
@@ -86,9 +89,10 @@ func (c *checker) findVanished(ctx context.Context, previous, next *table.Snapsh
 		case previous.Version()+1 != next.Version() || record.GetOperation() == nil:
 			c.note("index %q is gone after version %d, and no record says why", entry.Name, previous.Version())
 		case !meansToDrop(record, previous, entry.Name):
-			vanished[entry.Name] = fmt.Sprintf("index %q vanished in version %d (%s by %s %s), which had no reason to drop it; version %d still has it",
-				entry.Name, next.Version(), txn.OperationName(record),
-				next.Manifest.WriterVersion.GetLibrary(), next.Manifest.WriterVersion.GetVersion(), previous.Version())
+			writer := next.Manifest.WriterVersion
+			vanished[entry.Name] = fmt.Sprintf("index %q vanished in version %d (%s by %s %s), which had no reason "+
+				"to drop it; version %d still has it", entry.Name, next.Version(), txn.OperationName(record),
+				writer.GetLibrary(), writer.GetVersion(), previous.Version())
 		}
 	}
 	return nil
@@ -100,7 +104,11 @@ func meansToDrop(record *pb.Transaction, previous *table.Snapshot, name string) 
 		return true // a restore or a clone, which replace everything
 	}
 	// A segment that is only swapped for another is no reason.
-	removed := slices.ContainsFunc(txn.Actions[*pb.RemoveIndexSegment](operation), func(a *pb.RemoveIndexSegment) bool { return a.Name == name })
-	added := slices.ContainsFunc(txn.Actions[*pb.AddIndexSegment](operation), func(a *pb.AddIndexSegment) bool { return a.Name == name })
+	removed := slices.ContainsFunc(txn.Actions[*pb.RemoveIndexSegment](operation), func(a *pb.RemoveIndexSegment) bool {
+		return a.Name == name
+	})
+	added := slices.ContainsFunc(txn.Actions[*pb.AddIndexSegment](operation), func(a *pb.AddIndexSegment) bool {
+		return a.Name == name
+	})
 	return removed && !added || len(txn.Actions[*pb.ResetTable](operation)) > 0
 }
