@@ -51,7 +51,8 @@ func rewriteText(t *testing.T, batch int, move func(uint64) uint64, segments ...
 		}})
 	}
 	testkit.Check(Rewrite(t.Context(), job))
-	if s = textAt(job.Output.Dir); len(s.Files) != len(job.Output.Files) {
+	s = textAt(job.Output.Dir)
+	if len(s.Files) != len(job.Output.Files) {
 		t.Errorf("the folder has %v, but the list %v", s.Files, job.Output.Files)
 	}
 	return s, calls
@@ -66,7 +67,8 @@ func editedText(t *testing.T, name string, edit func(f *newFile, columns []*arra
 	defer from.Close()
 	columns := blankColumns(from)
 	for i, column := range columns {
-		testkit.Check(testkit.Must(from.OpenColumn(t.Context(), from.columns, i)).Read(t.Context(), column, 0, int(from.Rows)))
+		stored := testkit.Must(from.OpenColumn(t.Context(), from.columns, i))
+		testkit.Check(stored.Read(t.Context(), column, 0, int(from.Rows)))
 	}
 	testkit.Check(out.write(t.Context(), name, from.Version, from, func(f *newFile) error {
 		edit(f, columns)
@@ -80,7 +82,7 @@ func editedText(t *testing.T, name string, edit func(f *newFile, columns []*arra
 
 func TestInvertedRewrite(t *testing.T) {
 	old := testkit.Must(scanText(t.Context(), stockText()))
-	second := old[testkit.Must(stockText().open(t.Context(), "part_0_docs.lance")).Rows]
+	second := secondPartitionStart(t)
 	for name, c := range map[string]struct {
 		dead       func(address uint64) bool
 		partitions int
@@ -106,7 +108,8 @@ func TestInvertedRewrite(t *testing.T) {
 		}
 		for _, batch := range []int{1000, 1 << 20} {
 			s, calls := rewriteText(t, batch, move, stockText())
-			if got := testkit.Must(scanText(t.Context(), s)); !slices.Equal(got, want) || len(s.Files) != 1+3*c.partitions || calls != (len(old)+batch-1)/batch {
+			got := testkit.Must(scanText(t.Context(), s))
+			if !slices.Equal(got, want) || len(s.Files) != 1+3*c.partitions || calls != (len(old)+batch-1)/batch {
 				t.Errorf("%s dead: %d of %d documents in %v after %d calls", name, len(got), len(want), s.Files, calls)
 			}
 		}
@@ -116,7 +119,9 @@ func TestInvertedRewrite(t *testing.T) {
 func TestInvertedCopiesPostingsIfNoneIsDead(t *testing.T) {
 	s, _ := rewriteText(t, 1<<20, func(address uint64) uint64 { return address + 1<<40 }, stockText())
 	for _, name := range []string{"part_0_invert.lance", "part_1_tokens.lance"} {
-		if !bytes.Equal(testkit.Must(os.ReadFile(filepath.Join(s.Dir, name))), testkit.Must(os.ReadFile(filepath.Join(stockText().Dir, name)))) {
+		got := testkit.Must(os.ReadFile(filepath.Join(s.Dir, name)))
+		want := testkit.Must(os.ReadFile(filepath.Join(stockText().Dir, name)))
+		if !bytes.Equal(got, want) {
 			t.Errorf("%s changed", name)
 		}
 	}
@@ -128,8 +133,11 @@ func TestInvertedMergeDropsHiddenDocuments(t *testing.T) {
 	hiding := editedText(t, textMetadata, func(_ *newFile, columns []*array.Array) {
 		columns[0].Reset().AppendValue(rowset.AppendSorted(nil, []uint32{fragment}))
 	})
-	marked := editedText(t, "part_0_docs.lance", func(_ *newFile, columns []*array.Array) { array.Values[uint64](columns[0])[0] = textTombstone })
-	visible := slices.DeleteFunc(slices.Clone(old), func(address uint64) bool { return uint32(address>>32) == fragment })
+	marked := editedText(t, "part_0_docs.lance", func(_ *newFile, columns []*array.Array) {
+		array.Values[uint64](columns[0])[0] = textTombstone
+	})
+	isHidden := func(address uint64) bool { return uint32(address>>32) == fragment }
+	visible := slices.DeleteFunc(slices.Clone(old), isHidden)
 	if got := testkit.Must(scanText(t.Context(), hiding)); !slices.Equal(got, visible) {
 		t.Errorf("the scan has %d documents, want %d", len(got), len(visible))
 	}
@@ -155,15 +163,18 @@ func TestInvertedRefuses(t *testing.T) {
 	} {
 		testkit.WantError(t, Check(t.Context(), s), errs.ErrUnsupported, phrase)
 	}
-	testkit.WantError(t, Check(t.Context(), stockText(), setting(textMetadata, "params", "{}")), ErrNotMergeable, "params")
+	err := Check(t.Context(), stockText(), setting(textMetadata, "params", "{}"))
+	testkit.WantError(t, err, ErrNotMergeable, "params")
 }
 
 func TestInvertedScanFindsDamage(t *testing.T) {
 	for phrase, s := range map[string]*Segment{
 		"total_tokens": editedText(t, "part_0_docs.lance", func(_ *newFile, c []*array.Array) { c[1].Data[0]++ }),
-		"its impacts":  editedText(t, "part_0_invert.lance", func(_ *newFile, c []*array.Array) { c[3].Items[0].Data[0] ^= 1 }),
-		"blocks for":   editedText(t, "part_1_invert.lance", func(_ *newFile, c []*array.Array) { c[2].Data[1]++ }),
-		"checksum":     editedText(t, "part_1_tokens.lance", func(_ *newFile, c []*array.Array) { c[0].Data[20]++ }),
+		"its impacts": editedText(t, "part_0_invert.lance", func(_ *newFile, c []*array.Array) {
+			c[3].Items[0].Data[0] ^= 1
+		}),
+		"blocks for": editedText(t, "part_1_invert.lance", func(_ *newFile, c []*array.Array) { c[2].Data[1]++ }),
+		"checksum":   editedText(t, "part_1_tokens.lance", func(_ *newFile, c []*array.Array) { c[0].Data[20]++ }),
 	} {
 		_, err := scanText(t.Context(), s)
 		testkit.WantError(t, err, errs.ErrCorrupt, phrase)

@@ -98,41 +98,60 @@ func (s ivfSample) writeFile(path string, columns []*array.Array, model *pb.Ivf,
 }
 
 func (s ivfSample) write(t testing.TB) *Segment {
-	dir, quantizer := t.TempDir(), testkit.Must(json.Marshal([]string{"{" + s.quantizer + "}"}))
-	names := []string{ivfAddresses, "uint64", ivfKinds[s.kind].codes, fmt.Sprint("fixed_size_list:uint8:", sampleCodeBytes)}
+	dir := t.TempDir()
+	s.writeStorage(dir)
+	s.writeIndex(dir)
+	return ivfSegmentAt(dir)
+}
+
+func (s ivfSample) writeStorage(dir string) {
+	quantizer := testkit.Must(json.Marshal([]string{"{" + s.quantizer + "}"}))
+	layout := testkit.Must(parseQuantizer(quantizer)).layout()
+	codeType := fmt.Sprint("fixed_size_list:uint8:", sampleCodeBytes)
+	names := []string{ivfAddresses, "uint64", ivfKinds[s.kind].codes, codeType}
 	if s.extra != "" {
 		names = append(names, s.extra, "uint64")
 	}
-	storage, model := ivfColumns(names...), &pb.Ivf{}
+	storage := ivfColumns(names...)
+	model := &pb.Ivf{}
 	for _, addresses := range s.partitions {
 		for _, column := range storage {
 			if column.Kind == array.Fixed {
 				array.Append(column, addresses...)
 			}
 		}
-		array.Append(storage[1].Items[0], sampleCodes(testkit.Must(parseQuantizer(quantizer)).layout(), addresses)...)
-		storage[1].Len, model.Lengths = storage[0].Len, append(model.Lengths, uint32(len(addresses)))
+		array.Append(storage[1].Items[0], sampleCodes(layout, addresses)...)
+		storage[1].Len = storage[0].Len
+		model.Lengths = append(model.Lengths, uint32(len(addresses)))
 	}
 	s.writeFile(filepath.Join(dir, ivfStorageFile), storage, model, map[string][]byte{ivfQuantizerKey: quantizer})
+}
 
+func (s ivfSample) writeIndex(dir string) {
 	n := len(s.partitions)
-	graph, headers := ivfColumns("__vector_id", "uint32", "__neighbors", "list", "item", "uint32", "_distance", "list", "item", "float"), make([]string, n)
-	model = &pb.Ivf{Lengths: make([]uint32, n), Centroids: &pb.Tensor{Element: pb.Tensor_UINT8, Shape: []uint32{uint32(n), 1}, Data: bytes.Repeat([]byte{s.centroid}, n)}}
+	graph := ivfColumns("__vector_id", "uint32",
+		"__neighbors", "list", "item", "uint32", "_distance", "list", "item", "float")
+	headers := make([]string, n)
+	model := &pb.Ivf{Lengths: make([]uint32, n), Centroids: &pb.Tensor{
+		Element: pb.Tensor_UINT8, Shape: []uint32{uint32(n), 1}, Data: bytes.Repeat([]byte{s.centroid}, n),
+	}}
 	w := graphWriter{page: graph, pageBytes: math.MaxInt}
 	for p, nodes := range s.graphs {
 		for node, neighbours := range nodes {
 			row := graphRow{node: uint32(node), neighbours: neighbours}
 			for _, neighbour := range neighbours {
-				row.distances = append(row.distances, math.Float32bits(float32(math.Abs(float64(neighbour)-float64(node)))))
+				distance := float32(math.Abs(float64(neighbour) - float64(node)))
+				row.distances = append(row.distances, math.Float32bits(distance))
 			}
 			testkit.Check(w.add(row))
 		}
-		model.Lengths[p], headers[p] = uint32(len(nodes)), fmt.Sprintf(`{"entry_point":0,"params":{"m":2},"level_offsets":[0,%d,%[1]d]}`, len(nodes))
+		model.Lengths[p] = uint32(len(nodes))
+		headers[p] = fmt.Sprintf(`{"entry_point":0,"params":{"m":2},"level_offsets":[0,%d,%[1]d]}`, len(nodes))
 	}
 	s.writeFile(filepath.Join(dir, ivfIndexFile), graph, model, map[string][]byte{
-		"lance:index": fmt.Appendf(nil, `{"type":%q,"distance_type":"l2"}`, s.kind), graphKey: testkit.Must(json.Marshal(headers)),
+		"lance:index": fmt.Appendf(nil, `{"type":%q,"distance_type":"l2"}`, s.kind),
+		graphKey:      testkit.Must(json.Marshal(headers)),
 	})
-	return ivfSegmentAt(dir)
 }
 
 // movedIVF rewrites segments so that address a becomes a^1, unless it dies.
@@ -144,7 +163,8 @@ func movedIVF(t testing.TB, memory int, dies func(uint64) bool, segments ...*Seg
 				t.Errorf("a call translates %d addresses", len(addresses))
 			}
 			for i, address := range addresses {
-				if addresses[i] ^= 1; dies(address) {
+				addresses[i] ^= 1
+				if dies(address) {
 					addresses[i] = Dead
 				}
 			}
@@ -205,7 +225,8 @@ func TestCodesStayWithTheirVectors(t *testing.T) {
 				for i := range inputs {
 					s := ivfSample{kind: "IVF_RQ", quantizer: quantizer, version: version, extra: "__add_factors"}
 					for p, n := range []int{0, 31, 64, 1, 30000 + i, 0, 97} {
-						s.partitions, next = append(s.partitions, addressRun(next, n)), next+uint64(n)
+						s.partitions = append(s.partitions, addressRun(next, n))
+						next += uint64(n)
 						kept[p] = append(kept[p], slices.DeleteFunc(slices.Clone(s.partitions[p]), dies)...)
 					}
 					segments = append(segments, s.write(t))
@@ -215,7 +236,8 @@ func TestCodesStayWithTheirVectors(t *testing.T) {
 					for _, address := range addresses {
 						wantPartitions[p] = append(wantPartitions[p], address^1)
 					}
-					for i, data := range [][]byte{mem.Bytes(wantPartitions[p]), sampleCodes(codeLayout(layout), addresses), mem.Bytes(addresses)} {
+					codes := sampleCodes(codeLayout(layout), addresses)
+					for i, data := range [][]byte{mem.Bytes(wantPartitions[p]), codes, mem.Bytes(addresses)} {
 						want[i] = append(want[i], data...)
 					}
 				}
@@ -232,7 +254,8 @@ func TestStockSegmentsOfOneIndexMerge(t *testing.T) {
 	var segments []*Segment
 	want, oldSize := map[int][]uint64{}, int64(0)
 	size := func(s *Segment) int64 { return testkit.Must(os.Stat(filepath.Join(s.Dir, ivfStorageFile))).Size() }
-	for _, path := range testkit.Must(filepath.Glob(testkit.Data("tables", "indexed13.lance", "_indices", "*", ivfStorageFile))) {
+	pattern := testkit.Data("tables", "indexed13.lance", "_indices", "*", ivfStorageFile)
+	for _, path := range testkit.Must(filepath.Glob(pattern)) {
 		s := ivfSegmentAt(filepath.Dir(path))
 		partitions, _ := ivfContent(t, s)
 		for p, addresses := range partitions {
@@ -240,7 +263,8 @@ func TestStockSegmentsOfOneIndexMerge(t *testing.T) {
 				want[p] = append(want[p], address^1)
 			}
 		}
-		segments, oldSize = append(segments, s), oldSize+size(s)
+		segments = append(segments, s)
+		oldSize += size(s)
 	}
 	merged := testkit.Must(movedIVF(t, 1<<20, vectorDeaths["few"], segments...))
 	if got, _ := ivfContent(t, merged); len(segments) != 2 || !reflect.DeepEqual(got, want) || size(merged) > oldSize {
@@ -268,7 +292,8 @@ func reachedFrom(nodes [][]uint32, start uint32) int {
 	for i := 0; i < len(queue); i++ {
 		for _, next := range nodes[queue[i]] {
 			if !seen[next] {
-				seen[next], queue = true, append(queue, next)
+				seen[next] = true
+				queue = append(queue, next)
 			}
 		}
 	}
@@ -276,7 +301,8 @@ func reachedFrom(nodes [][]uint32, start uint32) int {
 }
 
 func TestRepairedGraphsKeepTheirEdgesAndReachEveryNode(t *testing.T) {
-	s := ivfSample{kind: "IVF_HNSW_SQ", version: lancefile.V21, partitions: [][]uint64{addressRun(0, 300), nil, addressRun(300, 2000)}}
+	s := ivfSample{kind: "IVF_HNSW_SQ", version: lancefile.V21}
+	s.partitions = [][]uint64{addressRun(0, 300), nil, addressRun(300, 2000)}
 	s.graphs = [][][]uint32{sampleGraph(300), nil, sampleGraph(2000)}
 	old := s.write(t)
 	for name, dies := range vectorDeaths {
@@ -291,18 +317,22 @@ func TestRepairedGraphsKeepTheirEdgesAndReachEveryNode(t *testing.T) {
 				var nodes [][]uint32
 				back, edges := make([][]uint32, len(live)), 0
 				testkit.Check(reader.each(t.Context(), p, 0, func(row graphRow) error {
-					nodes, edges = append(nodes, slices.Clone(row.neighbours)), edges+len(row.neighbours)
+					nodes = append(nodes, slices.Clone(row.neighbours))
+					edges += len(row.neighbours)
 					for _, neighbour := range row.neighbours {
 						back[neighbour] = append(back[neighbour], row.node)
 					}
 					for _, neighbour := range s.graphs[p][live[row.node]-addresses[0]] {
-						if at, alive := slices.BinarySearch(live, addresses[neighbour]); alive && !slices.Contains(row.neighbours, uint32(at)) {
+						at, alive := slices.BinarySearch(live, addresses[neighbour])
+						if alive && !slices.Contains(row.neighbours, uint32(at)) {
 							t.Fatalf("%s dead: node %d lost its edge to %d", name, row.node, at)
 						}
 					}
 					return nil
 				}))
-				if entry := v.graphs[p].Entry; reachedFrom(nodes, entry) != len(live) || reachedFrom(back, entry) != len(live) || edges > 33*len(addresses)/10 {
+				entry := v.graphs[p].Entry
+				connected := reachedFrom(nodes, entry) == len(live) && reachedFrom(back, entry) == len(live)
+				if !connected || edges > 33*len(addresses)/10 {
 					t.Errorf("%s dead: partition %d is cut apart, or has too many edges: %d", name, p, edges)
 				}
 			}
@@ -318,7 +348,8 @@ func TestVectorSegmentsAreRefusedByName(t *testing.T) {
 	plain := ivfSample{kind: "IVF_PQ", partitions: two}.write(t)
 	graph := ivfSample{kind: "IVF_HNSW_PQ", partitions: two, graphs: [][][]uint32{{{1}, {2}}}}.write(t)
 	newer, third := *plain, *plain
-	newer.Entry, third.Files = &pb.IndexMetadata{IndexVersion: proto.Int32(3)}, []string{"raw.idx"}
+	newer.Entry = &pb.IndexMetadata{IndexVersion: proto.Int32(3)}
+	third.Files = []string{"raw.idx"}
 	for phrase, s := range map[string]*Segment{
 		"version 3": &newer, "raw.idx": &third,
 		"DISKANN": ivfSample{kind: "DISKANN", partitions: two}.write(t),
@@ -347,7 +378,8 @@ func TestBoundsMayDifferInTheirLastDigit(t *testing.T) {
 		return ivfSample{kind: "IVF_SQ", quantizer: `"bounds":{"start":0,"end":` + end + "}"}.write(t)
 	}
 	testkit.Check(Check(t.Context(), segment("0.49999678134918213"), segment("0.4999967813491822")))
-	testkit.WantError(t, Check(t.Context(), segment("0.49999678"), segment("0.49999679")), ErrNotMergeable, "quantizers")
+	err := Check(t.Context(), segment("0.49999678"), segment("0.49999679"))
+	testkit.WantError(t, err, ErrNotMergeable, "quantizers")
 }
 
 func TestARowOccursOnceForEachUsableVector(t *testing.T) {
@@ -360,15 +392,20 @@ func TestARowOccursOnceForEachUsableVector(t *testing.T) {
 	rows.AppendNulls(1)
 	rule := testkit.Must(OccurrencesOf(t.Context(), ivfSample{kind: "IVF_FLAT"}.write(t)))
 	pair := func(least, most int) [2]int { return [2]int{least, most} }
-	got := [][2]int{pair(rule(rows, 0)), pair(rule(rows, 1)), pair(rule(vectors, 1)), pair(rule(vectors, 3)), pair(vectorOccurrences(vectors, 1, true))}
+	got := [][2]int{
+		pair(rule(rows, 0)), pair(rule(rows, 1)), pair(rule(vectors, 1)), pair(rule(vectors, 3)),
+		pair(vectorOccurrences(vectors, 1, true)),
+	}
 	if want := [][2]int{{2, 3}, {0, 0}, {1, 1}, {0, 0}, {0, 1}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
 func FuzzVectorMetadata(f *testing.F) {
-	model := &pb.Ivf{Lengths: []uint32{3}, Centroids: &pb.Tensor{Element: pb.Tensor_FLOAT16, Shape: []uint32{1, 2}, Data: make([]byte, 4)}}
-	f.Add(testkit.Must(proto.Marshal(model)), []byte(`["{\"packed\":true,\"entry_point\":1,\"level_offsets\":[0,3,3]}"]`))
+	centroids := &pb.Tensor{Element: pb.Tensor_FLOAT16, Shape: []uint32{1, 2}, Data: make([]byte, 4)}
+	model := &pb.Ivf{Lengths: []uint32{3}, Centroids: centroids}
+	f.Add(testkit.Must(proto.Marshal(model)),
+		[]byte(`["{\"packed\":true,\"entry_point\":1,\"level_offsets\":[0,3,3]}"]`))
 	f.Fuzz(func(t *testing.T, data, text []byte) {
 		if q, err := parseQuantizer(text); err == nil && !q.equal(q) {
 			t.Errorf("%v differs from itself, with layout %d", q, q.layout())
@@ -394,7 +431,8 @@ func FuzzGraphRepair(f *testing.F) {
 	f.Add([]byte{1, 1, 2, 0, 0, 1, 2, 3, 1, 0, 3, 3})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		n := len(data) / 3
-		s := ivfSample{kind: "IVF_HNSW_FLAT", partitions: [][]uint64{addressRun(0, n)}, graphs: [][][]uint32{make([][]uint32, n)}}
+		s := ivfSample{kind: "IVF_HNSW_FLAT", partitions: [][]uint64{addressRun(0, n)}}
+		s.graphs = [][][]uint32{make([][]uint32, n)}
 		for i, b := range data[:3*n] {
 			s.graphs[0][i/3] = append(s.graphs[0][i/3], uint32(int(b)%n))
 		}

@@ -35,7 +35,8 @@ func checksum(data []byte) uint32 {
 }
 
 func seal(data []byte, keys, root int) []byte {
-	data = le.AppendUint64(le.AppendUint64(data, uint64(keys)), uint64(root))
+	data = le.AppendUint64(data, uint64(keys))
+	data = le.AppendUint64(data, uint64(root))
 	return le.AppendUint32(data, checksum(data))
 }
 
@@ -70,14 +71,16 @@ func Renumber(data []byte, values []uint32) (Map, error) {
 	if root >= uint64(len(nodes)) {
 		return Map{}, errs.Corrupt("the root of the token dictionary lies outside it")
 	}
-	r := renumbering{old: nodes, values: values, seen: make([]bool, len(values)), known: make([]knownNode, 1<<min(bits.Len(uint(len(data))), 16))}
+	slots := 1 << min(bits.Len(uint(len(data))), 16)
+	r := renumbering{old: nodes, values: values, seen: make([]bool, len(values)), known: make([]knownNode, slots)}
 	r.Data = append(make([]byte, 0, len(data)+len(data)/16), data[:headerSize]...)
 	top, _, err := r.copy(int(root), 0, 0)
 	if err != nil {
 		return Map{}, err
 	}
 	if keys != uint64(len(values)) || slices.Contains(r.seen, false) {
-		return Map{}, errs.Corrupt("the token dictionary does not have a token for each of %d posting lists", len(values))
+		return Map{}, errs.Corrupt("the token dictionary does not have a token for each of %d posting lists",
+			len(values))
 	}
 	r.Data = seal(r.Data, r.Keys, top.target)
 	return r.Map, nil
@@ -115,11 +118,16 @@ func (r *renumbering) copy(address int, sum uint64, depth int) (to edge, left bo
 	if n.final {
 		value := sum + n.output
 		if value >= uint64(len(r.values)) || r.seen[value] {
-			return to, false, errs.Corrupt("the token dictionary has the number %d twice, or no posting list has it", value)
+			return to, false, errs.Corrupt("the token dictionary has the number %d twice, or no posting list has it",
+				value)
 		}
-		r.seen[value], to.output = true, uint64(r.values[value])
-		if n.final, n.output = to.output != Drop, to.output; n.final {
-			r.Keys, r.KeyBytes = r.Keys+1, r.KeyBytes+depth
+		r.seen[value] = true
+		n.output = uint64(r.values[value])
+		n.final = n.output != Drop
+		if n.final {
+			to.output = n.output
+			r.Keys++
+			r.KeyBytes += depth
 		}
 	}
 	kept := n.edges[:0]
@@ -128,11 +136,15 @@ func (r *renumbering) copy(address int, sum uint64, depth int) (to edge, left bo
 		if err != nil {
 			return to, false, err
 		}
-		if below.input = e.input; left {
-			kept, to.output = append(kept, below), min(to.output, below.output)
+		if left {
+			below.input = e.input
+			kept = append(kept, below)
+			to.output = min(to.output, below.output)
 		}
 	}
-	if n.edges, left = kept, to.output != Drop; depth == 0 {
+	n.edges = kept
+	left = to.output != Drop
+	if depth == 0 {
 		// No edge leads to the root, so it keeps the values whole.
 		to.output = 0
 	}
@@ -145,9 +157,12 @@ func (r *renumbering) copy(address int, sum uint64, depth int) (to edge, left bo
 
 // write takes least off the outputs of a node, and returns the address of it or of an equal one.
 func (r *renumbering) write(n node, least uint64) int {
-	if n.output -= least; !n.final {
+	if n.final {
+		n.output -= least
+	} else {
 		n.output = 0
-	} else if n.output == 0 && len(n.edges) == 0 {
+	}
+	if n.final && n.output == 0 && len(n.edges) == 0 {
 		return 0
 	}
 	hash := n.output

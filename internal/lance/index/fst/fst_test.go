@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -18,14 +19,16 @@ func trie(values map[string]uint32) []byte {
 	write = func(keys []string, depth int) int {
 		var n node
 		if len(keys) > 0 && len(keys[0]) == depth {
-			n.final, n.output, keys = true, uint64(values[keys[0]]), keys[1:]
+			n = node{final: true, output: uint64(values[keys[0]])}
+			keys = keys[1:]
 		}
 		for len(keys) > 0 {
 			end := 1
 			for end < len(keys) && keys[end][depth] == keys[0][depth] {
 				end++
 			}
-			n.edges, keys = append(n.edges, edge{input: keys[0][depth], target: write(keys[:end], depth+1)}), keys[end:]
+			n.edges = append(n.edges, edge{input: keys[0][depth], target: write(keys[:end], depth+1)})
+			keys = keys[end:]
 		}
 		data = appendNode(data, n)
 		return len(data) - 1
@@ -66,22 +69,34 @@ func TestRenumber(t *testing.T) {
 			}
 			values, next := make([]uint32, len(old)), uint32(0)
 			for i := range values {
-				if values[i] = Drop; random.Float64() >= dropped {
-					values[i], next = next, next+1
+				values[i] = Drop
+				if random.Float64() >= dropped {
+					values[i] = next
+					next++
 				}
 			}
 			want, keyBytes := map[string]uint32{}, 0
 			for key, value := range old {
 				if values[value] != Drop {
-					want[key], keyBytes = values[value], keyBytes+len(key)
+					want[key] = values[value]
+					keyBytes += len(key)
 				}
 			}
 			unshared := trie(old)
 			got := testkit.Must(Renumber(unshared, values))
-			if !maps.Equal(entries(got.Data), want) || got.Keys != len(want) || got.KeyBytes != keyBytes || len(got.Data) > len(unshared)*9/10 {
-				t.Errorf("alphabet %d, %v dropped: %d keys in %d bytes, want %d in well under %d", alphabet, dropped, got.Keys, len(got.Data), len(want), len(unshared))
+			same := maps.Equal(entries(got.Data), want) && got.Keys == len(want) && got.KeyBytes == keyBytes
+			if !same || len(got.Data) > len(unshared)*9/10 {
+				t.Errorf("alphabet %d, %v dropped: %d keys in %d bytes, want %d in well under %d",
+					alphabet, dropped, got.Keys, len(got.Data), len(want), len(unshared))
 			}
 		}
+	}
+}
+
+func TestEmptyIsADictionaryWhoseKeysWereAllDropped(t *testing.T) {
+	want := testkit.Must(Renumber(trie(map[string]uint32{"a": 0, "bc": 1}), []uint32{Drop, Drop}))
+	if got := Empty(); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
@@ -105,10 +120,14 @@ func FuzzRenumber(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		data = le.AppendUint32(slices.Clone(data), checksum(data))
 		got, err := Renumber(data, []uint32{0, 1, 2, 3})
-		if err == nil && !maps.Equal(entries(got.Data), entries(data)) {
+		if errors.Is(err, errs.ErrCorrupt) || errors.Is(err, errs.ErrUnsupported) {
+			return
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !maps.Equal(entries(got.Data), entries(data)) {
 			t.Error("the entries changed")
-		} else if err != nil && !errors.Is(err, errs.ErrCorrupt) && !errors.Is(err, errs.ErrUnsupported) {
-			t.Error(err)
 		}
 	})
 }

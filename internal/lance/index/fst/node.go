@@ -69,13 +69,17 @@ func readNode(data []byte, address int, stack *[]edge) (n node, ok bool) {
 		return node{final: true}, true
 	}
 	b := backwards{data: data[:address+1]}
-	state, count := b.take(1)[0], 1
+	state := b.take(1)[0]
+	count := 1
 	low := int(state & 0x3f)
 	var inputs []byte
 	switch {
 	case state&oneEdge == 0:
-		if n.final, count = state&isFinal != 0, low; low == 0 {
-			if count = int(b.number(1)); count == 1 {
+		n.final = state&isFinal != 0
+		count = low
+		if low == 0 {
+			count = int(b.number(1))
+			if count == 1 {
 				count = 256
 			}
 		}
@@ -106,9 +110,11 @@ func readNode(data []byte, address int, stack *[]edge) (n node, ok bool) {
 		n.output = b.number(sizes & 15)
 	}
 	for i := range n.edges {
-		if e := &n.edges[i]; e.target < 0 || e.target > len(b.data) {
+		e := &n.edges[i]
+		if e.target < 0 || e.target > len(b.data) {
 			return n, false
-		} else if e.target != 0 {
+		}
+		if e.target != 0 {
 			e.target = len(b.data) - e.target
 		}
 	}
@@ -128,9 +134,11 @@ func appendNode(dst []byte, n node) []byte {
 	if single && n.edges[0].output == 0 && distance(n.edges[0]) == 1 {
 		return appendInput(dst, oneEdge|toPrevious, n.edges[0].input)
 	}
+	// These are as wide as the widest output and the widest target.
 	outputs, targets := n.output, uint64(min(count, 1))
 	for _, e := range n.edges {
-		outputs, targets = outputs|e.output, targets|distance(e)
+		outputs |= e.output
+		targets |= distance(e)
 	}
 	if n.final {
 		dst = appendNumber(dst, n.output, sizeOf(outputs))

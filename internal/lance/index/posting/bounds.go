@@ -23,14 +23,16 @@ const (
 )
 
 func appendImpacts(dst []byte, last uint32, front []uint32) []byte {
-	dst = binary.AppendUvarint(binary.AppendUvarint(dst, uint64(last)), uint64(len(front)))
+	dst = binary.AppendUvarint(dst, uint64(last))
+	dst = binary.AppendUvarint(dst, uint64(len(front)))
 	previous := uint32(mostFrequent)
 	for _, key := range front {
 		step := uint64(frequencyOf(key)-frequencyOf(previous)-1) << 1
 		if norms := key>>24 - previous>>24; norms == 1 {
 			dst = binary.AppendUvarint(dst, step)
 		} else {
-			dst = append(binary.AppendUvarint(dst, step|1), byte(norms))
+			dst = binary.AppendUvarint(dst, step|1)
+			dst = append(dst, byte(norms))
 		}
 		previous = key
 	}
@@ -39,8 +41,10 @@ func appendImpacts(dst []byte, last uint32, front []uint32) []byte {
 
 // appendFront appends the keys that no other beats, which go from the least one to the highest frequency.
 func appendFront(dst, keys []uint32, least, highest uint32) []uint32 {
-	for dst = append(dst, least); frequencyOf(least) < highest; dst = append(dst, least) {
+	dst = append(dst, least)
+	for frequencyOf(least) < highest {
 		least = leastAbove(keys, frequencyOf(least))
+		dst = append(dst, least)
 	}
 	return dst
 }
@@ -48,12 +52,14 @@ func appendFront(dst, keys []uint32, least, highest uint32) []uint32 {
 // bound notes the bounds of a block of the first n pending postings.
 func (f *Filter) bound(dst *Lists, n int, s summary) {
 	start := len(f.front)
-	f.front, f.last = appendFront(f.front, f.keys[:n], s.leastKey, s.highestCount), f.kept[n-1]
+	f.front = appendFront(f.front, f.keys[:n], s.leastKey, s.highestCount)
+	f.last = f.kept[n-1]
 	// Norms round lengths down, so this weight is never too low.
 	var weight float64
 	for _, key := range f.front[start:] {
 		frequency := float64(frequencyOf(key))
-		if w := frequency / (frequency + k1*(1-b) + f.perToken*float64(lengthOf(uint8(key>>24)))); w > weight {
+		length := float64(lengthOf(uint8(key >> 24)))
+		if w := frequency / (frequency + k1*(1-b) + f.perToken*length); w > weight {
 			weight = w
 		}
 	}
@@ -73,13 +79,15 @@ func (f *Filter) endGroup() {
 	if len(f.weights)%blocksPerGroup != 1 {
 		least, highest := uint32(noKey), uint32(0)
 		for _, key := range front {
-			least, highest = min(least, key), max(highest, frequencyOf(key))
+			least = min(least, key)
+			highest = max(highest, frequencyOf(key))
 		}
 		f.front = slices.Grow(front, len(front)+slack)
 		front = appendFront(f.front, f.front, least, highest)[len(front):]
 	}
 	f.groups = appendImpacts(f.groups, f.last, front)
-	f.groupEnds, f.front = append(f.groupEnds, len(f.groups)), f.front[:0]
+	f.groupEnds = append(f.groupEnds, len(f.groups))
+	f.front = f.front[:0]
 }
 
 // endBounds completes the bounds of a list, now that its length is known.
@@ -95,10 +103,12 @@ func (f *Filter) endBounds(dst *Lists, length int) {
 		}
 		endList(dst.Impacts)
 	}
-	scale, highest := f.scale(length), 0.0
+	scale := f.scale(length)
+	highest := 0.0
 	blocks := dst.Blocks.Items[0]
 	for i, weight := range f.weights {
-		if highest = max(highest, weight); f.BlockSize == SmallBlock {
+		highest = max(highest, weight)
+		if f.BlockSize == SmallBlock {
 			le.PutUint32(blocks.Value(blocks.Len-len(f.weights)+i), math.Float32bits(float32(weight*scale)))
 		}
 	}
@@ -114,7 +124,8 @@ func (f *Filter) scale(length int) float64 {
 		// every document has, and the margin covers it elsewhere.
 		const margin = 1 + 1e-6
 		rarity := (float32(f.documents.Kept)-float32(length)+0.5)/(float32(length)+0.5) + 1
-		known.length, known.scale = length, math.Log(float64(rarity))*(k1+1)*margin
+		known.length = length
+		known.scale = math.Log(float64(rarity)) * (k1 + 1) * margin
 	}
 	return known.scale
 }

@@ -32,7 +32,8 @@ func NewDocuments(n int) *Documents { return &Documents{places: make([]place, 0,
 // Len counts all documents.
 func (d *Documents) Len() int { return len(d.places) }
 
-// Add appends a document for each address, which stays unless that is dead. It moves those that stay to the front, and returns them.
+// Add appends a document for each address, which stays unless that is dead.
+// It moves those that stay to the front, and returns them.
 func (d *Documents) Add(addresses []uint64, dead uint64) []uint64 {
 	live := 0
 	for rest := addresses; len(rest) > 0; {
@@ -40,21 +41,26 @@ func (d *Documents) Add(addresses []uint64, dead uint64) []uint64 {
 			d.before = append(d.before, uint32(d.Kept))
 		}
 		places := mem.Extend(&d.places, min(len(rest), runLength-len(d.places)%runLength))
-		start, ahead := live, d.Kept-int(d.before[len(d.before)-1])-live
+		start := live
+		// With live added, this counts those that stay ahead of a document in its run.
+		ahead := d.Kept - int(d.before[len(d.before)-1]) - live
 		for i, address := range rest[:len(places)] {
 			stays := 0
 			if address != dead {
 				stays = 1
 			}
-			places[i], addresses[live] = place(2*(ahead+live)+stays), address
+			places[i] = place(2*(ahead+live) + stays)
+			addresses[live] = address
 			live += stays
 		}
-		rest, d.Kept = rest[len(places):], d.Kept+live-start
+		rest = rest[len(places):]
+		d.Kept += live - start
 	}
 	return addresses[:live]
 }
 
-// Staying takes a value for each document from first on. It moves those of the ones that stay to the front, and returns them.
+// Staying takes a value for each document from first on.
+// It moves those of the ones that stay to the front, and returns them.
 func (d *Documents) Staying(first int, values []uint32) []uint32 {
 	n := 0
 	for i, p := range d.places[first:][:len(values)] {
@@ -69,10 +75,12 @@ func (d *Documents) Stays(document int) bool { return d.places[document]&1 != 0 
 
 // SetLengths takes the number of tokens of the documents from first on, once for each.
 func (d *Documents) SetLengths(first int, lengths []uint32) {
-	places, tokens := d.places[first:][:len(lengths)], d.Tokens
+	places := d.places[first:][:len(lengths)]
+	tokens := d.Tokens
 	for i, length := range lengths {
 		p := places[i]
-		places[i], tokens = p|place(normOf(length))<<8, tokens+uint64(length)*uint64(p&1)
+		places[i] = p | place(normOf(length))<<8
+		tokens += uint64(length) * uint64(p&1)
 	}
 	d.Tokens = tokens
 }

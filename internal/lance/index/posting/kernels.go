@@ -41,10 +41,12 @@ func (w *buffers) keep(d *Documents, n, document int) int {
 }
 
 func (w *buffers) keepScalar(d *Documents, n, document int) int {
-	places, before, at := d.places, d.before, uint(w.pending)
+	places, before := d.places, d.before
+	at := uint(w.pending)
 	for i, step := range w.steps[:n] {
 		count := w.counts[i]
-		if document += int(step); uint(document) >= uint(len(places)) || step == 0 || count-1 >= mostFrequent {
+		document += int(step)
+		if uint(document) >= uint(len(places)) || step == 0 || count-1 >= mostFrequent {
 			return -1
 		}
 		p := uint32(places[document])
@@ -71,12 +73,17 @@ func (w *buffers) split(n int) (s summary) {
 }
 
 func (w *buffers) splitScalar(n int) summary {
-	s, previous := summary{leastKey: noKey}, w.kept[0]
+	s := summary{leastKey: noKey}
+	previous := w.kept[0]
 	for i, document := range w.kept[:n] {
 		key := w.keys[uint8(i)]
 		step, count := document-previous, frequencyOf(key)
-		w.steps[uint8(i)], w.counts[uint8(i)], previous = step, count, document
-		s = summary{max(s.longestStep, step), max(s.highestCount, count), s.tokens + count, min(s.leastKey, key)}
+		w.steps[uint8(i)], w.counts[uint8(i)] = step, count
+		previous = document
+		s.longestStep = max(s.longestStep, step)
+		s.highestCount = max(s.highestCount, count)
+		s.tokens += count
+		s.leastKey = min(s.leastKey, key)
 	}
 	return s
 }
@@ -112,8 +119,11 @@ func (w *buffers) readTail(data []byte, n int) bool {
 }
 
 func (w *buffers) readTailScalar(data []byte, n int) bool {
-	data, _ = readVarints(w.steps[:n], data)
-	data, ok := readCounts(w.counts[:n], data)
+	data, ok := readVarints(w.steps[:n], data)
+	if !ok {
+		return false
+	}
+	data, ok = readCounts(w.counts[:n], data)
 	return ok && len(data) == 0
 }
 
@@ -125,9 +135,11 @@ func (w *buffers) appendTail(dst []byte, n int, longest uint32) []byte {
 	copy(w.steps[n:], w.counts[:n])
 	at := len(dst)
 	out := mem.Extend(&dst, 4*(2*n+slack))
-	return dst[:at+writeVarintsVector(&out[0], &w.steps[0], 2*n)]
+	size := writeVarintsVector(&out[0], &w.steps[0], 2*n)
+	return dst[:at+size]
 }
 
 func (w *buffers) appendTailScalar(dst []byte, n int) []byte {
-	return appendCounts(appendVarints(dst, w.steps[:n]), w.counts[:n])
+	dst = appendVarints(dst, w.steps[:n])
+	return appendCounts(dst, w.counts[:n])
 }

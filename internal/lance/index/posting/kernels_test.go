@@ -26,10 +26,13 @@ func TestKeepAndSplitEqualTheirTwins(t *testing.T) {
 	documents, _, _ := sample(5000, 0, 0.3)
 	refused := 0
 	for turn := range 8 * LargeBlock {
-		got, n, previous := noisy(random), 1+turn%LargeBlock, random.IntN(3)*100-1
+		got := noisy(random)
+		n := 1 + turn%LargeBlock
+		previous := random.IntN(3)*100 - 1
 		got.pending = random.IntN(LargeBlock)
 		for i := range n {
-			got.steps[i], got.counts[i] = 1+random.Uint32N(18), max(random.Uint32N(mostFrequent+1)>>random.IntN(30), 1)
+			got.steps[i] = 1 + random.Uint32N(18)
+			got.counts[i] = max(random.Uint32N(mostFrequent+1)>>random.IntN(30), 1)
 		}
 		switch at := max(n-1-random.IntN(2)*random.IntN(n), 0); random.IntN(6) {
 		case 0:
@@ -47,21 +50,24 @@ func TestKeepAndSplitEqualTheirTwins(t *testing.T) {
 		last := want.keepScalar(documents, n, previous)
 		if found := got.keep(documents, n, previous); found != last {
 			t.Fatalf("turn %d: the last document is %d, want %d", turn, found, last)
-		} else if last < 0 {
+		}
+		if last < 0 {
 			refused++
 			continue
 		}
-		if !slices.Equal(got.kept[:got.pending], want.kept[:want.pending]) || !slices.Equal(got.keys[:got.pending], want.keys[:want.pending]) {
+		sameDocuments := slices.Equal(got.kept[:got.pending], want.kept[:want.pending])
+		if !sameDocuments || !slices.Equal(got.keys[:got.pending], want.keys[:want.pending]) {
 			t.Fatalf("turn %d: other postings are kept", turn)
 		}
 		got = noisy(random)
 		want = *got
 		s := want.splitScalar(n)
-		if found := got.split(n); found != s || !slices.Equal(got.steps[:n], want.steps[:n]) || !slices.Equal(got.counts[:n], want.counts[:n]) {
+		if found := got.split(n); found != s || !sameBlock(got, &want, n) {
 			t.Fatalf("turn %d: split gives %v, want %v, or other values", turn, found, s)
 		}
 		for _, frequency := range []uint32{0, frequencyOf(s.leastKey), s.highestCount - 1, s.highestCount} {
-			if found, least := leastAbove(got.keys[:n], frequency), leastAboveScalar(got.keys[:n], frequency); found != least {
+			least := leastAboveScalar(got.keys[:n], frequency)
+			if found := leastAbove(got.keys[:n], frequency); found != least {
 				t.Fatalf("turn %d: the least key above %d is %#x, want %#x", turn, frequency, found, least)
 			}
 		}
@@ -71,10 +77,14 @@ func TestKeepAndSplitEqualTheirTwins(t *testing.T) {
 	}
 }
 
+func sameBlock(a, b *buffers, n int) bool {
+	return slices.Equal(a.steps[:n], b.steps[:n]) && slices.Equal(a.counts[:n], b.counts[:n])
+}
+
 func checkReadTail(t *testing.T, got *buffers, data []byte, n int) bool {
 	want := *got
 	ok := want.readTailScalar(data, n)
-	if got.readTail(data, n) != ok || ok && !slices.Equal(slices.Concat(got.steps[:n], got.counts[:n]), slices.Concat(want.steps[:n], want.counts[:n])) {
+	if got.readTail(data, n) != ok || ok && !sameBlock(got, &want, n) {
 		t.Fatalf("%d postings are read differently from %x", n, data)
 	}
 	return ok
@@ -83,9 +93,12 @@ func checkReadTail(t *testing.T, got *buffers, data []byte, n int) bool {
 func TestTailsEqualTheirTwins(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
 	for turn := range 8 * LargeBlock {
-		w, n, widest := noisy(random), 1+turn%(LargeBlock-1), []int{7, 21, 28, 29, 32}[random.IntN(5)]
+		w := noisy(random)
+		n := 1 + turn%(LargeBlock-1)
+		widest := []int{7, 21, 28, 29, 32}[random.IntN(5)]
 		for i := range n {
-			w.steps[i], w.counts[i] = 1<<random.IntN(widest)-random.Uint32N(2), random.Uint32N(mostFrequent)>>random.IntN(30)
+			w.steps[i] = 1<<random.IntN(widest) - random.Uint32N(2)
+			w.counts[i] = random.Uint32N(mostFrequent) >> random.IntN(30)
 			w.steps[i] |= random.Uint32N(w.steps[i]+1) * random.Uint32N(2)
 		}
 		want := varints(slices.Concat(w.steps[:n], w.counts[:n])...)
@@ -97,7 +110,10 @@ func TestTailsEqualTheirTwins(t *testing.T) {
 		}
 		flipped := slices.Clone(want)
 		flipped[random.IntN(len(want))] ^= 0x80
-		for _, data := range [][]byte{nil, want[1:], flipped, slices.Concat(want, []byte{0}), slices.Concat(want, []byte{0x80}), make([]byte, 8*n)} {
+		for _, data := range [][]byte{
+			nil, want[1:], flipped, slices.Concat(want, []byte{0}), slices.Concat(want, []byte{0x80}),
+			make([]byte, 8*n),
+		} {
 			checkReadTail(t, w, data, n)
 		}
 	}
@@ -111,7 +127,8 @@ func FuzzTail(f *testing.F) {
 func TestNormsRoundDown(t *testing.T) {
 	for norm := range uint8(240) {
 		if least, most := lengthOf(norm), lengthOf(norm+1)-1; normOf(least) != norm || normOf(most) != norm {
-			t.Errorf("the lengths from %d to %d have the norms from %d to %d, want %d", least, most, normOf(least), normOf(most), norm)
+			t.Errorf("the lengths from %d to %d have the norms from %d to %d, want %d",
+				least, most, normOf(least), normOf(most), norm)
 		}
 	}
 }
@@ -123,26 +140,46 @@ func BenchmarkKernel(b *testing.B) {
 	w := noisy(random)
 	fill := func() {
 		for i := range n {
-			w.steps[i], w.counts[i] = 1+random.Uint32N(300), 1+random.Uint32N(8)/7
+			w.steps[i] = 1 + random.Uint32N(300)
+			w.counts[i] = 1 + random.Uint32N(8)/7
 		}
 	}
 	fill()
-	tail, packed, out := w.appendTailScalar(nil, n), appendPacked(nil, w.steps[:n], 9), make([]byte, 0, 16*n)
+	tail := w.appendTailScalar(nil, n)
+	packed := appendPacked(nil, w.steps[:n], 9)
+	out := make([]byte, 0, 16*n)
 	for _, k := range []struct {
 		name         string
 		chosen, twin func()
 	}{
-		{"unpack", func() { unpack(w.steps[:n], packed, 9) }, func() { unpackFour(mem.Cast[uint64](w.steps[:n]), mem.Cast[uint64](packed), 2, 9) }},
-		{"pack", func() { appendPacked(out, w.steps[:n], 9) }, func() { packFour(mem.Cast[uint64](packed), mem.Cast[uint64](w.steps[:n]), 2, 9) }},
-		{"keep", func() { w.pending = 0; w.keep(documents, n, -1) }, func() { w.pending = 0; w.keepScalar(documents, n, -1) }},
+		{
+			"unpack",
+			func() { unpack(w.steps[:n], packed, 9) },
+			func() { unpackFour(mem.Cast[uint64](w.steps[:n]), mem.Cast[uint64](packed), 2, 9) },
+		},
+		{
+			"pack",
+			func() { appendPacked(out, w.steps[:n], 9) },
+			func() { packFour(mem.Cast[uint64](packed), mem.Cast[uint64](w.steps[:n]), 2, 9) },
+		},
+		{
+			"keep",
+			func() { w.pending = 0; w.keep(documents, n, -1) },
+			func() { w.pending = 0; w.keepScalar(documents, n, -1) },
+		},
 		{"split", func() { w.split(n) }, func() { w.splitScalar(n) }},
-		{"leastAbove", func() { out[:1][0] = byte(leastAbove(w.keys[:n], 1)) }, func() { out[:1][0] = byte(leastAboveScalar(w.keys[:n], 1)) }},
+		{
+			"leastAbove",
+			func() { out[:1][0] = byte(leastAbove(w.keys[:n], 1)) },
+			func() { out[:1][0] = byte(leastAboveScalar(w.keys[:n], 1)) },
+		},
 		{"readTail", func() { w.readTail(tail, n) }, func() { w.readTailScalar(tail, n) }},
 		{"appendTail", func() { w.appendTail(out, n, 300) }, func() { w.appendTailScalar(out, n) }},
 	} {
 		for i, run := range []func(){k.chosen, k.twin} {
 			b.Run(k.name+[]string{"/chosen", "/twin"}[i], func(b *testing.B) {
-				for fill(); b.Loop(); {
+				fill()
+				for b.Loop() {
 					run()
 				}
 			})

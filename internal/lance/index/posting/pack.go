@@ -36,12 +36,15 @@ func unpack(dst []uint32, src []byte, width byte) (rest []byte, ok bool) {
 }
 
 func unpackFour(out, in []uint64, stride int, width uint) {
-	mask, shift, at := bothLanes(width), uint(0), 0
+	mask := bothLanes(width)
+	shift, at := uint(0), 0
 	a, b := in[0], in[1]
 	for row := 0; row < len(out)-1; row += stride {
 		x, y := a>>(shift&63), b>>(shift&63)
-		if shift += width; shift >= 32 {
-			if at += stride; at < len(in)-1 {
+		shift += width
+		if shift >= 32 {
+			at += stride
+			if at < len(in)-1 {
 				a, b = in[at], in[at+1]
 			}
 			shift -= 32
@@ -72,13 +75,16 @@ func packFour(out, in []uint64, stride int, width uint) {
 	for row := 0; row < len(in)-1; row += stride {
 		x, y := in[row], in[row+1]
 		if shift+width < 32 {
-			a, b, shift = a|x<<(shift&63), b|y<<(shift&63), shift+width
+			a, b = a|x<<(shift&63), b|y<<(shift&63)
+			shift += width
 			continue
 		}
 		room := (32 - shift) & 63
 		low := bothLanes(room)
 		out[at], out[at+1] = a|x&low<<(shift&63), b|y&low<<(shift&63)
-		a, b, shift, at = x&^low>>room, y&^low>>room, width-room, at+stride
+		a, b = x&^low>>room, y&^low>>room
+		shift = width - room
+		at += stride
 	}
 }
 
@@ -112,17 +118,24 @@ func unpackPatched(dst []uint32, src []byte) (rest []byte, ok bool) {
 	if len(src) < 2 {
 		return nil, false
 	}
-	rest, ok = unpack(dst, src[2:], src[0])
-	for range src[1] {
-		if !ok || len(rest) == 0 || int(rest[0]) >= len(dst) {
+	width, exceptions := src[0], src[1]
+	rest, ok = unpack(dst, src[2:], width)
+	if !ok {
+		return nil, false
+	}
+	for range exceptions {
+		if len(rest) == 0 || int(rest[0]) >= len(dst) {
 			return nil, false
 		}
 		var high [1]uint32
 		at := rest[0]
 		rest, ok = readVarints(high[:], rest[1:])
-		dst[at] |= high[0] << src[0]
+		if !ok {
+			return nil, false
+		}
+		dst[at] |= high[0] << width
 	}
-	return rest, ok
+	return rest, true
 }
 
 func appendPatched(dst []byte, values []uint32) []byte {
@@ -136,13 +149,15 @@ func appendPatched(dst []byte, values []uint32) []byte {
 	for width := widest - 1; width >= 0; width-- {
 		size, exceptions := len(values)/8*width, 0
 		for wider := width + 1; wider <= widest; wider++ {
-			size, exceptions = size+ofWidth[wider]*(1+(wider-width+6)/7), exceptions+ofWidth[wider]
+			size += ofWidth[wider] * (1 + (wider-width+6)/7)
+			exceptions += ofWidth[wider]
 		}
 		if exceptions <= mostExceptions && size < bestSize {
 			best, bestSize, bestExceptions = width, size, exceptions
 		}
 	}
-	if dst = append(dst, byte(best), byte(bestExceptions)); bestExceptions == 0 {
+	dst = append(dst, byte(best), byte(bestExceptions))
+	if bestExceptions == 0 {
 		return appendPacked(dst, values, best)
 	}
 	var low [LargeBlock]uint32
@@ -152,7 +167,8 @@ func appendPatched(dst []byte, values []uint32) []byte {
 	dst = appendPacked(dst, low[:len(values)], best)
 	for i, value := range values {
 		if value != low[i] {
-			dst = binary.AppendUvarint(append(dst, byte(i)), uint64(value>>best))
+			dst = append(dst, byte(i))
+			dst = binary.AppendUvarint(dst, uint64(value>>best))
 		}
 	}
 	return dst
@@ -166,7 +182,8 @@ func readVarints(dst []uint32, src []byte) (rest []byte, ok bool) {
 			if word := le.Uint32(src[at:]); word&0x808080 != 0x808080 {
 				ends := ^word & 0x808080
 				word &= ends ^ (ends - 1)
-				dst[i], at = word&0x7f|word>>1&0x3f80|word>>2&0x1fc000, at+bits.TrailingZeros32(ends)/8+1
+				dst[i] = word&0x7f | word>>1&0x3f80 | word>>2&0x1fc000
+				at += bits.TrailingZeros32(ends)/8 + 1
 				continue
 			}
 		}
@@ -174,7 +191,8 @@ func readVarints(dst []uint32, src []byte) (rest []byte, ok bool) {
 		if size <= 0 || value > math.MaxUint32 {
 			return nil, false
 		}
-		dst[i], at = uint32(value), at+size
+		dst[i] = uint32(value)
+		at += size
 	}
 	return src[at:], true
 }
@@ -186,7 +204,8 @@ func readCounts(dst []uint32, src []byte) (rest []byte, ok bool) {
 	}
 	var all byte
 	for i, value := range src {
-		dst[i], all = uint32(value), all|value
+		dst[i] = uint32(value)
+		all |= value
 	}
 	return nil, all < 0x80
 }
@@ -211,7 +230,8 @@ func appendCounts(dst []byte, values []uint32) []byte {
 	var all uint32
 	out := mem.Extend(&dst, len(values))[:len(values)]
 	for i, value := range values {
-		out[i], all = byte(value), all|value
+		out[i] = byte(value)
+		all |= value
 	}
 	if all >= 0x80 {
 		return appendVarints(dst[:len(dst)-len(values)], values)

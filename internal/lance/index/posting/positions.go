@@ -27,11 +27,13 @@ func checkPositions(src *Lists, row, blocks, length int) error {
 // keepPositions sets aside the positions that stay of the block that was read, which follows a document.
 func (f *Filter) keepPositions(src *Lists, row, block, n, document int) bool {
 	first, blocks := itemsOf(src.PositionStarts, row)
-	starts, data := array.Values[uint32](src.PositionStarts.Items[0])[first:], src.Positions.Value(row)
-	start, end, total := int(starts[block]), len(data), 0
+	starts := array.Values[uint32](src.PositionStarts.Items[0])[first:]
+	data := src.Positions.Value(row)
+	start, end := int(starts[block]), len(data)
 	if block+1 < blocks {
 		end = int(starts[block+1])
 	}
+	total := 0
 	for _, count := range f.counts[:n] {
 		total += int(count)
 	}
@@ -39,42 +41,57 @@ func (f *Filter) keepPositions(src *Lists, row, block, n, document int) bool {
 		return false
 	}
 	all := mem.Extend(&f.positions, total)
-	data, rest, ok := data[start:end], all, true
-	for ; ok && len(rest) >= positionGroup; rest = rest[positionGroup:] {
-		data, ok = unpackSized(rest[:positionGroup], data)
+	if !decodePositions(all, data[start:end]) {
+		return false
 	}
-	if ok {
-		data, ok = readCounts(rest, data)
-	}
+	// The positions from run up to at all stay, and have yet to move down to kept.
 	kept, run, at := 0, 0, 0
 	for i, step := range f.steps[:n] {
 		next := at + int(f.counts[i])
-		if document += int(step); !f.documents.Stays(document) {
-			kept, run = kept+copy(all[kept:], all[run:at]), next
+		document += int(step)
+		if !f.documents.Stays(document) {
+			kept += copy(all[kept:], all[run:at])
+			run = next
 		}
 		at = next
 	}
 	kept += copy(all[kept:], all[run:])
 	f.positions = f.positions[:len(f.positions)-total+kept]
+	return true
+}
+
+// decodePositions fills dst, and reports whether that is just what data holds.
+func decodePositions(dst []uint32, data []byte) (ok bool) {
+	for ; len(dst) >= positionGroup; dst = dst[positionGroup:] {
+		data, ok = unpackSized(dst[:positionGroup], data)
+		if !ok {
+			return false
+		}
+	}
+	data, ok = readCounts(dst, data)
 	return ok && len(data) == 0
 }
 
 // writePositions makes the first n positions that were set aside those of a block.
 func (f *Filter) writePositions(dst *Lists, n int) {
-	stream, rest := dst.Positions, f.positions[:n]
+	stream := dst.Positions
+	rest := f.positions[:n]
 	array.Append(dst.PositionStarts.Items[0], uint32(len(stream.Data)-stream.Offsets[stream.Len]))
 	for ; len(rest) >= positionGroup; rest = rest[positionGroup:] {
 		stream.Data = appendSized(stream.Data, rest[:positionGroup])
 	}
 	stream.Data = appendCounts(stream.Data, rest)
-	f.positions = f.positions[:copy(f.positions, f.positions[n:])]
+	left := copy(f.positions, f.positions[n:])
+	f.positions = f.positions[:left]
 }
 
 // copyPositions is keepPositions and writePositions for format 1. The block's items start at first.
 func (f *Filter) copyPositions(dst, src *Lists, first, n, document int) {
-	to, from, run := dst.DocumentPositions.Items[0], src.DocumentPositions.Items[0], first
+	to, from := dst.DocumentPositions.Items[0], src.DocumentPositions.Items[0]
+	run := first
 	for i, step := range f.steps[:n] {
-		if document += int(step); !f.documents.Stays(document) {
+		document += int(step)
+		if !f.documents.Stays(document) {
 			to.AppendRange(from, run, first+i)
 			run = first + i + 1
 		}

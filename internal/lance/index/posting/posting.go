@@ -73,7 +73,8 @@ func itemsOf(list *array.Array, row int) (first, n int) {
 }
 
 func endList(list *array.Array) {
-	list.Len, list.Offsets = list.Len+1, append(list.Offsets, list.Items[0].Len)
+	list.Offsets = append(list.Offsets, list.Items[0].Len)
+	list.Len++
 }
 
 // Append adds what is left of a list to dst, and reports whether anything is.
@@ -88,12 +89,15 @@ func (f *Filter) Append(dst, src *Lists, row int) (bool, error) {
 	}
 	written, previous := 0, -1
 	for block := range blocks {
-		n, before := min(f.BlockSize, length-block*f.BlockSize), previous
+		n := min(f.BlockSize, length-block*f.BlockSize)
+		before := previous
 		if !f.decode(src.Blocks.Items[0].Value(first+block), n, previous) {
 			return false, errs.Corrupt("block %d does not hold %d postings", block, n)
 		}
-		if previous = f.keep(f.documents, n, previous); previous < 0 {
-			return false, errs.Corrupt("block %d has a frequency that is not from 1 to %d, or documents that are out of order or not among the %d", block, mostFrequent, f.documents.Len())
+		previous = f.keep(f.documents, n, previous)
+		if previous < 0 {
+			return false, errs.Corrupt("block %d has a frequency that is not from 1 to %d, "+
+				"or documents that are out of order or not among the %d", block, mostFrequent, f.documents.Len())
 		}
 		if src.Positions != nil && !f.keepPositions(src, row, block, n, before) {
 			return false, errs.Corrupt("the positions of block %d do not fit its frequencies", block)
@@ -119,57 +123,82 @@ func (f *Filter) Append(dst, src *Lists, row int) (bool, error) {
 
 // decode fills counts, and steps with the distances from each document to the one before.
 func (f *Filter) decode(data []byte, n, previous int) (ok bool) {
-	steps, counts := f.steps[:n], f.counts[:n]
 	if f.BlockSize == SmallBlock {
-		data = data[min(4, len(data)):]
+		data = data[min(4, len(data)):] // the score
 	}
 	switch {
-	case n == f.BlockSize && len(data) > 4:
-		first := le.Uint32(data)
-		data, _ = unpackSized(steps, data[4:])
-		if steps[0] += first; n == LargeBlock {
-			data, ok = unpackPatched(counts, data)
-		} else {
-			data, ok = unpackSized(counts, data)
-		}
 	case n == f.BlockSize:
-	case !f.FixedTails:
-		data, ok = nil, f.readTail(data, n)
-	case len(data) == 8*n:
-		copy(mem.Bytes(steps), data)
-		copy(mem.Bytes(counts), data[4*n:])
-		for i := n - 1; i > 0; i-- {
-			steps[i] -= steps[i-1]
-		}
-		data, ok = nil, true
+		ok = f.readFullBlock(data, n)
+	case f.FixedTails:
+		ok = f.readFixedTail(data, n)
+	default:
+		ok = f.readTail(data, n)
 	}
-	steps[0] -= uint32(previous)
+	f.steps[0] -= uint32(previous)
+	return ok
+}
+
+// readFullBlock and readFixedTail make the first step that from document 0, as readTail does.
+func (w *buffers) readFullBlock(data []byte, n int) bool {
+	if len(data) <= 4 {
+		return false
+	}
+	first := le.Uint32(data)
+	data, ok := unpackSized(w.steps[:n], data[4:])
+	if !ok {
+		return false
+	}
+	w.steps[0] += first
+	if n == LargeBlock {
+		data, ok = unpackPatched(w.counts[:n], data)
+	} else {
+		data, ok = unpackSized(w.counts[:n], data)
+	}
 	return ok && len(data) == 0
+}
+
+func (w *buffers) readFixedTail(data []byte, n int) bool {
+	if len(data) != 8*n {
+		return false
+	}
+	steps := w.steps[:n]
+	copy(mem.Bytes(steps), data)
+	copy(mem.Bytes(w.counts[:n]), data[4*n:])
+	for i := n - 1; i > 0; i-- {
+		steps[i] -= steps[i-1]
+	}
+	return true
 }
 
 // write makes a block of the first n pending postings, and returns n.
 func (f *Filter) write(dst *Lists, n int) int {
-	blocks, s := dst.Blocks.Items[0], f.split(n)
+	blocks := dst.Blocks.Items[0]
+	s := f.split(n)
 	f.bound(dst, n, s)
-	data, steps, frequencies := blocks.Data, f.steps[:n], f.counts[:n]
+	data := blocks.Data
+	steps, frequencies := f.steps[:n], f.counts[:n]
 	if f.BlockSize == SmallBlock {
-		data = append(data, 0, 0, 0, 0)
+		data = append(data, 0, 0, 0, 0) // endBounds puts the score here
 	}
 	switch {
 	case n == f.BlockSize:
-		if data = appendUpTo(le.AppendUint32(data, f.kept[0]), steps, s.longestStep); n == LargeBlock {
+		data = le.AppendUint32(data, f.kept[0])
+		data = appendUpTo(data, steps, s.longestStep)
+		if n == LargeBlock {
 			data = appendPatched(data, frequencies)
 		} else {
 			data = appendUpTo(data, frequencies, s.highestCount)
 		}
 	case f.FixedTails:
-		data = append(append(data, mem.Bytes(f.kept[:n])...), mem.Bytes(frequencies)...)
+		data = append(data, mem.Bytes(f.kept[:n])...)
+		data = append(data, mem.Bytes(frequencies)...)
 	default:
 		steps[0] = f.kept[0]
 		data = f.appendTail(data, n, f.last)
 	}
-	blocks.Data, f.Tokens = data, f.Tokens+uint64(s.tokens)
+	blocks.Data = data
 	blocks.EndValue()
+	f.Tokens += uint64(s.tokens)
 	if dst.Positions != nil {
 		f.writePositions(dst, int(s.tokens))
 	}

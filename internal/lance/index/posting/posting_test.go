@@ -44,9 +44,13 @@ func TestPacking(t *testing.T) {
 			for i, codec := range []struct {
 				write func([]byte, []uint32) []byte
 				read  func([]uint32, []byte) ([]byte, bool)
-			}{{appendSized, unpackSized}, {appendPatched, unpackPatched}, {appendVarints, readVarints}, {appendCounts, readCounts}} {
+			}{
+				{appendSized, unpackSized}, {appendPatched, unpackPatched},
+				{appendVarints, readVarints}, {appendCounts, readCounts},
+			} {
 				for _, values := range [][]uint32{values, slices.Repeat(values[:2], n/2)} {
-					if rest, ok := codec.read(got, codec.write(nil, values)); !ok || len(rest) > 0 || !slices.Equal(got, values) {
+					rest, ok := codec.read(got, codec.write(nil, values))
+					if !ok || len(rest) > 0 || !slices.Equal(got, values) {
 						t.Errorf("codec %d changes %d values of width %d", i, n, width)
 					}
 				}
@@ -60,8 +64,9 @@ func newLists() *Lists {
 		return array.New(&array.Type{Kind: array.List, Children: []*array.Type{array.Of(items)}})
 	}
 	return &Lists{
-		Blocks: listOf("large_binary"), MaxScores: array.New(array.Of("float")), Lengths: array.New(array.Of("uint32")),
-		Impacts: listOf("large_binary"), Positions: array.New(array.Of("large_binary")), PositionStarts: listOf("uint32"),
+		Blocks: listOf("large_binary"), Impacts: listOf("large_binary"),
+		MaxScores: array.New(array.Of("float")), Lengths: array.New(array.Of("uint32")),
+		Positions: array.New(array.Of("large_binary")), PositionStarts: listOf("uint32"),
 	}
 }
 
@@ -104,8 +109,10 @@ func plainly(format Format, entries []entry) *Lists {
 	for block := range slices.Chunk(entries, format.BlockSize) {
 		var documents, steps, counts, positions []uint32
 		for i, e := range block {
-			documents, steps = append(documents, e.document), append(steps, e.document-block[max(i-1, 0)].document)
-			counts, positions = append(counts, uint32(len(e.positions))), append(positions, e.positions...)
+			documents = append(documents, e.document)
+			steps = append(steps, e.document-block[max(i-1, 0)].document)
+			counts = append(counts, uint32(len(e.positions)))
+			positions = append(positions, e.positions...)
 		}
 		data := make([]byte, 4*(LargeBlock/format.BlockSize-1))
 		switch {
@@ -141,13 +148,16 @@ func sample(n int, density, dropped float64) (documents *Documents, before, afte
 	random := rand.New(rand.NewPCG(uint64(n), 7))
 	documents = NewDocuments(n)
 	for document := range n {
-		e, stays := entry{uint32(document), 1 + random.Uint32N(500), nil}, random.Float64() >= dropped
+		e := entry{uint32(document), 1 + random.Uint32N(500), nil}
+		stays := random.Float64() >= dropped
 		for e.positions == nil || random.IntN(3) == 0 {
-			e.positions = append(e.positions, slices.Repeat([]uint32{random.Uint32N(300)}, 1+random.IntN(200)/199*300)...)
+			run := slices.Repeat([]uint32{random.Uint32N(300)}, 1+random.IntN(200)/199*300)
+			e.positions = append(e.positions, run...)
 		}
 		if random.Float64() < density {
 			before = append(before, e)
-			if e.document = uint32(documents.Kept); stays {
+			e.document = uint32(documents.Kept)
+			if stays {
 				after = append(after, e)
 			}
 		}
@@ -162,20 +172,27 @@ func TestFilterWritesWhatAFreshBuildWould(t *testing.T) {
 		for _, c := range []struct {
 			n                int
 			density, dropped float64
-		}{{1, 1, 0}, {256, 1, 0}, {8192, 1, 0}, {300, 1, 1}, {10000, 1, 0.05}, {10000, 0.3, 0.5}, {40000, 0.002, 0.3}, {9000, 1, 0.99}} {
+		}{
+			{1, 1, 0}, {256, 1, 0}, {8192, 1, 0}, {300, 1, 1},
+			{10000, 1, 0.05}, {10000, 0.3, 0.5}, {40000, 0.002, 0.3}, {9000, 1, 0.99},
+		} {
 			documents, before, after := sample(c.n, c.density, c.dropped)
-			filter, src, want := NewFilter(format, documents), plainly(format, before), plainly(format, after)
+			filter := NewFilter(format, documents)
+			src, want := plainly(format, before), plainly(format, after)
 			for range 2 {
 				got := newLists()
-				if kept := testkit.Must(filter.Append(got, src, 0)); kept != (len(after) > 0) {
+				kept := testkit.Must(filter.Append(got, src, 0))
+				if kept != (len(after) > 0) {
 					t.Fatalf("%v %v: kept is %v", format, c, kept)
-				} else if !kept {
+				}
+				if !kept {
 					continue
 				}
 				checkScores(t, format, documents, after, got)
 				for i, pair := range [][2]*array.Array{
 					{got.Blocks.Items[0], want.Blocks.Items[0]}, {got.Impacts.Items[0], want.Impacts.Items[0]},
-					{got.Lengths, want.Lengths}, {got.Positions, want.Positions}, {got.PositionStarts.Items[0], want.PositionStarts.Items[0]},
+					{got.Lengths, want.Lengths}, {got.Positions, want.Positions},
+					{got.PositionStarts.Items[0], want.PositionStarts.Items[0]},
 				} {
 					if !bytes.Equal(pair[0].Data, pair[1].Data) || !slices.Equal(pair[0].Offsets, pair[1].Offsets) {
 						t.Errorf("%v %v: column %d differs", format, c, i)
@@ -211,7 +228,9 @@ func TestFilterRefuses(t *testing.T) {
 	documents, _, _ := sample(10, 1, 0)
 	one := []uint32{1}
 	for _, format := range formats {
-		for _, entries := range [][]entry{{{10, 1, one}}, {{3, 1, one}, {3, 1, one}}, {{3, 1, one}, {2, 1, one}}, {{3, 1, nil}, {4, 1, one}}} {
+		for _, entries := range [][]entry{
+			{{10, 1, one}}, {{3, 1, one}, {3, 1, one}}, {{3, 1, one}, {2, 1, one}}, {{3, 1, nil}, {4, 1, one}},
+		} {
 			_, err := NewFilter(format, documents).Append(newLists(), plainly(format, entries), 0)
 			testkit.WantError(t, err, errs.ErrCorrupt, "block 0")
 		}
@@ -234,7 +253,8 @@ func FuzzFilter(f *testing.F) {
 		array.Append(l.Lengths, uint32(n))
 		endList(l.Blocks)
 		endPositions(l)
-		if _, err := NewFilter(formats[int(format)%len(formats)], documents).Append(newLists(), l, 0); err != nil && !errors.Is(err, errs.ErrCorrupt) {
+		_, err := NewFilter(formats[int(format)%len(formats)], documents).Append(newLists(), l, 0)
+		if err != nil && !errors.Is(err, errs.ErrCorrupt) {
 			t.Error(err)
 		}
 	})
