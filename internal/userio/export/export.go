@@ -20,12 +20,15 @@ import (
 // Formats lists them. Arrow is an IPC file and arrows an IPC stream.
 var Formats = []string{"table", "csv", "json", "jsonl", "parquet", "arrow", "arrows"}
 
-var otherExtensions = map[string]string{"": "table", "txt": "table", "ndjson": "jsonl", "pq": "parquet", "feather": "arrow", "ipc": "arrow"}
+var otherExtensions = map[string]string{
+	"": "table", "txt": "table", "ndjson": "jsonl", "pq": "parquet", "feather": "arrow", "ipc": "arrow",
+}
 
 // Format returns format if it is given, and else the one that the name's extension stands for.
 func Format(name, format string) (string, error) {
 	extension := strings.ToLower(strings.TrimPrefix(path.Ext(name), "."))
-	if format = cmp.Or(format, otherExtensions[extension], extension); !slices.Contains(Formats, format) {
+	format = cmp.Or(format, otherExtensions[extension], extension)
+	if !slices.Contains(Formats, format) {
 		return "", errs.Usage("%.50q is no output format; choose from %s", format, strings.Join(Formats, ", "))
 	}
 	return format, nil
@@ -47,15 +50,18 @@ type Options struct {
 }
 
 // Write leaves the stream open.
-func (o Options) Write(stream io.Writer, rows Rows) (err error) {
+func (o Options) Write(stream io.Writer, rows Rows) error {
 	out := bufio.NewWriterSize(stream, 64<<10)
+	var err error
 	switch o.Format {
 	case "table":
 		err = writeTable(out, rows)
 	case "csv":
 		err = o.writeCSV(out, rows)
-	case "json", "jsonl":
-		err = writeJSON(out, rows, o.Format == "jsonl")
+	case "json":
+		err = writeJSON(out, rows, jsonArray)
+	case "jsonl":
+		err = writeJSON(out, rows, jsonLines)
 	case "parquet":
 		err = writeParquet(out, rows)
 	default:
@@ -77,25 +83,34 @@ func (r Rows) Schema() *arrow.Schema {
 }
 
 // Record returns a record batch that shares the memory of columns.
-func Record(schema *arrow.Schema, columns []*array.Array) (_ arrow.RecordBatch, err error) {
+func Record(schema *arrow.Schema, columns []*array.Array) (arrow.RecordBatch, error) {
 	converted := make([]arrow.Array, len(columns))
 	for i, column := range columns {
-		if converted[i], err = column.ToArrow(); err != nil {
+		values, err := column.ToArrow()
+		if err != nil {
 			return nil, err
 		}
+		converted[i] = values
 	}
 	return arrowarray.NewRecordBatch(schema, converted, int64(columns[0].Len)), nil
 }
 
-func writeArrow(out io.Writer, rows Rows, asStream bool) (err error) {
-	var w interface {
-		Write(arrow.RecordBatch) error
-		io.Closer
-	}
-	schema := rows.Schema()
+type recordWriter interface {
+	Write(arrow.RecordBatch) error
+	io.Closer
+}
+
+func newArrowWriter(out io.Writer, schema *arrow.Schema, asStream bool) (recordWriter, error) {
 	if asStream {
-		w = ipc.NewWriter(out, ipc.WithSchema(schema))
-	} else if w, err = ipc.NewFileWriter(out, ipc.WithSchema(schema)); err != nil {
+		return ipc.NewWriter(out, ipc.WithSchema(schema)), nil
+	}
+	return ipc.NewFileWriter(out, ipc.WithSchema(schema))
+}
+
+func writeArrow(out io.Writer, rows Rows, asStream bool) error {
+	schema := rows.Schema()
+	w, err := newArrowWriter(out, schema, asStream)
+	if err != nil {
 		return err
 	}
 	err = rows.Each(func(columns []*array.Array) error {
@@ -109,4 +124,18 @@ func writeArrow(out io.Writer, rows Rows, asStream bool) (err error) {
 		return err // without a footer, a partial answer does not pass for a whole one
 	}
 	return w.Close()
+}
+
+// writeLines writes what appendRow appends for each row.
+func writeLines(out io.Writer, rows Rows, appendRow func(line []byte, columns []*array.Array, row int) []byte) error {
+	var line []byte
+	return rows.Each(func(columns []*array.Array) error {
+		for row := range columns[0].Len {
+			line = appendRow(line[:0], columns, row)
+			if _, err := out.Write(line); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }

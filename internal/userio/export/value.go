@@ -18,7 +18,8 @@ func isText(t *array.Type) bool {
 
 // isNumeric is true of a type whose values are JSON numbers, apart from NaN and the infinities.
 func isNumeric(t *array.Type) bool {
-	return arrow.IsInteger(t.Arrow.ID()) || t.Order == array.Float || t.Is(arrow.DECIMAL128, arrow.DECIMAL256, arrow.DURATION)
+	return arrow.IsInteger(t.Arrow.ID()) || t.Order == array.Float ||
+		t.Is(arrow.DECIMAL128, arrow.DECIMAL256, arrow.DURATION)
 }
 
 // integer reads a value of up to 8 bytes.
@@ -52,7 +53,8 @@ func appendValue(dst []byte, t *array.Type, value []byte) []byte {
 	case *arrow.Date64Type:
 		return time.UnixMilli(integer(t, value)).UTC().AppendFormat(dst, time.DateOnly)
 	case *arrow.TimestampType:
-		if dst = appendTime(dst, integer(t, value), typed.Unit, "2006-01-02T"); typed.TimeZone != "" {
+		dst = appendTime(dst, integer(t, value), typed.Unit, "2006-01-02T")
+		if typed.TimeZone != "" {
 			dst = append(dst, 'Z')
 		}
 		return dst
@@ -64,22 +66,35 @@ func appendValue(dst []byte, t *array.Type, value []byte) []byte {
 	return strconv.AppendInt(dst, integer(t, value), 10)
 }
 
+var clockLayouts = [...]string{
+	arrow.Second:      "15:04:05",
+	arrow.Millisecond: "15:04:05.000",
+	arrow.Microsecond: "15:04:05.000000",
+	arrow.Nanosecond:  "15:04:05.000000000",
+}
+
 // appendTime has all of the unit's digits, so that the text of one column sorts and parses alike.
 func appendTime(dst []byte, ticks int64, unit arrow.TimeUnit, date string) []byte {
 	tick := int64(unit.Multiplier())
 	perSecond := int64(time.Second) / tick
-	clock := [...]string{arrow.Second: "15:04:05", arrow.Millisecond: "15:04:05.000", arrow.Microsecond: "15:04:05.000000", arrow.Nanosecond: "15:04:05.000000000"}
 	instant := time.Unix(ticks/perSecond, ticks%perSecond*tick).UTC()
-	return instant.AppendFormat(instant.AppendFormat(dst, date), clock[unit])
+	dst = instant.AppendFormat(dst, date)
+	return instant.AppendFormat(dst, clockLayouts[unit])
+}
+
+// float reads a value of 2, 4 or 8 bytes, and returns the size in bits that strconv is to round to.
+func float(value []byte) (x float64, size int) {
+	switch len(value) {
+	case 2:
+		return array.Half(uint16(array.Word(value))), 32
+	case 4:
+		return float64(math.Float32frombits(uint32(array.Word(value)))), 32
+	}
+	return math.Float64frombits(array.Word(value)), 64
 }
 
 func appendFloat(dst, value []byte) []byte {
-	x, size := math.Float64frombits(array.Word(value)), 64
-	if len(value) == 4 {
-		x, size = float64(math.Float32frombits(uint32(array.Word(value)))), 32
-	} else if len(value) == 2 {
-		x, size = array.Half(uint16(array.Word(value))), 32
-	}
+	x, size := float(value)
 	switch magnitude := math.Abs(x); {
 	case math.IsInf(x, 1):
 		return append(dst, "Infinity"...)
@@ -94,7 +109,9 @@ func appendFloat(dst, value []byte) []byte {
 }
 
 func appendDecimal(dst, value []byte, scale int) []byte {
-	if low := int64(array.Word(value[:8])); scale == 0 && len(value) == 16 && int64(array.Word(value[8:])) == low>>63 {
+	low := int64(array.Word(value[:8]))
+	fitsInt64 := len(value) == 16 && int64(array.Word(value[8:])) == low>>63
+	if scale == 0 && fitsInt64 {
 		return strconv.AppendInt(dst, low, 10)
 	}
 	digits, negative := strings.CutPrefix(array.BigInt(value).String(), "-")

@@ -13,6 +13,8 @@ func (s *Spool) Destinations() int { return int(s.highest) + 1 }
 // Digest is the same for the same entries, whatever format they came in.
 func (s *Spool) Digest() (string, error) {
 	hash := xxh3.New128()
-	_, err := io.Copy(hash, io.NewSectionReader(s.file, 0, 3*int64(s.entries)))
-	return hex.EncodeToString(hash.Sum(nil)), err
+	if _, err := io.Copy(hash, s.stored()); err != nil {
+		return "", err
+	}
+	return hex.EncodeToString(hash.Sum(nil)), nil
 }

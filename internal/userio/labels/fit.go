@@ -1,6 +1,7 @@
 package labels
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -28,7 +29,8 @@ func (s *Spool) Fit(sources []rowmap.Source, deletionsKnown bool) (*Fit, error) 
 	given := s.entries - s.blanks
 	if sources == nil {
 		if given > math.MaxUint32 {
-			return nil, errs.Invalid("%s: %d labels are more than one fragment can hold; give --table or --sources", s.name, given)
+			return nil, errs.Invalid("%s: %d labels are more than one fragment can hold; give --table or --sources",
+				s.name, given)
 		}
 		if s.blanks > 0 && s.badCause == nil {
 			return nil, s.ambiguous()
@@ -48,27 +50,32 @@ func (s *Spool) Fit(sources []rowmap.Source, deletionsKnown bool) (*Fit, error) 
 		}
 	}
 	err = f.settle(given, live, physical, deletionsKnown)
-	switch {
-	case s.badCause != nil && err == nil:
+	if err != nil {
+		// A bad value is the more telling fault, though its row cannot be named.
+		return nil, cmp.Or(s.badCause, err)
+	}
+	if s.badCause != nil {
 		return nil, fmt.Errorf("%w; it is for %s", s.badCause, f.describe(f.index(s.firstBad)))
-	case s.badCause != nil:
-		return nil, s.badCause
-	case err == nil && f.PerLiveRow && s.nulls > 0:
+	}
+	if f.PerLiveRow && s.nulls > 0 {
 		return nil, errs.Invalid("%s: %s is live, but its label is null", s.name, f.describe(f.index(s.firstNull)))
 	}
-	return f, err
+	return f, nil
 }
 
+// settle decides from the counts whether deleted rows have entries, and which empty lines are nulls.
 func (f *Fit) settle(given, live, physical uint64, deletionsKnown bool) error {
 	s := f.spool
-	inner, missing := s.blanks-s.trailingBlanks, physical-min(given, physical)
+	inner := s.blanks - s.trailingBlanks
+	missing := physical - min(given, physical)
+	// Empty lines at the end are all alike. For others, only known deletions can
+	// confirm that those ahead of the end are the nulls.
+	nullsAreClear := missing == s.blanks || inner == 0 || deletionsKnown && missing >= inner
 	switch {
 	case given == physical:
 	case given == live && inner == 0:
 		f.PerLiveRow = true
-	// Empty lines at the end are all alike. For others, only known deletions can
-	// confirm that those ahead of the end are the nulls.
-	case 0 < missing && missing <= s.blanks && (missing == s.blanks || inner == 0 || deletionsKnown && missing >= inner):
+	case 0 < missing && missing <= s.blanks && nullsAreClear:
 		f.blanksAsNulls = missing
 	case given == live:
 		f.PerLiveRow = true
@@ -81,12 +88,14 @@ func (f *Fit) settle(given, live, physical uint64, deletionsKnown bool) error {
 }
 
 func (s *Spool) ambiguous() error {
-	return errs.Invalid("%s: line %d is empty and the row counts do not tell what it means: %s", s.name, s.firstBlankLine, numfile.AmbiguousBlank)
+	return errs.Invalid("%s: line %d is empty and the row counts do not tell what it means: %s",
+		s.name, s.firstBlankLine, numfile.AmbiguousBlank)
 }
 
 func (f *Fit) miscounted(given, live, physical uint64) error {
 	s := f.spool
-	found, expected := fmt.Sprintf("%d labels", given), fmt.Sprintf("%d rows", physical)
+	found := fmt.Sprintf("%d labels", given)
+	expected := fmt.Sprintf("%d rows", physical)
 	if s.blanks > 0 {
 		found += fmt.Sprintf(" and %d empty lines", s.blanks)
 	}
@@ -95,16 +104,19 @@ func (f *Fit) miscounted(given, live, physical uint64) error {
 	}
 	// The nearer of the two counts is the one that was meant.
 	target := physical
-	if f.PerLiveRow = s.nulls == 0 && 2*given < live+physical; f.PerLiveRow {
+	f.PerLiveRow = s.nulls == 0 && 2*given < live+physical
+	if f.PerLiveRow {
 		target = live
 	}
 	switch {
 	case given < target:
-		return errs.Invalid("%s: too few labels: %s for %s; they end before %s", s.name, found, expected, f.describe(given))
+		return errs.Invalid("%s: too few labels: %s for %s; they end before %s",
+			s.name, found, expected, f.describe(given))
 	case target == 0:
 		return errs.Invalid("%s: too many labels: %s for %s", s.name, found, expected)
 	}
-	return errs.Invalid("%s: too many labels: %s for %s; the last row is %s", s.name, found, expected, f.describe(target-1))
+	return errs.Invalid("%s: too many labels: %s for %s; the last row is %s",
+		s.name, found, expected, f.describe(target-1))
 }
 
 // index returns an entry's place once stray lines are dropped.
@@ -123,7 +135,10 @@ func (f *Fit) describe(index uint64) string {
 		}
 		offset := int(index)
 		if f.PerLiveRow && source.Deleted != nil {
-			offset = sort.Search(int(source.Rows), func(i int) bool { return uint64(i+1)-source.Deleted.Rank(uint32(i)) > index })
+			offset = sort.Search(int(source.Rows), func(i int) bool {
+				liveSoFar := uint64(i+1) - source.Deleted.Rank(uint32(i))
+				return liveSoFar > index
+			})
 		}
 		return fmt.Sprintf("row %d of fragment %d", offset, source.ID)
 	}
@@ -131,7 +146,7 @@ func (f *Fit) describe(index uint64) string {
 }
 
 // Destinations is the highest label plus one.
-func (f *Fit) Destinations() int { return int(f.spool.highest) + 1 }
+func (f *Fit) Destinations() int { return f.spool.Destinations() }
 
 // WriteTo gives all labels to a writer that was made for f.Sources.
 func (f *Fit) WriteTo(ctx context.Context, w *rowmap.Writer) error {

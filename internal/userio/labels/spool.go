@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"os"
 
 	"github.com/rowremap/remap/internal/errs"
@@ -24,7 +25,10 @@ const (
 	isBlank
 )
 
-const batch = 1 << 16
+const (
+	batch      = 1 << 16
+	entryBytes = 3
+)
 
 // Spool holds all entries of an input.
 type Spool struct {
@@ -49,12 +53,14 @@ func Read(ctx context.Context, in numfile.Input, rows uint64) (*Spool, error) {
 		return nil, err
 	}
 	s := &Spool{name: in.Name(), file: file}
-	if in.Kind = numfile.Labels; in.Blanks == numfile.RefuseBlanks {
+	in.Kind = numfile.Labels
+	if in.Blanks == numfile.RefuseBlanks {
 		in.Blanks = numfile.MarkBlanks
 	}
 	in.OnBad = func(cause error) {
 		if s.badCause == nil {
-			s.badCause, s.firstBad.entries = cause, ^uint64(0)
+			s.badCause = cause
+			s.firstBad.entries = math.MaxUint64 // until tally comes to the value
 		}
 	}
 	in.OnBlank = func(line int) {
@@ -62,14 +68,16 @@ func Read(ctx context.Context, in numfile.Input, rows uint64) (*Spool, error) {
 			s.firstBlankLine = line
 		}
 	}
-	labels, kinds := make([]uint16, batch), make([]byte, batch)
+	labels := make([]uint16, batch)
+	kinds := make([]byte, batch)
 	err = numfile.Read(ctx, in, make([]uint64, batch), func(values []uint64) error {
 		for i, value := range values {
 			labels[i], kinds[i] = s.tally(value)
 		}
 		// The slack lets Fit give the count of an input that is only somewhat too long.
 		if most := 2*rows + 1<<24; s.entries > most {
-			return errs.Invalid("%s: too many labels: more than %d labels and empty lines for %d rows", s.name, most, rows)
+			return errs.Invalid("%s: too many labels: more than %d labels and empty lines for %d rows",
+				s.name, most, rows)
 		}
 		if _, err := file.Write(mem.Bytes(labels[:len(values)])); err != nil {
 			return err
@@ -96,7 +104,8 @@ func (s *Spool) tally(value uint64) (label uint16, kind byte) {
 		s.trailingBlanks++
 		return 0, isBlank
 	case numfile.Null:
-		if s.nulls++; s.nulls == 1 {
+		s.nulls++
+		if s.nulls == 1 {
 			s.firstNull = here
 		}
 		kind = isNull
@@ -112,29 +121,43 @@ func (s *Spool) tally(value uint64) (label uint16, kind byte) {
 	return label, kind
 }
 
+func (s *Spool) stored() io.Reader {
+	return io.NewSectionReader(s.file, 0, entryBytes*int64(s.entries))
+}
+
 // Close removes the temporary file.
 func (s *Spool) Close() error { return s.file.Close() }
 
 // replay hands visit the entries in batches. The first blanksAsNulls empty lines
 // become nulls, and the others are dropped.
-func (s *Spool) replay(ctx context.Context, blanksAsNulls uint64, visit func(labels []uint16, null []bool) error) error {
-	stored := bufio.NewReaderSize(io.NewSectionReader(s.file, 0, 3*int64(s.entries)), 3*batch)
-	labels, kinds, null := make([]uint16, batch), make([]byte, batch), make([]bool, batch)
+func (s *Spool) replay(
+	ctx context.Context, blanksAsNulls uint64, visit func(labels []uint16, null []bool) error,
+) error {
+	stored := bufio.NewReaderSize(s.stored(), entryBytes*batch)
+	labels := make([]uint16, batch)
+	kinds := make([]byte, batch)
+	null := make([]bool, batch)
 	for left := s.entries; left > 0; left -= min(left, batch) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		n := min(left, batch)
-		_, labelsErr := io.ReadFull(stored, mem.Bytes(labels[:n]))
-		_, kindsErr := io.ReadFull(stored, kinds[:n])
-		if err := errors.Join(ctx.Err(), labelsErr, kindsErr); err != nil {
+		if _, err := io.ReadFull(stored, mem.Bytes(labels[:n])); err != nil {
+			return err
+		}
+		if _, err := io.ReadFull(stored, kinds[:n]); err != nil {
 			return err
 		}
 		kept := 0
 		for i, kind := range kinds[:n] {
-			if kind == isBlank && blanksAsNulls == 0 {
-				continue
-			} else if kind == isBlank {
+			if kind == isBlank {
+				if blanksAsNulls == 0 {
+					continue
+				}
 				blanksAsNulls--
 			}
-			labels[kept], null[kept] = labels[i], kind != isLabel
+			labels[kept] = labels[i]
+			null[kept] = kind != isLabel
 			kept++
 		}
 		if err := visit(labels[:kept], null[:kept]); err != nil {

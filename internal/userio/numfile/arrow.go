@@ -67,7 +67,8 @@ func (s *sink) readArrowFile(source *io.SectionReader) (err error) {
 
 func (s *sink) readArrowStream(stream io.Reader) (err error) {
 	defer guard("Arrow", &err)
-	reader, err := ipc.NewReader(&checkedStream{body: io.LimitedReader{R: stream}}, arrowOptions(maxBatchBytes, maxBatchBytes)...)
+	checked := &checkedStream{body: io.LimitedReader{R: stream}}
+	reader, err := ipc.NewReader(checked, arrowOptions(maxBatchBytes, maxBatchBytes)...)
 	if err != nil {
 		return errs.Corrupt("damaged Arrow data: %w", err)
 	}
@@ -89,33 +90,45 @@ func (s *sink) readBatches(reader batchReader) error {
 		names = append(names, field.Name)
 	}
 	column, err := s.pick(names)
-	for err == nil {
-		var batch arrow.RecordBatch
-		if batch, err = reader.Read(); err == io.EOF { //nolint:errorlint // A wrapped EOF is a cut file.
+	if err != nil {
+		return err
+	}
+	for {
+		batch, err := reader.Read()
+		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a cut file.
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return errs.Corrupt("damaged Arrow data: %w", err)
 		}
-		err = errs.At(s.readArray(batch.Column(column)), "column %q", names[column])
+		if err := s.readArray(batch.Column(column)); err != nil {
+			return errs.At(err, "column %q", names[column])
+		}
 	}
-	return err
 }
 
 func (s *sink) readArray(values arrow.Array) error {
 	at, err := s.Kind.accessor(values)
-	for done := 0; done < values.Len() && err == nil; {
+	if err != nil {
+		return err
+	}
+	for done := 0; done < values.Len(); {
 		room := s.room()
 		room = room[:min(len(room), values.Len()-done)]
 		for i := range room {
-			if room[i], err = at(done + i); err != nil {
-				if room[i], err = s.rejectAt(i, err); err != nil {
+			room[i], err = at(done + i)
+			if err != nil {
+				if err := s.rejectAt(i, err); err != nil {
 					return err
 				}
 			}
 		}
-		done, err = done+len(room), s.advance(len(room))
+		if err := s.advance(len(room)); err != nil {
+			return err
+		}
+		done += len(room)
 	}
-	return err
+	return nil
 }
 
 type accessor func(i int) (uint64, error)
@@ -190,7 +203,9 @@ func EachOffset(data []byte, rows uint64, visit func([]uint32)) (err error) {
 	}
 	offsets := make([]uint32, 0, 4096)
 	s := &sink{
-		Input: Input{Kind: Kind{"row offset", "row_id", math.MaxUint32}}, ctx: context.Background(), buffer: make([]uint64, cap(offsets)),
+		Input:  Input{Kind: Kind{"row offset", "row_id", math.MaxUint32}},
+		ctx:    context.Background(),
+		buffer: make([]uint64, cap(offsets)),
 		flush: func(values []uint64) ([]uint64, error) {
 			offsets = offsets[:0]
 			for _, value := range values {

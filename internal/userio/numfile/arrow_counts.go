@@ -17,13 +17,26 @@ import (
 
 // Field numbers and header types in Arrow's Schema.fbs, Message.fbs and File.fbs.
 const (
-	messageHeaderType, messageHeader, messageBodyLength, messageMetadata = 1, 2, 3, 4
-	schemaFields, schemaMetadata                                         = 1, 2
-	fieldChildren, fieldMetadata                                         = 5, 6
-	batchVariadicCounts, dictionaryData                                  = 4, 1
-	footerSchema, footerDictionaries, footerBatches                      = 1, 2, 3
+	messageHeaderType = 1
+	messageHeader     = 2
+	messageBodyLength = 3
+	messageMetadata   = 4
 
-	schemaHeader, dictionaryHeader, batchHeader = 1, 2, 3
+	schemaFields   = 1
+	schemaMetadata = 2
+	fieldChildren  = 5
+	fieldMetadata  = 6
+
+	batchVariadicCounts = 4
+	dictionaryData      = 1
+
+	footerSchema       = 1
+	footerDictionaries = 2
+	footerBatches      = 3
+
+	schemaHeader     = 1
+	dictionaryHeader = 2
+	batchHeader      = 3
 )
 
 const (
@@ -55,7 +68,8 @@ func (t flatTable) child(field int, visit func(flatTable)) {
 }
 
 func (t flatTable) spend(items int64) {
-	if *t.room -= items; items < 0 || *t.room < 0 {
+	*t.room -= items
+	if items < 0 || *t.room < 0 {
 		panic(fmt.Errorf("%d bytes of metadata claim %d items", len(t.Bytes), items))
 	}
 }
@@ -89,21 +103,34 @@ func checkBatch(batch flatTable) {
 	}
 }
 
+func readMetadataLength(stream io.Reader) (uint32, error) {
+	const continuation = 0xFFFFFFFF
+	var length uint32
+	if err := binary.Read(stream, binary.LittleEndian, &length); err != nil {
+		return 0, err
+	}
+	if length != continuation {
+		return length, nil
+	}
+	err := binary.Read(stream, binary.LittleEndian, &length)
+	return length, err
+}
+
 // readMessageHead reads up to a message's body, and checks what it read.
 func readMessageHead(stream io.Reader) (head []byte, bodyLength int64, err error) {
-	const continuation = 0xFFFFFFFF
 	var read bytes.Buffer
-	var length uint32
 	stream = io.TeeReader(stream, &read)
-	if err = binary.Read(stream, binary.LittleEndian, &length); err == nil && length == continuation {
-		err = binary.Read(stream, binary.LittleEndian, &length)
+	length, err := readMetadataLength(stream)
+	if err != nil {
+		return read.Bytes(), 0, err
 	}
-	if err == nil && length > maxArrowMetadataBytes {
+	if length == 0 {
+		return read.Bytes(), 0, nil // the end of the stream
+	}
+	if length > maxArrowMetadataBytes {
 		return nil, 0, errs.Corrupt("%d bytes of metadata, above the limit of %d", length, maxArrowMetadataBytes)
-	} else if err == nil {
-		_, err = io.CopyN(io.Discard, stream, int64(length))
 	}
-	if err != nil || length == 0 {
+	if _, err := io.CopyN(io.Discard, stream, int64(length)); err != nil {
 		return read.Bytes(), 0, err
 	}
 	message := flatRoot(read.Bytes()[read.Len()-int(length):])
@@ -129,13 +156,18 @@ type checkedStream struct {
 }
 
 func (c *checkedStream) Read(dst []byte) (int, error) {
-	if len(c.head) == 0 && c.body.N <= 0 && c.err == nil {
+	atNextMessage := len(c.head) == 0 && c.body.N <= 0
+	if atNextMessage && c.err != nil {
+		return 0, c.err
+	}
+	if atNextMessage {
 		c.head, c.body.N, c.err = readMessageHead(c.body.R)
 	}
 	if n := copy(dst, c.head); n > 0 {
 		c.head = c.head[n:]
 		return n, nil
-	} else if c.err != nil {
+	}
+	if c.err != nil {
 		return 0, c.err
 	}
 	return c.body.Read(dst)
@@ -159,8 +191,11 @@ func checkArrowFile(file *io.SectionReader) error {
 	}
 	footer := flatRoot(data)
 	footer.child(footerSchema, checkSchema)
-	for _, at := range append(footer.vector(footerDictionaries, blockSize), footer.vector(footerBatches, blockSize)...) {
-		if _, _, err := readMessageHead(io.NewSectionReader(file, footer.GetInt64(at), int64(footer.GetInt32(at+8)))); err != nil {
+	dictionaries := footer.vector(footerDictionaries, blockSize)
+	batches := footer.vector(footerBatches, blockSize)
+	for _, block := range append(dictionaries, batches...) {
+		head := io.NewSectionReader(file, footer.GetInt64(block), int64(footer.GetInt32(block+8)))
+		if _, _, err := readMessageHead(head); err != nil {
 			return err
 		}
 	}

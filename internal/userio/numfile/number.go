@@ -37,7 +37,8 @@ func fromFloat(k Kind, value float64, precision int) (uint64, error) {
 	case value != math.Trunc(value):
 		return 0, fmt.Errorf("%s %v is not a whole number", k.noun, value)
 	case value >= math.Ldexp(1, precision):
-		return 0, fmt.Errorf("%s %.0f is too large for its floating-point type and may have been rounded; store it as an integer", k.noun, value)
+		return 0, fmt.Errorf("%s %.0f is too large for its floating-point type and may have been rounded; "+
+			"store it as an integer", k.noun, value)
 	}
 	return uint64(value), nil
 }
@@ -93,16 +94,21 @@ func fromText(k Kind, text string, commaGroups bool) (uint64, error) {
 	}
 	if grouped.MatchString(text) {
 		if strings.Count(text, ".") == 1 || strings.Count(text, ",") == 1 && !commaGroups {
-			return 0, fmt.Errorf("%s %q is ambiguous: it may have a decimal or a thousands separator; write it without one", k.noun, text)
+			return 0, fmt.Errorf("%s %q is ambiguous: it may have a decimal or a thousands separator; "+
+				"write it without one", k.noun, text)
 		}
-		text = strings.Map(func(r rune) rune {
-			if r < '0' || r > '9' {
-				return -1
-			}
-			return r
-		}, text)
+		text = digitsOf(text)
 	}
 	return fromDecimal(k, text)
+}
+
+func digitsOf(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r < '0' || r > '9' {
+			return -1
+		}
+		return r
+	}, text)
 }
 
 func fromPair(text, fragmentText, offsetText string) (uint64, error) {
@@ -120,9 +126,10 @@ func fromDecimal(k Kind, text string) (uint64, error) {
 	if match == nil || match[2]+match[3] == "" {
 		return 0, fmt.Errorf("%s %.60q is not a number", k.noun, text)
 	}
-	digits := match[2] + match[3]
-	exponent, _ := strconv.Atoi(match[4])
-	zeros := exponent - len(match[3])
+	sign, whole, fraction := match[1], match[2], match[3]
+	digits := whole + fraction
+	exponent, _ := strconv.Atoi(match[4]) // 0 if there is none
+	zeros := exponent - len(fraction)
 	if zeros < 0 {
 		cut := max(0, len(digits)+zeros)
 		if strings.Trim(digits[cut:], "0") != "" {
@@ -131,7 +138,7 @@ func fromDecimal(k Kind, text string) (uint64, error) {
 		digits = digits[:cut]
 	}
 	value, err := strconv.ParseUint("0"+digits+strings.Repeat("0", max(zeros, 0)), 10, 64)
-	if err != nil || value > k.highest || match[1] == "-" && value != 0 {
+	if err != nil || value > k.highest || sign == "-" && value != 0 {
 		return 0, k.outOfRange(text[:min(len(text), 60)])
 	}
 	// A spreadsheet shows a long number as 4.29497E+09, and a float holds 53 bits.

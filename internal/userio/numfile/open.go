@@ -13,7 +13,8 @@ import (
 func (in Input) open(ctx context.Context) (io.Reader, io.Closer, error) {
 	if in.Path == "-" {
 		return in.Stdin, io.NopCloser(nil), nil
-	} else if in.Store == nil || !store.IsRemote(in.Path) {
+	}
+	if in.Store == nil || !store.IsRemote(in.Path) {
 		path, err := store.LocalPath(in.Path)
 		if err != nil {
 			return nil, nil, err
@@ -45,16 +46,27 @@ func (f fileAt) ReadAt(dst []byte, offset int64) (int, error) {
 func wholeFile(stream io.Reader) *io.SectionReader {
 	switch file := stream.(type) {
 	case *io.SectionReader:
-		if at, _ := file.Seek(0, io.SeekCurrent); at == 0 {
+		if isAtStart(file) {
 			return io.NewSectionReader(file, 0, file.Size())
 		}
 	case *os.File:
-		info, statErr := file.Stat()
-		if at, err := file.Seek(0, io.SeekCurrent); statErr == nil && info.Mode().IsRegular() && err == nil && at == 0 {
+		info, err := file.Stat()
+		if err != nil || !info.Mode().IsRegular() {
+			return nil
+		}
+		if isAtStart(file) {
 			return io.NewSectionReader(file, 0, info.Size())
 		}
 	}
 	return nil
+}
+
+func isAtStart(file io.Seeker) bool {
+	at, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return false
+	}
+	return at == 0
 }
 
 // withRandomAccess calls read on file, or if that is nil on a temporary copy of stream.
@@ -84,8 +96,10 @@ type boundedReader struct {
 func (b *boundedReader) Read(dst []byte) (int, error) {
 	const always, mostRatio = 256 << 20, 200
 	n, err := b.plain.Read(dst)
-	if b.done += int64(n); b.done > always && b.done > mostRatio*b.packed.done {
-		return n, errs.Unsupported("it unpacks to more than 256 MiB at over %d to 1, which is the limit for a compressed Parquet or Arrow file; unpack it first", mostRatio)
+	b.done += int64(n)
+	if b.done > always && b.done > mostRatio*b.packed.done {
+		return n, errs.Unsupported("it unpacks to more than 256 MiB at over %d to 1, "+
+			"which is the limit for a compressed Parquet or Arrow file; unpack it first", mostRatio)
 	}
 	return n, err
 }

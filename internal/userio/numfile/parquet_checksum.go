@@ -129,15 +129,19 @@ func (r *pageReader) readField(ctx context.Context, header *pageHeader, kind thr
 		return r.protocol.Skip(ctx, kind)
 	}
 	value, err := r.protocol.ReadI32(ctx)
+	if err != nil {
+		return err
+	}
 	switch field {
 	case pageTypeField:
 		header.isDictionary = value == dictionaryPageType
 	case pageBodySizeField:
 		header.bodySize = int64(value)
 	case pageChecksumField:
-		header.hasChecksum, header.checksum = true, uint32(value)
+		header.hasChecksum = true
+		header.checksum = uint32(value)
 	}
-	return err
+	return nil
 }
 
 // watchedReader counts what it reads, and keeps an error other than the end.

@@ -62,7 +62,8 @@ func TestDamageToAnyByteOfAPageFailsItsChecksum(t *testing.T) {
 			t.Fatalf("%s has %d pages, want 8", path, len(pages))
 		}
 		for _, page := range pages {
-			place := fmt.Sprintf(`column "label", row group %d: page %d at byte %d`, page.group, page.number, page.start)
+			place := fmt.Sprintf(`column "label", row group %d: page %d at byte %d`,
+				page.group, page.number, page.start)
 			want := place + ": damaged Parquet data: its checksum is"
 			for at := page.body; at < page.end; at++ {
 				damaged := slices.Clone(data)
@@ -106,8 +107,11 @@ func FuzzPageHeader(f *testing.F) {
 		}
 		end := r.position() + header.bodySize
 		err = r.checkBody(header)
-		if err == nil && (r.position() != end || end > int64(len(data))) || err != nil && !errors.Is(err, errs.ErrCorrupt) {
-			t.Fatalf("a page up to byte %d of %d was read up to %d, with the error %v", end, len(data), r.position(), err)
+		if errors.Is(err, errs.ErrCorrupt) {
+			return
+		}
+		if err != nil || r.position() != end || end > int64(len(data)) {
+			t.Fatalf("a page up to byte %d of %d was read up to %d: %v", end, len(data), r.position(), err)
 		}
 	})
 }

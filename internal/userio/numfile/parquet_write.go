@@ -20,8 +20,10 @@ import (
 
 const rowsPerPage = 1 << 15
 
-// parquetWriter writes plain values in Snappy pages. It fills the pages itself, which is
-// several times as quick, and leaves their headers and the footer to the library.
+// parquetWriter writes plain values in Snappy pages. It fills the pages itself, and leaves their headers and the
+// footer to the library, whose column writer takes no other compressor. BenchmarkParquet on an AMD EPYC: 8 ns an
+// address, against 53 ns for the library, or 13 ns if that does not compress and writes 36% more. All the rest of
+// `remap translate` takes about 30 ns.
 type parquetWriter struct {
 	out    *positionWriter
 	footer *metadata.FileMetaDataBuilder
@@ -58,24 +60,39 @@ type summary struct {
 
 var noRows = summary{lowest: Null}
 
+func (s *summary) add(more summary) {
+	s.rows += more.rows
+	s.nulls += more.nulls
+	s.lowest = min(s.lowest, more.lowest)
+	s.highest = max(s.highest, more.highest)
+}
+
 func (s summary) statistics() (encoded metadata.EncodedStatistics) {
 	encoded.SetNullCount(int64(s.nulls))
 	if s.nulls < s.rows {
-		encoded.SetMin(binary.LittleEndian.AppendUint64(nil, s.lowest)).SetMax(binary.LittleEndian.AppendUint64(nil, s.highest))
+		encoded.SetMin(binary.LittleEndian.AppendUint64(nil, s.lowest))
+		encoded.SetMax(binary.LittleEndian.AppendUint64(nil, s.highest))
 	}
 	return encoded
 }
 
+func parquetSchema() (*schema.GroupNode, error) {
+	unsigned := schema.NewIntLogicalType(64, false)
+	column, err := schema.NewPrimitiveNodeLogical(
+		Addresses.column, parquet.Repetitions.Optional, unsigned, parquet.Types.Int64, -1, -1)
+	if err != nil {
+		return nil, err
+	}
+	return schema.NewGroupNode("schema", parquet.Repetitions.Required, schema.FieldList{column}, -1)
+}
+
 func newParquetWriter(out io.Writer) (Writer, error) {
-	column, err := schema.NewPrimitiveNodeLogical(Addresses.column, parquet.Repetitions.Optional, schema.NewIntLogicalType(64, false), parquet.Types.Int64, -1, -1)
+	root, err := parquetSchema()
 	if err != nil {
 		return nil, err
 	}
-	root, err := schema.NewGroupNode("schema", parquet.Repetitions.Required, schema.FieldList{column}, -1)
-	if err != nil {
-		return nil, err
-	}
-	properties := parquet.NewWriterProperties(parquet.WithDictionaryDefault(false), parquet.WithCompression(compress.Codecs.Snappy))
+	properties := parquet.NewWriterProperties(
+		parquet.WithDictionaryDefault(false), parquet.WithCompression(compress.Codecs.Snappy))
 	w := &parquetWriter{
 		out:    &positionWriter{Writer: bufio.NewWriterSize(out, 1<<20)},
 		footer: metadata.NewFileMetadataBuilder(schema.NewSchema(root), properties, nil),
@@ -84,23 +101,35 @@ func newParquetWriter(out io.Writer) (Writer, error) {
 	return w, err
 }
 
-func (w *parquetWriter) Write(addresses []uint64) (err error) {
+func (w *parquetWriter) Write(addresses []uint64) error {
 	for part := range slices.Chunk(addresses, rowsPerPage) {
 		if w.pages == nil {
-			w.group, w.summary = w.footer.AppendRowGroup(), noRows
-			w.chunk = w.group.NextColumnChunk()
-			w.pages, err = file.NewPageWriter(w.out, compress.Codecs.Snappy, compress.DefaultCompressionLevel, w.chunk, 0, 0, memory.DefaultAllocator, false, nil, nil)
+			if err := w.startGroup(); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			err = w.writePage(part)
-		}
-		if err == nil && w.summary.rows >= rowsPerGroup {
-			err = w.endGroup()
-		}
-		if err != nil {
+		if err := w.writePage(part); err != nil {
 			return err
 		}
+		if w.summary.rows >= rowsPerGroup {
+			if err := w.endGroup(); err != nil {
+				return err
+			}
+		}
 	}
+	return nil
+}
+
+func (w *parquetWriter) startGroup() error {
+	w.summary = noRows
+	w.group = w.footer.AppendRowGroup()
+	w.chunk = w.group.NextColumnChunk()
+	pages, err := file.NewPageWriter(w.out, compress.Codecs.Snappy, compress.DefaultCompressionLevel, w.chunk,
+		0, 0, memory.DefaultAllocator, false, nil, nil)
+	if err != nil {
+		return err
+	}
+	w.pages = pages
 	return nil
 }
 
@@ -110,39 +139,47 @@ func (w *parquetWriter) writePage(addresses []uint64) error {
 	bitmapSize := (len(addresses) + 7) / 8
 	w.levels = binary.AppendUvarint(append(w.levels[:0], 0, 0, 0, 0), uint64(bitmapSize)<<1|1)
 	start := len(w.levels)
-	w.levels, w.values = append(w.levels, make([]byte, bitmapSize)...), mem.Sized(w.values, len(addresses))
+	w.levels = append(w.levels, make([]byte, bitmapSize)...)
 	binary.LittleEndian.PutUint32(w.levels, uint32(len(w.levels)-4))
-	values := w.values[:dropNulls(w.values, w.levels[start:], addresses)]
+	w.values = mem.Sized(w.values, len(addresses))
+	kept := dropNulls(w.values, w.levels[start:], addresses)
+	values := w.values[:kept]
 
 	page := summary{rows: len(addresses), nulls: len(addresses) - len(values)}
 	page.lowest, page.highest = bounds(values)
-	all := w.summary
-	w.summary = summary{all.rows + page.rows, all.nulls + page.nulls, min(all.lowest, page.lowest), max(all.highest, page.highest)}
+	w.summary.add(page)
 
 	w.page = w.snappy.compress(w.page, w.levels, values)
-	_, err := w.pages.WriteDataPage(file.NewDataPageV1WithStats(memory.NewBufferBytes(w.page), int32(page.rows),
-		parquet.Encodings.Plain, parquet.Encodings.RLE, parquet.Encodings.RLE, int32(len(w.levels)+8*len(values)), page.statistics()))
+	plainSize := int32(len(w.levels) + 8*len(values))
+	stored := file.NewDataPageV1WithStats(memory.NewBufferBytes(w.page), int32(page.rows),
+		parquet.Encodings.Plain, parquet.Encodings.RLE, parquet.Encodings.RLE, plainSize, page.statistics())
+	_, err := w.pages.WriteDataPage(stored)
 	return err
 }
 
+// bounds takes two values a step, which halves the chain of comparisons that wait for each other.
 func bounds(values []uint64) (lowest, highest uint64) {
 	lowest = Null
 	for ; len(values) >= 2; values = values[2:] {
-		lowest, highest = min(lowest, min(values[0], values[1])), max(highest, max(values[0], values[1]))
+		lowest = min(lowest, min(values[0], values[1]))
+		highest = max(highest, max(values[0], values[1]))
 	}
 	for _, value := range values {
-		lowest, highest = min(lowest, value), max(highest, value)
+		lowest = min(lowest, value)
+		highest = max(highest, value)
 	}
 	return lowest, highest
 }
 
 // dropNulls copies the other addresses to values, sets their bits in present, and counts them.
 func dropNulls(values []uint64, present []byte, addresses []uint64) (n int) {
-	var eight uint64
+	var eight uint64 // the bits of the current byte of present
+	// It has no branch, since nulls come at random.
 	take := func(address uint64, bit uint) {
 		_, kept := bits.Sub64(address, Null, 0)
 		values[n] = address
-		n, eight = n+int(kept), eight|kept<<bit
+		n += int(kept)
+		eight |= kept << bit
 	}
 	whole := len(addresses) / 8
 	for i := range whole {
@@ -155,7 +192,8 @@ func dropNulls(values []uint64, present []byte, addresses []uint64) (n int) {
 		take(in[5], 5)
 		take(in[6], 6)
 		take(in[7], 7)
-		present[i], eight = byte(eight), 0
+		present[i] = byte(eight)
+		eight = 0
 	}
 	for bit, address := range addresses[8*whole:] {
 		take(address, uint(bit))
@@ -167,13 +205,15 @@ func dropNulls(values []uint64, present []byte, addresses []uint64) (n int) {
 func (w *parquetWriter) endGroup() error {
 	w.chunk.SetStats(w.summary.statistics())
 	w.group.SetNumRows(w.summary.rows)
-	pages, ordinal := w.pages, w.groups
-	w.pages, w.groups = nil, w.groups+1
+	pages := w.pages
+	w.pages = nil
 	if err := pages.Close(false, false); err != nil {
 		return err
 	}
 	// The ordinal is for encryption, and has 16 bits.
-	return w.group.Finish(0, int16(min(ordinal, math.MaxInt16)))
+	ordinal := int16(min(w.groups, math.MaxInt16))
+	w.groups++
+	return w.group.Finish(0, ordinal)
 }
 
 func (w *parquetWriter) Close() error {
@@ -190,7 +230,8 @@ func (w *parquetWriter) Close() error {
 	if err != nil {
 		return err
 	}
-	if _, err := w.out.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(size)), parquetMagic...)); err != nil {
+	tail := binary.LittleEndian.AppendUint32(nil, uint32(size))
+	if _, err := w.out.Write(append(tail, parquetMagic...)); err != nil {
 		return err
 	}
 	return w.out.Flush()

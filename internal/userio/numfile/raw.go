@@ -12,9 +12,11 @@ func (s *sink) readRaw(stream io.Reader, format string) error {
 	if s.Column != "" {
 		return errs.Usage("raw numbers have no column %q", s.Column)
 	}
-	size, narrow := 8, []uint16(nil)
+	size := 8
+	var narrow []uint16
 	if format == "u16" {
-		size, narrow = 2, make([]uint16, 1<<15)
+		size = 2
+		narrow = make([]uint16, 1<<15)
 	}
 	for {
 		room := s.room()
@@ -22,14 +24,14 @@ func (s *sink) readRaw(stream io.Reader, format string) error {
 		if narrow != nil {
 			target = mem.Bytes(narrow[:min(len(narrow), len(room))])
 		}
-		bytes, err := fill(stream, target)
+		read, err := fill(stream, target)
 		if err != nil {
 			return err
 		}
-		if bytes%size != 0 {
-			return errs.Invalid("%d bytes are left over at its end, so it is cut short or is not %s", bytes%size, format)
+		if read%size != 0 {
+			return errs.Invalid("%d bytes are left over at its end, so it is cut short or is not %s", read%size, format)
 		}
-		room = room[:bytes/size]
+		room = room[:read/size]
 		if narrow != nil {
 			for i := range room {
 				room[i] = uint64(narrow[i])
@@ -37,31 +39,44 @@ func (s *sink) readRaw(stream io.Reader, format string) error {
 		} else if err := s.checkRange(room); err != nil {
 			return err
 		}
-		if err := s.advance(len(room)); err != nil || bytes < len(target) {
+		if err := s.advance(len(room)); err != nil {
 			return err
+		}
+		if read < len(target) {
+			return nil
 		}
 	}
 }
 
 // fill is io.ReadFull, except that only a stream's own errors count: a
 // decompressor reports a truncated file as io.ErrUnexpectedEOF.
-func fill(stream io.Reader, dst []byte) (n int, err error) {
-	for n < len(dst) && err == nil {
-		var read int
-		read, err = stream.Read(dst[n:])
-		n += read
-	}
-	if err == io.EOF {
-		return n, nil
-	}
-	return n, err
-}
-
-func (s *sink) checkRange(values []uint64) (err error) {
-	for i := 0; s.Kind != Addresses && i < len(values) && err == nil; i++ {
-		if values[i] > s.Kind.highest && values[i] != Null {
-			values[i], err = s.rejectAt(i, s.Kind.outOfRange(values[i]))
+func fill(stream io.Reader, dst []byte) (int, error) {
+	filled := 0
+	for filled < len(dst) {
+		n, err := stream.Read(dst[filled:])
+		filled += n
+		if err == io.EOF {
+			break
+		}
+		if err != nil {
+			return filled, err
 		}
 	}
-	return err
+	return filled, nil
+}
+
+// checkRange rejects the values at the start of room that are too high for the kind.
+func (s *sink) checkRange(values []uint64) error {
+	if s.Kind == Addresses {
+		return nil
+	}
+	for i, value := range values {
+		if value <= s.Kind.highest || value == Null {
+			continue
+		}
+		if err := s.rejectAt(i, s.Kind.outOfRange(value)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,9 +1,8 @@
 package numfile
 
 import (
-	"bufio"
-	"cmp"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,77 +16,119 @@ const AmbiguousBlank = "an empty line may be a null or a stray, so this is ambig
 
 var totalWord = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
 
+// textReader reads the rows that follow the titles and the header.
 type textReader struct {
 	*sink
 	layout
-	lines *lines
-	cells []string
+	lines   *lineReader
+	records *recordReader
+	// lastRowStart is the first cell of the row before.
+	lastRowStart string
 }
 
-func (s *sink) readText(stream *bufio.Reader) error {
-	lines, err := newLines(stream)
+func (s *sink) readText(stream io.Reader) error {
+	lines, err := newLineReader(stream)
 	if err != nil {
 		return err
 	}
-	head := lines.peek(maxLeadLines + 1)
-	if err := lines.err(); err != nil {
+	head, err := lines.peek(maxLeadLines + 1)
+	if err != nil {
 		return err
 	}
-	r := &textReader{sink: s, lines: lines}
-	if r.layout, err = s.findLayout(head); err != nil {
+	found, err := s.findLayout(head)
+	if err != nil {
 		return err
 	}
-	for range r.lead {
+	for range found.lead {
 		lines.next()
 	}
-	for line, ok := lines.next(); ok; line, ok = lines.next() {
-		if value, plain := parseDigits(line); plain && r.width == 1 && value <= s.Kind.highest {
-			err = s.add(value)
+	r := &textReader{sink: s, layout: found, lines: lines, records: newRecordReader(found.separator, lines.next)}
+	return r.readRows()
+}
+
+func (r *textReader) readRows() error {
+	for {
+		line, ok := r.lines.next()
+		if !ok {
+			return r.lines.err()
+		}
+		var err error
+		// A line of digits alone, which is what programs write, needs no CSV parser. BenchmarkText on an AMD EPYC:
+		// 30 ns a line, and 300 ns through encoding/csv.
+		if value, isDigits := parseDigits(line); isDigits && r.width == 1 && value <= r.Kind.highest {
+			err = r.add(value)
 		} else {
-			err = r.readRecord(string(line))
+			err = r.readRow(string(line))
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return lines.err()
 }
 
-func (r *textReader) readRecord(line string) error {
-	number := r.lines.number
-	// No program writes a null as spaces, and among several columns it keeps its separators.
-	if strings.Trim(line, " ") == "" && (line != "" || r.width > 1) || trim(line) == "```" {
+func (r *textReader) readRow(line string) error {
+	number := r.lines.number()
+	if r.isNoRow(line) {
 		return nil
-	} else if isEmptyRow(line) {
+	}
+	if isEmptyRow(line) {
 		return r.blank(number)
 	}
-	afterNumberedRow := len(r.cells) > 0 && looksLikeValue(r.cells[0])
-	var closed bool
-	r.cells, closed = split(r.cells[:0], line, r.separator, func() (string, bool) {
-		next, ok := r.lines.next()
-		return string(next), ok
-	})
-	if !closed {
-		return cmp.Or(r.lines.err(), errs.Invalid("line %d opens a quote that is never closed", number))
+	cells, err := r.records.cells(line)
+	if err != nil {
+		return r.malformed(number, err)
 	}
-	if r.column > 0 && afterNumberedRow && totalWord.MatchString(r.cells[0]) {
-		r.notice("line %d starts with %q, so it is left out as a row of totals", number, r.cells[0])
+	lastRowStart := r.lastRowStart
+	r.lastRowStart = cells[0]
+	if r.column > 0 && looksLikeValue(lastRowStart) && totalWord.MatchString(cells[0]) {
+		r.notice("line %d starts with %q, so it is left out as a row of totals", number, cells[0])
 		return nil
 	}
-	filled := withoutEmptyTail(r.cells)
-	cutShort := r.lines.unterminated && len(r.lines.ahead) == 0 && len(r.cells) < r.width
-	if len(filled) > r.width || r.column >= len(r.cells) || cutShort || r.separator == ' ' && len(filled) != r.width {
-		return errs.Invalid("line %d has %d columns, expected %d: %.60q", number, len(r.cells), r.width, line)
+	if !r.fitsWidth(cells) {
+		return errs.Invalid("line %d has %d columns, expected %d: %.60q", number, len(cells), r.width, line)
 	}
-	value, err := fromText(r.Kind, r.cells[r.column], r.separator == ',')
-	if err != nil && slices.Equal(filled, r.header) {
+	value, err := fromText(r.Kind, cells[r.column], r.separator == ',')
+	if err == nil {
+		return r.add(value)
+	}
+	if slices.Equal(withoutEmptyTail(cells), r.header) {
 		return nil // files joined end to end repeat their header
-	} else if err != nil {
-		if value, err = r.reject(fmt.Sprintf("line %d", number), err); err != nil {
-			return err
-		}
 	}
-	return r.add(value)
+	if err := r.reject(fmt.Sprintf("line %d", number), err); err != nil {
+		return err
+	}
+	return r.add(Bad)
+}
+
+// isNoRow is true of a Markdown fence, and of a blank line that cannot be a null: no program writes a null as
+// spaces, and among several columns it keeps its separators.
+func (r *textReader) isNoRow(line string) bool {
+	if line == "" {
+		return r.width > 1
+	}
+	return strings.Trim(line, " ") == "" || trim(line) == "```"
+}
+
+// fitsWidth lets a row leave out cells after the column, unless the file may have been cut there.
+func (r *textReader) fitsWidth(cells []string) bool {
+	filled := len(withoutEmptyTail(cells))
+	switch {
+	case filled > r.width || r.column >= len(cells):
+		return false
+	case len(cells) < r.width && r.lines.endedInMidLine():
+		return false
+	case r.separator == ' ':
+		return filled == r.width // between spaces, nothing shows which cell is missing
+	}
+	return true
+}
+
+// malformed explains why the record that starts on a line is not CSV.
+func (r *textReader) malformed(number int, cause error) error {
+	if err := r.lines.err(); err != nil {
+		return err
+	}
+	return errs.Invalid("line %d %w", number, cause)
 }
 
 func (r *textReader) blank(number int) error {

@@ -33,7 +33,8 @@ type Writer interface {
 func OutputFormat(path, format string) (string, error) {
 	if format != "" && !slices.Contains(OutputFormats, format) {
 		return "", errs.Usage("%q is no output format; choose from %s", format, strings.Join(OutputFormats, ", "))
-	} else if format != "" {
+	}
+	if format != "" {
 		return format, nil
 	}
 	switch extension, _ := splitName(path); extension {
@@ -50,21 +51,27 @@ func OutputFormat(path, format string) (string, error) {
 }
 
 // NewWriter writes one of OutputFormats, compressed if path ends in .gz or .zst.
-func NewWriter(out io.Writer, path, format string) (w Writer, err error) {
-	var compressor io.WriteCloser
-	if _, compression := splitName(path); strings.HasPrefix(compression, "g") {
-		compressor = gzip.NewWriter(out)
-	} else if compression != "" {
-		if compressor, err = zstd.NewWriter(out); err != nil {
-			return nil, err
-		}
+func NewWriter(out io.Writer, path, format string) (Writer, error) {
+	_, compression := splitName(path)
+	if compression == "" {
+		return newFormatWriter(out, format)
 	}
-	if compressor == nil {
-		// The libraries would close a stream that can be closed.
-		return newFormatWriter(struct{ io.Writer }{out}, format)
+	compressor, err := newCompressor(out, compression)
+	if err != nil {
+		return nil, err
 	}
-	w, err = newFormatWriter(struct{ io.Writer }{compressor}, format)
-	return compressedWriter{w, compressor}, err
+	w, err := newFormatWriter(compressor, format)
+	if err != nil {
+		return nil, err
+	}
+	return compressedWriter{w, compressor}, nil
+}
+
+func newCompressor(out io.Writer, extension string) (io.WriteCloser, error) {
+	if extension == "gz" || extension == "gzip" {
+		return gzip.NewWriter(out), nil
+	}
+	return zstd.NewWriter(out)
 }
 
 type compressedWriter struct {
@@ -72,9 +79,13 @@ type compressedWriter struct {
 	compressor io.Closer
 }
 
-func (w compressedWriter) Close() error { return errors.Join(w.Writer.Close(), w.compressor.Close()) }
+func (w compressedWriter) Close() error {
+	err := w.Writer.Close()
+	return errors.Join(err, w.compressor.Close())
+}
 
 func newFormatWriter(out io.Writer, format string) (Writer, error) {
+	out = struct{ io.Writer }{out} // the libraries would close a stream that can be closed
 	switch format {
 	case "u64":
 		return rawWriter{out}, nil
@@ -86,6 +97,7 @@ func newFormatWriter(out io.Writer, format string) (Writer, error) {
 	case "arrows":
 		return arrowWriter{ipc.NewWriter(out, ipc.WithSchema(addressSchema))}, nil
 	case "csv":
+		// One column of digits needs no quoting, so this is text under a header.
 		return &textWriter{out: out, pending: []byte(Addresses.column + "\n")}, nil
 	}
 	return &textWriter{out: out, pairs: format == "pairs"}, nil
@@ -114,27 +126,33 @@ func (w *textWriter) Write(addresses []uint64) error {
 			case address == Null:
 				text = append(text, "null"...)
 			case w.pairs:
-				text = strconv.AppendUint(append(strconv.AppendUint(text, address>>32, 10), ':'), address&(1<<32-1), 10)
+				text = strconv.AppendUint(text, address>>32, 10)
+				text = append(text, ':')
+				text = strconv.AppendUint(text, uint64(uint32(address)), 10)
 			default:
 				text = strconv.AppendUint(text, address, 10)
 			}
 			text = append(text, '\n')
 		}
 		w.pending = text
-		if err := w.Close(); err != nil {
+		if err := w.flush(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *textWriter) Close() error {
+func (w *textWriter) Close() error { return w.flush() }
+
+func (w *textWriter) flush() error {
 	_, err := w.out.Write(w.pending)
 	w.pending = w.pending[:0]
 	return err
 }
 
-var addressSchema = arrow.NewSchema([]arrow.Field{{Name: Addresses.column, Type: arrow.PrimitiveTypes.Uint64, Nullable: true}}, nil)
+var addressSchema = arrow.NewSchema([]arrow.Field{
+	{Name: Addresses.column, Type: arrow.PrimitiveTypes.Uint64, Nullable: true},
+}, nil)
 
 // rowsPerGroup is the size of a record batch and of a row group.
 const rowsPerGroup = 1 << 20
@@ -148,7 +166,8 @@ type arrowWriter struct {
 
 func (w arrowWriter) Write(addresses []uint64) error {
 	for part := range slices.Chunk(addresses, rowsPerGroup) {
-		validity, nulls := make([]byte, (len(part)+7)/8), 0
+		validity := make([]byte, (len(part)+7)/8)
+		nulls := 0
 		for i, address := range part {
 			if address == Null {
 				nulls++
@@ -158,7 +177,8 @@ func (w arrowWriter) Write(addresses []uint64) error {
 		}
 		buffers := []*memory.Buffer{memory.NewBufferBytes(validity), memory.NewBufferBytes(mem.Bytes(part))}
 		values := array.NewUint64Data(array.NewData(arrow.PrimitiveTypes.Uint64, len(part), buffers, nil, nulls, 0))
-		if err := w.batches.Write(array.NewRecordBatch(addressSchema, []arrow.Array{values}, int64(len(part)))); err != nil {
+		batch := array.NewRecordBatch(addressSchema, []arrow.Array{values}, int64(len(part)))
+		if err := w.batches.Write(batch); err != nil {
 			return err
 		}
 	}

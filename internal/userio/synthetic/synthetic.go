@@ -52,7 +52,8 @@ func (w Workload) Check() error {
 func (w Workload) Sources(size uint32) []rowmap.Source {
 	sources := []rowmap.Source{{Rows: uint32(min(w.Rows, uint64(size)))}}
 	for first := uint64(size); first < w.Rows; first += uint64(size) {
-		sources = append(sources, rowmap.Source{ID: uint32(len(sources)), Rows: uint32(min(w.Rows-first, uint64(size)))})
+		rows := min(w.Rows-first, uint64(size))
+		sources = append(sources, rowmap.Source{ID: uint32(len(sources)), Rows: uint32(rows)})
 	}
 	return sources
 }
@@ -63,10 +64,13 @@ func (w Workload) Each(visit func(labels []uint16, deleted []bool) error) error 
 	random := rand.NewPCG(w.Seed, 0x726f776d6170)
 	below := func(bits uint32, n int) int { return int(uint64(bits) * uint64(n) >> 32) }
 	threshold := uint64(w.Deleted * (math.MaxUint32 + 1))
-	labels, deleted := make([]uint16, counts.DefaultBlockRows), make([]bool, counts.DefaultBlockRows)
+	labels := make([]uint16, counts.DefaultBlockRows)
+	deleted := make([]bool, counts.DefaultBlockRows)
 	shape := counts.Shape{Rows: w.Rows, BlockRows: counts.DefaultBlockRows}
-	uniform, local := w.Kind == "uniform", w.Kind == "locality"
-	label, runLeft, meanRun := 0, 0, 1000
+	uniform := w.Kind == "uniform"
+	local := w.Kind == "locality"
+	var label, runLeft int
+	meanRun := 1000
 	var skewed []uint16
 	switch w.Kind {
 	case "short-runs":
@@ -86,11 +90,13 @@ func (w Workload) Each(visit func(labels []uint16, deleted []bool) error) error 
 			case skewed != nil:
 				label = int(skewed[below(uint32(bits), len(skewed))])
 			case runLeft == 0:
-				label, runLeft = below(uint32(bits), w.Destinations), below(uint32(random.Uint64()), 2*meanRun-1)
+				label = below(uint32(bits), w.Destinations)
+				runLeft = below(uint32(random.Uint64()), 2*meanRun-1)
 			default:
 				runLeft--
 			}
-			labels[i], deleted[i] = uint16(label), bits>>32 < threshold
+			labels[i] = uint16(label)
+			deleted[i] = bits>>32 < threshold
 		}
 		if err := visit(labels[:rows], deleted[:rows]); err != nil {
 			return err
@@ -107,7 +113,8 @@ func zipfQuantiles(destinations int) []uint16 {
 	}
 	table := make([]uint16, 0, 1<<20)
 	for label := range destinations {
-		for sum += 1 / float64(label+1); float64(len(table)) < sum/total*(1<<20); {
+		sum += 1 / float64(label+1)
+		for float64(len(table)) < sum/total*(1<<20) {
 			table = append(table, uint16(label))
 		}
 	}
