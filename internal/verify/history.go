@@ -82,7 +82,7 @@ func (c *checker) checkMap(ctx context.Context, record table.Record) error {
 	if err != nil {
 		return err
 	}
-	buffer := make([]uint64, min(1<<20, moves[0].Map.Counts().Shape().Rows))
+	buffer := make([]uint64, min(1<<20, moves[0].Map.Shape().Rows))
 	for _, source := range record.Sources {
 		var nulls uint64
 		for offset := uint64(0); offset < source.PhysicalRows; offset += uint64(len(buffer)) {
