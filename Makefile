@@ -30,7 +30,9 @@ CORE_PACKAGES = $(filter-out $(CLOUD_PACKAGES),$(patsubst github.com/rowremap/re
 # The packages whose code depends on the processor.
 KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/lance/lancefile ./internal/lance/rowset ./internal/lance/index/posting
 
-.PHONY: build install demo test test-cpu-paths test-race test-arm64 test-arm64-all interop soak tools lint lint-plain lint-cloud generate fuzz bench bench-large bench-once bench-indexes bench-recluster clean
+.PHONY: build install demo check test test-cpu-paths test-race test-arm64 interop interop-sample interop-needs soak
+.PHONY: tools lint lint-plain lint-cloud lint-all generate fuzz fuzz-once
+.PHONY: bench bench-large bench-once bench-indexes bench-recluster clean
 
 build:
 	$(GO) build -o bin/ ./cmd/...
@@ -49,6 +51,11 @@ demo: build
 	@echo
 	bin/remap verify $(DEMO_TABLE) --deep
 
+# The quick gate for each step. .ci/run is the complete one.
+check: lint-plain
+	$(MAKE) --no-print-directory test
+	$(MAKE) --no-print-directory -j 2 -O lint interop-sample
+
 # Vetting, which would read all of the cloud SDKs, is left to lint.
 GO_TEST = $(GO) test -vet=off
 
@@ -64,30 +71,31 @@ test-cpu-paths:
 # For checks that need a build of their own, much of which would go into optimizing Arrow.
 PLAIN_ARROW = -gcflags='github.com/apache/arrow-go/...=-N -l -dwarf=false'
 
+# Without GORACE, each process that a test starts would wait a second before it exits.
 test-race:
-	CGO_ENABLED=1 $(GO_TEST) $(PLAIN_ARROW) -race -run 'Share|Racing|Recluster|Progress|PinnedJob' -skip EveryStorageStep ./sweep ./job ./internal/store
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(PLAIN_ARROW) -race -timeout 30m $(CORE_PACKAGES)
 
-# Needs qemu-user, under which only the kernels and whole jobs are quick enough for each change.
-ARM64_TEST = REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64
+# Needs qemu-user. The command tests are left out, as they start arm64 processes of their own, and so are the sweeps
+# of injected faults and the bombs, which do not depend on the processor.
 test-arm64:
-	$(ARM64_TEST) ./simd ./counts ./sweep ./internal/lance/index/posting ./internal/lance/rowset
-	$(ARM64_TEST) ./job -run 'Format1|ReclusterKeepsRowsAndIndexes/(key|spill)'
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64 -timeout 30m \
+		-skip 'EveryStorageStep|NeverStop' $(filter-out ./internal/cli,$(CORE_PACKAGES))
 
-# The command tests are left out, as they start arm64 processes of their own, and so are the sweeps of injected faults.
-test-arm64-all:
-	$(ARM64_TEST) -skip 'EveryStorageStep|NeverStop' $(filter-out ./internal/cli,$(CORE_PACKAGES))
-
-# The oldest pylance gets one test in so many.
-OLDER_SAMPLE ?= 5
-
-interop: build $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready) $(OLD_VENV)/ready $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
+interop-needs: build $(OLD_VENV)/ready $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
-	$(call pytest_of,$(word 1,$(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
-	$(call pytest_of,$(word 2,$(PYLANCE_VERSIONS))) $(wildcard interop/test_*.py)
-	$(call pytest_of,$(lastword $(PYLANCE_VERSIONS))) --sample $(OLDER_SAMPLE) $(wildcard interop/test_*.py)
 
 pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) OLD_PYLANCE_PYTHON=$(OLD_VENV)/bin/python \
-	$(call venv,$(1))/bin/pytest -q -n 2
+	$(1)/bin/pytest -q -n 2 $(wildcard interop/test_*.py)
+
+interop: interop-needs $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready)
+	for version in $(PYLANCE_VERSIONS); do \
+		echo "pylance $$version" && $(call pytest_of,$(call venv,$$version)) || exit 1; \
+	done
+
+# One test in so many, on the newest pylance.
+SAMPLE ?= 5
+interop-sample: interop-needs $(NEWEST_VENV)/ready
+	$(call pytest_of,$(NEWEST_VENV)) --sample $(SAMPLE)
 
 # Needs strace. SOAK_OPERATIONS and SOAK_SEED choose the run of the soak, and KILLS how often remap is killed.
 soak: build $(NEWEST_VENV)/ready
@@ -121,10 +129,14 @@ install_tool = if command -v micromamba >/dev/null; then micromamba create -q -y
 $(GOLANGCI_LINT):
 	$(call install_tool,golangci-lint,$(GOLANGCI_LINT_VERSION),github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
 
-# The checks that follow calls into the cloud SDKs take minutes, so lint leaves those to lint-cloud.
+# Apart from lint, since the first run in a checkout takes minutes to analyse the cloud SDKs. It includes go vet's checks.
+LINT_CLOUD = $(GOLANGCI_LINT) run --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 lint-cloud: $(GOLANGCI_LINT)
-	$(GO) vet -tags servers,$(TAGS) $(CLOUD_PACKAGES)
-	$(GOLANGCI_LINT) run -c .golangci.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
+	$(LINT_CLOUD)
+
+# One after the other even under make -j, since golangci-lint refuses to run beside itself.
+lint-all: lint lint-python
+	$(LINT_CLOUD)
 
 lint-plain:
 	cd tools && $(GO_TEST) ./plaincheck && $(GO) run ./plaincheck ..
@@ -133,7 +145,6 @@ lint: lint-plain lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	$(GO) vet -tags large,$(TAGS) $(CORE_PACKAGES)
 	GOARCH=arm64 $(GO) vet $(PLAIN_ARROW) ./simd ./internal/lance/index/posting
 	$(GOLANGCI_LINT) run --build-tags large,$(TAGS) $(CORE_PACKAGES)
-	$(GOLANGCI_LINT) run -c cloud/quick-lint.yml --build-tags servers,$(TAGS) $(CLOUD_PACKAGES)
 	cd tools && $(GOLANGCI_LINT) run ./...
 	cd tools && $(GO_TEST) ./orcheck && $(GO) run ./orcheck .. ./...
 	$(GO) mod tidy -diff
@@ -148,11 +159,18 @@ generate:
 	cd tools && $(GO) run ./protogen ../internal/lance/pb/proto ../internal/lance/pb
 
 # Each process may have FUZZ_MEMORY_KIB of data, so that a bomb is a failure.
-fuzz:
-	@ulimit -d $(FUZZ_MEMORY_KIB) && grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' $(FUZZ_IN) | sed 's|/[^/]*:func||' | while read -r package target; do \
+fuzz_each = ulimit -d $(FUZZ_MEMORY_KIB) && grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' $(FUZZ_IN) | \
+	sed 's|/[^/]*:func||' | sort | while read -r package target; do \
 		echo "$$package $$target"; \
-		$(GO) test $$package -run '^$$' -fuzz "^$$target$$" -parallel 1 -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || exit 1; \
+		$(GO_TEST) $$package $(1) -run '^$$' -fuzz "^$$target$$" -parallel 1 -fuzzminimizetime 20x || exit 1; \
 	done
+
+fuzz:
+	@$(call fuzz_each,-fuzztime $(FUZZTIME))
+
+# A count of inputs, so that a busy machine tries as many as an idle one.
+fuzz-once:
+	@$(call fuzz_each,$(PLAIN_ARROW) -fuzztime 1000x)
 
 bench:
 	$(GO) test -run '^$$' -bench . -benchtime 3s ./bench

@@ -13,4 +13,4 @@ bench-views-once: build $(NEWEST_VENV)/ready
 # make test fails a sample of these steps.
 .PHONY: test-view-faults
 test-view-faults:
-	$(GO) test ./job -run 'EveryStorageStep/view' -args -every-view-step
+	$(GO_TEST) ./job -run 'EveryStorageStep/view' -args -every-view-step

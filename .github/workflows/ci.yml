@@ -18,7 +18,7 @@ jobs:
           - { runner: ubuntu-24.04, kernels: avx2 }
           - { runner: ubuntu-24.04-arm, kernels: neon }
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 20
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6
@@ -27,7 +27,7 @@ jobs:
       - run: make test
         env:
           REMAP_EXPECT_KERNELS: ${{ matrix.kernels }}
-      - run: make demo test-race bench-once
+      - run: make demo test-view-faults test-race bench-once
       # One of these paths hides AVX2.
       - if: matrix.kernels == 'avx2'
         run: make test-cpu-paths
@@ -36,7 +36,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint lint-cloud lint-python check-api, interop, soak, interop-cloud, test-ray, check-install]
+        target: [lint-all check-api, interop, soak, interop-cloud, interop-gcs, test-ray, check-install, fuzz-once]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
