@@ -53,22 +53,30 @@ func InspectMap(ctx context.Context, r Runtime, path string) (*MapReport, error)
 	}
 	defer m.Close()
 	blocks := make([]rowmap.Block, parallel.Threads(r.Threads))
-	err = parallel.Do(ctx, len(blocks), m.Counts().Shape().Blocks(), func(worker, block int) error {
+	err = parallel.Do(ctx, len(blocks), m.Shape().Blocks(), func(worker, block int) error {
 		return m.ReadBlock(ctx, block, &blocks[worker])
 	})
 	if err != nil {
 		return nil, err
 	}
-	return describeMap(path, m.FileFormat(), m.Size(), m.Counts(), m.Sources(), m.TableVersion()), nil
+	report := describeMap(m.Size(), m.Shape(), m.Totals(), m.Sources())
+	report.Path = path
+	report.FileFormat = m.FileFormat()
+	report.TableVersion = m.TableVersion()
+	return report, nil
 }
 
-func describeMap(path, format string, size int64, matrix *counts.Matrix, sources []rowmap.Source, tableVersion uint64) *MapReport {
-	shape := matrix.Shape()
+// describeMap leaves the path, the file format and the table version to its caller.
+func describeMap(size int64, shape counts.Shape, totals []uint32, sources []rowmap.Source) *MapReport {
+	var live uint64
+	for _, rows := range totals {
+		live += uint64(rows)
+	}
 	report := &MapReport{
-		Kind: "row_map", Path: path, FileFormat: format, Bytes: size, CountsBytes: shape.Bytes(),
-		Rows: shape.Rows, LiveRows: matrix.LiveRows(), DeletedRows: shape.Rows - matrix.LiveRows(),
-		Destinations: shape.Destinations, BlockRows: shape.BlockRows, Blocks: shape.Blocks(), TableVersion: tableVersion,
-		DestinationRows: slices.Clone(matrix.Totals()), Histogram: histogram(matrix.Totals()),
+		Kind: "row_map", Bytes: size, CountsBytes: shape.Bytes(),
+		Rows: shape.Rows, LiveRows: live, DeletedRows: shape.Rows - live,
+		Destinations: shape.Destinations, BlockRows: shape.BlockRows, Blocks: shape.Blocks(),
+		DestinationRows: slices.Clone(totals), Histogram: histogram(totals),
 	}
 	if shape.Rows > 0 {
 		report.BitsPerRow = 8 * float64(size-shape.Bytes()) / float64(shape.Rows)

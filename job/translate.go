@@ -31,14 +31,11 @@ type Translator struct {
 	translator *sweep.Translator
 	moves      table.Moves
 	present    *table.Present // nil for a map alone
-	sourceRows uint64
 }
 
 // OpenTranslator opens a map, or a table's history. The caller closes the result.
 func OpenTranslator(ctx context.Context, o TranslatorOptions) (*Translator, error) {
 	o.Sources, o.DestinationIDs = orNil(o.Sources), orNil(o.DestinationIDs)
-	t := &Translator{}
-	var err error
 	switch {
 	case (o.Map == "") == (o.Table == ""):
 		return nil, errs.Usage("give either a row map or a table")
@@ -46,32 +43,38 @@ func OpenTranslator(ctx context.Context, o TranslatorOptions) (*Translator, erro
 		return nil, errs.Usage("sources and destination ids go with a row map, not with a table")
 	case o.Map != "" && (o.DestinationIDs == nil || o.FromVersion != 0):
 		return nil, errs.Usage("a row map needs destination ids, and takes no version")
-	case o.Map != "":
-		err = t.openMap(ctx, o)
-	default:
-		err = t.openTable(ctx, o)
 	}
-	if err == nil {
-		t.translator, err = t.moves.Translator(sweep.Options{Threads: o.Threads, Memory: o.memory().Bytes()})
-	}
-	if err != nil {
-		_ = t.Close()
+	t := &Translator{}
+	if err := t.open(ctx, o); err != nil {
+		_ = t.Close() // the maps were only read
 		return nil, err
 	}
-	for _, move := range t.moves {
-		rows, _ := rowmap.CheckSources(move.Sources)
-		t.sourceRows += rows
-	}
 	return t, nil
+}
+
+// open leaves what it has opened in t even if it fails.
+func (t *Translator) open(ctx context.Context, o TranslatorOptions) (err error) {
+	if o.Map != "" {
+		err = t.openMap(ctx, o)
+	} else {
+		err = t.openTable(ctx, o)
+	}
+	if err != nil {
+		return err
+	}
+	t.translator, err = t.moves.Translator(sweep.Options{Threads: o.Threads, Memory: o.memory().Bytes()})
+	return err
 }
 
 func (t *Translator) openMap(ctx context.Context, o TranslatorOptions) (err error) {
 	t.moves = make(table.Moves, 1)
 	move := &t.moves[0]
-	if move.Map, err = o.openMap(ctx, o.Map); err != nil {
+	move.Map, err = o.openMap(ctx, o.Map)
+	if err != nil {
 		return err
 	}
-	if move.Sources, err = rewrite.SourcesOf(move.Map, o.Sources); err != nil {
+	move.Sources, err = rewrite.SourcesOf(move.Map, o.Sources)
+	if err != nil {
 		return err
 	}
 	move.Transition, err = sweep.Partition(move.Map, move.Sources, o.DestinationIDs)
@@ -83,10 +86,11 @@ func (t *Translator) openTable(ctx context.Context, o TranslatorOptions) error {
 	if err != nil {
 		return err
 	}
-	var records []table.Record
-	if t.present, records, err = latest.Since(ctx, o.FromVersion); err != nil {
+	present, records, err := latest.Since(ctx, o.FromVersion)
+	if err != nil {
 		return err
 	}
+	t.present = present
 	t.moves, err = latest.OpenMoves(ctx, records...)
 	return err
 }
@@ -98,8 +102,11 @@ func (t *Translator) Close() error { return t.moves.Close() }
 // latest version gives [sweep.Deleted] too, and an address in a fragment that was
 // rewritten without a record is refused.
 func (t *Translator) Batch(ctx context.Context, dst, src []uint64) error {
-	if err := t.translator.Batch(ctx, dst, src); err != nil || t.present == nil {
+	if err := t.translator.Batch(ctx, dst, src); err != nil {
 		return err
+	}
+	if t.present == nil {
+		return nil
 	}
 	return t.present.Filter(ctx, dst)
 }

@@ -47,15 +47,14 @@ func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error
 	if err := o.Output.refuseToReplace(o.Map, o.Input.Path); err != nil {
 		return nil, err
 	}
-	// The rest of the memory is for the batch and the file formats.
-	budget := o.memory().For(mem.TranslatedFile).Bytes()
-	o.Memory = budget
+	memory := o.memory()
+	o.Memory = max(memory.For(mem.TranslatedFile).Bytes(), 1)
 	t, err := OpenTranslator(ctx, o.TranslatorOptions)
 	if err != nil {
 		return nil, err
 	}
 	defer t.Close()
-	buffers := t.buffers(budget, parallel.Threads(o.Threads))
+	buffers := t.buffers(memory.For(mem.TranslatedBatches), parallel.Threads(o.Threads))
 	report := &TranslateReport{Kernels: simd.Kernels(), Output: o.Output.Path}
 	err = o.Output.write(ctx, o.Runtime, func(stream io.Writer) error {
 		out, err := numfile.NewWriter(stream, o.Output.Path, format)
@@ -86,18 +85,19 @@ func Translate(ctx context.Context, o TranslateOptions) (*TranslateReport, error
 }
 
 // buffers returns the batches that are read, translated and written at the same time.
-func (t *Translator) buffers(budget int64, threads int) [][]uint64 {
-	// Small batches stay in the cache, but until a table pays each may decode the whole of a map.
-	size, n := min(max(1<<17, int64(t.sourceRows/32)), 1<<20, budget/192), 3
-	// Without room for tables, every batch decodes the maps again, so it must be large.
-	if 4*t.sourceRows > uint64(budget) {
-		size, n = min(budget/12, int64(t.sourceRows)), 1
-	} else if threads == 1 {
-		n = 1
+func (t *Translator) buffers(memory mem.Budget, threads int) [][]uint64 {
+	const steps, addressBytes, least = 3, 8, 1 << 12
+	plan := t.translator.Plan(sweep.Load{})
+	if !plan.Tables {
+		return [][]uint64{mem.Huge[uint64](plan.Batch)} // which the translator's budget pays for
 	}
-	buffers := make([][]uint64, n)
+	size := min(plan.Batch, int(memory.Split(steps).Count(addressBytes)))
+	buffers := make([][]uint64, steps)
+	if threads == 1 {
+		buffers = buffers[:1]
+	}
 	for i := range buffers {
-		buffers[i] = mem.Huge[uint64](int(max(size, 1<<12)))
+		buffers[i] = mem.Huge[uint64](max(size, least))
 	}
 	return buffers
 }
@@ -109,5 +109,6 @@ func (r *TranslateReport) count(addresses []uint64) {
 			nulls++
 		}
 	}
-	r.Addresses, r.Nulls = r.Addresses+uint64(len(addresses)), r.Nulls+nulls
+	r.Addresses += uint64(len(addresses))
+	r.Nulls += nulls
 }

@@ -57,7 +57,8 @@ func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
 		if o.Fragments == nil {
 			o.Fragments = table.FragmentIDs(snapshot.Manifest.Fragments)
 		}
-		if options.Sources, err = snapshot.Sources(ctx, o.Fragments); err != nil {
+		options.Sources, err = snapshot.Sources(ctx, o.Fragments)
+		if err != nil {
 			return nil, err
 		}
 		options.TableVersion = snapshot.Version()
@@ -75,7 +76,8 @@ func WriteMap(ctx context.Context, o WriteMapOptions) (*MapReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Sources, options.Destinations = fit.Sources, cmp.Or(o.Destinations, fit.Destinations())
+	options.Sources = fit.Sources
+	options.Destinations = cmp.Or(o.Destinations, fit.Destinations())
 	report, err := o.writeMap(ctx, o.Output, options, func(w *rowmap.Writer) error { return fit.WriteTo(ctx, w) })
 	if errors.Is(err, ErrInvalid) {
 		err = errs.At(err, "%s", in.Name())
@@ -95,10 +97,13 @@ func (o WriteMapOptions) check() error {
 	return o.Output.refuseToReplace(o.Labels.Path)
 }
 
-func (r Runtime) writeMap(ctx context.Context, out Output, options rowmap.Options, fill func(*rowmap.Writer) error) (*MapReport, error) {
+func (r Runtime) writeMap(
+	ctx context.Context, out Output, options rowmap.Options, fill func(*rowmap.Writer) error,
+) (*MapReport, error) {
 	var w *rowmap.Writer
 	err := out.write(ctx, r, func(stream io.Writer) (err error) {
-		if w, err = rowmap.NewWriter(stream, options); err != nil {
+		w, err = rowmap.NewWriter(stream, options)
+		if err != nil {
 			return err
 		}
 		if err := fill(w); err != nil {
@@ -109,7 +114,11 @@ func (r Runtime) writeMap(ctx context.Context, out Output, options rowmap.Option
 	if err != nil {
 		return nil, err
 	}
-	return describeMap(out.Path, "2.1", w.Size(), w.Counts(), options.Sources, options.TableVersion), nil
+	report := describeMap(w.Size(), w.Counts().Shape(), w.Counts().Totals(), options.Sources)
+	report.Path = out.Path
+	report.FileFormat = "2.1"
+	report.TableVersion = options.TableVersion
+	return report, nil
 }
 
 // SyntheticMapOptions configure [WriteSyntheticMap].
@@ -130,12 +139,15 @@ type SyntheticMapOptions struct {
 // WriteSyntheticMap writes a row map of seeded random labels. Its source is
 // fragment 0, followed by 1 and so on if the rows are more than 2^32-1.
 func WriteSyntheticMap(ctx context.Context, o SyntheticMapOptions) (*MapReport, error) {
-	workload := synthetic.Workload{Kind: o.Kind, Rows: o.Rows, Destinations: o.Destinations, Deleted: o.Deleted, Seed: o.Seed}
+	workload := synthetic.Workload{
+		Kind: o.Kind, Rows: o.Rows, Destinations: o.Destinations, Deleted: o.Deleted, Seed: o.Seed,
+	}
 	if err := workload.Check(); err != nil {
 		return nil, err
 	}
 	options := rowmap.Options{Sources: workload.Sources(1<<32 - 1), Destinations: o.Destinations, Compact: o.Compact}
-	progress, done := o.progress("writing"), int64(0)
+	progress := o.progress("writing")
+	var done int64
 	return o.writeMap(ctx, o.Output, options, func(w *rowmap.Writer) error {
 		return workload.Each(func(labels []uint16, deleted []bool) error {
 			done += int64(len(labels))

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"sync"
 
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/simd"
@@ -26,31 +27,46 @@ var rankLimit = func() int {
 const pieceSize = 1 << 15
 
 func (s *stage) batch(ctx context.Context, dst, src []uint64) error {
-	table := s.dense.Load()
-	switch large := uint64(len(src)) >= s.rows/2; {
-	case large && s.rows > cachedTableRows:
-		table = nil
-	case table == nil && (large || s.spent.Load() >= tableCost*s.rows):
-		var err error
-		if table, err = s.denseTable(ctx); err != nil {
-			return err
-		}
+	table, err := s.tableFor(ctx, len(src))
+	if err != nil {
+		return err
 	}
 	if table != nil {
 		return s.batchDense(ctx, table, dst, src)
 	}
-	w := takeWorker()
-	defer idle.Put(w)
-	perPiece := int64(2*pieceSize + 2*(s.blocks+1))
-	for most := int(max(s.memory/perPiece, 1)) * pieceSize; len(src) > 0; {
+	sorted := idleBatches.Get().(*sortedBatch)
+	defer idleBatches.Put(sorted)
+	most := int(max(s.working/s.sortingBytes(), 1)) * pieceSize
+	for len(src) > 0 {
 		n := min(len(src), most)
-		if err := w.sorted.translate(ctx, s, dst[:n], src[:n]); err != nil {
+		if err := sorted.translate(ctx, s, dst[:n], src[:n]); err != nil {
 			return err
 		}
 		dst, src = dst[n:], src[n:]
 	}
 	return nil
 }
+
+// tableFor returns the dense table if a batch is to go through one, and builds it if that now pays.
+func (s *stage) tableFor(ctx context.Context, addresses int) (*denseTable, error) {
+	large := uint64(addresses) >= s.rows/2
+	if large && s.rows > cachedTableRows {
+		return nil, nil
+	}
+	if table := s.dense.Load(); table != nil {
+		return table, nil
+	}
+	if s.wantsTables || large || s.spent.Load() >= tableCost*s.rows {
+		return s.denseTable(ctx)
+	}
+	return nil, nil
+}
+
+// sortingBytes is the positions and the starts of one piece of a sortedBatch.
+func (s *stage) sortingBytes() int64 { return int64(2*pieceSize + 2*(s.blocks+1)) }
+
+// idleBatches is apart from the workers, so that only as many grow large as there are calls at once.
+var idleBatches = sync.Pool{New: func() any { return new(sortedBatch) }}
 
 // sortedBatch translates without a table, in three steps. It sorts each piece of
 // the batch by block, into the output. It then decodes each touched block once
@@ -72,7 +88,8 @@ type touchedBlock struct{ block, addresses int }
 
 func (b *sortedBatch) translate(ctx context.Context, s *stage, dst, src []uint64) error {
 	defer func() { b.values = nil }()
-	b.values, b.buckets = dst, s.blocks+1
+	b.values = dst
+	b.buckets = s.blocks + 1
 	if cap(b.positions) < len(src) {
 		b.positions = mem.Huge[uint16](len(src))
 	}
@@ -85,7 +102,8 @@ func (b *sortedBatch) translate(ctx context.Context, s *stage, dst, src []uint64
 		return err
 	}
 	b.findTouched()
-	if err := s.each(ctx, len(b.touched), func(w *worker, i int) error { return b.visit(ctx, s, w, b.touched[i]) }); err != nil {
+	err = s.each(ctx, len(b.touched), func(w *worker, i int) error { return b.visit(ctx, s, w, b.touched[i]) })
+	if err != nil {
 		return err
 	}
 	return s.each(ctx, b.pieces(), func(w *worker, piece int) error {
@@ -104,25 +122,28 @@ func (b *sortedBatch) bounds(piece int) (from, to int) {
 
 // run returns the values of one piece that lie in one block.
 func (b *sortedBatch) run(piece, block int) []uint64 {
-	starts, values := b.starts[piece*b.buckets+block:], b.values[piece*pieceSize:]
-	return values[starts[0]:starts[1]]
+	starts := b.starts[piece*b.buckets+block:]
+	return b.values[piece*pieceSize:][starts[0]:starts[1]]
 }
 
 func (b *sortedBatch) sortPiece(s *stage, w *worker, piece int, src []uint64) error {
 	from, to := b.bounds(piece)
-	dst, positions, starts := b.values[from:to], b.positions[from:to], b.starts[piece*b.buckets:][:b.buckets]
+	dst, positions := b.values[from:to], b.positions[from:to]
+	starts := b.starts[piece*b.buckets:][:b.buckets]
 	places := w.piece()[:len(src)]
 	outside := uint64(s.blocks) << s.placeBits
 	w.outside = w.outside[:0]
 	clear(starts)
 	for i := 0; ; i++ {
-		if i = placeRegular(i, places, positions, src, starts, s.sources.slots, s.placeBits); i == len(src) {
+		i = placeRegular(i, places, positions, src, starts, s.sources.slots, s.placeBits)
+		if i == len(src) {
 			break
 		}
 		fragment, offset := Split(src[i])
 		switch source := s.sources.find(fragment); {
 		case source == nil:
-			places[i], w.outside = outside, append(w.outside, src[i])
+			places[i] = outside
+			w.outside = append(w.outside, src[i])
 		case offset >= source.rows:
 			return pastEnd(src[i], source.rows)
 		default:
@@ -135,7 +156,8 @@ func (b *sortedBatch) sortPiece(s *stage, w *worker, piece int, src []uint64) er
 	}
 	var start uint16
 	for bucket, size := range starts {
-		starts[bucket], start = start, start+size
+		starts[bucket] = start
+		start += size
 	}
 	clear(dst) // brings it into the cache far quicker than scattered writes would
 	scatter(dst, positions, places, starts, s.placeBits)
@@ -148,7 +170,9 @@ func (b *sortedBatch) sortPiece(s *stage, w *worker, piece int, src []uint64) er
 // and a position is for now the rank among the places of that block.
 //
 //go:noinline
-func placeRegular(i int, places []uint64, positions []uint16, addresses []uint64, sizes []uint16, slots []source, placeBits uint) int {
+func placeRegular(
+	i int, places []uint64, positions []uint16, addresses []uint64, sizes []uint16, slots []source, placeBits uint,
+) int {
 	places, positions = places[:len(addresses)], positions[:len(addresses)]
 	mask := uint64(len(slots) - 1)
 	_ = slots[mask]
@@ -209,28 +233,28 @@ func (b *sortedBatch) visit(ctx context.Context, s *stage, w *worker, touched to
 	if touched.addresses > rankLimit {
 		s.spent.Add(uint64(rows))
 		addresses, err := w.sweepBlock(ctx, p, block)
-		if err == nil {
-			b.replace(w, touched.block, addresses, mask)
+		if err != nil {
+			return err
 		}
-		return err
+		b.replace(w, touched.block, addresses, mask)
+		return nil
 	}
 	s.spent.Add(uint64(rows * touched.addresses / rankLimit))
-	labels := s.cache.get(touched.block)
-	if labels == nil && p.labels != nil {
-		s.spent.Add(uint64(rows / 4))
-		labels = &w.labels
-		if err := p.labels.ReadBlock(ctx, block, labels); err != nil {
+	decoded := s.cache.get(touched.block)
+	if decoded == nil {
+		var err error
+		decoded, err = p.mapping.decode(ctx, w, block)
+		if err != nil {
 			return err
+		}
+		if decoded.keptBytes() > 0 {
+			s.spent.Add(uint64(rows / 4))
 		}
 	}
 	for piece := range b.pieces() {
 		run := b.run(piece, touched.block)
 		for i, place := range run {
-			if labels == nil {
-				run[i] = p.lookupCompacted(first + place&mask)
-			} else {
-				run[i] = p.rank(block, labels, int(place&mask))
-			}
+			run[i] = p.addressOf(decoded, first+place&mask)
 		}
 	}
 	return nil

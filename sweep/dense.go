@@ -9,6 +9,9 @@ import (
 	"github.com/rowremap/remap/simd"
 )
 
+// denseRowBytes is what a row of a dense table counts as.
+const denseRowBytes = 4
+
 // denseTable holds three bytes for every row of a stage, or four if that is too few.
 //
 // An entry is a place in a space in which each destination starts on a page of
@@ -54,9 +57,10 @@ func (s *stage) entryShape() (entryShape, bool) {
 	return entryShape{}, false
 }
 
-// denseTable builds the table once. It returns nil if the table does not fit.
+// denseTable builds the table once. It returns nil if the table does not fit, or ranks have its memory.
 func (s *stage) denseTable(ctx context.Context) (*denseTable, error) {
-	if s.rows == 0 || s.rows > math.MaxUint32 || int64(4*s.rows) > s.memory {
+	size := denseRowBytes * int64(s.rows)
+	if s.rows == 0 || s.rows > math.MaxUint32 || size > s.memory || s.ranks != nil {
 		return nil, nil
 	}
 	s.building.Lock()
@@ -64,7 +68,6 @@ func (s *stage) denseTable(ctx context.Context) (*denseTable, error) {
 	if table := s.dense.Load(); table != nil {
 		return table, nil
 	}
-	size := int64(4 * s.rows)
 	if !s.reserve(size) {
 		return nil, nil
 	}
@@ -82,10 +85,15 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 		return nil, nil
 	}
 	bits := shape.pageBits
-	table := &denseTable{entryShape: shape, entries: mem.Huge[byte](int(s.rows*shape.size + 1)), shifts: make([]uint64, shape.pages())}
+	table := &denseTable{
+		entryShape: shape,
+		entries:    mem.Huge[byte](int(s.rows*shape.size + 1)),
+		shifts:     make([]uint64, shape.pages()),
+	}
 	table.shifts[shape.pages()-1] = Deleted - uint64(shape.allOnes())
 	for _, slot := range s.sources.slots {
-		table.spans = append(table.spans, simd.Span{Address: slot.address, Rows: slot.rows, First: uint32(slot.first)})
+		span := simd.Span{Address: slot.address, Rows: slot.rows, First: uint32(slot.first)}
+		table.spans = append(table.spans, span)
 	}
 	starts := make([][]uint32, len(s.parts))
 	page := 0
@@ -103,12 +111,14 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 		first, rows := p.shape.Block(block)
 		entries := table.entries[(p.firstRow+first)*shape.size:][:uint64(rows)*shape.size]
 		if shape.size == 4 {
-			return number(ctx, p.Transition, block, mem.Cast[uint32](entries), starts[p.index], w, &w.numberer32)
+			return p.mapping.number32(ctx, w, block, mem.Cast[uint32](entries), starts[p.index])
 		}
 		w.wideEntries = mem.Sized(w.wideEntries, rows)
-		err := number(ctx, p.Transition, block, w.wideEntries, starts[p.index], w, &w.numberer32)
+		if err := p.mapping.number32(ctx, w, block, w.wideEntries, starts[p.index]); err != nil {
+			return err
+		}
 		narrow(entries, w.wideEntries)
-		return err
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -120,7 +130,9 @@ func (s *stage) buildTable(ctx context.Context) (*denseTable, error) {
 func narrow(dst []byte, src []uint32) {
 	// Each store spills a byte, which the next one overwrites.
 	for ; len(src) > 8; src, dst = src[8:], dst[24:] {
-		le, from, to := binary.LittleEndian, (*[8]uint32)(src), (*[25]byte)(dst)
+		le := binary.LittleEndian
+		from := (*[8]uint32)(src)
+		to := (*[25]byte)(dst)
 		le.PutUint32(to[0:], from[0])
 		le.PutUint32(to[3:], from[1])
 		le.PutUint32(to[6:], from[2])
@@ -155,15 +167,18 @@ func (s *stage) translateDense(table *denseTable, dst, src []uint64) error {
 	var outsideAt [stride]uint16
 	var outside [stride]uint64
 	for len(src) > 0 {
-		n, kept := min(len(src), stride), 0
+		n := min(len(src), stride)
+		kept := 0
 		for i := 0; ; i++ {
-			if i += simd.Locate(rows[i:n], src[i:n], table.spans, table.entries, int(table.size)); i == n {
+			i += simd.Locate(rows[i:n], src[i:n], table.spans, table.entries, int(table.size))
+			if i == n {
 				break
 			}
 			fragment, offset := Split(src[i])
 			switch from := s.sources.find(fragment); {
 			case from == nil:
-				rows[i], outsideAt[kept], outside[kept] = 0, uint16(i), src[i]
+				rows[i] = 0
+				outsideAt[kept], outside[kept] = uint16(i), src[i]
 				kept++
 			case offset >= from.rows:
 				return pastEnd(src[i], from.rows)

@@ -9,7 +9,6 @@ import (
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/rowmap"
 )
 
 // stage is transitions that do not feed each other, so that one pass over a batch
@@ -41,9 +40,7 @@ type part struct {
 
 // worker is the memory that one goroutine translates with.
 type worker struct {
-	labels      rowmap.Block
-	numberer    rowmap.Numberer[uint64]
-	numberer32  rowmap.Numberer[uint32]
+	scratches   []any    // of mappings and strategies, each of its own type
 	wideEntries []uint32 // of one block, on their way into a dense table
 
 	// The addresses of the block swept last, which short sweeps come back to.
@@ -51,7 +48,6 @@ type worker struct {
 	sweptPart  *part
 	sweptBlock int
 
-	sorted  sortedBatch
 	scratch *[pieceSize]uint64
 	outside []uint64
 	fetched uint64 // keeps the compiler from dropping reads that fill the cache
@@ -70,18 +66,22 @@ func newStage(t *Translator, transitions []*Transition) *stage {
 	var sources []source
 	for i, transition := range transitions {
 		p := &part{Transition: transition, index: i, firstRow: s.rows, firstBlock: s.blocks}
-		s.parts, s.firstBlocks = append(s.parts, p), append(s.firstBlocks, uint64(s.blocks))
+		s.parts = append(s.parts, p)
+		s.firstBlocks = append(s.firstBlocks, uint64(s.blocks))
 		s.blocks += transition.shape.Blocks()
 		for _, fragment := range transition.sources {
-			added := source{id: fragment.ID, rows: fragment.Rows, first: s.rows, part: p, address: Address(fragment.ID, 0)}
+			added := source{id: fragment.ID, rows: fragment.Rows, first: s.rows, part: p}
+			added.address = Address(fragment.ID, 0)
 			if transition.shape.BlockRows == 1<<s.placeBits {
-				added.firstPlace, added.regularRows = uint64(p.firstBlock)<<s.placeBits+s.rows-p.firstRow, uint64(fragment.Rows)
+				added.firstPlace = uint64(p.firstBlock)<<s.placeBits + s.rows - p.firstRow
+				added.regularRows = uint64(fragment.Rows)
 			}
 			sources = append(sources, added)
 			s.rows += uint64(fragment.Rows)
 		}
 	}
-	s.sources, s.cache = newSourceTable(sources), newBlockCache(s.blocks, 1<<s.placeBits, t.memory)
+	s.sources = newSourceTable(sources)
+	s.cache = newBlockCache(s.blocks, 1<<s.placeBits, t.memory)
 	return s
 }
 
@@ -93,7 +93,8 @@ func (s *stage) partOf(block int) (*part, int) {
 
 // locate returns a row's block within its part, and its place in that block.
 func (s *source) locate(offset uint32) (block, at int) {
-	row, blockRows := s.first+uint64(offset)-s.part.firstRow, uint64(s.part.shape.BlockRows)
+	row := s.first + uint64(offset) - s.part.firstRow
+	blockRows := uint64(s.part.shape.BlockRows)
 	return int(row / blockRows), int(row % blockRows)
 }
 
@@ -111,11 +112,13 @@ func (t *Translator) each(ctx context.Context, tasks int, task func(w *worker, i
 // plenty are left for the others: its counters then carry over.
 func (t *Translator) eachInStretches(ctx context.Context, blocks int, task func(w *worker, i int) error) error {
 	stretch := min(max(blocks/(16*t.threads), 1), 16)
-	return t.each(ctx, (blocks+stretch-1)/stretch, func(w *worker, first int) (err error) {
-		for i := first * stretch; i < min((first+1)*stretch, blocks) && err == nil; i++ {
-			err = task(w, i)
+	return t.each(ctx, (blocks+stretch-1)/stretch, func(w *worker, first int) error {
+		for i := first * stretch; i < min((first+1)*stretch, blocks); i++ {
+			if err := task(w, i); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 }
 
@@ -135,8 +138,9 @@ func (w *worker) piece() *[pieceSize]uint64 {
 func (w *worker) sweepBlock(ctx context.Context, p *part, block int) ([]uint64, error) {
 	if w.sweptPart != p || w.sweptBlock != block {
 		_, rows := p.shape.Block(block)
-		w.sweptPart, w.swept = nil, mem.Sized(w.swept, rows)
-		if err := number(ctx, p.Transition, block, w.swept, p.addresses, w, &w.numberer); err != nil {
+		w.sweptPart = nil
+		w.swept = mem.Sized(w.swept, rows)
+		if err := p.mapping.number64(ctx, w, block, w.swept, p.addresses); err != nil {
 			return nil, err
 		}
 		w.sweptPart, w.sweptBlock = p, block
@@ -157,13 +161,14 @@ func (s *stage) sweep(ctx context.Context, dst []uint64, from *source, offset ui
 		low, high := max(first, start), min(first+uint64(rows), end)
 		out := dst[low-start : high-start]
 		if len(out) == rows {
-			return number(ctx, p.Transition, firstBlock+i, out, p.addresses, w, &w.numberer)
+			return p.mapping.number64(ctx, w, firstBlock+i, out, p.addresses)
 		}
 		addresses, err := w.sweepBlock(ctx, p, firstBlock+i)
-		if err == nil {
-			copy(out, addresses[low-first:])
+		if err != nil {
+			return err
 		}
-		return err
+		copy(out, addresses[low-first:])
+		return nil
 	})
 	return int(end - start), err
 }
@@ -177,17 +182,15 @@ func (s *stage) lookup(ctx context.Context, address uint64) (uint64, error) {
 	if offset >= from.rows {
 		return Deleted, pastEnd(address, from.rows)
 	}
-	p, row := from.part, from.first+uint64(offset)
+	row := from.first + uint64(offset)
 	if table := s.dense.Load(); table != nil {
 		return table.address(uint32(row)), nil
 	}
-	if p.labels == nil {
-		return p.lookupCompacted(row - p.firstRow), nil
-	}
-	block, at := from.locate(offset)
-	labels, err := s.cachedBlock(ctx, p, block)
+	p := from.part
+	block, _ := from.locate(offset)
+	decoded, err := s.cachedBlock(ctx, p, block)
 	if err != nil {
 		return Deleted, err
 	}
-	return p.rank(block, labels, at), nil
+	return p.addressOf(decoded, row-p.firstRow), nil
 }

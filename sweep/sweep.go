@@ -2,7 +2,8 @@
 //
 // A [Transition] is one rewrite: a stable [Partition] with its row map, or an
 // ordered [Compaction]. A [Translator] follows any number of them, one after
-// another, for single addresses, batches, runs of rows and Roaring bitmaps.
+// another, for single addresses, batches, runs of rows and Roaring bitmaps. Before
+// a bulk job, [Translator.Plan] picks the strategy and the size of the batches.
 //
 // An address outside every source comes back unchanged, a deleted row gives
 // [Deleted], and an offset past the end of its source is an error. The caller
@@ -13,7 +14,6 @@ package sweep
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/errs"
@@ -56,6 +56,12 @@ type Translator struct {
 	threads int
 	memory  int64
 	spare   atomic.Int64 // of memory
+	// working is the most memory that one call sorts a batch in.
+	working int64
+
+	// These are what Plan has chosen, if anything.
+	ranks       *ranks
+	wantsTables bool
 }
 
 // New returns a translator for transitions given in any order. A fragment may
@@ -68,69 +74,11 @@ func New(options Options, transitions ...*Transition) (*Translator, error) {
 	}
 	t := &Translator{threads: parallel.Threads(options.Threads), memory: cmp.Or(options.Memory, DefaultMemory)}
 	t.spare.Store(t.memory)
+	t.working = t.memory
 	for _, level := range levels {
 		t.stages = append(t.stages, newStage(t, level))
 	}
 	return t, nil
-}
-
-// byDepth groups transitions so that each comes after those that made its sources.
-func byDepth(transitions []*Transition) ([][]*Transition, error) {
-	// One transition alone may number its destinations like its sources.
-	if len(transitions) == 1 {
-		return [][]*Transition{transitions}, nil
-	}
-	consumers := map[uint32]int{}
-	for i, transition := range transitions {
-		for _, source := range transition.sources {
-			if _, taken := consumers[source.ID]; taken {
-				return nil, errs.Invalid("fragment %d is a source of two transitions", source.ID)
-			}
-			consumers[source.ID] = i
-		}
-	}
-	waiting := make([]int, len(transitions))
-	followers := make([][]int, len(transitions))
-	produced := map[uint32]bool{}
-	for i, transition := range transitions {
-		for _, destination := range transition.destinations {
-			if produced[destination.ID] {
-				return nil, errs.Invalid("fragment %d is a destination of two transitions", destination.ID)
-			}
-			produced[destination.ID] = true
-			if next, ok := consumers[destination.ID]; ok {
-				if rows := transitions[next].rowsOf[destination.ID]; rows != destination.Rows {
-					return nil, errs.Invalid("fragment %d has %d rows as a destination but %d as a source", destination.ID, destination.Rows, rows)
-				}
-				waiting[next]++
-				followers[i] = append(followers[i], next)
-			}
-		}
-	}
-	var ready []int
-	for i, count := range waiting {
-		if count == 0 {
-			ready = append(ready, i)
-		}
-	}
-	var levels [][]*Transition
-	for len(ready) > 0 {
-		var level []*Transition
-		var next []int
-		for _, i := range ready {
-			level = append(level, transitions[i])
-			for _, follower := range followers[i] {
-				if waiting[follower]--; waiting[follower] == 0 {
-					next = append(next, follower)
-				}
-			}
-		}
-		levels, ready = append(levels, level), next
-	}
-	if slices.ContainsFunc(waiting, func(count int) bool { return count > 0 }) {
-		return nil, errs.Invalid("the transitions form a cycle")
-	}
-	return levels, nil
 }
 
 // reserve takes bytes from the budget if it has them.
@@ -145,10 +93,11 @@ func (t *Translator) reserve(bytes int64) bool {
 // Lookup translates one address. It caches the blocks that it decodes.
 func (t *Translator) Lookup(ctx context.Context, address uint64) (uint64, error) {
 	for _, s := range t.stages {
-		var err error
-		if address, err = s.lookup(ctx, address); err != nil {
+		moved, err := s.lookup(ctx, address)
+		if err != nil {
 			return Deleted, err
 		}
+		address = moved
 	}
 	return address, nil
 }
@@ -164,6 +113,11 @@ func (t *Translator) Batch(ctx context.Context, dst, src []uint64) error {
 	}
 	if len(t.stages) == 0 {
 		copy(dst, src)
+		return nil
+	}
+	if t.ranks != nil {
+		copy(dst, src)
+		return t.ranks.batch(ctx, dst)
 	}
 	return through(ctx, t.stages, dst, src)
 }
@@ -214,5 +168,6 @@ func (t *Translator) Prepare(ctx context.Context) error {
 
 func pastEnd(address uint64, rows uint32) error {
 	fragment, offset := Split(address)
-	return errs.Invalid("address %d (%d:%d) is past the end of fragment %d, which has %d rows", address, fragment, offset, fragment, rows)
+	return errs.Invalid("address %d (%d:%d) is past the end of fragment %d, which has %d rows",
+		address, fragment, offset, fragment, rows)
 }

@@ -94,7 +94,8 @@ func number[T uint32 | uint64](
 func reached[T uint32 | uint64](counters, starts []T, counts []uint32) bool {
 	var mismatch T
 	for ; len(counts) >= 4; counters, starts, counts = counters[4:], starts[4:], counts[4:] {
-		c, s, n := (*[4]T)(counters), (*[4]T)(starts), (*[4]uint32)(counts)
+		c, s := (*[4]T)(counters), (*[4]T)(starts)
+		n := (*[4]uint32)(counts)
 		mismatch |= (c[0] - s[0] - T(n[0])) | (c[1] - s[1] - T(n[1])) |
 			(c[2] - s[2] - T(n[2])) | (c[3] - s[3] - T(n[3]))
 	}

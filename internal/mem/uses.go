@@ -92,5 +92,10 @@ var (
 // ShipmentSide is each of the two answers that a shipment compares.
 var ShipmentSide = share("shipment", 16)
 
-// TranslatedFile is the translator and the addresses of remap translate; the rest is for the file formats.
-var TranslatedFile = share("translate", 24)
+// Translating a file of addresses. The rest is for the file formats.
+var (
+	// TranslatedFile is the translator's tables, or else the one batch that takes their place.
+	TranslatedFile = share("translate", 24)
+	// TranslatedBatches are those that pass through tables.
+	TranslatedBatches = share("translate", 3)
+)

@@ -1,9 +1,11 @@
 package reindex
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -19,10 +21,9 @@ import (
 type translation struct {
 	records []table.Record
 	moves   table.Moves
-	options sweep.Options
-	// ranked says that the records are all compactions, and that their ranks fit in memory.
-	ranked bool
-	whole  leg
+	// whole goes through all the records, and steps through one each.
+	whole leg
+	steps []func() (leg, error)
 	// batch and jobMemory are for each task.
 	batch     int
 	jobMemory mem.Budget
@@ -33,78 +34,66 @@ type translateFunc = func(ctx context.Context, addresses []uint64) error
 // leg is a way through some records. Rows outside the admitted fragments come out dead.
 type leg func(admitted *roaring.Bitmap) translateFunc
 
-// newTranslation takes ranks or a dense table if there is room for that, and else
-// batches as large as can be, since each then costs a pass over the row maps.
-func newTranslation(ctx context.Context, s *table.Snapshot, records []table.Record, r Resources, workers int) (*translation, error) {
+// newTranslation is for workers that translate whole segments. The caller closes the result's moves.
+func newTranslation(
+	ctx context.Context, s *table.Snapshot, records []table.Record, r Resources, workers int,
+) (*translation, error) {
+	return newPartTranslation(ctx, s, records, r, workers, 0)
+}
+
+// newPartTranslation is for workers that together translate about that many addresses. Zero means all that moved.
+func newPartTranslation(
+	ctx context.Context, s *table.Snapshot, records []table.Record, r Resources, workers int, addresses int64,
+) (*translation, error) {
 	moves, err := s.OpenMoves(ctx, records...)
 	if err != nil {
 		return nil, err
 	}
-	var rows int64
-	for _, record := range records {
-		for _, source := range record.Sources {
-			rows += int64(source.PhysicalRows)
-		}
-	}
-	t := &translation{records: records, moves: moves, batch: 1 << 15, jobMemory: r.Memory.For(mem.IndexFiles).Split(workers)}
-	t.options = sweep.Options{Threads: max(parallel.Threads(r.Threads)/workers, 1), Memory: r.Memory.For(mem.Translation).Bytes()}
-	// Each task may need ranks of its own, beside the shared ones.
-	t.ranked = int64(workers+1)*rows/4 <= t.options.Memory && !slices.ContainsFunc(moves, func(m table.Move) bool { return m.Map != nil })
-	dense := 4*rows <= t.options.Memory
-	if !dense && !t.ranked {
-		const bytesPerAddress = 8 + 2
-		t.batch = max(int(min(r.Memory.For(mem.Translation).Split(workers).Count(bytesPerAddress), rows)), t.batch)
-		t.options.Memory = 3 * int64(t.batch)
-	}
-	var translator *sweep.Translator
-	if t.whole, translator, err = t.newLeg(0, len(records)); err == nil && dense && !t.ranked {
-		err = translator.Prepare(ctx)
-	}
+	rows := max(moves.SourceRows(), 1)
+	load := sweep.Load{Callers: workers, Addresses: cmp.Or(uint64(addresses), rows)}
+	threads := max(parallel.Threads(r.Threads)/workers, 1)
+	memory := r.Memory.For(mem.Translation)
+	t := &translation{records: records, moves: moves, jobMemory: r.Memory.For(mem.IndexFiles).Split(workers)}
+	t.whole, t.batch, err = newLeg(moves, threads, memory, load)
 	if err != nil {
 		return nil, errors.Join(err, moves.Close())
+	}
+	for i := range moves {
+		one := moves[i : i+1]
+		share := mem.Budget(float64(memory) * float64(one.SourceRows()) / float64(rows))
+		t.steps = append(t.steps, sync.OnceValues(func() (leg, error) {
+			step, _, err := newLeg(one, threads, share, load)
+			return step, err
+		}))
 	}
 	return t, nil
 }
 
-// newLeg goes through the records from one up to another.
-func (t *translation) newLeg(from, to int) (leg, *sweep.Translator, error) {
-	if t.ranked {
-		r, err := newRanks(t.records[from:to], t.moves[from:to])
-		return r.from, r.translator, err
+// newLeg also returns how many addresses a call should take.
+func newLeg(moves table.Moves, threads int, memory mem.Budget, load sweep.Load) (leg, int, error) {
+	translator, err := moves.Translator(sweep.Options{Threads: threads, Memory: max(memory.Bytes(), 1)})
+	if err != nil {
+		return nil, 0, err
 	}
-	options := t.options
-	if to-from < len(t.records) {
-		options.Memory /= int64(len(t.records))
-	}
-	translator, err := t.moves[from:to].Translator(options)
+	plan := translator.Plan(load)
 	return func(admitted *roaring.Bitmap) translateFunc {
 		set := newFragmentSet(admitted)
 		return func(ctx context.Context, addresses []uint64) error {
 			set.keepOnly(addresses)
 			return translator.Batch(ctx, addresses, addresses)
 		}
-	}, translator, err
+	}, plan.Batch, nil
 }
 
+// of returns what takes a segment's addresses to where they are now, or else to index.Dead.
 func (t *translation) of(input *SegmentInput) (translateFunc, error) {
-	path, reached := table.Downstream(t.records, input.held), input.held.Clone()
-	steps := []translateFunc{t.whole(input.held)}
-	if sourcesOf(path).Intersects(input.barred) {
-		// Rows leave the segment on the way, so it goes one record at a time.
-		steps = nil
-		for i, record := range t.records {
-			one, _, err := t.newLeg(i, i+1)
-			if err != nil {
-				return nil, err
-			}
-			steps = append(steps, one(roaring.AndNot(reached, input.barred)))
-			reached.AddMany(table.IDs(record.Destinations))
-		}
+	retired := sourcesOf(table.Downstream(t.records, input.held))
+	steps, err := t.stepsOf(input, retired)
+	if err != nil {
+		return nil, err
 	}
-	for _, record := range path {
-		reached.AddMany(table.IDs(record.Destinations))
-	}
-	if reached.AndNot(sourcesOf(path)); !roaring.AndNot(reached, input.covered).IsEmpty() {
+	ends := roaring.AndNot(table.Reached(t.records, input.held), retired)
+	if !roaring.AndNot(ends, input.covered).IsEmpty() {
 		covered := newFragmentSet(input.covered)
 		steps = append(steps, func(_ context.Context, addresses []uint64) error {
 			covered.keepOnly(addresses)
@@ -113,14 +102,37 @@ func (t *translation) of(input *SegmentInput) (translateFunc, error) {
 	}
 	return func(ctx context.Context, addresses []uint64) error {
 		for _, step := range steps {
-			if err := step(ctx, addresses); errors.Is(err, errs.ErrInvalid) {
+			err := step(ctx, addresses)
+			if errors.Is(err, errs.ErrInvalid) {
 				return errs.Corrupt("segment %s: %s", input.UUID, err.Error())
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 		}
 		return nil
 	}, nil
+}
+
+// stepsOf goes one record at a time if rows leave the segment in one of the retired fragments on their way.
+func (t *translation) stepsOf(input *SegmentInput, retired *roaring.Bitmap) ([]translateFunc, error) {
+	if !retired.Intersects(input.barred) {
+		return []translateFunc{t.whole(input.held)}, nil
+	}
+	var steps []translateFunc
+	reached := input.held.Clone()
+	for i, record := range t.records {
+		if !slices.ContainsFunc(table.IDs(record.Sources), reached.Contains) {
+			continue
+		}
+		step, err := t.steps[i]()
+		if err != nil {
+			return nil, err
+		}
+		steps = append(steps, step(roaring.AndNot(reached, input.barred)))
+		reached.AddMany(table.IDs(record.Destinations))
+	}
+	return steps, nil
 }
 
 // fragmentSet is a set of ids that is quick to ask.
@@ -133,11 +145,11 @@ type fragmentSet struct {
 
 func newFragmentSet(ids *roaring.Bitmap) *fragmentSet {
 	const widest = 1 << 24
-	s := &fragmentSet{all: ids, masks: []int8{-1}}
 	if ids.IsEmpty() {
-		return s
+		return &fragmentSet{all: ids, masks: []int8{-1}}
 	}
-	if s.first, s.masks = uint64(ids.Minimum()), nil; ids.Maximum()-ids.Minimum() < widest {
+	s := &fragmentSet{all: ids, first: uint64(ids.Minimum())}
+	if ids.Maximum()-ids.Minimum() < widest {
 		s.masks = slices.Repeat([]int8{-1}, int(ids.Maximum()-ids.Minimum())+2)
 		for id := range roaring.Values(ids) {
 			s.masks[uint64(id)-s.first] = 0
@@ -175,7 +187,10 @@ func Follow(ctx context.Context, s *table.Snapshot, r Resources) (*Follower, err
 		return nil, err
 	}
 	t, err := newTranslation(ctx, s, c.records, r, 1)
-	return &Follower{c, t}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Follower{c, t}, nil
 }
 
 // Close closes the row maps.
@@ -191,10 +206,13 @@ func (f *Follower) Open(ctx context.Context, segment int, wanted []uint32) (inde
 	if err != nil {
 		return index.Input{}, nil, err
 	}
-	translate, err := f.translation.of(input)
+	var translate translateFunc
 	if input.HoldsRowIDs {
 		// An updated row keeps its id, so its old segment has it too. Readers go by each segment's own fragments.
-		translate, err = rowIDTranslator(ctx, f.carry.Head, roaring.And(roaring.BitmapOf(wanted...), input.covered))
+		own := roaring.And(roaring.BitmapOf(wanted...), input.covered)
+		translate, err = rowIDTranslator(ctx, f.carry.Head, own)
+	} else {
+		translate, err = f.translation.of(input)
 	}
 	return index.Input{Segment: input.files, Translate: translate}, input.held, err
 }

@@ -72,6 +72,16 @@ func (moves Moves) Close() (err error) {
 	return err
 }
 
+// SourceRows is the number of physical rows in the sources of all the moves.
+func (moves Moves) SourceRows() (rows uint64) {
+	for _, move := range moves {
+		for _, source := range move.Sources {
+			rows += uint64(source.Rows)
+		}
+	}
+	return rows
+}
+
 // Translator follows all the moves.
 func (moves Moves) Translator(options sweep.Options) (*sweep.Translator, error) {
 	transitions := make([]*sweep.Transition, len(moves))
