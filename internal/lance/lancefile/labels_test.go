@@ -28,7 +28,8 @@ func readLabels(t testing.TB, reader *LabelReader, first, n int) ([]uint64, erro
 	err := reader.Read(t.Context(), &out, int64(first), new(LabelScratch))
 	values := make([]uint64, n)
 	for i, value := range out.Values {
-		if values[i] = uint64(value); out.IsNull[i] {
+		values[i] = uint64(value)
+		if out.IsNull[i] {
 			values[i] = numfile.Null
 		}
 	}
@@ -43,7 +44,8 @@ func TestReadsWhatLanceWrote(t *testing.T) {
 	for _, path := range files {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			want := testkit.Column(t, strings.TrimSuffix(path, ".lance")+".labels.parquet", "label")
-			file := testkit.Must(Open(t.Context(), store.Bytes{Location: path, Data: testkit.Must(os.ReadFile(path))}, 0))
+			data := testkit.Must(os.ReadFile(path))
+			file := testkit.Must(Open(t.Context(), store.Bytes{Location: path, Data: data}, 0))
 			reader := testkit.Must(file.Labels(t.Context(), 0))
 			for _, skip := range []int{0, 1, 1023, 1500} {
 				from := min(skip, len(want))
