@@ -8,6 +8,7 @@ import (
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
@@ -93,7 +94,7 @@ func (o CoverageOptions) actionsAlone(ctx context.Context, report *CoverageRepor
 	for label, id := range o.DestinationIDs {
 		destinations[label] = coverage.Ref{ID: id}
 	}
-	proposed := rewrite.Proposed(sources, destinations)
+	proposed := rewrite.Proposed(table.RowCountsOf(sources), destinations)
 	report.Sources = proposed.Sources
 	if report.Proposal, err = indexes.Coverage.Propose(proposed); err != nil {
 		return nil, errs.At(err, "%s", snapshot)

@@ -7,9 +7,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/recluster"
 )
 
 // hold keeps what a job needs until stop. What names the job in the label of its pin.
@@ -37,12 +37,12 @@ func (o CommitOptions) holding(ctx context.Context, latest *table.Snapshot, opti
 }
 
 // holdJob is for a recluster. Its pin outlasts a failure, so that it can go on.
-func (o CommitOptions) holdJob(ctx context.Context, j *recluster.Job, options commit.Options) (stop func(), err error) {
+func (o CommitOptions) holdJob(ctx context.Context, j *engine.Job, options commit.Options) (stop func(), err error) {
 	return o.hold(ctx, j.Opened, options, j.ID, j.ReadVersion, "job "+j.ID.String())
 }
 
 // leaveHeld gives a planned job a lease that no process renews, and its pin, for the time between its tasks.
-func (o CommitOptions) leaveHeld(ctx context.Context, j *recluster.Job, options commit.Options) error {
+func (o CommitOptions) leaveHeld(ctx context.Context, j *engine.Job, options commit.Options) error {
 	options.Lease = cmp.Or(o.Lease, DefaultPlanLease)
 	stop, err := o.holdJob(ctx, j, options)
 	if err != nil || o.DryRun {

@@ -2,9 +2,11 @@ package job
 
 import (
 	"context"
+	"slices"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
 // PlanIndexJob stores the work of [Indexes] as a job with a task for each index, for [WorkJob] and
@@ -17,9 +19,26 @@ func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	j, err := recluster.PlanIndexes(ctx, latest, options)
+	spec := reindex.Spec{Withdraw: slices.Sorted(slices.Values(o.Withdraw))}
+	j, err := o.kinds().Find(ctx, latest, spec.Query(), options)
 	if err != nil {
 		return nil, err
+	}
+	if j != nil {
+		return o.reportJob(ctx, j, options)
+	}
+	plan, err := reindex.NewPlan(ctx, latest, spec, options)
+	if err != nil {
+		return nil, err
+	}
+	if plan == nil {
+		return o.reportJob(ctx, nil, options)
+	}
+	j = engine.NewJob(plan, latest)
+	if !o.DryRun {
+		if err := j.Save(ctx); err != nil {
+			return nil, err
+		}
 	}
 	return o.reportJob(ctx, j, options)
 }

@@ -155,9 +155,10 @@ func (g *givenRewrite) transactionID(readVersion uint64) string {
 func (g *givenRewrite) plan(ctx context.Context, read *table.Snapshot, threads int) (*rewrite.Rewrite, error) {
 	id := g.transactionID(read.Version())
 	move := &rewrite.Move{Map: g.labels, File: g.file, MapID: rewrite.MapID(id, g.digest)}
-	var err error
-	if move.Sources, err = read.Fit(ctx, g.labels, g.sources, true, threads); err != nil {
+	sources, err := read.Fit(ctx, g.labels, g.sources, true, threads)
+	if err != nil {
 		return nil, err
 	}
+	move.Sources = table.RowCountsOf(sources)
 	return &rewrite.Rewrite{Read: read, ID: id, Moves: []*rewrite.Move{move}}, errs.At(move.Take(ctx, read, g.fragments), "%s", g.fragmentsPath)
 }

@@ -9,11 +9,13 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/recluster"
 	"github.com/rowremap/remap/internal/userio/labels"
 	"github.com/rowremap/remap/internal/userio/numfile"
+	"github.com/rowremap/remap/internal/view"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -72,132 +74,149 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 	if err != nil {
 		return nil, err
 	}
-	if len(j.Groups) == 0 || o.DryRun {
-		return o.reportPlanned(ctx, latest, j)
+	if j == nil {
+		nothing := &commit.Outcome{Status: commit.NothingToDo, Version: latest.Version()}
+		return o.reportCommit(nil, engine.Outcome{Outcome: nothing})
 	}
-	stop, err := o.holdJob(ctx, j, options)
-	if err != nil {
-		return nil, err
+	if o.DryRun {
+		return o.reportDryRun(ctx, j)
 	}
-	report, err := o.finish(ctx, j, options)
-	stop()
+	outcome, err := o.finishJob(ctx, j, options)
 	// Labels on a stream cannot be read again, and would hardly fit the changed table.
-	if errors.Is(err, ErrConflict) && j.ReadVersion < latest.Version() && o.Labels.Path == "" {
-		if ids, listErr := recluster.List(ctx, j.Table); listErr == nil && !slices.Contains(ids, j.ID) {
-			o.warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %v", j.ID, err))
-			return Recluster(ctx, o)
-		}
-	}
-	return report, err
-}
-
-// finish removes the job after a conflict.
-func (o ReclusterOptions) finish(ctx context.Context, j *recluster.Job, options commit.Options) (*ReclusterReport, error) {
-	// The commit does the index tasks, on the latest version and all at once.
-	tasks := slices.DeleteFunc(j.Tasks(), func(task recluster.Task) bool { return task.Stage == recluster.Index })
-	ran, err := j.Work(ctx, tasks, options, o.jobResources())
-	if err != nil && ctx.Err() == nil {
-		// Another run of the same command may have finished the job.
-		if landed, _ := j.Landed(ctx); landed != 0 {
-			err = nil
-		}
-	}
-	var report *ReclusterReport
-	if err == nil {
-		report, err = o.commitJob(ctx, j, options)
-	}
-	if errors.Is(err, ErrConflict) {
-		if _, abortErr := j.Abort(ctx, options); abortErr != nil {
-			o.warn(fmt.Sprintf("job %s was not removed: %v", j.ID, abortErr))
-		}
+	wasResumed := j.ReadVersion < latest.Version()
+	if errors.Is(err, ErrConflict) && wasResumed && o.Labels.Path == "" && isRemoved(ctx, j) {
+		o.warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %v", j.ID, err))
+		return Recluster(ctx, o)
 	}
 	if err != nil {
 		return nil, err
 	}
-	report.ResumedTasks = len(tasks) - ran
+	return o.reportCommit(j, outcome)
+}
+
+func isRemoved(ctx context.Context, j *engine.Job) bool {
+	ids, err := engine.List(ctx, j.Table)
+	return err == nil && !slices.Contains(ids, j.ID)
+}
+
+// reportCommit takes nil for a job that there is no plan of.
+func (o CommitOptions) reportCommit(j *engine.Job, outcome engine.Outcome) (*ReclusterReport, error) {
+	committed, err := o.report(outcome.Outcome, nil)
+	if err != nil {
+		return nil, err
+	}
+	report := &ReclusterReport{
+		CommitReport: *committed,
+		ResumedTasks: outcome.Resumed,
+		BytesWritten: outcome.BytesWritten,
+		CheckSeconds: outcome.CheckSeconds,
+	}
+	if j != nil {
+		report.Job = o.describeJob(j)
+		for i := range report.Job.Tasks {
+			report.Job.Tasks[i].Done = true
+		}
+	}
 	return report, nil
 }
 
-func (r Runtime) jobResources() recluster.Resources {
-	return recluster.Resources{
-		Resources: r.resources("rewriting indexes"), Labelling: r.progress("choosing labels"), Viewing: r.viewResources().Progress,
-		Copying: func(done, total recluster.Amount) {
-			if r.Copying != nil {
-				r.Copying(Amount(done), Amount(total))
-			}
+func (o ReclusterOptions) reportDryRun(ctx context.Context, j *engine.Job) (*ReclusterReport, error) {
+	outcome := &commit.Outcome{Status: commit.DryRun, Version: j.Opened.Version()}
+	report, err := o.reportCommit(nil, engine.Outcome{Outcome: outcome})
+	if err != nil {
+		return nil, err
+	}
+	report.Job, err = o.jobStatus(ctx, j)
+	return report, err
+}
+
+// request checks the options. Its Labels are a path until they have been read.
+func (o ReclusterOptions) request() (recluster.Request, error) {
+	request := recluster.Request{
+		Spec: recluster.Spec{
+			By:          orNil(o.By),
+			Curve:       o.Curve,
+			ByIndex:     o.ByIndex,
+			Labels:      o.Labels.Path,
+			TargetRows:  cmp.Or(o.TargetRows, DefaultTargetRows),
+			Fragments:   o.Fragments,
+			Defer:       o.Defer,
+			Withdraw:    slices.Sorted(slices.Values(o.Withdraw)),
+			SpillRowIDs: o.SpillRowIDs,
 		},
+		TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes),
+		Memory:    o.memory(),
+		BlockRows: o.blockRows,
+		Warn:      o.warn,
 	}
+	if o.Labels.Path != "" && o.TargetRows != 0 {
+		return request, errs.Usage("labels decide the size of each destination, so they take no target")
+	}
+	if o.TaskBytes < 0 {
+		return request, errs.Usage("a task's size is above 0")
+	}
+	return request, request.Check()
 }
 
-func (o CommitOptions) commitJob(ctx context.Context, j *recluster.Job, options commit.Options) (*ReclusterReport, error) {
-	outcome, summary, err := j.Commit(ctx, options, o.jobResources())
-	committed, err := o.report(outcome, err)
+// plan returns an unfinished job with these options, or else a new one, which it stores
+// unless this is a dry run. It returns nil if there is nothing to do.
+func (o ReclusterOptions) plan(
+	ctx context.Context, latest *table.Snapshot, options commit.Options,
+) (*engine.Job, error) {
+	request, err := o.request()
 	if err != nil {
 		return nil, err
 	}
-	report := &ReclusterReport{CommitReport: *committed, Job: o.describeJob(j), BytesWritten: summary.Bytes, CheckSeconds: summary.CheckSeconds}
-	for i := range report.Job.Tasks {
-		report.Job.Tasks[i].Done = true
-	}
-	return report, nil
-}
-
-func (o ReclusterOptions) reportPlanned(ctx context.Context, latest *table.Snapshot, j *recluster.Job) (*ReclusterReport, error) {
-	committed, err := o.report(&commit.Outcome{Status: commit.NothingToDo, Version: latest.Version()}, nil)
-	report := &ReclusterReport{CommitReport: *committed}
-	if len(j.Groups) > 0 {
-		report.Status = string(commit.DryRun)
-		report.Job, err = o.jobStatus(ctx, j)
-	}
-	return report, err
-}
-
-// plan returns an unfinished job with these options, or else a new one, which it
-// stores unless this is a dry run or there is nothing to do.
-func (o ReclusterOptions) plan(ctx context.Context, latest *table.Snapshot, options commit.Options) (*recluster.Job, error) {
-	request := recluster.Request{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), Memory: o.memory(), Warn: o.warn, Spec: recluster.Spec{
-		By: orNil(o.By), Curve: o.Curve, ByIndex: o.ByIndex, Labels: o.Labels.Path,
-		TargetRows: cmp.Or(o.TargetRows, DefaultTargetRows),
-		Fragments:  o.Fragments, Defer: o.Defer, Withdraw: slices.Sorted(slices.Values(o.Withdraw)),
-		SpillRowIDs: o.SpillRowIDs,
-	}}
-	if o.Labels.Path != "" && o.TargetRows != 0 || o.TaskBytes < 0 {
-		return nil, errs.Usage("labels decide the size of each destination, so they take no target; and a task's size is above 0")
-	}
-	err := request.Check()
 	var spool *labels.Spool
-	if err == nil && o.Labels.Path != "" {
-		if spool, err = o.readLabels(ctx, latest); err == nil {
-			defer spool.Close()
-			request.Destinations = spool.Destinations()
-			request.Labels, err = spool.Digest()
+	if o.Labels.Path != "" {
+		spool, err = o.readLabels(ctx, latest)
+		if err != nil {
+			return nil, err
 		}
-	}
-	if err != nil {
-		return nil, err
+		defer spool.Close()
+		request.Destinations = spool.Destinations()
+		request.Labels, err = spool.Digest()
+		if err != nil {
+			return nil, err
+		}
 	}
 	if o.Fragments != nil && len(o.Fragments) == 0 {
-		// A stored plan could not tell this from all fragments.
-		return recluster.NewJob(&recluster.Plan{}, latest), nil
+		return nil, nil // a stored plan could not tell this from all fragments
 	}
-	if found, err := recluster.Find(ctx, latest, request.Spec, options); found != nil || err != nil {
+	found, err := o.kinds().Find(ctx, latest, request.Query(), options)
+	if found != nil || err != nil {
 		return found, err
 	}
 	plan, err := recluster.NewPlan(ctx, latest, request)
-	j := recluster.NewJob(plan, latest)
 	if err != nil || len(plan.Groups) == 0 {
-		return j, err
+		return nil, err
 	}
+	plan.Hooks = o.hooks()
+	for _, problem := range view.NewSet(ctx, latest, latest).Check(ctx) {
+		o.warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))
+	}
+
+	j := engine.NewJob(plan, latest)
+	if err := o.save(ctx, j, spool); err != nil {
+		if !o.DryRun {
+			_, _ = j.Abort(context.WithoutCancel(ctx), options) // what stays is only litter
+		}
+		return nil, err
+	}
+	return j, nil
+}
+
+// save stores a new job with its labels, which may be nil. A dry run only checks those.
+func (o ReclusterOptions) save(ctx context.Context, j *engine.Job, spool *labels.Spool) error {
 	if spool != nil {
-		err = o.storeLabels(ctx, latest, j, spool)
+		if err := o.storeLabels(ctx, j, spool); err != nil {
+			return err
+		}
 	}
-	if err == nil && !o.DryRun {
-		err = j.Save(ctx)
+	if o.DryRun {
+		return nil
 	}
-	if err != nil && !o.DryRun {
-		_, _ = j.Abort(context.WithoutCancel(ctx), options) // what stays is only litter
-	}
-	return j, err
+	return j.Save(ctx)
 }
 
 // orNil makes an empty list among the options mean the same as none.
@@ -220,8 +239,9 @@ func (o ReclusterOptions) readLabels(ctx context.Context, latest *table.Snapshot
 	return labels.Read(ctx, in, rows)
 }
 
-func (o ReclusterOptions) storeLabels(ctx context.Context, latest *table.Snapshot, j *recluster.Job, spool *labels.Spool) error {
-	ids, err := recluster.Selection(ctx, latest, j.Spec.Fragments)
+func (o ReclusterOptions) storeLabels(ctx context.Context, j *engine.Job, spool *labels.Spool) error {
+	latest := j.Opened
+	ids, err := recluster.Selection(ctx, latest, o.Fragments)
 	if err != nil {
 		return err
 	}
@@ -233,12 +253,13 @@ func (o ReclusterOptions) storeLabels(ctx context.Context, latest *table.Snapsho
 	if err != nil {
 		return err
 	}
-	out := Output{Path: j.LabelsPath()}
+	out := Output{Path: j.Path(recluster.LabelsFile)}
 	if o.DryRun {
 		out = Output{Path: "-", Stream: io.Discard}
 	}
 	options := rowmap.Options{Sources: sources, Destinations: fit.Destinations(), TableVersion: latest.Version()}
-	if _, err = o.writeMap(ctx, out, options, func(w *rowmap.Writer) error { return fit.WriteTo(ctx, w) }); errors.Is(err, ErrInvalid) {
+	_, err = o.writeMap(ctx, out, options, func(w *rowmap.Writer) error { return fit.WriteTo(ctx, w) })
+	if errors.Is(err, ErrInvalid) {
 		return errs.At(err, "%s", o.Labels.Path)
 	}
 	return err

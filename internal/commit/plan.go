@@ -28,6 +28,8 @@ type Plan struct {
 	Transaction *pb.Transaction
 	// Maps has, by id, the row maps that may not be in the table yet.
 	Maps map[string]store.File
+	// CheckedMaps has the ids of those that tasks have read back and compared with the deletions, each its own part.
+	CheckedMaps []string
 	// Moves say where the rows of rewrites go that Lance's history does not record.
 	// Their destinations' ids are filled in at the commit.
 	Moves []*pb.Transition

@@ -54,6 +54,9 @@ func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn
 		if noted := move.Map.Sources(); len(noted) > 1 && rowmap.FormatSources(noted) != rowmap.FormatSources(move.Sources) {
 			return errs.Invalid("%s was written for other sources, or for them in another order", move.Map.Name())
 		}
+		if slices.Contains(c.CheckedMaps, record.GetStablePartition().MapId) {
+			return nil
+		}
 		_, err := c.read.Fit(ctx, move.Map, move.Sources, true, c.Threads)
 		return err
 	}

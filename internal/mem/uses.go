@@ -31,6 +31,10 @@ var (
 // ReadAhead is for the files that a scan opens before it needs them.
 var ReadAhead = share("scan", 1)
 
+// MapCounts is the most that the counts of row maps may take in the tasks that move rows. What they
+// do take comes out of the budget before the shares below.
+var MapCounts = share("row tasks", 8)
+
 // A task that labels rows by the partitions of a vector index.
 var (
 	LabelTranslation = share("label task", 16)

@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/store"
 )
 
 // Base is one of a table's own data bases: a place besides its root where it keeps data files.
@@ -73,17 +71,6 @@ func (g Group) dataFolder() string {
 		return table.DataDir
 	}
 	return fmt.Sprint("base-", g.Base.ID)
-}
-
-// locate returns where a file of a result lies.
-func (j *Job) locate(file writtenFile) string {
-	folder, name := path.Split(file.Path)
-	for _, g := range j.Groups {
-		if g.Base != nil && folder == g.dataFolder()+"/" {
-			return store.Join(g.Base.Dir, name)
-		}
-	}
-	return j.Table.Path(file.Path)
 }
 
 // warnOfForeignBases says which rows leave their base. For a branch that is a matter of course.

@@ -11,107 +11,137 @@ import (
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/view"
-	"github.com/rowremap/remap/sweep"
 )
 
-// check reads a task's files back. The views get their state from the same batches.
-func (w *worker) check(ctx context.Context, state *groupState, task Task, r *result, want []uint64, share share) error {
-	started, views := time.Now(), w.views.NewCollector(share.threads, share.memory)
-	defer views.Close()
-	err := w.readBack(ctx, state, r, want, views, share.threads)
-	if r.CheckSeconds = time.Since(started).Seconds(); err != nil || views.Empty() {
+// readBack opens a write task's files as a reader would, which checks their row counts, and compares the
+// checksum of each column with that of the sources. An observer gets its rows from the same batches.
+type readBack struct {
+	*writeTask
+	// observer may be nil.
+	observer TaskObserver
+	// passes are the columns that each scan of a file reads. With an observer, the first has those that it reads.
+	passes [][]int
+	// offsets has where each file starts among the rows of its label.
+	offsets   []int64
+	checksums []atomic.Uint64
+	// hashes is a buffer for each thread.
+	hashes [][]uint64
+}
+
+const readBackBatchBytes = 256 << 10
+
+// check reads the task's files back, and adds the observer's note to its result.
+func (t *writeTask) check(ctx context.Context, want []uint64) error {
+	started := time.Now()
+	observer := t.writes.StartTask(t.share.threads, t.share.memory)
+	if observer != nil {
+		defer observer.Close()
+	}
+	if err := t.newReadBack(observer).compare(ctx, want); err != nil {
 		return err
 	}
+	t.result.CheckSeconds = time.Since(started).Seconds()
+	if observer == nil {
+		return nil
+	}
+
 	var sources []*pb.DataFragment
-	for i := task.Part; i < len(state.Sources); i += state.buckets() {
-		sources = append(sources, w.read.Fragment(state.Sources[i]))
+	for i := t.part; i < len(t.state.Sources); i += t.state.writeTasks() {
+		sources = append(sources, t.read.Fragment(t.state.Sources[i]))
 	}
-	if err := views.AddSources(ctx, sources); err != nil {
-		return err
-	}
-	r.Views, err = views.Write(ctx, func() string { return w.Table.Relative(w.path("state", w.newID().String()+".arrows")) })
-	for _, handoff := range r.Views {
-		r.Files = append(r.Files, writtenFile{handoff.Path, handoff.Bytes})
-	}
+	newPath := func() string { return t.read.Relative(t.run.Path("state", t.newID()+".arrows")) }
+	note, err := observer.Finish(ctx, sources, newPath)
+	t.result.Note = note.Content
+	t.result.Files = append(t.result.Files, note.Files...)
 	return err
 }
 
-// readBack opens the files as a reader would, which checks their row counts, and
-// compares the checksum of each column with that of the sources.
-func (w *worker) readBack(ctx context.Context, state *groupState, r *result, want []uint64, views *view.Collector, threads int) error {
-	// Each pass reads some columns of one file. The first, if there are views, reads theirs side by side.
-	var viewed, others []int
-	var passes [][]int
-	for c, t := range state.columns {
-		if views.Reads(t) {
-			viewed = append(viewed, c)
+func (t *writeTask) newReadBack(observer TaskObserver) *readBack {
+	r := &readBack{
+		writeTask: t,
+		observer:  observer,
+		offsets:   make([]int64, len(t.result.Fragments)),
+		checksums: make([]atomic.Uint64, len(t.state.columns)),
+		hashes:    make([][]uint64, t.share.threads),
+	}
+	var observed, others []int
+	for c, column := range t.state.columns {
+		if observer != nil && observer.Reads(column) {
+			observed = append(observed, c)
 		} else {
 			others = append(others, c)
 		}
 	}
-	if !views.Empty() {
-		passes = append(passes, viewed)
+	if observer != nil {
+		r.passes = append(r.passes, observed)
 	}
-	parts := max(threads/len(r.Files), 1) * 2
-	passes = slices.AppendSeq(passes, slices.Chunk(others, max((len(others)+parts-1)/parts, 1)))
-	sums, hashes := make([]atomic.Uint64, len(want)), make([][]uint64, threads)
-	const batchBytes = 256 << 10
-	typesOf := func(columns []int) (types []*array.Type) {
-		for _, c := range columns {
-			types = append(types, state.columns[c])
-		}
-		return types
-	}
-	fragmentOf := func(file int) *pb.DataFragment { return state.fragment(r.Files[file], r.Fragments[file].Rows) }
-	// firsts has where each file starts among the rows of its label.
-	firsts := make([]int64, len(r.Fragments))
-	for i := 1; i < len(firsts); i++ {
-		if before := r.Fragments[i-1]; before.Label == r.Fragments[i].Label {
-			firsts[i] = firsts[i-1] + before.Rows
+	// Twice as many passes as threads even out their lengths.
+	passesPerFile := 2 * max(t.share.threads/len(t.result.Files), 1)
+	columnsPerPass := max((len(others)+passesPerFile-1)/passesPerFile, 1)
+	r.passes = slices.AppendSeq(r.passes, slices.Chunk(others, columnsPerPass))
+
+	for i := 1; i < len(r.offsets); i++ {
+		if before := t.result.Fragments[i-1]; before.Label == t.result.Fragments[i].Label {
+			r.offsets[i] = r.offsets[i-1] + before.Rows
 		}
 	}
-	scans := w.read.NewScans(ctx, w.Memory, batchBytes, len(r.Files)*len(passes), func(i int) table.Span {
-		file := i / len(passes)
-		return table.Span{Fragment: fragmentOf(file), End: r.Fragments[file].Rows, Columns: typesOf(passes[i%len(passes)])}
-	})
-	err := scans.Each(ctx, threads, func(worker, i int, opened table.Scan) (err error) {
-		written, columns := r.Fragments[i/len(passes)], passes[i%len(passes)]
-		scan := func(from, to int, visit func([]*array.Array, int) error) error {
-			scanner := lancefile.NewScanner(opened.Reader.Sources[from:to], typesOf(columns[from:to]), 0, written.Rows, batchBytes)
-			return scanner.Each(ctx, func() error {
-				for k, column := range scanner.Batch {
-					hashes[worker] = column.Hashes(hashes[worker])
-					address := sweep.Address(uint32(written.Label), uint32(firsts[i/len(passes)]+scanner.First))
-					sums[columns[from+k]].Add(sumPlaced(hashes[worker], address))
-				}
-				return visit(scanner.Batch, scanner.Rows)
-			})
-		}
-		if i%len(passes) == 0 && !views.Empty() {
-			rows := views.NewRows()
-			if err := scan(0, len(columns), rows.Add); err != nil {
-				return err
-			}
-			return rows.End(fragmentOf(i / len(passes)))
-		}
-		for k := 0; err == nil && k < len(columns); k++ {
-			err = scan(k, k+1, func([]*array.Array, int) error { return nil })
-		}
-		return err
-	})
-	for c := 0; err == nil && c < len(want); c++ {
-		if sums[c].Load() != want[c] {
-			err = errs.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
-				state.columns[c].Name(), len(r.Files), w.locate(r.Files[0]))
-		}
-	}
-	return err
+	return r
 }
 
-func sumPlaced(hashes []uint64, address uint64) (sum uint64) {
-	for row, hash := range hashes {
-		sum += array.HashAt(hash, address+uint64(row))
+func (r *readBack) fragment(file int) *pb.DataFragment {
+	return r.state.fragment(r.result.Files[file], r.result.Fragments[file].Rows)
+}
+
+func (r *readBack) compare(ctx context.Context, want []uint64) error {
+	files, passes := len(r.result.Fragments), len(r.passes)
+	scans := r.read.NewScans(ctx, r.run.Memory, readBackBatchBytes, files*passes, func(i int) table.Span {
+		fragment := r.fragment(i / passes)
+		return table.Span{Fragment: fragment, End: int64(fragment.PhysicalRows), Columns: r.state.typesOf(r.passes[i%passes])}
+	})
+	err := scans.Each(ctx, r.share.threads, func(thread, i int, opened table.Scan) error {
+		return r.readPass(ctx, thread, i/passes, i%passes, opened.Reader.Sources)
+	})
+	if err != nil {
+		return err
 	}
-	return sum
+	for c := range want {
+		if r.checksums[c].Load() != want[c] {
+			return errs.Corrupt("column %q, read back from the %d files that start with %s, differs from the sources",
+				r.state.columns[c].Name(), files, r.run.Locate(r.result.Files[0]))
+		}
+	}
+	return nil
+}
+
+// readPass reads the observer's columns side by side, and any others one after another.
+func (r *readBack) readPass(ctx context.Context, thread, file, pass int, sources []lancefile.Source) error {
+	columns := r.passes[pass]
+	if r.observer != nil && pass == 0 {
+		return r.observer.Fragment(r.fragment(file), func(visit func([]*array.Array, int) error) error {
+			return r.scan(ctx, thread, file, columns, sources, visit)
+		})
+	}
+	ignore := func([]*array.Array, int) error { return nil }
+	for i := range columns {
+		if err := r.scan(ctx, thread, file, columns[i:i+1], sources[i:i+1], ignore); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *readBack) scan(
+	ctx context.Context, thread, file int, columns []int, sources []lancefile.Source,
+	visit func(batch []*array.Array, rows int) error,
+) error {
+	written := r.result.Fragments[file]
+	places := newPlacer(r.parts, written.Label)
+	scanner := lancefile.NewScanner(sources, r.state.typesOf(columns), 0, written.Rows, readBackBatchBytes)
+	return scanner.Each(ctx, func() error {
+		for i, column := range scanner.Batch {
+			r.hashes[thread] = column.Hashes(r.hashes[thread])
+			r.checksums[columns[i]].Add(places.checksum(r.hashes[thread], r.offsets[file]+scanner.First))
+		}
+		return visit(scanner.Batch, scanner.Rows)
+	})
 }

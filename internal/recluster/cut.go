@@ -2,7 +2,6 @@ package recluster
 
 import (
 	"context"
-	"slices"
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
@@ -17,58 +16,38 @@ import (
 // fullOrder stands in the names of a compaction's pieces, which later ones must not join again.
 const fullOrder = "ffffffff"
 
-// cutting turns the finished files of one write task into its result.
-type cutting struct {
-	*worker
-	group  int
-	state  *groupState
-	memory mem.Budget
-	result *result
-	// written has all files, also those that pieces have replaced.
-	written []writtenFile
-}
-
-// removeReplaced removes the files that the result does not name.
-func (c *cutting) removeReplaced(ctx context.Context) {
-	kept := map[writtenFile]bool{}
-	for _, file := range c.result.Files {
-		kept[file] = true
-	}
-	c.remove(ctx, slices.DeleteFunc(c.written, func(file writtenFile) bool { return kept[file] }))
-}
-
 // keepOrCut adds a file that can be read to the result, or its pieces.
-func (c *cutting) keepOrCut(ctx context.Context, d *destination) error {
+func (t *writeTask) keepOrCut(ctx context.Context, d *destination) error {
 	overflowing := d.file.Overflowing()
 	if overflowing == nil {
-		c.result.Files = append(c.result.Files, d.stored)
-		c.result.Fragments = append(c.result.Fragments, writtenFragment{d.label, d.rows})
-		c.result.Crowded = append(c.result.Crowded, d.file.Crowded()...)
+		t.result.Files = append(t.result.Files, d.stored)
+		t.result.Fragments = append(t.result.Fragments, writtenFragment{d.label, d.rows})
+		t.result.Crowded = append(t.result.Crowded, d.file.Crowded()...)
 		return nil
 	}
 	if d.rows == 1 && d.mostHeld == lancefile.MostHeldBytes {
 		return errs.Unsupported("one row of column %q has more than stock Lance can read in a batch", overflowing.Name())
 	}
-	ends, err := c.findEnds(ctx, d)
+	ends, err := t.findEnds(ctx, d)
 	if err != nil {
 		return err
 	}
-	reader, err := c.read.OpenFragment(ctx, c.state.fragment(d.stored, d.rows), c.state.columns...)
+	reader, err := t.read.OpenFragment(ctx, t.state.fragment(d.stored, d.rows), t.state.columns...)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	order := c.Order
-	if c.Spec.isCompaction() && len(ends) > 1 {
+	order := t.Order
+	if t.Spec.isCompaction() && len(ends) > 1 {
 		order = fullOrder
 	}
 	var first int64
 	for _, end := range ends {
 		piece := &destination{label: d.label, rows: end - first, mostHeld: lancefile.MostHeldBytes}
-		if err := c.writePiece(ctx, reader, first, order, piece); err != nil {
+		if err := t.writePiece(ctx, reader, first, order, piece); err != nil {
 			return err
 		}
-		if err := c.keepOrCut(ctx, piece); err != nil {
+		if err := t.keepOrCut(ctx, piece); err != nil {
 			return err
 		}
 		first = end
@@ -77,17 +56,19 @@ func (c *cutting) keepOrCut(ctx context.Context, d *destination) error {
 }
 
 // batchBytes leaves room for the encoder, and for a batch that turns out larger.
-func (c *cutting) batchBytes() int { return int(min(c.memory.For(mem.CutBatch), lancefile.PageBytes)) }
+func (t *writeTask) batchBytes() int {
+	return int(min(t.share.memory.For(mem.CutBatch), lancefile.PageBytes))
+}
 
 // findEnds returns where each piece ends. There is only one if the file merely lacked memory for its dictionaries.
-func (c *cutting) findEnds(ctx context.Context, d *destination) (ends []int64, err error) {
-	cutter := lancefile.NewCutter(c.state.version, c.state.columns)
-	reader, err := c.read.OpenFragment(ctx, c.state.fragment(d.stored, d.rows), cutter.Columns...)
+func (t *writeTask) findEnds(ctx context.Context, d *destination) (ends []int64, err error) {
+	cutter := lancefile.NewCutter(t.state.version, t.state.columns)
+	reader, err := t.read.OpenFragment(ctx, t.state.fragment(d.stored, d.rows), cutter.Columns...)
 	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()
-	scanner := reader.Scanner(0, d.rows, c.batchBytes())
+	scanner := reader.Scanner(0, d.rows, t.batchBytes())
 	err = scanner.Each(ctx, func() error {
 		for row := range scanner.Rows {
 			at := scanner.First + int64(row)
@@ -105,25 +86,24 @@ func (c *cutting) findEnds(ctx context.Context, d *destination) (ends []int64, e
 }
 
 // writePiece copies a piece's rows, from the row first on.
-func (c *cutting) writePiece(
+func (t *writeTask) writePiece(
 	ctx context.Context, reader *table.FragmentReader, first int64, order string, piece *destination,
 ) error {
-	if err := c.start(ctx, c.group, c.state, order, piece); err != nil {
+	if err := t.start(ctx, order, piece); err != nil {
 		return err
 	}
 	defer piece.draft.Abort()
 	var encoder lancefile.Encoder
-	for i := range c.state.columns {
-		source, column := reader.Sources[i:i+1], c.state.columns[i:i+1]
-		scanner := lancefile.NewScanner(source, column, first, first+piece.rows, c.batchBytes())
+	for i := range t.state.columns {
+		source, column := reader.Sources[i:i+1], t.state.columns[i:i+1]
+		scanner := lancefile.NewScanner(source, column, first, first+piece.rows, t.batchBytes())
 		err := scanner.Each(ctx, func() error { return piece.file.WritePage(&encoder, i, scanner.Batch[0]) })
 		if err != nil {
 			return err
 		}
 	}
-	if err := c.finishDestination(piece); err != nil {
+	if err := t.finish(piece); err != nil {
 		return err
 	}
-	c.written = append(c.written, piece.stored)
 	return piece.draft.Commit()
 }

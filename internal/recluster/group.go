@@ -2,78 +2,154 @@ package recluster
 
 import (
 	"context"
+	"math"
+	"sort"
+	"sync"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/rowmap"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
-// need is what a task must read of its whole group. Each process pays for that anew, so none reads more.
-type need int
+// groupState is what the tasks of a group share in one process.
+type groupState struct {
+	Group
+	// position is the group's in the plan.
+	position int
+	columns  []*array.Type
+	version  lancefile.Version
+	// sources have their counts as of the read version.
+	sources []table.RowCount
+	// starts has the physical rows before each source, and last those of all.
+	starts []int64
 
-const (
-	needDeletions need = 1 << iota
-	needMap
-	needTotals
-)
-
-// needsOf relies on the row map's nulls to pass over deleted rows.
-func (g Group) needsOf(stage Stage) need {
-	if stage == Label {
-		return needDeletions
-	} else if stage == Write && g.Scatters > 0 {
-		return needTotals
-	}
-	return needMap
+	// Each of these is loaded by the first task that needs it.
+	ranges   lazy[*keyrange.Labeller]
+	parts    lazy[[]mapPart]
+	spills   lazy[[]spillFile]
+	wholeMap lazy[*openMap]
+	// finalMap is the row map that the commit records. It is nil until the destinations are put together.
+	finalMap *openMap
 }
 
-func (w *worker) group(ctx context.Context, g int, needed need) (state *groupState, err error) {
+// lazy is a value that goroutines load once. After a failure the next one tries again.
+type lazy[T any] struct {
+	mu     sync.Mutex
+	loaded bool
+	value  T
+}
+
+func (l *lazy[T]) get(load func() (T, error)) (T, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.loaded {
+		return l.value, nil
+	}
+	value, err := load()
+	if err != nil {
+		return value, err
+	}
+	l.value = value
+	l.loaded = true
+	return value, nil
+}
+
+func (s *groupState) close() {
+	s.wholeMap.value.close()
+	s.finalMap.close()
+}
+
+// group returns a group's state, which it builds from the manifest.
+func (w *worker) group(ctx context.Context, position int) (*groupState, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if state = w.groups[g]; state == nil {
-		if state, err = w.describeGroup(g); err != nil {
-			return nil, err
-		}
-		w.groups[g] = state
+	if state := w.groups[position]; state != nil {
+		return state, nil
 	}
-	if needed&needDeletions != 0 && !state.deletionsRead {
-		sources, err := w.read.Sources(ctx, state.Sources)
-		if err != nil {
-			return nil, err
-		}
-		state.move.Sources, state.deletionsRead = sources, true
-	}
-	if needed&needTotals != 0 && state.totals == nil {
-		labelled, err := w.needs(ctx, Task{Label, g, 0})
-		if err != nil {
-			return nil, err
-		} else if len(labelled.Totals) == state.Destinations {
-			state.totals = labelled.Totals // the commit compares them with the map's
-		} else {
-			needed |= needMap
-		}
-	}
-	if needed&needMap != 0 && state.translator == nil {
-		err = w.openMap(ctx, g, state)
-	}
-	return state, err
-}
-
-// describeGroup takes from the manifest alone.
-func (w *worker) describeGroup(g int) (state *groupState, err error) {
-	state = &groupState{Group: w.Groups[g], move: &rewrite.Move{}, starts: []int64{0}}
-	for i, id := range state.Sources {
-		fragment := w.read.Fragment(id)
-		if fragment == nil {
-			return nil, errs.Invalid("%s has no fragment %d", w.read, id)
-		}
-		state.move.Sources = append(state.move.Sources, rowmap.Source{ID: id, Rows: uint32(fragment.PhysicalRows)})
-		state.starts = append(state.starts, state.starts[i]+int64(fragment.PhysicalRows))
-	}
-	if state.columns, err = columnsOf(w.read, state.Sources); err != nil {
+	g := w.Groups[position]
+	sources, err := w.read.RowCounts(ctx, g.Sources)
+	if err != nil {
 		return nil, err
 	}
-	state.Rows = state.starts[len(state.Sources)]
-	state.version, err = fileVersionFor(w.read, state.Sources)
-	return state, err
+	starts := []int64{0}
+	for i, source := range sources {
+		starts = append(starts, starts[i]+int64(source.Rows))
+	}
+	if rows := starts[len(sources)]; rows != g.Rows {
+		return nil, errs.Corrupt("the plan of job %s has %d rows in group %d, but its sources have %d",
+			w.ID, g.Rows, position, rows)
+	}
+	columns, err := columnsOf(w.read, g.Sources)
+	if err != nil {
+		return nil, err
+	}
+	version, err := fileVersionFor(w.read, g.Sources)
+	if err != nil {
+		return nil, err
+	}
+	state := &groupState{Group: g, position: position, columns: columns, version: version, sources: sources, starts: starts}
+	w.groups[position] = state
+	return state, nil
+}
+
+// span is some rows of a group, by their positions: the physical rows of its sources laid end to end.
+type span struct{ from, to int64 }
+
+func (s span) count() int64 { return s.to - s.from }
+
+// partRows returns the rows of a part of the map. A map that has no parts counts as part 0.
+func (g Group) partRows(part int) span {
+	if g.MapParts == 0 {
+		return span{0, g.Rows}
+	}
+	shape := g.mapShape()
+	bound := func(part int) int64 {
+		block := int64(shape.Blocks()) * int64(part) / int64(g.MapParts)
+		return min(block*int64(shape.BlockRows), g.Rows)
+	}
+	return span{bound(part), bound(part + 1)}
+}
+
+// piece is consecutive rows of one source.
+type piece struct {
+	source int
+	// first and end are offsets in the source.
+	first, end int64
+}
+
+// pieces cuts rows into pieces of at most that many.
+func (s *groupState) pieces(rows span, most int64) []piece {
+	var pieces []piece
+	for at := rows.from; at < rows.to; {
+		source := sort.Search(len(s.starts), func(i int) bool { return s.starts[i] > at }) - 1
+		end := min(rows.to, s.starts[source+1], at+most)
+		pieces = append(pieces, piece{source, at - s.starts[source], end - s.starts[source]})
+		at = end
+	}
+	return pieces
+}
+
+// deletions has the deleted offsets of some of a group's sources, by their positions in it.
+type deletions map[int]*roaring.Bitmap
+
+// readDeletions reads those of the sources that have some of the rows.
+func (w *worker) readDeletions(ctx context.Context, state *groupState, rows span) (deletions, error) {
+	pieces := state.pieces(rows, math.MaxUint32)
+	ids := make([]uint32, len(pieces))
+	for i, p := range pieces {
+		ids[i] = state.Sources[p.source]
+	}
+	sources, err := w.read.Sources(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	deleted := deletions{}
+	for i, p := range pieces {
+		deleted[p.source] = sources[i].Deleted
+	}
+	return deleted, nil
 }

@@ -1,158 +1,137 @@
 package recluster
 
 import (
-	"context"
+	"cmp"
 	"encoding/hex"
-	"encoding/json"
-	"errors"
-	"io/fs"
-	"slices"
-	"sync"
-
-	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
-// A job's folder is _remap/jobs/ID, and holds:
+// KindName is the kind of a job that moves rows.
+const KindName = "recluster"
+
+// Plan is all that the tasks of a job need to agree on. Besides the engine's files, its folder has:
 //
-//	plan.json         the Plan
-//	labels.lance      the user's own labels, as a row map of all sources
-//	done/NAME.json    the result of a task; the first attempt to create it is the one that counts
-//	spill/            the rows that scatter tasks wrote
-//	state/            the state of views that write tasks computed
-//	committing, aborted
-//
-// Data files, row maps and index segments are written to their final places, under names with the job's mark.
+//	labels.lance    the user's own labels, as a row map of all sources
+//	map/            the parts of row maps
+//	spill/          the rows that scatter tasks wrote
+//	state/          what the Observer wrote
+type Plan struct {
+	engine.Plan
+	Spec Spec `json:"spec"`
+	// Order is a digest of what the rows are clustered by.
+	Order   string           `json:"order"`
+	Groups  []Group          `json:"groups"`
+	Indexes []reindex.Effect `json:"indexes"`
 
-const maxJobFileBytes = 1 << 30
-
-// Job is a stored plan.
-type Job struct {
-	*Plan
-	Table *table.Table
-	// Opened was the latest version when this process planned or opened the job.
-	Opened *table.Snapshot
-
-	// results has, by name, those that have been written or read. One is replaced only once its files are gone.
-	results sync.Map
+	// Hooks belong to one process, and are not stored.
+	Hooks Hooks `json:"-"`
 }
 
-// NewJob takes a plan for a table.
-func NewJob(plan *Plan, latest *table.Snapshot) *Job {
-	return &Job{Plan: plan, Table: latest.Table, Opened: latest}
+// Hooks let a process watch its part of a job.
+type Hooks struct {
+	Observer Observer
+	// Copying is told how many rows, and about how many bytes, have been read from the sources and written.
+	Copying func(done, total Amount)
 }
 
-func jobsDir(t *table.Table) string { return t.Path(table.OwnDir, table.JobsDir) }
-
-func (j *Job) path(parts ...string) string {
-	return store.Join(jobsDir(j.Table), append([]string{j.ID.String()}, parts...)...)
+// Group is sources that the same segments cover, and so one transition.
+type Group struct {
+	Sources      []uint32 `json:"sources"`
+	Rows         int64    `json:"rows"`
+	LiveRows     int64    `json:"live_rows"`
+	Bytes        int64    `json:"bytes"`
+	Destinations int      `json:"destinations"`
+	// MapParts is the number of tasks that each label some of the rows, or 0 if one task labels all.
+	// A part is whole blocks of the row map, and has fewer than 2^32 rows.
+	MapParts int `json:"map_parts,omitempty"`
+	// BlockRows is the size of those blocks, or 0 for the usual one.
+	BlockRows int `json:"block_rows,omitempty"`
+	// Scatters is the number of tasks that spill the rows, or 0 if write tasks read the sources.
+	// If both are set it equals MapParts, and each task spills the rows of one part.
+	Scatters int `json:"scatter_tasks"`
+	// PerTask is the destinations of one write task.
+	PerTask int `json:"destinations_per_task"`
+	// Base is where the destinations go, or nil for the table's root.
+	Base *Base `json:"base,omitempty"`
 }
 
-// LabelsPath is where a job with the user's own labels needs them, before it is saved.
-func (j *Job) LabelsPath() string { return j.path("labels.lance") }
+// LabelsFile is where in its folder a job with the user's own labels needs them, before it is saved.
+const LabelsFile = "labels.lance"
 
-// Save stores the plan.
-func (j *Job) Save(ctx context.Context) error { return j.create(ctx, j.path("plan.json"), j.Plan) }
+// mostTasks bounds each stage of a group.
+const mostTasks = 1 << 24
 
-func (j *Job) create(ctx context.Context, path string, value any) error {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		return err
+// Decoder returns what reads stored plans.
+func Decoder(hooks Hooks) func(stored []byte) (engine.Kind, error) {
+	return func(stored []byte) (engine.Kind, error) {
+		p := &Plan{Hooks: hooks}
+		if err := engine.Unmarshal(stored, p); err != nil {
+			return nil, err
+		}
+		if err := p.checkGroups(); err != nil {
+			return nil, err
+		}
+		if p.KindName == "" {
+			p.KindName = KindName
+			p.listTasks()
+		}
+		for _, task := range p.Tasks {
+			if !p.hasTask(task) {
+				return nil, errs.Corrupt("its task %.50q does not fit its groups", task.Name)
+			}
+		}
+		return p, nil
 	}
-	return store.WriteAll(ctx, j.Table.Store, path, store.Exclusive, encoded)
 }
 
-// load reports whether the file is there.
-func (j *Job) load(ctx context.Context, path string, value any) (bool, error) {
-	data, err := store.ReadAll(ctx, j.Table.Store, path, maxJobFileBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	} else if err != nil {
-		return false, err
+func (p *Plan) checkGroups() error {
+	if err := p.Spec.Check(); err != nil {
+		return errs.Corrupt("its options are damaged: %s", err.Error())
 	}
-	if err := json.Unmarshal(data, value); err != nil {
-		return false, errs.Corrupt("%s is damaged (%w); remap job abort removes the job", path, err)
+	if _, err := hex.DecodeString(p.Order); err != nil || len(p.Groups) == 0 {
+		return errs.Corrupt("it is not the plan of a recluster")
 	}
-	return true, nil
-}
-
-// ErrNoJob says that a job was never planned, or has been committed or aborted.
-var ErrNoJob = errors.New("no such job")
-
-// Open reads a job's plan. If that is damaged, it still returns a job that can be aborted.
-func Open(ctx context.Context, latest *table.Snapshot, id uuid.UUID) (*Job, error) {
-	j, plan := NewJob(&Plan{ID: id}, latest), new(Plan)
-	path := j.path("plan.json")
-	if found, err := j.load(ctx, path, plan); err != nil {
-		return j, err
-	} else if !found {
-		return j, errs.Invalid("%w: %s has no unfinished job %s", ErrNoJob, latest.Root, id)
-	}
-	if err := plan.check(id); err != nil {
-		return j, errs.At(err, "%s", path)
-	}
-	j.Plan = plan
-	return j, nil
-}
-
-func (p *Plan) check(id uuid.UUID) error {
-	if p.Format > PlanFormat {
-		return errs.Unsupported("it has format %d, which a newer version of remap wrote", p.Format)
-	}
-	_, orderErr := hex.DecodeString(p.Order)
-	movesRows := p.Spec.Check() == nil && orderErr == nil && len(p.Groups) > 0
-	sound := p.Format >= 1 && p.ID == id && p.ReadVersion > 0 && (p.OnlyIndexes() || movesRows)
-	for _, g := range p.Groups {
-		sound = sound && len(g.Sources) > 0 && g.Destinations > 0 && g.Destinations <= counts.MaxDestinations && g.PerTask > 0 &&
-			g.PerTask <= g.Destinations+perSpill && g.Scatters >= 0 && int64(g.Scatters) <= min(max(g.Rows, 1), 1<<24)
-	}
-	if !sound {
-		return errs.Corrupt("it is not the plan of job %s", id)
+	for i, g := range p.Groups {
+		if !g.isSound() || p.samplesInParts(g) && g.Scatters == 0 {
+			return errs.Corrupt("its group %d is damaged", i)
+		}
 	}
 	return nil
 }
 
-// List returns the ids of a table's unfinished jobs.
-func List(ctx context.Context, t *table.Table) (ids []uuid.UUID, err error) {
-	names, err := t.Store.List(ctx, jobsDir(t))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+func (g Group) isSound() bool {
+	switch {
+	case len(g.Sources) == 0 || g.Rows < 0:
+		return false
+	case g.Destinations < 1 || g.Destinations > counts.MaxDestinations:
+		return false
+	case g.PerTask < 1 || g.PerTask > 2*counts.MaxDestinations:
+		return false
+	case g.Scatters < 0 || int64(g.Scatters) > min(max(g.Rows, 1), mostTasks):
+		return false
+	case g.BlockRows < 0 || g.BlockRows > counts.MaxBlockRows:
+		return false
+	case g.MapParts == 0:
+		return true
 	}
-	slices.Sort(names)
-	for _, name := range names {
-		id, parseErr := uuid.Parse(name)
-		if parseErr != nil {
-			continue
-		}
-		// Some stores go on listing a folder for a while after its last file is gone.
-		if there, err := store.Exists(ctx, t.Store, store.Join(jobsDir(t), name, ".")); err != nil {
-			return nil, err
-		} else if there {
-			ids = append(ids, id)
-		}
-	}
-	return ids, err
+	inRange := g.MapParts > 0 && g.MapParts <= min(g.mapShape().Blocks(), mostTasks)
+	return inRange && (g.Scatters == 0 || g.Scatters == g.MapParts)
 }
 
-// readVersion returns the version that the job was planned on.
-func (j *Job) readVersion(ctx context.Context) (*table.Snapshot, error) {
-	read, err := j.Table.At(ctx, j.ReadVersion)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = errs.Conflict("version %d of %s, which job %s was planned on, has been cleaned up", j.ReadVersion, j.Table.Root, j.ID)
-	}
-	return read, err
+func (g Group) mapShape() counts.Shape {
+	blockRows := cmp.Or(g.BlockRows, counts.DefaultBlockRows)
+	return counts.Shape{Destinations: g.Destinations, BlockRows: blockRows, Rows: uint64(g.Rows)}
 }
 
-// checkOpen fails for a job that has been committed or aborted meanwhile.
-func (j *Job) checkOpen(ctx context.Context) error {
-	// Removing the folder takes the plan before the rest, so one listing never shows the plan without its marker.
-	names, err := j.Table.Store.List(ctx, j.path())
-	if errors.Is(err, fs.ErrNotExist) || err == nil && (slices.Contains(names, abortedFile) || !slices.Contains(names, "plan.json")) {
-		return errs.Conflict("job %s has been committed or aborted meanwhile", j.ID)
-	}
-	return err
-}
+// Options implements [engine.Kind].
+func (p *Plan) Options() any { return p.Spec }
+
+// Effects returns what the job does to each index.
+func (p *Plan) Effects() []reindex.Effect { return p.Indexes }
+
+// Query finds an unfinished job that does the same.
+func (s Spec) Query() engine.Query { return engine.Query{Kind: KindName, Options: s} }

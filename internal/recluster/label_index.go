@@ -17,58 +17,75 @@ var partitionType = array.Of("uint32")
 
 // partitions knows the IVF partition of each row, for as many sources at a time as memory allows.
 type partitions struct {
-	*worker
-	state    *groupState
+	*mapWriter
 	follower *reindex.Follower
-	memory   mem.Budget
+	// lastSource is the last that has rows of the task.
+	lastSource int
 
 	mu sync.Mutex
 	// loaded has, by fragment, each row's partition plus one, or 0 if the index does not have the row.
 	loaded map[uint32][]uint32
 }
 
-func (w *worker) partitionKeys(ctx context.Context, state *groupState, share share) (keyReader, func(), error) {
-	follower, err := reindex.Follow(ctx, w.read, reindex.Resources{Threads: share.threads, Memory: share.memory.For(mem.LabelTranslation)})
+func (m *mapWriter) partitionKeys(ctx context.Context) (keyReader, error) {
+	resources := reindex.Resources{Threads: m.share.threads, Memory: m.share.memory.For(mem.LabelTranslation)}
+	follower, err := reindex.Follow(ctx, m.read, resources)
 	if err != nil {
-		return keyReader{}, nil, err
+		return keyReader{}, err
 	}
-	all := &partitions{worker: w, state: state, follower: follower, memory: share.memory.For(mem.LabelPartitions)}
-	return keyReader{[]*array.Type{partitionType}, func(ctx context.Context, p piece, visit func(keyrange.Keys, int64)) error {
-		rows, err := all.of(ctx, p.source)
-		if err == nil {
-			visit(keyrange.Keys{{Type: partitionType, Len: int(p.end - p.first), Data: mem.Bytes(rows[p.first:p.end])}}, p.first)
+	all := &partitions{mapWriter: m, follower: follower}
+	for source := range m.deleted {
+		all.lastSource = max(all.lastSource, source)
+	}
+	read := func(ctx context.Context, p piece, visit func(keyrange.Keys, int64)) error {
+		numbers, err := all.of(ctx, p.source)
+		if err != nil {
+			return errs.At(err, "index %q", m.Spec.ByIndex)
 		}
-		return err
-	}}, func() { _ = follower.Close() }, nil
+		numbers = numbers[p.first:p.end]
+		visit(keyrange.Keys{{Type: partitionType, Len: len(numbers), Data: mem.Bytes(numbers)}}, p.first)
+		return nil
+	}
+	return keyReader{types: []*array.Type{partitionType}, read: read, close: func() { _ = follower.Close() }}, nil
 }
 
+// of returns the partitions of a source's rows, and loads those of the next sources with them.
 func (p *partitions) of(ctx context.Context, source int) ([]uint32, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if rows, ok := p.loaded[p.state.Sources[source]]; ok {
-		return rows, nil
+	id := p.state.Sources[source]
+	if numbers, found := p.loaded[id]; found {
+		return numbers, nil
 	}
+	const bytesPerRow = 4
+	mostRows := p.share.memory.For(mem.LabelPartitions).Count(bytesPerRow)
 	end := source + 1
-	for end < len(p.state.Sources) && p.memory.Fits(4*(p.state.starts[end+1]-p.state.starts[source])) {
+	for end <= p.lastSource && p.state.starts[end+1]-p.state.starts[source] <= mostRows {
 		end++
 	}
-	p.loaded = map[uint32][]uint32{}
-	for _, s := range p.state.move.Sources[source:end] {
-		p.loaded[s.ID] = make([]uint32, s.Rows)
+	p.loaded = nil
+	loading := map[uint32][]uint32{}
+	for _, s := range p.state.sources[source:end] {
+		loading[s.ID] = make([]uint32, s.Rows)
 	}
 	indexes, err := p.read.Indexes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for i, served := range indexes.Coverage.Derive() {
-		if segment := indexes.Segments[i]; err == nil && segment.Index == p.Spec.ByIndex && served != nil && served.Contains(p.state.Sources[0]) {
-			err = p.load(ctx, i, p.state.Sources[source:end])
+	for position, served := range indexes.Coverage.Derive() {
+		if indexes.Segments[position].Index != p.Spec.ByIndex || served == nil || !served.Contains(id) {
+			continue
+		}
+		if err := p.readSegment(ctx, position, p.state.Sources[source:end], loading); err != nil {
+			return nil, err
 		}
 	}
-	return p.loaded[p.state.Sources[source]], errs.At(err, "index %q", p.Spec.ByIndex)
+	p.loaded = loading
+	return loading[id], nil
 }
 
-func (p *partitions) load(ctx context.Context, position int, fragments []uint32) error {
+// readSegment notes the partition of each row of some fragments.
+func (p *partitions) readSegment(ctx context.Context, position int, fragments []uint32, into map[uint32][]uint32) error {
 	input, _, err := p.follower.Open(ctx, position, fragments)
 	if err != nil {
 		return err
@@ -76,14 +93,18 @@ func (p *partitions) load(ctx context.Context, position int, fragments []uint32)
 	var waiting []uint64
 	var numbers []uint32
 	flush := func() error {
-		err := input.Translate(ctx, waiting)
+		if err := input.Translate(ctx, waiting); err != nil {
+			return err
+		}
 		for i, address := range waiting {
-			if id, offset := sweep.Split(address); int(offset) < len(p.loaded[id]) {
-				p.loaded[id][offset] = numbers[i]
+			id, offset := sweep.Split(address)
+			if rows := into[id]; int(offset) < len(rows) {
+				rows[offset] = numbers[i]
 			}
 		}
-		waiting, numbers = waiting[:0], numbers[:0]
-		return err
+		waiting = waiting[:0]
+		numbers = numbers[:0]
+		return nil
 	}
 	err = index.Partitions(ctx, input.Segment, func(partition int, addresses []uint64) error {
 		waiting = append(waiting, addresses...)

@@ -14,41 +14,41 @@ import (
 	"github.com/rowremap/remap/internal/parallel"
 )
 
-// copyRows writes the pages of a task's destinations, of which those without rows are nil.
+// copyRows writes the pages of the task's destinations, of which those without rows are nil.
 // It returns the checksum of each column as it was read from the sources.
-func (w *worker) copyRows(
-	ctx context.Context, state *groupState, task Task, share share, destinations []*destination,
-) ([]uint64, error) {
-	first := task.Part * state.PerTask
-	end := first + len(destinations)
-	source := w.fromSpills(state, task)
-	if state.Scatters == 0 {
-		from, to := state.rowsOfLabels(first, end)
-		source = w.fromSources(state, from, to, first, end)
-	}
-	filled := 0
-	for _, d := range destinations {
-		if d != nil {
-			filled++
-		}
-	}
-	lanes, pageBytes, err := w.lanesOf(ctx, state, filled, share)
+func (t *writeTask) copyRows(ctx context.Context, destinations []*destination, filled int) ([]uint64, error) {
+	lanes, pageBytes, err := t.lanesOf(ctx, t.state, filled, t.share)
 	if err != nil {
 		return nil, err
 	}
-	read := make([]uint64, len(state.columns))
-	err = parallel.Do(ctx, share.threads, len(lanes), func(_, i int) error {
+	source := t.rowSource()
+	all := make([]uint64, len(t.state.columns))
+	err = parallel.Do(ctx, t.share.threads, len(lanes), func(_, i int) error {
 		l := &lane{
-			columns: lanes[i], destinations: destinations, firstLabel: first,
-			pageBytes: pageBytes, goodPageBytes: state.goodPageBytes(),
+			columns: lanes[i], destinations: destinations, firstLabel: t.state.labelsOf(t.part).first,
+			pageBytes: pageBytes, goodPageBytes: t.state.goodPageBytes(),
 		}
-		sums := make([][]uint64, len(l.columns))
+		checksums := make([][]uint64, len(l.columns))
 		for k, c := range l.columns {
-			sums[k] = read[c : c+1]
+			checksums[k] = all[c : c+1]
 		}
-		return l.copy(ctx, source, sums, func(rows int) { w.copiedRows(state, rows, len(l.columns)) })
+		return l.copy(ctx, source, checksums, func(rows int) { t.progress.copiedRows(t.state, rows, len(l.columns)) })
 	})
-	return read, err
+	return all, err
+}
+
+// rowSource reads the spills, or without any the stretches of the sources that have the task's rows.
+func (t *writeTask) rowSource() rowSource {
+	if t.state.Scatters > 0 {
+		return t.fromSpills(t.state, t.part)
+	}
+	labels := t.state.labelsOf(t.part)
+	parts := slices.DeleteFunc(slices.Clone(t.parts), func(part mapPart) bool {
+		return slices.Max(part.totals[labels.first:labels.end]) == 0
+	})
+	return t.fromSources(t.state, parts, labels, func(part mapPart, m *openMap) span {
+		return rowsWithLabels(part, m.Counts(), labels)
+	})
 }
 
 // lanesOf splits the columns into lanes, each of which makes a pass of its own over
@@ -61,10 +61,12 @@ func (w *worker) lanesOf(
 		return nil, 0, err
 	}
 	defer reader.Close()
-	columns, costs := make([]int, len(state.columns)), make([]float64, len(state.columns))
+	columns := make([]int, len(state.columns))
+	costs := make([]float64, len(state.columns))
 	for c, t := range state.columns {
+		columns[c] = c
+		costs[c] = 8 + (1<<20)/float64(reader.Sources[c].RowsWithin(0, 1<<20))
 		// Strings and nested values take longer than their size says.
-		columns[c], costs[c] = c, 8+(1<<20)/float64(reader.Sources[c].RowsWithin(0, 1<<20))
 		if t.Kind != array.Fixed && t.Kind != array.FixedList {
 			costs[c] *= 4
 		}
@@ -114,14 +116,17 @@ type lane struct {
 	pending [][]*array.Array
 }
 
-func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, progress func(rows int)) error {
+func (l *lane) copy(ctx context.Context, source rowSource, checksums [][]uint64, progress func(rows int)) error {
 	l.pending = make([][]*array.Array, len(l.destinations))
 	for i, d := range l.destinations {
-		for k := 0; d != nil && k < len(l.columns); k++ {
-			l.pending[i] = append(l.pending[i], array.New(d.file.Columns[l.columns[k]]))
+		if d == nil {
+			continue
+		}
+		for _, c := range l.columns {
+			l.pending[i] = append(l.pending[i], array.New(d.file.Columns[c]))
 		}
 	}
-	err := source(ctx, l.columns, min(l.pageBytes/2, 512<<10), sums, func(b *batch) error {
+	err := source(ctx, l.columns, min(l.pageBytes/2, 512<<10), checksums, func(b *batch) error {
 		for from := 0; from < len(b.addresses); {
 			to := l.endOfStep(b, from)
 			if err := l.distribute(b, from, to); err != nil {
@@ -132,12 +137,17 @@ func (l *lane) copy(ctx context.Context, source rowSource, sums [][]uint64, prog
 		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
 	for i, pending := range l.pending {
-		for k := 0; err == nil && k < len(pending); k++ {
-			err = l.writePage(i, k)
+		for k := range pending {
+			if err := l.writePage(i, k); err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
 }
 
 // endOfStep cuts a batch that could add far more than a page to one destination, as a part of a spill can.

@@ -2,8 +2,10 @@ package recluster
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
@@ -28,6 +30,31 @@ func (s lineageShape) bytes(cuts int64) int64 {
 		size += min(runs+cuts, runs*s.destinations, s.rows) * rowids.VersionRunBytes
 	}
 	return size
+}
+
+// planLineage refuses a job whose row ids and versions would bloat the manifest.
+func (p *planner) planLineage(ctx context.Context) error {
+	if !p.StableRowIDs() {
+		return nil
+	}
+	if p.spillsLineage(p.Snapshot) {
+		if !p.SpillsLineage() {
+			p.Warn(fmt.Sprintf("--spill-row-ids sets %s=true in the table's config; "+
+				"Lance before 14 cannot open a version that has row ids in data files", table.SpillLineageKey))
+		}
+		_, err := p.InlineLineageLimit()
+		return err
+	}
+	growth, err := p.manifestGrowth(ctx, rewrite.MostManifestGrowth)
+	if err != nil {
+		return err
+	}
+	if growth > rewrite.MostManifestGrowth {
+		return errs.Unsupported("%s has stable row ids, and moving its rows would add about %d MiB of ids and "+
+			"versions to every later manifest, above the limit of %d MiB. Pass --spill-row-ids to keep them in data "+
+			"files, which shuts out Lance before 14", p.Snapshot, (growth+1<<20-1)>>20, rewrite.MostManifestGrowth>>20)
+	}
+	return nil
 }
 
 // manifestGrowth estimates the bytes that the job adds to the manifest if all lineage stays there.

@@ -2,125 +2,189 @@ package recluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/sweep"
 )
 
-// moveOf puts together what a group's tasks wrote, and returns the results of its write tasks too.
-func (w *worker) moveOf(ctx context.Context, g int) (*rewrite.Move, []*result, error) {
-	state, err := w.group(ctx, g, needDeletions|needMap)
+// writtenGroup is what a group's tasks wrote.
+type writtenGroup struct {
+	state   *groupState
+	parts   []mapPart
+	results []writeResult
+	// pieces has the fragments of each label: one, unless the destination was cut. That of an empty one has no files.
+	pieces [][]*pb.DataFragment
+	// move has no map until attachMap.
+	move *rewrite.Move
+}
+
+func (g *writtenGroup) wasCut() bool { return len(g.move.Destinations) > g.state.Destinations }
+
+// collect reads the results of a group's tasks, and checks that they have each live row.
+func (w *worker) collect(ctx context.Context, position int) (*writtenGroup, error) {
+	state, err := w.group(ctx, position)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	tasks := state.tasks(g, Write)
-	results := make([]*result, len(tasks))
-	err = parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) (err error) {
-		results[i], err = w.needs(ctx, tasks[i])
+	g := &writtenGroup{state: state, pieces: make([][]*pb.DataFragment, state.Destinations)}
+	g.parts, err = w.loadParts(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	g.results = make([]writeResult, state.writeTasks())
+	err = parallel.Do(ctx, parallel.IOConcurrency, len(g.results), func(_, part int) (err error) {
+		g.results[part], err = w.loadWritten(ctx, state, part)
 		return err
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	pieces := make([][]*pb.DataFragment, state.Destinations) // by label
-	for i, r := range results {
-		for k, written := range r.Fragments {
-			if k >= len(r.Files) || written.Label < 0 || written.Label >= state.Destinations || written.Rows <= 0 {
-				return nil, nil, errs.Corrupt("%s does not fit the plan", w.resultPath(tasks[i].Name()))
-			}
-			pieces[written.Label] = append(pieces[written.Label], state.fragment(r.Files[k], written.Rows))
+	for _, result := range g.results {
+		for i, written := range result.Fragments {
+			g.pieces[written.Label] = append(g.pieces[written.Label], state.fragment(result.Files[i], written.Rows))
 		}
 	}
-	move := *state.move
-	for label, want := range move.Map.Counts().Totals() {
-		var rows uint64
-		for _, piece := range pieces[label] {
-			rows += piece.PhysicalRows
-		}
-		if rows != uint64(want) {
-			return nil, nil, errs.Corrupt("job %s wrote %d rows for label %d, but its row map has %d", w.ID, rows, label, want)
+
+	var liveRows, writtenRows int64
+	for _, source := range state.sources {
+		liveRows += int64(source.LiveRows())
+	}
+	for label, pieces := range g.pieces {
+		rows := rowsOf(pieces)
+		if want := rowsOfLabel(g.parts, label); rows != want {
+			return nil, errs.Corrupt("job %s wrote %d rows for label %d, but its row map has %d", w.ID, rows, label, want)
 		}
 		if rows == 0 {
-			pieces[label] = []*pb.DataFragment{{}}
+			g.pieces[label] = []*pb.DataFragment{{}}
 		}
+		writtenRows += rows
 	}
-	move.Destinations = slices.Concat(pieces...)
-	if err := w.read.CheckKept(ctx, fragmentsOf(w.read, state.Sources), move.Destinations); err != nil {
-		return nil, nil, err
+	if writtenRows != liveRows {
+		return nil, errs.Corrupt("job %s wrote %d rows for group %d, whose sources have %d",
+			w.ID, writtenRows, position, liveRows)
 	}
-	if len(move.Destinations) > state.Destinations {
-		err = w.labelPieces(ctx, g, state, pieces, &move)
-	}
-	return &move, results, err
+	g.move = &rewrite.Move{Sources: state.sources, Destinations: slices.Concat(g.pieces...)}
+	return g, nil
 }
 
-// labelPieces gives a move a row map with a label for each piece of its destinations.
-func (w *worker) labelPieces(
-	ctx context.Context, g int, state *groupState, pieces [][]*pb.DataFragment, move *rewrite.Move,
-) error {
-	labels := len(move.Destinations)
-	shape := counts.Shape{Destinations: labels, BlockRows: counts.DefaultBlockRows, Rows: uint64(state.Rows)}
+func rowsOf(fragments []*pb.DataFragment) int64 {
+	var rows int64
+	for _, fragment := range fragments {
+		rows += int64(fragment.PhysicalRows)
+	}
+	return rows
+}
+
+func (w *worker) loadWritten(ctx context.Context, state *groupState, part int) (writeResult, error) {
+	name := partName(engine.Write, state.position, part)
+	var result writeResult
+	if err := w.run.Require(ctx, name, &result); err != nil {
+		return result, err
+	}
+	result.location = w.run.ResultPath(name)
+	labels := state.labelsOf(part)
+	for i, written := range result.Fragments {
+		if i >= len(result.Files) || written.Label < labels.first || written.Label >= labels.end || written.Rows <= 0 {
+			return result, errs.Corrupt("%s does not fit the plan", result.location)
+		}
+	}
+	return result, nil
+}
+
+// attachMap gives the move the row map that the commit records.
+func (w *worker) attachMap(ctx context.Context, g *writtenGroup) error {
+	if g.wasCut() {
+		if err := w.checkPieces(ctx, g); err != nil {
+			return err
+		}
+	}
+	final, err := w.openPlannedMap(ctx, g.state, g.parts)
+	if err != nil {
+		return err
+	}
+	if g.wasCut() {
+		planned := final
+		defer planned.release()
+		final, err = w.openMapOfPieces(ctx, g, planned)
+		if err != nil {
+			return err
+		}
+	}
+	if !final.shared {
+		g.state.finalMap = final
+	}
+	if !slices.EqualFunc(final.Counts().Totals(), g.move.Destinations, hasRows) {
+		return errs.Corrupt("%s does not fit the fragments of job %s", final.Name(), w.ID)
+	}
+	g.move.Map = final.Reader
+	g.move.File = final.file
+	g.move.MapID = final.id
+	g.move.Checked = g.state.MapParts > 0 && !g.wasCut()
+	return nil
+}
+
+func hasRows(rows uint32, fragment *pb.DataFragment) bool {
+	return uint64(rows) == fragment.PhysicalRows
+}
+
+func piecesName(group int) string { return fmt.Sprint("pieces-", group) }
+
+// checkPieces refuses pieces that cannot each have a label.
+func (w *worker) checkPieces(ctx context.Context, g *writtenGroup) error {
+	shape := g.state.mapShape()
+	shape.Destinations = len(g.move.Destinations)
 	if shape.Destinations > counts.MaxDestinations || shape.Bytes() > counts.MaxBytes {
 		return errs.Unsupported("to keep within their dictionary keys and 32-bit offsets, the rows need %d fragments, "+
 			"which is too many for one move; abort the job, and take fewer --fragments at a time", shape.Destinations)
 	}
-	name := fmt.Sprint("pieces-", g)
-	earlier, err := w.resultOf(ctx, name)
+	var earlier mapResult
+	found, err := w.run.LoadEvenIfGone(ctx, piecesName(g.state.position), &earlier)
 	if err != nil {
 		return err
 	}
 	// Index files may have been written for the pieces of that time.
-	sameRows := func(rows uint32, piece *pb.DataFragment) bool { return uint64(rows) == piece.PhysicalRows }
-	if earlier != nil && !slices.EqualFunc(earlier.Totals, move.Destinations, sameRows) {
+	if found && !slices.EqualFunc(earlier.Totals, g.move.Destinations, hasRows) {
 		return errs.Conflict("a write task of job %s was done again, and has cut its rows in other places", w.ID)
 	}
-	labelled, err := w.intactResult(ctx, name)
-	if err != nil {
-		return err
-	}
-	if labelled == nil {
-		attempt := &result{}
-		if err := w.writeMap(ctx, state, shape.Destinations, byPiece(state, pieces), w.Threads, attempt); err != nil {
-			return err
-		}
-		if labelled, err = w.finish(ctx, name, attempt); err != nil {
-			return err
-		}
-	}
-	if len(labelled.Files) != 1 {
-		return errs.Corrupt("%s names no row map", w.resultPath(name))
-	}
-	move.MapID = mapIDOf(labelled)
-	move.Map, move.File, err = w.openRowMap(ctx, w.locate(labelled.Files[0]), state.Rows, shape.Destinations)
-	if err != nil {
-		return err
-	}
-	if !slices.EqualFunc(move.Map.Counts().Totals(), move.Destinations, sameRows) {
-		return errors.Join(errs.Corrupt("%s does not fit the plan", move.File.Name()), move.Map.Close())
-	}
-	state.pieceMap = move.Map
 	return nil
 }
 
+// openMapOfPieces returns a row map with a label for each piece.
+func (w *worker) openMapOfPieces(ctx context.Context, g *writtenGroup, planned *openMap) (*openMap, error) {
+	labels := len(g.move.Destinations)
+	file, err := w.mapOnce(ctx, piecesName(g.state.position), func() (*mapResult, error) {
+		m, err := w.newMapWriter(ctx, g.state, span{0, g.state.Rows}, share{w.run.Threads, w.run.Memory})
+		if err != nil {
+			return &mapResult{}, err
+		}
+		return m.writeWhole(ctx, labels, byPiece(g, planned))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return w.openRowMap(ctx, w.run.Locate(file), table.MapSources(g.state.sources), labels)
+}
+
 // byPiece numbers the pieces of all labels in one sequence.
-func byPiece(state *groupState, pieces [][]*pb.DataFragment) labeller {
+func byPiece(g *writtenGroup, planned *openMap) labeller {
 	// ends has the address, under the planned labels, at which each piece ends.
 	var ends []uint64
-	for label, ofLabel := range pieces {
+	for label, pieces := range g.pieces {
 		end := sweep.Address(uint32(label), 0)
-		for _, piece := range ofLabel {
+		for _, piece := range pieces {
 			end += piece.PhysicalRows
 			ends = append(ends, end)
 		}
 	}
-	return fromAddresses(state, state.translator, func(address uint64) uint16 {
+	return byAddresses(g.state, planned, func(address uint64) uint16 {
 		piece, _ := slices.BinarySearch(ends, address+1)
 		return uint16(piece)
 	})

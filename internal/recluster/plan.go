@@ -5,72 +5,22 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pin"
-	"github.com/rowremap/remap/internal/view"
+	"github.com/rowremap/remap/internal/reindex"
+	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/rowmap"
-)
-
-// PlanFormat is the version of a job's files. Format 1 is format 2 without bases, pieces and lineage files.
-const PlanFormat = 2
-
-// Plan is all that the tasks of a job need to agree on.
-type Plan struct {
-	Format      int       `json:"format"`
-	ID          uuid.UUID `json:"id"`
-	Created     time.Time `json:"created"`
-	ReadVersion uint64    `json:"read_version"`
-	Spec        Spec      `json:"spec"`
-	// Order is a digest of what the rows are clustered by.
-	Order   string        `json:"order"`
-	Groups  []Group       `json:"groups"`
-	Indexes []IndexEffect `json:"indexes"`
-}
-
-// Group is sources that the same segments cover, and so one transition.
-type Group struct {
-	Sources      []uint32 `json:"sources"`
-	Rows         int64    `json:"rows"`
-	LiveRows     int64    `json:"live_rows"`
-	Bytes        int64    `json:"bytes"`
-	Destinations int      `json:"destinations"`
-	// PerTask is the destinations of one write task.
-	PerTask int `json:"destinations_per_task"`
-	// Scatters is the number of tasks that spill the rows, or 0 if write tasks read the sources.
-	Scatters int `json:"scatter_tasks"`
-	// Base is where the destinations go, or nil for the table's root.
-	Base *Base `json:"base,omitempty"`
-}
-
-// IndexEffect is what a job does to an index.
-type IndexEffect struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-	// Effect is one of the constants below.
-	Effect string `json:"effect"`
-	Bytes  int64  `json:"bytes"`
-	Reason string `json:"reason,omitempty"`
-}
-
-// The effects.
-const (
-	Untouched = "untouched"
-	Rewritten = "rewritten"
-	Rebuilt   = "rebuilt"
-	Deferred  = "deferred"
-	Adjusted  = "adjusted"
-	Withdrawn = "withdrawn"
 )
 
 // Request is a spec and what planning it needs besides.
@@ -81,6 +31,8 @@ type Request struct {
 	// TaskBytes is about the most that one task should read.
 	TaskBytes int64
 	Memory    mem.Budget
+	// BlockRows is for tests, whose tables are too small to have several blocks of the usual size.
+	BlockRows int
 	Warn      func(string)
 }
 
@@ -98,8 +50,7 @@ type planner struct {
 // NewPlan writes nothing. A plan without groups means that there is nothing to do.
 func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	p := &planner{Request: r, Snapshot: s, sources: map[uint32]rowmap.Source{}, plan: &Plan{
-		Format: PlanFormat, ID: s.NewJobID(), Created: time.Now().UTC(), ReadVersion: s.Version(),
-		Spec: r.Spec, Groups: []Group{}, Indexes: []IndexEffect{},
+		Plan: engine.NewPlan(KindName, s.NewJobID(), s.Version()), Spec: r.Spec, Groups: []Group{}, Indexes: []reindex.Effect{},
 	}}
 	var ids []uint32
 	var sources []rowmap.Source
@@ -154,10 +105,25 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	if err := p.planLineage(ctx); err != nil {
 		return nil, err
 	}
-	for _, problem := range view.NewSet(ctx, s, s).Check(ctx) {
-		r.Warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))
+	if err := p.planIndexes(ctx); err != nil {
+		return nil, err
 	}
-	return p.plan, p.planIndexes(ctx)
+	p.plan.listTasks()
+	return p.plan, nil
+}
+
+// planIndexes refuses now what the commit would refuse after all the work.
+func (p *planner) planIndexes(ctx context.Context) (err error) {
+	r := &rewrite.Rewrite{Read: p.Snapshot, Defer: p.Defer}
+	for _, g := range p.plan.Groups {
+		move := &rewrite.Move{Destinations: slices.Repeat([]*pb.DataFragment{{PhysicalRows: 1}}, g.Destinations)}
+		for _, id := range g.Sources {
+			move.Sources = append(move.Sources, table.RowCountsOf([]rowmap.Source{p.sources[id]})...)
+		}
+		r.Moves = append(r.Moves, move)
+	}
+	p.plan.Indexes, err = r.PlanEffects(ctx, p.Snapshot, p.Withdraw, p.TaskBytes)
+	return err
 }
 
 // groups keeps pinned rows apart from later ones, as it does indexed rows from others,
@@ -249,7 +215,7 @@ func (p *planner) addGroup(ctx context.Context, ids []uint32) error {
 	if err := p.accountFor(ctx, ids, columns); err != nil {
 		return err
 	}
-	g := Group{Sources: ids, Base: p.baseOf(p.Fragment(ids[0]))}
+	g := Group{Sources: ids, BlockRows: p.BlockRows, Base: p.baseOf(p.Fragment(ids[0]))}
 	for _, id := range ids {
 		s := p.sources[id]
 		g.Rows += int64(s.Rows)

@@ -161,4 +161,10 @@ func (p *planner) divide(g *Group, columns []*array.Type) {
 		const leastScatters, leastRows = 8, 1 << 16
 		g.Scatters = int(max(min(max(g.Bytes/p.TaskBytes+1, leastScatters), g.Rows/leastRows), 1))
 	}
+	if parts := min(g.Bytes/p.TaskBytes+1, int64(g.mapShape().Blocks())); g.Bytes > p.TaskBytes && parts > 1 {
+		g.MapParts = int(max(parts, int64(g.Scatters), g.Rows>>31+1))
+		if g.Scatters > 0 {
+			g.Scatters = g.MapParts
+		}
+	}
 }

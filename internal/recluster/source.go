@@ -5,6 +5,7 @@ import (
 	"math"
 	"sort"
 
+	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -19,127 +20,133 @@ type batch struct {
 	addresses []uint64
 }
 
-// rowSource hands visit the rows of some columns in source order. It adds to sums, for
-// each column and bucket of labels, what array.HashAt gives for the rows that it read.
-type rowSource func(ctx context.Context, columns []int, bytes int, sums [][]uint64, visit func(*batch) error) error
+// rowSource hands visit the rows of some columns in source order. It adds the rows that it
+// read to checksums, which has for each column one sum, or one for each write task.
+type rowSource func(ctx context.Context, columns []int, bytes int, checksums [][]uint64, visit func(*batch) error) error
 
-// fromSources reads the rows between two positions whose labels lie between two others.
-func (w *worker) fromSources(state *groupState, from, to int64, firstLabel, endLabel int) rowSource {
-	return func(ctx context.Context, columns []int, bytes int, sums [][]uint64, visit func(*batch) error) error {
-		r := &sourceReader{state: state, sums: sums, firstLabel: uint64(firstLabel), labels: uint64(endLabel - firstLabel)}
-		for _, c := range columns {
-			r.types = append(r.types, state.columns[c])
+// labelRange is the labels from first up to end.
+type labelRange struct{ first, end int }
+
+// sweepRows is the least rows of a sweep, which decodes whole blocks of the map.
+const sweepRows = 1 << 17
+
+// fromSources reads the rows of some parts whose labels lie in a range. Within says which rows of a part to read.
+func (w *worker) fromSources(
+	state *groupState, parts []mapPart, labels labelRange, within func(mapPart, *openMap) span,
+) rowSource {
+	return func(ctx context.Context, columns []int, bytes int, checksums [][]uint64, visit func(*batch) error) error {
+		r := &sourceReader{state: state, checksums: checksums, labels: labels, visit: visit}
+		types := state.typesOf(columns)
+		readPart := func(part mapPart) (err error) {
+			r.part = part.number
+			r.rowMap, err = w.openPart(ctx, state, part)
+			if err != nil {
+				return err
+			}
+			defer r.rowMap.release()
+			pieces := state.pieces(within(part, r.rowMap), math.MaxUint32)
+			return w.scansOf(ctx, state, pieces, types, bytes).Each(ctx, 1, func(_, i int, scan table.Scan) error {
+				return r.read(ctx, scan.Scanner, pieces[i])
+			})
 		}
-		pieces := state.pieces(from, to, math.MaxUint32)
-		return w.scansOf(ctx, state, pieces, r.types, bytes).Each(ctx, 1, func(_, i int, scan table.Scan) error {
-			return r.read(ctx, scan.Scanner, pieces[i], visit)
-		})
+		for _, part := range parts {
+			if err := readPart(part); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 }
 
-func (w *worker) scansOf(ctx context.Context, state *groupState, pieces []piece, columns []*array.Type, batchBytes int) table.Scans {
-	return w.read.NewScans(ctx, w.Memory, batchBytes, len(pieces), func(i int) table.Span {
-		return table.Span{Fragment: w.read.Fragment(state.Sources[pieces[i].source]), First: pieces[i].first, End: pieces[i].end, Columns: columns}
+func (s *groupState) typesOf(columns []int) []*array.Type {
+	types := make([]*array.Type, len(columns))
+	for i, c := range columns {
+		types[i] = s.columns[c]
+	}
+	return types
+}
+
+func (w *worker) scansOf(
+	ctx context.Context, state *groupState, pieces []piece, columns []*array.Type, batchBytes int,
+) table.Scans {
+	return w.read.NewScans(ctx, w.run.Memory, batchBytes, len(pieces), func(i int) table.Span {
+		fragment := w.read.Fragment(state.Sources[pieces[i].source])
+		return table.Span{Fragment: fragment, First: pieces[i].first, End: pieces[i].end, Columns: columns}
 	})
 }
 
 type sourceReader struct {
-	state              *groupState
-	types              []*array.Type
-	sums               [][]uint64
-	firstLabel, labels uint64
+	state     *groupState
+	checksums [][]uint64
+	labels    labelRange
+	visit     func(*batch) error
+
+	// part is the one being read, and rowMap its map.
+	part   int
+	rowMap *openMap
 	// arrays are reused from one source to the next.
 	arrays        []*array.Array
 	swept, hashes []uint64
 }
 
-func (r *sourceReader) read(ctx context.Context, scanner *lancefile.Scanner, p piece, visit func(*batch) error) error {
+func (r *sourceReader) read(ctx context.Context, scanner *lancefile.Scanner, p piece) error {
 	if r.arrays != nil {
 		scanner.Batch = r.arrays
 	}
-	r.arrays, r.swept = scanner.Batch, r.swept[:0]
+	r.arrays = scanner.Batch
+	r.swept = r.swept[:0]
 	sweptFrom := p.first
 	return scanner.Each(ctx, func() error {
-		// A sweep decodes whole blocks of the map, so short batches share one.
+		// Short batches share one sweep.
 		if scanner.First+int64(scanner.Rows) > sweptFrom+int64(len(r.swept)) {
-			sweptFrom, r.swept = scanner.First, mem.Sized(r.swept, int(min(max(int64(scanner.Rows), 1<<17), p.end-scanner.First)))
-			if _, err := r.state.translator.Sweep(ctx, r.swept, sweep.Address(r.state.Sources[p.source], uint32(sweptFrom))); err != nil {
+			sweptFrom = scanner.First
+			rows := min(max(int64(scanner.Rows), sweepRows), p.end-sweptFrom)
+			if err := r.sweep(ctx, p.source, sweptFrom, int(rows)); err != nil {
 				return err
-			}
-			for i := 0; int(r.labels) < r.state.Destinations && i < len(r.swept); i++ {
-				if r.swept[i]>>32-r.firstLabel >= r.labels {
-					r.swept[i] = sweep.Deleted
-				}
 			}
 		}
 		b := &batch{scanner.Batch, r.swept[scanner.First-sweptFrom:][:scanner.Rows]}
 		for c, column := range b.columns {
 			r.hashes = column.Hashes(r.hashes)
-			addPlaced(r.sums[c], r.hashes, b.addresses, uint64(r.state.PerTask))
+			addToChecksums(r.checksums[c], r.hashes, b.addresses, r.part, r.state.PerTask)
 		}
-		return visit(b)
+		return r.visit(b)
 	})
 }
 
-// addPlaced takes one sum for all labels, or one for each bucket of them.
-func addPlaced(sums, hashes, addresses []uint64, perBucket uint64) {
-	hashes = hashes[:len(addresses)]
-	var all uint64
-	for row, address := range addresses {
-		placed := array.HashAt(hashes[row], address)
-		if len(sums) == 1 {
-			all += placed &^ uint64(int64(address)>>63)
-		} else if address != sweep.Deleted {
-			sums[uint32(address>>32)/uint32(perBucket)] += placed
+// sweep fills swept, in which rows with other labels count as deleted.
+func (r *sourceReader) sweep(ctx context.Context, source int, offset int64, rows int) error {
+	r.swept = mem.Sized(r.swept, rows)
+	if err := r.rowMap.sweep(ctx, r.state, source, offset, r.swept); err != nil {
+		return err
+	}
+	first, wanted := uint64(r.labels.first), uint64(r.labels.end-r.labels.first)
+	if int(wanted) == r.state.Destinations {
+		return nil
+	}
+	for i, address := range r.swept {
+		if address>>32-first >= wanted {
+			r.swept[i] = sweep.Deleted
 		}
 	}
-	sums[0] += all
+	return nil
 }
 
-// rowsOfLabels returns positions outside of which no row has one of some labels.
-func (s *groupState) rowsOfLabels(first, end int) (from, to int64) {
-	matrix := s.move.Map.Counts()
+// rowsWithLabels returns the rows of a part outside of which none has one of some labels.
+func rowsWithLabels(part mapPart, matrix *counts.Matrix, labels labelRange) span {
 	shape := matrix.Shape()
+	if shape.Blocks() == 0 {
+		return span{}
+	}
 	through := func(block int) (rows uint64) {
-		for _, n := range matrix.Through(block)[first:end] {
+		for _, n := range matrix.Through(block)[labels.first:labels.end] {
 			rows += uint64(n)
 		}
 		return rows
 	}
-	if shape.Blocks() == 0 {
-		return 0, 0
-	}
 	all := through(shape.Blocks() - 1)
-	low, high := sort.Search(shape.Blocks(), func(b int) bool { return through(b) > 0 }), sort.Search(shape.Blocks(), func(b int) bool { return through(b) == all })
-	return min(int64(low)*int64(shape.BlockRows), s.Rows), min(int64(high+1)*int64(shape.BlockRows), s.Rows)
+	first := sort.Search(shape.Blocks(), func(block int) bool { return through(block) > 0 })
+	last := sort.Search(shape.Blocks(), func(block int) bool { return through(block) == all })
+	start := func(block int) int64 { return min(part.rows.from+int64(block)*int64(shape.BlockRows), part.rows.to) }
+	return span{start(first), start(last + 1)}
 }
-
-// sorter orders the rows of a batch by a number that each has, keeping their order within one.
-type sorter struct {
-	rows []uint32
-	// starts has where each number's rows begin, and then where those without one do.
-	starts, next []uint32
-}
-
-// sort gives each row the number (label-firstLabel)/perNumber, which must be below n.
-func (s *sorter) sort(addresses []uint64, firstLabel, perNumber, n int) {
-	s.rows, s.starts = mem.Sized(s.rows, len(addresses)), mem.Sized(s.starts, n+2)
-	clear(s.starts)
-	// Labels have 16 bits, so multiplying by this is dividing. A deleted row comes out above all.
-	first, reciprocal, last := uint64(firstLabel), uint64(math.MaxUint32)/uint64(perNumber)+1, uint64(n)
-	for _, address := range addresses {
-		s.starts[min((address>>32-first)*reciprocal>>32, last)+1]++
-	}
-	for i := range n + 1 {
-		s.starts[i+1] += s.starts[i]
-	}
-	s.next = append(s.next[:0], s.starts...)
-	next, rows := s.next, s.rows
-	for row, address := range addresses {
-		at := &next[min((address>>32-first)*reciprocal>>32, last)]
-		rows[*at] = uint32(row)
-		*at++
-	}
-}
-
-func (s *sorter) of(number int) []uint32 { return s.rows[s.starts[number]:s.starts[number+1]] }

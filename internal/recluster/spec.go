@@ -15,13 +15,11 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
@@ -71,9 +69,7 @@ func digest(value any) string {
 // A data file is named RANDOM-ORDER-GROUP-MARK.lance. ORDER stands for what its rows are
 // clustered by, so that a later job can tell from the manifest what is left to do.
 // MARK is in the name of all that one job writes.
-
-func (p *Plan) mark() string     { return string(naming.MarkOf(p.ID)) }
-func (p *Plan) newID() uuid.UUID { return naming.MarkOf(p.ID).NewID() }
+//
 
 // clusterOf returns the same for the fragments that one group became, and "" unless they are in the given order.
 func clusterOf(fragment *pb.DataFragment, order string, keys []*table.FieldColumn) string {

@@ -2,16 +2,60 @@ package recluster
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"path"
+	"slices"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/store"
 )
+
+// writeResult is what a write task leaves. Its files are those of Fragments, and then the observer's.
+type writeResult struct {
+	engine.Output
+	// Fragments has several, in order, for a label that was cut.
+	Fragments []writtenFragment `json:"fragments,omitempty"`
+	// Crowded names, for each of Fragments, the columns whose dictionaries use more than half of their keys.
+	Crowded []string `json:"crowded,omitempty"`
+	// CheckSeconds is how long reading the files back took.
+	CheckSeconds float64 `json:"check_seconds,omitempty"`
+	// Note is the observer's.
+	Note json.RawMessage `json:"views,omitempty"`
+
+	// location is that of the stored result.
+	location string
+}
+
+type writtenFragment struct {
+	Label int   `json:"label"`
+	Rows  int64 `json:"rows"`
+}
+
+func (r writeResult) dataFiles() []engine.File { return r.Files[:len(r.Fragments)] }
+
+// labelsOf returns those of a write task.
+func (g Group) labelsOf(part int) labelRange {
+	first := part * g.PerTask
+	return labelRange{first, min(first+g.PerTask, g.Destinations)}
+}
+
+// writeTask makes the data files of some destinations, and reads them back.
+type writeTask struct {
+	*worker
+	state *groupState
+	part  int
+	share share
+	// parts are those of the group's row map.
+	parts  []mapPart
+	result *writeResult
+	// written has all finished files, also those that pieces have replaced.
+	written []engine.File
+}
 
 // destination is a data file being written.
 type destination struct {
@@ -20,84 +64,102 @@ type destination struct {
 	// mostHeld is the memory for each column with narrow dictionaries.
 	mostHeld int
 	// stored has its size once the file is finished.
-	stored writtenFile
+	stored engine.File
 	draft  store.Draft
 	file   *lancefile.FileWriter
 }
 
-// start creates a destination's file, whose name says that its rows are in the given order.
-// The caller aborts its draft.
-func (w *worker) start(ctx context.Context, group int, state *groupState, order string, d *destination) (err error) {
-	d.stored.Path = path.Join(state.dataFolder(), naming.MarkOf(w.ID).DataFile(order, group))
-	d.draft, err = w.Table.Store.Create(ctx, w.locate(d.stored), store.Exclusive)
+func (w *worker) write(ctx context.Context, state *groupState, part int, share share) (*writeResult, error) {
+	result := &writeResult{}
+	parts, err := w.loadParts(ctx, state)
 	if err != nil {
-		return err
+		return result, err
 	}
-	d.file, err = lancefile.NewFragmentWriter(d.draft, state.version, state.columns, d.rows, d.mostHeld)
-	if err != nil {
-		d.draft.Abort()
-	}
-	return err
+	t := &writeTask{worker: w, state: state, part: part, share: share, parts: parts, result: result}
+	defer t.removeReplaced(ctx)
+	return result, t.writeAndCheck(ctx)
 }
 
-func (w *worker) finishDestination(d *destination) (err error) {
-	metadata := map[string][]byte{table.AccountedKey: []byte("1")}
-	maps.Copy(metadata, w.read.Manifest.SchemaMetadata)
-	d.stored.Bytes, err = d.file.Finish(metadata)
-	return err
-}
-
-// write makes the data files of some destinations, and reads them back.
-func (w *worker) write(ctx context.Context, state *groupState, task Task, share share, r *result) error {
-	first := task.Part * state.PerTask
-	end := min(first+state.PerTask, state.Destinations)
-	destinations := make([]*destination, end-first)
+func (t *writeTask) writeAndCheck(ctx context.Context) error {
+	labels := t.state.labelsOf(t.part)
+	byLabel := make([]*destination, labels.end-labels.first)
 	// A destination that needs more for its dictionaries is written again later, alone.
-	holders := int64(len(destinations) * max(lancefile.NarrowDictionaries(state.columns), 1))
-	mostHeld := int(min(share.memory.For(mem.DictionaryKeys).Count(holders), lancefile.MostHeldBytes))
+	holders := len(byLabel) * max(lancefile.NarrowDictionaries(t.state.columns), 1)
+	mostHeld := int(min(t.share.memory.For(mem.DictionaryKeys).Split(holders), lancefile.MostHeldBytes))
 	var filled []*destination
 	var drafts []store.Draft
-	for i, rows := range state.totals[first:end] {
-		if rows == 0 {
+	for label := labels.first; label < labels.end; label++ {
+		d := &destination{label: label, rows: rowsOfLabel(t.parts, label), mostHeld: mostHeld}
+		if d.rows == 0 {
 			continue
 		}
-		d := &destination{label: first + i, rows: int64(rows), mostHeld: mostHeld}
-		if err := w.start(ctx, task.Group, state, w.Order, d); err != nil {
+		if err := t.start(ctx, t.Order, d); err != nil {
 			return err
 		}
 		defer d.draft.Abort()
-		destinations[i] = d
+		byLabel[label-labels.first] = d
 		filled = append(filled, d)
 		drafts = append(drafts, d.draft)
 	}
 	if len(filled) == 0 {
 		return nil
 	}
-	checksums, err := w.copyRows(ctx, state, task, share, destinations)
+
+	checksums, err := t.copyRows(ctx, byLabel, len(filled))
 	if err != nil {
 		return err
 	}
 	for _, d := range filled {
-		if err := w.finishDestination(d); err != nil {
+		if err := t.finish(d); err != nil {
 			return err
 		}
 	}
-	c := &cutting{worker: w, group: task.Group, state: state, memory: share.memory, result: r}
-	defer c.removeReplaced(ctx)
-	for _, d := range filled {
-		c.written = append(c.written, d.stored)
-	}
 	return store.CommitAndCheck(ctx, drafts, func() error {
 		for _, d := range filled {
-			if err := c.keepOrCut(ctx, d); err != nil {
+			if err := t.keepOrCut(ctx, d); err != nil {
 				return err
 			}
 		}
-		return w.check(ctx, state, task, r, checksums, share)
+		return t.check(ctx, checksums)
 	})
 }
 
-func (s *groupState) fragment(file writtenFile, rows int64) *pb.DataFragment {
+// start creates a destination's file, whose name says that its rows are in the given order.
+// The caller aborts its draft.
+func (t *writeTask) start(ctx context.Context, order string, d *destination) (err error) {
+	d.stored.Path = path.Join(t.state.dataFolder(), t.Mark().DataFile(order, t.state.position))
+	d.draft, err = t.read.Store.Create(ctx, t.run.Locate(d.stored), store.Exclusive)
+	if err != nil {
+		return err
+	}
+	d.file, err = lancefile.NewFragmentWriter(d.draft, t.state.version, t.state.columns, d.rows, d.mostHeld)
+	if err != nil {
+		d.draft.Abort()
+	}
+	return err
+}
+
+func (t *writeTask) finish(d *destination) (err error) {
+	metadata := map[string][]byte{table.AccountedKey: []byte("1")}
+	maps.Copy(metadata, t.read.Manifest.SchemaMetadata)
+	d.stored.Bytes, err = d.file.Finish(metadata)
+	if err != nil {
+		return err
+	}
+	t.written = append(t.written, d.stored)
+	return nil
+}
+
+// removeReplaced removes the files that the result does not name.
+func (t *writeTask) removeReplaced(ctx context.Context) {
+	kept := map[engine.File]bool{}
+	for _, file := range t.result.Files {
+		kept[file] = true
+	}
+	t.run.RemoveFiles(ctx, slices.DeleteFunc(t.written, func(file engine.File) bool { return kept[file] }))
+}
+
+func (s *groupState) fragment(file engine.File, rows int64) *pb.DataFragment {
 	fragment := table.NewFragment(path.Base(file.Path), file.Bytes, rows, s.version, s.columns)
 	if s.Base != nil {
 		fragment.Files[0].BaseId = new(s.Base.ID)

@@ -8,15 +8,14 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/reindex"
-	"github.com/rowremap/remap/rowmap"
 )
 
 // Proposed describes a rewrite of sources whose deletions are known.
-func Proposed(sources []rowmap.Source, destinations []coverage.Ref) coverage.Rewrite {
+func Proposed(sources []table.RowCount, destinations []coverage.Ref) coverage.Rewrite {
 	proposed := coverage.Rewrite{Destinations: destinations}
 	for _, source := range sources {
 		proposed.Sources = append(proposed.Sources, source.ID)
-		proposed.DropsRows = proposed.DropsRows || source.LiveRows() < source.Rows
+		proposed.DropsRows = proposed.DropsRows || source.Deleted > 0
 	}
 	return proposed
 }

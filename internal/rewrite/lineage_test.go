@@ -23,12 +23,12 @@ func TestLineageTakesSeveralPassesInLittleMemory(t *testing.T) {
 	manifest := &pb.Manifest{Fragments: []*pb.DataFragment{source}}
 	read := testkit.Must(table.New(store.Local{}, t.TempDir()).NewSnapshot(manifest, nil))
 
-	move := &Move{Sources: []rowmap.Source{{Rows: rows}}}
+	move := &Move{Sources: []table.RowCount{{Rows: rows}}}
 	labels, out := make([]uint16, rows), testkit.Must(os.Create(path))
 	for row := range labels {
 		labels[row] = uint16(row % destinations)
 	}
-	writer := testkit.Must(rowmap.NewWriter(out, rowmap.Options{Sources: move.Sources, Destinations: destinations}))
+	writer := testkit.Must(rowmap.NewWriter(out, rowmap.Options{Sources: table.MapSources(move.Sources), Destinations: destinations}))
 	testkit.Check(writer.Write(labels))
 	testkit.Check(writer.Close())
 	testkit.Check(out.Close())

@@ -22,8 +22,12 @@ type Move struct {
 	Map   *rowmap.Reader
 	File  store.File
 	MapID string
-	// Sources have their deletions as of the version that was read.
-	Sources []rowmap.Source
+	// Parts may stand for a map that is not written yet. They serve to rewrite indexes, but not to commit.
+	Parts []table.MapPart
+	// Checked says that the map's nulls have been compared with the sources' deletions.
+	Checked bool
+	// Sources are as of the version that was read.
+	Sources []table.RowCount
 	// Destinations are in label order, empty ones included.
 	Destinations []*pb.DataFragment
 }
@@ -79,11 +83,11 @@ func (m *Move) record(firstID uint32) table.Record {
 	transition := &pb.Transition{Mapping: &pb.Transition_StablePartition{StablePartition: m.partition()}}
 	for _, source := range m.Sources {
 		transition.Sources = append(transition.Sources, &pb.FragmentDigest{
-			Id: uint64(source.ID), PhysicalRows: uint64(source.Rows), NumDeletedRows: uint64(source.Rows - source.LiveRows()),
+			Id: uint64(source.ID), PhysicalRows: uint64(source.Rows), NumDeletedRows: uint64(source.Deleted),
 		})
 	}
 	for label, destination := range m.Destinations {
 		transition.Destinations = append(transition.Destinations, &pb.FragmentDigest{Id: uint64(firstID) + uint64(label), PhysicalRows: destination.PhysicalRows})
 	}
-	return table.Record{Transition: transition, Own: true}
+	return table.Record{Transition: transition, Own: true, Parts: m.Parts}
 }

@@ -35,8 +35,6 @@ type Rewrite struct {
 	FirstID  uint32
 	// Spills says that the destinations' lineage was placed as a table that has opted in allows.
 	Spills bool
-	// Confirm, unless nil, may stop each attempt at the commit, once that knows the version that it follows.
-	Confirm func() error
 }
 
 // Destinations counts those of all moves.
@@ -45,6 +43,12 @@ func (r *Rewrite) Destinations() (n int) {
 		n += len(move.Destinations)
 	}
 	return n
+}
+
+// UseIDs implements [reindex.Change].
+func (r *Rewrite) UseIDs(first uint32, reserved *table.Snapshot) {
+	r.FirstID = first
+	r.Reserved = reserved
 }
 
 // refs returns the destinations of each move. Without a reservation they are local, and count from 0.
@@ -119,6 +123,9 @@ func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw 
 func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment) (*commit.Outcome, error) {
 	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}, Deferred: r.Defer}
 	for _, move := range r.Moves {
+		if move.Checked {
+			plan.CheckedMaps = append(plan.CheckedMaps, move.MapID)
+		}
 		if plan.Maps[move.MapID] = move.File; !r.inHistory() {
 			plan.Moves = append(plan.Moves, move.record(0).Transition)
 		}
@@ -132,9 +139,6 @@ func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *reind
 	var shared []string
 	plan.Restate = func(head *table.Indexes) (*pb.UserStep, error) {
 		proposal, err := r.Propose(head)
-		if err == nil && r.Confirm != nil {
-			err = r.Confirm()
-		}
 		shared = nil
 		for _, finding := range proposal.Findings {
 			if finding.Kind == coverage.SharedDestination && !finding.Loses {

@@ -22,7 +22,7 @@ func (m *Move) Translator(threads int) (*sweep.Translator, error) {
 	for label := range labels {
 		labels[label] = uint32(label)
 	}
-	transition, err := sweep.Partition(m.Map, m.Sources, labels)
+	transition, err := sweep.Partition(m.Map, table.MapSources(m.Sources), labels)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package recluster
+package engine
 
 import (
 	"context"
@@ -23,7 +23,7 @@ var errCommitted = errors.New("has been committed")
 // Abort removes what the job wrote, and returns how many files and folders that was.
 // It refuses a job that has been committed.
 func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
-	hasFolder, err := store.Exists(ctx, j.Table.Store, j.path("."))
+	hasFolder, err := store.Exists(ctx, j.Table.Store, j.Path("."))
 	if err != nil {
 		return 0, err
 	}
@@ -56,14 +56,14 @@ func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
 
 // stopCommits makes sure that no commit of the job lands after it has returned.
 func (j *Job) stopCommits(ctx context.Context, options commit.Options) error {
-	if err := j.leave(ctx, abortedFile); err != nil {
+	if err := j.writeMarker(ctx, abortedMarker); err != nil {
 		return err
 	}
-	committing, err := store.Exists(ctx, j.Table.Store, j.path(committingFile))
+	committing, err := store.Exists(ctx, j.Table.Store, j.Path(committingMarker))
 	if err != nil || !committing {
 		return err
 	}
-	latest, err := j.latest(ctx)
+	latest, err := j.Latest(ctx)
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (j *Job) listOutputs(ctx context.Context) ([]output, error) {
 			return err
 		}
 		for _, entry := range entries {
-			if strings.Contains(entry, j.mark()) {
+			if strings.Contains(entry, string(j.Mark())) {
 				found[i] = append(found[i], output{j.Table.Path(dirs[i], entry), referenceName(dirs[i] + "/" + entry)})
 			}
 		}
@@ -163,16 +163,19 @@ func (j *Job) removeOutputs(ctx context.Context, outputs []output) error {
 
 func (j *Job) removeFolder(ctx context.Context) error {
 	// Once the plan is gone, no task records a result and no commit goes ahead.
-	if err := store.Remove(ctx, j.Table.Store, j.path("plan.json")); err != nil {
+	if err := store.Remove(ctx, j.Table.Store, j.Path(planFile)); err != nil {
 		return err
 	}
-	store.RemoveFolder(ctx, j.Table.Store, j.path())
+	store.RemoveFolder(ctx, j.Table.Store, j.Path())
 	return nil
 }
 
 // removeOffered removes the files of a lost attempt whose result was offered to storage. A store that tries twice
 // reports its own first write as another's, and a commit may have used that result since.
-func (j *Job) removeOffered(ctx context.Context, files []writtenFile) {
+func (j *Job) removeOffered(ctx context.Context, files []File) {
+	if len(files) == 0 {
+		return
+	}
 	var names []string
 	for _, file := range files {
 		names = append(names, referenceName(file.Path))
@@ -181,5 +184,5 @@ func (j *Job) removeOffered(ctx context.Context, files []writtenFile) {
 	if err != nil || len(used) > 0 {
 		return // what stays is only litter
 	}
-	j.remove(ctx, files)
+	j.RemoveFiles(ctx, files)
 }

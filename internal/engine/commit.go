@@ -1,0 +1,108 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// An abort must never remove the files of a commit that is about to land. So each
+// first writes its own marker and then looks for the other's. A commit does that on
+// each attempt. An abort that finds a commit's marker takes the next version itself,
+// which any attempt that missed its marker was aiming for.
+const (
+	committingMarker = "committing"
+	abortedMarker    = "aborted"
+)
+
+func (j *Job) writeMarker(ctx context.Context, marker string) error {
+	err := store.WriteAll(ctx, j.Table.Store, j.Path(marker), store.Exclusive, nil)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+// Commit has the worker commit, unless that has happened already, and then removes the job's folder.
+func (j *Job) Commit(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
+	landed, err := j.Landed(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	outcome := Outcome{Outcome: &commit.Outcome{Status: commit.AlreadyCommitted, Version: landed}}
+	if landed == 0 {
+		outcome, err = j.commit(ctx, options, resources)
+		if err != nil {
+			return Outcome{}, err
+		}
+	}
+	if !options.DryRun {
+		j.end(ctx, options)
+	}
+	return outcome, nil
+}
+
+func (j *Job) commit(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
+	if !options.DryRun {
+		stillOpen := func(ctx context.Context, _ *table.Snapshot, _ map[string]*string) error { return j.checkOpen(ctx) }
+		options.Edits = append(slices.Clip(options.Edits), stillOpen)
+	}
+	run, worker, err := j.start(ctx, j.Opened, nil, options, resources)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer worker.Close()
+
+	err = run.requireAll(ctx, beforeLastStage(j.Tasks))
+	if errors.Is(err, errs.ErrInvalid) {
+		// A task may be missing because it met a conflict, which doing it again would not help.
+		if conflict := worker.Check(ctx, j.Opened); errors.Is(conflict, errs.ErrConflict) {
+			return Outcome{}, conflict
+		}
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	if !options.DryRun {
+		if err := j.checkOpen(ctx); err != nil {
+			return Outcome{}, err
+		}
+		if err := j.writeMarker(ctx, committingMarker); err != nil {
+			return Outcome{}, err
+		}
+	}
+	return worker.Commit(ctx)
+}
+
+// Finish does all that is left of a job in this process. After a conflict it removes the job.
+func (j *Job) Finish(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
+	outcome, err := j.workAndCommit(ctx, options, resources)
+	if errors.Is(err, errs.ErrConflict) {
+		if _, abortErr := j.Abort(ctx, options); abortErr != nil {
+			options.Warn(fmt.Sprintf("job %s was not removed: %v", j.ID, abortErr))
+		}
+	}
+	return outcome, err
+}
+
+func (j *Job) workAndCommit(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
+	// The commit does the last stage, on the latest version.
+	tasks := beforeLastStage(j.Tasks)
+	ran, workErr := j.Work(ctx, tasks, options, resources)
+	if workErr != nil {
+		// Another run of the same command may have finished the job.
+		if landed, err := j.Landed(ctx); err != nil || landed == 0 {
+			return Outcome{}, workErr
+		}
+	}
+	outcome, err := j.Commit(ctx, options, resources)
+	outcome.Resumed = len(tasks) - ran
+	return outcome, err
+}

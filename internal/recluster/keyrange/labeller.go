@@ -1,0 +1,27 @@
+package keyrange
+
+// Labeller gives rows the number of their range, of the keys themselves or of a curve through them.
+// It may be shared between goroutines.
+type Labeller struct {
+	// curve is nil if the keys count as they are.
+	curve  *Curve
+	ranges *Ranges
+}
+
+// NewLabeller cuts a sample into at most n ranges.
+func NewLabeller(sample *Sample, n int, alongCurve bool) *Labeller {
+	l := &Labeller{}
+	if alongCurve {
+		l.curve, sample = NewCurve(sample)
+	}
+	l.ranges = NewRanges(sample, n)
+	return l
+}
+
+// Label fills labels for consecutive rows, the first of which has the given position.
+func (l *Labeller) Label(labels []uint16, keys Keys, position uint64, scratch *[]uint64) {
+	if l.curve != nil {
+		keys = l.curve.Keys(keys, scratch)
+	}
+	l.ranges.Label(labels, keys, position, scratch)
+}

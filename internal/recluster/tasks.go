@@ -1,0 +1,130 @@
+package recluster
+
+import (
+	"fmt"
+
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/reindex"
+)
+
+// What a task does. Its Group is a position in the plan's groups.
+const (
+	// opLabel writes a group's row map, or one part of it.
+	opLabel = "label"
+	// opSample takes keys from the rows of one part. No part can be labelled until all have been
+	// sampled, and tasks of one stage cannot wait for each other, so scatter tasks then do that.
+	opSample = "sample"
+	// opScatter spills some rows by destination.
+	opScatter = "scatter"
+	// opWrite writes and checks some destinations.
+	opWrite = "write"
+	// opJoinMap makes one row map of its parts.
+	opJoinMap = "join-map"
+)
+
+// samplesInParts reports whether a group is labelled in parts by ranges of a key.
+func (p *Plan) samplesInParts(g Group) bool { return g.MapParts > 0 && p.labelsByRanges(g) }
+
+func (p *Plan) labelsByRanges(g Group) bool {
+	return p.Spec.Labels == "" && !p.Spec.isCompaction() && g.Destinations > 1
+}
+
+func (g Group) writeTasks() int { return (g.Destinations + g.PerTask - 1) / g.PerTask }
+
+// family is the name of a group's tasks in a stage, such as "write-0".
+func family(stage engine.Stage, group int) string { return fmt.Sprint(stage, "-", group) }
+
+// partName is such as "write-0-12".
+func partName(stage engine.Stage, group, part int) string {
+	return fmt.Sprint(family(stage, group), "-", part)
+}
+
+func joinMapName(group int) string { return fmt.Sprint("map-", group) }
+
+// mapStage is that of the tasks that write a group's row map.
+func (p *Plan) mapStage(g Group) engine.Stage {
+	if p.samplesInParts(g) {
+		return engine.Scatter
+	}
+	return engine.Label
+}
+
+// listTasks fills in the engine's part of a plan that has its groups and its effects on indexes.
+func (p *Plan) listTasks() {
+	p.Tasks = reindex.Tasks(p.Indexes, string(engine.Label), string(engine.Write))
+	// Index tasks read the parts of a map as they are, so that they can run beside its join.
+	joinStage := engine.Write
+	if len(p.Tasks) > 0 {
+		joinStage = engine.Index
+	}
+	for position, g := range p.Groups {
+		p.Tasks = append(p.Tasks, p.tasksOf(position, joinStage)...)
+		if g.Base != nil {
+			if p.Folders == nil {
+				p.Folders = map[string]string{}
+			}
+			p.Folders[g.dataFolder()] = g.Base.Dir
+		}
+	}
+	engine.SortByStage(p.Tasks)
+}
+
+func (p *Plan) tasksOf(position int, joinStage engine.Stage) []engine.Task {
+	g := p.Groups[position]
+	var tasks []engine.Task
+	add := func(stage engine.Stage, op string, parts int, needs ...string) {
+		for part := range parts {
+			name := partName(stage, position, part)
+			tasks = append(tasks, engine.Task{Name: name, Stage: stage, Op: op, Group: position, Part: part, Needs: needs})
+		}
+	}
+
+	labels := family(engine.Label, position)
+	switch {
+	case g.MapParts == 0:
+		tasks = append(tasks, engine.Task{Name: labels, Stage: engine.Label, Op: opLabel, Group: position})
+	case p.samplesInParts(g):
+		add(engine.Label, opSample, g.MapParts)
+	default:
+		add(engine.Label, opLabel, g.MapParts)
+	}
+	add(engine.Scatter, opScatter, g.Scatters, labels)
+
+	maps := family(p.mapStage(g), position)
+	writeNeeds := []string{maps}
+	if spills := family(engine.Scatter, position); g.Scatters > 0 && spills != maps {
+		writeNeeds = append(writeNeeds, spills)
+	}
+	add(engine.Write, opWrite, g.writeTasks(), writeNeeds...)
+
+	if g.MapParts > 0 {
+		join := engine.Task{Name: joinMapName(position), Stage: joinStage, Op: opJoinMap, Group: position}
+		join.Needs = []string{maps}
+		tasks = append(tasks, join)
+	}
+	return tasks
+}
+
+// hasTask reports whether a stored task is for work that the plan has.
+func (p *Plan) hasTask(task engine.Task) bool {
+	if reindex.IsTask(task, p.Indexes) {
+		return true
+	}
+	if task.Group < 0 || task.Group >= len(p.Groups) || task.Part < 0 {
+		return false
+	}
+	g := p.Groups[task.Group]
+	switch task.Op {
+	case opLabel:
+		return !p.samplesInParts(g) && task.Part < max(g.MapParts, 1)
+	case opSample:
+		return p.samplesInParts(g) && task.Part < g.MapParts
+	case opScatter:
+		return task.Part < g.Scatters
+	case opWrite:
+		return task.Part < g.writeTasks()
+	case opJoinMap:
+		return g.MapParts > 0
+	}
+	return false
+}

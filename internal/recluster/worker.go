@@ -1,0 +1,177 @@
+package recluster
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/reindex"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// worker does a job's tasks, or its commit, in one process.
+type worker struct {
+	*Plan
+	run *engine.Run
+	// read is the version that the job was planned on.
+	read      *table.Snapshot
+	conflicts *conflicts
+	progress  *progress
+	// writes is set before any write task runs.
+	writes WriteObserver
+
+	mu     sync.Mutex
+	groups map[int]*groupState
+}
+
+// Start implements [engine.Kind].
+func (p *Plan) Start(_ context.Context, run *engine.Run) (engine.Worker, error) {
+	run.Options.Withdraw = slices.Concat(run.Options.Withdraw, p.Spec.Withdraw)
+	conflicts, err := newConflicts(p, run.Read, run.Options.Withdraw)
+	if err != nil {
+		return nil, err
+	}
+	return &worker{
+		Plan: p, run: run, read: run.Read, conflicts: conflicts, progress: newProgress(p, run),
+		groups: map[int]*groupState{},
+	}, nil
+}
+
+// Check implements [engine.Worker].
+func (w *worker) Check(ctx context.Context, latest *table.Snapshot) error {
+	return w.conflicts.check(ctx, latest)
+}
+
+// Close implements [engine.Worker].
+func (w *worker) Close() {
+	for _, state := range w.groups {
+		state.close()
+	}
+}
+
+// Do implements [engine.Worker].
+func (w *worker) Do(ctx context.Context, tasks []engine.Task) error {
+	var ofRows, ofIndexes []engine.Task
+	for _, task := range tasks {
+		if reindex.IsTask(task, w.Indexes) {
+			ofIndexes = append(ofIndexes, task)
+		} else {
+			ofRows = append(ofRows, task)
+		}
+	}
+	if err := w.doRowTasks(ctx, ofRows); err != nil {
+		return err
+	}
+	if len(ofIndexes) == 0 {
+		return nil
+	}
+	return reindex.Do(ctx, w.run, w.Indexes, ofIndexes, func() (reindex.Change, error) { return w.changeForIndexes(ctx) })
+}
+
+func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
+	if slices.ContainsFunc(tasks, func(task engine.Task) bool { return task.Op == opWrite }) {
+		w.writes = w.Hooks.Observer.Writing(ctx, w.run.Head, w.read)
+	}
+	workers, each := w.shareOut(tasks)
+	return w.run.SideBySide(ctx, workers, tasks, func(task engine.Task) (engine.Result, error) {
+		state, err := w.group(ctx, task.Group)
+		if err != nil {
+			return nil, err
+		}
+		switch task.Op {
+		case opLabel:
+			return w.label(ctx, state, task.Part, each)
+		case opSample:
+			return w.sample(ctx, state, task.Part, each)
+		case opScatter:
+			return w.scatter(ctx, state, task.Part, each)
+		case opJoinMap:
+			return w.joinMap(ctx, state, each)
+		default:
+			return w.write(ctx, state, task.Part, each)
+		}
+	})
+}
+
+// share is what one task may use.
+type share struct {
+	threads int
+	memory  mem.Budget
+}
+
+// shareOut runs as many tasks at once as cores, memory and open files allow.
+func (w *worker) shareOut(tasks []engine.Task) (workers int, each share) {
+	const otherFiles, filesPerLane = 32, 4
+	filesPerTask := filesPerLane
+	var mapBytes int64
+	for _, task := range tasks {
+		g := w.Groups[task.Group]
+		if task.Op == opWrite {
+			filesPerTask = max(filesPerTask, g.PerTask+filesPerLane)
+		}
+		if task.Op != opSample && (task.Op != opWrite || g.Scatters == 0) {
+			mapBytes = max(mapBytes, g.countsBytes())
+		}
+	}
+	files := openFileLimit() - otherFiles - len(w.Groups)
+	memory := store.MemoryBeside(w.read.Root, w.run.Memory)
+	threads := w.threadsWithinMemory()
+	workers = max(min(threads, len(tasks), files/filesPerTask, int(memory.For(mem.MapCounts).Count(mapBytes))), 1)
+
+	each.threads = max(min(threads/workers, (files/workers-filesPerTask)/filesPerLane), 1)
+	each.memory = memory.Split(workers)
+	// A job that was planned with more memory than this process has goes on above its budget.
+	each.memory.Take(min(mapBytes, each.memory.For(mem.MapCounts).Bytes()))
+	return workers, each
+}
+
+// countsBytes is the size of the counts that one task holds: those of the group's map, or of its largest part.
+func (g Group) countsBytes() int64 {
+	shape := g.mapShape()
+	if g.MapParts > 0 {
+		blocks := (shape.Blocks() + g.MapParts - 1) / g.MapParts
+		shape.Rows = uint64(blocks) * uint64(shape.BlockRows)
+	}
+	return shape.Bytes()
+}
+
+// threadsWithinMemory leaves each thread room for several rows, since a batch has at least one.
+func (w *worker) threadsWithinMemory() int {
+	// Averages hide the large rows among small ones, so each thread is taken to meet some of a mebibyte.
+	const rowsPerThread, assumedRowBytes = 16, 1 << 20
+	threads := min(int64(w.run.Threads), max(w.run.Memory.Count(rowsPerThread*assumedRowBytes), 2))
+	for _, g := range w.Groups {
+		rowBytes := max(g.Bytes/max(g.Rows, 1), 1)
+		threads = min(threads, w.run.Memory.Count(rowsPerThread*rowBytes))
+	}
+	return int(max(threads, 1))
+}
+
+func openFileLimit() int {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return 256
+	}
+	return int(min(limit.Cur, 1<<20))
+}
+
+// writeFile creates a file of the job, if fill succeeds. Fill returns its size.
+func (w *worker) writeFile(ctx context.Context, path string, fill func(io.Writer) (int64, error)) (engine.File, error) {
+	draft, err := w.read.Store.Create(ctx, path, store.Exclusive)
+	if err != nil {
+		return engine.File{}, err
+	}
+	defer draft.Abort()
+	size, err := fill(draft)
+	if err != nil {
+		return engine.File{}, err
+	}
+	return engine.File{Path: w.read.Relative(path), Bytes: size}, draft.Commit()
+}
+
+func (w *worker) newID() string { return w.Mark().NewID().String() }

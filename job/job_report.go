@@ -1,0 +1,119 @@
+package job
+
+import (
+	"context"
+	"time"
+
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/reindex"
+)
+
+// JobReport describes a job.
+type JobReport struct { //nolint:revive // beside the other reports, it says what it is about
+	ID string `json:"id"`
+	// Kind is "recluster", "indexes", "publish" or "adopt".
+	Kind        string        `json:"kind"`
+	Created     time.Time     `json:"created"`
+	ReadVersion uint64        `json:"read_version"`
+	Groups      []GroupReport `json:"groups"`
+	Indexes     []IndexEffect `json:"indexes"`
+	// Tasks come stage by stage. Those of one stage may run at the same time.
+	Tasks []TaskReport `json:"tasks"`
+	// The bytes are estimates from the sizes of the sources and their indexes.
+	ReadBytes  int64 `json:"read_bytes"`
+	WriteBytes int64 `json:"write_bytes"`
+	// SpillBytes are written and read again on the way. They are not compressed, so there may be more.
+	SpillBytes int64 `json:"spill_bytes"`
+	// MemoryBytes is the budget of each process.
+	MemoryBytes int64 `json:"memory_bytes"`
+}
+
+// GroupReport is sources that the same index segments cover, and which move together.
+type GroupReport struct {
+	Sources  []uint32 `json:"sources"`
+	LiveRows int64    `json:"live_rows"`
+	Bytes    int64    `json:"bytes"`
+	// Destinations is what is planned. One that stock Lance could not read in batches becomes several.
+	Destinations int `json:"destinations"`
+	// Folder gets the new data files: the table's own, or that of the data base in which the sources lie.
+	Folder string `json:"folder"`
+}
+
+// IndexEffect is what a job does to an index.
+type IndexEffect struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	// Effect is "rewritten", "rebuilt", "deferred", "adjusted", "withdrawn" or "untouched".
+	Effect string `json:"effect"`
+	Bytes  int64  `json:"bytes"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// TaskReport is one piece of a job.
+type TaskReport struct {
+	Name string `json:"name"`
+	// Stage is "label", "scatter", "write" or "index".
+	Stage string `json:"stage"`
+	Done  bool   `json:"done"`
+}
+
+// JobsReport lists jobs of a table.
+type JobsReport struct {
+	Table string       `json:"table"`
+	Jobs  []*JobReport `json:"jobs"`
+}
+
+func (r Runtime) describeJob(j *engine.Job) *JobReport {
+	report := &JobReport{
+		ID: j.ID.String(), Kind: j.KindName, Created: j.Created, ReadVersion: j.ReadVersion,
+		Groups: []GroupReport{}, Indexes: []IndexEffect{}, Tasks: []TaskReport{}, MemoryBytes: r.memory().Bytes(),
+	}
+	if plan, movesRows := j.Kind.(*recluster.Plan); movesRows {
+		for _, g := range plan.Groups {
+			report.addGroup(j.Table, g)
+		}
+	}
+	if plan, changesIndexes := j.Kind.(interface{ Effects() []reindex.Effect }); changesIndexes {
+		for _, index := range plan.Effects() {
+			report.addIndex(index)
+		}
+	}
+	for _, task := range j.Tasks {
+		report.Tasks = append(report.Tasks, TaskReport{Name: task.Name, Stage: string(task.Stage)})
+	}
+	return report
+}
+
+func (r *JobReport) addGroup(t *table.Table, g recluster.Group) {
+	folder := t.Path(table.DataDir)
+	if g.Base != nil {
+		folder = g.Base.Dir
+	}
+	r.Groups = append(r.Groups, GroupReport{g.Sources, g.LiveRows, g.Bytes, g.Destinations, folder})
+	liveBytes := int64(float64(g.Bytes) * float64(g.LiveRows) / float64(max(g.Rows, 1)))
+	r.ReadBytes += g.Bytes
+	r.WriteBytes += liveBytes
+	if g.Scatters > 0 {
+		r.SpillBytes += liveBytes
+	}
+}
+
+func (r *JobReport) addIndex(index reindex.Effect) {
+	r.Indexes = append(r.Indexes, IndexEffect{index.Name, index.Type, index.Effect, index.Bytes, index.Reason})
+	r.ReadBytes += index.Bytes
+	r.WriteBytes += index.Bytes
+}
+
+func (r Runtime) jobStatus(ctx context.Context, j *engine.Job) (*JobReport, error) {
+	done, err := j.Done(ctx, j.Tasks)
+	if err != nil {
+		return nil, err
+	}
+	report := r.describeJob(j)
+	for i := range done {
+		report.Tasks[i].Done = done[i]
+	}
+	return report, nil
+}

@@ -1,0 +1,40 @@
+package job
+
+import (
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/reindex"
+)
+
+// kinds has a line for each kind of job.
+func (r Runtime) kinds() engine.Kinds {
+	kinds := engine.Kinds{
+		recluster.KindName: recluster.Decoder(r.hooks()),
+		reindex.KindName:   reindex.Decode,
+	}
+	// Before format 3 a plan had no kind, and that of an index job was one without a target.
+	kinds[""] = func(stored []byte) (engine.Kind, error) {
+		var plan recluster.Plan
+		if err := engine.Unmarshal(stored, &plan); err != nil {
+			return nil, err
+		}
+		if len(plan.Groups) == 0 && plan.Spec.TargetRows == 0 {
+			return kinds[reindex.KindName](stored)
+		}
+		return kinds[recluster.KindName](stored)
+	}
+	return kinds
+}
+
+func (r Runtime) hooks() recluster.Hooks {
+	copying := func(done, total recluster.Amount) {
+		if r.Copying != nil {
+			r.Copying(Amount(done), Amount(total))
+		}
+	}
+	return recluster.Hooks{Observer: viewObserver{r.viewResources()}, Copying: copying}
+}
+
+func (r Runtime) jobResources() engine.Resources {
+	return engine.Resources{Threads: r.Threads, Memory: r.memory(), Progress: r.progress}
+}
