@@ -87,7 +87,7 @@ func (o CoverageOptions) actionsAlone(ctx context.Context, report *CoverageRepor
 	if sources, err = snapshot.Fit(ctx, labels, sources, snapshot.Version() == labels.TableVersion(), o.Threads); err != nil {
 		return nil, err
 	}
-	destinations := rewrite.LocalRefs(labels.Counts().Shape().Destinations)
+	destinations := rewrite.LocalRefs(labels.Shape().Destinations)
 	if o.DestinationIDs != nil && len(o.DestinationIDs) != len(destinations) {
 		return nil, errs.Invalid("%s has %d destinations, but %d ids were given", o.Map, len(destinations), len(o.DestinationIDs))
 	}

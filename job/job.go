@@ -14,7 +14,6 @@ import (
 	"os"
 
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/reindex"
@@ -119,14 +118,7 @@ func (r Runtime) openMap(ctx context.Context, path string) (*rowmap.Reader, erro
 	if path == "" {
 		return nil, errs.Usage("no row map is given")
 	}
-	file, err := lancefile.OpenMap(ctx, r.store(), path, 0, 0)
-	if err != nil {
-		return nil, err
-	}
-	reader, err := rowmap.NewReader(ctx, file, rowmap.ReadOptions{})
-	if err != nil {
-		_ = file.Close()
-	}
+	reader, _, err := table.OpenMap(ctx, r.store(), path, 0, 0)
 	return reader, err
 }
 

@@ -25,7 +25,7 @@ func TestShardsTakeEachTaskOnce(t *testing.T) {
 		for _, stage := range []string{"label", "scatter", "write", "index"} {
 			for shard := range shards {
 				for _, task := range testkit.Must(JobOptions{Stage: stage, Shard: shard, Shards: shards}.choose(j)) {
-					taken = append(taken, TaskReport{Name: task.Name(), Stage: stage})
+					taken = append(taken, TaskReport{Name: task.Name, Stage: stage})
 				}
 			}
 		}

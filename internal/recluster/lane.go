@@ -10,6 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 )
@@ -21,7 +22,7 @@ func (t *writeTask) copyRows(ctx context.Context, destinations []*destination, f
 	if err != nil {
 		return nil, err
 	}
-	source := t.rowSource()
+	source := t.rowSource(ctx)
 	all := make([]uint64, len(t.state.columns))
 	err = parallel.Do(ctx, t.share.threads, len(lanes), func(_, i int) error {
 		l := &lane{
@@ -38,7 +39,7 @@ func (t *writeTask) copyRows(ctx context.Context, destinations []*destination, f
 }
 
 // rowSource reads the spills, or without any the stretches of the sources that have the task's rows.
-func (t *writeTask) rowSource() rowSource {
+func (t *writeTask) rowSource(ctx context.Context) rowSource {
 	if t.state.Scatters > 0 {
 		return t.fromSpills(t.state, t.part)
 	}
@@ -46,8 +47,9 @@ func (t *writeTask) rowSource() rowSource {
 	parts := slices.DeleteFunc(slices.Clone(t.parts), func(part mapPart) bool {
 		return slices.Max(part.totals[labels.first:labels.end]) == 0
 	})
-	return t.fromSources(t.state, parts, labels, func(part mapPart, m *openMap) span {
-		return rowsWithLabels(part, m.Counts(), labels)
+	return t.fromSources(t.state, parts, labels, func(part mapPart, m *openMap) (span, error) {
+		from, to, err := table.RowsOfLabels(ctx, m.Reader, labels.first, labels.end)
+		return span{part.rows.from + from, part.rows.from + to}, err
 	})
 }
 

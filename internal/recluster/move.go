@@ -121,7 +121,7 @@ func (w *worker) attachMap(ctx context.Context, g *writtenGroup) error {
 	if !final.shared {
 		g.state.finalMap = final
 	}
-	if !slices.EqualFunc(final.Counts().Totals(), g.move.Destinations, hasRows) {
+	if !slices.EqualFunc(final.Totals(), g.move.Destinations, hasRows) {
 		return errs.Corrupt("%s does not fit the fragments of job %s", final.Name(), w.ID)
 	}
 	g.move.Map = final.Reader

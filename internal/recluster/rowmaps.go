@@ -2,13 +2,11 @@ package recluster
 
 import (
 	"context"
-	"errors"
 	"path"
 	"strings"
 
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
@@ -78,13 +76,9 @@ func (w *worker) openRowMap(
 	if err != nil {
 		return nil, err
 	}
-	file, err := lancefile.OpenMap(ctx, w.read.Store, location, rows, destinations)
+	reader, file, err := table.OpenMap(ctx, w.read.Store, location, rows, destinations)
 	if err != nil {
 		return nil, err
-	}
-	reader, err := rowmap.NewReader(ctx, file, rowmap.ReadOptions{Rows: rows, Destinations: destinations})
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
 	}
 	m := &openMap{Reader: reader, file: file, id: mapID(location)}
 	m.translator, err = translatorToLabels(reader, sources, destinations)
@@ -152,7 +146,7 @@ func (w *worker) loadPart(ctx context.Context, state *groupState, number int) (m
 		return mapPart{}, err
 	}
 	defer m.release()
-	part.totals = m.Counts().Totals()
+	part.totals = m.Totals()
 	return part, nil
 }
 

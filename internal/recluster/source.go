@@ -3,9 +3,7 @@ package recluster
 import (
 	"context"
 	"math"
-	"sort"
 
-	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -32,7 +30,7 @@ const sweepRows = 1 << 17
 
 // fromSources reads the rows of some parts whose labels lie in a range. Within says which rows of a part to read.
 func (w *worker) fromSources(
-	state *groupState, parts []mapPart, labels labelRange, within func(mapPart, *openMap) span,
+	state *groupState, parts []mapPart, labels labelRange, within func(mapPart, *openMap) (span, error),
 ) rowSource {
 	return func(ctx context.Context, columns []int, bytes int, checksums [][]uint64, visit func(*batch) error) error {
 		r := &sourceReader{state: state, checksums: checksums, labels: labels, visit: visit}
@@ -44,7 +42,11 @@ func (w *worker) fromSources(
 				return err
 			}
 			defer r.rowMap.release()
-			pieces := state.pieces(within(part, r.rowMap), math.MaxUint32)
+			rows, err := within(part, r.rowMap)
+			if err != nil {
+				return err
+			}
+			pieces := state.pieces(rows, math.MaxUint32)
 			return w.scansOf(ctx, state, pieces, types, bytes).Each(ctx, 1, func(_, i int, scan table.Scan) error {
 				return r.read(ctx, scan.Scanner, pieces[i])
 			})
@@ -130,23 +132,4 @@ func (r *sourceReader) sweep(ctx context.Context, source int, offset int64, rows
 		}
 	}
 	return nil
-}
-
-// rowsWithLabels returns the rows of a part outside of which none has one of some labels.
-func rowsWithLabels(part mapPart, matrix *counts.Matrix, labels labelRange) span {
-	shape := matrix.Shape()
-	if shape.Blocks() == 0 {
-		return span{}
-	}
-	through := func(block int) (rows uint64) {
-		for _, n := range matrix.Through(block)[labels.first:labels.end] {
-			rows += uint64(n)
-		}
-		return rows
-	}
-	all := through(shape.Blocks() - 1)
-	first := sort.Search(shape.Blocks(), func(block int) bool { return through(block) > 0 })
-	last := sort.Search(shape.Blocks(), func(block int) bool { return through(block) == all })
-	start := func(block int) int64 { return min(part.rows.from+int64(block)*int64(shape.BlockRows), part.rows.to) }
-	return span{start(first), start(last + 1)}
 }

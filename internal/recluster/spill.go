@@ -37,7 +37,8 @@ func (w *worker) scatter(ctx context.Context, state *groupState, number int, sha
 		return result, err
 	}
 	allLabels := labelRange{0, state.Destinations}
-	source := w.fromSources(state, []mapPart{part}, allLabels, func(mapPart, *openMap) span { return rows })
+	within := func(mapPart, *openMap) (span, error) { return rows, nil }
+	source := w.fromSources(state, []mapPart{part}, allLabels, within)
 	spill, err := w.writeFile(ctx, w.run.Path("spill", w.newID()), func(out io.Writer) (int64, error) {
 		s := newSpillWriter(out, state, share.memory)
 		if err := s.copy(ctx, source, w.progress); err != nil {

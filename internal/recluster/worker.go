@@ -114,7 +114,7 @@ func (w *worker) shareOut(tasks []engine.Task) (workers int, each share) {
 		if task.Op == opWrite {
 			filesPerTask = max(filesPerTask, g.PerTask+filesPerLane)
 		}
-		if task.Op != opSample && (task.Op != opWrite || g.Scatters == 0) {
+		if task.Op == opLabel || task.Op == opScatter && w.samplesInParts(g) {
 			mapBytes = max(mapBytes, g.countsBytes())
 		}
 	}
@@ -130,7 +130,7 @@ func (w *worker) shareOut(tasks []engine.Task) (workers int, each share) {
 	return workers, each
 }
 
-// countsBytes is the size of the counts that one task holds: those of the group's map, or of its largest part.
+// countsBytes is the size of the counts that writing a group's map, or its largest part, holds.
 func (g Group) countsBytes() int64 {
 	shape := g.mapShape()
 	if g.MapParts > 0 {

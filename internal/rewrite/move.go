@@ -34,7 +34,7 @@ type Move struct {
 
 // Take checks another engine's fragments, as ParseFragments returned them, and makes them the destinations.
 func (m *Move) Take(ctx context.Context, read *table.Snapshot, fragments []*pb.DataFragment) (err error) {
-	if m.Destinations, err = inLabelOrder(fragments, m.Map.Counts().Totals()); err != nil {
+	if m.Destinations, err = inLabelOrder(fragments, m.Map.Totals()); err != nil {
 		return err
 	}
 	if len(m.Sources) == 0 {

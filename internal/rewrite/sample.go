@@ -18,7 +18,7 @@ const samplesPerDestination = 16
 
 // Translator gives each row its label as the fragment id of its address.
 func (m *Move) Translator(threads int) (*sweep.Translator, error) {
-	labels := make([]uint32, m.Map.Counts().Shape().Destinations)
+	labels := make([]uint32, m.Map.Shape().Destinations)
 	for label := range labels {
 		labels[label] = uint32(label)
 	}
@@ -71,7 +71,7 @@ func (m *Move) CompareSample(ctx context.Context, read *table.Snapshot, threads 
 // sample returns addresses whose fragment ids are positions among the sources and among the destinations.
 func (m *Move) sample(ctx context.Context) (from, to []uint64, err error) {
 	translator, err := m.Translator(1)
-	totals, buffer := m.Map.Counts().Totals(), make([]uint64, 1<<16)
+	totals, buffer := m.Map.Totals(), make([]uint64, 1<<16)
 	taken, next := make([]uint64, len(totals)), make([]uint32, len(totals))
 	for i, source := range m.Sources {
 		for first := 0; err == nil && first < int(source.Rows); first += len(buffer) {

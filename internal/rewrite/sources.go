@@ -24,7 +24,7 @@ func SourcesOf(labels *rowmap.Reader, given []rowmap.Source) ([]rowmap.Source, e
 		return nil, errs.Invalid("%s was written for the sources %.200s, not %.200s", labels.Name(), rowmap.FormatSources(noted), rowmap.FormatSources(given))
 	}
 	rows, err := rowmap.CheckSources(given)
-	if have := labels.Counts().Shape().Rows; err == nil && rows != have {
+	if have := labels.Shape().Rows; err == nil && rows != have {
 		err = errs.Invalid("%s has %d rows, but the sources given have %d", labels.Name(), have, rows)
 	}
 	return given, err
