@@ -48,13 +48,16 @@ func (s *subject) raceCommands(b *testing.B) {
 	raw, in := s.save("in.u64", mem.Bytes(addresses)), func(name string) string { return filepath.Join(s.folder, name) }
 	translate := func(from, to string) *process {
 		ids := fmt.Sprint(s.ids[0], "-", s.ids[len(s.ids)-1])
-		return &process{output: in(to), args: []string{*remapProgram, "translate", from, "-o", in(to), "--map", s.path(defaultMap), "--destination-ids", ids}}
+		return &process{output: in(to), args: []string{
+			*remapProgram, "translate", from, "-o", in(to), "--map", s.path(defaultMap), "--destination-ids", ids,
+		}}
 	}
 
 	b.Run("u64", func(b *testing.B) {
 		ours := translate(raw, "out.u64")
 		copying := &process{output: in("copy"), args: []string{"cp", raw, in("copy")}}
-		syncing := &process{output: in("copy"), args: []string{"sh", "-c", `cp "$0" "$1" && sync "$1"`, raw, in("copy")}}
+		const copyAndSync = `cp "$0" "$1" && sync "$1"`
+		syncing := &process{output: in("copy"), args: []string{"sh", "-c", copyAndSync, raw, in("copy")}}
 		race(b, count, copying.side("cp"), syncing.side("cp-sync"), ours.side("remap"))
 		b.ReportMetric(ours.peakMiB, "remap-MiB")
 		ours.check(b, want)
@@ -62,11 +65,13 @@ func (s *subject) raceCommands(b *testing.B) {
 	b.Run("parquet", func(b *testing.B) {
 		labels := make([]uint16, s.rows)
 		for row, address := range s.moved {
-			if labels[row] = uint16(address>>32 - firstDestination); address == sweep.Deleted {
+			labels[row] = uint16(address>>32 - firstDestination)
+			if address == sweep.Deleted {
 				labels[row] = 0xFFFF
 			}
 		}
-		(&process{args: []string{*python, "-Bc", "import sys, dense_table; dense_table.to_parquet(*sys.argv[1:])", raw, in("in.parquet")}}).run()
+		const toParquet = "import sys, dense_table; dense_table.to_parquet(*sys.argv[1:])"
+		(&process{args: []string{*python, "-Bc", toParquet, raw, in("in.parquet")}}).run()
 		ours := translate(in("in.parquet"), "out.parquet")
 		script := &process{output: in("script.parquet"), args: []string{
 			*python, "dense_table.py", s.save("labels.i16", mem.Bytes(labels)), in("in.parquet"), in("script.parquet"),
@@ -111,7 +116,8 @@ func (p *process) run() time.Duration {
 func (p *process) side(name string) side { return side{name, p.run} }
 
 func (p *process) check(b *testing.B, want []uint64) {
-	testkit.Check(numfile.Read(b.Context(), numfile.Input{Kind: numfile.Addresses, Path: p.output}, make([]uint64, 1<<16), func(got []uint64) error {
+	input := numfile.Input{Kind: numfile.Addresses, Path: p.output}
+	testkit.Check(numfile.Read(b.Context(), input, make([]uint64, 1<<16), func(got []uint64) error {
 		if len(got) > len(want) || !slices.Equal(got, want[:len(got)]) {
 			b.Fatalf("%s is wrong", p.output)
 		}

@@ -47,7 +47,8 @@ func newWorkload(rows int) *workload {
 	var encoded bytes.Buffer
 	writer := testkit.Must(rowmap.NewWriter(&encoded, rowmap.Options{Sources: w.sources, Destinations: destinations}))
 	testkit.Check(uniform(rows).Each(func(labels []uint16, deleted []bool) error {
-		w.labels, w.deleted = append(w.labels, labels...), append(w.deleted, deleted...)
+		w.labels = append(w.labels, labels...)
+		w.deleted = append(w.deleted, deleted...)
 		return writer.WritePhysical(labels, deleted)
 	}))
 	testkit.Check(writer.Close())
@@ -57,7 +58,8 @@ func newWorkload(rows int) *workload {
 
 // open returns a fresh translator that uses one core.
 func (w *workload) open(b *testing.B) *sweep.Translator {
-	reader := testkit.Must(rowmap.NewReader(b.Context(), w.file, rowmap.ReadOptions{Rows: uint64(len(w.labels)), Destinations: destinations}))
+	hints := rowmap.ReadOptions{Rows: uint64(len(w.labels)), Destinations: destinations}
+	reader := testkit.Must(rowmap.NewReader(b.Context(), w.file, hints))
 	return testkit.Must(sweep.New(sweep.Options{Threads: 1}, testkit.Must(sweep.Partition(reader, nil, w.ids))))
 }
 
@@ -78,7 +80,9 @@ func compare(b *testing.B, items int, collect bool, ours, baseline func()) {
 	var oursTimes, baselineTimes, ratios []float64
 	for b.Loop() {
 		o, base := timed(ours), timed(baseline)
-		oursTimes, baselineTimes, ratios = append(oursTimes, o), append(baselineTimes, base), append(ratios, base/o)
+		oursTimes = append(oursTimes, o)
+		baselineTimes = append(baselineTimes, base)
+		ratios = append(ratios, base/o)
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(median(oursTimes), "ns/item")

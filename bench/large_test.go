@@ -46,8 +46,10 @@ func BenchmarkBillionRows(b *testing.B) {
 }
 
 func writeAndSweepBillion(path string) {
-	ctx, labels := context.Background(), uniform(1_000_000_000)
-	writer := testkit.Must(rowmap.Create(ctx, path, rowmap.Options{Sources: labels.Sources(synthetic.SourceRows), Destinations: destinations}))
+	ctx := context.Background()
+	labels := uniform(1_000_000_000)
+	options := rowmap.Options{Sources: labels.Sources(synthetic.SourceRows), Destinations: destinations}
+	writer := testkit.Must(rowmap.Create(ctx, path, options))
 	testkit.Check(labels.Each(writer.WritePhysical))
 	testkit.Check(writer.Close())
 
@@ -56,7 +58,8 @@ func writeAndSweepBillion(path string) {
 	translator := testkit.Must(sweep.New(sweep.Options{}, testkit.Must(sweep.Partition(reader, nil, destinationIDs()))))
 	addresses, live := make([]uint64, synthetic.SourceRows), uint64(0)
 	for _, source := range reader.Sources() {
-		for _, address := range addresses[:testkit.Must(translator.Sweep(ctx, addresses, sweep.Address(source.ID, 0)))] {
+		swept := testkit.Must(translator.Sweep(ctx, addresses, sweep.Address(source.ID, 0)))
+		for _, address := range addresses[:swept] {
 			if address != sweep.Deleted {
 				live++
 			}

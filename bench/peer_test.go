@@ -43,7 +43,8 @@ func newContest(t testing.TB, w synthetic.Workload) *contest {
 	c := &contest{subject: newSubject(t, w)}
 	labels, deleted := make([]uint16, c.rows), make([]byte, c.rows)
 	for row, address := range c.moved {
-		if labels[row] = uint16(address>>32 - firstDestination); address == sweep.Deleted {
+		labels[row] = uint16(address>>32 - firstDestination)
+		if address == sweep.Deleted {
 			deleted[row] = 1
 		}
 	}
@@ -54,8 +55,10 @@ func newContest(t testing.TB, w synthetic.Workload) *contest {
 	}
 	process := exec.Command(*upstreamProgram, c.folder)
 	// By default Lance keeps two cores free for I/O.
-	process.Env, process.Stderr = append(os.Environ(), fmt.Sprint("LANCE_CPU_THREADS=", runtime.NumCPU())), os.Stderr
-	commands, answers := testkit.Must(process.StdinPipe()), bufio.NewReader(testkit.Must(process.StdoutPipe()))
+	process.Env = append(os.Environ(), fmt.Sprint("LANCE_CPU_THREADS=", runtime.NumCPU()))
+	process.Stderr = os.Stderr
+	commands := testkit.Must(process.StdinPipe())
+	answers := bufio.NewReader(testkit.Must(process.StdoutPipe()))
 	testkit.Check(process.Start())
 	c.pid = process.Process.Pid
 	c.Cleanup(func() { testkit.Check(cmp.Or(commands.Close(), process.Wait())) })

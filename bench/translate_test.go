@@ -195,7 +195,8 @@ func BenchmarkBitmap(b *testing.B) {
 			}
 			b.Run("objects", func(b *testing.B) {
 				var got *roaring64.Bitmap
-				compare(b, int(set.GetCardinality()), false, func() { got = testkit.Must(translator.Bitmap(b.Context(), set)) }, addPerBit)
+				ours := func() { got = testkit.Must(translator.Bitmap(b.Context(), set)) }
+				compare(b, int(set.GetCardinality()), false, ours, addPerBit)
 				if !got.Equals(want) {
 					b.Fatal("the two sides disagree")
 				}
@@ -203,7 +204,8 @@ func BenchmarkBitmap(b *testing.B) {
 			// Only our side parses and serializes here.
 			b.Run("stored", func(b *testing.B) {
 				stored, got := testkit.Must(set.ToBytes()), []byte(nil)
-				compare(b, int(set.GetCardinality()), false, func() { got = testkit.Must(translator.AppendBitmap(b.Context(), got[:0], stored)) }, addPerBit)
+				ours := func() { got = testkit.Must(translator.AppendBitmap(b.Context(), got[:0], stored)) }
+				compare(b, int(set.GetCardinality()), false, ours, addPerBit)
 				if !slices.Equal(got, testkit.Must(want.ToBytes())) {
 					b.Fatal("the two sides disagree")
 				}

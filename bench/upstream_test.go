@@ -44,7 +44,8 @@ func (c *contest) raceAll(b *testing.B, shuffled []int) {
 		return
 	}
 	b.Run("rank", c.raceRank)
-	b.Run("lookup-fresh", func(b *testing.B) { c.raceFreshLookup(b, shuffled[:min(16, 1+(1<<24)/len(c.ids)/(c.rows/block))]) })
+	fresh := shuffled[:min(16, 1+(1<<24)/len(c.ids)/(c.rows/block))]
+	b.Run("lookup-fresh", func(b *testing.B) { c.raceFreshLookup(b, fresh) })
 	b.Run("lookup-cached", func(b *testing.B) { c.raceCachedLookup(b, shuffled[:10_000]) })
 	b.Run("sweep-upstream-map", func(b *testing.B) {
 		c.ask("write %s", upstreamMap)
@@ -119,7 +120,9 @@ func (c *contest) raceWrite(b *testing.B) {
 			return s.turn()
 		}}
 	}
-	race(b, c.rows, anew(defaultMap, timed("remap", func() { c.write(defaultMap) })), anew(upstreamMap, c.upstream("write %s", upstreamMap)))
+	race(b, c.rows,
+		anew(defaultMap, timed("remap", func() { c.write(defaultMap) })),
+		anew(upstreamMap, c.upstream("write %s", upstreamMap)))
 	for name, unit := range map[string]string{defaultMap: "remap-bits", upstreamMap: "upstream-bits"} {
 		b.ReportMetric(8*float64(testkit.Must(os.Stat(c.path(name))).Size())/float64(c.rows), unit)
 	}

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -68,7 +67,8 @@ func newSubject(t testing.TB, w synthetic.Workload) *subject {
 				source.Deleted.AddInt(row % synthetic.SourceRows)
 				s.moved[row] = sweep.Deleted
 			} else {
-				s.live, s.moved[row] = append(s.live, label), sweep.Address(s.ids[label], next[label])
+				s.live = append(s.live, label)
+				s.moved[row] = sweep.Address(s.ids[label], next[label])
 				next[label]++
 			}
 		}
@@ -86,22 +86,27 @@ func (s *subject) path(name string) string {
 func (s *subject) write(name string) {
 	testkit.Check(os.MkdirAll(filepath.Dir(s.path(name)), 0o700))
 	file := testkit.Must(os.Create(s.path(name)))
-	writer := testkit.Must(rowmap.NewWriter(file, rowmap.Options{Sources: s.sources, Destinations: len(s.ids), Compact: name == compactMap}))
-	testkit.Check(cmp.Or(writer.Write(s.live), writer.Close(), file.Close()))
+	options := rowmap.Options{Sources: s.sources, Destinations: len(s.ids), Compact: name == compactMap}
+	writer := testkit.Must(rowmap.NewWriter(file, options))
+	testkit.Check(writer.Write(s.live))
+	testkit.Check(writer.Close())
+	testkit.Check(file.Close())
 }
 
 // with opens a map anew. Zero threads means all cores.
 func (s *subject) with(name string, threads int, use func(*sweep.Translator)) {
 	reader := testkit.Must(rowmap.Open(s.Context(), s.path(name)))
 	defer reader.Close()
-	use(testkit.Must(sweep.New(sweep.Options{Threads: threads}, testkit.Must(sweep.Partition(reader, s.sources, s.ids)))))
+	transition := testkit.Must(sweep.Partition(reader, s.sources, s.ids))
+	use(testkit.Must(sweep.New(sweep.Options{Threads: threads}, transition)))
 }
 
 // addressesOf returns the old and the new addresses of some rows.
 func (s *subject) addressesOf(rows []int) (old, moved []uint64) {
 	old, moved = make([]uint64, len(rows)), make([]uint64, len(rows))
 	for i, row := range rows {
-		old[i], moved[i] = sweep.Address(uint32(row/synthetic.SourceRows), uint32(row%synthetic.SourceRows)), s.moved[row]
+		old[i] = sweep.Address(uint32(row/synthetic.SourceRows), uint32(row%synthetic.SourceRows))
+		moved[i] = s.moved[row]
 	}
 	return old, moved
 }

@@ -30,9 +30,12 @@ func sourcesOf(t testing.TB, root string, ids ...uint32) []rowmap.Source {
 }
 
 func TestTableToMapToAddresses(t *testing.T) {
-	dir, labelsPath := t.TempDir(), testkit.Data("tables", "indexed13.labels.parquet")
+	dir := t.TempDir()
+	labelsPath := testkit.Data("tables", "indexed13.labels.parquet")
 	mapPath, outPath := filepath.Join(dir, "map.lance"), filepath.Join(dir, "out.parquet")
-	testkit.Must(WriteMap(t.Context(), WriteMapOptions{Labels: Input{Path: labelsPath}, Table: tablePath("indexed13"), Output: Output{Path: mapPath}}))
+	testkit.Must(WriteMap(t.Context(), WriteMapOptions{
+		Labels: Input{Path: labelsPath}, Table: tablePath("indexed13"), Output: Output{Path: mapPath},
+	}))
 	var want []uint64
 	next := make([]uint32, 4)
 	for _, label := range testkit.Column(t, labelsPath, "label") {
@@ -41,8 +44,11 @@ func TestTableToMapToAddresses(t *testing.T) {
 	}
 	for _, memory := range []int64{0, 1} {
 		report := testkit.Must(Translate(t.Context(), TranslateOptions{
-			TranslatorOptions: TranslatorOptions{Runtime: Runtime{Memory: memory << 16}, Map: mapPath, DestinationIDs: []uint32{9, 8, 7, 6}},
-			Input:             Input{Path: testkit.Data("tables", "indexed13.rows.parquet")}, Output: Output{Path: outPath},
+			TranslatorOptions: TranslatorOptions{
+				Runtime: Runtime{Memory: memory << 16}, Map: mapPath, DestinationIDs: []uint32{9, 8, 7, 6},
+			},
+			Input:  Input{Path: testkit.Data("tables", "indexed13.rows.parquet")},
+			Output: Output{Path: outPath},
 		}))
 		if !slices.Equal(testkit.Column(t, outPath, ""), want) || report.Addresses != 20849 || report.Nulls != 0 {
 			t.Errorf("with memory %d the addresses differ: %+v", memory, report)
@@ -74,7 +80,10 @@ func TestLabelsAgainstATable(t *testing.T) {
 		{slices.Insert(physical("NA"), 7, ""), ""},
 		{with(live(), firstDeleted, "null"), afterFirstDeleted + " is live, but its label is null"},
 		{with(live(), firstDeleted, "-1"), "it is for " + afterFirstDeleted},
-		{with(physical("null"), firstDeleted, "0"), fmt.Sprintf("row %d of fragment 5 is deleted, but it has a label", firstDeleted)},
+		{
+			with(physical("null"), firstDeleted, "0"),
+			fmt.Sprintf("row %d of fragment 5 is deleted, but it has a label", firstDeleted),
+		},
 		{live()[:firstDeleted], "they end before " + afterFirstDeleted},
 		{append(live(), "1"), "too many labels: 1904 labels for 1903 live rows and 2000 physical rows"},
 	} {
@@ -104,12 +113,14 @@ func TestTranslateThroughVersion0History(t *testing.T) {
 		}
 	}
 	for _, from := range []uint64{0, 9} {
-		translator := testkit.Must(OpenTranslator(t.Context(), TranslatorOptions{Table: tablePath("reuse038"), FromVersion: from}))
+		options := TranslatorOptions{Table: tablePath("reuse038"), FromVersion: from}
+		translator := testkit.Must(OpenTranslator(t.Context(), options))
 		got := make([]uint64, len(addresses))
 		testkit.Check(translator.Batch(t.Context(), got, addresses))
 		testkit.Check(translator.Close())
 		got = slices.DeleteFunc(got, func(address uint64) bool { return address == numfile.Null })
-		if slices.Sort(got); !slices.Equal(got, liveAddresses(t, "reuse038")) {
+		slices.Sort(got)
+		if !slices.Equal(got, liveAddresses(t, "reuse038")) {
 			t.Errorf("from version %d: %d live addresses differ from Lance's scan", from, len(got))
 		}
 	}

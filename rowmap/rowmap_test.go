@@ -34,7 +34,8 @@ func labelsOf(t testing.TB, r *rowmap.Reader) ([]uint64, error) {
 			return nil, err
 		}
 		for i, label := range b.Labels {
-			if labels = append(labels, uint64(label)); b.Deleted(i) {
+			labels = append(labels, uint64(label))
+			if b.Deleted(i) {
 				labels[len(labels)-1] = numfile.Null
 			}
 		}
@@ -80,7 +81,8 @@ func TestNumbersUpstreamMaps(t *testing.T) {
 		for label := range uint64(shape.Destinations) {
 			starts = append(starts, (label+7)<<32)
 		}
-		next, want := slices.Clone(starts), testkit.Column(t, strings.TrimSuffix(path, ".lance")+".labels.parquet", "label")
+		next := slices.Clone(starts)
+		want := testkit.Column(t, strings.TrimSuffix(path, ".lance")+".labels.parquet", "label")
 		for row, label := range want {
 			if label != numfile.Null {
 				want[row] = next[label]
@@ -102,7 +104,8 @@ func TestNumbersUpstreamMaps(t *testing.T) {
 func TestRefusesOtherLanceFiles(t *testing.T) {
 	_, err := rowmap.Open(t.Context(), testkit.Data("rowmaps", "lance13-columns", "v22_runs.lance"))
 	testkit.WantError(t, err, rowmap.ErrCorrupt, "v22_runs.lance", "counts_buffer_index")
-	_, err = rowmap.Open(t.Context(), testkit.Must(filepath.Glob(testkit.Data("tables", "stable13.lance", "data", "*")))[0])
+	dataFiles := testkit.Must(filepath.Glob(testkit.Data("tables", "stable13.lance", "data", "*")))
+	_, err = rowmap.Open(t.Context(), dataFiles[0])
 	testkit.WantError(t, err, rowmap.ErrCorrupt, "not a row map")
 }
 
@@ -110,7 +113,8 @@ func TestRefusesOtherLanceFiles(t *testing.T) {
 func TestReadsFirstNoteVersion(t *testing.T) {
 	r := testkit.Must(rowmap.Open(t.Context(), testkit.Data("formats", "map_v1.lance")))
 	defer r.Close()
-	if got := rowmap.FormatSources(r.Sources()); got != "0:4000,1:11000,2:3000,3:4500,4:2500,5:2000" || r.TableVersion() != 24 {
+	got := rowmap.FormatSources(r.Sources())
+	if got != "0:4000,1:11000,2:3000,3:4500,4:2500,5:2000" || r.TableVersion() != 24 {
 		t.Errorf("sources %s of version %d", got, r.TableVersion())
 	}
 	live := slices.DeleteFunc(testkit.Must(labelsOf(t, r)), func(label uint64) bool { return label == numfile.Null })
@@ -123,7 +127,11 @@ func TestRoundTrip(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 1))
 	pick := func(options ...int) int { return options[rng.IntN(len(options))] }
 	for round := range 120 {
-		options := rowmap.Options{Destinations: pick(1, 2, 17, 1000, 65536), BlockRows: pick(0, 0, 1500, 70_000), Compact: round%2 == 1}
+		options := rowmap.Options{
+			Destinations: pick(1, 2, 17, 1000, 65536),
+			BlockRows:    pick(0, 0, 1500, 70_000),
+			Compact:      round%2 == 1,
+		}
 		if options.Destinations < 20 && round%5 == 0 {
 			options.BlockRows = pick(1, 128)
 		}
@@ -131,7 +139,8 @@ func TestRoundTrip(t *testing.T) {
 		var live []uint16
 		want := []uint64{}
 		for id := range uint32(pick(0, 1, 3, 5)) {
-			source := rowmap.Source{ID: 9 - id, Rows: uint32(pick(0, 1, 64, 65, 1024, 1089, 65535, 65536, 65537)), Deleted: roaring.New()}
+			rows := uint32(pick(0, 1, 64, 65, 1024, 1089, 65535, 65536, 65537))
+			source := rowmap.Source{ID: 9 - id, Rows: rows, Deleted: roaring.New()}
 			deletedOf8, tail, label := pick(0, 0, 1, 7, 8), uint32(pick(0, 0, 100)), 0
 			for row := range source.Rows {
 				if rng.IntN(run) == 0 {
@@ -141,7 +150,8 @@ func TestRoundTrip(t *testing.T) {
 					source.Deleted.Add(row)
 					want = append(want, numfile.Null)
 				} else {
-					live, want = append(live, uint16(label)), append(want, uint64(label))
+					live = append(live, uint16(label))
+					want = append(want, uint64(label))
 				}
 			}
 			options.Sources = append(options.Sources, source)
@@ -208,23 +218,32 @@ func TestOpeningTakesOneRead(t *testing.T) {
 }
 
 func TestWriterFaultsLeaveNoFile(t *testing.T) {
-	sources := []rowmap.Source{{ID: 4, Rows: 3, Deleted: roaring.BitmapOf(0)}, {ID: 2}, {ID: 6, Rows: 2, Deleted: roaring.BitmapOf(1)}}
+	sources := []rowmap.Source{
+		{ID: 4, Rows: 3, Deleted: roaring.BitmapOf(0)}, {ID: 2}, {ID: 6, Rows: 2, Deleted: roaring.BitmapOf(1)},
+	}
 	for phrase, write := range map[string]func(*rowmap.Writer) error{
 		"row 2 of fragment 4 has label 5":     func(w *rowmap.Writer) error { return w.Write([]uint16{0, 5, 0}) },
 		"row 0 of fragment 6 has label 65535": func(w *rowmap.Writer) error { return w.Write([]uint16{0, 0, 65535}) },
 		"end before row 0 of fragment 6":      func(w *rowmap.Writer) error { return w.Write([]uint16{0, 1}) },
 		"too many labels":                     func(w *rowmap.Writer) error { return w.Write([]uint16{0, 1, 1, 1}) },
-		"row 1 of fragment 4 is live":         func(w *rowmap.Writer) error { return w.WritePhysical([]uint16{0, 0}, []bool{true, true}) },
-		"row 0 of fragment 4 is deleted":      func(w *rowmap.Writer) error { return w.WritePhysical([]uint16{0}, []bool{false}) },
+		"row 1 of fragment 4 is live": func(w *rowmap.Writer) error {
+			return w.WritePhysical([]uint16{0, 0}, []bool{true, true})
+		},
+		"row 0 of fragment 4 is deleted": func(w *rowmap.Writer) error {
+			return w.WritePhysical([]uint16{0}, []bool{false})
+		},
 	} {
 		dir := t.TempDir()
-		w := testkit.Must(rowmap.Create(t.Context(), filepath.Join(dir, "map.lance"), rowmap.Options{Sources: sources, Destinations: 2}))
+		options := rowmap.Options{Sources: sources, Destinations: 2}
+		w := testkit.Must(rowmap.Create(t.Context(), filepath.Join(dir, "map.lance"), options))
 		testkit.WantError(t, errors.Join(write(w), w.Close()), rowmap.ErrInvalid, phrase)
 		if left := testkit.Must(os.ReadDir(dir)); len(left) > 0 {
 			t.Errorf("%s: left %v", phrase, left)
 		}
 	}
-	for _, bad := range [][]rowmap.Source{{{ID: 1}, {ID: 1}}, {{ID: 1<<32 - 1}}, {{Rows: 1, Deleted: roaring.BitmapOf(1)}}} {
+	for _, bad := range [][]rowmap.Source{
+		{{ID: 1}, {ID: 1}}, {{ID: 1<<32 - 1}}, {{Rows: 1, Deleted: roaring.BitmapOf(1)}},
+	} {
 		_, err := rowmap.NewWriter(new(bytes.Buffer), rowmap.Options{Sources: bad, Destinations: 1})
 		testkit.WantError(t, err, rowmap.ErrInvalid)
 	}
@@ -254,8 +273,10 @@ func TestNoFlippedBitGivesWrongLabels(t *testing.T) {
 				for block := range r.Counts().Shape().Blocks() {
 					var b rowmap.Block
 					first, rows := r.Counts().Shape().Block(block)
-					sweepErr = errors.Join(sweepErr, rowmap.Number(t.Context(), r, block, &b, numbers, starts, counters))
-					if err == nil && !slices.EqualFunc(b.Labels, want[first:][:rows], func(l uint16, want uint64) bool { return l == uint16(want) }) {
+					blockErr := rowmap.Number(t.Context(), r, block, &b, numbers, starts, counters)
+					sweepErr = errors.Join(sweepErr, blockErr)
+					same := func(label uint16, want uint64) bool { return label == uint16(want) }
+					if err == nil && !slices.EqualFunc(b.Labels, want[first:][:rows], same) {
 						t.Fatalf("%s: byte %d: numbering leaves wrong labels", kind, at)
 					}
 				}
@@ -301,7 +322,8 @@ func FuzzParseSources(f *testing.F) {
 	f.Add("0:4000, 3:2500")
 	f.Fuzz(func(t *testing.T, text string) {
 		if sources, err := rowmap.ParseSources(text); err == nil {
-			if again := testkit.Must(rowmap.ParseSources(rowmap.FormatSources(sources))); fmt.Sprint(again) != fmt.Sprint(sources) {
+			again := testkit.Must(rowmap.ParseSources(rowmap.FormatSources(sources)))
+			if fmt.Sprint(again) != fmt.Sprint(sources) {
 				t.Fatalf("%v became %v", sources, again)
 			}
 		}

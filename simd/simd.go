@@ -46,7 +46,8 @@ func Unpack(dst *[Group]uint16, src []byte, width int) {
 
 // Pack is the inverse of [Unpack]. Every value must fit in width bits.
 func Pack(dst []byte, src *[Group]uint16, width int) {
-	if dst = dst[:checkedSize(width):len(dst)]; vectorized && width > 0 {
+	dst = dst[:checkedSize(width):len(dst)]
+	if vectorized && width > 0 {
 		packVector(&dst[0], src, width)
 	} else {
 		packGo(dst, src, width)
@@ -133,9 +134,11 @@ func SweepRuns[T uint32 | uint64](dst []T, labels []uint16, lengths []byte, next
 	if vectorized && len(labels) > 0 && len(dst) >= overshoot {
 		switch first := any(&dst[0]).(type) {
 		case *uint64:
-			runs, rows = sweepRuns64Vector(first, len(dst)-overshoot, &labels[0], &lengths[0], len(labels), any(&next[0]).(*uint64))
+			counters := any(&next[0]).(*uint64)
+			runs, rows = sweepRuns64Vector(first, len(dst)-overshoot, &labels[0], &lengths[0], len(labels), counters)
 		case *uint32:
-			runs, rows = sweepRuns32Vector(first, len(dst)-overshoot, &labels[0], &lengths[0], len(labels), any(&next[0]).(*uint32))
+			counters := any(&next[0]).(*uint32)
+			runs, rows = sweepRuns32Vector(first, len(dst)-overshoot, &labels[0], &lengths[0], len(labels), counters)
 		}
 	}
 	return rows + sweepRunsGo(dst[rows:], labels[runs:], lengths[runs:], next)
@@ -188,7 +191,9 @@ func Gather(dst []uint64, rows []uint32, table []byte, entrySize int, shifts, ne
 		if len(next) == 0 {
 			next = dst
 		}
-		n := gatherVector(&dst[0], &rows[0], len(rows), &table[0], len(table)-4, entrySize, &shifts[0], uint(pageBits), &next[0])
+		last := len(table) - 4
+		n := gatherVector(&dst[0], &rows[0], len(rows), &table[0], last, entrySize,
+			&shifts[0], uint(pageBits), &next[0])
 		dst, rows = dst[n:], rows[n:]
 	}
 	gatherGo(dst, rows, table, entrySize, shifts, uint(pageBits))

@@ -81,11 +81,13 @@ func TestPackAndUnpackFollowTheLayout(t *testing.T) {
 			}
 		}
 		got[5] = 99
-		if Unpack(&got, packed, width); got != want {
+		Unpack(&got, packed, width)
+		if got != want {
 			t.Errorf("Unpack is wrong at width %d", width)
 		}
 		again := slices.Repeat([]byte{0xAA}, len(packed))
-		if Pack(again, &want, width); !slices.Equal(again, packed) {
+		Pack(again, &want, width)
+		if !slices.Equal(again, packed) {
 			t.Errorf("Pack is wrong at width %d", width)
 		}
 	}
@@ -117,7 +119,8 @@ func TestCountAndTally(t *testing.T) {
 		for _, label := range labels {
 			want[label]++
 		}
-		if Tally(labels, got); *got != *want {
+		Tally(labels, got)
+		if *got != *want {
 			t.Error("Tally is wrong")
 		}
 		for _, label := range []uint16{0, 1, 0x8000, Null} {
@@ -172,7 +175,8 @@ func checkSweep[T uint32 | uint64](t *testing.T, labels []uint16, first, stride 
 		}
 	}
 	got := make([]T, len(want))
-	if Sweep(got, labels, next); !slices.Equal(got, want) || !slices.Equal(next[:Null], wantNext[:Null]) {
+	Sweep(got, labels, next)
+	if !slices.Equal(got, want) || !slices.Equal(next[:Null], wantNext[:Null]) {
 		t.Errorf("wrong with %T counters", first)
 	}
 }
@@ -183,7 +187,8 @@ func TestSweepTwo(t *testing.T) {
 		labels, next := randomLabels(rng, n, 2, 1, 0), &Counters[uint64]{1<<63 + 7, 1 << 63}
 		wantNext, want, got := *next, make([]uint64, n+1), make([]uint64, n+1)
 		Sweep(want, labels, &wantNext)
-		if SweepTwo(got, labels, next); !slices.Equal(got, want) || !slices.Equal(next[:Null], wantNext[:Null]) {
+		SweepTwo(got, labels, next)
+		if !slices.Equal(got, want) || !slices.Equal(next[:Null], wantNext[:Null]) {
 			t.Errorf("wrong for %d rows", n)
 		}
 	}
@@ -207,7 +212,9 @@ func TestSweepRuns(t *testing.T) {
 	}
 }
 
-func checkSweepRuns[T uint32 | uint64](t *testing.T, labels []uint16, lengths []byte, rows []uint16, room int, first T) {
+func checkSweepRuns[T uint32 | uint64](
+	t *testing.T, labels []uint16, lengths []byte, rows []uint16, room int, first T,
+) {
 	next := new(Counters[T])
 	for label := range 30 {
 		next[label] = first + T(label)
@@ -264,7 +271,8 @@ func TestGather(t *testing.T) {
 		4: {1000 + 0x07FF, 1000 + 0x02000001, 2000 + 0xFFFF8000, 1000 + 0x02000001},
 	} {
 		got := make([]uint64, 4)
-		if Gather(got, []uint32{2, 0, 1, 0}, table, entrySize, []uint64{1000, 2000}, next); !slices.Equal(got, want) {
+		Gather(got, []uint32{2, 0, 1, 0}, table, entrySize, []uint64{1000, 2000}, next)
+		if !slices.Equal(got, want) {
 			t.Errorf("entries of %d bytes: got %#x, want %#x", entrySize, got, want)
 		}
 	}
@@ -318,12 +326,18 @@ func BenchmarkKernel(b *testing.B) {
 	}{
 		{"unpack", Group, func() { Unpack(group, packed, 10) }, func() { unpackGo(group, packed, 10) }},
 		{"pack", Group, func() { Pack(packed, group, 10) }, func() { packGo(packed, group, 10) }},
-		{"blend", Group, func() { BlendNulls(group, (*[128]byte)(packed)) }, func() { blendNullsGo(group, (*[128]byte)(packed)) }},
+		{
+			"blend", Group,
+			func() { BlendNulls(group, (*[128]byte)(packed)) }, func() { blendNullsGo(group, (*[128]byte)(packed)) },
+		},
 		{"count", rows, func() { Count(uniform, 7) }, func() { countGo(uniform, 7) }},
 		{"lookup", Group, func() { Lookup(indices, table) }, func() { lookupGo(indices, table) }},
 		{"sweep-uniform", rows, func() { Sweep(dst, uniform, next) }, func() { sweepGo(dst, uniform, next) }},
 		{"sweep-runs", rows, func() { Sweep(dst, runs, next) }, func() { sweepGo(dst, runs, next) }},
-		{"sweep-stored-runs", rows, func() { SweepRuns(dst, runLabels, lengths, next) }, func() { sweepRunsGo(dst, runLabels, lengths, next) }},
+		{
+			"sweep-stored-runs", rows,
+			func() { SweepRuns(dst, runLabels, lengths, next) }, func() { sweepRunsGo(dst, runLabels, lengths, next) },
+		},
 		{"increase", rows, func() { Increase(counts, counts) }, func() { increaseGo(counts, counts) }},
 		{"locate-gather", len(addresses), func() {
 			for i := 0; i < len(addresses); i += stride {

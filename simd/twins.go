@@ -32,7 +32,8 @@ func unpackGo(dst *[Group]uint16, src []byte, width int) {
 		if inFirst := 16 - shift; inFirst >= width {
 			extractWhole(field(dst, r), wordsAt(packed, word), shift, lowBits(width))
 		} else {
-			extractSplit(field(dst, r), (*[32]uint64)(packed[16*word:]), shift, lowBits(inFirst), lowBits(width-inFirst))
+			both := (*[32]uint64)(packed[16*word:])
+			extractSplit(field(dst, r), both, shift, lowBits(inFirst), lowBits(width-inFirst))
 		}
 	}
 }
@@ -65,12 +66,15 @@ func packGo(dst []byte, src *[Group]uint16, width int) {
 	for r := 0; r < 16 && width > 0; r++ {
 		word, shift := r*width>>4, r*width&15
 		inFirst := min(width, 16-shift)
-		in, first, mask := field(src, r), wordsAt(packed, word), lowBits(inFirst)
+		in := field(src, r)
+		first := wordsAt(packed, word)
+		mask := lowBits(inFirst)
 		for i := range in {
 			first[i] |= in[i] & mask << shift
 		}
 		if inFirst < width {
-			second, mask := wordsAt(packed, word+1), lowBits(width-inFirst)
+			second := wordsAt(packed, word+1)
+			mask := lowBits(width - inFirst)
 			for i := range in {
 				second[i] = in[i] >> (inFirst & 15) & mask
 			}
@@ -159,7 +163,8 @@ func sweepGo[T uint32 | uint64](dst []T, labels []uint16, next *Counters[T]) {
 	words := mem.Cast[uint64](labels)
 	whole := len(labels) &^ 15
 	for i := 0; i < whole; i += 16 {
-		in, out := (*[16]uint16)(labels[i:i+16]), (*[16]T)(dst[i:i+16])
+		in := (*[16]uint16)(labels[i : i+16])
+		out := (*[16]T)(dst[i : i+16])
 		if isRun((*[4]uint64)(words[i>>2:i>>2+4])) && in[0] != Null {
 			v := next[in[0]]
 			next[in[0]] = v + 16
@@ -202,7 +207,8 @@ func sweepTwoGo[T uint32 | uint64](dst []T, labels []uint16, zero, one T) (T, T)
 	}
 	whole := len(labels) &^ 7
 	for i := 0; i < whole; i, both = i+8, both+8 {
-		in, out := (*[8]uint16)(labels[i:i+8]), (*[8]T)(dst[i:i+8])
+		in := (*[8]uint16)(labels[i : i+8])
+		out := (*[8]T)(dst[i : i+8])
 		out[0] = take(in[0], 0)
 		out[1] = take(in[1], 1)
 		out[2] = take(in[2], 2)

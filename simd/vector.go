@@ -64,4 +64,6 @@ func locateVector(rows *uint32, addresses *uint64, n int, spans *Span, mask int,
 // last. It too is scalar, and exists to prefetch.
 //
 //go:noescape
-func gatherVector(dst *uint64, rows *uint32, n int, table *byte, last, entrySize int, shifts *uint64, pageBits uint, next *uint64) int
+func gatherVector(
+	dst *uint64, rows *uint32, n int, table *byte, last, entrySize int, shifts *uint64, pageBits uint, next *uint64,
+) int

@@ -57,10 +57,13 @@ func (m *model) rewrite() {
 	var sources []rowmap.Source
 	var all, kept []uint64
 	for _, fragment := range m.live[:n] {
-		source, deletedOf8 := rowmap.Source{ID: fragment.ID, Rows: fragment.Rows, Deleted: roaring.New()}, m.pick(0, 0, 1, 1, 4, 8)
+		source := rowmap.Source{ID: fragment.ID, Rows: fragment.Rows, Deleted: roaring.New()}
+		deletedOf8 := m.pick(0, 0, 1, 1, 4, 8)
 		for offset := range fragment.Rows {
 			address := sweep.Address(fragment.ID, offset)
-			if all, m.moved[address] = append(all, address), sweep.Deleted; m.IntN(8) < deletedOf8 {
+			all = append(all, address)
+			m.moved[address] = sweep.Deleted
+			if m.IntN(8) < deletedOf8 {
 				source.Deleted.Add(offset)
 			} else {
 				kept = append(kept, address)
@@ -71,7 +74,8 @@ func (m *model) rewrite() {
 		}
 		sources = append(sources, source)
 	}
-	m.live, m.rows = m.live[n:], append(m.rows, all)
+	m.live = m.live[n:]
+	m.rows = append(m.rows, all)
 	if m.IntN(3) == 0 {
 		m.compact(sources, kept)
 	} else {
@@ -86,13 +90,19 @@ func (m *model) compact(sources []rowmap.Source, kept []uint64) {
 		for offset := range destination.Rows {
 			m.moved[kept[offset]] = sweep.Address(destination.ID, offset)
 		}
-		destinations, kept = append(destinations, destination), kept[destination.Rows:]
+		destinations = append(destinations, destination)
+		kept = kept[destination.Rows:]
 	}
 	m.transitions = append(m.transitions, testkit.Must(sweep.Compaction(sources, destinations)))
 }
 
 func (m *model) partition(sources []rowmap.Source, kept []uint64) {
-	options := rowmap.Options{Sources: sources, Destinations: m.pick(1, 2, 40, 1000), BlockRows: m.pick(0, 0, 128, 1500, 100_000), Compact: m.IntN(4) == 0}
+	options := rowmap.Options{
+		Sources:      sources,
+		Destinations: m.pick(1, 2, 40, 1000),
+		BlockRows:    m.pick(0, 0, 128, 1500, 100_000),
+		Compact:      m.IntN(4) == 0,
+	}
 	if options.BlockRows != 128 && m.IntN(8) == 0 {
 		options.Destinations = 65536
 	}
@@ -131,7 +141,8 @@ func (m *model) sample(n int) []uint64 {
 	all := append(slices.Concat(m.rows...), sweep.Deleted)
 	addresses := make([]uint64, n)
 	for i := range addresses {
-		if addresses[i] = all[m.IntN(len(all))]; m.IntN(20) == 0 {
+		addresses[i] = all[m.IntN(len(all))]
+		if m.IntN(20) == 0 {
 			addresses[i] = sweep.Address(m.nextID+uint32(m.pick(0, 1, 1<<29)), m.Uint32N(99))
 		}
 	}
@@ -158,14 +169,16 @@ func TestAllPathsEqualTheModel(t *testing.T) {
 }
 
 func (m *model) checkBatch(translator *sweep.Translator, n int) {
-	ctx, src := m.t.Context(), m.sample(n)
+	ctx := m.t.Context()
+	src := m.sample(n)
 	want, got := m.translate(src), make([]uint64, n)
 	for i, address := range src[:min(n, 30)] {
 		if one := testkit.Must(translator.Lookup(ctx, address)); one != want[i] {
 			m.t.Fatalf("Lookup(%#x) = %#x, want %#x", address, one, want[i])
 		}
 	}
-	set, wantSet := roaring64.BitmapOf(slices.Sorted(slices.Values(src))...), roaring64.BitmapOf(slices.Sorted(slices.Values(want))...)
+	set := roaring64.BitmapOf(slices.Sorted(slices.Values(src))...)
+	wantSet := roaring64.BitmapOf(slices.Sorted(slices.Values(want))...)
 	wantSet.Remove(sweep.Deleted)
 	set.RunOptimize()
 	stored := roaring64.New()
@@ -230,7 +243,8 @@ func eightBlocks(t *testing.T, options sweep.Options) (*sweep.Translator, *count
 	file := &countedFile{File: rowmap.InMemory("map", out.Bytes())}
 	reader := testkit.Must(rowmap.NewReader(t.Context(), file, rowmap.ReadOptions{Rows: w.Rows, Destinations: 4}))
 	file.reads.Store(0)
-	return testkit.Must(sweep.New(options, testkit.Must(sweep.Partition(reader, nil, []uint32{1, 2, 3, 4})))), file, out.Bytes()
+	transition := testkit.Must(sweep.Partition(reader, nil, []uint32{1, 2, 3, 4}))
+	return testkit.Must(sweep.New(options, transition)), file, out.Bytes()
 }
 
 func TestBatchReadsEachTouchedBlockOnce(t *testing.T) {
@@ -240,7 +254,8 @@ func TestBatchReadsEachTouchedBlockOnce(t *testing.T) {
 		for i := range addresses {
 			addresses[i] = uint64(i%3*2<<16 + i%1000)
 		}
-		if testkit.Check(translator.Batch(t.Context(), addresses, addresses)); file.reads.Load() != 3 {
+		testkit.Check(translator.Batch(t.Context(), addresses, addresses))
+		if file.reads.Load() != 3 {
 			t.Errorf("%d addresses in 3 blocks took %d reads", n, file.reads.Load())
 		}
 	}
@@ -251,7 +266,8 @@ func TestTableIsBuiltOnlyWithinBudget(t *testing.T) {
 		translator, file, _ := eightBlocks(t, sweep.Options{Memory: memory})
 		testkit.Check(translator.Prepare(t.Context()))
 		file.reads.Store(0)
-		if testkit.Must(translator.Lookup(t.Context(), 5)); (file.reads.Load() == 0) != wantTable {
+		testkit.Must(translator.Lookup(t.Context(), 5))
+		if (file.reads.Load() == 0) != wantTable {
 			t.Errorf("with %d bytes, a lookup took %d reads", memory, file.reads.Load())
 		}
 	}
@@ -265,13 +281,16 @@ func TestTablesOnBothSidesOfTheEntrySize(t *testing.T) {
 		for id := range uint32(n) {
 			destinations = append(destinations, sweep.Fragment{ID: id, Rows: 20})
 			for offset := range uint32(20) {
-				got, want = append(got, sweep.Address(source.ID, uint32(len(got)))), append(want, sweep.Address(id, offset))
+				got = append(got, sweep.Address(source.ID, uint32(len(got))))
+				want = append(want, sweep.Address(id, offset))
 			}
 		}
-		translator := testkit.Must(sweep.New(sweep.Options{}, testkit.Must(sweep.Compaction([]rowmap.Source{source}, destinations))))
+		transition := testkit.Must(sweep.Compaction([]rowmap.Source{source}, destinations))
+		translator := testkit.Must(sweep.New(sweep.Options{}, transition))
 		testkit.Check(translator.Prepare(t.Context()))
 		last := testkit.Must(translator.Lookup(t.Context(), got[len(got)-1]))
-		if testkit.Check(translator.Batch(t.Context(), got, got)); !slices.Equal(got, want) || last != want[len(want)-1] {
+		testkit.Check(translator.Batch(t.Context(), got, got))
+		if !slices.Equal(got, want) || last != want[len(want)-1] {
 			t.Errorf("%d destinations: the addresses differ", n)
 		}
 	}
@@ -303,7 +322,8 @@ func TestFaultsOnEveryPath(t *testing.T) {
 
 func TestRefusesImpossibleHistories(t *testing.T) {
 	move := func(from, to, rows uint32) *sweep.Transition {
-		return testkit.Must(sweep.Compaction([]rowmap.Source{{ID: from, Rows: rows}}, []sweep.Fragment{{ID: to, Rows: rows}}))
+		sources := []rowmap.Source{{ID: from, Rows: rows}}
+		return testkit.Must(sweep.Compaction(sources, []sweep.Fragment{{ID: to, Rows: rows}}))
 	}
 	for phrase, transitions := range map[string][]*sweep.Transition{
 		"source of two":      {move(1, 2, 5), move(1, 3, 5)},
