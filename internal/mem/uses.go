@@ -75,6 +75,16 @@ var (
 	GraphRepair = share("vector index", 24)
 )
 
+// Rewriting an index that has a set of rows for each key. What is left is for its pages.
+var (
+	// SetsInHand is all copies of the set that is being rewritten, and the keys that wait for their translation.
+	SetsInHand = share("set index", 20)
+	// SetGroups is the latest rows of that set, until they are compressed.
+	SetGroups = share("set index", 4)
+	// MergedKeys is the keys of several segments that are sorted at a time.
+	MergedKeys = share("set index", 4)
+)
+
 // Checking an index's entries in verify.
 var (
 	VerifyTranslation = share("verify", 16)

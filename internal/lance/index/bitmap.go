@@ -12,6 +12,7 @@ var bitmapType = &Type{
 	check:   bitmapSets.check,
 	rewrite: bitmapSets.rewrite,
 	scan:    bitmapSets.scan,
+	split:   bitmapSets.splitter(),
 }
 
 var bitmapSets = setLayout{file: "bitmap_page_lookup.lance", keys: "keys", sets: "bitmaps", sized: true}

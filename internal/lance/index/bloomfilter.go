@@ -24,6 +24,7 @@ var bloomFilterType = &Type{
 	check:   bloomFilterZones.check,
 	rewrite: bloomFilterZones.rewrite,
 	scan:    bloomFilterZones.scan,
+	split:   bloomFilterZones.splitter(),
 }
 
 var bloomFilterZones = zoneLayout{
@@ -61,14 +62,17 @@ type bloomFilter struct {
 	hasNull bool
 }
 
-var bloomSalts = [8]uint32{0x47b6137b, 0x44974d91, 0x8824ad5b, 0xa2b7289d, 0x705495c7, 0x2df1424b, 0x9efc4947, 0x5c6bfb31}
+var bloomSalts = [8]uint32{
+	0x47b6137b, 0x44974d91, 0x8824ad5b, 0xa2b7289d, 0x705495c7, 0x2df1424b, 0x9efc4947, 0x5c6bfb31,
+}
 
 // filterBytes is the smallest power of two at which that many values keep to the
 // false positive rate. The values of a block follow a Poisson distribution.
 func filterBytes(values int, rate float64) int {
 	const blockBytes, most = 32, 128 << 20
 	for size := blockBytes; ; size *= 2 {
-		mean, actual := float64(values)*blockBytes/float64(size), 0.0
+		mean := float64(values) * blockBytes / float64(size)
+		actual := 0.0
 		for n := 0.0; n < 750; n++ {
 			logFactorial, _ := math.Lgamma(n + 1)
 			actual += math.Exp(n*math.Log(mean)-mean-logFactorial) * math.Pow(1-math.Pow(31.0/32, n), 8)
@@ -103,7 +107,8 @@ func (b *bloomFilter) add(values *array.Array, from, to int) {
 
 func (b *bloomFilter) absorb(zones []*array.Array, row int) {
 	b.hasNull = b.hasNull || zones[hasNullColumn].Value(row)[0] != 0
-	words, stored := b.filter(), mem.Cast[uint32](zones[filterColumn].Value(row))
+	words := b.filter()
+	stored := mem.Cast[uint32](zones[filterColumn].Value(row))
 	for i := range words {
 		if len(stored) == len(words) {
 			words[i] |= stored[i]
@@ -117,7 +122,8 @@ func (b *bloomFilter) absorb(zones []*array.Array, row int) {
 func (*bloomFilter) fit(int, int) error { return nil }
 
 func (b *bloomFilter) take(zones []*array.Array) {
-	if zones[hasNullColumn].AppendBlanks(1); b.hasNull {
+	zones[hasNullColumn].AppendBlanks(1)
+	if b.hasNull {
 		zones[hasNullColumn].Data[zones[hasNullColumn].Len-1] = 1
 	}
 	zones[filterColumn].AppendValue(mem.Bytes(b.filter()))

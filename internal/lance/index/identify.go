@@ -63,7 +63,8 @@ func typeWithDetails(details string) (t *Type, known bool) {
 
 // HoldsRowIDs reports whether a segment of a table with stable row ids is known to store those, and not addresses.
 func HoldsRowIDs(entry *pb.IndexMetadata) bool {
-	id, version := Identify(entry), entry.GetIndexVersion()
+	id := Identify(entry)
+	version := entry.GetIndexVersion()
 	if id.Unknown != "" || id.Type.holdsAddresses.has(version) {
 		return false
 	}

@@ -20,6 +20,7 @@ var labelListType = &Type{
 	check:       bitmapSets.check,
 	rewrite:     bitmapSets.rewrite,
 	scan:        bitmapSets.scan,
+	split:       bitmapSets.splitter(),
 	occurrences: oncePerLabel,
 }
 

@@ -21,6 +21,7 @@ var ngramType = &Type{
 	check:       ngramSets.check,
 	rewrite:     ngramSets.rewrite,
 	scan:        ngramSets.scan,
+	split:       ngramSets.splitter(),
 	occurrences: oncePerTrigram,
 }
 

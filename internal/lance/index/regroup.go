@@ -4,9 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
+	"unsafe"
 
-	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/mem"
 )
@@ -19,22 +18,29 @@ type regrouper struct {
 	// done gets each set that was ended, in order. The set is at the end of out.
 	done func() error
 
+	// What waits for its translation.
 	scanner   rowset.Scanner
 	addresses [][]uint64 // by input
 	pieces    []setPiece
-	waiting   int
+	pending   int
 
 	// The set being regrouped: its latest addresses, and the earlier ones if they were too many.
-	grouper        rowset.Grouper
+	grouper rowset.Grouper
+	earlier rowset.Union
+	// grouped counts the addresses in the grouper, and grown all that it has ever had.
 	grouped, grown int
-	earlier        rowset.Union
 }
 
 // setPiece is some addresses of one input, or with none the end of a set.
-type setPiece struct{ input, addresses int }
+type setPiece struct{ input, addresses int32 }
 
 func newRegrouper(job *Job, sized bool, done func() error) *regrouper {
-	return &regrouper{job: job, out: rowset.SetWriter{Sized: sized}, done: done, addresses: make([][]uint64, len(job.Inputs))}
+	return &regrouper{
+		job:       job,
+		out:       rowset.SetWriter{Sized: sized},
+		done:      done,
+		addresses: make([][]uint64, len(job.Inputs)),
+	}
 }
 
 func startSet(scanner *rowset.Scanner, s *Segment, stored []byte, sized bool) (uint64, error) {
@@ -46,20 +52,32 @@ func startSet(scanner *rowset.Scanner, s *Segment, stored []byte, sized bool) (u
 
 // add joins a stored set of an input to the current one.
 func (r *regrouper) add(ctx context.Context, input int, stored []byte) error {
-	batch := max(r.job.Batch/2/len(r.addresses), 1)
+	const mostInPiece = 1 << 30
+	batch := min(max(r.job.Batch/2/len(r.addresses), 1), mostInPiece)
 	left, err := startSet(&r.scanner, r.job.Inputs[input].Segment, stored, r.out.Sized)
-	for err == nil && left > 0 {
-		n := r.scanner.Next(mem.Extend(&r.addresses[input], int(min(left, uint64(batch-r.waiting)))))
-		r.pieces, r.waiting, left = append(r.pieces, setPiece{input, n}), r.waiting+n, left-uint64(n)
-		if r.waiting == batch {
-			err = r.flush(ctx)
+	if err != nil {
+		return err
+	}
+	for left > 0 {
+		room := int(min(left, uint64(batch-r.pending)))
+		n := r.scanner.Next(mem.Extend(&r.addresses[input], room))
+		r.pieces = append(r.pieces, setPiece{int32(input), int32(n)})
+		r.pending += n
+		left -= uint64(n)
+		if r.pending < batch {
+			continue
+		}
+		if err := r.flush(ctx); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // end ends the current set.
 func (r *regrouper) end() { r.pieces = append(r.pieces, setPiece{}) }
+
+func (r *regrouper) piecesBytes() int { return len(r.pieces) * int(unsafe.Sizeof(setPiece{})) }
 
 // flush handles all that has been added.
 func (r *regrouper) flush(ctx context.Context) error {
@@ -68,85 +86,88 @@ func (r *regrouper) flush(ctx context.Context) error {
 			return err
 		}
 	}
-	rest, most := slices.Clone(r.addresses), max(int(r.job.Memory.Count(32)), 1<<16)
+	const offsetBytes = 4
+	mostGrouped := max(int(r.job.Memory.For(mem.SetGroups).Count(offsetBytes)), 1<<16)
+	rest := slices.Clone(r.addresses)
 	for _, piece := range r.pieces {
+		var err error
 		if piece.addresses == 0 {
-			if err := r.emit(); err != nil {
-				return err
-			}
+			err = r.emit()
 		} else {
-			r.grouper.Add(rest[piece.input][:piece.addresses])
-			rest[piece.input], r.grouped, r.grown = rest[piece.input][piece.addresses:], r.grouped+piece.addresses, r.grown+piece.addresses
+			err = r.group(rest[piece.input][:piece.addresses], mostGrouped)
+			rest[piece.input] = rest[piece.input][piece.addresses:]
 		}
-		if r.grouped > most {
-			r.grouper.Drain(r.earlier.Add)
-			r.grouped = 0
+		if err != nil {
+			return err
 		}
 		// A grouper keeps the memory of the most that each fragment ever had.
-		if r.grouped == 0 && r.grown > most {
-			r.grouper, r.grown = rowset.Grouper{}, 0
+		if r.grouped == 0 && r.grown > mostGrouped {
+			r.grouper = rowset.Grouper{}
+			r.grown = 0
 		}
 	}
 	for i := range r.addresses {
 		r.addresses[i] = r.addresses[i][:0]
 	}
-	r.pieces, r.waiting = r.pieces[:0], 0
+	r.pieces = r.pieces[:0]
+	r.pending = 0
+	return nil
+}
+
+// group adds translated addresses to the current set.
+func (r *regrouper) group(addresses []uint64, mostGrouped int) error {
+	r.grouper.Add(addresses)
+	r.grouped += len(addresses)
+	r.grown += len(addresses)
+	if r.grouped <= mostGrouped {
+		return nil
+	}
+	r.grouper.Drain(r.earlier.Add)
+	r.grouped = 0
+	// A few stored runs can stand for rows that are now scattered.
+	var size int64
+	for _, offsets := range r.earlier {
+		size += int64(offsets.GetSizeInBytes())
+	}
+	if size > r.job.largestSet() {
+		return errSetTooLarge(r.job.largestSet())
+	}
 	return nil
 }
 
 func (r *regrouper) emit() error {
-	if r.out.Begin(); r.earlier == nil {
+	r.out.Begin()
+	if r.earlier == nil {
 		r.grouper.Drain(r.out.Add)
 	} else {
 		r.grouper.Drain(r.earlier.Add)
+		writeUnion(&r.out, r.earlier)
 	}
-	for _, fragment := range slices.Sorted(maps.Keys(r.earlier)) {
-		r.out.Add(fragment, r.earlier[fragment].ToArray())
-	}
-	r.earlier, r.grouped = nil, 0
+	r.earlier = nil
+	r.grouped = 0
 	return r.done()
 }
 
-// globalSet returns the sized set in the global buffer that a key of the metadata names, or nil.
-func (f *file) globalSet(ctx context.Context, key string) ([]byte, error) {
-	if f.metadata(key) == "" {
-		return nil, nil
+func writeUnion(set *rowset.SetWriter, rows rowset.Union) {
+	for _, fragment := range slices.Sorted(maps.Keys(rows)) {
+		set.Add(fragment, rows[fragment].ToArray())
 	}
-	index, err := strconv.Atoi(f.metadata(key))
-	if err != nil || index == 0 {
-		return nil, errs.Corrupt("%s: %s is %.20q, expected the number of a buffer", f.Name(), key, f.metadata(key))
-	}
-	set, err := f.GlobalBuffer(ctx, index)
-	return set, errs.At(err, "%s", f.Name())
-}
-
-// translateGlobalSets joins the set under a key in the file of each input.
-func translateGlobalSets(ctx context.Context, job *Job, files []*file, key string) ([]byte, error) {
-	r := newRegrouper(job, true, func() error { return nil })
-	for i, f := range files {
-		set, err := f.globalSet(ctx, key)
-		if err == nil && set != nil {
-			err = errs.At(r.add(ctx, i, set), "%s: %s", f.Name(), key)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	r.end()
-	err := r.flush(ctx)
-	return r.out.Data, err
-}
-
-func (f *newFile) addGlobalSet(key string, set []byte) {
-	f.metadata[key] = strconv.AppendInt(nil, int64(f.AddGlobalBuffer(set)), 10)
 }
 
 // visitSet hands visit the addresses of a stored set.
-func visitSet(scanner *rowset.Scanner, buffer []uint64, s *Segment, stored []byte, sized bool, visit func([]uint64) error) error {
+func visitSet(
+	scanner *rowset.Scanner, buffer []uint64, s *Segment, stored []byte, sized bool, visit func([]uint64) error,
+) error {
 	left, err := startSet(scanner, s, stored, sized)
-	for err == nil && left > 0 {
-		n := scanner.Next(buffer)
-		left, err = left-uint64(n), visit(buffer[:n])
+	if err != nil {
+		return err
 	}
-	return err
+	for left > 0 {
+		n := scanner.Next(buffer)
+		left -= uint64(n)
+		if err := visit(buffer[:n]); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -54,7 +54,8 @@ func parsedSet(data []byte, sized bool) []uint64 {
 		return set.ToArray()
 	}
 	var scanner rowset.Scanner
-	addresses := make([]uint64, testkit.Must(scanner.ResetSized(data, func(uint32) uint32 { return scalarFragmentRows })))
+	size := testkit.Must(scanner.ResetSized(data, func(uint32) uint32 { return scalarFragmentRows }))
+	addresses := make([]uint64, size)
 	scanner.Next(addresses)
 	return addresses
 }
@@ -81,10 +82,13 @@ func sampleSets(keys int, whole uint64, fragments ...uint64) keyedSets {
 
 // setSegment stores the keys in no order, as old versions of Lance did. Key -1 is the null lists.
 func setSegment(t *testing.T, kind string, version lancefile.Version, sets keyedSets) *index.Segment {
-	s, f := emptySegment(t, kind), storedFile{version: version, columns: emptyColumns(setFiles[kind][1]), metadata: map[string]string{"lance:index_stats": "{}"}}
+	s := emptySegment(t, kind)
+	f := storedFile{version: version, columns: emptyColumns(setFiles[kind][1])}
+	f.metadata = map[string]string{"lance:index_stats": "{}"}
 	for _, key := range slices.SortedFunc(maps.Keys(sets), func(a, b int) int { return a*7919%1009 - b*7919%1009 }) {
 		if key < 0 {
-			f.global, f.metadata["lance:label_list_nulls"] = storedSet(sets[key], true), "1"
+			f.global = storedSet(sets[key], true)
+			f.metadata["lance:label_list_nulls"] = "1"
 			continue
 		}
 		appendKey(f.columns[0], key)
@@ -96,18 +100,23 @@ func setSegment(t *testing.T, kind string, version lancefile.Version, sets keyed
 
 func wantSets(t *testing.T, s *index.Segment, move rowMove, old ...keyedSets) {
 	t.Helper()
-	f, got, want := readStored(t, s, setFiles[s.Type.Name][0]), map[string][]uint64{}, map[string][]uint64{}
+	f := readStored(t, s, setFiles[s.Type.Name][0])
+	got, want := map[string][]uint64{}, map[string][]uint64{}
 	nameOf := func(keys *array.Array, row int) string { return fmt.Sprint(keys.IsNull(row), string(keys.Value(row))) }
 	var all []uint64
 	for _, sets := range old {
 		for key, addresses := range sets {
-			stored, name := array.New(f.columns[0].Type), "null lists"
-			if appendKey(stored, key); key >= 0 {
+			name := "null lists"
+			if key >= 0 {
+				stored := array.New(f.columns[0].Type)
+				appendKey(stored, key)
 				name = nameOf(stored, 0)
 			}
 			for _, address := range addresses {
-				if address = move(address); address != index.Dead {
-					want[name], all = append(want[name], address), append(all, address)
+				address = move(address)
+				if address != index.Dead {
+					want[name] = append(want[name], address)
+					all = append(all, address)
 				}
 			}
 			slices.Sort(want[name])
@@ -116,11 +125,13 @@ func wantSets(t *testing.T, s *index.Segment, move rowMove, old ...keyedSets) {
 	for row := range f.columns[0].Len {
 		got[nameOf(f.columns[0], row)] = parsedSet(f.columns[1].Value(row), s.Type.Name != "NGRAM")
 	}
-	if stats := fmt.Sprintf(`{"num_bitmaps":%d}`, len(got)); len(got) != f.columns[0].Len || f.metadata["lance:index_stats"] != stats {
+	stats := fmt.Sprintf(`{"num_bitmaps":%d}`, len(got))
+	if len(got) != f.columns[0].Len || f.metadata["lance:index_stats"] != stats {
 		t.Errorf("%d rows and the note %s, want %s", f.columns[0].Len, f.metadata["lance:index_stats"], stats)
 	}
 	if s.Type.Name == "LABEL_LIST" {
-		got["null lists"], want["null lists"] = parsedSet(f.global, true), slices.Clone(want["null lists"])
+		got["null lists"] = parsedSet(f.global, true)
+		want["null lists"] = slices.Clone(want["null lists"])
 	}
 	if !maps.EqualFunc(got, want, slices.Equal) {
 		t.Errorf("%s: its %d sets differ from the %d that are wanted", s.Type, len(got), len(want))
@@ -161,7 +172,8 @@ func TestSetsThatSpreadOverMoreFragmentsAreCompressed(t *testing.T) {
 }
 
 func TestSetsAreRefusedByName(t *testing.T) {
-	with, without := setSegment(t, "LABEL_LIST", lancefile.V22, keyedSets{-1: nil}), setSegment(t, "LABEL_LIST", lancefile.V22, nil)
+	with := setSegment(t, "LABEL_LIST", lancefile.V22, keyedSets{-1: nil})
+	without := setSegment(t, "LABEL_LIST", lancefile.V22, nil)
 	testkit.WantError(t, index.Check(t.Context(), with, without), index.ErrNotMergeable, "null lists")
 	f := readStored(t, with, with.Files[0])
 	appendKey(f.columns[0], 1)
@@ -180,7 +192,8 @@ func TestARowOccursOncePerLabelOrTrigram(t *testing.T) {
 		texts.AppendValue([]byte(text))
 	}
 	texts.AppendRows(texts.Slice(0, 1), []uint32{0})
-	lists := &array.Array{Type: &array.Type{Kind: array.List}, Len: 2, Offsets: []int{0, 0, 5}, Items: []*array.Array{texts}}
+	lists := &array.Array{Type: &array.Type{Kind: array.List}, Len: 2, Offsets: []int{0, 0, 5}}
+	lists.Items = []*array.Array{texts}
 	for kind, values := range map[string]*array.Array{"NGRAM": texts, "LABEL_LIST": lists} {
 		rule := testkit.Must(index.OccurrencesOf(t.Context(), emptySegment(t, kind)))
 		for row, want := range []int{0, 4} {

@@ -34,6 +34,7 @@ var zoneMapType = &Type{
 	check:   zoneMapZones.check,
 	rewrite: zoneMapZones.rewrite,
 	scan:    zoneMapZones.scan,
+	split:   zoneMapZones.splitter(),
 }
 
 var zoneMapZones = zoneLayout{
@@ -133,7 +134,8 @@ func (e *extremes) absorb(zones []*array.Array, row int) {
 		}
 	}
 	count := func(column int) uint32 { return array.Values[uint32](zones[column])[row] }
-	nans, negative := count(nanCountColumn), uint32(0)
+	nans := count(nanCountColumn)
+	negative := uint32(0)
 	if e.countsSigns {
 		negative = min(count(negativeNaNCountColumn), nans)
 	}
@@ -178,7 +180,8 @@ func (e *extremes) take(zones []*array.Array) {
 	if e.countsSigns {
 		array.Append(zones[negativeNaNCountColumn], e.negativeNaNs)
 	}
-	e.found, e.nulls, e.nans, e.negativeNaNs = false, 0, 0, 0
+	e.found = false
+	e.nulls, e.nans, e.negativeNaNs = 0, 0, 0
 }
 
 func (e *extremes) appendBound(column *array.Array, bound []byte) {

@@ -46,36 +46,50 @@ func filled(columns []*array.Array, rows ...[]float64) []*array.Array {
 
 // zoneJob covers fragment 0, which stays, and 103, whose values come in batches of two.
 func zoneJob(values ...float64) index.Job {
-	return index.Job{Memory: 1, Batch: 5, Covered: []uint32{0, 103}, Read: func(_ context.Context, fragments []uint32, visit func(uint32, index.Column) error) error {
+	read := func(_ context.Context, fragments []uint32, visit func(uint32, index.Column) error) error {
 		if !slices.Equal(fragments, []uint32{103}) {
 			return errs.Invalid("fragments %d are read, but only 103 moved", fragments)
 		}
-		return visit(103, func(visit func(*array.Array) error) error {
-			for batch := range slices.Chunk(values, 2) {
-				testkit.Check(visit(filled(emptyColumns("c double"), slices.Collect(slices.Chunk(batch, 1))...)[0]))
-			}
-			return nil
-		})
-	}}
+		return visit(103, columnOfNumbers(values))
+	}
+	return index.Job{Memory: 1, Batch: 5, Covered: []uint32{0, 103}, Read: read}
+}
+
+func columnOfNumbers(values []float64) index.Column {
+	return func(visit func(*array.Array) error) error {
+		for batch := range slices.Chunk(values, 2) {
+			testkit.Check(visit(filled(emptyColumns("c double"), slices.Collect(slices.Chunk(batch, 1))...)[0]))
+		}
+		return nil
+	}
 }
 
 func zoneMapSegment(t *testing.T, zones ...[]float64) *index.Segment {
-	s, f := emptySegment(t, "ZONEMAP"), storedFile{version: lancefile.V21, columns: filled(emptyColumns(zoneMapLayout), zones...)}
-	f.metadata, f.global = map[string]string{"rows_per_zone": "3", "null_bitmap": "1"}, storedSet([]uint64{1, 1<<32 | 3}, true)
-	f.addTo(s, "zonemap.lance")
+	s := emptySegment(t, "ZONEMAP")
+	storedFile{
+		version:  lancefile.V21,
+		columns:  filled(emptyColumns(zoneMapLayout), zones...),
+		metadata: map[string]string{"rows_per_zone": "3", "null_bitmap": "1"},
+		global:   storedSet([]uint64{1, 1<<32 | 3}, true),
+	}.addTo(s, "zonemap.lance")
 	return s
 }
 
 func TestZoneMapsAreKeptOrRebuilt(t *testing.T) {
 	kept, nan := []float64{5, 6, 1, 0, 0, 0, 3}, math.Float64frombits(0x7FF8<<48)
 	old := zoneMapSegment(t, kept, []float64{-4, 2, 0, 0, 1, 0, 3}, []float64{1, 9, 1, 0, 1, 3, 2})
-	made := rewritten(t, zoneJob(2, none, -3, 7, nan, 8, none, none, none, 4), lancefile.V22, rowMoves["none dead"], old)
+	job := zoneJob(2, none, -3, 7, nan, 8, none, none, none, 4)
+	made := rewritten(t, job, lancefile.V22, rowMoves["none dead"], old)
 	got := readStored(t, made, "zonemap.lance")
-	if !sameColumns(got.columns, filled(emptyColumns(zoneMapLayout), kept,
-		[]float64{-3, 2, 1, 0, 103, 0, 3}, []float64{7, nan, 0, 1, 103, 3, 3}, []float64{none, none, 3, 0, 103, 6, 3}, []float64{4, 4, 0, 0, 103, 9, 1})) {
-		t.Errorf("wrong zones, from %x to %x", array.Values[uint64](got.columns[0]), array.Values[uint64](got.columns[1]))
+	want := filled(emptyColumns(zoneMapLayout), kept,
+		[]float64{-3, 2, 1, 0, 103, 0, 3}, []float64{7, nan, 0, 1, 103, 3, 3},
+		[]float64{none, none, 3, 0, 103, 6, 3}, []float64{4, 4, 0, 0, 103, 9, 1})
+	if !sameColumns(got.columns, want) {
+		t.Errorf("wrong zones, from %x to %x",
+			array.Values[uint64](got.columns[0]), array.Values[uint64](got.columns[1]))
 	}
-	if nulls := parsedSet(got.global, true); !slices.Equal(nulls, []uint64{1, 103<<32 | 1, 103<<32 | 6, 103<<32 | 7, 103<<32 | 8}) {
+	nulls := parsedSet(got.global, true)
+	if !slices.Equal(nulls, []uint64{1, 103<<32 | 1, 103<<32 | 6, 103<<32 | 7, 103<<32 | 8}) {
 		t.Errorf("the null rows are %x", nulls)
 	}
 	wantScanned(t, made, slices.Concat(rowsOfFragment(0, 3), rowsOfFragment(103, 10)))
@@ -83,8 +97,10 @@ func TestZoneMapsAreKeptOrRebuilt(t *testing.T) {
 	// A JSON index has no column to read.
 	old.Derived = true
 	got = readStored(t, rewritten(t, zoneJob(), lancefile.V22, rowMoves["none dead"], old), "zonemap.lance")
-	if !sameColumns(got.columns, filled(emptyColumns(zoneMapLayout), kept, []float64{-4, 9, 1, 0, 103, 0, scalarFragmentRows})) {
-		t.Errorf("wrong wide zone, from %x to %x", array.Values[uint64](got.columns[0]), array.Values[uint64](got.columns[1]))
+	want = filled(emptyColumns(zoneMapLayout), kept, []float64{-4, 9, 1, 0, 103, 0, scalarFragmentRows})
+	if !sameColumns(got.columns, want) {
+		t.Errorf("wrong wide zone, from %x to %x",
+			array.Values[uint64](got.columns[0]), array.Values[uint64](got.columns[1]))
 	}
 }
 
@@ -146,7 +162,8 @@ func TestBloomFiltersAreThoseOfParquet(t *testing.T) {
 	job := zoneJob(values...)
 	job.Covered = job.Covered[1:]
 	got := readStored(t, rewritten(t, job, lancefile.V22, rowMoves["none dead"], old), "bloomfilter.lance").columns
-	if !sameColumns(got[:4], filled(emptyColumns(zoneBounds+"has_null bool"), []float64{103, 0, 100, 1}, []float64{103, 100, 50, 0})) {
+	zones := filled(emptyColumns(zoneBounds+"has_null bool"), []float64{103, 0, 100, 1}, []float64{103, 100, 50, 0})
+	if !sameColumns(got[:4], zones) {
 		t.Fatalf("wrong zones, of %v rows", array.Values[uint64](got[2]))
 	}
 	for zone, part := range [][]float64{values[1:100], values[100:]} {
@@ -155,7 +172,8 @@ func TestBloomFiltersAreThoseOfParquet(t *testing.T) {
 			want.InsertHash(xxhash.Sum64(binary.LittleEndian.AppendUint64(nil, math.Float64bits(value))))
 		}
 		var stored bytes.Buffer
-		if testkit.Must(want.WriteTo(&stored, nil)); len(got[4].Value(zone)) != 256 || !bytes.HasSuffix(stored.Bytes(), got[4].Value(zone)) {
+		testkit.Must(want.WriteTo(&stored, nil))
+		if len(got[4].Value(zone)) != 256 || !bytes.HasSuffix(stored.Bytes(), got[4].Value(zone)) {
 			t.Errorf("zone %d has another filter, of %d bytes", zone, len(got[4].Value(zone)))
 		}
 	}
