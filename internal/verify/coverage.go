@@ -20,7 +20,7 @@ import (
 // fragments whose addresses its files hold. Any claim beyond that loses rows.
 //
 // A segment's files never change, so those fragments are at most the ones that it
-// named when it was added. A BTREE has an entry for every row, so its files tell.
+// named when it was added. Where a type has an entry for every row, its files tell.
 func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) error {
 	indexes, err := c.Indexes(ctx)
 	if err != nil {
@@ -32,18 +32,23 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 	held.Segments = slices.Clone(held.Segments)
 	for i, segment := range indexes.Segments {
 		// Whether readers use the segment at all is settled by its stored bitmap.
-		if held.Segments[i].Untranslatable = ""; segment.Stored == nil {
+		held.Segments[i].Untranslatable = ""
+		if segment.Stored == nil {
 			c.note("segment %s of index %q has no recorded coverage", segment.UUID, segment.Index)
-		} else if !segment.HoldsRowIDs && !segment.Stored.IsEmpty() {
-			if held.Segments[i].Stored, err = c.heldFragments(ctx, segment, origins[segment.UUID], indexes.History); err != nil {
-				return err
-			}
-			emptied, err := c.emptiedSources(ctx, roaring.AndNot(segment.Stored, held.Segments[i].Stored), indexes.History)
-			if err := c.report("history", err); err != nil {
-				return err
-			}
-			held.Segments[i].Stored = roaring.Or(held.Segments[i].Stored, emptied)
+			continue
 		}
+		if segment.HoldsRowIDs || segment.Stored.IsEmpty() {
+			continue
+		}
+		fragments, err := c.heldFragments(ctx, segment, origins[segment.UUID], indexes.History)
+		if err != nil {
+			return err
+		}
+		emptied, err := c.emptiedSources(ctx, roaring.AndNot(segment.Stored, fragments), indexes.History)
+		if err := c.report("history", err); err != nil {
+			return err
+		}
+		held.Segments[i].Stored = roaring.Or(fragments, emptied)
 	}
 	reachable := held.Derive()
 	for i, claimed := range indexes.Coverage.Derive() {
@@ -52,11 +57,14 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 		}
 		segment := indexes.Segments[i]
 		if missing := c.withLiveRows(roaring.AndNot(claimed, reachable[i])); len(missing) > 0 {
-			c.fault("coverage", "segment %s of index %q claims fragments %s, but cannot reach all their rows, which queries silently miss",
-				segment.UUID, segment.Index, coverage.FormatIDs(missing))
-		} else if early := roaring.AndNot(roaring.And(segment.Stored, c.Live), held.Segments[i].Stored); c.madeByPartition(early, indexes.History) {
-			c.note("segment %s of index %q names destinations while its files hold old addresses; it will miss their rows once the history is trimmed",
-				segment.UUID, segment.Index)
+			c.fault("coverage", "segment %s of index %q claims fragments %s, but cannot reach all their rows, "+
+				"which queries silently miss", segment.UUID, segment.Index, coverage.FormatIDs(missing))
+			continue
+		}
+		namedEarly := roaring.AndNot(roaring.And(segment.Stored, c.Live), held.Segments[i].Stored)
+		if c.madeByPartition(namedEarly, indexes.History) {
+			c.note("segment %s of index %q names destinations while its files hold old addresses; "+
+				"it will miss their rows once the history is trimmed", segment.UUID, segment.Index)
 		}
 	}
 	return nil
@@ -102,27 +110,34 @@ func (c *checker) madeByPartition(fragments *roaring.Bitmap, history *table.Hist
 	})
 }
 
-func (c *checker) heldFragments(ctx context.Context, segment table.Segment, from origin, history *table.History) (*roaring.Bitmap, error) {
+func (c *checker) heldFragments(
+	ctx context.Context, segment table.Segment, from origin, history *table.History,
+) (*roaring.Bitmap, error) {
 	if index.TypeOf(segment.Entry).ProvesCoverage {
 		held, err := c.scanFragments(ctx, segment)
-		if err == nil {
+		switch {
+		case err == nil:
 			// A fragment that had no live row left at the time is held without an entry.
 			held.Or(emptySources(history))
 			return held, nil
-		} else if errors.Is(err, errs.ErrUnsupported) {
+		case errors.Is(err, errs.ErrUnsupported):
 			c.note("the addresses in segment %s of index %q were not read: %v", segment.UUID, segment.Index, err)
-		} else if !errors.Is(err, fs.ErrNotExist) { // reported with the files
+		case errors.Is(err, fs.ErrNotExist):
+			// The check of the files reports it.
+		default:
 			if err := c.report("file", err); err != nil {
 				return nil, err
 			}
 		}
 	}
 	if !from.first && history.Tagged() {
-		c.note("the version that added segment %s of index %q has been cleaned up, so only later changes to its coverage were checked", segment.UUID, segment.Index)
+		c.note("the version that added segment %s of index %q has been cleaned up, "+
+			"so only later changes to its coverage were checked", segment.UUID, segment.Index)
 	}
 	return cmp.Or(from.stored, segment.Stored), nil
 }
 
+// scanFragments returns the fragments of all addresses in a segment's files.
 func (c *checker) scanFragments(ctx context.Context, segment table.Segment) (*roaring.Bitmap, error) {
 	files, err := c.OpenSegment(ctx, segment.Entry, nil)
 	if err != nil {

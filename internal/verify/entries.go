@@ -43,18 +43,24 @@ func (c *checker) checkEntries(ctx context.Context) error {
 		if served == nil || served.IsEmpty() || len(segment.Entry.Fields) == 0 {
 			continue
 		}
-		if byName[segment.Index] == nil {
-			byName[segment.Index] = &entryCheck{checker: c, follower: follower, covered: roaring.New(), field: table.FindField(columns, segment.Entry.Fields[0])}
-		}
 		e := byName[segment.Index]
-		e.segments, e.positions = append(e.segments, segment), append(e.positions, i)
+		if e == nil {
+			field := table.FindField(columns, segment.Entry.Fields[0])
+			e = &entryCheck{checker: c, follower: follower, covered: roaring.New(), field: field}
+			byName[segment.Index] = e
+		}
+		e.segments = append(e.segments, segment)
+		e.positions = append(e.positions, i)
 		e.covered.Or(served)
 	}
 	for i, name := range slices.Sorted(maps.Keys(byName)) {
 		c.Progress(int64(i), int64(len(byName)))
-		if err := byName[name].run(ctx); errors.Is(err, errs.ErrUnsupported) {
+		err := byName[name].run(ctx)
+		if errors.Is(err, errs.ErrUnsupported) {
 			c.note("the entries of index %q were not read: %v", name, err)
-		} else if err := c.report("index", errs.At(err, "index %q", name)); err != nil {
+			continue
+		}
+		if err := c.report("index", errs.At(err, "index %q", name)); err != nil {
 			return err
 		}
 	}
@@ -76,15 +82,10 @@ type entryCheck struct {
 }
 
 func (e *entryCheck) run(ctx context.Context) error {
-	for left, first := e.covered.ToArray(), true; len(left) > 0; first = false {
-		var fragments []uint32
-		for room := e.Memory.For(mem.VerifyTallies).Bytes(); len(left) > 0 && room > 0; left = left[1:] {
-			fragments = append(fragments, left[0])
-			room -= index.TallyBytes(e.Fragment(left[0]).PhysicalRows, true)
-		}
+	for pass, fragments := range e.passes() {
 		e.tally = index.NewTally(e.FragmentsIn(roaring.BitmapOf(fragments...)))
 		for i := range e.segments {
-			if err := e.count(ctx, i, fragments, first); err != nil {
+			if err := e.count(ctx, i, fragments, pass == 0); err != nil {
 				return err
 			}
 		}
@@ -95,42 +96,58 @@ func (e *entryCheck) run(ctx context.Context) error {
 	return nil
 }
 
-func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first bool) error {
+// passes groups the covered fragments by how many can be counted at once. Each has at least one.
+func (e *entryCheck) passes() [][]uint32 {
+	var passes [][]uint32
+	var room int64
+	for id := range roaring.Values(e.covered) {
+		if room <= 0 {
+			passes = append(passes, nil)
+			room = e.Memory.For(mem.VerifyTallies).Bytes()
+		}
+		last := len(passes) - 1
+		passes[last] = append(passes[last], id)
+		room -= index.TallyBytes(e.Fragment(id).PhysicalRows, true)
+	}
+	return passes
+}
+
+// count adds the entries of a segment to the tally. The first pass also checks that each of them is a row.
+func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, firstPass bool) error {
 	segment := e.segments[i]
 	input, held, err := e.follower.Open(ctx, e.positions[i], fragments)
-	if err == nil {
-		e.rule, err = index.OccurrencesOf(ctx, input.Segment)
-	}
-	if err == nil && e.rule != nil && (input.Derived || e.field == nil || e.field.InList) {
-		err = errs.Unsupported("how often it must have a row depends on values that are not a column")
-	}
 	if err != nil {
 		return err
 	}
-	var waiting []uint64
-	flush := func() error {
-		err := input.Translate(ctx, waiting)
-		e.tally.Add(waiting)
-		waiting = waiting[:0]
+	e.rule, err = index.OccurrencesOf(ctx, input.Segment)
+	if err != nil {
 		return err
 	}
-	rows := map[uint32]uint32{}
-	err = index.Scan(ctx, input.Segment, func(addresses []uint64) error {
-		if first {
-			e.Entries += int64(len(addresses))
+	if e.rule != nil && (input.Derived || e.field == nil || e.field.InList) {
+		return errs.Unsupported("how often it must have a row depends on values that are not a column")
+	}
+	var waiting []uint64
+	flush := func() error {
+		if err := input.Translate(ctx, waiting); err != nil {
+			return err
 		}
-		for i := 0; !segment.HoldsRowIDs && first && i < len(addresses); i++ {
-			id, offset := sweep.Split(addresses[i])
-			if offset >= rows[id] {
-				if rows[id] = e.rowsKnown(input.Segment, held, id); offset >= rows[id] {
-					return errs.Corrupt("segment %s has the address %d:%d, which is neither a row nor known to be dead", segment.UUID, id, offset)
-				}
+		e.tally.Add(waiting)
+		waiting = waiting[:0]
+		return nil
+	}
+	checkRows := e.rowCheck(segment, input.Segment, held)
+	err = index.Scan(ctx, input.Segment, func(addresses []uint64) error {
+		if firstPass {
+			e.Entries += int64(len(addresses))
+			if err := checkRows(addresses); err != nil {
+				return err
 			}
 		}
-		if waiting = append(waiting, addresses...); len(waiting) >= e.follower.Batch() {
-			return flush()
+		waiting = append(waiting, addresses...)
+		if len(waiting) < e.follower.Batch() {
+			return nil
 		}
-		return nil
+		return flush()
 	})
 	if err != nil {
 		return err
@@ -138,13 +155,39 @@ func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first
 	return flush()
 }
 
-// rowsKnown returns how many rows of a fragment a segment may name. A vector search
-// masks those of a fragment that is gone only while the segment's bitmap names it.
+// rowCheck returns a function that refuses stored addresses which no row ever had.
+func (e *entryCheck) rowCheck(segment table.Segment, files *index.Segment, held *roaring.Bitmap) func([]uint64) error {
+	if segment.HoldsRowIDs {
+		return func([]uint64) error { return nil }
+	}
+	rows := map[uint32]uint32{}
+	return func(addresses []uint64) error {
+		for _, address := range addresses {
+			id, offset := sweep.Split(address)
+			if offset < rows[id] {
+				continue
+			}
+			rows[id] = e.rowsKnown(files, held, id)
+			if offset >= rows[id] {
+				return errs.Corrupt("segment %s has the address %d:%d, which is neither a row nor known to be dead",
+					segment.UUID, id, offset)
+			}
+		}
+		return nil
+	}
+}
+
+// rowsKnown returns how many rows of a fragment a segment may name.
 func (e *entryCheck) rowsKnown(files *index.Segment, held *roaring.Bitmap, id uint32) uint32 {
-	if rows := files.Rows(id); rows > 0 || uint64(id) >= e.NextFragmentID() || files.Type.MasksByCoverage && !held.Contains(id) {
+	if rows := files.Rows(id); rows > 0 {
 		return rows
 	}
-	return math.MaxUint32
+	neverExisted := uint64(id) >= e.NextFragmentID()
+	unmasked := files.Type.MasksByCoverage && !held.Contains(id)
+	if neverExisted || unmasked {
+		return 0
+	}
+	return math.MaxUint32 // the fragment is gone, and readers mask whatever it had
 }
 
 func (e *entryCheck) compareAll(ctx context.Context, ids []uint32) error {

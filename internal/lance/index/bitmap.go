@@ -9,10 +9,11 @@ var bitmapType = &Type{
 	needsAddressFlag: fromVersion(1),
 	Translated:       true,
 
-	check:   bitmapSets.check,
-	rewrite: bitmapSets.rewrite,
-	scan:    bitmapSets.scan,
-	split:   bitmapSets.splitter(),
+	check:       bitmapSets.check,
+	rewrite:     bitmapSets.rewrite,
+	scan:        bitmapSets.scan,
+	split:       bitmapSets.splitter(),
+	leastMemory: bitmapSets.leastMemory,
 }
 
 var bitmapSets = setLayout{file: "bitmap_page_lookup.lance", keys: "keys", sets: "bitmaps", sized: true}

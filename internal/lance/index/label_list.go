@@ -21,6 +21,7 @@ var labelListType = &Type{
 	rewrite:     bitmapSets.rewrite,
 	scan:        bitmapSets.scan,
 	split:       bitmapSets.splitter(),
+	leastMemory: bitmapSets.leastMemory,
 	occurrences: oncePerLabel,
 }
 

@@ -22,6 +22,7 @@ var ngramType = &Type{
 	rewrite:     ngramSets.rewrite,
 	scan:        ngramSets.scan,
 	split:       ngramSets.splitter(),
+	leastMemory: ngramSets.leastMemory,
 	occurrences: oncePerTrigram,
 }
 

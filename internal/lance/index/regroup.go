@@ -129,8 +129,8 @@ func (r *regrouper) group(addresses []uint64, mostGrouped int) error {
 	for _, offsets := range r.earlier {
 		size += int64(offsets.GetSizeInBytes())
 	}
-	if size > r.job.largestSet() {
-		return errSetTooLarge(r.job.largestSet())
+	if most := largestSet(r.job.Memory); size > most {
+		return errSetTooLarge(most)
 	}
 	return nil
 }

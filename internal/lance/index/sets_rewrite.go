@@ -7,12 +7,8 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/mem"
 )
-
-// wholeRewrite is the only part of a rewrite that is not split.
-var wholeRewrite = Part{Number: 0, Of: 1}
 
 var errGrown = errors.New("the file has grown")
 
@@ -80,7 +76,7 @@ func (l setLayout) newWriter(
 	}
 	w.regrouper = newRegrouper(job, l.sized, w.addNewSet)
 	for _, f := range files {
-		source, err := newSetSource(ctx, f, job.largestSet())
+		source, err := newSetSource(ctx, f, largestSet(job.Memory))
 		if err != nil {
 			return nil, err
 		}

@@ -2,6 +2,8 @@ package index
 
 import (
 	"context"
+	"math"
+	"sort"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
@@ -17,8 +19,32 @@ const copiesOfASet = 5
 const alwaysAllowedSet = 16 << 20
 
 // largestSet returns the bytes that one set may take.
-func (j *Job) largestSet() int64 {
-	return max(j.Memory.For(mem.SetsInHand).Split(copiesOfASet).Bytes(), alwaysAllowedSet)
+func largestSet(memory mem.Budget) int64 {
+	return max(memory.For(mem.SetsInHand).Split(copiesOfASet).Bytes(), alwaysAllowedSet)
+}
+
+// leastMemory goes by the page with the largest sets on average, since a file does not tell the size of each.
+// That is close for a column with few values, which is where sets are large, and too low for sets that compress.
+func (l setLayout) leastMemory(ctx context.Context, segments []*Segment, _ Workload) (mem.Budget, error) {
+	files, err := openEach(ctx, segments, l.open)
+	if err != nil {
+		return 0, err
+	}
+	defer closeEach(files)
+	var merged int64
+	for _, f := range files {
+		sets, err := f.OpenColumn(ctx, f.columns, setsColumn)
+		if err != nil {
+			return 0, err
+		}
+		var largest int64
+		for _, page := range sets.PageSizes() {
+			largest = max(largest, page.Bytes/max(page.Rows, 1))
+		}
+		merged += withLeeway(largest)
+	}
+	enough := func(bytes int) bool { return largestSet(mem.Budget(bytes)) >= merged }
+	return mem.Budget(sort.Search(math.MaxInt, enough)), nil
 }
 
 func errSetTooLarge(most int64) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/testkit"
 )
 
@@ -197,6 +198,33 @@ func TestASetThatOutgrowsTheMemoryIsRefused(t *testing.T) {
 	}
 	thinOut := func(address uint64) uint64 { return address + 14*uint64(uint32(address)) }
 	refused(thinOut, "a set of rows", withSet(fragments))
+}
+
+func TestTheLeastMemoryForSetsIsEnough(t *testing.T) {
+	old := sortedBitmap(t, rowsOfFragment(1, 5))
+	if least := testkit.Must(index.LeastMemory(t.Context(), index.Workload{}, old)); least != 0 {
+		t.Errorf("a small set needs %d bytes", least)
+	}
+	// Random rows do not compress, so the stored size tells.
+	random := rand.New(rand.NewPCG(1, 1))
+	set := rowset.SetWriter{Sized: true}
+	set.Begin()
+	var offsets []uint32
+	for fragment := range uint32(2200) {
+		offsets = offsets[:0]
+		for i := range uint32(4000) {
+			offsets = append(offsets, 16*i+random.Uint32N(16))
+		}
+		set.Add(fragment, offsets)
+	}
+	f := onlyFile(t, old)
+	f.columns[1].Reset().AppendValue(set.Data)
+	f.addTo(old, old.Files[0])
+	least := testkit.Must(index.LeastMemory(t.Context(), index.Workload{}, old))
+	drop := func(uint64) uint64 { return index.Dead }
+	rewritten(t, index.Job{Memory: least, Batch: 1 << 18}, lancefile.V22, drop, old)
+	job, _ := jobOf(t, index.Job{Memory: least * 9 / 10, Batch: 1 << 18}, lancefile.V22, drop, old)
+	testkit.WantError(t, index.Rewrite(t.Context(), job), errs.ErrUnsupported, "more memory")
 }
 
 // zonesInOrder sorts the zones of a file by their fragments, and keeps their order within each.

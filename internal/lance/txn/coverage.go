@@ -24,7 +24,9 @@ type Loss struct {
 // SameSegments reports whether an index has the same entries in two index sections.
 func SameSegments(a, b []*pb.IndexMetadata, name string) bool {
 	other := func(entry *pb.IndexMetadata) bool { return entry.Name != name }
-	return slices.EqualFunc(slices.DeleteFunc(slices.Clone(a), other), slices.DeleteFunc(slices.Clone(b), other), equal[*pb.IndexMetadata])
+	a = slices.DeleteFunc(slices.Clone(a), other)
+	b = slices.DeleteFunc(slices.Clone(b), other)
+	return slices.EqualFunc(a, b, equal[*pb.IndexMetadata])
 }
 
 func (s *state) noteNewValues(at cell) {
@@ -35,14 +37,18 @@ func (s *state) noteNewValues(at cell) {
 }
 
 func (s *state) userIndices() []*pb.IndexMetadata {
-	return slices.DeleteFunc(slices.Clone(s.Indices), func(entry *pb.IndexMetadata) bool { return table.IsSystemIndex(entry.Name) })
+	isSystem := func(entry *pb.IndexMetadata) bool { return table.IsSystemIndex(entry.Name) }
+	return slices.DeleteFunc(slices.Clone(s.Indices), isSystem)
 }
 
 // coverageTable describes the working copy, with a segment for each of userIndices.
 func (s *state) coverageTable() (coverage.Table, error) {
 	after := coverage.Table{
-		Live: roaring.BitmapOf(table.FragmentIDs(s.Manifest.Fragments)...), History: s.History.Transitions(),
-		Tagged: s.History.Tagged(), Opaque: s.History.Opaque, StableRowIDs: s.Head.StableRowIDs(),
+		Live:         roaring.BitmapOf(table.FragmentIDs(s.Manifest.Fragments)...),
+		History:      s.History.Transitions(),
+		Tagged:       s.History.Tagged(),
+		Opaque:       s.History.Opaque,
+		StableRowIDs: s.Head.StableRowIDs(),
 	}
 	for _, entry := range s.userIndices() {
 		segment, err := table.DescribeSegment(entry, after.StableRowIDs)
@@ -50,7 +56,8 @@ func (s *state) coverageTable() (coverage.Table, error) {
 			return after, err
 		}
 		if at := s.positionAtHead(segment.UUID); at >= 0 {
-			segment.Untranslatable, segment.NeedsEveryRow = s.Indexes.Segments[at].Untranslatable, s.Indexes.Segments[at].NeedsEveryRow
+			segment.Untranslatable = s.Indexes.Segments[at].Untranslatable
+			segment.NeedsEveryRow = s.Indexes.Segments[at].NeedsEveryRow
 		}
 		after.Segments = append(after.Segments, segment.Segment)
 	}
@@ -68,7 +75,8 @@ func (s *state) finishCoverage() error {
 	if err != nil {
 		return err
 	}
-	entries, atHead := s.userIndices(), s.Indexes.Coverage.Derive()
+	entries := s.userIndices()
+	atHead := s.Indexes.Coverage.Derive()
 	if err := s.checkUnmixed(after); err != nil {
 		return err
 	}
@@ -76,18 +84,9 @@ func (s *state) finishCoverage() error {
 		return err
 	}
 	s.coverEmptied(after)
-	stated := make([]*roaring.Bitmap, len(entries))
-	for i, entry := range entries {
-		if change, adjusted := s.adjustments[entry]; adjusted {
-			before := after.Segments[i].Stored
-			if at := s.positionAtHead(after.Segments[i].UUID); at >= 0 {
-				before = atHead[at]
-			}
-			stated[i] = roaring.And(roaring.Or(roaring.AndNot(before, change.remove), change.add), after.Live)
-			if after.Segments[i].Stored, err = s.adjusted(after, after.Segments[i], change, stated[i]); err != nil {
-				return errs.At(err, "index %q", entry.Name)
-			}
-		}
+	stated, err := s.applyAdjustments(after, entries, atHead)
+	if err != nil {
+		return err
 	}
 	derived := after.Derive()
 	if err := s.checkStated(after, stated, derived); err != nil {
@@ -96,19 +95,59 @@ func (s *state) finishCoverage() error {
 	if err := s.findLosses(after, atHead, derived); err != nil {
 		return err
 	}
+	if err := s.storeCoverage(after, entries); err != nil {
+		return err
+	}
+	s.CoveredBefore = CoveredByIndex(s.Indexes.Coverage, atHead)
+	s.CoveredAfter = CoveredByIndex(after, after.Derive())
+	return nil
+}
+
+// applyAdjustments changes the stored bitmaps in after. It returns the live fragments that the
+// actions say each segment covers, or nil for a segment that they do not adjust.
+func (s *state) applyAdjustments(
+	after coverage.Table, entries []*pb.IndexMetadata, atHead []*roaring.Bitmap,
+) ([]*roaring.Bitmap, error) {
+	stated := make([]*roaring.Bitmap, len(entries))
+	for i, entry := range entries {
+		change, adjusted := s.adjustments[entry]
+		if !adjusted {
+			continue
+		}
+		before := after.Segments[i].Stored
+		if at := s.positionAtHead(after.Segments[i].UUID); at >= 0 {
+			before = atHead[at]
+		}
+		stated[i] = roaring.And(roaring.Or(roaring.AndNot(before, change.remove), change.add), after.Live)
+		stored, err := s.adjusted(after, after.Segments[i], change, stated[i])
+		if err != nil {
+			return nil, errs.At(err, "index %q", entry.Name)
+		}
+		after.Segments[i].Stored = stored
+	}
+	return stated, nil
+}
+
+// storeCoverage takes stale values out of the bitmaps in after, and writes those that changed into the entries.
+func (s *state) storeCoverage(after coverage.Table, entries []*pb.IndexMetadata) error {
 	for i, entry := range entries {
 		stored, err := s.withoutStaleValues(after, after.Segments[i], entry)
 		if err != nil {
 			return err
 		}
 		after.Segments[i].Stored = stored
-		if was, _ := table.StoredCoverage(entry); stored != nil && !stored.Equals(was) {
-			if entry.FragmentBitmap, err = stored.ToBytes(); err != nil {
-				return err
-			}
+		was, err := table.StoredCoverage(entry)
+		if err != nil {
+			return err
+		}
+		if stored == nil || stored.Equals(was) {
+			continue
+		}
+		entry.FragmentBitmap, err = stored.ToBytes()
+		if err != nil {
+			return err
 		}
 	}
-	s.CoveredBefore, s.CoveredAfter = CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, after.Derive())
 	return nil
 }
 
@@ -156,16 +195,20 @@ func (s *state) checkUnmixed(after coverage.Table) error {
 // adjusted returns a segment's new stored bitmap. One that holds addresses never
 // gets a destination: stock Lance would take it for rewritten, and trim the
 // history that it needs.
-func (s *state) adjusted(after coverage.Table, segment coverage.Segment, change adjustment, stated *roaring.Bitmap) (*roaring.Bitmap, error) {
+func (s *state) adjusted(
+	after coverage.Table, segment coverage.Segment, change adjustment, stated *roaring.Bitmap,
+) (*roaring.Bitmap, error) {
 	backed := segment.Stored.Clone()
 	for _, group := range s.Groups {
 		sources := roaring.BitmapOf(table.FragmentIDs(group.Sources)...)
-		if group.Transition != nil || segment.HoldsRowIDs && roaring.AndNot(sources, segment.Stored).IsEmpty() && !overlaid(group) {
+		followsByRowIDs := segment.HoldsRowIDs && roaring.AndNot(sources, segment.Stored).IsEmpty() && !overlaid(group)
+		if group.Transition != nil || followsByRowIDs {
 			backed.AddMany(table.FragmentIDs(group.Destinations))
 		}
 	}
 	if unbacked := roaring.AndNot(roaring.And(change.add, after.Live), backed); !unbacked.IsEmpty() {
-		return nil, errs.Unsupported("no rewrite in this operation backs the addition of fragments %s", coverage.FormatIDs(unbacked.ToArray()))
+		return nil, errs.Unsupported("no rewrite in this operation backs the addition of fragments %s",
+			coverage.FormatIDs(unbacked.ToArray()))
 	}
 	switch {
 	case segment.HoldsRowIDs:
@@ -187,7 +230,8 @@ func overlaid(group Group) bool {
 
 // withdrawn empties a ranked segment if its retired rows would otherwise be served unmasked.
 func withdrawn(after coverage.Table, segment coverage.Segment, removed *roaring.Bitmap) *roaring.Bitmap {
-	rest, retired := roaring.AndNot(segment.Stored, removed), roaring.AndNot(roaring.And(segment.Stored, removed), after.Live)
+	rest := roaring.AndNot(segment.Stored, removed)
+	retired := roaring.AndNot(roaring.And(segment.Stored, removed), after.Live)
 	if segment.Ranked && !segment.HoldsRowIDs && !retired.IsEmpty() && !after.Translates(rest) {
 		return roaring.New()
 	}
@@ -195,7 +239,9 @@ func withdrawn(after coverage.Table, segment coverage.Segment, removed *roaring.
 }
 
 // withoutStaleValues takes out the fragments in which an indexed field got new values.
-func (s *state) withoutStaleValues(after coverage.Table, segment coverage.Segment, entry *pb.IndexMetadata) (*roaring.Bitmap, error) {
+func (s *state) withoutStaleValues(
+	after coverage.Table, segment coverage.Segment, entry *pb.IndexMetadata,
+) (*roaring.Bitmap, error) {
 	stale := roaring.New()
 	for changed, fragments := range s.rewritten {
 		for _, indexed := range entry.Fields {
@@ -208,7 +254,8 @@ func (s *state) withoutStaleValues(after coverage.Table, segment coverage.Segmen
 	case stale.IsEmpty() || s.positionAtHead(segment.UUID) < 0:
 		return segment.Stored, nil
 	case segment.Stored == nil:
-		return nil, errs.Unsupported("index %q has no recorded coverage, so it cannot give up the fragments whose values change; remove it first", entry.Name)
+		return nil, errs.Unsupported("index %q has no recorded coverage, "+
+			"so it cannot give up the fragments whose values change; remove it first", entry.Name)
 	}
 	return withdrawn(after, segment, after.Origins(stale)), nil
 }
@@ -227,8 +274,9 @@ func (s *state) checkStated(after coverage.Table, stated, derived []*roaring.Bit
 			}
 		}
 		if !extra.IsEmpty() || !roaring.AndNot(want, derived[i]).IsEmpty() {
-			return errs.Unsupported("the actions state that segment %s of index %q covers fragments %s, but readers would derive %s",
-				after.Segments[i].UUID, after.Segments[i].Index, coverage.FormatIDs(want.ToArray()), coverage.FormatIDs(derived[i].ToArray()))
+			return errs.Unsupported("the actions state that segment %s of index %q covers fragments %s, "+
+				"but readers would derive %s", after.Segments[i].UUID, after.Segments[i].Index,
+				coverage.FormatIDs(want.ToArray()), coverage.FormatIDs(derived[i].ToArray()))
 		}
 	}
 	return nil
@@ -242,7 +290,8 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 	if err != nil {
 		return err
 	}
-	was, is := CoveredByIndex(s.Indexes.Coverage, atHead), CoveredByIndex(after, derived)
+	was := CoveredByIndex(s.Indexes.Coverage, atHead)
+	is := CoveredByIndex(after, derived)
 	for _, name := range slices.Sorted(maps.Keys(is)) {
 		lost := roaring.New()
 		if was[name] != nil && is[name] != nil {
@@ -256,8 +305,12 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 		}
 		if !lost.IsEmpty() || is[name] == nil && !s.Indexes.Coverage.Tagged {
 			finding := findings[name]
-			reason := cmp.Or(finding.Message, fmt.Sprintf("index %q would not cover fragments %s", name, coverage.FormatIDs(lost.ToArray())))
-			s.Lost = append(s.Lost, Loss{name, reason, finding.Kind == coverage.Untranslatable})
+			plainly := fmt.Sprintf("index %q would not cover fragments %s", name, coverage.FormatIDs(lost.ToArray()))
+			s.Lost = append(s.Lost, Loss{
+				Index:          name,
+				Reason:         cmp.Or(finding.Message, plainly),
+				Untranslatable: finding.Kind == coverage.Untranslatable,
+			})
 		}
 	}
 	return nil
@@ -267,10 +320,14 @@ func (s *state) findLosses(after coverage.Table, atHead, derived []*roaring.Bitm
 // segment that would fail, or answer wrongly, afterwards.
 func (s *state) explain(after coverage.Table) (map[string]coverage.Finding, error) {
 	before := s.headWithEmptied()
-	before.Live, before.Segments = before.Live.Clone(), slices.Clone(before.Segments)
-	for i := 0; !after.Tagged && i < len(before.Segments); i++ {
+	before.Live = before.Live.Clone()
+	before.Segments = slices.Clone(before.Segments)
+	if !after.Tagged {
 		// Without a tagged history readers translate nothing, so what they could not is no reason.
-		before.Segments[i].Untranslatable, before.Segments[i].NeedsEveryRow = "", false
+		for i := range before.Segments {
+			before.Segments[i].Untranslatable = ""
+			before.Segments[i].NeedsEveryRow = false
+		}
 	}
 	var rewrites []coverage.Rewrite
 	for _, group := range s.Groups {
@@ -282,21 +339,36 @@ func (s *state) explain(after coverage.Table) (map[string]coverage.Finding, erro
 		rewrites = append(rewrites, rewrite)
 	}
 	proposal, err := before.Propose(rewrites...)
+	if err != nil {
+		return nil, err
+	}
 	reasons := map[string]coverage.Finding{}
 	for _, finding := range proposal.Findings {
+		if err := checkStillSafe(after, finding); err != nil {
+			return nil, err
+		}
 		if finding.Loses && reasons[finding.Index].Message == "" {
 			reasons[finding.Index] = finding
 		}
-		at := slices.IndexFunc(after.Segments, func(segment coverage.Segment) bool { return segment.UUID == finding.Segments[0] })
-		switch {
-		case at < 0:
-		case finding.Kind == coverage.Untranslatable && after.Segments[at].NeedsEveryRow && after.Translates(after.Segments[at].Stored):
-			return nil, errs.Unsupported("%s; its searches would fail, so the plan must withdraw all of its coverage", finding.Message)
-		case finding.Kind == coverage.UnknownCoverage && !after.Tagged && !after.Segments[at].HoldsRowIDs:
-			return nil, errs.Unsupported("%s; it would miss the rewritten rows, so the plan must remove it", finding.Message)
-		}
 	}
-	return reasons, err
+	return reasons, nil
+}
+
+// checkStillSafe refuses a finding whose segment stays in the table, where it would fail or answer wrongly.
+func checkStillSafe(after coverage.Table, finding coverage.Finding) error {
+	at := slices.IndexFunc(after.Segments, func(s coverage.Segment) bool { return s.UUID == finding.Segments[0] })
+	if at < 0 {
+		return nil
+	}
+	segment := after.Segments[at]
+	switch {
+	case finding.Kind == coverage.Untranslatable && segment.NeedsEveryRow && after.Translates(segment.Stored):
+		return errs.Unsupported("%s; its searches would fail, so the plan must withdraw all of its coverage",
+			finding.Message)
+	case finding.Kind == coverage.UnknownCoverage && !after.Tagged && !segment.HoldsRowIDs:
+		return errs.Unsupported("%s; it would miss the rewritten rows, so the plan must remove it", finding.Message)
+	}
+	return nil
 }
 
 // CoveredByIndex joins what Derive gave. It has nil for an index in which some segment's coverage is unknown.

@@ -42,11 +42,11 @@ func SetFlags(manifest *pb.Manifest, indices []*pb.IndexMetadata, head *pb.Manif
 		set(&writer, table.FlagAddressIndexes, wasSet && slices.ContainsFunc(indices, holdsAddresses))
 		set(&writer, table.FlagAddressIndexes, slices.ContainsFunc(indices, index.NeedsAddressFlag))
 	}
-	manifest.ReaderFeatureFlags, manifest.WriterFeatureFlags = both, both|writer
+	manifest.ReaderFeatureFlags = both
+	manifest.WriterFeatureFlags = both | writer
 }
 
 // holdsAddresses reports whether a segment of a table with stable row ids may hold addresses.
 func holdsAddresses(entry *pb.IndexMetadata) bool {
-	segment, _ := table.DescribeSegment(entry, true) // damaged coverage does not change the answer
-	return !table.IsSystemIndex(entry.Name) && !segment.HoldsRowIDs
+	return !table.IsSystemIndex(entry.Name) && !index.HoldsRowIDs(entry)
 }
