@@ -174,7 +174,8 @@ func (a *Array) gatherVariable(src *Array, rows []uint32) {
 			value := src.Data[src.Offsets[rows[done]]:src.Offsets[rows[done]+1]]
 			copy(mem.Extend(&a.Data, len(value)+block), value)
 			a.Data = a.Data[:len(a.Data)-block]
-			if ends[done] = len(a.Data); len(value) <= block && src.Offsets[rows[done]]+block <= cap(src.Data) {
+			ends[done] = len(a.Data)
+			if len(value) <= block && src.Offsets[rows[done]]+block <= cap(src.Data) {
 				done++
 				break
 			}

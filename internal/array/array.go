@@ -151,7 +151,8 @@ func (a *Array) AppendValue(value []byte) {
 
 // EndValue makes a row of the bytes that were appended to Data.
 func (a *Array) EndValue() {
-	if a.Len++; a.Kind == Variable {
+	a.Len++
+	if a.Kind == Variable {
 		mem.Extend(&a.Offsets, 1)[0] = len(a.Data)
 	}
 }
@@ -202,7 +203,8 @@ func (a *Array) BlankNulls(from int) {
 		if skip < 0 {
 			break
 		}
-		if row += skip; a.Kind != Struct {
+		row += skip
+		if a.Kind != Struct {
 			a.blank(row, row+1)
 			continue
 		}

@@ -67,7 +67,9 @@ func (a *Array) arrowDictionary(validity *memory.Buffer, nulls int) (arrow.Array
 		return nil, err
 	}
 	keys := memory.NewBufferBytes(AppendKeys(nil, distinct.Keys, a.Key.Width))
-	return arrowarray.NewDataWithDictionary(a.ArrowField().Type, a.Len, []*memory.Buffer{validity, keys}, nulls, 0, values.(*arrowarray.Data)), nil
+	buffers := []*memory.Buffer{validity, keys}
+	dictionary := values.(*arrowarray.Data)
+	return arrowarray.NewDataWithDictionary(a.ArrowField().Type, a.Len, buffers, nulls, 0, dictionary), nil
 }
 
 // AppendArrow adds rows of a valid Arrow array of the same type.
@@ -91,7 +93,8 @@ func (a *Array) AppendArrow(src arrow.Array, from, to int) {
 		case arrowarray.ListLike:
 			start, end := typed.ValueOffsets(row)
 			a.Items[0].AppendArrow(typed.ListValues(), int(start), int(end))
-			if a.Len++; a.Kind == List {
+			a.Len++
+			if a.Kind == List {
 				a.Offsets = append(a.Offsets, a.Items[0].Len)
 			}
 		default:
@@ -122,16 +125,25 @@ func FromArrow(columns ...arrow.Field) ([]*Type, error) {
 	var fields []*pb.Field
 	var add func(arrow.Field, int32)
 	add = func(from arrow.Field, parent int32) {
-		field := &pb.Field{Name: from.Name, Id: int32(len(fields)), ParentId: parent, Nullable: from.Nullable, Metadata: map[string][]byte{}}
+		field := &pb.Field{
+			Name:     from.Name,
+			Id:       int32(len(fields)),
+			ParentId: parent,
+			Nullable: from.Nullable,
+			Metadata: map[string][]byte{},
+		}
 		for key, value := range from.Metadata.ToMap() {
 			field.Metadata[key] = []byte(value)
 		}
 		if extension, ok := from.Type.(arrow.ExtensionType); ok {
 			from.Type = extension.StorageType()
-			field.Metadata["ARROW:extension:name"], field.Metadata["ARROW:extension:metadata"] = []byte(extension.ExtensionName()), []byte(extension.Serialize())
+			field.Metadata["ARROW:extension:name"] = []byte(extension.ExtensionName())
+			field.Metadata["ARROW:extension:metadata"] = []byte(extension.Serialize())
 		}
-		field.LogicalType, fields = logicalName(from.Type), append(fields, field)
-		isVector := from.Type.ID() == arrow.FIXED_SIZE_LIST && !strings.HasPrefix(field.LogicalType, "fixed_size_list:struct:")
+		field.LogicalType = logicalName(from.Type)
+		fields = append(fields, field)
+		hasStructItems := strings.HasPrefix(field.LogicalType, "fixed_size_list:struct:")
+		isVector := from.Type.ID() == arrow.FIXED_SIZE_LIST && !hasStructItems
 		if nested, ok := from.Type.(arrow.NestedType); ok && !isVector {
 			for _, child := range nested.Fields() {
 				add(child, field.Id)

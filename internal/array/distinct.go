@@ -44,17 +44,21 @@ func (s slot) hash() uint64 {
 // Find numbers the values of a's first n rows, and gives up at more than limit of
 // them. A null counts as what it holds, or with nullApart as a value of its own.
 func (d *Distinct) Find(a *Array, n, limit int, nullApart bool) bool {
-	d.Keys, d.Firsts, d.slots = mem.Sized(d.Keys, n), d.Firsts[:0], mem.Sized(d.slots, 1024)
+	d.Keys = mem.Sized(d.Keys, n)
+	d.Firsts = d.Firsts[:0]
+	d.slots = mem.Sized(d.slots, 1024)
 	clear(d.slots)
 	nullKey, data, end := -1, a.Data[:cap(a.Data)], 0
 	for row := range n {
 		start := end
-		if end += a.Width; a.Offsets != nil {
+		end += a.Width
+		if a.Offsets != nil {
 			start, end = a.Offsets[row], a.Offsets[row+1]
 		}
 		if nullApart && a.IsNull(row) {
 			if nullKey < 0 {
-				nullKey, d.Firsts = len(d.Firsts), append(d.Firsts, uint32(row))
+				nullKey = len(d.Firsts)
+				d.Firsts = append(d.Firsts, uint32(row))
 			}
 			d.Keys[row] = uint32(nullKey)
 			continue
@@ -65,7 +69,8 @@ func (d *Distinct) Find(a *Array, n, limit int, nullApart bool) bool {
 			want.low = xxh3.Hash(data[start:end])
 		case start+shortValue <= len(data):
 			value, mask := data[start:start+shortValue], &shortMasks[want.size]
-			want.low, want.high = binary.LittleEndian.Uint64(value)&mask[0], binary.LittleEndian.Uint64(value[8:])&mask[1]
+			want.low = binary.LittleEndian.Uint64(value) & mask[0]
+			want.high = binary.LittleEndian.Uint64(value[8:]) & mask[1]
 		default:
 			want.low, want.high = Word(data[start:min(start+8, end)]), Word(data[min(start+8, end):end])
 		}
@@ -81,11 +86,14 @@ func (d *Distinct) Find(a *Array, n, limit int, nullApart bool) bool {
 			d.Keys[row] = s.key - 1
 			continue
 		}
-		d.Keys[row], d.Firsts = uint32(len(d.Firsts)), append(d.Firsts, uint32(row))
+		d.Keys[row] = uint32(len(d.Firsts))
+		d.Firsts = append(d.Firsts, uint32(row))
 		*s = want
-		if s.key = uint32(len(d.Firsts)); len(d.Firsts) > limit {
+		s.key = uint32(len(d.Firsts))
+		if len(d.Firsts) > limit {
 			return false
-		} else if 3*len(d.Firsts) > len(d.slots) {
+		}
+		if 3*len(d.Firsts) > len(d.slots) {
 			d.grow()
 		}
 	}

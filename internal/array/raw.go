@@ -32,14 +32,21 @@ func (a *Array) SetRaw(raw []byte, rows int) ([]byte, error) {
 	if len(raw) < header || binary.LittleEndian.Uint64(raw) != uint64(rows) {
 		return nil, errRaw
 	}
-	nulls, data, offsets := binary.LittleEndian.Uint64(raw[8:]), binary.LittleEndian.Uint64(raw[16:]), 0
-	if raw = raw[header:]; a.Offsets != nil {
+	nulls := binary.LittleEndian.Uint64(raw[8:])
+	data := binary.LittleEndian.Uint64(raw[16:])
+	raw = raw[header:]
+	offsets := 0
+	if a.Offsets != nil {
 		offsets = 8 * (min(rows, len(raw)) + 1)
 	}
-	if nulls > uint64(rows) || data > uint64(len(raw)) || int(nulls+data)+offsets > len(raw) || a.Kind == Fixed && data != uint64(rows*a.Width) {
+	if nulls > uint64(rows) || data > uint64(len(raw)) || int(nulls+data)+offsets > len(raw) {
 		return nil, errRaw
 	}
-	a.Len, a.Nulls, raw = rows, raw[:nulls:nulls], raw[nulls:]
+	if a.Kind == Fixed && data != uint64(rows*a.Width) {
+		return nil, errRaw
+	}
+	a.Len = rows
+	a.Nulls, raw = raw[:nulls:nulls], raw[nulls:]
 	if a.Offsets != nil {
 		a.Offsets = a.Offsets[:0]
 		previous := uint64(0)
@@ -47,9 +54,11 @@ func (a *Array) SetRaw(raw []byte, rows int) ([]byte, error) {
 			if offset < previous || offset > uint64(len(raw))<<20 {
 				return nil, errRaw
 			}
-			a.Offsets, previous = append(a.Offsets, int(offset)), offset
+			a.Offsets = append(a.Offsets, int(offset))
+			previous = offset
 		}
-		if rows = int(previous); a.Offsets[0] != 0 || a.Kind == Variable && previous != data {
+		rows = int(previous)
+		if a.Offsets[0] != 0 || a.Kind == Variable && previous != data {
 			return nil, errRaw
 		}
 	} else if a.Kind == FixedList {

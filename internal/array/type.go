@@ -87,7 +87,8 @@ func Parse(fields []*pb.Field) ([]*Type, error) {
 		if parent == nil || byID[field.Id] != nil {
 			return nil, errs.Corrupt("field %d (%q) is listed twice, or before its parent", field.Id, field.Name)
 		}
-		if depths[field.Id] = depths[field.ParentId] + 1; depths[field.Id] > maxDepth {
+		depths[field.Id] = depths[field.ParentId] + 1
+		if depths[field.Id] > maxDepth {
 			return nil, errs.Unsupported("field %q is nested deeper than the limit of %d", field.Name, maxDepth)
 		}
 		byID[field.Id] = &Type{Field: field}
@@ -112,9 +113,12 @@ func Of(logical string) *Type {
 
 var namedTypes = map[string]arrow.DataType{
 	"null": arrow.Null, "bool": arrow.FixedWidthTypes.Boolean,
-	"int8": arrow.PrimitiveTypes.Int8, "int16": arrow.PrimitiveTypes.Int16, "int32": arrow.PrimitiveTypes.Int32, "int64": arrow.PrimitiveTypes.Int64,
-	"uint8": arrow.PrimitiveTypes.Uint8, "uint16": arrow.PrimitiveTypes.Uint16, "uint32": arrow.PrimitiveTypes.Uint32, "uint64": arrow.PrimitiveTypes.Uint64,
-	"halffloat": arrow.FixedWidthTypes.Float16, "float": arrow.PrimitiveTypes.Float32, "double": arrow.PrimitiveTypes.Float64,
+	"int8": arrow.PrimitiveTypes.Int8, "int16": arrow.PrimitiveTypes.Int16,
+	"int32": arrow.PrimitiveTypes.Int32, "int64": arrow.PrimitiveTypes.Int64,
+	"uint8": arrow.PrimitiveTypes.Uint8, "uint16": arrow.PrimitiveTypes.Uint16,
+	"uint32": arrow.PrimitiveTypes.Uint32, "uint64": arrow.PrimitiveTypes.Uint64,
+	"halffloat": arrow.FixedWidthTypes.Float16,
+	"float":     arrow.PrimitiveTypes.Float32, "double": arrow.PrimitiveTypes.Float64,
 	"string": arrow.BinaryTypes.String, "large_string": arrow.BinaryTypes.LargeString,
 	"binary": arrow.BinaryTypes.Binary, "large_binary": arrow.BinaryTypes.LargeBinary,
 	"date32:day": arrow.FixedWidthTypes.Date32, "date64:ms": arrow.FixedWidthTypes.Date64,
@@ -125,7 +129,11 @@ var namedTypes = map[string]arrow.DataType{
 }
 
 // Extension types with a name of their own are handled as what stores them.
-var storedAs = map[string]string{"json": "large_binary", "blob": "large_binary", "lance.bfloat16": "fixed_size_binary:2"}
+var storedAs = map[string]string{
+	"json":           "large_binary",
+	"blob":           "large_binary",
+	"lance.bfloat16": "fixed_size_binary:2",
+}
 
 // resolve needs the children resolved.
 func (t *Type) resolve(logical string) error {
@@ -149,7 +157,8 @@ func (t *Type) resolve(logical string) error {
 	case len(t.Children) > 0:
 	case family == "dict" && len(parts) == 4:
 		t.Key = &Type{}
-		if t.Key.resolve(parts[2]) == nil && arrow.IsInteger(t.Key.Arrow.ID()) && t.resolve(parts[1]) == nil && t.IsScalar() {
+		if t.Key.resolve(parts[2]) == nil && arrow.IsInteger(t.Key.Arrow.ID()) &&
+			t.resolve(parts[1]) == nil && t.IsScalar() {
 			return nil
 		}
 		t.Arrow = nil
@@ -163,7 +172,8 @@ func (t *Type) resolve(logical string) error {
 }
 
 func (t *Type) resolveList(family string) {
-	if t.Kind = List; len(t.Children) != 1 {
+	t.Kind = List
+	if len(t.Children) != 1 {
 		return
 	}
 	switch item := t.Children[0]; {
@@ -187,7 +197,8 @@ func (t *Type) resolveFixedList(items string, size int) error {
 	}
 	t.Kind, t.Width, t.Arrow = FixedList, size, arrow.FixedSizeListOfField(int32(size), t.Children[0].ArrowField())
 	if len(t.Children) > 1 || t.RowBytes() > maxFixedBytes {
-		return errs.Unsupported("a fixed-size list of more than one field, or of more than %d bytes, is not supported", maxFixedBytes)
+		return errs.Unsupported("a fixed-size list of more than one field, or of more than %d bytes, is not supported",
+			maxFixedBytes)
 	}
 	return nil
 }

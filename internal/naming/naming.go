@@ -85,5 +85,6 @@ func Read(name string) (mark Mark, ours bool) {
 	}
 	var fragment, readVersion, id uint64
 	_, _ = fmt.Sscanf(name, "%d-%d-%d", &fragment, &readVersion, &id) // the name is made again from them
-	return "", temporary || name == fmt.Sprintf("%d-%d-%d.bin", fragment, readVersion, signedDeletion(fragment, readVersion, id))
+	ourDeletion := fmt.Sprintf("%d-%d-%d.bin", fragment, readVersion, signedDeletion(fragment, readVersion, id))
+	return "", temporary || name == ourDeletion
 }

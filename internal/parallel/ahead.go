@@ -16,7 +16,13 @@ type Ahead[T any] struct {
 
 // NewAhead takes the number of things, and a function that says how many to keep open beyond one that is taken.
 func NewAhead[T any](count int, depth func(T) int, open func(i int) (T, error)) *Ahead[T] {
-	return &Ahead[T]{depth: depth, open: open, opened: make([]int, count), taken: make([]int, count), waiting: map[int]func() (T, error){}}
+	return &Ahead[T]{
+		depth:   depth,
+		open:    open,
+		opened:  make([]int, count),
+		taken:   make([]int, count),
+		waiting: map[int]func() (T, error){},
+	}
 }
 
 // Len is the number of things.

@@ -15,7 +15,8 @@ func TestAheadOpensEachThingOncePerPass(t *testing.T) {
 		}
 	}
 	discarded := 0
-	if ahead.Close(func(int) { discarded++ }); discarded != 2 || int(open.Load()) != len(order)+discarded {
+	ahead.Close(func(int) { discarded++ })
+	if discarded != 2 || int(open.Load()) != len(order)+discarded {
 		t.Errorf("%d were opened and %d discarded", open.Load(), discarded)
 	}
 }

@@ -30,13 +30,15 @@ func Do(ctx context.Context, workers, tasks int, task func(worker, i int) error)
 		failedAt = tasks
 		failure  error
 	)
+	run := func(worker, i int) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return task(worker, i)
+	}
 	work := func(worker int) {
 		for i := int(next.Add(1) - 1); i < tasks; i = int(next.Add(1) - 1) {
-			err := ctx.Err()
-			if err == nil {
-				err = task(worker, i)
-			}
-			if err != nil {
+			if err := run(worker, i); err != nil {
 				next.Store(int64(tasks))
 				mu.Lock()
 				if i < failedAt {

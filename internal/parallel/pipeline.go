@@ -7,7 +7,9 @@ import "sync"
 // Produce gets the first buffer, and a function that sends a filled one and returns an
 // empty one. After a stage fails, no later buffer reaches it or the stages behind it. The
 // error is the one that running all steps in turn would have given.
-func Pipeline[T any](buffers [][]T, produce func(first []T, swap func([]T) ([]T, error)) error, stages ...func([]T) error) error {
+func Pipeline[T any](
+	buffers [][]T, produce func(first []T, swap func([]T) ([]T, error)) error, stages ...func([]T) error,
+) error {
 	type item struct {
 		values []T
 		err    error
@@ -35,7 +37,8 @@ func Pipeline[T any](buffers [][]T, produce func(first []T, swap func([]T) ([]T,
 	unused := buffers[1:]
 	var failure error
 	err := produce(buffers[0], func(filled []T) (empty []T, _ error) {
-		if entry <- (item{values: filled}); len(unused) > 0 {
+		entry <- item{values: filled}
+		if len(unused) > 0 {
 			empty, unused = unused[0], unused[1:]
 			return empty, nil
 		}

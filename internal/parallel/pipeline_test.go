@@ -20,26 +20,34 @@ func TestPipelineActsAsIfStepsTookTurns(t *testing.T) {
 				return nil
 			}
 			var written []int
-			err := Pipeline(slices.Collect(slices.Chunk(make([]int, buffers), 1)), func(buffer []int, swap func([]int) ([]int, error)) (err error) {
-				for batch := 0; batch < batches && err == nil; batch++ {
-					if buffer[0], err = batch, step(0, batch); err == nil {
-						buffer, err = swap(buffer)
+			produce := func(buffer []int, swap func([]int) ([]int, error)) (err error) {
+				for batch := range batches {
+					buffer[0] = batch
+					if err := step(0, batch); err != nil {
+						return err
+					}
+					if buffer, err = swap(buffer); err != nil {
+						return err
 					}
 				}
-				return err
-			}, func(values []int) error {
+				return nil
+			}
+			change := func(values []int) error {
 				values[0] += 100
 				return step(1, values[0]-100)
-			}, func(values []int) error {
-				err := step(2, values[0]-100)
-				if err == nil {
-					written = append(written, values[0])
+			}
+			write := func(values []int) error {
+				if err := step(2, values[0]-100); err != nil {
+					return err
 				}
-				return err
-			})
+				written = append(written, values[0])
+				return nil
+			}
+			err := Pipeline(slices.Collect(slices.Chunk(make([]int, buffers), 1)), produce, change, write)
 			first := slices.Min(failAt)
 			want := step(slices.Index(failAt, first), min(first, batches))
-			if fmt.Sprint(err) != fmt.Sprint(want) || !slices.Equal(written, []int{100, 101, 102, 103, 104, 105}[:min(first, batches)]) {
+			wantWritten := []int{100, 101, 102, 103, 104, 105}[:min(first, batches)]
+			if fmt.Sprint(err) != fmt.Sprint(want) || !slices.Equal(written, wantWritten) {
 				t.Errorf("%d buffers, failures at %v: wrote %v, with %v", buffers, failAt, written, err)
 			}
 		}

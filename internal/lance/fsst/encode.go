@@ -77,7 +77,8 @@ func (e *Encoder) EncodeAll(dst []byte, ends []int, data []byte, offsets []int) 
 			}
 			code, length := e.match(word, end-at)
 			dst[out] = code
-			if out++; code == escape {
+			out++
+			if code == escape {
 				dst[out] = byte(word)
 				out++
 			}
@@ -139,7 +140,8 @@ func (e *Encoder) count(value []byte) {
 		e.counts[token]++
 		if previous >= 0 {
 			pair := previous<<9 | token
-			if e.pairCounts[pair]++; e.pairCounts[pair] == 1 {
+			e.pairCounts[pair]++
+			if e.pairCounts[pair] == 1 {
 				e.seenPairs = append(e.seenPairs, uint32(pair))
 			}
 		}
@@ -169,7 +171,8 @@ func (e *Encoder) candidates(join bool, least int) []symbol {
 	}
 	for _, pair := range e.seenPairs {
 		first, second, count := symbolOf(pair>>9), symbolOf(pair&511), int(e.pairCounts[pair])
-		if e.pairCounts[pair] = 0; join && count >= least && first.length < 8 {
+		e.pairCounts[pair] = 0
+		if join && count >= least && first.length < 8 {
 			joined := symbol{first.bytes | second.bytes<<(8*first.length), min(first.length+second.length, 8)}
 			e.gains[joined] += joined.length * count
 		}

@@ -81,7 +81,10 @@ func (t *Table) DecodeAll(dst []byte, ends []int, codes []byte, offsets []int) [
 				if code != escape {
 					binary.LittleEndian.PutUint64(dst[at:at+8], t.symbols[code])
 					at += int(t.lengths[code])
-				} else if k++; k < len(value) {
+					continue
+				}
+				k++
+				if k < len(value) {
 					dst[at] = value[k]
 					at++
 				}

@@ -151,10 +151,13 @@ func IDs(fragment *pb.DataFragment) (Sequence, error) {
 		return nil, errs.Unsupported("fragment %d keeps its row ids in a data file (flag bit 11)", fragment.Id)
 	}
 	ids, err := ParseIDs(fragment.GetInlineRowIds(), fragment.PhysicalRows)
-	if err == nil && ids.Len() != fragment.PhysicalRows {
-		err = errs.Invalid("%d row ids for %d rows", ids.Len(), fragment.PhysicalRows)
+	if err != nil {
+		return nil, err
 	}
-	return ids, err
+	if ids.Len() != fragment.PhysicalRows {
+		return nil, errs.Invalid("%d row ids for %d rows", ids.Len(), fragment.PhysicalRows)
+	}
+	return ids, nil
 }
 
 // ParseVersions reads a version for each row. Without data, every row has version 1.
@@ -169,7 +172,8 @@ func ParseVersions(data []byte, rows uint64) (Sequence, error) {
 	b := builder{left: rows}
 	for _, run := range stored.Runs {
 		span := builder{left: b.left}
-		if span.addSegment(run.Span); span.err != nil {
+		span.addSegment(run.Span)
+		if span.err != nil {
 			return nil, errs.At(span.err, "row versions")
 		}
 		b.add(run.Version, span.runs.Len(), 0)
@@ -181,14 +185,16 @@ func ParseVersions(data []byte, rows uint64) (Sequence, error) {
 }
 
 func rangeOf(start uint64, rows uint32) *pb.U64Segment {
-	return &pb.U64Segment{Kind: &pb.U64Segment_Range_{Range: &pb.U64Segment_Range{Start: start, End: start + uint64(rows)}}}
+	span := &pb.U64Segment_Range{Start: start, End: start + uint64(rows)}
+	return &pb.U64Segment{Kind: &pb.U64Segment_Range_{Range: span}}
 }
 
 // EncodeVersions is the inverse of ParseVersions.
 func EncodeVersions(versions Sequence) ([]byte, error) {
 	stored, start := &pb.RowVersionSequence{}, uint64(0)
 	for _, run := range versions {
-		stored.Runs = append(stored.Runs, &pb.RowVersionSequence_Run{Span: rangeOf(start, run.Rows), Version: run.First})
+		span := rangeOf(start, run.Rows)
+		stored.Runs = append(stored.Runs, &pb.RowVersionSequence_Run{Span: span, Version: run.First})
 		start += uint64(run.Rows)
 	}
 	return proto.Marshal(stored)

@@ -33,7 +33,8 @@ func (g *Grouper) Add(addresses []uint64) {
 			}
 		}
 		for rest := live[:n]; len(rest) > 0; {
-			if rest = g.addToOpenBuckets(rest); len(rest) > 0 {
+			rest = g.addToOpenBuckets(rest)
+			if len(rest) > 0 {
 				g.addSlowly(rest[0])
 				rest = rest[1:]
 			}

@@ -69,7 +69,8 @@ func parseHeader(data []byte) (h header, err error) {
 	} else if le.Uint32(data) != cookieWithoutRuns || containers > 1<<16 {
 		return h, errs.Corrupt("not a Roaring bitmap: it starts with % x", data[:8])
 	}
-	if h.size = at + 4*containers; !withRuns || containers >= positionsFrom {
+	h.size = at + 4*containers
+	if !withRuns || containers >= positionsFrom {
 		h.size += 4 * containers
 	}
 	if h.size > len(data) {
@@ -99,18 +100,25 @@ func eachContainer(data []byte, visit func(container)) (int, error) {
 	}
 	at := h.size
 	for i := range len(h.keys) / 2 {
-		c := container{key: h.keys[2*i], cardinality: int(h.keys[2*i+1]) + 1, isRuns: h.runs != nil && h.runs[i/8]>>(i%8)&1 == 1}
+		c := container{
+			key:         h.keys[2*i],
+			cardinality: int(h.keys[2*i+1]) + 1,
+			isRuns:      h.runs != nil && h.runs[i/8]>>(i%8)&1 == 1,
+		}
 		size := min(2*c.cardinality, bitsetBytes)
 		if c.isRuns {
-			if at += 2; at > len(data) {
+			at += 2
+			if at > len(data) {
 				return 0, errCutShort
 			}
 			size = 4 * int(binary.LittleEndian.Uint16(data[at-2:]))
 		}
-		if at += size; at > len(data) {
+		at += size
+		if at > len(data) {
 			return 0, errCutShort
 		}
-		if c.data = data[at-size : at]; i > 0 && c.key <= h.keys[2*i-2] || !c.valid() {
+		c.data = data[at-size : at]
+		if i > 0 && c.key <= h.keys[2*i-2] || !c.valid() {
 			return 0, errs.Corrupt("container %d of a Roaring bitmap is out of order or miscounted", i)
 		}
 		visit(c)

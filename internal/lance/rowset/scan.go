@@ -44,7 +44,8 @@ func (s *Scanner) ResetSized(data []byte, rows func(fragment uint32) uint32) (si
 		}
 		for first := 0; len(data) == 0 && first < int(rows(fragment)); first += 1 << 16 {
 			n := min(int(rows(fragment))-first, 1<<16)
-			add(container{key: uint16(first >> 16), cardinality: n, isRuns: true, data: binary.LittleEndian.AppendUint32(nil, uint32(n-1)<<16)})
+			oneRun := binary.LittleEndian.AppendUint32(nil, uint32(n-1)<<16)
+			add(container{key: uint16(first >> 16), cardinality: n, isRuns: true, data: oneRun})
 		}
 		if len(data) == 0 {
 			return nil

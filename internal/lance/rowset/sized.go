@@ -44,7 +44,9 @@ type SetWriter struct {
 
 // Begin starts a set at the end of Data.
 func (w *SetWriter) Begin() {
-	w.start, w.Entries, w.Data = len(w.Data), 0, append(w.Data, 0, 0, 0, 0)
+	w.start = len(w.Data)
+	w.Entries = 0
+	w.Data = append(w.Data, 0, 0, 0, 0)
 	if !w.Sized {
 		w.Data = append(w.Data, 0, 0, 0, 0)
 	}
@@ -55,7 +57,8 @@ func (w *SetWriter) Add(fragment uint32, offsets []uint32) {
 	le := binary.LittleEndian
 	w.Entries++
 	le.PutUint32(w.Data[w.start:], uint32(w.Entries))
-	if w.Data = le.AppendUint32(w.Data, fragment); !w.Sized {
+	w.Data = le.AppendUint32(w.Data, fragment)
+	if !w.Sized {
 		w.Data = appendSmallest(w.Data, offsets)
 		return
 	}
@@ -88,13 +91,15 @@ func appendSmallest(dst []byte, values []uint32) []byte {
 		dst = append(dst, 0xFF>>max(8-left, 0))
 	}
 	keys, positions := len(dst), len(dst)+4*containers
-	if dst = append(dst, make([]byte, 4*containers)...); containers >= positionsFrom {
+	dst = append(dst, make([]byte, 4*containers)...)
+	if containers >= positionsFrom {
 		dst = append(dst, make([]byte, 4*containers)...)
 	}
 	for i := range containers {
 		part := values[:sameKey(values)]
 		values = values[len(part):]
-		if le.PutUint32(dst[keys+4*i:], part[0]>>16|uint32(len(part)-1)<<16); containers >= positionsFrom {
+		le.PutUint32(dst[keys+4*i:], part[0]>>16|uint32(len(part)-1)<<16)
+		if containers >= positionsFrom {
 			le.PutUint32(dst[positions+4*i:], uint32(len(dst)-start))
 		}
 		dst = appendRuns(dst, part)

@@ -46,12 +46,18 @@ func FindField(columns []*array.Type, id int32) *FieldColumn {
 		if found == nil {
 			continue
 		}
-		parent, step := t, slices.IndexFunc(t.Children, func(child *array.Type) bool { return child.Field == found.Column.Field })
+		parent := t
+		step := slices.IndexFunc(t.Children, func(child *array.Type) bool { return child.Field == found.Column.Field })
 		if !lancefile.IsLeaf(t) {
 			parent, step = new(*t), 0
 			parent.Children = []*array.Type{found.Column}
 		}
-		return &FieldColumn{parent, found.Field, found.InList || t.Kind != array.Struct, append([]int{step}, found.steps...)}
+		return &FieldColumn{
+			Column: parent,
+			Field:  found.Field,
+			InList: found.InList || t.Kind != array.Struct,
+			steps:  append([]int{step}, found.steps...),
+		}
 	}
 	return nil
 }
@@ -101,12 +107,13 @@ func CheckReadable(fragment *pb.DataFragment, columns ...*array.Type) error {
 		return errs.Unsupported("fragment %d has overlays, which are not supported", fragment.Id)
 	}
 	for _, file := range fragment.Files {
-		_, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
-		for i := 0; err == nil && i < len(columns); i++ {
-			err = lancefile.CheckType(columns[i], lancefile.Newest)
-		}
-		if err != nil {
+		if _, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion); err != nil {
 			return errs.At(err, "fragment %d", fragment.Id)
+		}
+		for _, column := range columns {
+			if err := lancefile.CheckType(column, lancefile.Newest); err != nil {
+				return errs.At(err, "fragment %d", fragment.Id)
+			}
 		}
 	}
 	return nil
@@ -126,7 +133,9 @@ type FragmentReader struct {
 
 // OpenFragment opens some columns of a fragment, which need not be in the snapshot yet.
 // A column or a member without data reads as nulls.
-func (s *Snapshot) OpenFragment(ctx context.Context, fragment *pb.DataFragment, columns ...*array.Type) (*FragmentReader, error) {
+func (s *Snapshot) OpenFragment(
+	ctx context.Context, fragment *pb.DataFragment, columns ...*array.Type,
+) (*FragmentReader, error) {
 	if err := CheckReadable(fragment, columns...); err != nil {
 		return nil, errs.At(err, "%s", s)
 	}
@@ -173,7 +182,8 @@ func (r *FragmentReader) openFile(ctx context.Context, s *Snapshot, entry *pb.Da
 			if file, closer, err = lancefile.OpenAt(ctx, s.Store, path); err != nil {
 				return err
 			}
-			if r.files = append(r.files, closer); file.Rows != r.rows {
+			r.files = append(r.files, closer)
+			if file.Rows != r.rows {
 				return errs.Corrupt("%s has %d rows, but its fragment has %d", path, file.Rows, r.rows)
 			}
 		}
@@ -181,7 +191,8 @@ func (r *FragmentReader) openFile(ctx context.Context, s *Snapshot, entry *pb.Da
 		if err != nil {
 			return err
 		}
-		joined[i].parts, joined[i].rows = append(joined[i].parts, column), append(joined[i].rows, array.New(part))
+		joined[i].parts = append(joined[i].parts, column)
+		joined[i].rows = append(joined[i].rows, array.New(part))
 		r.ColumnBytes[i] += column.StoredSize()
 	}
 	return nil

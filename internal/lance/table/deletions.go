@@ -25,7 +25,8 @@ func (s *Snapshot) DeletionPath(fragment uint64, file *pb.DeletionFile) (string,
 	if file.FileType == pb.DeletionFile_BITMAP {
 		suffix = "bin"
 	} else if file.FileType != pb.DeletionFile_ARROW_ARRAY {
-		return "", errs.Unsupported("%s: fragment %d: deletion file type %d is not supported", s, fragment, file.FileType)
+		return "", errs.Unsupported("%s: fragment %d: deletion file type %d is not supported",
+			s, fragment, file.FileType)
 	}
 	return s.locate(file.BaseId, DeletionsDir, fmt.Sprintf("%d-%d-%d.%s", fragment, file.ReadVersion, file.Id, suffix))
 }
@@ -77,14 +78,19 @@ func decodeDeletions(data []byte, kind pb.DeletionFile_Type, rows uint64) (delet
 		deleted = roaring.New()
 		err = numfile.EachOffset(data, rows, deleted.AddMany)
 	}
-	if err == nil && !deleted.IsEmpty() && uint64(deleted.Maximum()) >= rows {
-		err = errs.Corrupt("row %d is marked deleted, but the fragment has %d rows", deleted.Maximum(), rows)
+	if err != nil {
+		return nil, err
 	}
-	return deleted, err
+	if !deleted.IsEmpty() && uint64(deleted.Maximum()) >= rows {
+		return nil, errs.Corrupt("row %d is marked deleted, but the fragment has %d rows", deleted.Maximum(), rows)
+	}
+	return deleted, nil
 }
 
 // EachDeletions hands visit the deleted offsets of fragments, in their order. In a bucket it reads ahead.
-func (s *Snapshot) EachDeletions(ctx context.Context, fragments []*pb.DataFragment, visit func(*pb.DataFragment, *roaring.Bitmap) error) error {
+func (s *Snapshot) EachDeletions(
+	ctx context.Context, fragments []*pb.DataFragment, visit func(*pb.DataFragment, *roaring.Bitmap) error,
+) error {
 	const memory = 256 << 20 // of which the scans take a thirty-second
 	return s.ScanFragments(ctx, memory, fragments, nil, true).Each(ctx, 1, func(_, i int, scan Scan) error {
 		return visit(fragments[i], scan.Deleted)

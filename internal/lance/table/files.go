@@ -27,7 +27,8 @@ func (s *Snapshot) Files(history *History) (files []StoredFile, err error) {
 	add := func(file StoredFile) func(string, error) {
 		return func(path string, pathErr error) {
 			file.Path = path
-			files, err = append(files, file), cmp.Or(err, pathErr)
+			files = append(files, file)
+			err = cmp.Or(err, pathErr)
 		}
 	}
 	for _, fragment := range s.Manifest.Fragments {
@@ -35,7 +36,8 @@ func (s *Snapshot) Files(history *History) (files []StoredFile, err error) {
 			add(StoredFile{Size: file.FileSizeBytes, Data: file, Rows: fragment.PhysicalRows})(s.DataPath(file))
 		}
 		for _, overlay := range fragment.Overlays {
-			add(StoredFile{Size: overlay.DataFile.GetFileSizeBytes()})(s.DataPath(cmp.Or(overlay.DataFile, &pb.DataFile{})))
+			file := cmp.Or(overlay.DataFile, &pb.DataFile{})
+			add(StoredFile{Size: file.FileSizeBytes})(s.DataPath(file))
 		}
 		if fragment.DeletionFile != nil && fragment.DeletionFile.Inline == nil {
 			add(StoredFile{})(s.DeletionPath(fragment.Id, fragment.DeletionFile))
@@ -46,7 +48,10 @@ func (s *Snapshot) Files(history *History) (files []StoredFile, err error) {
 			add(StoredFile{Size: file.SizeBytes})(s.IndexPath(entry, file.Path))
 		}
 		// Older writers list no files, so only the folder can be looked for.
-		if stored, _ := StoredCoverage(entry); len(entry.Files) == 0 && !IsSystemIndex(entry.Name) && stored != nil && !stored.IsEmpty() {
+		if len(entry.Files) > 0 || IsSystemIndex(entry.Name) {
+			continue
+		}
+		if stored, _ := StoredCoverage(entry); stored != nil && !stored.IsEmpty() {
 			add(StoredFile{})(s.IndexPath(entry, "."))
 		}
 	}
@@ -87,7 +92,8 @@ func (f StoredFile) CheckFooter(ctx context.Context, s store.Store) error {
 	}
 	defer source.Close()
 	if uint64(file.Rows) != f.Rows || file.Version != version {
-		return errs.Corrupt("%s has %d rows in format %s, expected %d in format %s", f.Path, file.Rows, file.Version, f.Rows, version)
+		return errs.Corrupt("%s has %d rows in format %s, expected %d in format %s",
+			f.Path, file.Rows, file.Version, f.Rows, version)
 	}
 	return nil
 }

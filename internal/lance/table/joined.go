@@ -85,7 +85,8 @@ func graft(dst *array.Array, parts []*array.Array, n int) error {
 		if !slices.ContainsFunc(parts, func(part *array.Array) bool { return !part.IsNull(row) }) {
 			dst.NullsAt(dst.Len, 1)[0] = 1
 		}
-		if dst.Len++; dst.Kind == array.List {
+		dst.Len++
+		if dst.Kind == array.List {
 			items = parts[0].Offsets[row+1]
 			dst.Offsets = append(dst.Offsets, dst.Items[0].Len+items)
 		}
@@ -93,7 +94,8 @@ func graft(dst *array.Array, parts []*array.Array, n int) error {
 	for _, member := range dst.Items {
 		var below []*array.Array
 		for _, part := range parts {
-			if at := slices.IndexFunc(part.Items, func(a *array.Array) bool { return a.Field == member.Field }); at >= 0 {
+			at := slices.IndexFunc(part.Items, func(a *array.Array) bool { return a.Field == member.Field })
+			if at >= 0 {
 				below = append(below, part.Items[at])
 			}
 		}

@@ -55,9 +55,11 @@ func (s *Snapshot) MoveKeys() (keys []MoveKey, err error) {
 		var format, made int64
 		value := s.Manifest.TableMetadata[key]
 		if _, err := fmt.Sscanf(value, "%d:%d", &format, &made); format > MovesFormat {
-			return nil, errs.Unsupported("%s: the record %s has format %d; a newer version of remap reads it", s, key, format)
+			return nil, errs.Unsupported("%s: the record %s has format %d; a newer version of remap reads it",
+				s, key, format)
 		} else if err != nil || uuid.Validate(id) != nil {
-			return nil, errs.Corrupt("%s: the table metadata %.60q = %.40q does not name a record of a move", s, key, value)
+			return nil, errs.Corrupt("%s: the table metadata %.60q = %.40q does not name a record of a move",
+				s, key, value)
 		}
 		keys = append(keys, MoveKey{id, time.UnixMilli(made)})
 	}
@@ -132,7 +134,9 @@ func (s *Snapshot) AllRecords(ctx context.Context, history *History) ([]Record, 
 	var all []Record
 	retired := roaring.New()
 	for _, record := range slices.Concat(history.Records, own) {
-		if sources := IDs(record.Sources); retired.CheckedAdd(sources[0]) && (!record.Own || !slices.ContainsFunc(sources, s.Live.Contains)) {
+		sources := IDs(record.Sources)
+		firstSeen := retired.CheckedAdd(sources[0])
+		if firstSeen && (!record.Own || !slices.ContainsFunc(sources, s.Live.Contains)) {
 			all = append(all, record)
 		}
 	}

@@ -13,7 +13,11 @@ func New(s store.Store, root string) *Table { return &Table{Store: s, Root: root
 // NewFragment describes a fragment of one data file that we wrote.
 func NewFragment(name string, bytes, rows int64, version lancefile.Version, columns []*array.Type) *pb.DataFragment {
 	file := &pb.DataFile{
-		Path: name, Fields: lancefile.StoredFields(version, columns...), FileMajorVersion: 2, FileMinorVersion: uint32(version), FileSizeBytes: uint64(bytes),
+		Path:             name,
+		Fields:           lancefile.StoredFields(version, columns...),
+		FileMajorVersion: 2,
+		FileMinorVersion: uint32(version),
+		FileSizeBytes:    uint64(bytes),
 	}
 	for column := range file.Fields {
 		file.ColumnIndices = append(file.ColumnIndices, int32(column))

@@ -65,7 +65,8 @@ func (s *Snapshot) Follow(ctx context.Context, from uint64, fragments *roaring.B
 	if err != nil {
 		return nil, err
 	}
-	records, ends := Downstream(records, fragments), fragments.Clone()
+	records = Downstream(records, fragments)
+	ends := fragments.Clone()
 	for _, record := range records {
 		ends.AndNot(roaring.BitmapOf(IDs(record.Sources)...))
 		for _, destination := range record.Destinations {
@@ -98,7 +99,8 @@ func (p *Present) Filter(ctx context.Context, addresses []uint64) error {
 				return err
 			}
 		}
-		if word := int(offset >> 6); (*f).allGone || word < len((*f).deleted) && (*f).deleted[word]>>(offset&63)&1 == 1 {
+		word, deleted := int(offset>>6), (*f).deleted
+		if (*f).allGone || word < len(deleted) && deleted[word]>>(offset&63)&1 == 1 {
 			addresses[i] = sweep.Deleted
 		}
 	}
@@ -134,7 +136,8 @@ func (p *Present) readDeletions(ctx context.Context, addresses []uint64) error {
 		}
 		previous = address >> 32
 	}
-	return p.snapshot.EachDeletions(ctx, p.snapshot.FragmentsIn(unknown), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
+	fragments := p.snapshot.FragmentsIn(unknown)
+	return p.snapshot.EachDeletions(ctx, fragments, func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
 		p.fates[uint32(fragment.Id)] = &fate{id: uint32(fragment.Id), deleted: deleted.ToDense()}
 		return nil
 	})
@@ -152,9 +155,12 @@ func (p *Present) explainAbsence(ctx context.Context, f *fate) error {
 		f.allGone = cause == nil
 		return cause
 	case p.before != nil && p.gapless:
-		return errs.Invalid("fragment %d is not in version %d of %s, nor in any later one", f.id, p.from, p.snapshot.Root)
+		return errs.Invalid("fragment %d is not in version %d of %s, nor in any later one",
+			f.id, p.from, p.snapshot.Root)
 	case !p.gapless:
-		return errs.Unsupported("fragment %d of %s is gone, and neither a record nor a remaining version says where its rows went", f.id, p.snapshot.Root)
+		return errs.Unsupported(
+			"fragment %d of %s is gone, and neither a record nor a remaining version says where its rows went",
+			f.id, p.snapshot.Root)
 	}
 	return nil // an id that was reserved and never used
 }
@@ -166,7 +172,8 @@ func (p *Present) findRemovals(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	removed, previous := map[uint32]error{}, &Snapshot{Live: roaring.New(), Manifest: &pb.Manifest{Version: max(p.from, 1) - 1}}
+	removed := map[uint32]error{}
+	previous := &Snapshot{Live: roaring.New(), Manifest: &pb.Manifest{Version: max(p.from, 1) - 1}}
 	p.gapless = true
 	for _, version := range versions {
 		if version < p.from || version > p.snapshot.Version() {
@@ -186,8 +193,11 @@ func (p *Present) findRemovals(ctx context.Context) error {
 				return err
 			}
 			for id := range roaring.Values(gone) {
-				if removed[id] = nil; !adjacent || !deletesRowsOf(transaction, id) {
-					removed[id] = errs.Unsupported("fragment %d of %s was replaced in or before version %d, and no record says where its rows went",
+				removed[id] = nil
+				if !adjacent || !deletesRowsOf(transaction, id) {
+					removed[id] = errs.Unsupported(
+						"fragment %d of %s was replaced in or before version %d, "+
+							"and no record says where its rows went",
 						id, next.Root, version)
 				}
 			}

@@ -49,7 +49,9 @@ type Scans struct{ *parallel.Ahead[Scan] }
 func (s Scans) Close() { s.Ahead.Close(Scan.Close) }
 
 // NewScans takes the job's memory, and the size of a batch.
-func (s *Snapshot) NewScans(ctx context.Context, memory mem.Budget, batchBytes, count int, spanOf func(i int) Span) Scans {
+func (s *Snapshot) NewScans(
+	ctx context.Context, memory mem.Budget, batchBytes, count int, spanOf func(i int) Span,
+) Scans {
 	depth := func(scan Scan) int { return s.FilesAhead(memory, scan.bytes) }
 	return Scans{parallel.NewAhead(count, depth, func(i int) (scan Scan, err error) {
 		span := spanOf(i)
@@ -58,8 +60,10 @@ func (s *Snapshot) NewScans(ctx context.Context, memory mem.Budget, batchBytes, 
 		} else if scan.Reader, err = s.OpenFragment(ctx, span.Fragment, span.Columns...); err != nil {
 			return scan, err
 		}
-		scan.Scanner, scan.bytes = scan.Reader.Scanner(span.First, span.End, batchBytes), scan.Reader.storedBytes(span.End-span.First)
-		if scan.Expect(ctx); span.Deletions {
+		scan.Scanner = scan.Reader.Scanner(span.First, span.End, batchBytes)
+		scan.bytes = scan.Reader.storedBytes(span.End - span.First)
+		scan.Expect(ctx)
+		if span.Deletions {
 			if scan.Deleted, err = s.Deletions(ctx, span.Fragment); err != nil {
 				return scan, errors.Join(err, scan.Reader.Close())
 			}
@@ -83,7 +87,9 @@ func (s Scans) Each(ctx context.Context, workers int, visit func(worker, i int, 
 }
 
 // ScanFragments is NewScans for all rows of one field. With a nil field it only brings the deletions.
-func (s *Snapshot) ScanFragments(ctx context.Context, memory mem.Budget, fragments []*pb.DataFragment, field *FieldColumn, deletions bool) Scans {
+func (s *Snapshot) ScanFragments(
+	ctx context.Context, memory mem.Budget, fragments []*pb.DataFragment, field *FieldColumn, deletions bool,
+) Scans {
 	return s.NewScans(ctx, memory, 512<<10, len(fragments), func(i int) Span {
 		span := Span{Fragment: fragments[i], End: int64(fragments[i].PhysicalRows), Deletions: deletions}
 		if field != nil {

@@ -43,10 +43,13 @@ type Snapshot struct {
 // At reads one version. One that does not exist gives fs.ErrNotExist.
 func (t *Table) At(ctx context.Context, version uint64) (*Snapshot, error) {
 	s, err := t.ReadManifest(ctx, t.ManifestPath(version))
-	if err == nil && s.Version() != version {
-		err = errs.Corrupt("%s: it holds version %d, expected %d", t.ManifestPath(version), s.Version(), version)
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	if s.Version() != version {
+		return nil, errs.Corrupt("%s: it holds version %d, expected %d", t.ManifestPath(version), s.Version(), version)
+	}
+	return s, nil
 }
 
 // ReadManifest reads the version in a file of any name.
@@ -79,13 +82,18 @@ func (t *Table) decodeManifest(data []byte) (*Snapshot, error) {
 		}
 	}
 	s, err := t.NewSnapshot(manifest, indices.Indices)
+	if err != nil {
+		return nil, err
+	}
 	for _, position := range []*uint64{manifest.OldTransactionSection, manifest.TransactionSection} {
-		if err == nil && position != nil {
-			s.inlineTransaction, err = section(body, *position)
-			err = errs.At(err, "transaction")
+		if position == nil {
+			continue
+		}
+		if s.inlineTransaction, err = section(body, *position); err != nil {
+			return nil, errs.At(err, "transaction")
 		}
 	}
-	return s, err
+	return s, nil
 }
 
 func section(body []byte, position uint64) ([]byte, error) {
@@ -126,7 +134,10 @@ func EncodeManifest(manifest *pb.Manifest, indices []*pb.IndexMetadata, transact
 		file = append(binary.LittleEndian.AppendUint32(file, uint32(len(encoded))), encoded...)
 		return &position
 	}
-	manifest.IndexSection, manifest.OldTransactionSection, manifest.TransactionSection, manifest.VersionAuxData = nil, nil, nil, 0
+	manifest.IndexSection = nil
+	manifest.OldTransactionSection = nil
+	manifest.TransactionSection = nil
+	manifest.VersionAuxData = 0
 	if len(indices) > 0 {
 		manifest.IndexSection = add(&pb.IndexSection{Indices: indices})
 	}
@@ -139,7 +150,8 @@ func EncodeManifest(manifest *pb.Manifest, indices []*pb.IndexMetadata, transact
 	}
 	position := *add(manifest)
 	if len(file) > maxMetadataBytes {
-		return nil, errs.Unsupported("the manifest would have %d bytes, above the limit of %d", len(file), maxMetadataBytes)
+		return nil, errs.Unsupported("the manifest would have %d bytes, above the limit of %d",
+			len(file), maxMetadataBytes)
 	}
 	file = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(file, position), 2<<16)
 	return append(file, manifestMagic...), failure
@@ -147,10 +159,18 @@ func EncodeManifest(manifest *pb.Manifest, indices []*pb.IndexMetadata, transact
 
 // NewSnapshot checks and wraps the content of a manifest, stored or not.
 func (t *Table) NewSnapshot(manifest *pb.Manifest, indices []*pb.IndexMetadata) (*Snapshot, error) {
-	s := &Snapshot{Table: t, Manifest: manifest, Indices: indices, Live: roaring.New(), fragments: map[uint32]*pb.DataFragment{}}
+	s := &Snapshot{
+		Table:     t,
+		Manifest:  manifest,
+		Indices:   indices,
+		Live:      roaring.New(),
+		fragments: map[uint32]*pb.DataFragment{},
+	}
 	for _, fragment := range manifest.Fragments {
-		if fragment.Id > rowmap.MaxFragmentID || fragment.PhysicalRows >= 1<<32 || !s.Live.CheckedAdd(uint32(fragment.Id)) {
-			return nil, errs.Corrupt("fragment %d of %d rows is listed twice, or does not fit 32 bits", fragment.Id, fragment.PhysicalRows)
+		fits := fragment.Id <= rowmap.MaxFragmentID && fragment.PhysicalRows < 1<<32
+		if !fits || !s.Live.CheckedAdd(uint32(fragment.Id)) {
+			return nil, errs.Corrupt("fragment %d of %d rows is listed twice, or does not fit 32 bits",
+				fragment.Id, fragment.PhysicalRows)
 		}
 		s.fragments[uint32(fragment.Id)] = fragment
 	}

@@ -51,8 +51,8 @@ type Table struct {
 func Open(ctx context.Context, s store.Store, root string, version uint64) (*Snapshot, error) {
 	t := &Table{Store: s, Root: root}
 	// Only the hint among the versions is ever replaced, and we do not read it.
-	store.Unchanging(s, t.Path(DataDir), t.Path(DeletionsDir), t.Path(IndicesDir), t.Path(VersionsDir), t.Path(TransactionsDir),
-		t.Path(OwnDir, OwnMapsDir), t.Path(OwnDir, MovesDir))
+	store.Unchanging(s, t.Path(DataDir), t.Path(DeletionsDir), t.Path(IndicesDir), t.Path(VersionsDir),
+		t.Path(TransactionsDir), t.Path(OwnDir, OwnMapsDir), t.Path(OwnDir, MovesDir))
 	versions, err := t.list(ctx)
 	if err != nil {
 		return nil, err
@@ -130,7 +130,8 @@ func (t *Table) list(ctx context.Context) (versions []uint64, err error) {
 		if len(versions) > 0 && t.inverted != (len(digits) == 20) {
 			return nil, errs.Corrupt("%s mixes the two schemes of manifest names", dir)
 		}
-		if t.inverted = len(digits) == 20; t.inverted {
+		t.inverted = len(digits) == 20
+		if t.inverted {
 			number = math.MaxUint64 - number
 		}
 		versions = append(versions, number)
@@ -149,11 +150,13 @@ func (t *Table) list(ctx context.Context) (versions []uint64, err error) {
 // UpdateHint keeps up a file that stock writers keep. Readers do not rely on it.
 func (t *Table) UpdateHint(ctx context.Context, version uint64) {
 	if t.hinted {
-		_ = store.WriteAll(ctx, t.Store, t.Path(VersionsDir, hintFile), store.Replace, fmt.Appendf(nil, `{"version":%d}`, version))
+		hint := fmt.Appendf(nil, `{"version":%d}`, version)
+		_ = store.WriteAll(ctx, t.Store, t.Path(VersionsDir, hintFile), store.Replace, hint)
 	}
 }
 
-// SideBySide is how many manifests or segments are read at once. That pays only in a bucket, and each may take much memory.
+// SideBySide is how many manifests or segments are read at once. That pays only in a bucket, and each may take much
+// memory.
 func (t *Table) SideBySide() int {
 	if store.IsRemote(t.Root) {
 		return 4

@@ -65,9 +65,11 @@ func (s *Snapshot) Waiting() (all []Waiting, err error) {
 		}
 		var w Waiting
 		jsonErr := json.Unmarshal([]byte(s.Manifest.TableMetadata[key]), &w)
-		if w.ID, err = uuid.Parse(id); w.Format > WaitingFormat {
+		w.ID, err = uuid.Parse(id)
+		if w.Format > WaitingFormat {
 			return nil, errs.Unsupported("%s: %s has format %d; a newer version of remap reads it", s, key, w.Format)
-		} else if err != nil || jsonErr != nil || w.Format != WaitingFormat || w.ID.String() != id || len(w.Fields) == 0 {
+		}
+		if err != nil || jsonErr != nil || w.Format != WaitingFormat || w.ID.String() != id || len(w.Fields) == 0 {
 			return nil, errs.Corrupt("%s: the table metadata %.60q does not describe a waiting segment", s, key)
 		}
 		all = append(all, w)

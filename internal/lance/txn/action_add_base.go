@@ -21,7 +21,8 @@ func applyAddBase(s *state, a *pb.AddBase) error {
 		}
 		base.Id = max(base.Id, other.Id+1)
 	}
-	s.Manifest.BasePaths, s.baseTokens[a.Local] = append(s.Manifest.BasePaths, base), base.Id
+	s.Manifest.BasePaths = append(s.Manifest.BasePaths, base)
+	s.baseTokens[a.Local] = base.Id
 	return nil
 }
 

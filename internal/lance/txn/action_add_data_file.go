@@ -41,7 +41,8 @@ func applyAddDataFile(s *state, a *pb.AddDataFile) error {
 		if err != nil {
 			return err
 		}
-		if file.Fields = append(file.Fields, id); id == deadField {
+		file.Fields = append(file.Fields, id)
+		if id == deadField {
 			continue
 		}
 		if bound[id] {
@@ -75,9 +76,15 @@ func (s *state) storedFieldID(ref *pb.FieldRef, inNewFragment bool) (int32, erro
 
 func (s *state) checkFileFormat(file *pb.DataFile) error {
 	version, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
-	if want := s.Manifest.DataFormat.GetVersion(); err == nil && version.String() != want && s.Manifest.WriterFeatureFlags&table.FlagMixedFileVersions == 0 {
-		err = errs.Unsupported("it has file format %s, but the table has %s; write it with data_storage_version=%[2]q", version, want)
+	if err != nil {
+		return errs.At(err, "%s", file.Path)
 	}
+	want := s.Manifest.DataFormat.GetVersion()
+	if version.String() == want || s.Manifest.WriterFeatureFlags&table.FlagMixedFileVersions != 0 {
+		return nil
+	}
+	err = errs.Unsupported("it has file format %s, but the table has %s; write it with data_storage_version=%[2]q",
+		version, want)
 	return errs.At(err, "%s", file.Path)
 }
 

@@ -39,7 +39,9 @@ func applyAddField(s *state, a *pb.AddField) error {
 func (s *state) positionFor(place fieldName) int {
 	fields := s.Manifest.Fields
 	order := func(name string) int {
-		return slices.IndexFunc(s.Head.Manifest.Fields, func(f *pb.Field) bool { return f.ParentId == place.parent && f.Name == name })
+		return slices.IndexFunc(s.Head.Manifest.Fields, func(f *pb.Field) bool {
+			return f.ParentId == place.parent && f.Name == name
+		})
 	}
 	own, end := order(place.name), len(fields)
 	for i, field := range fields {

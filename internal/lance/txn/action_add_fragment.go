@@ -28,7 +28,8 @@ func applyAddFragment(s *state, a *pb.AddFragment) error {
 	} else if fragment.RowIds != nil {
 		err = errs.Invalid("the fragment carries row ids, but the table has no stable row ids")
 	}
-	s.fragments[id], s.arrivals = fragment, append(s.arrivals, movement{fragment, a.DataUnchanged, s.step})
+	s.fragments[id] = fragment
+	s.arrivals = append(s.arrivals, movement{fragment, a.DataUnchanged, s.step})
 	s.arrived[id] = fragment
 	return err
 }
@@ -113,7 +114,8 @@ func (s *state) completeLineage(fragment *pb.DataFragment, moved bool) error {
 // completeVersions stamps new rows as updated now, and checks the versions that the manifest will hold.
 func (s *state) completeVersions(fragment *pb.DataFragment, moved bool) error {
 	if fragment.UpdatedVersions == nil && !moved {
-		now, err := rowids.EncodeVersions(rowids.Sequence{{First: s.Manifest.Version, Rows: uint32(fragment.PhysicalRows)}})
+		allRows := rowids.Run{First: s.Manifest.Version, Rows: uint32(fragment.PhysicalRows)}
+		now, err := rowids.EncodeVersions(rowids.Sequence{allRows})
 		if err != nil {
 			return err
 		}
@@ -189,7 +191,8 @@ func checkLineageColumns(fragment *pb.DataFragment) error {
 		}
 	}
 	if declared := lineageColumns(fragment); bound != declared {
-		return errs.Invalid("fragment %d declares %d hidden lineage columns, but its files hold %d", fragment.Id, declared, bound)
+		return errs.Invalid("fragment %d declares %d hidden lineage columns, but its files hold %d",
+			fragment.Id, declared, bound)
 	}
 	return nil
 }

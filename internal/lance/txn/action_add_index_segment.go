@@ -26,12 +26,13 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 	switch {
 	case a.Name == table.HistoryName:
 		return errHistoryIsNoIndex
-	case a.Name == "" || len(a.Uuid.GetUuid()) != len(uuid.UUID{}) || len(a.Fields) == 0 && !table.IsSystemIndex(a.Name):
+	case a.Name == "", len(a.Uuid.GetUuid()) != len(uuid.UUID{}), len(a.Fields) == 0 && !table.IsSystemIndex(a.Name):
 		return errs.Invalid("a segment needs a name, a uuid of 16 bytes and a field")
 	case slices.ContainsFunc(s.Indices, reused) || slices.ContainsFunc(s.Head.Indices, reused):
 		return errs.Invalid("the uuid %s is in use already", table.UUIDText(a.Uuid))
 	case entry.DatasetVersion > s.Prepared.Version():
-		return errs.Invalid("the segment's dataset version %d is ahead of the read version %d", entry.DatasetVersion, s.Prepared.Version())
+		return errs.Invalid("the segment's dataset version %d is ahead of the read version %d",
+			entry.DatasetVersion, s.Prepared.Version())
 	}
 	var err error
 	if entry.Fields, err = s.fieldIDs(slices.Concat(a.Fields, a.CoveringFields)); err != nil {

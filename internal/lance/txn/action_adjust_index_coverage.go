@@ -19,7 +19,10 @@ type adjustment struct{ add, remove *roaring.Bitmap }
 // EmptyAdjustment names a segment, and is yet to be given its fragments.
 func EmptyAdjustment(entry *pb.IndexMetadata) *pb.AdjustIndexCoverage {
 	return &pb.AdjustIndexCoverage{
-		Uuid: entry.Uuid, Name: entry.Name, Fields: CommittedFields(keyFields(entry)...), CoveringFields: CommittedFields(entry.CoveringFields...),
+		Uuid:           entry.Uuid,
+		Name:           entry.Name,
+		Fields:         CommittedFields(keyFields(entry)...),
+		CoveringFields: CommittedFields(entry.CoveringFields...),
 	}
 }
 
@@ -36,7 +39,8 @@ func applyAdjustIndexCoverage(s *state, a *pb.AdjustIndexCoverage) error {
 		return err
 	}
 	if !slices.Equal(fields, entry.Fields) || len(a.CoveringFields) != len(entry.CoveringFields) {
-		return errs.Invalid("the action lists the fields %v, but segment %s has %v", fields, table.UUIDText(a.Uuid), entry.Fields)
+		return errs.Invalid("the action lists the fields %v, but segment %s has %v",
+			fields, table.UUIDText(a.Uuid), entry.Fields)
 	}
 	add, err := s.fragmentSet(a.AddFragments)
 	if err != nil {
@@ -53,7 +57,8 @@ func applyAdjustIndexCoverage(s *state, a *pb.AdjustIndexCoverage) error {
 		return errs.Invalid("fragment %d is both added and removed", roaring.And(add, remove).Minimum())
 	}
 	if earlier, ok := s.adjustments[entry]; ok {
-		add, remove = roaring.Or(roaring.AndNot(earlier.add, remove), add), roaring.Or(roaring.AndNot(earlier.remove, add), remove)
+		add, remove = roaring.Or(roaring.AndNot(earlier.add, remove), add),
+			roaring.Or(roaring.AndNot(earlier.remove, add), remove)
 	}
 	s.adjustments[entry] = adjustment{add, remove}
 	return nil

@@ -47,7 +47,8 @@ func (s *state) finishHistory() error {
 	}
 	for _, transition := range s.transitions {
 		if partition := transition.record.GetStablePartition(); partition != nil {
-			if n := len(transition.record.Destinations); mapIDs[partition.MapId] || n < 1 || n > counts.MaxDestinations {
+			n := len(transition.record.Destinations)
+			if mapIDs[partition.MapId] || n < 1 || n > counts.MaxDestinations {
 				return errs.Invalid("the row map %s is used twice, or has %d destinations", partition.MapId, n)
 			}
 			mapIDs[partition.MapId] = true

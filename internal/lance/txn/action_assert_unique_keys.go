@@ -27,7 +27,8 @@ func footprintAssertUniqueKeys(f *Footprint, a *pb.AssertUniqueKeys) {
 // provablyDisjoint is false for filters that cannot be compared: exact sets and
 // Bloom filters use different hashes.
 func provablyDisjoint(a, b *pb.AssertUniqueKeys) bool {
-	if !slices.EqualFunc(a.KeyFields, b.KeyFields, equal[*pb.FieldRef]) || slices.ContainsFunc(a.KeyFields, isLocalField) {
+	sameKey := slices.EqualFunc(a.KeyFields, b.KeyFields, equal[*pb.FieldRef])
+	if !sameKey || slices.ContainsFunc(a.KeyFields, isLocalField) {
 		return false
 	}
 	if x, y := a.Filter.GetExact(), b.Filter.GetExact(); x != nil && y != nil {
@@ -38,7 +39,10 @@ func provablyDisjoint(a, b *pb.AssertUniqueKeys) bool {
 		})
 	}
 	x, y := a.Filter.GetBloom(), b.Filter.GetBloom()
-	if len(x.GetBitmap()) == 0 || len(x.Bitmap) != len(y.GetBitmap()) || x.NumberOfItems != y.NumberOfItems || x.Probability != y.Probability {
+	if len(x.GetBitmap()) == 0 || len(x.Bitmap) != len(y.GetBitmap()) {
+		return false
+	}
+	if x.NumberOfItems != y.NumberOfItems || x.Probability != y.Probability {
 		return false
 	}
 	// A key sets one bit in each of the eight words of its block, so a shared key

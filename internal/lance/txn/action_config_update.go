@@ -15,7 +15,8 @@ func init() { register(applyConfigUpdate, footprintConfigUpdate) }
 
 func applyConfigUpdate(s *state, a *pb.ConfigUpdate) error {
 	for _, entry := range a.TableMetadata.GetUpdateEntries() {
-		if entry.Key == table.GuardKey || entry.Key == table.FieldCounterKey || strings.HasPrefix(entry.Key, table.MoveKeyPrefix) && entry.Value != nil {
+		setsMove := strings.HasPrefix(entry.Key, table.MoveKeyPrefix) && entry.Value != nil
+		if entry.Key == table.GuardKey || entry.Key == table.FieldCounterKey || setsMove {
 			return errs.Invalid("the table metadata %q is remap's own to keep", entry.Key)
 		}
 	}
@@ -37,7 +38,8 @@ func applyConfigUpdate(s *state, a *pb.ConfigUpdate) error {
 		updateMap(&field.Metadata, update.Updates)
 		for _, key := range keyMarkers {
 			if !slices.Equal(before[key], field.Metadata[key]) {
-				return errs.Unsupported("changing the field metadata %q is not supported: Lance derives the table's keys from it", key)
+				return errs.Unsupported(
+					"changing the field metadata %q is not supported: Lance derives the table's keys from it", key)
 			}
 		}
 	}
@@ -45,7 +47,9 @@ func applyConfigUpdate(s *state, a *pb.ConfigUpdate) error {
 }
 
 var keyMarkers = []string{
-	"lance-schema:unenforced-primary-key", "lance-schema:unenforced-primary-key:position", "lance-schema:unenforced-clustering-key:position",
+	"lance-schema:unenforced-primary-key",
+	"lance-schema:unenforced-primary-key:position",
+	"lance-schema:unenforced-clustering-key:position",
 }
 
 func updateMap[V string | []byte](target *map[string]V, update *pb.UpdateMap) {

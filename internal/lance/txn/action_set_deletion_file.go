@@ -15,7 +15,9 @@ func applySetDeletionFile(s *state, a *pb.SetDeletionFile) error {
 		return err
 	}
 	if file := a.DeletionFile; file == nil || file.BaseId != nil || file.NumDeletedRows > fragment.PhysicalRows {
-		return errs.Invalid("the deletion file is missing, has a base of its own, or deletes more than the fragment's %d rows", fragment.PhysicalRows)
+		return errs.Invalid(
+			"the deletion file is missing, has a base of its own, or deletes more than the fragment's %d rows",
+			fragment.PhysicalRows)
 	}
 	if a.DeletionFile.Path != nil {
 		return errs.Unsupported("a deletion file with a path of its own is not supported")

@@ -44,7 +44,8 @@ func (s *state) finishTrim() error {
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(one.Records, func(r table.Record) bool { return needed.Contains(uint32(r.Sources[0].Id)) }) {
+		isNeeded := func(r table.Record) bool { return needed.Contains(uint32(r.Sources[0].Id)) }
+		if slices.ContainsFunc(one.Records, isNeeded) {
 			kept = append(kept, rest[:size]...)
 		}
 		rest = rest[size:]
@@ -77,7 +78,8 @@ func (s *state) neededSources() (*roaring.Bitmap, error) {
 	}
 	needed, reached := roaring.New(), roaring.New()
 	for _, record := range s.History.Records {
-		sources, destinations := roaring.BitmapOf(table.IDs(record.Sources)...), roaring.BitmapOf(table.IDs(record.Destinations)...)
+		sources := roaring.BitmapOf(table.IDs(record.Sources)...)
+		destinations := roaring.BitmapOf(table.IDs(record.Destinations)...)
 		keep := sources.Intersects(reached) || s.Held != nil && s.Held(record)
 		for i, entry := range s.userIndices() {
 			switch stored := after.Segments[i].Stored; {
@@ -85,7 +87,8 @@ func (s *state) neededSources() (*roaring.Bitmap, error) {
 				keep = keep || record.Legacy != nil
 			case record.Legacy != nil:
 				// Version 0 swaps bitmaps early, so only a later build is known to hold new addresses.
-				keep = keep || stored.Intersects(sources) || origins[i].Intersects(destinations) && entry.DatasetVersion <= record.Legacy.DatasetVersion
+				builtBefore := entry.DatasetVersion <= record.Legacy.DatasetVersion
+				keep = keep || stored.Intersects(sources) || builtBefore && origins[i].Intersects(destinations)
 			default:
 				keep = keep || stored.Intersects(sources) && !roaring.AndNot(destinations, direct[entry.Name]).IsEmpty()
 			}

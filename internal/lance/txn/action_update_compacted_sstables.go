@@ -16,14 +16,16 @@ func init() { register(applyUpdateCompactedSsTables, footprintUpdateCompactedSsT
 func applyUpdateCompactedSsTables(s *state, a *pb.UpdateCompactedSsTables) error {
 	found, err := s.changeMemWAL(func(details *pb.MemWalDetails) error {
 		for _, sstable := range a.CompactedSstables {
-			at := slices.IndexFunc(details.CompactedSstables, func(old *pb.CompactedSsTable) bool { return equal(old.ShardId, sstable.ShardId) })
+			sameShard := func(old *pb.CompactedSsTable) bool { return equal(old.ShardId, sstable.ShardId) }
+			at := slices.IndexFunc(details.CompactedSstables, sameShard)
 			switch {
 			case len(sstable.ShardId.GetUuid()) != len(uuid.UUID{}):
 				return errs.Invalid("a shard id must have 16 bytes")
 			case at < 0:
 				details.CompactedSstables = append(details.CompactedSstables, proto.CloneOf(sstable))
 			case sstable.Generation <= details.CompactedSstables[at].Generation:
-				return errs.Invalid("shard %s is compacted up to generation %d already", table.UUIDText(sstable.ShardId), details.CompactedSstables[at].Generation)
+				return errs.Invalid("shard %s is compacted up to generation %d already",
+					table.UUIDText(sstable.ShardId), details.CompactedSstables[at].Generation)
 			default:
 				details.CompactedSstables[at].Generation = sstable.Generation
 			}
@@ -59,9 +61,10 @@ func (s *state) changeMemWAL(change func(*pb.MemWalDetails) error) (found bool, 
 // Without an entry, the log keeps its rows until the index is shown to have them.
 func (s *state) finishMemWAL() error {
 	_, err := s.changeMemWAL(func(details *pb.MemWalDetails) error {
-		details.IndexCatchup = slices.DeleteFunc(details.IndexCatchup, func(progress *pb.MemWalDetails_IndexCatchup) bool {
+		changed := func(progress *pb.MemWalDetails_IndexCatchup) bool {
 			return !SameSegments(s.Head.Indices, s.Indices, progress.IndexName)
-		})
+		}
+		details.IndexCatchup = slices.DeleteFunc(details.IndexCatchup, changed)
 		return nil
 	})
 	return err

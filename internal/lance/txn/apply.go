@@ -164,7 +164,8 @@ func Apply(operation *pb.CompositeOperation, base Base) (*Result, error) {
 		}
 	}
 	for _, finish := range []func() error{
-		s.finishFragments, s.finishSchema, s.checkSiblings, s.finishGroups, s.finishHistory, s.finishCoverage, s.finishTrim, s.finishMemWAL,
+		s.finishFragments, s.finishSchema, s.checkSiblings, s.finishGroups,
+		s.finishHistory, s.finishCoverage, s.finishTrim, s.finishMemWAL,
 	} {
 		if err := finish(); err != nil {
 			return nil, err
@@ -176,14 +177,22 @@ func Apply(operation *pb.CompositeOperation, base Base) (*Result, error) {
 func newState(base Base) *state {
 	base.Prepared = cmp.Or(base.Prepared, base.Read)
 	s := &state{
-		Base:         base,
-		Result:       Result{Manifest: proto.CloneOf(base.Head.Manifest), History: base.Indexes.History, FragmentIDs: map[uint32]uint64{}},
+		Base: base,
+		Result: Result{
+			Manifest:    proto.CloneOf(base.Head.Manifest),
+			History:     base.Indexes.History,
+			FragmentIDs: map[uint32]uint64{},
+		},
 		fragments:    map[uint64]*pb.DataFragment{},
 		nextFragment: base.Head.NextFragmentID(),
 		nextField:    highestFieldID(base.Head.Manifest) + 1,
-		fieldTokens:  map[uint32]int32{}, baseTokens: map[uint32]uint32{}, adjustments: map[*pb.IndexMetadata]adjustment{},
-		arrived: map[uint64]*pb.DataFragment{}, departed: map[uint64]bool{},
-		tombstones: map[cell]bool{}, rewritten: map[int32]*roaring.Bitmap{},
+		fieldTokens:  map[uint32]int32{},
+		baseTokens:   map[uint32]uint32{},
+		adjustments:  map[*pb.IndexMetadata]adjustment{},
+		arrived:      map[uint64]*pb.DataFragment{},
+		departed:     map[uint64]bool{},
+		tombstones:   map[cell]bool{},
+		rewritten:    map[int32]*roaring.Bitmap{},
 	}
 	s.Manifest.Version++
 	for _, fragment := range s.Manifest.Fragments {
@@ -198,7 +207,8 @@ func newState(base Base) *state {
 func (s *state) finishFragments() error {
 	for at, unchanged := range s.tombstones {
 		if unchanged && s.fragments[at.fragment] != nil {
-			return errs.Invalid("field %d of fragment %d is tombstoned as unchanged, but no data file binds it again", at.field, at.fragment)
+			return errs.Invalid("field %d of fragment %d is tombstoned as unchanged, but no data file binds it again",
+				at.field, at.fragment)
 		}
 	}
 	s.Manifest.Fragments = s.Manifest.Fragments[:0]

@@ -64,7 +64,9 @@ func FragmentActions(ref *pb.Ref, fragment *pb.DataFragment, unchanged bool) []p
 	return fragmentActions(ref, fragment, unchanged, CommittedFields)
 }
 
-func fragmentActions(ref *pb.Ref, fragment *pb.DataFragment, unchanged bool, fieldRefs func(...int32) []*pb.FieldRef) []proto.Message {
+func fragmentActions(
+	ref *pb.Ref, fragment *pb.DataFragment, unchanged bool, fieldRefs func(...int32) []*pb.FieldRef,
+) []proto.Message {
 	add := &pb.AddFragment{Id: ref, PhysicalRows: fragment.PhysicalRows, DataUnchanged: unchanged}
 	copyLineage(add, fragment)
 	actions := []proto.Message{add}
@@ -74,10 +76,18 @@ func fragmentActions(ref *pb.Ref, fragment *pb.DataFragment, unchanged bool, fie
 	return actions
 }
 
-func addFile(fragment *pb.Ref, file *pb.DataFile, unchanged bool, fieldRefs func(...int32) []*pb.FieldRef) *pb.AddDataFile {
+func addFile(
+	fragment *pb.Ref, file *pb.DataFile, unchanged bool, fieldRefs func(...int32) []*pb.FieldRef,
+) *pb.AddDataFile {
 	bare := proto.CloneOf(file)
 	bare.Fields, bare.BaseId = nil, nil
-	return &pb.AddDataFile{Fragment: fragment, File: bare, FieldIds: fieldRefs(file.Fields...), Base: committedBase(file.BaseId), DataUnchanged: unchanged}
+	return &pb.AddDataFile{
+		Fragment:      fragment,
+		File:          bare,
+		FieldIds:      fieldRefs(file.Fields...),
+		Base:          committedBase(file.BaseId),
+		DataUnchanged: unchanged,
+	}
 }
 
 func (d *differ) removeFragment(id uint64, unchanged bool) {
@@ -134,7 +144,8 @@ func (d *differ) files(fragment *pb.DataFragment, fields []*pb.Field) bool {
 func (d *differ) schema(before, after []*pb.Field, same func(a, b *pb.Field) bool) {
 	survives := func(field *pb.Field, others []*pb.Field) bool {
 		other := fieldByID(others, field.Id)
-		return other != nil && other.LogicalType == field.LogicalType && other.ParentId == field.ParentId && same(field, other)
+		return other != nil && other.LogicalType == field.LogicalType && other.ParentId == field.ParentId &&
+			same(field, other)
 	}
 	for _, field := range slices.Backward(before) {
 		if !survives(field, after) {
@@ -176,7 +187,8 @@ func mapDiff[V string | []byte](before, after map[string]V) *pb.UpdateMap {
 	}
 	for _, key := range slices.Sorted(maps.Keys(after)) {
 		if old, had := before[key]; !had || string(old) != string(after[key]) {
-			update.UpdateEntries = append(update.UpdateEntries, &pb.UpdateMap_Entry{Key: key, Value: new(string(after[key]))})
+			entry := &pb.UpdateMap_Entry{Key: key, Value: new(string(after[key]))}
+			update.UpdateEntries = append(update.UpdateEntries, entry)
 		}
 	}
 	if len(update.UpdateEntries) == 0 {
@@ -201,11 +213,20 @@ func SegmentAction(entry *pb.IndexMetadata, covered []*pb.Ref) *pb.AddIndexSegme
 	return segmentAction(entry, covered, CommittedFields)
 }
 
-func segmentAction(entry *pb.IndexMetadata, covered []*pb.Ref, fieldRefs func(...int32) []*pb.FieldRef) *pb.AddIndexSegment {
+func segmentAction(
+	entry *pb.IndexMetadata, covered []*pb.Ref, fieldRefs func(...int32) []*pb.FieldRef,
+) *pb.AddIndexSegment {
 	action := &pb.AddIndexSegment{
-		Uuid: entry.Uuid, Name: entry.Name, Fields: fieldRefs(keyFields(entry)...), CoveringFields: fieldRefs(entry.CoveringFields...),
-		IndexDetails: entry.IndexDetails, IndexVersion: entry.IndexVersion, Files: entry.Files, Base: committedBase(entry.BaseId),
-		CreatedAt: entry.CreatedAt, DatasetVersion: &entry.DatasetVersion,
+		Uuid:           entry.Uuid,
+		Name:           entry.Name,
+		Fields:         fieldRefs(keyFields(entry)...),
+		CoveringFields: fieldRefs(entry.CoveringFields...),
+		IndexDetails:   entry.IndexDetails,
+		IndexVersion:   entry.IndexVersion,
+		Files:          entry.Files,
+		Base:           committedBase(entry.BaseId),
+		CreatedAt:      entry.CreatedAt,
+		DatasetVersion: &entry.DatasetVersion,
 	}
 	if covered != nil {
 		action.CoveredFragments = &pb.AddIndexSegment_Coverage{Fragments: covered}
@@ -230,7 +251,10 @@ func coveredRefs(entry *pb.IndexMetadata) ([]*pb.Ref, error) {
 func (d *differ) segments(removed, added []*pb.IndexMetadata) error {
 	for _, entry := range d.from.Indices {
 		named := func(other *pb.IndexMetadata) bool { return equal(other.Uuid, entry.Uuid) }
-		if entry.Name != table.HistoryName && (slices.ContainsFunc(removed, named) || slices.ContainsFunc(added, named)) {
+		if entry.Name == table.HistoryName {
+			continue
+		}
+		if slices.ContainsFunc(removed, named) || slices.ContainsFunc(added, named) {
 			d.emit(&pb.RemoveIndexSegment{Uuid: entry.Uuid, Name: entry.Name})
 		}
 	}
@@ -271,14 +295,16 @@ func Between(from, to *table.Snapshot) (*pb.CompositeOperation, error) {
 		d.deletions(fragment)
 		d.files(fragment, to.Manifest.Fields)
 		if !slices.EqualFunc(old.Overlays, fragment.Overlays, equal[*pb.DataOverlayFile]) {
-			d.emit(&pb.AddOverlays{Fragment: Committed(fragment.Id), Overlays: slices.Concat(old.Overlays, fragment.Overlays)})
+			both := slices.Concat(old.Overlays, fragment.Overlays)
+			d.emit(&pb.AddOverlays{Fragment: Committed(fragment.Id), Overlays: both})
 		}
 		if !slices.Equal(old.GetInlineLastUpdatedAtVersions(), fragment.GetInlineLastUpdatedAtVersions()) {
 			d.restamp(fragment.Id, nil)
 		}
 	}
 	d.emit(&pb.ConfigUpdate{
-		Config: mapDiff(from.Manifest.Config, to.Manifest.Config), TableMetadata: mapDiff(from.Manifest.TableMetadata, to.Manifest.TableMetadata),
+		Config:         mapDiff(from.Manifest.Config, to.Manifest.Config),
+		TableMetadata:  mapDiff(from.Manifest.TableMetadata, to.Manifest.TableMetadata),
 		SchemaMetadata: mapDiff(from.Manifest.SchemaMetadata, to.Manifest.SchemaMetadata),
 	})
 	err := d.segments(missingFrom(from.Indices, to.Indices), missingFrom(to.Indices, from.Indices))

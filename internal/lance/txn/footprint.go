@@ -158,7 +158,11 @@ func Conflict(theirs, ours *Footprint) error {
 	}
 	for _, mine := range ours.claims {
 		// The other way round needs no rule: applying a rewrite checks all the segments that there are.
-		if mine.fragments == nil && !theirs.moved.IsEmpty() || mine.fragments != nil && mine.fragments.Intersects(theirs.moved) {
+		overlaps := !theirs.moved.IsEmpty()
+		if mine.fragments != nil {
+			overlaps = mine.fragments.Intersects(theirs.moved)
+		}
+		if overlaps {
 			return errs.Conflict("it moved rows that the segment of index %q was built on", mine.index)
 		}
 		for _, other := range theirs.claims {
@@ -175,7 +179,10 @@ func (f *Footprint) disturbs(other *Footprint) error {
 	for _, r := range f.writes {
 		written[r] = true
 		for _, c := range other.claims {
-			if r.kind == itsColumn && slices.Contains(c.columns, r.field) && (c.fragments == nil || c.fragments.Contains(uint32(r.id))) {
+			if r.kind != itsColumn || !slices.Contains(c.columns, r.field) {
+				continue
+			}
+			if c.fragments == nil || c.fragments.Contains(uint32(r.id)) {
 				return errs.Conflict("one changes %s, which the other indexes in %q", r, c.index)
 			}
 		}
@@ -190,7 +197,8 @@ func (f *Footprint) disturbs(other *Footprint) error {
 	}
 	if f.inserts || len(f.assertions) > 0 {
 		for _, assertion := range other.assertions {
-			if !slices.ContainsFunc(f.assertions, func(own *pb.AssertUniqueKeys) bool { return provablyDisjoint(own, assertion) }) {
+			disjoint := func(own *pb.AssertUniqueKeys) bool { return provablyDisjoint(own, assertion) }
+			if !slices.ContainsFunc(f.assertions, disjoint) {
 				return errs.Conflict("one inserts rows whose keys may be those that the other asserts to be unique")
 			}
 		}
@@ -205,7 +213,8 @@ func (c claim) collides(other claim) error {
 	case c.fragments == nil || other.fragments == nil:
 		return errs.Conflict("both extend index %q, and one does not state its coverage", c.index)
 	case c.fragments.Intersects(other.fragments):
-		return errs.Conflict("both cover fragment %d in index %q", roaring.And(c.fragments, other.fragments).Minimum(), c.index)
+		shared := roaring.And(c.fragments, other.fragments)
+		return errs.Conflict("both cover fragment %d in index %q", shared.Minimum(), c.index)
 	case !slices.Equal(c.columns, other.columns),
 		a != nil && b != nil && (!slices.EqualFunc(a.Fields, b.Fields, equal[*pb.FieldRef]) ||
 			!equal(a.IndexDetails, b.IndexDetails) || a.GetIndexVersion() != b.GetIndexVersion()):

@@ -119,7 +119,8 @@ func (d *differ) dropEmptiedSegments(removed []uint64) error {
 			emptied = append(emptied, entry)
 		}
 	}
-	return d.segments(slices.DeleteFunc(emptied, func(entry *pb.IndexMetadata) bool { return !serving[entry.Name] }), nil)
+	emptied = slices.DeleteFunc(emptied, func(entry *pb.IndexMetadata) bool { return !serving[entry.Name] })
+	return d.segments(emptied, nil)
 }
 
 func (d *differ) update(update *pb.Update) error {
@@ -138,7 +139,10 @@ func (d *differ) update(update *pb.Update) error {
 		d.addFragment(fragment, false)
 	}
 	if filter := update.InsertedRows; filter != nil {
-		d.emit(&pb.AssertUniqueKeys{KeyFields: CommittedFields(filter.FieldIds...), Filter: &pb.KeyExistenceFilter{Data: filter.Data}})
+		d.emit(&pb.AssertUniqueKeys{
+			KeyFields: CommittedFields(filter.FieldIds...),
+			Filter:    &pb.KeyExistenceFilter{Data: filter.Data},
+		})
 	}
 	if len(update.CompactedSstables) > 0 {
 		d.emit(&pb.UpdateCompactedSsTables{CompactedSstables: update.CompactedSstables})
@@ -161,7 +165,7 @@ func (d *differ) overwrite(overwrite *pb.Overwrite) {
 }
 
 func (d *differ) createIndex(create *pb.CreateIndex) error {
-	if slices.ContainsFunc(create.RemovedIndices, func(entry *pb.IndexMetadata) bool { return entry.Name == table.HistoryName }) {
+	if slices.ContainsFunc(create.RemovedIndices, isHistory) {
 		d.emit(&pb.TrimFragReuse{})
 	}
 	return d.segments(create.RemovedIndices, create.NewIndices)
@@ -176,7 +180,8 @@ func (d *differ) merge(merge *pb.Merge) {
 			d.addFragment(fragment, false)
 			continue
 		}
-		if d.deletions(fragment); d.files(fragment, merge.Schema) {
+		d.deletions(fragment)
+		if changed := d.files(fragment, merge.Schema); changed {
 			d.restamp(fragment.Id, nil)
 		}
 	}
@@ -186,7 +191,11 @@ func (d *differ) merge(merge *pb.Merge) {
 }
 
 func (d *differ) updateConfig(update *pb.UpdateConfig) {
-	action := &pb.ConfigUpdate{Config: update.ConfigUpdates, TableMetadata: update.TableMetadataUpdates, SchemaMetadata: update.SchemaMetadataUpdates}
+	action := &pb.ConfigUpdate{
+		Config:         update.ConfigUpdates,
+		TableMetadata:  update.TableMetadataUpdates,
+		SchemaMetadata: update.SchemaMetadataUpdates,
+	}
 	replacing := func(values map[string]string) *pb.UpdateMap {
 		return &pb.UpdateMap{Replace: true, UpdateEntries: mapDiff(nil, values).GetUpdateEntries()}
 	}
@@ -201,10 +210,16 @@ func (d *differ) updateConfig(update *pb.UpdateConfig) {
 		action.SchemaMetadata = replacing(update.SchemaMetadata)
 	}
 	for id, old := range update.FieldMetadata {
-		action.FieldMetadata = append(action.FieldMetadata, &pb.ConfigUpdate_FieldMetadata{Field: CommittedFields(int32(id))[0], Updates: replacing(old.GetMetadata())})
+		action.FieldMetadata = append(action.FieldMetadata, &pb.ConfigUpdate_FieldMetadata{
+			Field:   CommittedFields(int32(id))[0],
+			Updates: replacing(old.GetMetadata()),
+		})
 	}
 	for _, id := range slices.Sorted(maps.Keys(update.FieldMetadataUpdates)) {
-		action.FieldMetadata = append(action.FieldMetadata, &pb.ConfigUpdate_FieldMetadata{Field: CommittedFields(id)[0], Updates: update.FieldMetadataUpdates[id]})
+		action.FieldMetadata = append(action.FieldMetadata, &pb.ConfigUpdate_FieldMetadata{
+			Field:   CommittedFields(id)[0],
+			Updates: update.FieldMetadataUpdates[id],
+		})
 	}
 	d.emit(action)
 }
@@ -264,13 +279,17 @@ func (d *differ) rewrite(rewrite *pb.Rewrite) error {
 }
 
 func (d *differ) carry(segment table.Segment, adjust *pb.AdjustIndexCoverage, rewritten []*pb.Rewrite_Index) {
-	at := slices.IndexFunc(rewritten, func(index *pb.Rewrite_Index) bool { return equal(index.OldId, segment.Entry.Uuid) })
+	isSuccessor := func(index *pb.Rewrite_Index) bool { return equal(index.OldId, segment.Entry.Uuid) }
+	at := slices.IndexFunc(rewritten, isSuccessor)
 	switch {
 	case len(adjust.RemoveFragments) == 0:
 	case at >= 0:
 		entry, index := proto.CloneOf(segment.Entry), rewritten[at]
-		entry.Uuid, entry.IndexDetails, entry.IndexVersion = index.NewId, index.NewIndexDetails, new(int32(index.NewIndexVersion))
-		entry.Files, entry.BaseId = index.NewIndexFiles, nil
+		entry.Uuid = index.NewId
+		entry.IndexDetails = index.NewIndexDetails
+		entry.IndexVersion = new(int32(index.NewIndexVersion))
+		entry.Files = index.NewIndexFiles
+		entry.BaseId = nil
 		covered := append([]*pb.Ref{}, adjust.AddFragments...)
 		for id := range roaring.Values(segment.Stored) {
 			if !slices.Contains(adjust.RemoveFragments, uint64(id)) {

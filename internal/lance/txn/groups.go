@@ -41,7 +41,8 @@ func (s *state) finishGroups() error {
 		if group := byStep[step]; len(group.Sources) > 0 && len(group.Destinations) > 0 {
 			s.Groups = append(s.Groups, *group)
 		} else {
-			rest.Sources, rest.Destinations = append(rest.Sources, group.Sources...), append(rest.Destinations, group.Destinations...)
+			rest.Sources = append(rest.Sources, group.Sources...)
+			rest.Destinations = append(rest.Destinations, group.Destinations...)
 		}
 	}
 	if len(rest.Sources)+len(rest.Destinations) > 0 {
@@ -74,7 +75,9 @@ func (s *state) groupOf(transition pendingTransition, sources, destinations map[
 				return nil, err
 			}
 			if left[id] == nil {
-				return nil, errs.Invalid("fragment %d must be %s by this operation with its data unchanged, and be in one transition only", id, verb)
+				return nil, errs.Invalid(
+					"fragment %d must be %s by this operation with its data unchanged, and be in one transition only",
+					id, verb)
 			}
 			taken = append(taken, left[id])
 			delete(left, id)
@@ -90,14 +93,16 @@ func (s *state) groupOf(transition pendingTransition, sources, destinations map[
 	}
 	for _, source := range group.Sources {
 		if len(source.Overlays) > 0 {
-			return errs.Unsupported("fragment %d has overlays, so its indexes may be stale and cannot follow it", source.Id)
+			return errs.Unsupported("fragment %d has overlays, so its indexes may be stale and cannot follow it",
+				source.Id)
 		}
 		group.Transition.Sources = append(group.Transition.Sources, &pb.FragmentDigest{
 			Id: source.Id, PhysicalRows: source.PhysicalRows, NumDeletedRows: s.deletedRows(source),
 		})
 	}
 	for _, destination := range group.Destinations {
-		group.Transition.Destinations = append(group.Transition.Destinations, &pb.FragmentDigest{Id: destination.Id, PhysicalRows: destination.PhysicalRows})
+		digest := &pb.FragmentDigest{Id: destination.Id, PhysicalRows: destination.PhysicalRows}
+		group.Transition.Destinations = append(group.Transition.Destinations, digest)
 	}
 	s.Groups = append(s.Groups, group)
 	return nil
@@ -114,12 +119,14 @@ func (s *state) checkRows(group Group) error {
 	}
 	for _, destination := range group.Destinations {
 		if destination.DeletionFile != nil || s.fragments[destination.Id] == nil && destination.PhysicalRows > 0 {
-			return errs.Invalid("fragment %d is the result of a rewrite, so this operation cannot delete its rows", destination.Id)
+			return errs.Invalid("fragment %d is the result of a rewrite, so this operation cannot delete its rows",
+				destination.Id)
 		}
 		moved += destination.PhysicalRows
 	}
 	if live != moved {
-		return errs.Invalid("fragments %s have %d live rows, but those that replace them with their data unchanged have %d",
+		return errs.Invalid(
+			"fragments %s have %d live rows, but those that replace them with their data unchanged have %d",
 			coverage.FormatIDs(table.FragmentIDs(group.Sources)), live, moved)
 	}
 	return s.checkColumns(group)
@@ -136,7 +143,8 @@ func (s *state) checkColumns(group Group) error {
 		has := s.fieldsWithData(destination)
 		for _, field := range s.Manifest.Fields {
 			if wanted[field.Id] && !has[field.Id] && !s.DroppedFields[field.Id] {
-				return errs.Invalid("a new fragment has no data for field %d (%q), which its sources have", field.Id, field.Name)
+				return errs.Invalid("a new fragment has no data for field %d (%q), which its sources have",
+					field.Id, field.Name)
 			}
 		}
 	}

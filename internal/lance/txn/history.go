@@ -20,11 +20,14 @@ func (s *state) freshUUID() *pb.UUID {
 	return &pb.UUID{Uuid: id[:]}
 }
 
+func isHistory(entry *pb.IndexMetadata) bool { return entry.Name == table.HistoryName }
+
 // replaceHistory gives the history new content under a fresh uuid, since readers
 // cache by that. Without content, it removes the entry.
 func (s *state) replaceHistory(content []byte, version int32) error {
-	s.Indices = slices.DeleteFunc(s.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == table.HistoryName })
-	if s.HistoryIsExternal = len(content) > maxInlineHistory; len(content) == 0 {
+	s.Indices = slices.DeleteFunc(s.Indices, isHistory)
+	s.HistoryIsExternal = len(content) > maxInlineHistory
+	if len(content) == 0 {
 		s.History = &table.History{}
 		return nil
 	}
@@ -32,11 +35,15 @@ func (s *state) replaceHistory(content []byte, version int32) error {
 	if s.History.Entry != nil {
 		entry = proto.CloneOf(s.History.Entry)
 	}
-	entry.Uuid, entry.DatasetVersion, entry.IndexVersion, entry.CreatedAt = s.freshUUID(), s.Head.Version(), &version, &s.Now
+	entry.Uuid = s.freshUUID()
+	entry.DatasetVersion = s.Head.Version()
+	entry.IndexVersion = &version
+	entry.CreatedAt = &s.Now
 	entry.BaseId, entry.Files = nil, nil
 	details := &pb.ReuseDetails{Content: &pb.ReuseDetails_Inline{Inline: content}}
 	if s.HistoryIsExternal {
-		details.Content = &pb.ReuseDetails_External{External: &pb.ExternalFile{Path: HistoryFile, Size: uint64(len(content))}}
+		file := &pb.ExternalFile{Path: HistoryFile, Size: uint64(len(content))}
+		details.Content = &pb.ReuseDetails_External{External: file}
 	}
 	encoded, err := proto.Marshal(details)
 	if err != nil {
@@ -48,7 +55,8 @@ func (s *state) replaceHistory(content []byte, version int32) error {
 	}
 	fragments := roaring.New()
 	for _, transition := range s.History.Transitions() {
-		if fragments.AddMany(transition.Destinations); version > 0 {
+		fragments.AddMany(transition.Destinations)
+		if version > 0 {
 			fragments.AddMany(transition.Sources)
 		}
 	}

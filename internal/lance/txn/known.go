@@ -10,7 +10,11 @@ import (
 )
 
 // draftActions are in Lance 15, but remap does not apply them.
-var draftActions = map[protowire.Number]string{20: " (ReserveRowIds)", 21: " (AssertCellsUnchanged)", 22: " (DropIndex)"}
+var draftActions = map[protowire.Number]string{
+	20: " (ReserveRowIds)",
+	21: " (AssertCellsUnchanged)",
+	22: " (DropIndex)",
+}
 
 // body returns the message inside an action, or nil.
 func body(action *pb.Action) proto.Message {
@@ -39,18 +43,21 @@ func firstUnknownField(message proto.Message) (protowire.Number, bool) {
 // fields deeper down, in files and schema fields, are only carried along.
 func checkKnown(operation *pb.CompositeOperation) error {
 	if number, found := firstUnknownField(operation); found {
-		return errs.Unsupported("the operation has the unknown field %d; it may be of an earlier draft of Transaction V2", number)
+		return errs.Unsupported(
+			"the operation has the unknown field %d; it may be of an earlier draft of Transaction V2", number)
 	}
 	for s, step := range operation.Steps {
 		for a, action := range step.Actions {
 			if number, found := firstUnknownField(action); found {
-				return errs.Unsupported("step %d, action %d: action number %d%s is not supported", s+1, a+1, number, draftActions[number])
+				return errs.Unsupported("step %d, action %d: action number %d%s is not supported",
+					s+1, a+1, number, draftActions[number])
 			}
 			if body(action) == nil {
 				return errs.Invalid("step %d, action %d is empty", s+1, a+1)
 			}
 			if number, found := firstUnknownField(body(action)); found {
-				return errs.Unsupported("step %d, action %d: %s has the unknown field %d", s+1, a+1, Name(action), number)
+				return errs.Unsupported("step %d, action %d: %s has the unknown field %d",
+					s+1, a+1, Name(action), number)
 			}
 		}
 	}

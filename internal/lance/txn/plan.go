@@ -55,14 +55,7 @@ func EncodePlan(plan *pb.Transaction, asJSON bool) ([]byte, error) {
 // DecodePlan parses either form, and refuses a plan with anything unknown in an action.
 func DecodePlan(data []byte, asJSON bool) (*pb.Transaction, error) {
 	plan := new(pb.Transaction)
-	var err error
-	if asJSON {
-		if data, err = PlainText(data); err == nil {
-			err = protojson.Unmarshal(data, plan)
-		}
-	} else {
-		err = proto.Unmarshal(data, plan)
-	}
+	err := unmarshalPlan(data, asJSON, plan)
 	switch {
 	case err != nil && asJSON && strings.Contains(err.Error(), "unknown field"):
 		return nil, errs.Unsupported("the plan has an unknown action or field: %w", err)
@@ -74,6 +67,17 @@ func DecodePlan(data []byte, asJSON bool) (*pb.Transaction, error) {
 		return nil, errs.Invalid("not a plan: it holds no CompositeOperation")
 	}
 	return plan, checkKnown(plan.GetCompositeOperation())
+}
+
+func unmarshalPlan(data []byte, asJSON bool, plan *pb.Transaction) error {
+	if !asJSON {
+		return proto.Unmarshal(data, plan)
+	}
+	text, err := PlainText(data)
+	if err != nil {
+		return err
+	}
+	return protojson.Unmarshal(text, plan)
 }
 
 // PlainText returns UTF-8 without a byte order mark, as JSON parsers need it.

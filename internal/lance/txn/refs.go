@@ -67,10 +67,13 @@ func (s *state) fragmentID(ref *pb.Ref) (uint64, error) {
 
 func (s *state) fragment(ref *pb.Ref) (*pb.DataFragment, error) {
 	id, err := s.fragmentID(ref)
-	if err == nil && s.fragments[id] == nil {
-		err = errs.Invalid("there is no fragment %d", id)
+	if err != nil {
+		return nil, err
 	}
-	return s.fragments[id], err
+	if s.fragments[id] == nil {
+		return nil, errs.Invalid("there is no fragment %d", id)
+	}
+	return s.fragments[id], nil
 }
 
 func (s *state) field(ref *pb.FieldRef) (*pb.Field, error) {
@@ -83,7 +86,8 @@ func (s *state) field(ref *pb.FieldRef) (*pb.Field, error) {
 		if id, minted = s.fieldTokens[ref.GetLocal()]; !minted {
 			return nil, errs.Invalid("no earlier action adds the local field %d", ref.GetLocal())
 		}
-	case fieldByID(s.Read.Manifest.Fields, id) == nil && fieldByID(s.Prepared.Manifest.Fields, id) == nil || s.DroppedFields[id]:
+	case s.DroppedFields[id],
+		fieldByID(s.Read.Manifest.Fields, id) == nil && fieldByID(s.Prepared.Manifest.Fields, id) == nil:
 		return nil, errs.Invalid("there is no field %d", id)
 	}
 	if field := fieldByID(s.Manifest.Fields, id); field != nil {
@@ -144,4 +148,5 @@ func (s *state) segment(id *pb.UUID, name string) (*pb.IndexMetadata, error) {
 	return nil, errs.Invalid("index %q has no segment %s", name, table.UUIDText(id))
 }
 
-var errHistoryIsNoIndex = errs.Invalid("%s changes only through AppendFragReuseTransition and TrimFragReuse", table.HistoryName)
+var errHistoryIsNoIndex = errs.Invalid("%s changes only through AppendFragReuseTransition and TrimFragReuse",
+	table.HistoryName)

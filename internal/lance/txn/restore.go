@@ -27,7 +27,8 @@ func Restored(old, head *table.Snapshot) (*pb.Manifest, error) {
 	if head.Manifest.MaxAllocatedFieldId != nil && manifest.MaxAllocatedFieldId == nil {
 		if field := firstChangedField(old.Manifest.Fields, head.Manifest.Fields); field != nil {
 			return nil, errs.Unsupported(
-				"field ids became non-reusable after version %d, and id %d of its field %q may since have named another",
+				"field ids became non-reusable after version %d, "+
+					"and id %d of its field %q may since have named another",
 				old.Version(), field.Id, field.Name)
 		}
 		manifest.MaxAllocatedFieldId = &highest
@@ -43,7 +44,10 @@ func Restored(old, head *table.Snapshot) (*pb.Manifest, error) {
 func firstChangedField(old, current []*pb.Field) *pb.Field {
 	for _, field := range old {
 		now := fieldByID(current, field.Id)
-		if now == nil || now.Name != field.Name || now.ParentId != field.ParentId || now.LogicalType != field.LogicalType {
+		if now == nil {
+			return field
+		}
+		if now.Name != field.Name || now.ParentId != field.ParentId || now.LogicalType != field.LogicalType {
 			return field
 		}
 	}

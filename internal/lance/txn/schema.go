@@ -121,13 +121,16 @@ func FilesOf(fragment *pb.DataFragment) []*pb.DataFile {
 	return files
 }
 
-var systemColumns = []string{"_rowid", "_rowaddr", "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"}
+var systemColumns = []string{
+	"_rowid", "_rowaddr", "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version",
+}
 
 func (s *state) checkName(place fieldName) error {
 	if place.name == "" || place.parent == noParent && slices.Contains(systemColumns, place.name) {
 		return errs.Invalid("%q cannot be a field's name", place.name)
 	}
-	if slices.ContainsFunc(s.Manifest.Fields, func(f *pb.Field) bool { return f.ParentId == place.parent && f.Name == place.name }) {
+	taken := func(f *pb.Field) bool { return f.ParentId == place.parent && f.Name == place.name }
+	if slices.ContainsFunc(s.Manifest.Fields, taken) {
 		return errs.Invalid("there already is a field %q", place.name)
 	}
 	return nil
@@ -135,11 +138,11 @@ func (s *state) checkName(place fieldName) error {
 
 // pruneFiles drops a fragment's files that hold no field of the schema any more.
 func (s *state) pruneFiles(fragment *pb.DataFragment) {
-	dead := func(file *pb.DataFile) bool {
-		return !slices.ContainsFunc(file.GetFields(), func(id int32) bool { return isLineageField(id) || fieldByID(s.Manifest.Fields, id) != nil })
-	}
+	live := func(id int32) bool { return isLineageField(id) || fieldByID(s.Manifest.Fields, id) != nil }
+	dead := func(file *pb.DataFile) bool { return !slices.ContainsFunc(file.GetFields(), live) }
+	deadOverlay := func(overlay *pb.DataOverlayFile) bool { return dead(overlay.DataFile) }
 	fragment.Files = slices.DeleteFunc(fragment.Files, dead)
-	fragment.Overlays = slices.DeleteFunc(fragment.Overlays, func(overlay *pb.DataOverlayFile) bool { return dead(overlay.DataFile) })
+	fragment.Overlays = slices.DeleteFunc(fragment.Overlays, deadOverlay)
 }
 
 // finishSchema refuses a table that readers could not scan: they can fill a
@@ -173,7 +176,8 @@ func (s *state) finishSchema() error {
 		}
 		for _, field := range fields {
 			if field.ParentId == noParent && !field.Nullable && !stored[field.Id] {
-				return errs.Invalid("fragment %d would have no data for the column %q, which cannot be null", fragment.Id, field.Name)
+				return errs.Invalid("fragment %d would have no data for the column %q, which cannot be null",
+					fragment.Id, field.Name)
 			}
 		}
 	}

@@ -71,18 +71,21 @@ func effectsOf(operation *pb.CompositeOperation) (all effects) {
 var plainEffects = map[protoreflect.Name]effects{
 	"SetDeletionFile": deletesRows, "AddField": addsFields, "DropField": altersFields, "AlterField": altersFields,
 	"AddIndexSegment": replacesSegments, "RemoveIndexSegment": replacesSegments, "AdjustIndexCoverage": adjustsCoverage,
-	"AppendFragReuseTransition": movesRows, "TrimFragReuse": trimsHistory, "ReserveFragmentIds": reserves, "AddBase": addsBases,
+	"AppendFragReuseTransition": movesRows, "TrimFragReuse": trimsHistory,
+	"ReserveFragmentIds": reserves, "AddBase": addsBases,
 	"AddOverlays": overlays, "RefreshRowVersionMetadata": restampsRows, "UpdateCompactedSsTables": compactsLog,
 	"AssertUniqueKeys": assertsKeys, "ResetTable": resets,
 }
 
 func onlyOwnKeys(action *pb.ConfigUpdate) bool {
+	foreignKey := func(entry *pb.UpdateMap_Entry) bool { return !strings.HasPrefix(entry.Key, table.OwnKeyPrefix) }
 	foreign := func(update *pb.UpdateMap) bool {
-		return update.GetReplace() || slices.ContainsFunc(update.GetUpdateEntries(), func(entry *pb.UpdateMap_Entry) bool {
-			return !strings.HasPrefix(entry.Key, table.OwnKeyPrefix)
-		})
+		return update.GetReplace() || slices.ContainsFunc(update.GetUpdateEntries(), foreignKey)
 	}
-	return !foreign(action.Config) && !foreign(action.TableMetadata) && action.SchemaMetadata == nil && len(action.FieldMetadata) == 0
+	if action.SchemaMetadata != nil || len(action.FieldMetadata) > 0 {
+		return false
+	}
+	return !foreign(action.Config) && !foreign(action.TableMetadata)
 }
 
 // recorder writes an applied operation down as a classic one.
@@ -128,8 +131,9 @@ func Record(record *pb.Transaction, operation *pb.CompositeOperation, head *tabl
 			names = append(names, string(action.ProtoReflect().Descriptor().Name()))
 		}
 		slices.Sort(names)
-		return errs.Unsupported("no classic operation covers this mix of actions (%s), so stock writers would miss conflicts with it; "+
-			"split the plan, or pass --transaction v2", strings.Join(slices.Compact(names), ", "))
+		return errs.Unsupported("no classic operation covers this mix of actions (%s), "+
+			"so stock writers would miss conflicts with it; split the plan, or pass --transaction v2",
+			strings.Join(slices.Compact(names), ", "))
 	}
 	encoded, err := encodeActions(record, operation)
 	if err != nil {
@@ -143,7 +147,9 @@ func Record(record *pb.Transaction, operation *pb.CompositeOperation, head *tabl
 func (r recorder) changed() (updated []*pb.DataFragment, removed []uint64) {
 	gone := r.head.Live.Clone()
 	for _, fragment := range r.Manifest.Fragments {
-		if old := r.head.Fragment(uint32(fragment.Id)); gone.CheckedRemove(uint32(fragment.Id)) && !equal(old, fragment) {
+		id := uint32(fragment.Id)
+		existed := gone.CheckedRemove(id)
+		if existed && !equal(r.head.Fragment(id), fragment) {
 			updated = append(updated, fragment)
 		}
 	}
@@ -160,7 +166,9 @@ func (r recorder) append() bool {
 
 func (r recorder) delete() bool {
 	updated, removed := r.changed()
-	r.record.Operation = &pb.Transaction_Delete{Delete: &pb.Delete{UpdatedFragments: updated, DeletedFragmentIds: removed}}
+	r.record.Operation = &pb.Transaction_Delete{
+		Delete: &pb.Delete{UpdatedFragments: updated, DeletedFragmentIds: removed},
+	}
 	return true
 }
 
@@ -179,13 +187,20 @@ func (r recorder) update() bool {
 	// An index on a nested column names it at another depth than its files do.
 	modified := committedFields(fields...)
 	for _, field := range r.Manifest.Fields {
-		if slices.ContainsFunc(modified, func(id int32) bool { return columnOf(r.Manifest.Fields, id) == columnOf(r.Manifest.Fields, field.Id) }) {
-			update.UpdateMode, update.FieldsModified = pb.Update_REWRITE_COLUMNS, append(update.FieldsModified, uint32(field.Id))
+		inSameColumn := func(id int32) bool {
+			return columnOf(r.Manifest.Fields, id) == columnOf(r.Manifest.Fields, field.Id)
+		}
+		if slices.ContainsFunc(modified, inSameColumn) {
+			update.UpdateMode = pb.Update_REWRITE_COLUMNS
+			update.FieldsModified = append(update.FieldsModified, uint32(field.Id))
 		}
 	}
 	assertions := Actions[*pb.AssertUniqueKeys](r.operation)
 	for _, assertion := range assertions {
-		update.InsertedRows = &pb.KeyExistenceFilter{FieldIds: committedFields(assertion.KeyFields...), Data: assertion.Filter.Data}
+		update.InsertedRows = &pb.KeyExistenceFilter{
+			FieldIds: committedFields(assertion.KeyFields...),
+			Data:     assertion.Filter.Data,
+		}
 	}
 	r.record.Operation = &pb.Transaction_Update{Update: update}
 	return len(assertions) <= 1
@@ -199,13 +214,15 @@ func (r recorder) rewrite() bool {
 		for _, source := range group.Sources {
 			recorded.OldFragments = append(recorded.OldFragments, cmp.Or(r.head.Fragment(uint32(source.Id)), source))
 		}
-		recorded.NewFragments = slices.DeleteFunc(slices.Clone(group.Destinations), func(f *pb.DataFragment) bool { return !live.Contains(uint32(f.Id)) })
+		removedAgain := func(f *pb.DataFragment) bool { return !live.Contains(uint32(f.Id)) }
+		recorded.NewFragments = slices.DeleteFunc(slices.Clone(group.Destinations), removedAgain)
 		rewrite.Groups = append(rewrite.Groups, recorded)
 	}
 	// The record can only swap segments for others of the same index. Those that were merged share theirs.
 	added, latest := Actions[*pb.AddIndexSegment](r.operation), map[string]*pb.AddIndexSegment{}
 	for _, removed := range Actions[*pb.RemoveIndexSegment](r.operation) {
-		if at := slices.IndexFunc(added, func(a *pb.AddIndexSegment) bool { return a.Name == removed.Name && a.IndexDetails != nil }); at >= 0 {
+		sameIndex := func(a *pb.AddIndexSegment) bool { return a.Name == removed.Name && a.IndexDetails != nil }
+		if at := slices.IndexFunc(added, sameIndex); at >= 0 {
 			latest[removed.Name] = added[at]
 			added = slices.Delete(added, at, at+1)
 		}
@@ -243,12 +260,18 @@ func (r recorder) merge() bool {
 }
 
 func (r recorder) project() bool {
-	r.record.Operation = &pb.Transaction_Project{Project: &pb.Project{Schema: r.Manifest.Fields, PreservesNullability: r.preservesNullability()}}
+	r.record.Operation = &pb.Transaction_Project{
+		Project: &pb.Project{Schema: r.Manifest.Fields, PreservesNullability: r.preservesNullability()},
+	}
 	return true
 }
 
 func (r recorder) overwrite() bool {
-	overwrite := &pb.Overwrite{Fragments: r.Manifest.Fragments, Schema: r.Manifest.Fields, SchemaMetadata: r.Manifest.SchemaMetadata}
+	overwrite := &pb.Overwrite{
+		Fragments:      r.Manifest.Fragments,
+		Schema:         r.Manifest.Fields,
+		SchemaMetadata: r.Manifest.SchemaMetadata,
+	}
 	updateMap(&overwrite.ConfigUpsertValues, mapDiff(r.head.Manifest.Config, r.Manifest.Config))
 	r.record.Operation = &pb.Transaction_Overwrite{Overwrite: overwrite}
 	return true
@@ -259,7 +282,10 @@ func (r recorder) updateConfig() bool {
 		if first == nil || then.GetReplace() {
 			return then
 		}
-		return &pb.UpdateMap{Replace: first.Replace, UpdateEntries: slices.Concat(first.UpdateEntries, then.GetUpdateEntries())}
+		return &pb.UpdateMap{
+			Replace:       first.Replace,
+			UpdateEntries: slices.Concat(first.UpdateEntries, then.GetUpdateEntries()),
+		}
 	}
 	update := &pb.UpdateConfig{FieldMetadataUpdates: map[int32]*pb.UpdateMap{}}
 	for _, action := range Actions[*pb.ConfigUpdate](r.operation) {
@@ -268,7 +294,8 @@ func (r recorder) updateConfig() bool {
 		update.SchemaMetadataUpdates = join(update.SchemaMetadataUpdates, action.SchemaMetadata)
 		for _, field := range action.FieldMetadata {
 			id := field.Field.GetCommitted()
-			update.FieldMetadataUpdates[id] = join(update.FieldMetadataUpdates[id], cmp.Or(field.Updates, &pb.UpdateMap{}))
+			updates := cmp.Or(field.Updates, &pb.UpdateMap{})
+			update.FieldMetadataUpdates[id] = join(update.FieldMetadataUpdates[id], updates)
 		}
 	}
 	r.record.Operation = &pb.Transaction_UpdateConfig{UpdateConfig: update}
@@ -285,7 +312,9 @@ func (r recorder) reserve() bool {
 }
 
 func (r recorder) updateBases() bool {
-	r.record.Operation = &pb.Transaction_UpdateBases{UpdateBases: &pb.UpdateBases{NewBases: r.Manifest.BasePaths[len(r.head.Manifest.BasePaths):]}}
+	r.record.Operation = &pb.Transaction_UpdateBases{
+		UpdateBases: &pb.UpdateBases{NewBases: r.Manifest.BasePaths[len(r.head.Manifest.BasePaths):]},
+	}
 	return true
 }
 
@@ -297,14 +326,19 @@ func (r recorder) sstables() (all []*pb.CompactedSsTable) {
 }
 
 func (r recorder) updateLog() bool {
-	r.record.Operation = &pb.Transaction_UpdateMemWalState{UpdateMemWalState: &pb.UpdateMemWalState{CompactedSstables: r.sstables()}}
+	r.record.Operation = &pb.Transaction_UpdateMemWalState{
+		UpdateMemWalState: &pb.UpdateMemWalState{CompactedSstables: r.sstables()},
+	}
 	return true
 }
 
 func (r recorder) overlay() bool {
 	overlay := &pb.DataOverlay{}
 	for _, action := range Actions[*pb.AddOverlays](r.operation) {
-		overlay.Groups = append(overlay.Groups, &pb.DataOverlay_Group{FragmentId: action.Fragment.GetCommitted(), Overlays: action.Overlays})
+		overlay.Groups = append(overlay.Groups, &pb.DataOverlay_Group{
+			FragmentId: action.Fragment.GetCommitted(),
+			Overlays:   action.Overlays,
+		})
 	}
 	r.record.Operation = &pb.Transaction_DataOverlay{DataOverlay: overlay}
 	return len(overlay.Groups) > 0
