@@ -71,7 +71,8 @@ func (t Table) Derive() []*roaring.Bitmap {
 			if t.Segments[i].Stored == nil {
 				continue
 			}
-			if derived[i] = roaring.New(); t.usable(t.Segments[i], lineage) {
+			derived[i] = roaring.New()
+			if t.usable(t.Segments[i], lineage) {
 				usable = append(usable, i)
 			}
 		}
@@ -126,7 +127,9 @@ func (t Table) indexes() [][]int {
 	for i, segment := range t.Segments {
 		at, seen := place[segment.Index]
 		if !seen {
-			at, place[segment.Index], groups = len(groups), len(groups), append(groups, nil)
+			at = len(groups)
+			place[segment.Index] = at
+			groups = append(groups, nil)
 		}
 		groups[at] = append(groups[at], i)
 	}

@@ -74,7 +74,10 @@ func (t Table) Propose(rewrites ...Rewrite) (Proposal, error) {
 		if len(change.Add)+len(change.Remove) > 0 {
 			slices.Sort(change.Remove)
 			p.result.Adjustments = append(p.result.Adjustments, Adjustment{
-				UUID: t.Segments[i].UUID, Index: t.Segments[i].Index, Add: append([]Ref{}, change.Add...), Remove: slices.Compact(change.Remove),
+				UUID:   t.Segments[i].UUID,
+				Index:  t.Segments[i].Index,
+				Add:    append([]Ref{}, change.Add...),
+				Remove: slices.Compact(change.Remove),
 			})
 		}
 	}
@@ -109,8 +112,11 @@ func (t Table) afterRewrites(rewrites []Rewrite) (Table, *roaring.Bitmap, error)
 			if seen[ref] {
 				return Table{}, nil, errs.Invalid("destination %s is listed twice", FormatRefs([]Ref{ref}))
 			}
-			if seen[ref] = true; !ref.Local && (ref.ID == math.MaxUint32 || !used.CheckedAdd(ref.ID)) {
-				return Table{}, nil, errs.Invalid("destination id %d is taken: the table, its history or an index already names that fragment", ref.ID)
+			seen[ref] = true
+			if !ref.Local && (ref.ID == math.MaxUint32 || !used.CheckedAdd(ref.ID)) {
+				return Table{}, nil, errs.Invalid(
+					"destination id %d is taken: the table, its history or an index already names that fragment",
+					ref.ID)
 			}
 		}
 	}
@@ -180,7 +186,8 @@ func (p *proposer) obstacle(i int) string {
 // wouldDropRows reports whether translation may find some address of a segment dead.
 func (p *proposer) wouldDropRows(i int) bool {
 	for _, rewrite := range p.rewrites {
-		if covered := p.coveredBy(rewrite.Sources, i); len(covered) > 0 && (rewrite.DropsRows || len(covered) < len(rewrite.Sources)) {
+		covered := p.coveredBy(rewrite.Sources, i)
+		if len(covered) > 0 && (rewrite.DropsRows || len(covered) < len(rewrite.Sources)) {
 			return true
 		}
 	}
@@ -197,7 +204,8 @@ func (p *proposer) withdraw(i int, reason string) {
 	for _, rewrite := range p.rewrites {
 		lost.AddMany(p.coveredBy(rewrite.Sources, i))
 	}
-	removed, past := lost.Clone(), newLineage(p.History)
+	removed := lost.Clone()
+	past := newLineage(p.History)
 	if gone := roaring.AndNot(segment.Stored, p.Live); p.after.Tagged && !gone.Intersects(past.fragments) {
 		removed.Or(gone)
 	}
@@ -218,7 +226,8 @@ func (p *proposer) carry(rewrite Rewrite, carriers []int) {
 	covered := roaring.New()
 	for _, i := range carriers {
 		sources := p.coveredBy(rewrite.Sources, i)
-		if covered.AddMany(sources); len(sources) > 0 {
+		covered.AddMany(sources)
+		if len(sources) > 0 {
 			holders = append(holders, i)
 		}
 		if len(sources) == len(rewrite.Sources) {
@@ -238,14 +247,17 @@ func (p *proposer) carry(rewrite Rewrite, carriers []int) {
 		}
 	case len(uncovered) > 0:
 		finding.Kind, finding.Loses, finding.Fragments = UncoveredSource, true, uncovered
-		p.report(finding, holders, fmt.Sprintf("does not cover fragments %s, so it loses every destination%s", FormatIDs(uncovered), advice))
+		p.report(finding, holders,
+			fmt.Sprintf("does not cover fragments %s, so it loses every destination%s", FormatIDs(uncovered), advice))
 	case p.StableRowIDs:
 		finding.Kind, finding.Loses, finding.Fragments = SharedDestination, true, rewrite.Sources
-		p.report(finding, holders, fmt.Sprintf("has %d segments that would share the destinations, so it loses them%s", len(holders), advice))
+		p.report(finding, holders,
+			fmt.Sprintf("has %d segments that would share the destinations, so it loses them%s", len(holders), advice))
 	default:
 		finding.Kind, finding.Fragments = SharedDestination, rewrite.Sources
-		p.report(finding, holders, fmt.Sprintf("has %d segments that would share the destinations, which no action can state; "+
-			"readers will query them all through the history%s", len(holders), advice))
+		p.report(finding, holders,
+			fmt.Sprintf("has %d segments that would share the destinations, which no action can state; "+
+				"readers will query them all through the history%s", len(holders), advice))
 		return
 	}
 	for _, i := range holders {
@@ -267,8 +279,9 @@ func (p *proposer) reportBystanders(destinations *roaring.Bitmap) {
 		derived.AddMany(p.changes[i].Remove)
 		if lost := roaring.AndNot(roaring.And(p.before[i], staying), derived).ToArray(); len(lost) > 0 {
 			p.changes[i].Remove = append(p.changes[i].Remove, lost...)
-			p.report(Finding{Kind: Untranslatable, Loses: true, Fragments: lost}, []int{i},
-				fmt.Sprintf("loses fragments %s, which do not move, because %s", FormatIDs(lost), p.after.Segments[i].Untranslatable))
+			reason := p.after.Segments[i].Untranslatable
+			message := fmt.Sprintf("loses fragments %s, which do not move, because %s", FormatIDs(lost), reason)
+			p.report(Finding{Kind: Untranslatable, Loses: true, Fragments: lost}, []int{i}, message)
 		}
 	}
 }
@@ -296,7 +309,9 @@ func (p *proposer) group(sources []uint32, segments []int) [][]uint32 {
 		}
 		at, seen := place[string(signature)]
 		if !seen {
-			at, place[string(signature)], groups = len(groups), len(groups), append(groups, nil)
+			at = len(groups)
+			place[string(signature)] = at
+			groups = append(groups, nil)
 		}
 		groups[at] = append(groups[at], source)
 	}

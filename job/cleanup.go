@@ -52,7 +52,8 @@ type Litter struct {
 // It also rids the targets of views of orphan state, of small files and of their own old versions.
 func Cleanup(ctx context.Context, o CleanupOptions) (*CleanupReport, error) {
 	grace := *cmp.Or(o.OlderThan, new(DefaultGrace))
-	if o.DryRun = o.DryRun || !o.Delete; grace < 0 {
+	o.DryRun = o.DryRun || !o.Delete
+	if grace < 0 {
 		return nil, errs.Usage("the grace period is negative")
 	}
 	latest, options, err := o.begin(ctx)
@@ -64,10 +65,16 @@ func Cleanup(ctx context.Context, o CleanupOptions) (*CleanupReport, error) {
 		return nil, err
 	}
 	report := &CleanupReport{
-		Table: o.Table, Deleted: !o.DryRun, Files: []Litter{}, ExpiredPins: []string{}, SparedRunning: len(result.Running), SparedRecent: len(result.Recent),
+		Table:         o.Table,
+		Deleted:       !o.DryRun,
+		Files:         []Litter{},
+		ExpiredPins:   []string{},
+		SparedRunning: len(result.Running),
+		SparedRecent:  len(result.Recent),
 	}
 	for _, item := range result.Items {
-		report.Files, report.Bytes = append(report.Files, Litter{item.Path, string(item.Kind), item.Bytes}), report.Bytes+item.Bytes
+		report.Files = append(report.Files, Litter{item.Path, string(item.Kind), item.Bytes})
+		report.Bytes += item.Bytes
 	}
 	if result.Commit.Draft != nil {
 		report.ExpiredPins = append(report.ExpiredPins, result.Commit.RemovedPins()...)

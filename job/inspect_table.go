@@ -66,7 +66,9 @@ func ReadCoverage(ctx context.Context, r Runtime, root string, version uint64) (
 	return indexes.Coverage, nil
 }
 
-func (r Runtime) openIndexes(ctx context.Context, root string, version uint64) (*table.Snapshot, *table.Indexes, error) {
+func (r Runtime) openIndexes(
+	ctx context.Context, root string, version uint64,
+) (*table.Snapshot, *table.Indexes, error) {
 	snapshot, err := r.openTable(ctx, root, version)
 	if err != nil {
 		return nil, nil, err
@@ -102,13 +104,18 @@ func InspectTable(ctx context.Context, r Runtime, root string, version uint64) (
 			deleted = bitmap.GetCardinality()
 		}
 		report.LiveRows += rows - deleted
-		report.Fragments = append(report.Fragments, FragmentReport{FragmentRows{uint32(fragment.Id), uint32(rows)}, deleted})
+		physical := FragmentRows{uint32(fragment.Id), uint32(rows)}
+		report.Fragments = append(report.Fragments, FragmentReport{physical, deleted})
 	}
 	if entry := indexes.History.Entry; entry != nil {
 		report.HistoryVersion = new(entry.GetIndexVersion())
 	}
 	for _, record := range indexes.History.Records {
-		described := TransitionReport{Kind: "ordered_compaction", Sources: table.IDs(record.Sources), Destinations: table.IDs(record.Destinations)}
+		described := TransitionReport{
+			Kind:         "ordered_compaction",
+			Sources:      table.IDs(record.Sources),
+			Destinations: table.IDs(record.Destinations),
+		}
 		if partition := record.GetStablePartition(); partition != nil {
 			described.Kind, described.MapID = "stable_partition", partition.MapId
 		}
@@ -125,7 +132,13 @@ func describeSegments(s *table.Snapshot, indexes *table.Indexes) []SegmentReport
 	reports := []SegmentReport{}
 	for i, derived := range indexes.Coverage.Derive() {
 		segment := indexes.Segments[i]
-		report := SegmentReport{UUID: segment.UUID, Index: segment.Index, Type: segment.Type, Version: segment.Entry.GetIndexVersion(), Columns: []string{}}
+		report := SegmentReport{
+			UUID:    segment.UUID,
+			Index:   segment.Index,
+			Type:    segment.Type,
+			Version: segment.Entry.GetIndexVersion(),
+			Columns: []string{},
+		}
 		if !s.StableRowIDs() {
 			report.Untranslatable = segment.Untranslatable
 		}

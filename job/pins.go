@@ -45,7 +45,15 @@ type Pin struct {
 }
 
 func describePin(p pin.Pin) Pin {
-	return Pin{ID: p.ID.String(), SourceVersion: p.Version, Transaction: p.Transaction, Label: p.Label, Created: p.Created, Expires: p.Expires, Expired: p.Expired()}
+	return Pin{
+		ID:            p.ID.String(),
+		SourceVersion: p.Version,
+		Transaction:   p.Transaction,
+		Label:         p.Label,
+		Created:       p.Created,
+		Expires:       p.Expires,
+		Expired:       p.Expired(),
+	}
 }
 
 // PinReport says what a commit made of a pin.
@@ -126,9 +134,10 @@ func ReleasePin(ctx context.Context, o PinOptions) (*CommitReport, error) {
 		return nil, err
 	}
 	outcome, err := options.Amend(ctx, latest, commit.Release(id))
-	if err == nil && !o.DryRun {
-		err = pin.Untag(ctx, latest, id.String()) // an earlier run, or a stock restore, may have left it
+	if err != nil || o.DryRun {
+		return o.report(outcome, err)
 	}
+	err = pin.Untag(ctx, latest, id.String()) // an earlier run, or a stock restore, may have left it
 	return o.report(outcome, err)
 }
 
@@ -146,13 +155,15 @@ func Pins(ctx context.Context, r Runtime, root string) (*PinsReport, error) {
 		return nil, err
 	}
 	pins, err := pin.List(latest)
-	report := &PinsReport{Table: root, Version: latest.Version(), Pins: make([]Pin, len(pins))}
-	for i := 0; err == nil && i < len(pins); i++ {
-		report.Pins[i] = describePin(pins[i])
-		report.Pins[i].Problem, err = problemOf(ctx, latest, pins[i])
-	}
 	if err != nil {
 		return nil, err
+	}
+	report := &PinsReport{Table: root, Version: latest.Version(), Pins: make([]Pin, len(pins))}
+	for i, p := range pins {
+		report.Pins[i] = describePin(p)
+		if report.Pins[i].Problem, err = problemOf(ctx, latest, p); err != nil {
+			return nil, err
+		}
 	}
 	return report, nil
 }

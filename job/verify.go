@@ -62,8 +62,16 @@ func Verify(ctx context.Context, o VerifyOptions) (*VerifyReport, error) {
 		return nil, err
 	}
 	report := &VerifyReport{
-		Table: o.Table, Version: snapshot.Version(), OK: len(found.Faults) == 0, Faults: []Fault{}, Notes: append([]string{}, found.Notes...),
-		Files: found.Files, Segments: found.Segments, Transitions: found.Transitions, Versions: found.Versions, Entries: found.Entries,
+		Table:       o.Table,
+		Version:     snapshot.Version(),
+		OK:          len(found.Faults) == 0,
+		Faults:      []Fault{},
+		Notes:       append([]string{}, found.Notes...),
+		Files:       found.Files,
+		Segments:    found.Segments,
+		Transitions: found.Transitions,
+		Versions:    found.Versions,
+		Entries:     found.Entries,
 	}
 	for _, f := range found.Faults {
 		report.Faults = append(report.Faults, Fault(f))

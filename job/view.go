@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -19,11 +18,12 @@ import (
 func (r Runtime) viewResources() view.Resources {
 	var mu sync.Mutex
 	progress := r.progress("scanning for views")
-	return view.Resources{Threads: parallel.Threads(r.Threads), Memory: r.memory(), Warn: r.warn, Progress: func(done, total int64) {
+	report := func(done, total int64) {
 		mu.Lock()
 		defer mu.Unlock()
 		progress(done, total)
-	}}
+	}
+	return view.Resources{Threads: parallel.Threads(r.Threads), Memory: r.memory(), Warn: r.warn, Progress: report}
 }
 
 // ship has a commit bring the views along.
@@ -85,7 +85,12 @@ func (o ViewOptions) report(outcome *commit.Outcome, err error) (*ViewReport, er
 	if err != nil {
 		return nil, err
 	}
-	return &ViewReport{Table: o.Table, Status: string(outcome.Status), Version: outcome.Version, Shipments: shipmentsOf(outcome.Draft)}, nil
+	return &ViewReport{
+		Table:     o.Table,
+		Status:    string(outcome.Status),
+		Version:   outcome.Version,
+		Shipments: shipmentsOf(outcome.Draft),
+	}, nil
 }
 
 // CreateView records a view with its table, and creates and fills its targets. If the view
@@ -96,18 +101,19 @@ func CreateView(ctx context.Context, o CreateViewOptions) (*ViewReport, error) {
 		return nil, err
 	}
 	d, err := view.Define(latest, o.Name, o.GroupBy, o.Aggregates)
-	if err == nil {
-		err = d.SetTargets(latest.Table, o.Targets)
-	}
-	if err == nil {
-		_, err = d.Bind(ctx, latest)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return o.report(o.holding(ctx, latest, options, uuid.New(), latest.Version(), "view create", func() (*commit.Outcome, error) {
+	if err := d.SetTargets(latest.Table, o.Targets); err != nil {
+		return nil, err
+	}
+	if _, err := d.Bind(ctx, latest); err != nil {
+		return nil, err
+	}
+	create := func() (*commit.Outcome, error) {
 		return view.Create(ctx, latest, options, d, len(o.Targets) == 0, o.viewResources())
-	}))
+	}
+	return o.report(o.holding(ctx, latest, options, uuid.New(), latest.Version(), "view create", create))
 }
 
 func (o ViewOptions) names(latest *table.Snapshot) []string {
@@ -123,26 +129,32 @@ func RefreshViews(ctx context.Context, o ViewOptions) (*ViewReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	return o.report(o.holding(ctx, latest, options, uuid.New(), latest.Version(), "view refresh", func() (*commit.Outcome, error) {
+	refresh := func() (*commit.Outcome, error) {
 		return view.Refresh(ctx, latest, options, o.names(latest), o.viewResources())
-	}))
+	}
+	return o.report(o.holding(ctx, latest, options, uuid.New(), latest.Version(), "view refresh", refresh))
 }
 
-// DropView removes a view, and those of its targets that lie within the table. Without such a view, there is nothing to do.
+// DropView removes a view, and those of its targets that lie within the table. Without such a view, there is nothing to
+// do.
 func DropView(ctx context.Context, o ViewOptions) (*ViewReport, error) {
 	latest, options, err := o.begin(ctx)
-	if err != nil || o.Name == "" {
-		return nil, cmp.Or(err, errs.Usage("no view is given"))
+	if err != nil {
+		return nil, err
+	}
+	if o.Name == "" {
+		return nil, errs.Usage("no view is given")
 	}
 	if _, err := view.Find(latest, o.Name); !view.Has(latest, o.Name) {
 		o.warn(err.Error())
 	}
 	outcome, kept, err := view.Drop(ctx, latest, options, o.Name)
 	report, err := o.report(outcome, err)
-	if err == nil {
-		report.KeptTargets = kept
+	if err != nil {
+		return nil, err
 	}
-	return report, err
+	report.KeptTargets = kept
+	return report, nil
 }
 
 // ViewsReport lists views of a table.
@@ -187,7 +199,15 @@ type TargetStatus struct {
 func describeTargets(s *table.Snapshot, all []view.Status) []TargetStatus {
 	targets := []TargetStatus{}
 	for _, t := range all {
-		targets = append(targets, TargetStatus{t.In(s.Table), t.Version, t.Watermark, Lag(t.Lag), t.StateRows, t.OtherRows, errorText(t.Err)})
+		targets = append(targets, TargetStatus{
+			Location:  t.In(s.Table),
+			Version:   t.Version,
+			Watermark: t.Watermark,
+			Lag:       Lag(t.Lag),
+			StateRows: t.StateRows,
+			OtherRows: t.OtherRows,
+			Error:     errorText(t.Err),
+		})
 	}
 	return targets
 }
@@ -233,7 +253,8 @@ func (s *ViewStatus) fill(ctx context.Context, latest *table.Snapshot) error {
 	}
 	lag, targets, err := v.Status(ctx)
 	s.GroupBy, s.Aggregates = v.Describe()
-	s.Lag, s.Targets = Lag(lag), describeTargets(latest, targets)
+	s.Lag = Lag(lag)
+	s.Targets = describeTargets(latest, targets)
 	return err
 }
 
@@ -257,7 +278,9 @@ type TargetUpkeep struct {
 	Error string `json:"error,omitempty"`
 }
 
-func (r Runtime) tidyViews(ctx context.Context, t *table.Table, options commit.Options, grace time.Duration) ([]TargetUpkeep, error) {
+func (r Runtime) tidyViews(
+	ctx context.Context, t *table.Table, options commit.Options, grace time.Duration,
+) ([]TargetUpkeep, error) {
 	all, err := view.Tidy(ctx, t, options, grace, r.viewResources())
 	targets := []TargetUpkeep{}
 	for _, u := range all {
@@ -265,7 +288,17 @@ func (r Runtime) tidyViews(ctx context.Context, t *table.Table, options commit.O
 			r.warn(fmt.Sprintf("view %q: target %s was passed over: %v", u.View, u.Target, u.Err))
 		}
 		targets = append(targets, TargetUpkeep{
-			u.View, u.Target, u.Dropped, u.OrphanStates, u.OrphanRows, u.SparedStates, u.MergedFiles, u.OldVersions, u.Files, u.Bytes, errorText(u.Err),
+			View:         u.View,
+			Target:       u.Target,
+			Dropped:      u.Dropped,
+			OrphanStates: u.OrphanStates,
+			OrphanRows:   u.OrphanRows,
+			SparedStates: u.SparedStates,
+			MergedFiles:  u.MergedFiles,
+			OldVersions:  u.OldVersions,
+			Files:        u.Files,
+			Bytes:        u.Bytes,
+			Error:        errorText(u.Err),
 		})
 	}
 	return targets, err

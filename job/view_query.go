@@ -15,7 +15,8 @@ type QueryViewOptions struct {
 	// Version is that of the table; zero means the latest.
 	Version uint64
 	Output  Output
-	// Format is "table", "csv", "json", "jsonl", "parquet", "arrow" or "arrows". The default follows the output's extension.
+	// Format is "table", "csv", "json", "jsonl", "parquet", "arrow" or "arrows". The default follows the output's
+	// extension.
 	Format string
 	// Verbatim leaves text in CSV as it is. Otherwise text that a spreadsheet would run as a formula gets a leading '.
 	Verbatim bool
@@ -42,16 +43,20 @@ type AnswerColumn struct {
 	Type string `json:"type"`
 }
 
-// bind takes the latest definition, so a view also answers for versions from before it. Only one that was dropped is looked for in the version itself.
+// bind takes the latest definition, so a view also answers for versions from before it. Only one that was dropped is
+// looked for in the version itself.
 func (o QueryViewOptions) bind(ctx context.Context) (*view.View, error) {
 	latest, err := o.openTable(ctx, o.Table, 0)
-	read := latest
-	if err == nil && o.Version != 0 && o.Version != latest.Version() {
-		read, err = o.openTable(ctx, o.Table, o.Version)
-	}
 	if err != nil {
 		return nil, err
-	} else if !view.Has(latest, o.Name) && view.Has(read, o.Name) {
+	}
+	read := latest
+	if o.Version != 0 && o.Version != latest.Version() {
+		if read, err = o.openTable(ctx, o.Table, o.Version); err != nil {
+			return nil, err
+		}
+	}
+	if !view.Has(latest, o.Name) && view.Has(read, o.Name) {
 		latest = read
 	}
 	d, err := view.Find(latest, o.Name)
@@ -83,8 +88,14 @@ func QueryView(ctx context.Context, o QueryViewOptions) (*QueryReport, error) {
 		return nil, err
 	}
 	report := &QueryReport{
-		Table: o.Table, View: o.Name, Version: v.Source().Version(), Groups: answer.Groups,
-		Fragments: answer.Fragments, StateRows: answer.StateRows, ScannedFragments: answer.ScannedFragments, ScannedRows: answer.ScannedRows,
+		Table:            o.Table,
+		View:             o.Name,
+		Version:          v.Source().Version(),
+		Groups:           answer.Groups,
+		Fragments:        answer.Fragments,
+		StateRows:        answer.StateRows,
+		ScannedFragments: answer.ScannedFragments,
+		ScannedRows:      answer.ScannedRows,
 	}
 	for i, name := range answer.Names {
 		report.Columns = append(report.Columns, AnswerColumn{name, answer.Types[i].LogicalName()})

@@ -38,60 +38,72 @@ type field struct {
 func (f field) id() int32 { return f.Field.Field.Id }
 
 // fieldsOf lists them with the columns first, so that a name with a dot in it wins over a member.
-func fieldsOf(s *table.Snapshot) (fields []field, err error) {
+func fieldsOf(s *table.Snapshot) ([]field, error) {
 	columns, err := s.Columns()
+	if err != nil {
+		return nil, err
+	}
+	var fields []field
 	for _, t := range columns {
 		fields = append(fields, field{t.Name(), table.FindField([]*array.Type{t}, t.Field.Id)})
 	}
+	// The list grows meanwhile, so that the members of members are reached too.
 	for i := 0; i < len(fields); i++ {
-		for k := 0; fields[i].Field.Kind == array.Struct && k < len(fields[i].Field.Children); k++ {
-			member := fields[i].Field.Children[k]
-			fields = append(fields, field{fields[i].name + "." + member.Name(), table.FindField(columns, member.Field.Id)})
+		parent := fields[i]
+		if parent.Field.Kind != array.Struct {
+			continue
+		}
+		for _, member := range parent.Field.Children {
+			fields = append(fields, field{parent.name + "." + member.Name(), table.FindField(columns, member.Field.Id)})
 		}
 	}
-	return fields, err
+	return fields, nil
+}
+
+func indexByName(fields []field, name string) int {
+	return slices.IndexFunc(fields, func(f field) bool { return f.name == name })
+}
+
+func indexByID(fields []field, id int32) int {
+	return slices.IndexFunc(fields, func(f field) bool { return f.id() == id })
 }
 
 // Define makes a definition without targets.
 func Define(s *table.Snapshot, name string, keys, aggregates []string) (*Definition, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
 	fields, err := fieldsOf(s)
-	d := &Definition{Format: Format, Name: name, Columns: []Column{}, Keys: []int{}, Seen: s.Version()}
-	position := func(name string) int {
-		if at := slices.IndexFunc(d.Columns, func(c Column) bool { return c.Name == name }); at >= 0 {
-			return at
-		} else if at = slices.IndexFunc(fields, func(f field) bool { return f.name == name }); at >= 0 {
-			d.Columns = append(d.Columns, Column{Name: name, Type: fields[at].Field.Field.LogicalType, Field: fields[at].id()})
-		} else {
-			var all []string
-			for _, f := range fields[:min(len(fields), 30)] {
-				all = append(all, strconv.Quote(f.name))
-			}
-			err = cmp.Or(err, errs.Invalid("%s has no column %.80q; it has %s", s, name, strings.Join(all, ", ")))
-		}
-		return len(d.Columns) - 1
+	if err != nil {
+		return nil, err
 	}
 	var calls []call
 	for _, list := range aggregates {
-		more, parseErr := parseCalls(list)
-		calls, err = append(calls, more...), cmp.Or(err, parseErr)
+		more, err := parseCalls(list)
+		if err != nil {
+			return nil, err
+		}
+		calls = append(calls, more...)
 	}
-	if err = cmp.Or(checkName(name), err); err != nil {
-		return nil, err
-	} else if len(calls) == 0 || len(calls) > maxAggregates || len(keys) > maxKeys {
+	if len(calls) == 0 || len(calls) > maxAggregates || len(keys) > maxKeys {
 		return nil, errs.Usage("a view takes 1 to %d aggregates, and up to %d keys", maxAggregates, maxKeys)
 	}
+	d := &Definition{Format: Format, Name: name, Columns: []Column{}, Keys: []int{}, Seen: s.Version()}
 	for _, key := range keys {
-		d.Keys = append(d.Keys, position(key))
+		position, err := d.useColumn(s, fields, key)
+		if err != nil {
+			return nil, err
+		}
+		d.Keys = append(d.Keys, position)
 	}
 	for _, c := range calls {
 		a := Aggregate{aggregate.Aggregate{Function: c.function, Input: aggregate.AllRows}, c.as}
 		if c.column != "" {
-			a.Input = position(c.column)
+			if a.Input, err = d.useColumn(s, fields, c.column); err != nil {
+				return nil, err
+			}
 		}
 		d.Aggregates = append(d.Aggregates, a)
-	}
-	if err != nil {
-		return nil, err
 	}
 	names := d.AnswerNames()
 	for i, name := range names {
@@ -100,6 +112,23 @@ func Define(s *table.Snapshot, name string, keys, aggregates []string) (*Definit
 		}
 	}
 	return d, nil
+}
+
+// useColumn returns the position of a field in d.Columns, to which it adds the field on its first use.
+func (d *Definition) useColumn(s *table.Snapshot, fields []field, name string) (int, error) {
+	if at := slices.IndexFunc(d.Columns, func(c Column) bool { return c.Name == name }); at >= 0 {
+		return at, nil
+	}
+	at := indexByName(fields, name)
+	if at < 0 {
+		var all []string
+		for _, f := range fields[:min(len(fields), 30)] {
+			all = append(all, strconv.Quote(f.name))
+		}
+		return 0, errs.Invalid("%s has no column %.80q; it has %s", s, name, strings.Join(all, ", "))
+	}
+	d.Columns = append(d.Columns, Column{Name: name, Type: fields[at].Field.Field.LogicalType, Field: fields[at].id()})
+	return len(d.Columns) - 1, nil
 }
 
 func (c Column) current() string { return cmp.Or(c.Renamed, c.Name) }
@@ -118,9 +147,11 @@ func (d *Definition) Describe() (keys, aggregates []string) {
 		keys = append(keys, d.Columns[key].current())
 	}
 	for _, a := range d.Aggregates {
-		if aggregates = append(aggregates, d.callOf(a)); a.As != "" {
-			aggregates[len(aggregates)-1] += " as " + a.As
+		text := d.callOf(a)
+		if a.As != "" {
+			text += " as " + a.As
 		}
+		aggregates = append(aggregates, text)
 	}
 	return keys, aggregates
 }
@@ -154,10 +185,13 @@ func (d *Definition) Bind(ctx context.Context, s *table.Snapshot) (*View, error)
 		if err != nil {
 			return nil, errs.At(err, "view %q", d.Name)
 		}
-		if v.Columns[i].Field, v.Columns[i].Renamed = f.id(), ""; f.name != c.Name {
+		v.Columns[i].Field = f.id()
+		v.Columns[i].Renamed = ""
+		if f.name != c.Name {
 			v.Columns[i].Renamed = f.name
 		}
-		v.fields, v.key = append(v.fields, f), fmt.Sprint(v.key, " ", f.id())
+		v.fields = append(v.fields, f)
+		v.key = fmt.Sprint(v.key, " ", f.id())
 		inputs = append(inputs, aggregate.Input{Name: c.Name, Type: f.Field})
 	}
 	var aggregates []aggregate.Aggregate
@@ -168,34 +202,41 @@ func (d *Definition) Bind(ctx context.Context, s *table.Snapshot) (*View, error)
 	return v, err
 }
 
-// means reports whether a new definition says the same, with the names that the columns have in a snapshot.
-func (d *Definition) means(ctx context.Context, s *table.Snapshot, other *Definition) bool {
+// isEquivalent reports whether a new definition says the same, with the names that the columns have in a snapshot.
+func (d *Definition) isEquivalent(ctx context.Context, s *table.Snapshot, other *Definition) bool {
 	v, err := d.Bind(ctx, s)
-	for i := 0; err == nil && i < len(v.Columns); i++ {
+	if err != nil {
+		return false
+	}
+	for i := range v.Columns {
 		v.Columns[i].Name = v.Columns[i].current()
 	}
-	return err == nil && v.digest() == other.digest()
+	return v.digest() == other.digest()
 }
 
 // locate goes by name. It follows a field id to another name only on proof, since Lance
 // may give the id of a dropped column to a new one.
 func (d *Definition) locate(ctx context.Context, s *table.Snapshot, fields []field, c Column) (field, error) {
-	named := func(name string) int { return slices.IndexFunc(fields, func(f field) bool { return f.name == name }) }
-	sameID, at := slices.IndexFunc(fields, func(f field) bool { return f.id() == c.Field }), named(c.Name)
-	if renamed := named(c.current()); at < 0 || renamed >= 0 && renamed == sameID {
+	sameID := indexByID(fields, c.Field)
+	at := indexByName(fields, c.Name)
+	if renamed := indexByName(fields, c.current()); at < 0 || renamed >= 0 && renamed == sameID {
 		at = renamed
 	}
 	if at < 0 && sameID >= 0 {
-		if kept, err := c.wasRenamed(ctx, s, d.Seen); err != nil {
+		renamed, err := c.wasRenamed(ctx, s, d.Seen)
+		if err != nil {
 			return field{}, err
-		} else if kept {
+		}
+		if renamed {
 			at = sameID
 		}
 	}
 	if at < 0 {
 		return field{}, errs.Invalid("%s has no column %q; %w", s, c.current(), errUnfit)
-	} else if now := fields[at].Field.Field.LogicalType; now != c.Type {
-		return field{}, errs.Invalid("column %q is of type %s in %s, but the view was made for %s; %w", fields[at].name, now, s, c.Type, errUnfit)
+	}
+	if now := fields[at].Field.Field.LogicalType; now != c.Type {
+		return field{}, errs.Invalid("column %q is of type %s in %s, but the view was made for %s; %w",
+			fields[at].name, now, s, c.Type, errUnfit)
 	}
 	return fields[at], nil
 }
@@ -204,24 +245,33 @@ func (d *Definition) locate(ctx context.Context, s *table.Snapshot, fields []fie
 // one and the same field, and reports whether that has one of the column's names on the way.
 func (c Column) wasRenamed(ctx context.Context, s *table.Snapshot, towards uint64) (bool, error) {
 	for s.Version() != towards {
-		later := s
 		next, err := s.At(ctx, uint64(int64(s.Version())+int64(cmp.Compare(towards, s.Version()))))
 		if errors.Is(err, fs.ErrNotExist) {
 			return false, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return false, err
-		} else if towards > s.Version() {
+		}
+		later := s
+		if towards > s.Version() {
 			later = next
 		}
-		record, recordErr := later.Transaction(ctx)
-		fields, err := fieldsOf(next)
-		at := slices.IndexFunc(fields, func(f field) bool { return f.id() == c.Field })
-		if err = cmp.Or(recordErr, err); err != nil || at < 0 || record == nil || record.GetOverwrite() != nil || record.GetRestore() != nil {
+		record, err := later.Transaction(ctx)
+		if err != nil {
 			return false, err
 		}
-		if s = next; fields[at].name == c.Name || fields[at].name == c.current() {
+		fields, err := fieldsOf(next)
+		if err != nil {
+			return false, err
+		}
+		at := indexByID(fields, c.Field)
+		if at < 0 || record == nil || record.GetOverwrite() != nil || record.GetRestore() != nil {
+			return false, nil
+		}
+		if fields[at].name == c.Name || fields[at].name == c.current() {
 			return true, nil
 		}
+		s = next
 	}
 	return false, nil
 }
@@ -230,7 +280,8 @@ func (c Column) wasRenamed(ctx context.Context, s *table.Snapshot, towards uint6
 // rows it has, and a new fragment gets its id only when it is committed.
 func (v *View) identity(fragment *pb.DataFragment) string {
 	deletions := fragment.DeletionFile
-	text := fmt.Appendf(nil, "%s rows %d deleted %d %d %d", v.key, fragment.PhysicalRows, deletions.GetReadVersion(), deletions.GetId(), deletions.GetNumDeletedRows())
+	text := fmt.Appendf(nil, "%s rows %d deleted %d %d %d",
+		v.key, fragment.PhysicalRows, deletions.GetReadVersion(), deletions.GetId(), deletions.GetNumDeletedRows())
 	if inline := deletions.GetInline(); inline != nil {
 		text = fmt.Appendf(text, " inline %x", sha256.Sum256(inline)) // no file name makes its id unique
 	}

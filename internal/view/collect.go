@@ -85,7 +85,11 @@ type Collector struct {
 
 // NewCollector returns one that must be closed.
 func (s *Set) NewCollector(threads int, memory mem.Budget) *Collector {
-	c := &Collector{Set: s, resources: Resources{Threads: threads, Memory: memory, Progress: func(int64, int64) {}}, spill: aggregate.Spill{Memory: memory.For(mem.ViewSpill)}}
+	c := &Collector{
+		Set:       s,
+		resources: Resources{Threads: threads, Memory: memory, Progress: func(int64, int64) {}},
+		spill:     aggregate.Spill{Memory: memory.For(mem.ViewSpill)},
+	}
 	for _, v := range s.views {
 		c.held = append(c.held, v.newHeld(&c.spill))
 	}
@@ -98,13 +102,15 @@ func (c *Collector) Close() { c.spill.Close() }
 // AddSources scans those of some fragments that have no state yet. The commit needs that for its
 // comparison, and would else have to scan them all by itself.
 func (c *Collector) AddSources(ctx context.Context, fragments []*pb.DataFragment) error {
-	for i := 0; len(fragments) > 0 && i < len(c.views); i++ {
-		v := c.views[i]
+	if len(fragments) == 0 {
+		return nil
+	}
+	for i, v := range c.views {
 		parts, err := v.partsOf(ctx, fragments, nil)
-		if err == nil {
-			err = v.obtain(ctx, c.held[i], nil, c.lacking(ctx, v, parts), c.resources)
-		}
 		if err != nil {
+			return errs.At(err, "view %q", v.Name)
+		}
+		if err := v.obtain(ctx, c.held[i], nil, c.lacking(ctx, v, parts), c.resources); err != nil {
 			return errs.At(err, "view %q", v.Name)
 		}
 	}
@@ -122,7 +128,8 @@ type Rows struct {
 func (c *Collector) NewRows() *Rows {
 	r := &Rows{views: c.views}
 	for i, v := range c.views {
-		r.groupers = append(r.groupers, v.newGrouper(c.held[i], c.resources.Memory.For(mem.ViewGroups).Split(c.resources.Threads*len(c.views))))
+		memory := c.resources.Memory.For(mem.ViewGroups).Split(c.resources.Threads * len(c.views))
+		r.groupers = append(r.groupers, v.newGrouper(c.held[i], memory))
 	}
 	return r
 }
@@ -170,12 +177,16 @@ func (r *Rows) End(fragment *pb.DataFragment) error {
 	return nil
 }
 
-// Write makes a handoff for each view, under a path that it asks for. After an error it returns those that may be there.
-func (c *Collector) Write(ctx context.Context, newPath func() string) (handoffs []Handoff, err error) {
-	for i := 0; err == nil && i < len(c.views); i++ {
-		var handoff Handoff
-		handoff, err = c.views[i].writeHandoff(ctx, c.held[i], newPath())
+// Write makes a handoff for each view, under a path that it asks for. After an error it returns those that may be
+// there.
+func (c *Collector) Write(ctx context.Context, newPath func() string) ([]Handoff, error) {
+	var handoffs []Handoff
+	for i, v := range c.views {
+		handoff, err := v.writeHandoff(ctx, c.held[i], newPath())
 		handoffs = append(handoffs, handoff)
+		if err != nil {
+			return handoffs, err
+		}
 	}
-	return handoffs, err
+	return handoffs, nil
 }

@@ -128,12 +128,14 @@ func parseDefinition(name, text string) (*Definition, error) {
 	}
 	isColumn := func(position int) bool { return position >= 0 && position < len(d.Columns) }
 	sound := checkName(name) == nil && len(d.Keys) <= maxKeys && len(d.Columns) <= maxKeys+maxAggregates &&
-		len(d.Aggregates) > 0 && len(d.Aggregates) <= maxAggregates && len(d.Targets) > 0 && len(d.Targets) <= maxTargets
+		len(d.Aggregates) > 0 && len(d.Aggregates) <= maxAggregates &&
+		len(d.Targets) > 0 && len(d.Targets) <= maxTargets
 	for _, key := range d.Keys {
 		sound = sound && isColumn(key)
 	}
 	for _, a := range d.Aggregates {
-		sound = sound && slices.Contains(aggregate.Functions, a.Function) && (isColumn(a.Input) || a.Input == aggregate.AllRows && a.Function == aggregate.Count)
+		countsRows := a.Input == aggregate.AllRows && a.Function == aggregate.Count
+		sound = sound && slices.Contains(aggregate.Functions, a.Function) && (isColumn(a.Input) || countsRows)
 	}
 	for _, t := range d.Targets {
 		sound = sound && (t.isWithin() && strings.HasSuffix(t.Location, ".lance") || isAbsolute(t.Location))

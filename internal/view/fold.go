@@ -26,7 +26,9 @@ type supply struct {
 }
 
 // locate sorts parts by where their state is.
-func (v *View) locate(ctx context.Context, from *supply, parts []part, warn func(string)) (pieces []*piece, entries []*entry, missing []part) {
+func (v *View) locate(
+	ctx context.Context, from *supply, parts []part, warn func(string),
+) (pieces []*piece, entries []*entry, missing []part) {
 	for _, p := range parts {
 		if found := from.held.find(p.id); found != nil {
 			pieces = append(pieces, found)
@@ -45,7 +47,9 @@ func (v *View) locate(ctx context.Context, from *supply, parts []part, warn func
 			continue
 		}
 		present, rest := from.targets[i].split(missing)
-		entries, missing, i = append(entries, present...), rest, i+1
+		entries = append(entries, present...)
+		missing = rest
+		i++
 	}
 	return pieces, entries, missing
 }
@@ -59,14 +63,12 @@ func (v *View) fold(ctx context.Context, from *supply, parts []part, r Resources
 		f := &folding{View: v, Resources: r}
 		f.Threads = max(min(r.Threads, len(pieces)+len(stretches)+len(missing)), 1)
 		f.Fold = v.layout.NewFold(f.Threads, r.Memory, guessGroups(entries))
-		err := f.addState(ctx, from.held, pieces, stretches)
-		if err == nil && f.failure == nil {
-			err = f.addRows(ctx, missing)
-		}
+		err := f.addAll(ctx, from.held, pieces, stretches, missing)
 		if err == nil && f.failure == nil {
 			return f.Fold, Work{len(parts), len(missing), rowsOf(entries), liveRows(missing)}, nil
 		}
-		if f.Close(); err != nil {
+		f.Close()
+		if err != nil {
 			return nil, Work{}, err
 		}
 		r.Warn(fmt.Sprintf("view %q: some state cannot be used, until remap view refresh: %v", v.Name, f.failure))
@@ -95,25 +97,41 @@ type folding struct {
 	scanned int64
 }
 
+// addAll scans nothing once some state has turned out to be bad, since the fold then starts again.
+func (f *folding) addAll(ctx context.Context, h *held, pieces []*piece, stretches []stretch, missing []part) error {
+	if err := f.addState(ctx, h, pieces, stretches); err != nil {
+		return err
+	}
+	if f.failure != nil {
+		return nil
+	}
+	return f.addRows(ctx, missing)
+}
+
 func (f *folding) addState(ctx context.Context, h *held, pieces []*piece, stretches []stretch) error {
-	return parallel.Do(ctx, f.Threads, len(pieces)+len(stretches), func(worker, i int) (err error) {
+	return parallel.Do(ctx, f.Threads, len(pieces)+len(stretches), func(worker, i int) error {
+		// An error of the fold itself says nothing against the state that was read.
+		var foldErr error
 		add := func(state []*array.Array) error {
-			err = f.AddState(worker, state)
-			return err
+			foldErr = f.AddState(worker, state)
+			return foldErr
 		}
 		if i < len(pieces) {
 			return h.each(pieces[i], add)
 		}
-		_, wrong, readErr := stretches[i-len(pieces)].read(ctx, false, add)
-		if err == nil && readErr != nil {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			if f.failure, err = readErr, ctx.Err(); len(wrong) == 0 {
-				wrong = stretches[i-len(pieces)].entries
-			}
-			markBad(wrong)
+		s := stretches[i-len(pieces)]
+		_, wrong, readErr := s.read(ctx, false, add)
+		if foldErr != nil || readErr == nil {
+			return foldErr
 		}
-		return err
+		if len(wrong) == 0 {
+			wrong = s.entries
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.failure = readErr
+		markBad(wrong)
+		return ctx.Err()
 	})
 }
 

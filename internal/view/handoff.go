@@ -33,17 +33,19 @@ type Handoff struct {
 }
 
 func (v *View) writeHandoff(ctx context.Context, h *held, path string) (Handoff, error) {
-	handoff, rows := Handoff{View: v.key, Path: path}, export.Rows{Types: h.types}
+	handoff := Handoff{View: v.key, Path: path}
+	rows := export.Rows{Types: h.types}
 	for _, t := range h.types {
 		rows.Names = append(rows.Names, t.Name())
 	}
-	rows.Each = func(visit func([]*array.Array) error) (err error) {
+	rows.Each = func(visit func([]*array.Array) error) error {
 		for _, id := range slices.Sorted(maps.Keys(h.pieces)) {
-			if handoff.States = append(handoff.States, h.pieces[id].summary); err == nil {
-				err = h.each(h.pieces[id], visit)
+			handoff.States = append(handoff.States, h.pieces[id].summary)
+			if err := h.each(h.pieces[id], visit); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	}
 	draft, err := v.source.Store.Create(ctx, v.source.Path(path), store.Exclusive)
 	if err != nil {
@@ -101,7 +103,8 @@ func (v *View) takeHandoff(ctx context.Context, h *held, handoff Handoff) error 
 	digest := xxh3.New()
 	if err := store.Copy(ctx, digest, file); err != nil {
 		return err
-	} else if digest.Sum64() != handoff.Digest {
+	}
+	if digest.Sum64() != handoff.Digest {
 		return errs.Corrupt("it is damaged")
 	}
 	reader, err := ipc.NewReader(bufio.NewReaderSize(&sequential{ctx: ctx, file: file}, int(min(file.Size(), small))))
@@ -110,22 +113,36 @@ func (v *View) takeHandoff(ctx context.Context, h *held, handoff Handoff) error 
 	}
 	defer reader.Release()
 	for _, state := range handoff.States {
-		b := &builder{held: h}
-		for err == nil && b.sum.rows < state.Rows && reader.Next() {
-			record, columns := reader.RecordBatch(), array.NewAll(h.types)
-			for i, column := range columns {
-				if int(record.NumCols()) != len(columns) || record.Column(i).DataType().ID() != column.Arrow.ID() {
-					return errs.Corrupt("it has other columns than the view's state")
-				}
-				column.AppendArrow(record.Column(i), 0, int(record.NumRows()))
-			}
-			err = b.add(columns)
+		if err := h.readState(reader, state); err != nil {
+			return err
 		}
-		if err = cmp.Or(err, reader.Err()); err != nil || b.summary(state.ID) != state {
-			return cmp.Or(err, errs.Corrupt("it does not have state %.40s", state.ID))
-		}
-		b.end(state.ID)
 	}
+	return nil
+}
+
+// readState takes the record batches of one state from a handoff.
+func (h *held) readState(reader *ipc.Reader, state summary) error {
+	b := &builder{held: h}
+	for b.sum.rows < state.Rows && reader.Next() {
+		record := reader.RecordBatch()
+		columns := array.NewAll(h.types)
+		for i, column := range columns {
+			if int(record.NumCols()) != len(columns) || record.Column(i).DataType().ID() != column.Arrow.ID() {
+				return errs.Corrupt("it has other columns than the view's state")
+			}
+			column.AppendArrow(record.Column(i), 0, int(record.NumRows()))
+		}
+		if err := b.add(columns); err != nil {
+			return err
+		}
+	}
+	if err := reader.Err(); err != nil {
+		return err
+	}
+	if b.summary(state.ID) != state {
+		return errs.Corrupt("it does not have state %.40s", state.ID)
+	}
+	b.end(state.ID)
 	return nil
 }
 
@@ -136,7 +153,8 @@ type sequential struct {
 }
 
 func (s *sequential) Read(dst []byte) (int, error) {
-	if dst = dst[:min(int64(len(dst)), s.file.Size()-s.offset)]; len(dst) == 0 {
+	dst = dst[:min(int64(len(dst)), s.file.Size()-s.offset)]
+	if len(dst) == 0 {
 		return 0, io.EOF
 	}
 	if err := s.file.ReadRange(s.ctx, dst, s.offset); err != nil {

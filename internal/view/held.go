@@ -84,18 +84,19 @@ func (v *View) newGrouper(h *held, memory mem.Budget) *grouper {
 }
 
 func (g *grouper) addRows(rows aggregate.Rows) error {
-	if g.table.AddRows(rows); g.table.Full(g.memory) {
+	g.table.AddRows(rows)
+	if g.table.Full(g.memory) {
 		return g.table.Drain(g.add)
 	}
 	return nil
 }
 
 func (g *grouper) finish(id string) error {
-	err := g.table.Drain(g.add)
-	if err == nil {
-		g.end(id)
+	if err := g.table.Drain(g.add); err != nil {
+		return err
 	}
-	return err
+	g.end(id)
+	return nil
 }
 
 // obtain gets the state of parts in hand: from a target that has it, or else from their rows.
@@ -121,12 +122,14 @@ func (v *View) obtain(ctx context.Context, h *held, targets []*target, parts []p
 	}
 	return v.scan(ctx, missing, r, func(_ int, p part, each rowsOfPart) error {
 		g := v.newGrouper(h, r.Memory.For(mem.ViewGroups).Split(r.Threads))
-		err := each(g.addRows)
-		if err == nil {
-			err = g.finish(p.id)
+		if err := each(g.addRows); err != nil {
+			return err
+		}
+		if err := g.finish(p.id); err != nil {
+			return err
 		}
 		r.Progress(done.Add(p.rows), total)
-		return err
+		return nil
 	})
 }
 

@@ -31,24 +31,35 @@ func (v *View) checkMarker(s *table.Snapshot) (m marker, err error) {
 	text, marked := s.Manifest.TableMetadata[markerKey]
 	if !marked {
 		return m, errs.Unsupported("it is a Lance table, but not the target of a view")
-	} else if err := decode(text, &m); err != nil {
+	}
+	if err := decode(text, &m); err != nil {
 		return m, errs.At(err, "its key %s", markerKey)
-	} else if m.Definition != v.digest() {
-		return m, errs.Unsupported("it holds the state of another definition, that of a view %.80q; remove it, or name another target", m.View)
+	}
+	if m.Definition != v.digest() {
+		return m, errs.Unsupported("it holds the state of another definition, that of a view %.80q; "+
+			"remove it, or name another target", m.View)
 	}
 	return m, nil
 }
 
 func isAbsolute(location string) bool { return store.IsRemote(location) || filepath.IsAbs(location) }
 
+// isUnder reports whether a location is a folder or lies in it.
+func isUnder(location, folder string) bool {
+	return strings.HasPrefix(location+"/", strings.TrimRight(folder, "/")+"/")
+}
+
 // SetTargets takes locations as a user gives them. With none, the view gets its default target.
 func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 	root, err := store.Canonical(source.Root)
 	if err != nil {
 		return err
-	} else if len(locations) > maxTargets {
+	}
+	if len(locations) > maxTargets {
 		return errs.Usage("a view takes up to %d targets", maxTargets)
-	} else if d.Targets = nil; len(locations) == 0 {
+	}
+	d.Targets = nil
+	if len(locations) == 0 {
 		d.Targets = []Target{d.defaultTarget()}
 	}
 	var taken []string
@@ -58,9 +69,7 @@ func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 		if err := errors.Join(err, resolveErr); err != nil {
 			return err
 		}
-		overlaps := func(other string) bool {
-			return strings.HasPrefix(resolved+"/", strings.TrimRight(other, "/")+"/") || strings.HasPrefix(other, strings.TrimRight(resolved, "/")+"/")
-		}
+		overlaps := func(other string) bool { return isUnder(resolved, other) || isUnder(other, resolved) }
 		within := Target{Location: store.Relative(root, resolved)}
 		switch {
 		case given == "" || slices.ContainsFunc(taken, overlaps):
@@ -70,13 +79,15 @@ func (d *Definition) SetTargets(source *table.Table, locations []string) error {
 		case overlaps(root):
 			return errs.Usage("the target %s overlaps the table; within that, a target is %s/NAME.lance", given, Dir)
 		}
-		taken, d.Targets = append(taken, resolved), append(d.Targets, Target{Location: strings.TrimRight(location, "/")})
+		taken = append(taken, resolved)
+		d.Targets = append(d.Targets, Target{Location: strings.TrimRight(location, "/")})
 	}
 	return nil
 }
 
 func (v *View) markerFor(which Target) (m marker, err error) {
-	if m = (marker{Format: Format, View: v.Name, Definition: v.digest()}); !which.isWithin() {
+	m = marker{Format: Format, View: v.Name, Definition: v.digest()}
+	if !which.isWithin() {
 		m.Table, err = store.Canonical(v.source.Root)
 	}
 	return m, err
@@ -95,13 +106,16 @@ func (v *View) otherOwner(ctx context.Context, t *target, which Target) (string,
 		return "", errs.At(err, "the table that it was made for")
 	}
 	theirs, err := Find(other, v.Name)
+	if err != nil {
+		return "", err
+	}
 	here, _ := store.Canonical(which.Location)
-	for i := 0; err == nil && i < len(theirs.Targets); i++ {
-		if there, _ := store.Canonical(theirs.Targets[i].In(other.Table)); there == here {
+	for _, candidate := range theirs.Targets {
+		if there, _ := store.Canonical(candidate.In(other.Table)); there == here {
 			return t.marker.Table, nil
 		}
 	}
-	return "", err
+	return "", nil
 }
 
 func sameFolder(a, b string) bool {
@@ -113,18 +127,12 @@ func sameFolder(a, b string) bool {
 // prepareTargets creates those that are missing, once it has found nothing wrong with any.
 func (v *View) prepareTargets(ctx context.Context, o commit.Options) (missing []Target, err error) {
 	for _, which := range v.Targets {
-		var owner string
-		t, err := v.openTarget(ctx, which)
-		if errors.Is(err, errNoTarget) {
-			missing, err = append(missing, which), checkVacant(ctx, v.source.Store, which.In(v.source.Table))
-		} else if err == nil {
-			owner, err = v.otherOwner(ctx, t, which)
-		}
-		if owner != "" {
-			err = errs.Unsupported("it belongs to the view of %s; give this table targets of its own with remap view create", owner)
-		}
+		exists, err := v.checkTarget(ctx, which)
 		if err != nil {
 			return nil, errs.At(err, "view %q: target %s", v.Name, which.In(v.source.Table))
+		}
+		if !exists {
+			missing = append(missing, which)
 		}
 	}
 	for _, which := range missing {
@@ -133,6 +141,26 @@ func (v *View) prepareTargets(ctx context.Context, o commit.Options) (missing []
 		}
 	}
 	return missing, nil
+}
+
+// checkTarget refuses a location that holds anything but this view's target, or nothing.
+func (v *View) checkTarget(ctx context.Context, which Target) (exists bool, err error) {
+	t, err := v.openTarget(ctx, which)
+	if errors.Is(err, errNoTarget) {
+		return false, checkVacant(ctx, v.source.Store, which.In(v.source.Table))
+	}
+	if err != nil {
+		return false, err
+	}
+	owner, err := v.otherOwner(ctx, t, which)
+	if err != nil {
+		return false, err
+	}
+	if owner != "" {
+		return false, errs.Unsupported(
+			"it belongs to the view of %s; give this table targets of its own with remap view create", owner)
+	}
+	return true, nil
 }
 
 // createTarget does nothing in a dry run.
@@ -157,8 +185,9 @@ func checkVacant(ctx context.Context, s store.Store, location string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
+	folders := []string{table.VersionsDir, table.TransactionsDir, table.DataDir, table.DeletionsDir, table.OwnDir}
 	for _, name := range names {
-		if !slices.Contains([]string{table.VersionsDir, table.TransactionsDir, table.DataDir, table.DeletionsDir, table.OwnDir}, name) {
+		if !slices.Contains(folders, name) {
 			return errs.Unsupported("it holds %.80q, and is no Lance table", name)
 		}
 	}

@@ -21,16 +21,20 @@ func parseCalls(list string) (calls []call, err error) {
 		function, inner, opened := strings.Cut(rest, "(")
 		c := call{function: aggregate.Function(strings.ToLower(strings.TrimSpace(function)))}
 		if !opened || !slices.Contains(aggregate.Functions, c.function) {
-			return nil, errs.Usage("expected count, sum, min, max or avg of a column, such as sum(clicks), at %.50q", at)
+			return nil, errs.Usage("expected count, sum, min, max or avg of a column, such as sum(clicks), at %.50q",
+				at)
 		}
 		var quoted, closed bool
 		c.column, quoted, rest = cutName(inner, "(),")
 		rest, closed = strings.CutPrefix(rest, ")")
 		if !quoted && strings.HasPrefix(strings.ToLower(c.column), "distinct ") {
 			return nil, errs.Unsupported("%.50q: distinct values cannot be counted from partial state", at)
-		} else if star := c.column == "*" && !quoted; !closed || c.column == "" || star && c.function != aggregate.Count {
+		}
+		star := c.column == "*" && !quoted
+		if !closed || c.column == "" || star && c.function != aggregate.Count {
 			return nil, errs.Usage("expected the name of one column in brackets, or count(*), at %.50q", at)
-		} else if star {
+		}
+		if star {
 			c.column = ""
 		}
 		rest = strings.TrimSpace(rest)

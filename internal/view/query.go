@@ -33,7 +33,8 @@ func (v *View) Query(ctx context.Context, r Resources) (*Answer, error) {
 		fold.Close()
 		return nil, errs.At(err, "view %q", v.Name)
 	}
-	return &Answer{export.Rows{Names: v.AnswerNames(), Types: v.layout.AnswerTypes(), Each: answer.Each}, work, answer.Groups, fold.Close}, nil
+	rows := export.Rows{Names: v.AnswerNames(), Types: v.layout.AnswerTypes(), Each: answer.Each}
+	return &Answer{Rows: rows, Work: work, Groups: answer.Groups, Close: fold.Close}, nil
 }
 
 // Lag is how much of a snapshot has no state.
@@ -67,7 +68,9 @@ func (v *View) Status(ctx context.Context) (Lag, []Status, error) {
 			present, _ := t.split(distinct(parts))
 			_, missing := t.split(parts)
 			_, everywhere = t.split(everywhere)
-			status.Version, status.Lag, status.StateRows = t.Version(), Lag{len(missing), liveRows(missing)}, rowsOf(present)
+			status.Version = t.Version()
+			status.Lag = Lag{len(missing), liveRows(missing)}
+			status.StateRows = rowsOf(present)
 			for _, entries := range t.files {
 				status.OtherRows += rowsOf(entries)
 			}
@@ -85,15 +88,17 @@ func (v *View) SQL(ctx context.Context) (query string, complete []Status, err er
 		return "", nil, err
 	}
 	_, all, err := v.Status(ctx)
+	if err != nil {
+		return "", nil, err
+	}
 	for _, status := range all {
 		if status.Err == nil && status.Fragments == 0 {
 			complete = append(complete, status)
 		}
 	}
-	if err != nil {
-		return "", nil, err
-	} else if complete == nil {
-		return "", nil, errs.Unsupported("no target of view %q has all the state of %s; remap view refresh ships that of the latest version", v.Name, v.source)
+	if complete == nil {
+		return "", nil, errs.Unsupported("no target of view %q has all the state of %s; "+
+			"remap view refresh ships that of the latest version", v.Name, v.source)
 	}
 	columns, ids := v.layout.SQL(), []string{}
 	keys := strings.Join(columns[:len(v.Keys)], ", ")
@@ -107,7 +112,8 @@ func (v *View) SQL(ctx context.Context) (query string, complete []Status, err er
 	if len(ids) == 0 {
 		ids = append(ids, "('')")
 	}
-	query = fmt.Sprintf("SELECT %s\nFROM state JOIN (VALUES\n  %s\n) AS live(%s) USING (%[3]s)", strings.Join(columns, ",\n  "), strings.Join(ids, ",\n  "), aggregate.IDColumn)
+	query = fmt.Sprintf("SELECT %s\nFROM state JOIN (VALUES\n  %s\n) AS live(%s) USING (%[3]s)",
+		strings.Join(columns, ",\n  "), strings.Join(ids, ",\n  "), aggregate.IDColumn)
 	if keys != "" {
 		query += "\nGROUP BY " + keys
 	}

@@ -33,8 +33,10 @@ func stretchesOf(entries []*entry) (stretches []stretch) {
 	for _, e := range entries {
 		if n := len(stretches); n > 0 && len(e.spans) == 1 {
 			last := &stretches[n-1]
-			if s := &last.spans[len(last.spans)-1]; s.fragment == e.spans[0].fragment && s.end == e.spans[0].first && s.end-s.first < mostRows {
-				last.entries, s.end = append(last.entries, e), e.spans[0].end
+			tail, next := &last.spans[len(last.spans)-1], e.spans[0]
+			if tail.fragment == next.fragment && tail.end == next.first && tail.end-tail.first < mostRows {
+				last.entries = append(last.entries, e)
+				tail.end = next.end
 				continue
 			}
 		}
@@ -45,12 +47,15 @@ func stretchesOf(entries []*entry) (stretches []stretch) {
 
 // isDamage tells what is wrong with a target's files from a failure to reach them.
 func isDamage(err error) bool {
-	return errors.Is(err, errs.ErrCorrupt) || errors.Is(err, errs.ErrUnsupported) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF)
+	return errors.Is(err, errs.ErrCorrupt) || errors.Is(err, errs.ErrUnsupported) ||
+		errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // read hands visit all rows, in arrays that are then reused, and returns how many there were. Only
 // then does it know the states that are wrong. With withIDs, it also checks the column that names them.
-func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Array) error) (rows int64, wrong []*entry, err error) {
+func (s stretch) read(
+	ctx context.Context, withIDs bool, visit func([]*array.Array) error,
+) (rows int64, wrong []*entry, err error) {
 	t, left, skip := s.entries[0].target, s.entries, 1
 	if withIDs {
 		skip = 0
@@ -63,7 +68,8 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 			for row := from; withIDs && row < to; row++ {
 				misnamed = misnamed || string(batch[0].Value(row)) != left[0].ID
 			}
-			if sum.add(batch[1-skip:], from, to); sum.rows == left[0].Rows {
+			sum.add(batch[1-skip:], from, to)
+			if sum.rows == left[0].Rows {
 				if sum.value() != left[0].Checksum || misnamed {
 					wrong = append(wrong, left[0])
 				}
@@ -88,7 +94,8 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 			return rows, append(wrong, left...), err
 		}
 	}
-	if wrong = append(wrong, left...); len(wrong) > 0 {
+	wrong = append(wrong, left...)
+	if len(wrong) > 0 {
 		err = errs.Corrupt("%s does not have the %d rows that were shipped as state %s", t, wrong[0].Rows, wrong[0].ID)
 	}
 	return rows, wrong, err
@@ -98,9 +105,10 @@ func (s stretch) read(ctx context.Context, withIDs bool, visit func([]*array.Arr
 func verify(ctx context.Context, entries []*entry, threads int) (rows int64, damage, err error) {
 	stretches := stretchesOf(entries)
 	counts, damages := make([]int64, len(stretches)), make([]error, len(stretches))
-	err = parallel.Do(ctx, threads, len(stretches), func(_, i int) (err error) {
-		var wrong []*entry
-		if counts[i], wrong, err = stretches[i].read(ctx, true, func([]*array.Array) error { return nil }); !isDamage(err) {
+	err = parallel.Do(ctx, threads, len(stretches), func(_, i int) error {
+		read, wrong, err := stretches[i].read(ctx, true, func([]*array.Array) error { return nil })
+		counts[i] = read
+		if !isDamage(err) {
 			return err
 		}
 		damages[i] = err

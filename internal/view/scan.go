@@ -34,24 +34,30 @@ type part struct {
 
 // partsOf leaves out the fragments without live rows, which need no state. Unwritten, unless
 // nil, gives the deletions whose files are not there yet.
-func (v *View) partsOf(ctx context.Context, fragments []*pb.DataFragment, unwritten func(*pb.DataFragment) (*roaring.Bitmap, error)) (parts []part, err error) {
+func (v *View) partsOf(
+	ctx context.Context, fragments []*pb.DataFragment, unwritten func(*pb.DataFragment) (*roaring.Bitmap, error),
+) (parts []part, err error) {
 	for _, fragment := range fragments {
-		p, deleted := part{id: v.identity(fragment), fragment: fragment}, fragment.DeletionFile.GetNumDeletedRows()
+		p := part{id: v.identity(fragment), fragment: fragment}
 		if fragment.DeletionFile != nil && unwritten != nil {
-			p.deleted, err = unwritten(fragment)
-		}
-		// Old writers left these counts out.
-		if fragment.PhysicalRows == 0 {
-			err = table.CheckReadable(fragment)
-		} else if fragment.DeletionFile != nil && deleted == 0 {
-			if p.deleted, err = v.source.Deletions(ctx, fragment); err == nil {
-				deleted = p.deleted.GetCardinality()
+			if p.deleted, err = unwritten(fragment); err != nil {
+				return nil, err
 			}
 		}
-		if err != nil {
-			return nil, err
+		deleted := fragment.DeletionFile.GetNumDeletedRows()
+		// Old writers left these counts out.
+		if fragment.PhysicalRows == 0 {
+			if err := table.CheckReadable(fragment); err != nil {
+				return nil, err
+			}
+		} else if fragment.DeletionFile != nil && deleted == 0 {
+			if p.deleted, err = v.source.Deletions(ctx, fragment); err != nil {
+				return nil, err
+			}
+			deleted = p.deleted.GetCardinality()
 		}
-		if p.rows = int64(fragment.PhysicalRows) - int64(deleted); p.rows > 0 {
+		p.rows = int64(fragment.PhysicalRows) - int64(deleted)
+		if p.rows > 0 {
 			parts = append(parts, p)
 		}
 	}
@@ -80,13 +86,20 @@ const batchBytes = 256 << 10
 type rowsOfPart func(visit func(aggregate.Rows) error) error
 
 // scan goes through parts side by side.
-func (v *View) scan(ctx context.Context, parts []part, r Resources, visit func(worker int, p part, each rowsOfPart) error) error {
+func (v *View) scan(
+	ctx context.Context, parts []part, r Resources, visit func(worker int, p part, each rowsOfPart) error,
+) error {
 	var columns []*array.Type
 	for _, f := range v.fields {
 		columns = append(columns, f.Column)
 	}
 	scans := v.source.NewScans(ctx, r.Memory, batchBytes, len(parts), func(i int) table.Span {
-		return table.Span{Fragment: parts[i].fragment, End: int64(parts[i].fragment.PhysicalRows), Columns: columns, Deletions: parts[i].deleted == nil}
+		return table.Span{
+			Fragment:  parts[i].fragment,
+			End:       int64(parts[i].fragment.PhysicalRows),
+			Columns:   columns,
+			Deletions: parts[i].deleted == nil,
+		}
 	})
 	return scans.Each(ctx, r.Threads, func(worker, i int, scan table.Scan) error {
 		return visit(worker, parts[i], func(visit func(aggregate.Rows) error) error {
@@ -95,7 +108,9 @@ func (v *View) scan(ctx context.Context, parts []part, r Resources, visit func(w
 	})
 }
 
-func (v *View) eachBatch(ctx context.Context, scanner *lancefile.Scanner, deletions *roaring.Bitmap, visit func(aggregate.Rows) error) error {
+func (v *View) eachBatch(
+	ctx context.Context, scanner *lancefile.Scanner, deletions *roaring.Bitmap, visit func(aggregate.Rows) error,
+) error {
 	rows, deleted := aggregate.Rows{Inputs: make([]*array.Array, len(v.fields))}, deletions.Iterator()
 	return scanner.Each(ctx, func() error {
 		for i, f := range v.fields {

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +59,9 @@ func (s *Shipper) warnOnce(message string) {
 // Finish is the hook of the commit.
 func (s *Shipper) Finish(ctx context.Context, o commit.Options, d *commit.Draft, keys map[string]*string) error {
 	if s.progress == nil {
-		s.progress, s.warned, s.spill.Memory = map[string]*progress{}, map[string]bool{}, s.Memory.For(mem.ViewSpill)
+		s.progress = map[string]*progress{}
+		s.warned = map[string]bool{}
+		s.spill.Memory = s.Memory.For(mem.ViewSpill)
 	}
 	defining, restores := d.After, d.Applied == nil
 	if restores {
@@ -74,7 +75,9 @@ func (s *Shipper) Finish(ctx context.Context, o commit.Options, d *commit.Draft,
 	if len(names) == 0 {
 		return nil
 	}
-	changed := slices.DeleteFunc(slices.Clone(d.After.Manifest.Fragments), func(f *pb.DataFragment) bool { return proto.Equal(f, d.Before.Fragment(uint32(f.Id))) })
+	changed := slices.DeleteFunc(slices.Clone(d.After.Manifest.Fragments), func(f *pb.DataFragment) bool {
+		return proto.Equal(f, d.Before.Fragment(uint32(f.Id)))
+	})
 	for _, name := range names {
 		if restores {
 			keys[KeyPrefix+name] = new(defining.Manifest.TableMetadata[KeyPrefix+name])
@@ -94,7 +97,10 @@ func (s *Shipper) Finish(ctx context.Context, o commit.Options, d *commit.Draft,
 	return nil
 }
 
-func (s *Shipper) finishView(ctx context.Context, o commit.Options, d *commit.Draft, defining *table.Snapshot, name string, changed []*pb.DataFragment, keys map[string]*string) error {
+func (s *Shipper) finishView(
+	ctx context.Context, o commit.Options, d *commit.Draft, defining *table.Snapshot, name string,
+	changed []*pb.DataFragment, keys map[string]*string,
+) error {
 	stored, err := Find(defining, name)
 	if err != nil {
 		return err
@@ -112,17 +118,8 @@ func (s *Shipper) finishView(ctx context.Context, o commit.Options, d *commit.Dr
 	if err := sh.replaceInherited(ctx); err != nil {
 		return err
 	}
-	if slices.Contains(s.Fill, name) {
-		if changed, err = sh.toFill(ctx, d.Before); err == nil {
-			sh.absent, err = v.prepareTargets(ctx, o)
-		}
-	}
-	if err == nil {
-		sh.parts, err = v.partsOf(ctx, changed, d.UnwrittenDeletions)
-	}
-	if err == nil {
-		err = sh.run(ctx, d)
-	}
+	err = sh.shipFragments(ctx, d, changed, slices.Contains(s.Fill, name))
+	// Also after an error, since the commit may go on in spite of it.
 	if *encode(v.Definition) != *encode(stored) {
 		v.Seen = d.After.Version()
 		keys[KeyPrefix+name] = encode(v.Definition)
@@ -130,12 +127,30 @@ func (s *Shipper) finishView(ctx context.Context, o commit.Options, d *commit.Dr
 	return err
 }
 
+// shipFragments ships the state of some fragments, or with fill that of all, for which it creates missing targets.
+func (sh *shipment) shipFragments(ctx context.Context, d *commit.Draft, fragments []*pb.DataFragment, fill bool) error {
+	var err error
+	if fill {
+		if fragments, err = sh.toFill(ctx, d.Before); err != nil {
+			return err
+		}
+		if sh.absent, err = sh.prepareTargets(ctx, sh.options); err != nil {
+			return err
+		}
+	}
+	if sh.parts, err = sh.partsOf(ctx, fragments, d.UnwrittenDeletions); err != nil {
+		return err
+	}
+	return sh.run(ctx, d)
+}
+
 // toFill returns all fragments. After a lost attempt it leaves out what stock writers have added
 // since, which would be missing just as well if they had come later. So they cannot starve it.
 func (sh *shipment) toFill(ctx context.Context, head *table.Snapshot) ([]*pb.DataFragment, error) {
 	for version := head.Version(); sh.filled != nil && version >= sh.filled.Version(); version-- {
 		if version == sh.filled.Version() {
-			return slices.DeleteFunc(slices.Clone(head.Manifest.Fragments), func(f *pb.DataFragment) bool { return !proto.Equal(f, sh.filled.Fragment(uint32(f.Id))) }), nil
+			changedSince := func(f *pb.DataFragment) bool { return !proto.Equal(f, sh.filled.Fragment(uint32(f.Id))) }
+			return slices.DeleteFunc(slices.Clone(head.Manifest.Fragments), changedSince), nil
 		}
 		between, err := head.At(ctx, version)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -158,13 +173,16 @@ func (v *View) failed(which Target, err error) error {
 
 // Create commits a view with full targets. One that is there with the same keys and aggregates
 // gets the definition's names for them and, unless keepTargets is set, its targets.
-func Create(ctx context.Context, latest *table.Snapshot, o commit.Options, d *Definition, keepTargets bool, r Resources) (*commit.Outcome, error) {
+func Create(
+	ctx context.Context, latest *table.Snapshot, o commit.Options, d *Definition, keepTargets bool, r Resources,
+) (*commit.Outcome, error) {
 	s := &Shipper{Resources: r, Fill: []string{d.Name}}
 	defer s.Close()
 	o.Finish = s.Finish
 	return o.Amend(ctx, latest, func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
 		if !Has(head, d.Name) {
-			if keys[KeyPrefix+d.Name] = encode(d); len(Names(head)) >= maxViews {
+			keys[KeyPrefix+d.Name] = encode(d)
+			if len(Names(head)) >= maxViews {
 				return errs.Unsupported("%s has %d views, which is the limit", head.Root, maxViews)
 			}
 			return nil
@@ -172,14 +190,18 @@ func Create(ctx context.Context, latest *table.Snapshot, o commit.Options, d *De
 		old, err := Find(head, d.Name)
 		if err != nil {
 			return err
-		} else if !old.means(ctx, head, d) {
-			return errs.Unsupported("%s has a view %q with another definition; remap view drop removes it", head.Root, d.Name)
+		}
+		if !old.isEquivalent(ctx, head, d) {
+			return errs.Unsupported("%s has a view %q with another definition; remap view drop removes it",
+				head.Root, d.Name)
 		}
 		next := *old
-		if next.Aggregates = d.Aggregates; !keepTargets {
+		next.Aggregates = d.Aggregates
+		if !keepTargets {
 			next.Targets = nil
 			for _, which := range d.Targets {
-				if at := slices.IndexFunc(old.Targets, func(t Target) bool { return t.Location == which.Location }); at >= 0 {
+				sameLocation := func(t Target) bool { return t.Location == which.Location }
+				if at := slices.IndexFunc(old.Targets, sameLocation); at >= 0 {
 					which = old.Targets[at]
 				}
 				next.Targets = append(next.Targets, which)
@@ -191,15 +213,18 @@ func Create(ctx context.Context, latest *table.Snapshot, o commit.Options, d *De
 }
 
 // Refresh ships all that the targets of some views lack, and mends them.
-func Refresh(ctx context.Context, latest *table.Snapshot, o commit.Options, names []string, r Resources) (*commit.Outcome, error) {
+func Refresh(
+	ctx context.Context, latest *table.Snapshot, o commit.Options, names []string, r Resources,
+) (*commit.Outcome, error) {
 	s := &Shipper{Resources: r, Fill: names}
 	defer s.Close()
 	o.Finish = s.Finish
-	return o.Amend(ctx, latest, func(_ context.Context, head *table.Snapshot, _ map[string]*string) (err error) {
+	return o.Amend(ctx, latest, func(_ context.Context, head *table.Snapshot, _ map[string]*string) error {
 		for _, name := range names {
-			_, findErr := Find(head, name)
-			err = cmp.Or(err, findErr)
+			if _, err := Find(head, name); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 }

@@ -43,7 +43,7 @@ func (sh *shipment) run(ctx context.Context, d *commit.Draft) error {
 	}
 	if !sh.compared && d.Applied != nil && len(d.Applied.Groups) > 0 {
 		if err := sh.compare(ctx, d, targets); err != nil {
-			return err
+			return errs.At(err, "view %q", sh.Name)
 		}
 		sh.compared = true
 	}
@@ -60,7 +60,13 @@ func (sh *shipment) run(ctx context.Context, d *commit.Draft) error {
 			slices.ContainsFunc(present, func(e *entry) bool { return e.version > which.Watermark }) {
 			which.Watermark = t.Version() + uint64(min(len(sh.parts)-len(present), 1)) // only a dry run lacks any
 		}
-		d.Shipments = append(d.Shipments, commit.Shipment{View: sh.Name, Target: location, Version: t.Version(), Rows: rowsOf(present), Added: sh.added[which.Location]})
+		d.Shipments = append(d.Shipments, commit.Shipment{
+			View:    sh.Name,
+			Target:  location,
+			Version: t.Version(),
+			Rows:    rowsOf(present),
+			Added:   sh.added[which.Location],
+		})
 	}
 	return nil
 }
@@ -81,10 +87,13 @@ func (sh *shipment) open(ctx context.Context, i int) (*target, error) {
 		return &target{Snapshot: &table.Snapshot{Manifest: &pb.Manifest{Version: 1}}}, nil
 	}
 	t, err := sh.openTarget(ctx, sh.Targets[i])
-	if err == nil {
-		_, err = sh.readBack(ctx, t)
+	if err != nil {
+		return nil, err
 	}
-	return t, err
+	if _, err := sh.readBack(ctx, t); err != nil {
+		return nil, err
+	}
+	return t, nil
 }
 
 func (sh *shipment) readBack(ctx context.Context, t *target) (damage, err error) {
@@ -95,15 +104,18 @@ func (sh *shipment) readBack(ctx context.Context, t *target) (damage, err error)
 		return known && t.ours[e.file] != nil
 	})
 	rows, damage, err := verify(ctx, present, sh.Threads)
-	if err == nil && damage == nil && rows != rowsOf(present) {
-		err = errs.Corrupt("%d rows were read back, expected %d", rows, rowsOf(present))
+	if err != nil {
+		return damage, err
 	}
-	for i := 0; err == nil && i < len(present); i++ {
-		if !present[i].bad {
-			sh.sound.Store(name(present[i]), true)
+	if damage == nil && rows != rowsOf(present) {
+		return nil, errs.Corrupt("%d rows were read back, expected %d", rows, rowsOf(present))
+	}
+	for _, e := range present {
+		if !e.bad {
+			sh.sound.Store(name(e), true)
 		}
 	}
-	return damage, err
+	return damage, nil
 }
 
 // deliver leaves in targets the versions that have all parts.
@@ -120,7 +132,8 @@ func (sh *shipment) deliver(ctx context.Context, targets []*target) error {
 		}
 		raced, added := make([]bool, len(targets)), make([]int64, len(targets))
 		err := sh.eachTarget(ctx, func(i int) (err error) {
-			if targets[i], added[i], err = sh.send(ctx, targets[i], sh.Targets[i]); errors.Is(err, errs.ErrConflict) && races < mostRaces {
+			targets[i], added[i], err = sh.send(ctx, targets[i], sh.Targets[i])
+			if errors.Is(err, errs.ErrConflict) && races < mostRaces {
 				raced[i] = true
 				targets[i], err = sh.open(ctx, i)
 			}
@@ -146,8 +159,10 @@ func (sh *shipment) send(ctx context.Context, t *target, which Target) (_ *targe
 	if err != nil {
 		return nil, 0, err
 	}
+	c.held = sh.held
 	for _, p := range missing {
-		c.held, c.add, added = sh.held, append(c.add, p.id), added+sh.held.find(p.id).Rows
+		c.add = append(c.add, p.id)
+		added += sh.held.find(p.id).Rows
 	}
 	// A table that has moved takes its targets along.
 	if owner, err := sh.otherOwner(ctx, t, which); owner == "" && err == nil {
@@ -160,13 +175,17 @@ func (sh *shipment) send(ctx context.Context, t *target, which Target) (_ *targe
 		return nil, 0, err
 	}
 	damage, err := sh.readBack(ctx, t)
-	if _, missing = t.split(sh.parts); err == nil && len(missing) > 0 {
-		err = errs.Conflict("%s lacks %d of the %d states that were shipped", t, len(missing), len(sh.parts))
-		if t.states[missing[0].id] != nil {
-			err = errors.Join(errs.Corrupt("%s miscounts state %s", t, missing[0].id), damage)
-		}
+	if err != nil {
+		return t, added, err
 	}
-	return t, added, err
+	_, missing = t.split(sh.parts)
+	if len(missing) == 0 {
+		return t, added, nil
+	}
+	if t.states[missing[0].id] != nil {
+		return t, added, errors.Join(errs.Corrupt("%s miscounts state %s", t, missing[0].id), damage)
+	}
+	return t, added, errs.Conflict("%s lacks %d of the %d states that were shipped", t, len(missing), len(sh.parts))
 }
 
 // compare folds the state of a rewrite's sources and that of its destinations. The first comes
@@ -181,37 +200,49 @@ func (sh *shipment) compare(ctx context.Context, d *commit.Draft, targets []*tar
 			sources = append(sources, planned)
 		}
 		for _, destination := range group.Destinations {
-			destinations = append(destinations, &pb.DataFragment{Id: destination.Id, Files: destination.Files, PhysicalRows: destination.PhysicalRows})
+			destinations = append(destinations, &pb.DataFragment{
+				Id:           destination.Id,
+				Files:        destination.Files,
+				PhysicalRows: destination.PhysicalRows,
+			})
 		}
 	}
-	before, beforeErr := sh.partsOf(ctx, sources, nil)
-	after, err := sh.partsOf(ctx, destinations, nil)
-	if err = errors.Join(beforeErr, err); err == nil {
-		err = sh.obtain(ctx, sh.held, targets, after, sh.Resources)
+	before, err := sh.partsOf(ctx, sources, nil)
+	if err != nil {
+		return err
 	}
-	var folds []*aggregate.Fold
+	after, err := sh.partsOf(ctx, destinations, nil)
+	if err != nil {
+		return err
+	}
+	return sh.compareParts(ctx, before, after, targets)
+}
+
+func (sh *shipment) compareParts(ctx context.Context, before, after []part, targets []*target) error {
+	if err := sh.obtain(ctx, sh.held, targets, after, sh.Resources); err != nil {
+		return err
+	}
 	half := sh.Resources
 	half.Memory = half.Memory.For(mem.ShipmentSide)
-	for _, parts := range [][]part{before, after} {
-		if err != nil {
-			break
-		}
-		var fold *aggregate.Fold
-		if fold, _, err = sh.fold(ctx, &supply{held: sh.held, targets: targets}, parts, half); err == nil {
-			defer fold.Close()
-			folds = append(folds, fold)
-		}
+	oldFold, _, err := sh.fold(ctx, &supply{held: sh.held, targets: targets}, before, half)
+	if err != nil {
+		return err
 	}
-	var difference *aggregate.Difference
-	if err == nil {
-		difference, err = aggregate.Compare(ctx, folds[0], folds[1])
+	defer oldFold.Close()
+	newFold, _, err := sh.fold(ctx, &supply{held: sh.held, targets: targets}, after, half)
+	if err != nil {
+		return err
 	}
-	if difference != nil {
-		var keys []string
-		for i, key := range difference.Keys {
-			keys = append(keys, fmt.Sprintf("%s = %.80s", sh.AnswerNames()[i], export.AppendCell(nil, key, 0)))
-		}
-		err = errs.Corrupt("the rewrite would change the answer: %s differs between the old and the new fragments in the group (%s)", difference.Column, strings.Join(keys, ", "))
+	defer newFold.Close()
+	difference, err := aggregate.Compare(ctx, oldFold, newFold)
+	if err != nil || difference == nil {
+		return err
 	}
-	return errs.At(err, "view %q", sh.Name)
+	var keys []string
+	for i, key := range difference.Keys {
+		keys = append(keys, fmt.Sprintf("%s = %.80s", sh.AnswerNames()[i], export.AppendCell(nil, key, 0)))
+	}
+	return errs.Corrupt(
+		"the rewrite would change the answer: %s differs between the old and the new fragments in the group (%s)",
+		difference.Column, strings.Join(keys, ", "))
 }

@@ -30,19 +30,30 @@ func (k *keeper) graceNow(ctx context.Context) (time.Duration, error) {
 
 // sweep deletes a target's old versions and dead files.
 func (k *keeper) sweep(ctx context.Context, t *table.Table, u *Upkeep) error {
-	grace, graceErr := k.graceNow(ctx)
-	latest, err := table.Open(ctx, t.Store, t.Root, 0)
-	if err = cmp.Or(graceErr, err); err == nil {
-		err = k.expire(ctx, latest, grace, u)
-	}
+	grace, err := k.graceNow(ctx)
 	if err != nil {
 		return err
 	}
-	dead, err := cleanup.Run(ctx, latest, k.options, grace)
-	for i := 0; err == nil && i < len(dead.Items); i++ {
-		u.Files, u.Bytes = u.Files+1, u.Bytes+dead.Items[i].Bytes
+	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	if err != nil {
+		return err
 	}
-	return err
+	if err := k.expire(ctx, latest, grace, u); err != nil {
+		return err
+	}
+	dead, err := cleanup.Run(ctx, latest, k.options, grace)
+	if err != nil {
+		return err
+	}
+	for _, item := range dead.Items {
+		u.countFile(item.Bytes)
+	}
+	return nil
+}
+
+func (u *Upkeep) countFile(bytes int64) {
+	u.Files++
+	u.Bytes += bytes
 }
 
 // expire removes the versions that were replaced before the grace period, and the files that only
@@ -52,12 +63,16 @@ func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, grace time.
 	sizes, hasRefs := map[string]int64{}, false
 	err := latest.Store.Walk(ctx, latest.Root, func(entry store.Entry) error {
 		if !entry.Folder && !entry.Link {
-			sizes[latest.Path(entry.Path)], hasRefs = entry.Size, hasRefs || strings.HasPrefix(entry.Path, table.RefsDir+"/")
+			sizes[latest.Path(entry.Path)] = entry.Size
+			hasRefs = hasRefs || strings.HasPrefix(entry.Path, table.RefsDir+"/")
 		}
 		return nil
 	})
-	versions, listErr := latest.Versions(ctx)
-	if err = cmp.Or(err, listErr); err != nil || hasRefs {
+	if err != nil {
+		return err
+	}
+	versions, err := latest.Versions(ctx)
+	if err != nil || hasRefs {
 		return err
 	}
 	var manifests []string
@@ -73,7 +88,8 @@ func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, grace time.
 		if err != nil {
 			return err
 		}
-		for _, file := range append(files, table.StoredFile{Path: s.Path(table.TransactionsDir, s.Manifest.TransactionFile)}) {
+		files = append(files, table.StoredFile{Path: s.Path(table.TransactionsDir, s.Manifest.TransactionFile)})
+		for _, file := range files {
 			if !old {
 				kept[file.Path] = true
 			} else if !kept[file.Path] {
@@ -83,7 +99,8 @@ func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, grace time.
 		if old {
 			manifests = append(manifests, s.ManifestPath(version))
 		}
-		old = old || time.Since(time.Unix(s.Manifest.Timestamp.GetSeconds(), int64(s.Manifest.Timestamp.GetNanos()))) >= grace
+		committed := time.Unix(s.Manifest.Timestamp.GetSeconds(), int64(s.Manifest.Timestamp.GetNanos()))
+		old = old || time.Since(committed) >= grace
 	}
 	remove := func(file string) error {
 		if !k.options.DryRun {
@@ -91,7 +108,7 @@ func (k *keeper) expire(ctx context.Context, latest *table.Snapshot, grace time.
 				return err
 			}
 		}
-		u.Files, u.Bytes = u.Files+1, u.Bytes+sizes[file]
+		u.countFile(sizes[file])
 		return nil
 	}
 	// The oldest first, and all before their files, so that each version that is there is whole.
@@ -134,7 +151,8 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 		below, within := strings.CutPrefix(path.Join(table.OwnDir, entry.Path), Dir+"/")
 		name, _, _ := strings.Cut(below, "/")
 		location := path.Join(Dir, name)
-		if !within || !strings.HasSuffix(name, ".lance") || only != "" && location != only || name == below && !entry.Folder {
+		inTarget := within && strings.HasSuffix(name, ".lance") && (name != below || entry.Folder)
+		if !inTarget || only != "" && location != only {
 			return nil
 		}
 		if found[location] == nil {
@@ -144,7 +162,7 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 			written[location] = entry.Modified
 		}
 		if !entry.Folder {
-			found[location].Files, found[location].Bytes = found[location].Files+1, found[location].Bytes+entry.Size
+			found[location].countFile(entry.Size)
 		}
 		return nil
 	})
@@ -152,9 +170,12 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 		return nil, err
 	}
 	// A view that is being created has a lease from before its target is there until it is in the table.
-	grace, graceErr := k.graceNow(ctx)
+	grace, err := k.graceNow(ctx)
+	if err != nil {
+		return nil, err
+	}
 	head, err := table.Open(ctx, k.latest.Store, k.latest.Root, 0)
-	if err = cmp.Or(graceErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	for _, name := range Names(head) {
@@ -170,7 +191,8 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 		if time.Since(written[location]) < grace {
 			continue
 		}
-		if all = append(all, *found[location]); !k.options.DryRun {
+		all = append(all, *found[location])
+		if !k.options.DryRun {
 			// Once its versions are gone, it is no table that could be taken for whole.
 			store.RemoveFolder(ctx, head.Store, head.Path(location, table.VersionsDir))
 			store.RemoveFolder(ctx, head.Store, head.Path(location))
@@ -181,10 +203,13 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 
 // Drop removes a view, even one whose definition cannot be read, and the targets that lie
 // within the table. It returns those that stay. Without such a view, there is nothing to do.
-func Drop(ctx context.Context, latest *table.Snapshot, o commit.Options, name string) (outcome *commit.Outcome, kept []string, err error) {
+func Drop(
+	ctx context.Context, latest *table.Snapshot, o commit.Options, name string,
+) (outcome *commit.Outcome, kept []string, err error) {
 	var targets []Target
 	outcome, err = o.Amend(ctx, latest, func(_ context.Context, head *table.Snapshot, keys map[string]*string) error {
-		if targets = nil; Has(head, name) {
+		targets = nil
+		if Has(head, name) {
 			keys[KeyPrefix+name] = nil
 		}
 		if d, err := Find(head, name); err == nil {
@@ -192,13 +217,20 @@ func Drop(ctx context.Context, latest *table.Snapshot, o commit.Options, name st
 		}
 		return nil
 	})
+	if err != nil {
+		return outcome, nil, err
+	}
 	k := &keeper{options: o, latest: latest, grace: -time.Hour} // whatever the store's clock says
-	for i := 0; err == nil && i < len(targets); i++ {
-		if !targets[i].isWithin() {
-			kept = append(kept, targets[i].Location)
-		} else if removed, err := k.removeDropped(ctx, targets[i].Location); len(removed) == 0 && !o.DryRun {
-			o.Warn(fmt.Sprintf("%s stays until remap cleanup: %v", targets[i].In(latest.Table), cmp.Or(err, errors.New("a job is running, or it is gone already"))))
+	for _, which := range targets {
+		if !which.isWithin() {
+			kept = append(kept, which.Location)
+			continue
+		}
+		removed, err := k.removeDropped(ctx, which.Location)
+		if len(removed) == 0 && !o.DryRun {
+			cause := cmp.Or(err, errors.New("a job is running, or it is gone already"))
+			o.Warn(fmt.Sprintf("%s stays until remap cleanup: %v", which.In(latest.Table), cause))
 		}
 	}
-	return outcome, kept, err
+	return outcome, kept, nil
 }

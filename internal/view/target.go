@@ -64,19 +64,36 @@ func formatEntries(entries []*entry) *string {
 	return new(string(text[1:]))
 }
 
-func parseEntries(text string) (entries []*entry, err error) {
+func parseEntries(text string) ([]*entry, error) {
+	var entries []*entry
 	for item := range strings.SplitSeq(text, " ") {
-		var numbers [4]uint64
-		fields := strings.SplitN(item, ":", len(numbers)+1)
-		for i := 0; err == nil && i < len(fields)-1; i++ {
-			numbers[i], err = strconv.ParseUint(fields[i+1], 10, 64)
-		}
-		if err != nil || len(fields) <= len(numbers) || numbers[0] == 0 || numbers[0] >= 1<<32 || numbers[3] > math.MaxInt64 {
+		e, ok := parseEntry(item)
+		if !ok {
 			return nil, errs.Corrupt("%.100q does not describe a state", item)
 		}
-		entries = append(entries, &entry{summary: summary{fields[0], int64(numbers[0]), numbers[1]}, version: numbers[2], shipped: int64(numbers[3])})
+		entries = append(entries, e)
 	}
 	return entries, nil
+}
+
+func parseEntry(item string) (*entry, bool) {
+	var numbers [4]uint64
+	fields := strings.Split(item, ":")
+	if len(fields) != 1+len(numbers) {
+		return nil, false
+	}
+	for i, field := range fields[1:] {
+		number, err := strconv.ParseUint(field, 10, 64)
+		if err != nil {
+			return nil, false
+		}
+		numbers[i] = number
+	}
+	rows, checksum, version, shipped := numbers[0], numbers[1], numbers[2], numbers[3]
+	if rows == 0 || rows >= 1<<32 || shipped > math.MaxInt64 {
+		return nil, false
+	}
+	return &entry{summary: summary{fields[0], int64(rows), checksum}, version: version, shipped: int64(shipped)}, true
 }
 
 // target is one version of a view's target.
@@ -107,13 +124,20 @@ func (v *View) openTarget(ctx context.Context, which Target) (*target, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	t := &target{Snapshot: s, columns: v.targetColumns(), files: map[string][]*entry{}, states: map[string]*entry{}, ours: map[string]*pb.DataFragment{}}
+	t := &target{
+		Snapshot: s,
+		columns:  v.targetColumns(),
+		files:    map[string][]*entry{},
+		states:   map[string]*entry{},
+		ours:     map[string]*pb.DataFragment{},
+	}
 	if t.marker, err = v.checkMarker(s); err != nil {
 		return nil, err
 	}
 	sameField := func(a, b *pb.Field) bool { return a.Id == b.Id && a.Name == b.Name && a.LogicalType == b.LogicalType }
 	if !slices.EqualFunc(s.Manifest.Fields, array.Fields(t.columns...), sameField) {
-		return nil, errs.Unsupported("its columns have been changed; remove it, and have remap view refresh make it anew")
+		return nil, errs.Unsupported(
+			"its columns have been changed; remove it, and have remap view refresh make it anew")
 	}
 	for key, text := range s.Manifest.TableMetadata {
 		if file, ok := strings.CutPrefix(key, statesPrefix); ok {
@@ -126,7 +150,9 @@ func (v *View) openTarget(ctx context.Context, which Target) (*target, error) {
 	}
 	for _, file := range slices.Sorted(maps.Keys(t.files)) {
 		for _, e := range t.files[file] {
-			if e.target, e.file, e.bad = t, file, t.states[e.ID] != nil; !e.bad {
+			e.target, e.file = t, file
+			e.bad = t.states[e.ID] != nil
+			if !e.bad {
 				t.states[e.ID] = e
 			}
 		}
@@ -136,7 +162,8 @@ func (v *View) openTarget(ctx context.Context, which Target) (*target, error) {
 
 func (t *target) place(fragment *pb.DataFragment) {
 	var entries []*entry
-	if len(fragment.Files) == 1 && fragment.DeletionFile == nil && len(fragment.Overlays) == 0 && t.ours[fragment.Files[0].Path] == nil {
+	untouched := len(fragment.Files) == 1 && fragment.DeletionFile == nil && len(fragment.Overlays) == 0
+	if untouched && t.ours[fragment.Files[0].Path] == nil {
 		entries = t.files[fragment.Files[0].Path]
 	}
 	if len(entries) == 0 || rowsOf(entries) != int64(fragment.PhysicalRows) {
@@ -146,7 +173,8 @@ func (t *target) place(fragment *pb.DataFragment) {
 	t.ours[fragment.Files[0].Path] = fragment
 	first := int64(0)
 	for _, e := range entries {
-		e.spans, first = []span{{fragment, first, first + e.Rows}}, first+e.Rows
+		e.spans = []span{{fragment, first, first + e.Rows}}
+		first += e.Rows
 	}
 }
 
@@ -166,7 +194,9 @@ func (t *target) findMoved(ctx context.Context) error {
 		err := t.ScanFragments(ctx, 0, one, field, true).Each(ctx, 1, func(_, _ int, scan table.Scan) error {
 			return scan.EachValues(ctx, field, func(ids *array.Array) error {
 				for i := range ids.Len {
-					if e, row := t.states[string(ids.Value(i))], scan.First+int64(i); e != nil && t.ours[e.file] == nil && !scan.Deleted.Contains(uint32(row)) {
+					e := t.states[string(ids.Value(i))]
+					row := scan.First + int64(i)
+					if e != nil && t.ours[e.file] == nil && !scan.Deleted.Contains(uint32(row)) {
 						e.spans = joined(e.spans, span{one[0], row, row + 1})
 						found[e]++
 					}

@@ -19,7 +19,8 @@ import (
 // Upkeep is what was done to a target, or in a dry run would be.
 type Upkeep struct {
 	View, Target string
-	// OrphanStates, with OrphanRows, are needed by no version. So are SparedStates, but a job may be about to commit them.
+	// OrphanStates, with OrphanRows, are needed by no version. So are SparedStates, but a job may be about to commit
+	// them.
 	OrphanStates, SparedStates int
 	OrphanRows                 int64
 	// MergedFiles were small, or had orphans, and were written anew together.
@@ -45,7 +46,8 @@ func readRunning(ctx context.Context, t *table.Table) (running, error) {
 	r := running{leases: map[string]bool{}}
 	for _, l := range leases {
 		if !l.Expired() {
-			r.leases[l.ID.String()], r.versions = true, append(r.versions, l.Version)
+			r.leases[l.ID.String()] = true
+			r.versions = append(r.versions, l.Version)
 		}
 	}
 	return r, err
@@ -72,30 +74,29 @@ type needs struct {
 
 // Tidy removes the state that no version of the table needs, merges the small files of its targets, and
 // deletes the files that they no longer need. It changes nothing if any version cannot be read.
-func Tidy(ctx context.Context, t *table.Table, o commit.Options, grace time.Duration, r Resources) (all []Upkeep, err error) {
+func Tidy(
+	ctx context.Context, t *table.Table, o commit.Options, grace time.Duration, r Resources,
+) (all []Upkeep, err error) {
 	k := &keeper{Resources: r, options: o.Housekeeping(), grace: grace}
-	// In this order, since a job gives up its lease after it has committed.
-	if k.running, err = readRunning(ctx, t); err == nil {
-		k.latest, err = table.Open(ctx, t.Store, t.Root, 0)
-	}
-	var views []*needs
-	if err == nil {
-		views, err = k.readNeeds(ctx)
-	}
+	views, err := k.load(ctx, t)
 	if err != nil {
 		return nil, errs.At(err, "the views' targets were left as they are")
 	}
 	for _, n := range views {
 		for _, which := range n.stored.Targets {
 			u := Upkeep{View: n.stored.Name, Target: which.In(t)}
-			inherited := false
-			if n.view != nil {
-				inherited, u.Err = n.view.isInherited(ctx, which)
+			if n.view == nil {
+				u.Err = fmt.Errorf("the view fits no version of the table; %w", errUnfit)
+				all = append(all, u)
+				continue
 			}
+			inherited, err := n.view.isInherited(ctx, which)
 			if inherited {
 				continue
 			}
-			if u.Err == nil {
+			if err != nil {
+				u.Err = err
+			} else {
 				u.Err = k.tidy(ctx, n, which, &u)
 			}
 			all = append(all, u)
@@ -103,6 +104,17 @@ func Tidy(ctx context.Context, t *table.Table, o commit.Options, grace time.Dura
 	}
 	dropped, err := k.removeDropped(ctx, "")
 	return append(all, dropped...), cmp.Or(err, ctx.Err())
+}
+
+// load reads the leases before the versions, since a job gives up its lease after it has committed.
+func (k *keeper) load(ctx context.Context, t *table.Table) (views []*needs, err error) {
+	if k.running, err = readRunning(ctx, t); err != nil {
+		return nil, err
+	}
+	if k.latest, err = table.Open(ctx, t.Store, t.Root, 0); err != nil {
+		return nil, err
+	}
+	return k.readNeeds(ctx)
 }
 
 func (k *keeper) readNeeds(ctx context.Context) (views []*needs, err error) {
@@ -121,15 +133,19 @@ func (k *keeper) readNeeds(ctx context.Context) (views []*needs, err error) {
 		return nil, nil
 	}
 	versions, err := k.latest.Versions(ctx)
+	if err != nil {
+		return nil, err
+	}
 	unseen := slices.DeleteFunc(slices.Clone(k.versions), func(version uint64) bool { return version == 0 })
-	for i := 0; err == nil && i < len(versions); i++ {
-		s, atErr := k.latest.At(ctx, versions[i])
-		if errors.Is(atErr, fs.ErrNotExist) && i < len(versions)-1 {
+	for i, version := range versions {
+		s, err := k.latest.At(ctx, version)
+		switch gone := errors.Is(err, fs.ErrNotExist); {
+		case gone && i < len(versions)-1:
 			continue // cleaned up just now
-		} else if errors.Is(atErr, fs.ErrNotExist) && k.latest.Superseded(ctx, versions[i]) {
+		case gone && k.latest.Superseded(ctx, version):
 			return k.readNeeds(ctx) // its successor, which the listing lacks, may need the same state
-		} else if atErr != nil {
-			return nil, atErr
+		case err != nil:
+			return nil, err
 		}
 		for _, n := range views {
 			if err := n.add(ctx, s); err != nil {
@@ -139,12 +155,15 @@ func (k *keeper) readNeeds(ctx context.Context) (views []*needs, err error) {
 				n.lowerFloors(s)
 			}
 		}
-		k.latest, unseen = s, slices.DeleteFunc(unseen, func(version uint64) bool { return version == s.Version() })
+		k.latest = s
+		unseen = slices.DeleteFunc(unseen, func(other uint64) bool { return other == version })
 	}
-	for i := 0; len(unseen) > 0 && i < len(views); i++ {
-		clear(views[i].floors)
+	if len(unseen) > 0 {
+		for _, n := range views {
+			clear(n.floors)
+		}
 	}
-	return views, err
+	return views, nil
 }
 
 func (n *needs) add(ctx context.Context, s *table.Snapshot) error {
@@ -184,9 +203,6 @@ func (n *needs) lowerFloors(s *table.Snapshot) {
 const smallRows = fileRows / 4
 
 func (k *keeper) tidy(ctx context.Context, n *needs, which Target, u *Upkeep) error {
-	if n.view == nil {
-		return fmt.Errorf("the view fits no version of the table; %w", errUnfit)
-	}
 	t, err := n.view.openTarget(ctx, which)
 	if err != nil {
 		return err
@@ -196,13 +212,16 @@ func (k *keeper) tidy(ctx context.Context, n *needs, which Target, u *Upkeep) er
 	}
 	// Above the watermark lies what was shipped for a commit that has not landed, and may never.
 	isOrphan := func(e *entry) bool {
-		return !n.ids[e.ID] && (e.version <= n.floors[which.Location] || len(k.leases) == 0 && time.Since(time.Unix(e.shipped, 0)) >= k.grace)
+		abandoned := len(k.leases) == 0 && time.Since(time.Unix(e.shipped, 0)) >= k.grace
+		return !n.ids[e.ID] && (e.version <= n.floors[which.Location] || abandoned)
 	}
 	files, small := t.untidy(), []string{}
 	for _, file := range slices.Sorted(maps.Keys(t.files)) {
 		orphans := slices.DeleteFunc(slices.Clone(t.files[file]), func(e *entry) bool { return !isOrphan(e) })
-		u.OrphanStates, u.OrphanRows = u.OrphanStates+len(orphans), u.OrphanRows+rowsOf(orphans)
-		u.SparedStates += len(slices.DeleteFunc(slices.Clone(t.files[file]), func(e *entry) bool { return n.ids[e.ID] })) - len(orphans)
+		unneeded := slices.DeleteFunc(slices.Clone(t.files[file]), func(e *entry) bool { return n.ids[e.ID] })
+		u.OrphanStates += len(orphans)
+		u.OrphanRows += rowsOf(orphans)
+		u.SparedStates += len(unneeded) - len(orphans)
 		if len(orphans) > 0 {
 			files = append(files, file)
 		} else if rowsOf(t.files[file]) < smallRows {
@@ -214,15 +233,19 @@ func (k *keeper) tidy(ctx context.Context, n *needs, which Target, u *Upkeep) er
 	}
 	slices.Sort(files)
 	files = slices.Compact(files)
-	if u.MergedFiles = len(files); len(files)+len(t.foreign) > 0 && !k.options.DryRun {
+	u.MergedFiles = len(files)
+	merge := func() error {
 		c, err := t.retiring(ctx, files, func(e *entry) bool { return !isOrphan(e) }, k.Threads)
+		if err != nil {
+			return err
+		}
 		if u.OrphanStates > 0 {
 			c.confirm = func(ctx context.Context) error { return k.confirm(ctx, n, t, isOrphan) }
 		}
-		if err == nil {
-			err = t.commit(ctx, k.options, c)
-		}
-		if err != nil {
+		return t.commit(ctx, k.options, c)
+	}
+	if len(files)+len(t.foreign) > 0 && !k.options.DryRun {
+		if err := merge(); err != nil {
 			*u = Upkeep{View: u.View, Target: u.Target}
 			return err
 		}
@@ -233,19 +256,29 @@ func (k *keeper) tidy(ctx context.Context, n *needs, which Target, u *Upkeep) er
 // confirm looks once more, just before orphans go, for a job or a version that may have taken one up.
 func (k *keeper) confirm(ctx context.Context, n *needs, t *target, isOrphan func(*entry) bool) error {
 	now, err := readRunning(ctx, k.latest.Table)
+	if err != nil {
+		return err
+	}
 	for id := range now.leases {
 		if !k.leases[id] {
 			return errs.Conflict("a job has started meanwhile")
 		}
 	}
-	versions, listErr := k.latest.Versions(ctx)
+	versions, err := k.latest.Versions(ctx)
+	if err != nil {
+		return err
+	}
 	later := &needs{stored: n.stored, view: n.view, ids: map[string]bool{}}
 	for _, version := range versions {
-		if err = cmp.Or(err, listErr); err == nil && version > k.latest.Version() {
-			var s *table.Snapshot
-			if s, err = k.latest.At(ctx, version); err == nil {
-				err = later.add(ctx, s)
-			}
+		if version <= k.latest.Version() {
+			continue
+		}
+		s, err := k.latest.At(ctx, version)
+		if err != nil {
+			return err
+		}
+		if err := later.add(ctx, s); err != nil {
+			return err
 		}
 	}
 	for id := range later.ids {
@@ -253,5 +286,5 @@ func (k *keeper) confirm(ctx context.Context, n *needs, t *target, isOrphan func
 			return errs.Conflict("a new version needs state that none did")
 		}
 	}
-	return cmp.Or(err, listErr)
+	return nil
 }

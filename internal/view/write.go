@@ -75,31 +75,37 @@ func (t *target) commit(ctx context.Context, o commit.Options, c change) (err er
 		actions = append(actions, &pb.RemoveFragment{Fragment: txn.Committed(fragment.Id)})
 	}
 	for i, fragment := range w.fragments {
-		actions = append(actions, txn.FragmentActions(&pb.Ref{Kind: &pb.Ref_Local{Local: uint32(i)}}, fragment, false)...)
+		actions = append(actions, txn.FragmentActions(txn.Local(uint32(i)), fragment, false)...)
 	}
 	o = o.Housekeeping()
 	o.Edits = []commit.Edit{func(ctx context.Context, head *table.Snapshot, keys map[string]*string) error {
-		err := t.edit(head, c, w.files, keys)
-		if err == nil && c.confirm != nil {
-			err = c.confirm(ctx)
+		if err := t.edit(head, c, w.files, keys); err != nil {
+			return err
 		}
-		return err
+		if c.confirm == nil {
+			return nil
+		}
+		return c.confirm(ctx)
 	}}
-	_, err = o.Apply(ctx, t.Snapshot, commit.Plan{Transaction: txn.NewPlan(t.Version(), txn.Step("keep a view's state", actions...))})
+	plan := txn.NewPlan(t.Version(), txn.Step("keep a view's state", actions...))
+	_, err = o.Apply(ctx, t.Snapshot, commit.Plan{Transaction: plan})
 	return err
 }
 
 func (t *target) edit(head *table.Snapshot, c change, written map[string][]*entry, keys map[string]*string) error {
 	before, now, ours := t.Manifest.TableMetadata, head.Manifest.TableMetadata, map[string]bool{}
 	for _, file := range c.retire {
-		if keys[statesPrefix+file] = nil; now[statesPrefix+file] != before[statesPrefix+file] {
+		keys[statesPrefix+file] = nil
+		if now[statesPrefix+file] != before[statesPrefix+file] {
 			return errs.Conflict("another writer has moved the same states in %s", head)
 		}
 	}
 	for file, entries := range written {
 		stamped := make([]*entry, len(entries))
 		for i, e := range entries {
-			if stamped[i], ours[e.ID] = e, true; e.version == 0 {
+			ours[e.ID] = true
+			stamped[i] = e
+			if e.version == 0 {
 				stamped[i] = &entry{summary: e.summary, version: head.Version() + 1, shipped: time.Now().Unix()}
 			}
 		}
@@ -141,39 +147,49 @@ type writer struct {
 
 func (w *writer) writeAll(ctx context.Context, c change) error {
 	for _, s := range stretchesOf(c.keep) {
-		err := w.expect(ctx, s.entries...)
-		if err == nil {
-			_, _, err = s.read(ctx, false, w.add)
+		if err := w.expect(ctx, s.entries...); err != nil {
+			return err
 		}
-		if err != nil {
+		if _, _, err := s.read(ctx, false, w.add); err != nil {
 			return err
 		}
 	}
 	for _, id := range c.add {
 		p := c.held.find(id)
-		err := w.expect(ctx, &entry{summary: p.summary})
-		if err == nil {
-			err = c.held.each(p, w.add)
+		if err := w.expect(ctx, &entry{summary: p.summary}); err != nil {
+			return err
 		}
-		if err != nil {
+		if err := c.held.each(p, w.add); err != nil {
 			return err
 		}
 	}
 	return w.endFile()
 }
 
-func (w *writer) expect(ctx context.Context, entries ...*entry) (err error) {
+func (w *writer) expect(ctx context.Context, entries ...*entry) error {
 	if w.rows >= fileRows {
-		err = w.endFile()
+		if err := w.endFile(); err != nil {
+			return err
+		}
 	}
-	if err == nil && w.draft == nil {
-		w.name = w.mark.DataFile(w.marker.Definition[:8], 0)
-		if w.draft, err = w.Store.Create(ctx, w.Path(table.DataDir, w.name), store.Exclusive); err == nil {
-			w.file, err = lancefile.NewFileWriter(w.draft, fileVersion, w.columns)
+	if w.draft == nil {
+		if err := w.startFile(ctx); err != nil {
+			return err
 		}
 	}
 	w.expected, w.done = entries, 0
-	w.files[w.name], w.rows = append(w.files[w.name], entries...), w.rows+rowsOf(entries)
+	w.files[w.name] = append(w.files[w.name], entries...)
+	w.rows += rowsOf(entries)
+	return nil
+}
+
+func (w *writer) startFile(ctx context.Context) (err error) {
+	w.name = w.mark.DataFile(w.marker.Definition[:8], 0)
+	w.files[w.name] = nil // so that discard removes whatever a failure leaves
+	if w.draft, err = w.Store.Create(ctx, w.Path(table.DataDir, w.name), store.Exclusive); err != nil {
+		return err
+	}
+	w.file, err = lancefile.NewFileWriter(w.draft, fileVersion, w.columns)
 	return err
 }
 
@@ -182,7 +198,8 @@ func (w *writer) add(state []*array.Array) error {
 		if w.done == w.expected[0].Rows {
 			w.expected, w.done = w.expected[1:], 0
 		}
-		w.pending[0].Data, w.done = append(w.pending[0].Data, w.expected[0].ID...), w.done+1
+		w.pending[0].Data = append(w.pending[0].Data, w.expected[0].ID...)
+		w.done++
 		w.pending[0].EndValue()
 	}
 	for i, column := range state {

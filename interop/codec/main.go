@@ -28,15 +28,19 @@ import (
 )
 
 func main() {
-	convert := map[string]func(from, option string) ([]byte, error){"read": read, "write": write}[os.Args[1]]
-	converted, err := convert(os.Args[2], os.Args[4])
-	if err == nil {
-		err = os.WriteFile(os.Args[3], converted, 0o666)
-	}
-	if err != nil {
+	if err := run(os.Args[1], os.Args[2], os.Args[3], os.Args[4]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+func run(command, from, to, option string) error {
+	convert := map[string]func(from, option string) ([]byte, error){"read": read, "write": write}[command]
+	converted, err := convert(from, option)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(to, converted, 0o666)
 }
 
 func read(path, seedText string) ([]byte, error) {
@@ -84,7 +88,8 @@ func readInPieces(ctx context.Context, column *lancefile.Column, end int64, rand
 		if err := column.Read(ctx, piece, end-n+half, int(n-half)); err != nil {
 			return nil, err
 		}
-		pieces, end = append(pieces, piece), end-n
+		pieces = append(pieces, piece)
+		end -= n
 	}
 	all := array.New(column.Type)
 	for _, piece := range slices.Backward(pieces) {
@@ -110,7 +115,10 @@ func write(path, versionText string) ([]byte, error) {
 	var out bytes.Buffer
 	var encoder lancefile.Encoder
 	writer, err := lancefile.NewFileWriter(&out, version, columns)
-	for err == nil && batches.Next() {
+	if err != nil {
+		return nil, err
+	}
+	for batches.Next() {
 		for i, values := range batches.RecordBatch().Columns() {
 			rows := array.New(columns[i])
 			rows.AppendArrow(values, 0, values.Len())
@@ -119,7 +127,7 @@ func write(path, versionText string) ([]byte, error) {
 			}
 		}
 	}
-	if err := cmp.Or(err, batches.Err()); err != nil {
+	if err := batches.Err(); err != nil {
 		return nil, err
 	}
 	_, err = writer.Finish(nil)

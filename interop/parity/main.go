@@ -86,9 +86,11 @@ func normalized(manifest *pb.Manifest, indices []*pb.IndexMetadata, record *pb.T
 		}
 	}
 	for _, entry := range indices {
-		entry, key := proto.CloneOf(entry), table.UUIDText(entry.Uuid)
+		entry := proto.CloneOf(entry)
+		key := table.UUIDText(entry.Uuid)
 		stored := fmt.Sprint(testkit.Must(table.StoredCoverage(entry)))
-		if entry.FragmentBitmap = nil; table.IsSystemIndex(entry.Name) {
+		entry.FragmentBitmap = nil
+		if table.IsSystemIndex(entry.Name) {
 			key, entry.Uuid, entry.CreatedAt = entry.Name, nil, nil
 		}
 		segments[key] = []any{stored, asJSON(entry)}

@@ -34,7 +34,8 @@ func (f *Fold) Answer(ctx context.Context) (*Answer, error) {
 			return err
 		}
 		chunk, err := f.spill.Put(columns)
-		answer.chunks, answer.Groups = append(answer.chunks, chunk), answer.Groups+int64(state[0].Len)
+		answer.chunks = append(answer.chunks, chunk)
+		answer.Groups += int64(state[0].Len)
 		return cmp.Or(err, ctx.Err())
 	}
 	if len(run) == 0 && len(l.keys) == 0 {
@@ -91,11 +92,13 @@ func powerOfTen(exponent int32) *big.Int {
 
 // narrow gives folded sums a type, which is int64 or a decimal.
 func (l *Layout) narrow(m measure, sums *array.Array, t *array.Type) (*array.Array, error) {
-	out, limit := array.New(t), big.NewInt(math.MaxInt64)
+	out := array.New(t)
+	limit := big.NewInt(math.MaxInt64)
 	if decimal, ok := t.Arrow.(arrow.DecimalType); ok {
 		limit = powerOfTen(decimal.GetPrecision())
 	}
-	if out.Len, out.Nulls, out.Data = sums.Len, sums.Nulls, sums.Data; t.Width < sums.Width {
+	out.Len, out.Nulls, out.Data = sums.Len, sums.Nulls, sums.Data
+	if t.Width < sums.Width {
 		out.Data = make([]byte, 0, sums.Len*t.Width)
 	}
 	for row := range sums.Len {
@@ -113,7 +116,9 @@ func (l *Layout) narrow(m measure, sums *array.Array, t *array.Type) (*array.Arr
 // average divides an exact sum with one rounding.
 func (l *Layout) average(m measure, state []*array.Array, t *array.Type) *array.Array {
 	const exactInFloat = 1 << 53
-	sums, scale, out := state[m.column], scaleOf(l.inputs[m.Input].Type), array.New(t)
+	sums := state[m.column]
+	scale := scaleOf(l.inputs[m.Input].Type)
+	out := array.New(t)
 	out.Nulls = sums.Nulls
 	means := mem.Cast[uint64](out.Extend(sums.Len))
 	for row, count := range array.Values[int64](state[m.counted]) {
@@ -125,8 +130,11 @@ func (l *Layout) average(m measure, state []*array.Array, t *array.Type) *array.
 		case small && scale == 0 && -exactInFloat < sum && sum < exactInFloat:
 			mean = float64(sum) / float64(count)
 		default:
-			above, below := array.BigInt(sums.Value(row)), big.NewInt(count)
-			mean, _ = new(big.Rat).SetFrac(above.Mul(above, powerOfTen(-scale)), below.Mul(below, powerOfTen(scale))).Float64()
+			numerator := array.BigInt(sums.Value(row))
+			numerator.Mul(numerator, powerOfTen(-scale))
+			denominator := big.NewInt(count)
+			denominator.Mul(denominator, powerOfTen(scale))
+			mean, _ = new(big.Rat).SetFrac(numerator, denominator).Float64()
 		}
 		means[row] = math.Float64bits(mean)
 	}
@@ -143,8 +151,14 @@ type Difference struct {
 
 // Compare ends two folds of one layout, and returns nil if all their groups agree.
 func Compare(ctx context.Context, a, b *Fold) (*Difference, error) {
-	first, firstErr := a.finish(ctx)
+	first, err := a.finish(ctx)
+	if err != nil {
+		return nil, err
+	}
 	second, err := b.finish(ctx)
+	if err != nil {
+		return nil, err
+	}
 	l, x, y := a.layout, &cursor{fold: a, left: first}, &cursor{fold: b, left: second}
 	differ := func(c *cursor, column int) (*Difference, error) {
 		d := &Difference{Column: l.State[column].Name()}
@@ -153,12 +167,18 @@ func Compare(ctx context.Context, a, b *Fold) (*Difference, error) {
 		}
 		return d, nil
 	}
-	for err = cmp.Or(firstErr, err); err == nil; x.row, y.row = x.row+1, y.row+1 {
-		moreX, errX := x.more()
-		moreY, errY := y.more()
-		switch err = cmp.Or(errX, errY); {
-		case err != nil || !moreX && !moreY:
+	for {
+		moreX, err := x.more()
+		if err != nil {
 			return nil, err
+		}
+		moreY, err := y.more()
+		if err != nil {
+			return nil, err
+		}
+		switch {
+		case !moreX && !moreY:
+			return nil, nil
 		case !moreY || moreX && l.compareKeys(x.state, x.row, y.state, y.row) < 0:
 			return differ(x, len(l.keys))
 		case !moreX || l.compareKeys(x.state, x.row, y.state, y.row) > 0:
@@ -169,8 +189,9 @@ func Compare(ctx context.Context, a, b *Fold) (*Difference, error) {
 				return differ(x, m.column)
 			}
 		}
+		x.row++
+		y.row++
 	}
-	return nil, err
 }
 
 func (m measure) agrees(x, y *cursor) bool {

@@ -40,7 +40,8 @@ func (e *rankExtreme) mirror(word uint64) uint64 {
 }
 
 func (e *rankExtreme) addRows(numbers []uint32, a *array.Array) {
-	if e.words = widen(e.words, a); a.Order == array.Float {
+	e.words = widen(e.words, a)
+	if a.Order == array.Float {
 		unifyFloats(e.words, a.Type, false)
 		for row, word := range e.words {
 			e.words[row] = e.mirror(word)

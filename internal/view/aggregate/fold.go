@@ -24,7 +24,11 @@ type Fold struct {
 
 // NewFold returns one that must be closed. Groups is a guess at how many each worker gets.
 func (l *Layout) NewFold(workers int, memory mem.Budget, groups int64) *Fold {
-	f := &Fold{layout: l, memory: memory.For(mem.FoldTables).Split(workers), spill: Spill{Memory: memory.For(mem.FoldSpill)}}
+	f := &Fold{
+		layout: l,
+		memory: memory.For(mem.FoldTables).Split(workers),
+		spill:  Spill{Memory: memory.For(mem.FoldSpill)},
+	}
 	for worker := range workers {
 		f.tables = append(f.tables, l.NewTable())
 		f.tables[worker].reserve(int(min(groups, f.memory.Count(int64(256*len(l.State))))))
@@ -82,16 +86,20 @@ func (f *Fold) finish(ctx context.Context) ([]Chunk, error) {
 			}
 		}
 	}
-	err := f.spillRun(f.tables[0])
+	if err := f.spillRun(f.tables[0]); err != nil {
+		return nil, err
+	}
 	// A merge holds a chunk of each of its runs.
 	const mostRuns = 32
-	for err == nil && len(f.runs) > 1 {
+	for len(f.runs) > 1 {
 		n := min(len(f.runs), mostRuns)
-		var merged []Chunk
-		merged, err = f.merge(ctx, f.runs[:n])
+		merged, err := f.merge(ctx, f.runs[:n])
+		if err != nil {
+			return nil, err
+		}
 		f.runs = append(f.runs[n:], merged)
 	}
-	return f.runs[0], err
+	return f.runs[0], nil
 }
 
 // cursor walks a run.
@@ -128,29 +136,48 @@ func (f *Fold) merge(ctx context.Context, runs [][]Chunk) (merged []Chunk, err e
 	for _, run := range runs {
 		cursors = append(cursors, &cursor{fold: f, left: run})
 	}
-	for err = ctx.Err(); err == nil; {
-		cursors = slices.DeleteFunc(cursors, func(c *cursor) bool {
-			more, moreErr := c.more()
-			if moreErr != nil {
-				err = moreErr
-			}
-			return !more
-		})
-		if err != nil || len(cursors) == 0 {
-			break
+	byLastKey := func(a, b *cursor) int {
+		return l.compareKeys(a.state, a.state[0].Len-1, b.state, b.state[0].Len-1)
+	}
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
 		}
-		bound := slices.MinFunc(cursors, func(a, b *cursor) int { return l.compareKeys(a.state, a.state[0].Len-1, b.state, b.state[0].Len-1) }).state
+		if cursors, err = unfinished(cursors); err != nil {
+			return nil, err
+		}
+		if len(cursors) == 0 {
+			return merged, nil
+		}
+		bound := slices.MinFunc(cursors, byLastKey).state
 		for _, c := range cursors {
-			n := sort.Search(c.state[0].Len-c.row, func(i int) bool { return l.compareKeys(c.state, c.row+i, bound, bound[0].Len-1) > 0 })
+			n := sort.Search(c.state[0].Len-c.row, func(i int) bool {
+				return l.compareKeys(c.state, c.row+i, bound, bound[0].Len-1) > 0
+			})
 			for i, column := range part {
 				column.Reset().AppendRange(c.state[i], c.row, c.row+n)
 			}
 			t.addState(part)
 			c.row += n
 		}
-		if merged, err = f.appendSorted(merged, t); err == nil {
-			err = ctx.Err()
+		if merged, err = f.appendSorted(merged, t); err != nil {
+			return nil, err
 		}
 	}
-	return merged, err
+}
+
+// unfinished keeps, in place, the cursors whose runs have not ended. Each of them is then at a row.
+func unfinished(cursors []*cursor) ([]*cursor, error) {
+	kept := cursors[:0]
+	for _, c := range cursors {
+		more, err := c.more()
+		if err != nil {
+			return nil, err
+		}
+		if more {
+			kept = append(kept, c)
+		}
+	}
+	clear(cursors[len(kept):]) // frees their last chunks
+	return kept, nil
 }

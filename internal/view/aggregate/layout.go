@@ -74,7 +74,8 @@ func NewLayout(inputs []Input, keys []int, aggregates []Aggregate) (*Layout, err
 	l := &Layout{inputs: inputs, keys: keys, aggregates: aggregates}
 	for _, key := range keys {
 		if in := inputs[key]; !hasOrder(in.Type) {
-			return nil, errs.Invalid("column %q is of type %s, which cannot be a key", in.Name, in.Type.Field.GetLogicalType())
+			return nil, errs.Invalid("column %q is of type %s, which cannot be a key",
+				in.Name, in.Type.Field.GetLogicalType())
 		}
 		l.answer = append(l.answer, l.addColumn(inputs[key].Name, inputs[key].Type.Plain()))
 	}
@@ -88,7 +89,8 @@ func NewLayout(inputs []Input, keys []int, aggregates []Aggregate) (*Layout, err
 }
 
 func hasOrder(t *array.Type) bool {
-	return t.IsScalar() && !t.Is(arrow.NULL) && !slices.Contains([]string{"json", "blob", "lance.bfloat16"}, t.Field.GetLogicalType())
+	opaque := slices.Contains([]string{"json", "blob", "lance.bfloat16"}, t.Field.GetLogicalType())
+	return t.IsScalar() && !t.Is(arrow.NULL) && !opaque
 }
 
 func isNumber(t *array.Type) bool {
@@ -100,12 +102,16 @@ func (l *Layout) addAggregate(a Aggregate) error {
 	if a.Function != Count {
 		in, isSum := l.inputs[a.Input], a.Function == Sum || a.Function == Avg
 		if isSum && !isNumber(in.Type) || !hasOrder(in.Type) {
-			return errs.Invalid("column %q is of type %s, which has no %s", in.Name, in.Type.Field.GetLogicalType(), a.Function)
+			return errs.Invalid("column %q is of type %s, which has no %s",
+				in.Name, in.Type.Field.GetLogicalType(), a.Function)
 		}
-		if answer = in.Type.Plain(); a.Function == Avg {
+		switch a.Function {
+		case Avg:
 			answer = array.Of("double")
-		} else if a.Function == Sum {
+		case Sum:
 			answer = sumType(in.Type)
+		default:
+			answer = in.Type.Plain()
 		}
 	}
 	l.need(a.Function, a.Input)
@@ -147,7 +153,8 @@ func (l *Layout) need(function Function, input int) measure {
 	if function != Count {
 		m.counted = l.need(Count, input).column
 	}
-	switch m.column = len(l.State); {
+	m.column = len(l.State)
+	switch {
 	case function == Count:
 		l.addColumn(name, array.Of("int64"))
 	case function != Sum:
@@ -186,11 +193,19 @@ func (l *Layout) addColumn(name string, t *array.Type) *array.Type {
 		}
 		return '_'
 	}, strings.ToLower(name)), "_")
-	for name == "" || name == IDColumn || slices.ContainsFunc(l.State, func(other *array.Type) bool { return other.Name() == name }) {
+	hasName := func(other *array.Type) bool { return other.Name() == name }
+	for name == "" || name == IDColumn || slices.ContainsFunc(l.State, hasName) {
 		name = fmt.Sprint(name, "_", len(l.State)+1)
 	}
-	t.Field = &pb.Field{Name: name, Id: int32(len(l.State) + 1), ParentId: -1, Nullable: true, LogicalType: t.LogicalName()}
-	l.State, l.folded = append(l.State, t), append(l.folded, t)
+	t.Field = &pb.Field{
+		Name:        name,
+		Id:          int32(len(l.State) + 1),
+		ParentId:    -1,
+		Nullable:    true,
+		LogicalType: t.LogicalName(),
+	}
+	l.State = append(l.State, t)
+	l.folded = append(l.folded, t)
 	return t
 }
 

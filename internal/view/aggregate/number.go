@@ -48,7 +48,8 @@ func (s *slots) reserve(words int) {
 	// A small table is kept sparse, since a second probe costs a mispredicted branch.
 	const small = 1 << 14
 	if size := max(3*words, min(8*words, small)); size > len(s.table) {
-		s.table, s.words = make([]uint32, 1<<bits.Len(uint(size-1))), slices.Grow(s.words, max(words+firstKey-len(s.words), 0))
+		s.table = make([]uint32, 1<<bits.Len(uint(size-1)))
+		s.words = slices.Grow(s.words, max(words+firstKey-len(s.words), 0))
 		clear(s.table) // a page that is read before it is written faults twice
 		for number := firstKey; number < len(s.words); number++ {
 			s.place(number)
@@ -74,7 +75,8 @@ func known[T mem.Integer](s *slots, numbers []uint32, words []T) int {
 		for table[at] != 0 && seen[table[at]] != uint64(word) {
 			at = (at + 1) & uint64(len(table)-1)
 		}
-		if numbers[row] = table[at]; numbers[row] == 0 {
+		numbers[row] = table[at]
+		if numbers[row] == 0 {
 			return row
 		}
 	}
@@ -104,7 +106,8 @@ func newKeyColumn(t *array.Type) *keyColumn {
 }
 
 func (k *keyColumn) number(numbers []uint32, a *array.Array) {
-	switch a.Expand(); {
+	a.Expand()
+	switch {
 	case a.Order == array.Float:
 		k.batch = widen(k.batch, a)
 		unifyFloats(k.batch, a.Type, true)
@@ -133,7 +136,8 @@ func (k *keyColumn) numberBytes(numbers []uint32, a *array.Array) {
 	for row := range numbers {
 		value := a.Value(row)
 		hash := xxh3.Hash(value)
-		if numbers[row] = k.find(hash, value); numbers[row] == 0 {
+		numbers[row] = k.find(hash, value)
+		if numbers[row] == 0 {
 			numbers[row] = k.insert(hash)
 			k.values.AppendValue(value)
 		}
@@ -173,7 +177,8 @@ func mark(numbers []uint32, flags []byte, number uint32) {
 
 // widen returns the bits of values of 1, 2, 4 or 8 bytes, in the memory of buffer.
 func widen(buffer []uint64, a *array.Array) []uint64 {
-	switch buffer = mem.Sized(buffer, a.Len); a.Width {
+	buffer = mem.Sized(buffer, a.Len)
+	switch a.Width {
 	case 1:
 		widenWords(buffer, a.Data)
 	case 2:

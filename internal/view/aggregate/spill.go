@@ -1,7 +1,6 @@
 package aggregate
 
 import (
-	"cmp"
 	"os"
 	"sync"
 
@@ -40,19 +39,23 @@ func (s *Spill) Put(columns []*array.Array) (Chunk, error) {
 		s.held += int64(size)
 		return Chunk{columns: columns}, nil
 	}
-	var err error
 	if s.file == nil {
-		s.file, err = store.ScratchFile()
+		file, err := store.ScratchFile()
+		if err != nil {
+			return Chunk{}, errs.At(err, "spilling groups")
+		}
+		s.file = file
 	}
 	raw := make([]byte, 0, size+24*len(columns))
 	for _, column := range columns {
 		column.EachRaw(func(part []byte) { raw = append(raw, part...) })
 	}
-	if err == nil {
-		_, err = s.file.WriteAt(raw, s.end)
+	if _, err := s.file.WriteAt(raw, s.end); err != nil {
+		return Chunk{}, errs.At(err, "spilling groups")
 	}
-	s.end += int64(len(raw))
-	return Chunk{rows: columns[0].Len, offset: s.end - int64(len(raw)), size: int64(len(raw))}, errs.At(err, "spilling groups")
+	chunk := Chunk{rows: columns[0].Len, offset: s.end, size: int64(len(raw))}
+	s.end += chunk.size
+	return chunk, nil
 }
 
 // Get returns a chunk's columns, whose values must not be changed.
@@ -60,23 +63,28 @@ func (s *Spill) Get(c Chunk, types []*array.Type) ([]*array.Array, error) {
 	if c.columns != nil {
 		return c.columns, nil
 	}
-	raw, columns := make([]byte, c.size), array.NewAll(types)
+	raw := make([]byte, c.size)
 	_, err := s.file.ReadAt(raw, c.offset)
-	for _, column := range columns {
-		rest, rawErr := column.SetRaw(raw, c.rows)
-		raw, err = rest, cmp.Or(err, rawErr)
+	if err != nil {
+		return nil, errs.At(err, "reading spilled groups")
 	}
-	return columns, errs.At(err, "reading spilled groups")
+	columns := array.NewAll(types)
+	for _, column := range columns {
+		if raw, err = column.SetRaw(raw, c.rows); err != nil {
+			return nil, errs.At(err, "reading spilled groups")
+		}
+	}
+	return columns, nil
 }
 
 // Each hands visit the columns of chunks.
 func (s *Spill) Each(chunks []Chunk, types []*array.Type, visit func([]*array.Array) error) error {
 	for _, chunk := range chunks {
 		columns, err := s.Get(chunk, types)
-		if err == nil {
-			err = visit(columns)
-		}
 		if err != nil {
+			return err
+		}
+		if err := visit(columns); err != nil {
 			return err
 		}
 	}

@@ -170,7 +170,8 @@ func (s *floatSum) grow(groups int) int {
 func floats(a *array.Array) []float64 { return arrow.GetData[float64](a.Data) }
 
 func (s *floatSum) addRows(numbers []uint32, a *array.Array) {
-	switch s.values = s.values[:0]; a.Width {
+	s.values = s.values[:0]
+	switch a.Width {
 	case 2:
 		for _, half := range array.Values[uint16](a) {
 			s.values = append(s.values, array.Half(half))

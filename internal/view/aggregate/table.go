@@ -40,7 +40,8 @@ func (t *Table) reset() {
 	l := t.layout
 	*t = Table{layout: l, numbers: t.numbers, next: t.next}
 	for k := range l.keys {
-		if t.keys = append(t.keys, newKeyColumn(l.State[k])); k > 0 {
+		t.keys = append(t.keys, newKeyColumn(l.State[k]))
+		if k > 0 {
 			t.pairs = append(t.pairs, &keyPairs{slots: newSlots()})
 		}
 	}
@@ -174,7 +175,8 @@ func (t *Table) sort(groups []uint32) {
 	slices.SortFunc(order, func(a, b ranked) int {
 		order := cmp.Compare(a.rank, b.rank)
 		for k := 0; order == 0 && k < len(t.keys); k++ {
-			order = array.Compare(t.keys[k].values, int(t.keyNumber(a.group, k)), t.keys[k].values, int(t.keyNumber(b.group, k)))
+			values := t.keys[k].values
+			order = array.Compare(values, int(t.keyNumber(a.group, k)), values, int(t.keyNumber(b.group, k)))
 		}
 		return order
 	})
@@ -228,17 +230,19 @@ func (t *Table) export(groups []uint32) []*array.Array {
 
 // Drain empties the table into chunks of the layout's State, which visit may keep. They are
 // sorted, so that a fold of many goes through its groups in order.
-func (t *Table) Drain(visit func(state []*array.Array) error) (err error) {
+func (t *Table) Drain(visit func(state []*array.Array) error) error {
 	for state := range t.drain(true) {
 		for _, m := range t.layout.measures {
-			if err == nil && m.Function == Sum && m.columns == 1 {
-				state[m.column], err = t.layout.narrow(m, state[m.column], t.layout.State[m.column])
+			if m.Function != Sum || m.columns != 1 {
+				continue
 			}
+			narrowed, err := t.layout.narrow(m, state[m.column], t.layout.State[m.column])
+			if err != nil {
+				return err
+			}
+			state[m.column] = narrowed
 		}
-		if err == nil {
-			err = visit(state)
-		}
-		if err != nil {
+		if err := visit(state); err != nil {
 			return err
 		}
 	}
