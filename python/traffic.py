@@ -28,7 +28,8 @@ def remap(server: Server, *args: str) -> Any:
 
 def make_table(server: Server, rows: int, fragments: int) -> str:
     """Five columns of random 64-bit integers, 5% deleted, and a BTREE."""
-    url, rng = server.url(f"{uuid.uuid4().hex}.lance"), np.random.default_rng(1)
+    url = server.url(f"{uuid.uuid4().hex}.lance")
+    rng = np.random.default_rng(1)
     table = pa.table({name: rng.integers(1 << 62, size=rows) for name in COLUMNS})
     dataset = lance.write_dataset(table, url, max_rows_per_file=rows // fragments, storage_options=server.options)
     dataset.delete("a % 20 = 0")
@@ -39,7 +40,8 @@ def make_table(server: Server, rows: int, fragments: int) -> str:
 def measure(server: Server, url: str, flags: list[str], apart: bool) -> None:
     planned = remap(server, "job", "plan", url, *flags)
     (job,) = planned["jobs"]
-    size, reports = sum(group["bytes"] for group in job["groups"]), {"plan": [planned]}
+    size = sum(group["bytes"] for group in job["groups"])
+    reports = {"plan": [planned]}
     for stage, tasks in Counter(task["stage"] for task in job["tasks"]).items():
         shards = tasks if apart else 1
         work = ["job", "work", url, f"--stage={stage}"]
@@ -49,7 +51,8 @@ def measure(server: Server, url: str, flags: list[str], apart: bool) -> None:
     print(f"\n{' '.join(flags)} on {size / 1e6:.0f} MB\n{'':12} processes  requests  read/table  written/table  CPU s")
     for name, some in reports.items():
         total = sum((Counter(report["storage"]) for report in some), Counter[str]())
-        read, written = total["bytes_read"] / size, total["bytes_written"] / size
+        read = total["bytes_read"] / size
+        written = total["bytes_written"] / size
         print(
             f"{name:12} {len(some):9} {total['requests']:9} {read:11.3f} {written:14.3f} {total['seconds']:6.1f}",
             flush=True,
@@ -64,7 +67,8 @@ def main() -> None:
     parser.add_argument("--task-sizes", nargs="+", default=["256MiB", "32MiB"])
     parser.add_argument("--compact", action="store_true")
     args = parser.parse_args()
-    flags = ["--by=key"] * (not args.compact) + [f"--target-rows={args.rows // args.destinations}"]
+    flags = [] if args.compact else ["--by=key"]
+    flags.append(f"--target-rows={args.rows // args.destinations}")
     for turn, size in enumerate(args.task_sizes):
         with s3_server() as server:
             url = make_table(server, args.rows, args.fragments)

@@ -10,19 +10,19 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/store"
 )
 
 // call is one run of a command.
 type call struct {
 	Streams
-	flags   *pflag.FlagSet
-	program string
-	json    bool
-	printed bool
-	runtime runtimeFlags
-	storage storageFlags
-	bar     progressBar
+	flags    *pflag.FlagSet
+	program  string
+	json     bool
+	printed  bool // standard output has been written to, so a failure cannot have a document there
+	warnings warningLog
+	runtime  runtimeFlags
+	storage  storageFlags
+	bar      progressBar
 }
 
 func (c command) run(ctx context.Context, program string, args []string, streams Streams) int {
@@ -34,8 +34,7 @@ func (c command) run(ctx context.Context, program string, args []string, streams
 	call.flags.BoolVar(&call.json, "json", false, "print one JSON document")
 	help := call.flags.BoolP("help", "h", false, "print this help")
 	if err := call.flags.Parse(args); err != nil {
-		call.json = slices.Contains(args, "--json")
-		return call.finish(ctx, errs.Usage("%s", err.Error()))
+		return failEarly(ctx, program, args, streams, errs.Usage("%s", err.Error()))
 	}
 	if *help {
 		fmt.Fprintf(streams.Out, "%s\n\nUsage:\n  %s\n\nExample:\n  %s\n\nFlags:\n%s",
@@ -48,43 +47,10 @@ func (c command) run(ctx context.Context, program string, args []string, streams
 	return call.finish(ctx, run(ctx))
 }
 
-// finish reports an error, and returns the exit code.
-func (c *call) finish(ctx context.Context, err error) int {
-	c.bar.clear()
-	if err == nil {
-		return exitDone
-	}
-	code, message := exitCode(err), store.Redact(err.Error())
-	if ctx.Err() != nil && code == exitFailed {
-		message = "interrupted"
-	}
-	fmt.Fprintf(c.Err, "%s: %s\n", c.program, message)
-	if code == exitUsage {
-		fmt.Fprintf(c.Err, "See '%s --help'.\n", c.program)
-	}
-	if c.json && !c.printed {
-		_ = c.print(map[string]any{"error": message, "exit_code": code}, nil)
-	}
-	return code
-}
-
-// print writes a report to standard output, as JSON or through describe.
-func (c *call) print(report any, describe func(io.Writer)) error {
-	c.bar.clear()
-	c.printed = true
-	if c.json {
-		return c.storage.printJSON(c.Out, report)
-	}
-	var text strings.Builder
-	describe(&text)
-	c.storage.describe(&text)
-	_, err := io.WriteString(c.Out, text.String())
-	return err
-}
-
-func (c *call) warn(message string) {
-	c.bar.clear()
-	fmt.Fprintf(c.Err, "%s: warning: %s\n", c.program, store.Redact(message))
+// failEarly reports wrong usage that was found before the flags were parsed, and returns the exit code.
+func failEarly(ctx context.Context, program string, args []string, streams Streams, err error) int {
+	failed := &call{Streams: streams, program: program, json: slices.Contains(args, "--json")}
+	return failed.finish(ctx, err)
 }
 
 // arguments returns the positional arguments, which must be those named. One in brackets may be left out.
@@ -92,7 +58,8 @@ func (c *call) arguments(names ...string) ([]string, error) {
 	args := c.flags.Args()
 	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
 		return nil, errs.Usage("%s is missing", names[len(args)])
-	} else if len(args) > len(names) {
+	}
+	if len(args) > len(names) {
 		return nil, errs.Usage("unexpected argument %q", args[len(names)])
 	}
 	return args, nil

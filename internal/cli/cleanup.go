@@ -23,7 +23,8 @@ The targets of views lose their orphan state and old versions, and their small f
 		c.flags.BoolVar(&o.Delete, "delete", false, "remove what is listed")
 		flagOf(c, o.OlderThan, parseAge, "older-than", "spare what was written within the `AGE` (default 1d)")
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.CleanupReport, error) { return job.Cleanup(ctx, o) }, printCleanup)
+		run := func(ctx context.Context) (*job.CleanupReport, error) { return job.Cleanup(ctx, o) }
+		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, run, printCleanup)
 	},
 }
 
@@ -32,13 +33,14 @@ func printCleanup(out io.Writer, r *job.CleanupReport) {
 	for _, file := range r.Files {
 		rows = append(rows, []any{file.Kind, byteSize(file.Bytes), file.Path})
 	}
+	all := fmt.Sprintf("%s files and folders of %s, %s in all", number(len(r.Files)), r.Table, byteSize(r.Bytes))
 	switch {
 	case len(r.Files)+len(r.ExpiredPins) == 0:
 		fmt.Fprintf(out, "nothing to delete in %s\n", r.Table)
 	case r.Deleted:
-		fmt.Fprintf(out, "deleted %s files and folders of %s, %s in all\n", number(len(r.Files)), r.Table, byteSize(r.Bytes))
+		fmt.Fprintf(out, "deleted %s\n", all)
 	default:
-		fmt.Fprintf(out, "--delete would remove %s files and folders of %s, %s in all\n", number(len(r.Files)), r.Table, byteSize(r.Bytes))
+		fmt.Fprintf(out, "--delete would remove %s\n", all)
 	}
 	printTable(out, rows)
 	if len(r.ExpiredPins) > 0 {
@@ -46,6 +48,7 @@ func printCleanup(out io.Writer, r *job.CleanupReport) {
 	}
 	printUpkeep(out, r)
 	if r.SparedRunning+r.SparedRecent > 0 {
-		fmt.Fprintf(out, "  spared: %s for running jobs, %s within the grace period\n", number(r.SparedRunning), number(r.SparedRecent))
+		fmt.Fprintf(out, "  spared: %s for running jobs, %s within the grace period\n",
+			number(r.SparedRunning), number(r.SparedRecent))
 	}
 }

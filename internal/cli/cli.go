@@ -46,16 +46,15 @@ const (
 )
 
 func exitCode(err error) int {
-	for _, class := range []struct {
-		err  error
-		code int
-	}{
-		{errs.ErrOutcomeUnknown, exitUnknown}, {errs.ErrConflict, exitConflict},
-		{errs.ErrUsage, exitUsage}, {errs.ErrUnsupported, exitRefused},
-	} {
-		if errors.Is(err, class.err) {
-			return class.code
-		}
+	switch {
+	case errors.Is(err, errs.ErrOutcomeUnknown):
+		return exitUnknown
+	case errors.Is(err, errs.ErrConflict):
+		return exitConflict
+	case errors.Is(err, errs.ErrUsage):
+		return exitUsage
+	case errors.Is(err, errs.ErrUnsupported):
+		return exitRefused
 	}
 	return exitFailed
 }
@@ -75,6 +74,11 @@ func allCommands() []command {
 	return append(slices.Clone(commands), completionCommand(), versionCommand)
 }
 
+// familyOf returns the commands that share a first word, as "job plan" and "job work" do.
+func familyOf(word string) []command {
+	return slices.DeleteFunc(allCommands(), func(c command) bool { return !strings.HasPrefix(c.name, word+" ") })
+}
+
 // Remap is the remap program. It returns the exit code.
 func Remap(ctx context.Context, args []string, streams Streams) int {
 	if len(args) > 1 && args[0] == "help" {
@@ -83,11 +87,13 @@ func Remap(ctx context.Context, args []string, streams Streams) int {
 	if at := slices.Index(args, "--version"); at == 0 || at == 1 && args[0] == "--json" {
 		args = slices.Concat([]string{versionCommand.name}, args[:at], args[at+1:])
 	}
-	// The commands of a family, such as "job plan", share their first word.
-	family, listed := "", allCommands()
+	family := ""
+	listed := allCommands()
 	if len(args) > 0 {
-		if members := slices.DeleteFunc(allCommands(), func(c command) bool { return !strings.HasPrefix(c.name, args[0]+" ") }); len(members) > 0 {
-			family, listed, args = args[0]+" ", members, args[1:]
+		if members := familyOf(args[0]); len(members) > 0 {
+			family = args[0] + " "
+			listed = members
+			args = args[1:]
 		}
 	}
 	if len(args) == 0 {
@@ -103,8 +109,8 @@ func Remap(ctx context.Context, args []string, streams Streams) int {
 			return c.runInEnvironment(ctx, "remap "+c.name, args[1:], streams)
 		}
 	}
-	unknown := &call{Streams: streams, program: strings.TrimSpace("remap " + family), json: slices.Contains(args, "--json")}
-	return unknown.finish(ctx, errs.Usage("unknown command %q", args[0]))
+	program := strings.TrimSpace("remap " + family)
+	return failEarly(ctx, program, args, streams, errs.Usage("unknown command %q", args[0]))
 }
 
 // Rowmapgen is the rowmapgen program. It returns the exit code.
@@ -113,9 +119,11 @@ func Rowmapgen(ctx context.Context, args []string, streams Streams) int {
 }
 
 func printOverview(out io.Writer, listed []command) {
-	fmt.Fprint(out, "remap keeps a Lance table's indexes when its rows move.\n\nUsage:\n  remap COMMAND [ARGUMENTS]\n\nCommands:\n")
+	fmt.Fprint(out, "remap keeps a Lance table's indexes when its rows move.\n\n")
+	fmt.Fprint(out, "Usage:\n  remap COMMAND [ARGUMENTS]\n\nCommands:\n")
 	for _, c := range listed {
 		fmt.Fprintf(out, "  %-12s  %s\n", c.name, c.summary)
 	}
-	fmt.Fprint(out, "\nExample:\n  remap recluster events.lance --by region\n\n'remap COMMAND --help' describes a command. rowmapgen writes row maps.\n")
+	fmt.Fprint(out, "\nExample:\n  remap recluster events.lance --by region\n\n")
+	fmt.Fprint(out, "'remap COMMAND --help' describes a command. rowmapgen writes row maps.\n")
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"strings"
 
-	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/job"
 )
 
@@ -44,17 +43,20 @@ are checked from its read version. Running it again after it has landed changes 
 		var o job.ApplyOptions
 		c.flags.StringVar(&o.Map, "map", "", "the plan's row map `MAP`, if that has moved")
 		c.planFlags(&o.CommitOptions)
-		return c.committing(&o.CommitOptions, []string{"TABLE", "PLAN"}, nil, func(ctx context.Context) (*job.CommitReport, error) {
+		run := func(ctx context.Context) (*job.CommitReport, error) {
 			o.Plan = c.flags.Arg(1)
 			return job.Apply(ctx, o)
-		})
+		}
+		return c.committing(&o.CommitOptions, []string{"TABLE", "PLAN"}, nil, run)
 	},
 }
 
 var restoreCommand = command{
 	name: "restore", summary: "make an earlier version the newest",
-	usage:   []string{"remap restore TABLE --version V"},
-	about:   "Commit an earlier version's rows, schema and indexes as the newest version.\nTo undo a commit, restore the version before it; all later changes are undone too.",
+	usage: []string{"remap restore TABLE --version V"},
+	about: `
+Commit an earlier version's rows, schema and indexes as the newest version.
+To undo a commit, restore the version before it; all later changes are undone too.`,
 	example: "remap restore events.lance --version 24",
 	define: func(c *call) func(context.Context) error {
 		var o job.RestoreOptions
@@ -65,11 +67,13 @@ var restoreCommand = command{
 }
 
 func (c *call) newFragmentsFlag(path *string) {
-	c.flags.StringVar(path, "new-fragments", "", "a `FILE` with a JSON array of pylance's fragment metadata, in label order")
+	c.flags.StringVar(path, "new-fragments", "",
+		"a `FILE` with a JSON array of pylance's fragment metadata, in label order")
 }
 
 func (c *call) deferFlag(deferred *bool) {
-	c.flags.BoolVar(deferred, "defer", false, "leave the index files for readers to translate; shuts out Lance older than 13")
+	c.flags.BoolVar(deferred, "defer", false,
+		"leave the index files for readers to translate; shuts out Lance older than 13")
 }
 
 func (c *call) withdrawFlag(names *[]string) {
@@ -83,21 +87,29 @@ func (c *call) planFlags(o *job.CommitOptions) {
 }
 
 func (c *call) transactionFlag(v2 *bool) {
-	flagOf(c, v2, func(form string) (bool, error) {
-		if form != "classic" && form != "v2" {
-			return false, errors.New("expected classic or v2")
-		}
-		return form == "v2", nil
-	}, "transaction", "record the commit in the `FORM` classic (default), or v2, which breaks concurrent stock writers")
+	flagOf(c, v2, parseIsV2, "transaction",
+		"record the commit in the `FORM` classic (default), or v2, which breaks concurrent stock writers")
+}
+
+func parseIsV2(form string) (bool, error) {
+	if form != "classic" && form != "v2" {
+		return false, errors.New("expected classic or v2")
+	}
+	return form == "v2", nil
 }
 
 // committing is changing for a command whose report is that of its commit.
-func (c *call) committing(o *job.CommitOptions, arguments, required []string, commit func(context.Context) (*job.CommitReport, error)) func(context.Context) error {
+func (c *call) committing(
+	o *job.CommitOptions, arguments, required []string, commit func(context.Context) (*job.CommitReport, error),
+) func(context.Context) error {
 	return changing(c, o, arguments, required, commit, printCommit)
 }
 
 // changing declares the flags of every command that changes a table, and returns what runs it.
-func changing[R any](c *call, o *job.CommitOptions, arguments, required []string, commit func(context.Context) (R, error), describe func(io.Writer, R)) func(context.Context) error {
+func changing[R any](
+	c *call, o *job.CommitOptions, arguments, required []string,
+	commit func(context.Context) (R, error), describe func(io.Writer, R),
+) func(context.Context) error {
 	c.flags.BoolVar(&o.GuardInverted, "guard-inverted", false,
 		"once an inverted index needs it, stop writers before Lance 14, for good")
 	c.flags.BoolVar(&o.Unguard, "unguard", false, "withdraw a --guard-inverted that has not taken effect yet")
@@ -116,8 +128,12 @@ func wouldHave(dryRun bool) string {
 	return ""
 }
 
-// onTable returns what runs a command whose first argument is a table.
-func onTable[R any](c *call, o *job.CommitOptions, arguments, required []string, run func(context.Context) (R, error), describe func(io.Writer, R)) func(context.Context) error {
+// onTable returns what runs a command whose first argument is a table. It is given the names of the arguments, and of
+// the flags that are required.
+func onTable[R any](
+	c *call, o *job.CommitOptions, arguments, required []string,
+	run func(context.Context) (R, error), describe func(io.Writer, R),
+) func(context.Context) error {
 	c.resourceFlags()
 	return func(ctx context.Context) error {
 		args, err := c.arguments(arguments...)
@@ -127,7 +143,8 @@ func onTable[R any](c *call, o *job.CommitOptions, arguments, required []string,
 		if err := c.require(required...); err != nil {
 			return err
 		}
-		o.Runtime, o.Table = c.start(), args[0]
+		o.Runtime = c.start()
+		o.Table = args[0]
 		report, err := run(ctx)
 		if err != nil {
 			return err
@@ -145,16 +162,18 @@ func printCommit(out io.Writer, r *job.CommitReport) {
 		fmt.Fprintf(out, "nothing to do: %s stays at version %d\n", r.Table, r.Version)
 		return
 	}
-	fmt.Fprintf(out, "%scommitted version %d of %s, recorded as %s\n", wouldHave(r.Status == "dry_run"), r.Version, r.Table, r.RecordedAs)
-	list := func(ids []uint32) string { return shortened(coverage.FormatIDs(ids)) }
+	fmt.Fprintf(out, "%scommitted version %d of %s, recorded as %s\n",
+		wouldHave(r.Status == "dry_run"), r.Version, r.Table, r.RecordedAs)
 	if len(r.AddedFragments)+len(r.RemovedFragments) > 0 {
-		fmt.Fprintf(out, "  fragments removed: %s; added: %s\n", list(r.RemovedFragments), list(r.AddedFragments))
+		fmt.Fprintf(out, "  fragments removed: %s; added: %s\n",
+			shortIDs(r.RemovedFragments), shortIDs(r.AddedFragments))
 	}
 	if r.FoldedDeletions > 0 {
 		fmt.Fprintf(out, "  %s rows deleted since the read version stay deleted\n", number(r.FoldedDeletions))
 	}
 	if r.TrimmedTransitions > 0 {
-		fmt.Fprintf(out, "  transitions trimmed from the history: %s; left: %s\n", number(r.TrimmedTransitions), number(r.Transitions))
+		fmt.Fprintf(out, "  transitions trimmed from the history: %s; left: %s\n",
+			number(r.TrimmedTransitions), number(r.Transitions))
 	}
 	if len(r.RemovedPins) > 0 {
 		fmt.Fprintf(out, "  pins removed: %s\n", strings.Join(r.RemovedPins, ", "))
@@ -169,7 +188,7 @@ func printCommit(out io.Writer, r *job.CommitReport) {
 		if index.SegmentsRemoved > 0 && index.SegmentsRemoved == index.SegmentsAdded {
 			files = "rewritten"
 		}
-		rows = append(rows, []any{index.Name, list(index.Before), list(index.After), files})
+		rows = append(rows, []any{index.Name, shortIDs(index.Before), shortIDs(index.After), files})
 	}
 	printTable(out, rows)
 }

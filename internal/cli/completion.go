@@ -12,6 +12,7 @@ import (
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/userio/numfile"
+	"github.com/rowremap/remap/internal/userio/synthetic"
 )
 
 //go:embed completion/*.tmpl
@@ -21,9 +22,13 @@ var shells = []string{"bash", "zsh"}
 
 // choices are the values of the flags that take one of a few.
 var choices = map[string][]string{
-	"blank-lines": {"null", "skip"}, "curve": {"hilbert"}, "format": numfile.OutputFormats, "input-format": numfile.InputFormats,
-	"stage":     {"label", "scatter", "write", "index"},
-	"synthetic": {"uniform", "locality", "runs", "short-runs", "skewed"}, "transaction": {"classic", "v2"},
+	"blank-lines":  {"null", "skip"},
+	"curve":        {"hilbert"},
+	"format":       numfile.OutputFormats,
+	"input-format": numfile.InputFormats,
+	"stage":        {"label", "scatter", "write", "index"},
+	"synthetic":    synthetic.Kinds,
+	"transaction":  {"classic", "v2"},
 }
 
 // pathValues are the names that the help gives to values that are paths.
@@ -38,22 +43,25 @@ func completionCommand() command {
 Print a script that completes the commands and flags of remap and rowmapgen. Load it from
 ~/.bashrc, or from ~/.zshrc after compinit.`,
 		example: `eval "$(remap completion bash)"`,
-		define: func(c *call) func(context.Context) error {
-			return func(context.Context) error {
-				args, err := c.arguments("SHELL")
-				if err != nil {
-					return err
-				} else if !slices.Contains(shells, args[0]) {
-					return errs.Usage("there is no completion for %.50q, only for %s", args[0], strings.Join(shells, " and "))
-				}
-				script, err := completionScript(args[0])
-				if err != nil {
-					return err
-				}
-				return c.print(map[string]string{"shell": args[0], "script": script}, func(out io.Writer) { _, _ = io.WriteString(out, script) })
-			}
-		},
+		define:  func(c *call) func(context.Context) error { return c.printCompletion },
 	}
+}
+
+func (c *call) printCompletion(context.Context) error {
+	args, err := c.arguments("SHELL")
+	if err != nil {
+		return err
+	}
+	shell := args[0]
+	if !slices.Contains(shells, shell) {
+		return errs.Usage("there is no completion for %.50q, only for %s", shell, strings.Join(shells, " and "))
+	}
+	script, err := completionScript(shell)
+	if err != nil {
+		return err
+	}
+	report := map[string]string{"shell": shell, "script": script}
+	return c.print(report, func(out io.Writer) { _, _ = io.WriteString(out, script) })
 }
 
 // completions is what the templates are given.
@@ -78,8 +86,11 @@ type completedFlag struct {
 	Choices []string
 }
 
-func completionScript(shell string) (string, error) {
-	all := completions{Menus: map[string][]menuItem{}, Commands: []completedCommand{completed(rowmapgenCommand.name, rowmapgenCommand)}}
+func allCompletions() completions {
+	all := completions{
+		Menus:    map[string][]menuItem{},
+		Commands: []completedCommand{completed(rowmapgenCommand.name, rowmapgenCommand)},
+	}
 	for _, c := range allCommands() {
 		all.Commands = append(all.Commands, completed("remap "+c.name, c))
 		item := menuItem{c.name, c.summary}
@@ -94,16 +105,21 @@ func completionScript(shell string) (string, error) {
 	for _, shell := range shells {
 		all.Menus["remap completion"] = append(all.Menus["remap completion"], menuItem{shell, "for " + shell})
 	}
+	return all
+}
+
+func completionScript(shell string) (string, error) {
 	parsed, err := template.New(shell+".tmpl").Funcs(template.FuncMap{
 		"join":  strings.Join,
 		"quote": func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" },
 		// These characters end a field in the specifications of zsh's _arguments.
 		"field": strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`, ":", `\:`).Replace,
 	}).ParseFS(completionTemplates, "completion/"+shell+".tmpl")
-	var script strings.Builder
-	if err == nil {
-		err = parsed.Execute(&script, all)
+	if err != nil {
+		return "", err
 	}
+	var script strings.Builder
+	err = parsed.Execute(&script, allCompletions())
 	return script.String(), err
 }
 
@@ -116,7 +132,10 @@ func completed(words string, c command) completedCommand {
 		} else if value == "" {
 			value = "VALUE"
 		}
-		described.Flags = append(described.Flags, completedFlag{flag.Name, flag.Shorthand, usage, value, slices.Contains(pathValues, value), choices[flag.Name]})
+		described.Flags = append(described.Flags, completedFlag{
+			Name: flag.Name, Shorthand: flag.Shorthand, Usage: usage,
+			Value: value, IsPath: slices.Contains(pathValues, value), Choices: choices[flag.Name],
+		})
 	})
 	return described
 }

@@ -25,11 +25,13 @@ whole deferred rewrite, which 'remap apply' can commit.`,
 func defineCoverage(c *call) func(context.Context) error {
 	var o job.CoverageOptions
 	c.mapFlags(&o.Map, &o.Sources)
-	flagOf(c, &o.DestinationIDs, parseIDs, "destination-ids", "the destinations' fragment `IDS` in label order, such as 3,7,10-19")
+	c.destinationIDsFlag(&o.DestinationIDs)
 	c.newFragmentsFlag(&o.NewFragments)
 	c.withdrawFlag(&o.Withdraw)
-	flagOf(c, &o.Version, parseVersion, "read-version", "the version `V` of the table (default the latest, or with --new-fragments the map's)")
-	c.flags.StringVarP(&o.Output.Path, "output", "o", "", "save the actions as `PLAN`: protobuf, or JSON if the name ends in .json")
+	flagOf(c, &o.Version, parseVersion, "read-version",
+		"the version `V` of the table (default the latest, or with --new-fragments the map's)")
+	c.flags.StringVarP(&o.Output.Path, "output", "o", "",
+		"save the actions as `PLAN`: protobuf, or JSON if the name ends in .json")
 	c.resourceFlags()
 
 	return func(ctx context.Context) error {
@@ -43,7 +45,9 @@ func defineCoverage(c *call) func(context.Context) error {
 		if err := c.checkBinaryOutput(o.Output.Path); err != nil {
 			return err
 		}
-		o.Runtime, o.Table, o.Output.Stream = c.start(), args[0], c.Out
+		o.Runtime = c.start()
+		o.Table = args[0]
+		o.Output.Stream = c.Out
 		report, err := job.Coverage(ctx, o)
 		if err != nil {
 			return err

@@ -20,18 +20,28 @@ const optionsVariable = "REMAP_STORAGE_OPTIONS"
 
 // runInEnvironment puts the environment's storage options before the arguments, so that those win.
 func (c command) runInEnvironment(ctx context.Context, program string, args []string, streams Streams) int {
-	var options map[string]string
-	text := strings.TrimPrefix(os.Getenv(optionsVariable), "\uFEFF") // as "$(cat FILE)" passes it on
-	if text != "" && json.Unmarshal([]byte(text), &options) != nil {
-		// The decoder's error might quote a secret.
-		failed := &call{Streams: streams, program: program, json: slices.Contains(args, "--json")}
-		return failed.finish(ctx, errs.Usage(`%s is not a JSON object of strings, such as {"region": "eu-west-1"}`, optionsVariable))
+	options, err := optionsInEnvironment()
+	if err != nil {
+		return failEarly(ctx, program, args, streams, err)
 	}
 	var flags []string
 	for _, key := range slices.Sorted(maps.Keys(options)) {
 		flags = append(flags, "--storage-option="+key+"="+options[key])
 	}
 	return c.run(ctx, program, append(flags, args...), streams)
+}
+
+func optionsInEnvironment() (map[string]string, error) {
+	text := strings.TrimPrefix(os.Getenv(optionsVariable), "\uFEFF") // as "$(cat FILE)" passes it on
+	if text == "" {
+		return nil, nil
+	}
+	var options map[string]string
+	if err := json.Unmarshal([]byte(text), &options); err != nil {
+		// The decoder's error might quote a secret.
+		return nil, errs.Usage(`%s is not a JSON object of strings, such as {"region": "eu-west-1"}`, optionsVariable)
+	}
+	return options, nil
 }
 
 // lifelineVariable names an inherited pipe whose other end the parent holds. The system

@@ -61,9 +61,10 @@ func parseIDs(list string) ([]uint32, error) {
 			return nil, fmt.Errorf("more than the limit of %d ids", maxIDs)
 		}
 		for id := first; id <= last; id++ {
-			if ids = append(ids, uint32(id)); !seen.CheckedAdd(uint32(id)) {
+			if !seen.CheckedAdd(uint32(id)) {
 				return nil, fmt.Errorf("fragment %d is listed twice", id)
 			}
+			ids = append(ids, uint32(id))
 		}
 	}
 	return ids, nil
@@ -106,7 +107,8 @@ func parseAge(text string) (time.Duration, error) {
 	hours, inDays := strings.CutSuffix(strings.TrimSpace(text), "d")
 	unit := time.Duration(1)
 	if inDays {
-		hours, unit = hours+"h", 24
+		hours += "h"
+		unit = 24
 	}
 	age, err := time.ParseDuration(hours)
 	if err != nil || age < 0 || age > math.MaxInt64/unit {
@@ -129,7 +131,7 @@ func (c *call) resourceFlags() {
 
 // start returns the options that every job takes.
 func (c *call) start() job.Runtime {
-	c.bar.out, c.bar.terminal, c.bar.program, c.bar.started = c.Err, isTerminal(c.Err), c.program, time.Now()
+	c.bar.start(c.Err, c.program)
 	if c.runtime.threads > 0 {
 		runtime.GOMAXPROCS(min(c.runtime.threads, runtime.NumCPU()))
 	}
@@ -141,20 +143,31 @@ func (c *call) start() job.Runtime {
 		debug.SetMemoryLimit(max(min(c.runtime.memory+programItself, small-sdks), c.runtime.memory-sdks))
 	}
 	return job.Runtime{
-		Threads: c.runtime.threads, Memory: c.runtime.memory, Warn: c.warn, Progress: c.bar.update, Copying: c.bar.copying,
-		StorageOptions: c.storage.options, Traffic: &c.storage.traffic,
+		Threads:        c.runtime.threads,
+		Memory:         c.runtime.memory,
+		Warn:           c.warn,
+		Progress:       c.bar.update,
+		Copying:        c.bar.copying,
+		StorageOptions: c.storage.options,
+		Traffic:        &c.storage.traffic,
 	}
 }
 
 func (c *call) inputFlags(in *job.Input, defaultColumn string) {
 	in.Stream = c.In
-	c.flags.StringVar(&in.Column, "column", "", "read the column `NAME`, or the one with that number from 1 (default "+defaultColumn+")")
-	c.flags.StringVar(&in.Format, "input-format", "", "the input's `FORMAT`, needed for raw numbers on a stream: "+strings.Join(numfile.InputFormats, ", "))
+	c.flags.StringVar(&in.Column, "column", "",
+		"read the column `NAME`, or the one with that number from 1 (default "+defaultColumn+")")
+	c.flags.StringVar(&in.Format, "input-format", "",
+		"the input's `FORMAT`, needed for raw numbers on a stream: "+strings.Join(numfile.InputFormats, ", "))
 	c.flags.StringVar(&in.BlankLines, "blank-lines", "", "the `MEANING` of an empty line in text: null or skip")
 }
 
 func (c *call) sourcesFlag(sources *[]rowmap.Source, usage string) {
 	flagOf(c, sources, rowmap.ParseSources, "sources", "the sources in order as `ID:ROWS,...`, "+usage)
+}
+
+func (c *call) destinationIDsFlag(ids *[]uint32) {
+	flagOf(c, ids, parseIDs, "destination-ids", "the destinations' fragment `IDS` in label order, such as 3,7,10-19")
 }
 
 func (c *call) mapFlags(path *string, sources *[]rowmap.Source) {

@@ -10,10 +10,13 @@ import (
 func FuzzParseIDs(f *testing.F) {
 	f.Add("7, 3,10-19")
 	f.Fuzz(func(t *testing.T, text string) {
-		if ids, err := parseIDs(text); err == nil {
-			if again, err := parseIDs(coverage.FormatIDs(ids)); err != nil || !slices.Equal(ids, again) {
-				t.Fatalf("%q does not survive formatting: %v", text, err)
-			}
+		ids, err := parseIDs(text)
+		if err != nil {
+			return
+		}
+		again, err := parseIDs(coverage.FormatIDs(ids))
+		if err != nil || !slices.Equal(ids, again) {
+			t.Fatalf("%q does not survive formatting: %v", text, err)
 		}
 	})
 }

@@ -23,7 +23,8 @@ the present, and commit it in place of what its index had for those rows.`,
 		flagOf(c, &o.Release, notEmpty, "release", "release the pin `ID` in the same commit")
 		c.holdFlags(&o.CommitOptions)
 		c.planFlags(&o.CommitOptions)
-		return c.committing(&o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.CommitReport, error) { return job.Indexes(ctx, o) })
+		run := func(ctx context.Context) (*job.CommitReport, error) { return job.Indexes(ctx, o) }
+		return c.committing(&o.CommitOptions, []string{"TABLE"}, nil, run)
 	},
 }
 
@@ -38,11 +39,14 @@ every move, for 'remap translate --table'; those older than --older-than are dro
 		o := job.TrimOptions{OlderThan: new(job.DefaultRecordAge)}
 		flagOf(c, o.OlderThan, parseAge, "older-than", "drop records of moves from the `AGE` on (default 7d)")
 		c.transactionFlag(&o.TransactionV2)
-		return changing(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.TrimReport, error) { return job.Trim(ctx, o) },
-			func(out io.Writer, r *job.TrimReport) {
-				if printCommit(out, &r.CommitReport); r.ExpiredRecords > 0 {
-					fmt.Fprintf(out, "  records of moves dropped: %s\n", number(r.ExpiredRecords))
-				}
-			})
+		run := func(ctx context.Context) (*job.TrimReport, error) { return job.Trim(ctx, o) }
+		return changing(c, &o.CommitOptions, []string{"TABLE"}, nil, run, printTrim)
 	},
+}
+
+func printTrim(out io.Writer, r *job.TrimReport) {
+	printCommit(out, &r.CommitReport)
+	if r.ExpiredRecords > 0 {
+		fmt.Fprintf(out, "  records of moves dropped: %s\n", number(r.ExpiredRecords))
+	}
 }

@@ -9,16 +9,16 @@ import (
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/dustin/go-humanize"
 
-	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/job"
 )
 
 var inspectCommand = command{
 	name: "inspect", summary: "describe a row map, a table or a plan",
-	usage:   []string{"remap inspect MAP | TABLE | PLAN", "remap inspect TABLE --key COLUMN"},
-	about:   "Describe a row map, a table's indexes against its fragments, or a plan.\nEvery block of a map is checked against its counts.",
+	usage: []string{"remap inspect MAP | TABLE | PLAN", "remap inspect TABLE --key COLUMN"},
+	about: `
+Describe a row map, a table's indexes against its fragments, or a plan.
+Every block of a map is checked against its counts.`,
 	example: "remap inspect events.lance",
 	define:  defineInspect,
 }
@@ -50,13 +50,18 @@ func defineInspect(c *call) func(context.Context) error {
 			case *job.TableReport:
 				printTableReport(out, report)
 			case *job.KeyReport:
-				fmt.Fprintf(out, "version %d of %s: a lookup by %s touches %.1f of %s fragments on average, with %s of %s rows\n",
-					report.Version, report.Path, report.Column, report.FragmentsPerLookup, number(report.Fragments), number(report.RowsPerLookup), number(report.LiveRows))
+				printKey(out, report)
 			case *job.PlanReport:
 				printPlan(out, report)
 			}
 		})
 	}
+}
+
+func printKey(out io.Writer, r *job.KeyReport) {
+	fmt.Fprintf(out, "version %d of %s: a lookup by %s touches %.1f of %s fragments on average, with %s of %s rows\n",
+		r.Version, r.Path, r.Column, r.FragmentsPerLookup, number(r.Fragments),
+		number(r.RowsPerLookup), number(r.LiveRows))
 }
 
 func printMap(out io.Writer, r *job.MapReport) {
@@ -76,18 +81,26 @@ func printMap(out io.Writer, r *job.MapReport) {
 		{"rows", fmt.Sprintf("%s (%s live, %s deleted)", number(r.Rows), number(r.LiveRows), number(r.DeletedRows))},
 		{"destinations", number(r.Destinations)},
 		{"blocks", fmt.Sprintf("%s of %s rows", number(r.Blocks), number(r.BlockRows))},
-		{"size", fmt.Sprintf("%s, of which counts %s", humanize.IBytes(uint64(r.Bytes)), humanize.IBytes(uint64(r.CountsBytes)))},
+		{"size", fmt.Sprintf("%s, of which counts %s", byteSize(int64(r.Bytes)), byteSize(int64(r.CountsBytes)))},
 		{"bits per row", fmt.Sprintf("%.2f, counts left out", r.BitsPerRow)},
 		{"sources", sources},
 	})
-	const barWidth = 40
-	tallest := slices.MaxFunc(r.Histogram, func(a, b job.Bucket) int { return a.Destinations - b.Destinations }).Destinations
-	rows := [][]any{{"rows", "destinations"}}
-	for _, b := range r.Histogram {
-		bar := strings.Repeat("#", (b.Destinations*barWidth+tallest-1)/tallest)
-		rows = append(rows, []any{number(b.MinRows) + " to " + number(b.MaxRows), strings.TrimSpace(bar + " " + number(b.Destinations))})
-	}
 	fmt.Fprintln(out)
+	printHistogram(out, r.Histogram)
+}
+
+func printHistogram(out io.Writer, buckets []job.Bucket) {
+	const barWidth = 40
+	tallest := 1
+	for _, b := range buckets {
+		tallest = max(tallest, b.Destinations)
+	}
+	rows := [][]any{{"rows", "destinations"}}
+	for _, b := range buckets {
+		bar := strings.Repeat("#", (b.Destinations*barWidth+tallest-1)/tallest)
+		size := number(b.MinRows) + " to " + number(b.MaxRows)
+		rows = append(rows, []any{size, strings.TrimSpace(bar + " " + number(b.Destinations))})
+	}
 	printTable(out, rows)
 }
 
@@ -95,37 +108,51 @@ func printTableReport(out io.Writer, r *job.TableReport) {
 	ids := make([]uint32, len(r.Fragments))
 	var deleted uint64
 	for i, fragment := range r.Fragments {
-		ids[i], deleted = fragment.ID, deleted+fragment.DeletedRows
+		ids[i] = fragment.ID
+		deleted += fragment.DeletedRows
+	}
+	rowIDs := "addresses"
+	if r.StableRowIDs {
+		rowIDs = "stable"
 	}
 	fmt.Fprintf(out, "table %s, version %d\n", r.Path, r.Version)
 	printTable(out, [][]any{
 		{"writer", fmt.Sprintf("%s, file format %s", cmp.Or(r.Writer, "not recorded"), r.FileFormat)},
 		{"rows", fmt.Sprintf("%s live, %s deleted", number(r.LiveRows), number(deleted))},
-		{"fragments", fmt.Sprintf("%s: %s", number(len(ids)), shortened(coverage.FormatIDs(ids)))},
-		{"row ids", map[bool]string{true: "stable", false: "addresses"}[r.StableRowIDs]},
+		{"fragments", fmt.Sprintf("%s: %s", number(len(ids)), shortIDs(ids))},
+		{"row ids", rowIDs},
 	})
+	printSegments(out, r, ids)
+	printHistory(out, r)
+}
+
+func printSegments(out io.Writer, r *job.TableReport, fragments []uint32) {
 	if len(r.Segments) == 0 {
 		fmt.Fprintln(out, "\nno indexes")
-	} else {
-		fmt.Fprintln(out, "\nindexes against fragments (# covered, . not, + in part, ? unknown)")
+		return
 	}
+	fmt.Fprintln(out, "\nindexes against fragments (# covered, . not, + in part, ? unknown)")
 	rows := [][]any{{"index", "segment", "type", "column", "coverage", "fragments"}}
 	for _, s := range r.Segments {
-		covered := shortened(coverage.FormatIDs(s.Covered))
+		covered := shortIDs(s.Covered)
 		if s.Stored == nil {
 			covered = "unknown"
 		} else if !slices.Equal(s.Stored, s.Covered) {
-			covered += " (stored " + shortened(coverage.FormatIDs(s.Stored)) + ")"
+			covered += " (stored " + shortIDs(s.Stored) + ")"
 		}
-		rows = append(rows, []any{s.Index, s.UUID[:8], s.Type, strings.Join(s.Columns, ","), strip(ids, s.Covered), covered})
+		columns := strings.Join(s.Columns, ",")
+		rows = append(rows, []any{s.Index, s.UUID[:8], s.Type, columns, strip(fragments, s.Covered), covered})
 	}
 	printTable(out, rows)
+}
+
+func printHistory(out io.Writer, r *job.TableReport) {
 	if r.HistoryVersion != nil {
 		fmt.Fprintf(out, "\nhistory, version %d\n", *r.HistoryVersion)
 	}
-	rows = [][]any{{"transition", "sources", "destinations"}}
+	rows := [][]any{{"transition", "sources", "destinations"}}
 	for _, t := range r.History {
-		rows = append(rows, []any{strings.ReplaceAll(t.Kind, "_", " "), shortened(coverage.FormatIDs(t.Sources)), shortened(coverage.FormatIDs(t.Destinations))})
+		rows = append(rows, []any{strings.ReplaceAll(t.Kind, "_", " "), shortIDs(t.Sources), shortIDs(t.Destinations)})
 	}
 	printTable(out, rows)
 }

@@ -25,29 +25,32 @@ cleanup keep its files. Stock trim and stock restore do not know pins.`,
 		c.ttlFlag(&o.TTL)
 		c.flags.StringVar(&o.Label, "label", "", "a `TEXT` that says what the pin is for")
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, []string{"TABLE"}, []string{"ttl"}, func(ctx context.Context) (*job.PinReport, error) { return job.AddPin(ctx, o) },
-			func(out io.Writer, r *job.PinReport) {
-				if o.DryRun {
-					fmt.Fprintf(out, "%spinned version %d of %s\n", wouldHave(true), r.SourceVersion, r.Table)
-					return
-				}
-				fmt.Fprintln(out, r.ID)
-			})
+		run := func(ctx context.Context) (*job.PinReport, error) { return job.AddPin(ctx, o) }
+		describe := func(out io.Writer, r *job.PinReport) {
+			if o.DryRun {
+				fmt.Fprintf(out, "%spinned version %d of %s\n", wouldHave(true), r.SourceVersion, r.Table)
+				return
+			}
+			fmt.Fprintln(out, r.ID)
+		}
+		return onTable(c, &o.CommitOptions, []string{"TABLE"}, []string{"ttl"}, run, describe)
 	},
 }
 
 var pinRenewCommand = command{
 	name: "pin renew", summary: "make a pin last longer",
-	usage:   []string{"remap pin renew TABLE ID --ttl AGE"},
-	about:   "Make a pin last for at least AGE from now. Its expiry never moves earlier, and an expired pin is refused.",
+	usage: []string{"remap pin renew TABLE ID --ttl AGE"},
+	about: `
+Make a pin last for at least AGE from now. Its expiry never moves earlier, and an expired pin is refused.`,
 	example: "remap pin renew events.lance $pin --ttl 6h",
 	define: func(c *call) func(context.Context) error {
 		var o job.PinOptions
 		c.ttlFlag(&o.TTL)
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, pinArguments, []string{"ttl"}, withPin(c, &o, job.RenewPin), func(out io.Writer, r *job.PinReport) {
+		describe := func(out io.Writer, r *job.PinReport) {
 			fmt.Fprintf(out, "%skept pin %s until %s\n", wouldHave(o.DryRun), r.ID, r.Expires.Format(time.RFC3339))
-		})
+		}
+		return onTable(c, &o.CommitOptions, pinArguments, []string{"ttl"}, withPin(c, &o, job.RenewPin), describe)
 	},
 }
 
@@ -70,13 +73,16 @@ var pinListCommand = command{
 	example: "remap pin list events.lance",
 	define: func(c *call) func(context.Context) error {
 		var o job.CommitOptions
-		return onTable(c, &o, []string{"TABLE"}, nil, func(ctx context.Context) (*job.PinsReport, error) { return job.Pins(ctx, o.Runtime, o.Table) }, printPins)
+		run := func(ctx context.Context) (*job.PinsReport, error) { return job.Pins(ctx, o.Runtime, o.Table) }
+		return onTable(c, &o, []string{"TABLE"}, nil, run, printPins)
 	},
 }
 
 var pinArguments = []string{"TABLE", "ID"}
 
-func withPin[R any](c *call, o *job.PinOptions, run func(context.Context, job.PinOptions) (R, error)) func(context.Context) (R, error) {
+func withPin[R any](
+	c *call, o *job.PinOptions, run func(context.Context, job.PinOptions) (R, error),
+) func(context.Context) (R, error) {
 	return func(ctx context.Context) (R, error) {
 		o.ID = c.flags.Arg(1)
 		return run(ctx, *o)
@@ -91,17 +97,21 @@ func printPins(out io.Writer, r *job.PinsReport) {
 		if p.Expired {
 			state = "expired"
 		}
-		rows = append(rows, []any{p.ID, p.SourceVersion, p.Expires.Format(time.RFC3339), cmp.Or(p.Problem, state), p.Label})
+		expires := p.Expires.Format(time.RFC3339)
+		rows = append(rows, []any{p.ID, p.SourceVersion, expires, cmp.Or(p.Problem, state), p.Label})
 	}
 	printTable(out, rows)
 }
 
 func parseTTL(text string) (time.Duration, error) {
 	ttl, err := parseAge(text)
-	if err == nil && ttl == 0 {
-		err = errors.New("expected more than 0")
+	if err != nil {
+		return 0, err
 	}
-	return ttl, err
+	if ttl == 0 {
+		return 0, errors.New("expected more than 0")
+	}
+	return ttl, nil
 }
 
 func (c *call) ttlFlag(ttl *time.Duration) {
@@ -110,10 +120,12 @@ func (c *call) ttlFlag(ttl *time.Duration) {
 
 // holdFlags declares the flags of a long job.
 func (c *call) holdFlags(o *job.CommitOptions) {
-	c.flags.BoolVar(&o.Pin, "pin", false, "pin the job's version against stock cleanup, which stops with an error at an old tag")
+	c.flags.BoolVar(&o.Pin, "pin", false,
+		"pin the job's version against stock cleanup, which stops with an error at an old tag")
 	c.leaseFlag(o)
 }
 
 func (c *call) leaseFlag(o *job.CommitOptions) {
-	flagOf(c, &o.Lease, parseTTL, "lease", "have the job's lease and pin outlast it by the `AGE` (default 1h; 1d for job plan)")
+	flagOf(c, &o.Lease, parseTTL, "lease",
+		"have the job's lease and pin outlast it by the `AGE` (default 1h; 1d for job plan)")
 }

@@ -31,59 +31,82 @@ neither, the same holds for one source, fragment 0.`,
 func defineRowmapgen(c *call) func(context.Context) error {
 	var o job.WriteMapOptions
 	var synthetic job.SyntheticMapOptions
-	c.flags.StringVar(&o.Labels.Path, "labels", "", "read labels from `FILE`: Parquet, Arrow, CSV, text or .u16; - is standard input")
+	c.flags.StringVar(&o.Labels.Path, "labels", "",
+		"read labels from `FILE`: Parquet, Arrow, CSV, text or .u16; - is standard input")
 	c.flags.StringVarP(&o.Output.Path, "output", "o", "", "write the map to `MAP`; - is standard output")
 	c.inputFlags(&o.Labels, "label")
-	flagOf(c, &o.Destinations, parseCount(1, counts.MaxDestinations), "destinations", "the number `M` of destinations (default the highest label plus one)")
+	flagOf(c, &o.Destinations, parseCount(1, counts.MaxDestinations), "destinations",
+		"the number `M` of destinations (default the highest label plus one)")
 	c.flags.BoolVar(&o.Compact, "compact", false, "make the file smaller, and slower to decode")
 	c.flags.StringVar(&o.Table, "table", "", "take the sources and their deletions from `TABLE`")
 	flagOf(c, &o.Version, parseVersion, "version", "the version `V` of the table (default the latest)")
-	flagOf(c, &o.Fragments, parseIDs, "fragments", "the source fragments `IDS` in order, such as 3,7,10-19 (default all)")
+	flagOf(c, &o.Fragments, parseIDs, "fragments",
+		"the source fragments `IDS` in order, such as 3,7,10-19 (default all)")
 	c.sourcesFlag(&o.Sources, "in place of a table")
-	c.flags.StringVar(&synthetic.Kind, "synthetic", "", "make random labels of a `KIND`: uniform, locality, runs, short-runs or skewed")
+	c.flags.StringVar(&synthetic.Kind, "synthetic", "",
+		"make random labels of a `KIND`: uniform, locality, runs, short-runs or skewed")
 	flagOf(c, &synthetic.Rows, parseCount[uint64](0, math.MaxInt64), "rows", "the number `N` of synthetic rows")
 	c.flags.Float64Var(&synthetic.Deleted, "deleted", 0, "the share `F` of synthetic rows that are deleted")
-	flagOf(c, &synthetic.Seed, parseCount[uint64](0, math.MaxUint64), "seed", "the seed `S` of synthetic labels (default 0)")
+	flagOf(c, &synthetic.Seed, parseCount[uint64](0, math.MaxUint64), "seed",
+		"the seed `S` of synthetic labels (default 0)")
 	c.resourceFlags()
 
 	return func(ctx context.Context) error {
-		if _, err := c.arguments(); err != nil {
+		if err := c.checkRowmapgenUsage(o.Output.Path); err != nil {
 			return err
 		}
-		onlyForLabels := []string{
-			"labels", "column", "input-format", "blank-lines", "table", "version", "fragments", "sources",
-		}
-		if err := c.forbid("synthetic", onlyForLabels...); err != nil {
+		o.Runtime = c.start()
+		o.Output.Stream = c.Out
+		report, err := c.writeMap(ctx, o, synthetic)
+		if err != nil {
 			return err
 		}
-		if err := c.forbid("labels", "rows", "deleted", "seed"); err != nil {
-			return err
-		}
-		if err := c.require("output"); err != nil {
-			return err
-		}
-		if err := c.checkBinaryOutput(o.Output.Path); err != nil {
-			return err
-		}
-		o.Runtime, o.Output.Stream = c.start(), c.Out
-		var err error
-		var report *job.MapReport
-		if c.flags.Changed("synthetic") {
-			synthetic.Runtime, synthetic.Output, synthetic.Destinations, synthetic.Compact = o.Runtime, o.Output, o.Destinations, o.Compact
-			if err = c.require("rows", "destinations"); err == nil {
-				report, err = job.WriteSyntheticMap(ctx, synthetic)
-			}
-		} else if err = c.require("labels"); err == nil {
-			report, err = job.WriteMap(ctx, o)
-		}
-		if err != nil || o.Output.Path == "-" {
-			return err
+		if o.Output.Path == "-" {
+			return nil
 		}
 		return c.print(report, func(out io.Writer) {
 			fmt.Fprintf(out, "wrote %s: %s rows (%s deleted), %s destinations, %.2f bits per row\n", report.Path,
 				number(report.Rows), number(report.DeletedRows), number(report.Destinations), report.BitsPerRow)
 		})
 	}
+}
+
+func (c *call) checkRowmapgenUsage(output string) error {
+	if _, err := c.arguments(); err != nil {
+		return err
+	}
+	onlyForLabels := []string{
+		"labels", "column", "input-format", "blank-lines", "table", "version", "fragments", "sources",
+	}
+	if err := c.forbid("synthetic", onlyForLabels...); err != nil {
+		return err
+	}
+	if err := c.forbid("labels", "rows", "deleted", "seed"); err != nil {
+		return err
+	}
+	if err := c.require("output"); err != nil {
+		return err
+	}
+	return c.checkBinaryOutput(output)
+}
+
+func (c *call) writeMap(
+	ctx context.Context, o job.WriteMapOptions, synthetic job.SyntheticMapOptions,
+) (*job.MapReport, error) {
+	if !c.flags.Changed("synthetic") {
+		if err := c.require("labels"); err != nil {
+			return nil, err
+		}
+		return job.WriteMap(ctx, o)
+	}
+	if err := c.require("rows", "destinations"); err != nil {
+		return nil, err
+	}
+	synthetic.Runtime = o.Runtime
+	synthetic.Output = o.Output
+	synthetic.Destinations = o.Destinations
+	synthetic.Compact = o.Compact
+	return job.WriteSyntheticMap(ctx, synthetic)
 }
 
 // checkBinaryOutput refuses to mix a binary file with other output.

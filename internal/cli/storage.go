@@ -1,13 +1,10 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
 	"github.com/rowremap/remap/internal/errs"
@@ -23,7 +20,8 @@ type storageFlags struct {
 }
 
 func (s *storageFlags) declare(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&s.given, "storage-option", nil, "set `KEY=VALUE` for s3://, gs:// and az://, such as region=eu-west-1; may be repeated")
+	flags.StringArrayVar(&s.given, "storage-option", nil,
+		"set `KEY=VALUE` for s3://, gs:// and az://, such as region=eu-west-1; may be repeated")
 }
 
 // parse is not left to the flag library, whose errors would repeat a secret.
@@ -45,34 +43,6 @@ func (s *storageFlags) parse() error {
 func (s *storageFlags) describe(out io.Writer) {
 	if used := s.traffic.Report(); used.Requests > 0 {
 		fmt.Fprintf(out, "object storage: requests %s, read %s, written %s\n",
-			number(used.Requests), humanize.IBytes(uint64(used.BytesRead)), humanize.IBytes(uint64(used.BytesWritten)))
+			number(used.Requests), byteSize(used.BytesRead), byteSize(used.BytesWritten))
 	}
-}
-
-// member returns what ends a JSON report, with its comma, if object storage was used.
-func (s *storageFlags) member() string {
-	used := s.traffic.Report()
-	if used.Requests == 0 {
-		return ""
-	}
-	counts, _ := json.Marshal(used) // numbers only
-	return `, "storage": ` + string(counts)
-}
-
-func (s *storageFlags) printJSON(out io.Writer, report any) error {
-	var flat, indented bytes.Buffer
-	encoder := json.NewEncoder(&flat)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(report); err != nil {
-		return err
-	}
-	if members, isObject := bytes.CutSuffix(flat.Bytes(), []byte("}\n")); isObject && len(members) > len("{") {
-		flat.Truncate(len(members))
-		flat.WriteString(s.member() + "}\n")
-	}
-	if err := json.Indent(&indented, flat.Bytes(), "", "  "); err != nil {
-		return err
-	}
-	_, err := indented.WriteTo(out)
-	return err
 }

@@ -39,13 +39,21 @@ const (
 	lineTime  = 30 * time.Second
 )
 
+func (p *progressBar) start(out io.Writer, program string) {
+	p.out = out
+	p.terminal = isTerminal(out)
+	p.program = program
+	p.started = time.Now()
+}
+
 func (p *progressBar) update(stage string, done, total int64) {
 	p.show(stage, done, total, func() string { return stage })
 }
 
 func (p *progressBar) copying(done, total job.Amount) {
 	p.show("copying", done.Rows, total.Rows, func() string {
-		return fmt.Sprintf("copying: %s of %s rows, %s of %s", number(done.Rows), number(total.Rows), byteSize(done.Bytes), byteSize(total.Bytes))
+		return fmt.Sprintf("copying: %s of %s rows, %s of %s",
+			number(done.Rows), number(total.Rows), byteSize(done.Bytes), byteSize(total.Bytes))
 	})
 }
 
@@ -54,20 +62,25 @@ func (p *progressBar) show(stage string, done, total int64, describe func() stri
 	defer p.mu.Unlock()
 	now := time.Now()
 	if stage != p.stage {
-		p.stage, p.stageStarted, p.bar = stage, now, nil
+		p.stage = stage
+		p.stageStarted = now
+		p.bar = nil
 	}
 	switch {
 	case p.out == nil || total <= 0 || done <= 0:
 	case p.terminal && now.Sub(p.started) >= quietTime && now.Sub(p.shown) >= barTime:
-		if p.shown = now; p.bar == nil {
-			p.bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(p.out), progressbar.OptionClearOnFinish(), progressbar.OptionFullWidth())
+		p.shown = now
+		if p.bar == nil {
+			p.bar = progressbar.NewOptions64(total,
+				progressbar.OptionSetWriter(p.out), progressbar.OptionClearOnFinish(), progressbar.OptionFullWidth())
 		}
 		p.bar.ChangeMax64(total)
 		p.bar.Describe(describe())
 		_ = p.bar.Set64(done)
 	case !p.terminal && now.Sub(p.started) >= lineTime && now.Sub(p.shown) >= lineTime:
 		left := time.Duration(float64(now.Sub(p.stageStarted)) * float64(total-done) / float64(done))
-		fmt.Fprintf(p.out, "%s: %s (%d%%, about %s left)\n", p.program, describe(), 100*done/total, left.Round(time.Second))
+		fmt.Fprintf(p.out, "%s: %s (%d%%, about %s left)\n",
+			p.program, describe(), 100*done/total, left.Round(time.Second))
 		p.shown = now
 	}
 }

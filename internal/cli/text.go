@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/rowremap/remap/coverage"
 )
 
 func number[T int | int64 | uint32 | uint64](n T) string { return humanize.Comma(int64(n)) }
@@ -38,6 +40,8 @@ func printable(text string) string {
 	}
 	return text
 }
+
+func shortIDs(ids []uint32) string { return shortened(coverage.FormatIDs(ids)) }
 
 // shortened cuts a list that would fill the screen; --json has all of it.
 func shortened(list string) string {

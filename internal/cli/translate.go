@@ -37,37 +37,54 @@ func defineTranslate(c *call) func(context.Context) error {
 	var o job.TranslateOptions
 	c.flags.StringVarP(&o.Output.Path, "output", "o", "-", "write to `OUT`, compressed if it ends in .gz or .zst")
 	c.mapFlags(&o.Map, &o.Sources)
-	flagOf(c, &o.DestinationIDs, parseIDs, "destination-ids", "the destinations' fragment `IDS` in label order, such as 3,7,10-19")
+	c.destinationIDsFlag(&o.DestinationIDs)
 	c.flags.StringVar(&o.Table, "table", "", "follow the history of `TABLE` to its latest version")
 	flagOf(c, &o.FromVersion, parseVersion, "from-version", "the version `V` that the addresses are from")
-	c.flags.StringVar(&o.Format, "format", "", "the output's `FORMAT`: "+strings.Join(numfile.OutputFormats, ", ")+" (default by extension, else text)")
+	c.flags.StringVar(&o.Format, "format", "",
+		"the output's `FORMAT`: "+strings.Join(numfile.OutputFormats, ", ")+" (default by extension, else text)")
 	c.inputFlags(&o.Input, "_rowaddr")
 	c.resourceFlags()
 
 	return func(ctx context.Context) error {
-		if o.Input.Path = cmp.Or(c.flags.Arg(0), "-"); c.flags.NArg() > 1 {
-			return errs.Usage("unexpected argument %q", c.flags.Arg(1))
+		if _, err := c.arguments("[IN]"); err != nil {
+			return err
 		}
+		o.Input.Path = cmp.Or(c.flags.Arg(0), "-")
 		if o.Map == "" && o.Table == "" {
 			return errs.Usage("--map or --table is required")
-		} else if err := c.require("destination-ids"); err != nil && o.Table == "" {
-			return err
 		}
-		defer collectOftenIfLong()()
-		o.Runtime, o.Output.Stream = c.start(), c.Out
-		if o.Output.Path == "-" && c.json {
-			return c.translateToJSON(ctx, o)
-		} else if o.Output.Path == "-" && isTerminal(c.Out) {
-			o.Progress = nil
+		if o.Table == "" {
+			if err := c.require("destination-ids"); err != nil {
+				return err
+			}
 		}
-		report, err := job.Translate(ctx, o)
-		if err != nil || o.Output.Path == "-" {
-			return err
-		}
-		return c.print(report, func(out io.Writer) {
-			fmt.Fprintf(out, "wrote %s: %s addresses (%s null), with %s kernels\n", report.Output, number(report.Addresses), number(report.Nulls), report.Kernels)
-		})
+		return c.translate(ctx, o)
 	}
+}
+
+func (c *call) translate(ctx context.Context, o job.TranslateOptions) error {
+	stop := collectOftenIfLong()
+	defer stop()
+	o.Runtime = c.start()
+	o.Output.Stream = c.Out
+	toStream := o.Output.Path == "-"
+	if toStream && c.json {
+		return c.translateToJSON(ctx, o)
+	}
+	if toStream && isTerminal(c.Out) {
+		o.Progress = nil // a bar would land among the addresses
+	}
+	report, err := job.Translate(ctx, o)
+	if err != nil {
+		return err
+	}
+	if toStream {
+		return nil
+	}
+	return c.print(report, func(out io.Writer) {
+		fmt.Fprintf(out, "wrote %s: %s addresses (%s null), with %s kernels\n",
+			report.Output, number(report.Addresses), number(report.Nulls), report.Kernels)
+	})
 }
 
 // collectOftenIfLong keeps the garbage of the file formats from growing as large as the
@@ -100,14 +117,19 @@ func (c *call) translateToJSON(ctx context.Context, o job.TranslateOptions) erro
 		return err
 	}
 	c.printed = true
-	out, lines := bufio.NewWriter(c.Out), bufio.NewScanner(held)
-	fmt.Fprintf(out, `{"count": %d, "nulls": %d, "kernels": %q, "output": "-", "addresses": [`, report.Addresses, report.Nulls, report.Kernels)
+	out := bufio.NewWriter(c.Out)
+	fmt.Fprintf(out, `{"count": %d, "nulls": %d, "kernels": %q, "output": "-", "addresses": [`,
+		report.Addresses, report.Nulls, report.Kernels)
+	lines := bufio.NewScanner(held)
 	for separator := ""; lines.Scan(); separator = ", " {
 		fmt.Fprint(out, separator, lines.Text())
 	}
 	if err := lines.Err(); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "]%s}\n", c.storage.member())
-	return out.Flush()
+	fmt.Fprint(out, "]")
+	if err := out.Flush(); err != nil {
+		return err
+	}
+	return c.endDocument(struct{}{})
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -29,12 +28,16 @@ A fault gives exit code 1.`,
 			if err != nil {
 				return err
 			}
-			o.Runtime, o.Table = c.start(), args[0]
+			o.Runtime = c.start()
+			o.Table = args[0]
 			report, err := job.Verify(ctx, o)
 			if err != nil {
 				return err
 			}
-			return cmp.Or(c.print(report, func(out io.Writer) { printVerification(out, report) }), report.Err())
+			if err := c.print(report, func(out io.Writer) { printVerification(out, report) }); err != nil {
+				return err
+			}
+			return report.Err()
 		}
 	},
 }

@@ -25,24 +25,32 @@ var versionCommand = command{
 Print remap's version, the commit that it was built from, and the kernels that it chose for this
 processor: avx2, neon or go.`,
 	example: "remap --version --json",
-	define: func(c *call) func(context.Context) error {
-		return func(context.Context) error {
-			if _, err := c.arguments(); err != nil {
-				return err
-			}
-			build, _ := debug.ReadBuildInfo()
-			r := struct {
-				Version  string `json:"version"`
-				Commit   string `json:"commit"`
-				Kernels  string `json:"kernels"`
-				Go       string `json:"go"`
-				Platform string `json:"platform"`
-			}{commit.Version, cmp.Or(revision, revisionOf(build)), simd.Kernels(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			return c.print(r, func(out io.Writer) {
-				fmt.Fprintf(out, "remap %s (commit %s, %s kernels, %s %s)\n", r.Version, r.Commit, r.Kernels, r.Go, r.Platform)
-			})
-		}
-	},
+	define:  func(c *call) func(context.Context) error { return c.printVersion },
+}
+
+type versionReport struct {
+	Version  string `json:"version"`
+	Commit   string `json:"commit"`
+	Kernels  string `json:"kernels"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func (c *call) printVersion(context.Context) error {
+	if _, err := c.arguments(); err != nil {
+		return err
+	}
+	build, _ := debug.ReadBuildInfo()
+	r := versionReport{
+		Version:  commit.Version,
+		Commit:   cmp.Or(revision, revisionOf(build)),
+		Kernels:  simd.Kernels(),
+		Go:       runtime.Version(),
+		Platform: runtime.GOOS + "/" + runtime.GOARCH,
+	}
+	return c.print(r, func(out io.Writer) {
+		fmt.Fprintf(out, "remap %s (commit %s, %s kernels, %s %s)\n", r.Version, r.Commit, r.Kernels, r.Go, r.Platform)
+	})
 }
 
 // revisionOf finds the commit of a build in a clone, or of a module that Go fetched.
@@ -55,14 +63,17 @@ func revisionOf(build *debug.BuildInfo) string {
 	for _, setting := range build.Settings {
 		settings[setting.Key] = setting.Value
 	}
-	if full := settings["vcs.revision"]; full != "" && settings["vcs.modified"] == "true" {
-		return fmt.Sprintf("%.*s-modified", revisionDigits, full)
-	} else if full != "" {
+	if full := settings["vcs.revision"]; full != "" {
+		if settings["vcs.modified"] == "true" {
+			return fmt.Sprintf("%.*s-modified", revisionDigits, full)
+		}
 		return fmt.Sprintf("%.*s", revisionDigits, full)
 	}
-	if pseudo := regexp.MustCompile(`[-.]\d{14}-([0-9a-f]{12})$`).FindStringSubmatch(build.Main.Version); pseudo != nil {
-		return pseudo[1]
-	} else if build.Main.Version == "" || build.Main.Version == "(devel)" {
+	pseudoVersion := regexp.MustCompile(`[-.]\d{14}-([0-9a-f]{12})$`)
+	if match := pseudoVersion.FindStringSubmatch(build.Main.Version); match != nil {
+		return match[1]
+	}
+	if build.Main.Version == "" || build.Main.Version == "(devel)" {
 		return "unknown"
 	}
 	return build.Main.Version

@@ -7,7 +7,10 @@ import (
 
 func TestRevisionOfEachKindOfBuild(t *testing.T) {
 	inClone := func(modified string) []debug.BuildSetting {
-		return []debug.BuildSetting{{Key: "vcs.revision", Value: "0123456789abcdef0123"}, {Key: "vcs.modified", Value: modified}}
+		return []debug.BuildSetting{
+			{Key: "vcs.revision", Value: "0123456789abcdef0123"},
+			{Key: "vcs.modified", Value: modified},
+		}
 	}
 	for _, c := range []struct {
 		module   string
@@ -21,7 +24,8 @@ func TestRevisionOfEachKindOfBuild(t *testing.T) {
 		{"v0.1.0", nil, "v0.1.0"},
 		{"(devel)", nil, "unknown"},
 	} {
-		if got := revisionOf(&debug.BuildInfo{Main: debug.Module{Version: c.module}, Settings: c.settings}); got != c.want {
+		build := &debug.BuildInfo{Main: debug.Module{Version: c.module}, Settings: c.settings}
+		if got := revisionOf(build); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.module, got, c.want)
 		}
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -26,15 +25,20 @@ if any are named.`,
 	example: "remap view create events.lance by_region --group-by region --agg 'count(*),sum(clicks),avg(width)'",
 	define: func(c *call) func(context.Context) error {
 		var o job.CreateViewOptions
-		flagOf(c, &o.GroupBy, func(list string) ([]string, error) {
+		addNames := func(list string) ([]string, error) {
 			names, err := parseNames(list)
 			return append(o.GroupBy, names...), err
-		}, "group-by", "the key `COLUMNS`, such as region,day (default none, for one row)")
-		c.flags.StringArrayVar(&o.Aggregates, "agg", nil, "the `AGGREGATES`: count, sum, min, max or avg of a column, or count(*), each with an optional AS NAME")
-		c.flags.StringArrayVar(&o.Targets, "target", nil, "keep the state in the Lance table at `URI`; may be repeated (default one within the table)")
-		create := func(ctx context.Context, _ job.ViewOptions) (*job.ViewReport, error) { return job.CreateView(ctx, o) }
+		}
+		flagOf(c, &o.GroupBy, addNames, "group-by", "the key `COLUMNS`, such as region,day (default none, for one row)")
+		c.flags.StringArrayVar(&o.Aggregates, "agg", nil,
+			"the `AGGREGATES`: count, sum, min, max or avg of a column, or count(*), each with an optional AS NAME")
+		c.flags.StringArrayVar(&o.Targets, "target", nil,
+			"keep the state in the Lance table at `URI`; may be repeated (default one within the table)")
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, []string{"TABLE", "NAME"}, []string{"agg"}, withView(c, &o.ViewOptions, create), printViewChange)
+		run := withView(c, &o.ViewOptions, func(ctx context.Context, _ job.ViewOptions) (*job.ViewReport, error) {
+			return job.CreateView(ctx, o)
+		})
+		return onTable(c, &o.CommitOptions, []string{"TABLE", "NAME"}, []string{"agg"}, run, printViewChange)
 	},
 }
 
@@ -48,7 +52,8 @@ scan them. A missing target is made anew, and a damaged one is mended. Without N
 	define: func(c *call) func(context.Context) error {
 		var o job.ViewOptions
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, []string{"TABLE", "[NAME]"}, nil, withView(c, &o, job.RefreshViews), printViewChange)
+		run := withView(c, &o, job.RefreshViews)
+		return onTable(c, &o.CommitOptions, []string{"TABLE", "[NAME]"}, nil, run, printViewChange)
 	},
 }
 
@@ -60,7 +65,8 @@ var viewDropCommand = command{
 	define: func(c *call) func(context.Context) error {
 		var o job.ViewOptions
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, []string{"TABLE", "NAME"}, nil, withView(c, &o, job.DropView), printViewChange)
+		run := withView(c, &o, job.DropView)
+		return onTable(c, &o.CommitOptions, []string{"TABLE", "NAME"}, nil, run, printViewChange)
 	},
 }
 
@@ -77,7 +83,10 @@ var viewListCommand = command{
 
 var viewQueryCommand = command{
 	name: "view query", summary: "print a view's answer",
-	usage: []string{"remap view query TABLE NAME [--version V] [-o OUT]", "remap view query TABLE NAME [--version V] --sql"},
+	usage: []string{
+		"remap view query TABLE NAME [--version V] [-o OUT]",
+		"remap view query TABLE NAME [--version V] --sql",
+	},
 	about: `
 Print a view's answer, in the order of its keys, or write it to a file. It is always exact:
 fragments without state are scanned. With --json and no -o, the document has the rows.`,
@@ -86,8 +95,10 @@ fragments without state are scanned. With --json and no -o, the document has the
 		var o job.QueryViewOptions
 		flagOf(c, &o.Version, parseVersion, "version", "answer for version `V` of the table (default the latest)")
 		c.flags.StringVarP(&o.Output.Path, "output", "o", "-", "write to the file `OUT`")
-		c.flags.StringVar(&o.Format, "format", "", "the output's `FORMAT`, if its extension does not say: "+strings.Join(export.Formats, ", "))
-		c.flags.BoolVar(&o.Verbatim, "verbatim", false, "in CSV, put no ' before text that a spreadsheet would run as a formula")
+		c.flags.StringVar(&o.Format, "format", "",
+			"the output's `FORMAT`, if its extension does not say: "+strings.Join(export.Formats, ", "))
+		c.flags.BoolVar(&o.Verbatim, "verbatim", false,
+			"in CSV, put no ' before text that a spreadsheet would run as a formula")
 		sql := c.flags.Bool("sql", false, "print the SQL that gets the answer from a target with another engine")
 		c.resourceFlags()
 		return func(ctx context.Context) error {
@@ -98,7 +109,10 @@ fragments without state are scanned. With --json and no -o, the document has the
 			if err := c.forbid("sql", "output", "format", "verbatim"); err != nil {
 				return err
 			}
-			if o.Runtime, o.Table, o.Name = c.start(), args[0], args[1]; *sql {
+			o.Runtime = c.start()
+			o.Table = args[0]
+			o.Name = args[1]
+			if *sql {
 				return c.printSQL(ctx, o)
 			}
 			return c.query(ctx, o)
@@ -106,9 +120,12 @@ fragments without state are scanned. With --json and no -o, the document has the
 	},
 }
 
-func withView[R any](c *call, o *job.ViewOptions, run func(context.Context, job.ViewOptions) (R, error)) func(context.Context) (R, error) {
+func withView[R any](
+	c *call, o *job.ViewOptions, run func(context.Context, job.ViewOptions) (R, error),
+) func(context.Context) (R, error) {
 	return func(ctx context.Context) (report R, err error) {
-		if o.Name = c.flags.Arg(1); o.Name == "" && c.flags.NArg() > 1 {
+		o.Name = c.flags.Arg(1)
+		if o.Name == "" && c.flags.NArg() > 1 {
 			return report, errs.Usage("the name of the view is empty")
 		}
 		return run(ctx, *o)
@@ -119,7 +136,8 @@ func (c *call) printSQL(ctx context.Context, o job.QueryViewOptions) error {
 	r, err := job.ViewSQL(ctx, o)
 	if err != nil {
 		return err
-	} else if c.json {
+	}
+	if c.json {
 		return c.print(r, nil)
 	}
 	_, err = fmt.Fprintf(c.Out, "-- state is the Lance table %q\n%s", r.Targets[0].Location, r.SQL)
@@ -145,12 +163,14 @@ func (o opening) Write(data []byte) (int, error) {
 
 func (c *call) query(ctx context.Context, o job.QueryViewOptions) error {
 	toStream := o.Output.Path == "-"
-	if o.Output.Stream = (opening{c, ""}); toStream && c.json {
+	o.Output.Stream = opening{c, ""}
+	if toStream && c.json {
 		if o.Format != "" && o.Format != "json" {
 			return errs.Usage("--json needs standard output for itself; write the %s to a file with -o", o.Format)
 		}
 		// The rows may not fit in memory, so the document is written around them.
-		o.Format, o.Output.Stream = "json", opening{c, `{"rows": `}
+		o.Format = "json"
+		o.Output.Stream = opening{c, `{"rows": `}
 	} else if toStream && slices.Contains([]string{"parquet", "arrow", "arrows"}, o.Format) && isTerminal(c.Out) {
 		return errs.Usage("%s is not for a terminal; write it to a file with -o", o.Format)
 	}
@@ -160,20 +180,18 @@ func (c *call) query(ctx context.Context, o job.QueryViewOptions) error {
 		return err
 	}
 	if r.ScannedFragments > 0 && o.Version == 0 {
-		c.warn(fmt.Sprintf("%s of %s fragments had no state, so %s rows were scanned; remap view refresh ships it", number(r.ScannedFragments), number(r.Fragments), number(r.ScannedRows)))
+		c.warn(fmt.Sprintf("%s of %s fragments had no state, so %s rows were scanned; remap view refresh ships it",
+			number(r.ScannedFragments), number(r.Fragments), number(r.ScannedRows)))
 	}
 	if !toStream {
 		return c.print(r, func(out io.Writer) {
 			fmt.Fprintf(out, "wrote %s groups of version %d to %s\n", number(r.Groups), r.Version, o.Output.Path)
 		})
-	} else if !c.json {
-		return nil
 	}
-	var rest bytes.Buffer
-	if err = c.storage.printJSON(&rest, r); err == nil {
-		_, err = fmt.Fprintf(c.Out, ",%s", rest.Bytes()[1:])
+	if c.json {
+		return c.endDocument(r)
 	}
-	return err
+	return nil
 }
 
 func printViewChange(out io.Writer, r *job.ViewReport) {
@@ -219,7 +237,10 @@ func printViews(out io.Writer, r *job.ViewsReport) {
 		fmt.Fprintf(out, "\n  lag: %s\n", lagText(v.Lag))
 		rows := [][]any{{"target", "version", "watermark", "state rows", "other rows", "lag"}}
 		for _, t := range v.Targets {
-			rows = append(rows, []any{t.Location, t.Version, t.Watermark, number(t.StateRows), number(t.OtherRows), cmp.Or(t.Error, lagText(t.Lag))})
+			rows = append(rows, []any{
+				t.Location, t.Version, t.Watermark, number(t.StateRows), number(t.OtherRows),
+				cmp.Or(t.Error, lagText(t.Lag)),
+			})
 		}
 		printTable(out, rows)
 	}
@@ -229,7 +250,10 @@ func printUpkeep(out io.Writer, r *job.CleanupReport) {
 	rows := [][]any{{"view", "orphan rows", "merged files", "old versions", "deleted files", "size", "target"}}
 	for _, t := range r.Targets {
 		if t.MergedFiles+t.Files > 0 {
-			rows = append(rows, []any{cmp.Or(t.View, "(dropped)"), number(t.OrphanRows), number(t.MergedFiles), number(t.OldVersions), number(t.Files), byteSize(t.Bytes), t.Target})
+			rows = append(rows, []any{
+				cmp.Or(t.View, "(dropped)"), number(t.OrphanRows), number(t.MergedFiles), number(t.OldVersions),
+				number(t.Files), byteSize(t.Bytes), t.Target,
+			})
 		}
 	}
 	if len(rows) > 1 && r.Deleted {

@@ -1,7 +1,10 @@
 """Both functions on a file system that all nodes share."""
 
+import contextlib
 import ipaddress
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import lance
@@ -12,6 +15,7 @@ import ray
 
 import rowremap
 from rowremap import Resources, recluster, remap_indexes
+from rowremap._process import Command, run
 from support import CONFLICTING, add_index, check_indexes, content, files, remap
 from tables import INDEXES, MEMORY, SPILLED, SPILLED_FLAGS, assert_same_as_a_local_run
 
@@ -120,6 +124,31 @@ def test_wrong_arguments(original, arguments, error, message):
     with pytest.raises(error, match=message) as raised:
         recluster(original, **arguments)
     assert type(raised.value) is error
+
+
+def test_the_warnings_of_a_failure_arrive_whole(original, tmp_path, caplog):
+    labels = tmp_path / "two\nlines.csv"
+    labels.write_text("cluster\n1\n")
+    with pytest.raises(rowremap.FailedError, match="too few labels") as raised:
+        recluster(original, labels=labels)
+    assert raised.value.warnings == [f'{labels}: taking all up to line 1 ("cluster") for a header']
+    assert raised.value.warnings == [r.message for r in caplog.records if r.name == "rowremap"]
+
+
+def test_an_interruption_is_told_by_its_field(original, tmp_path):
+    # remap waits for labels from a pipe, which gets some only after the signal.
+    labels = tmp_path / "labels"
+    os.mkfifo(labels)
+    command = Command(["recluster", str(original), f"--labels={labels}", "--json"], {})
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run, command)
+        with contextlib.suppress(BrokenPipeError), labels.open("w") as pipe:
+            (process,) = [child for child in psutil.Process().children() if f"--labels={labels}" in child.cmdline()]
+            process.terminate()
+            while not running.done():
+                pipe.write("0\n" * 4096)
+        with pytest.raises(rowremap.KilledError, match="interrupted"):
+            running.result()
 
 
 def test_an_index_is_given_up_only_by_name(path):

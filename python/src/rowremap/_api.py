@@ -1,5 +1,7 @@
 """The two functions, and how their arguments become flags."""
 
+import csv
+import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -40,7 +42,7 @@ def recluster(
     `progress` is called on the driver as tasks finish. Failures are subclasses of RemapError.
     """
     flags = _flags(
-        by=None if by is None else ",".join('"' + name.replace('"', '""') + '"' for name in _names(by)),
+        by=None if by is None else _columns(by),
         curve=curve,
         by_index=by_index,
         labels=None if labels is None else _locate(labels),
@@ -48,7 +50,8 @@ def recluster(
         fragments=None if fragments is None else _ranges(fragments),
         task_size=task_size,
     )
-    flags += ["--defer"] * defer + ["--spill-row-ids"] * spill_row_ids + _shared_flags(withdraw, pin, dry_run)
+    flags += _switches(defer=defer, spill_row_ids=spill_row_ids)
+    flags += _shared_flags(withdraw, pin, dry_run)
     tasks = _tasks(uri, storage_options, resources)
     report = None if dry_run else run_job(tasks, flags, _lease(lease), progress)
     return report or run_whole(tasks, "recluster", flags)
@@ -91,6 +94,13 @@ def _names(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
+def _columns(names: str | Sequence[str]) -> str:
+    """Returns a CSV record, as --by takes it."""
+    record = io.StringIO()
+    csv.writer(record, quoting=csv.QUOTE_ALL, lineterminator="").writerow(_names(names))
+    return record.getvalue()
+
+
 def _ranges(ids: Iterable[int]) -> str:
     """Keeps a long list short enough for a command line."""
     runs: list[list[int]] = []
@@ -100,7 +110,8 @@ def _ranges(ids: Iterable[int]) -> str:
         else:
             runs.append([fragment, fragment])
     text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
-    if len(text) > (most := 128_000):  # Linux takes 128 KiB in one argument
+    most = 128_000  # Linux takes 128 KiB in one argument
+    if len(text) > most:
         raise UsageError(f"the fragments take {len(text)} characters as ranges, above the limit of {most}")
     return text
 
@@ -109,8 +120,12 @@ def _flags(**values: str | int | None) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
 
 
+def _switches(**values: bool) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name, value in values.items() if value]
+
+
 def _shared_flags(withdraw: str | Sequence[str], pin: bool, dry_run: bool) -> list[str]:
-    return [f"--withdraw={name}" for name in _names(withdraw)] + ["--pin"] * pin + ["--dry-run"] * dry_run
+    return [f"--withdraw={name}" for name in _names(withdraw)] + _switches(pin=pin, dry_run=dry_run)
 
 
 def _lease(lease: timedelta | None) -> list[str]:

@@ -18,7 +18,8 @@ OnProgress = Callable[[Progress], object]
 def run_whole(tasks: Tasks, command: str, flags: Sequence[str]) -> Report:
     """Runs a command in one piece, for when it has nothing to write."""
     document = tasks.one(command, flags)
-    return report_of(document, document.get("job") and job_of(document["job"]), tasks.warnings, tasks.traffic)
+    job = job_of(document["job"]) if document.get("job") else None
+    return report_of(document, job, tasks.warnings, tasks.traffic)
 
 
 def run_job(
@@ -47,7 +48,8 @@ def _finish(tasks: Tasks, job: Job, lease: Sequence[str], progress: OnProgress |
     except (ConflictError, FailedError):
         # Another driver with the same arguments may have finished the job.
         with contextlib.suppress(RemapError):
-            if (document := tasks.one("job commit", ["--dry-run"], job.id))["status"] == "already_committed":
+            document = tasks.one("job commit", ["--dry-run"], job.id)
+            if document["status"] == "already_committed":
                 return document
         raise
     try:

@@ -1,10 +1,14 @@
 """One class for each of remap's exit codes."""
 
+from collections.abc import Sequence
+
 
 class RemapError(Exception):
     """A job failed. Unless the outcome is unknown, the table's rows and indexes are as they were."""
 
     exit_code = 1
+    warnings: Sequence[str] = ()
+    """What the command that failed had warned of."""
 
 
 class FailedError(RemapError):

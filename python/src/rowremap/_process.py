@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rowremap._errors import BY_EXIT_CODE, FailedError, KilledError
+from rowremap._errors import BY_EXIT_CODE, FailedError, KilledError, RemapError
 
 BINARY = Path(__file__).parent / "bin" / "remap"
 # Ray cancels a task with an exception, which only arrives between two calls that block.
@@ -24,14 +23,8 @@ class Command:
     storage_options: Mapping[str, str] = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Result:
-    document: dict[str, Any]
-    warnings: list[str]
-
-
-def run(command: Command) -> Result:
-    """Returns what remap printed. The process ends with this call, even if the caller is killed."""
+def run(command: Command) -> dict[str, Any]:
+    """Returns the JSON document that remap printed. The process ends with this call, even if the caller is killed."""
     theirs, ours = os.pipe()
     # Any user of a machine can read a command line, but only its owner an environment.
     env = os.environ | {"REMAP_LIFELINE_FD": str(theirs)}
@@ -49,30 +42,42 @@ def run(command: Command) -> Result:
             errors="replace",
         )
         try:
-            while True:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    stdout, stderr = process.communicate(timeout=POLL_SECONDS)
-                    break
+            stdout, stderr = _wait(process)
         except BaseException:
             lifeline.close()
             process.wait()
             raise
-    return _result(process.returncode, stdout, stderr)
+    return _document(process.returncode, stdout, stderr)
 
 
-def _result(code: int, stdout: str, stderr: str) -> Result:
+def _wait(process: subprocess.Popen[str]) -> tuple[str, str]:
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=POLL_SECONDS)
+
+
+def _document(code: int, stdout: str, stderr: str) -> dict[str, Any]:
     if code < 0:
         raise KilledError(f"remap was killed by signal {-code}")
     try:
-        document = json.loads(stdout)
+        document: dict[str, Any] = json.loads(stdout)
     except ValueError:
         # Go's runtime exits with 2 when it runs out of memory, which is no wrong usage.
         raise FailedError(f"remap exited with {code} and no report: {stderr[:4000]}") from None
-    if code == 0:
-        return Result(document, re.findall(r"^remap[a-z ]*: warning: (.*)", stderr, re.MULTILINE))
-    if document["error"] == "interrupted":
-        raise KilledError("remap was interrupted by a signal")
-    raise BY_EXIT_CODE.get(code, FailedError)(document["error"])
+    if code != 0:
+        raise _failure(document)
+    return document
+
+
+def _failure(document: Mapping[str, Any]) -> RemapError:
+    error: RemapError
+    if document["interrupted"]:
+        error = KilledError("remap was interrupted by a signal")
+    else:
+        kind = BY_EXIT_CODE.get(document["exit_code"], FailedError)
+        error = kind(document["error"])
+    error.warnings = document["warnings"]
+    return error
 
 
 def main() -> None:

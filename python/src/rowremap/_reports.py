@@ -69,7 +69,11 @@ class Traffic:
     bytes_written: int = 0
 
     def plus(self, more: Mapping[str, int]) -> "Traffic":
-        return Traffic(*(getattr(self, field.name) + more.get(field.name, 0) for field in fields(self)))
+        return Traffic(
+            requests=self.requests + more.get("requests", 0),
+            bytes_read=self.bytes_read + more.get("bytes_read", 0),
+            bytes_written=self.bytes_written + more.get("bytes_written", 0),
+        )
 
 
 @dataclass(frozen=True)

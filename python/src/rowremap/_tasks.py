@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rowremap._errors import KilledError, OutcomeUnknownError, RemapError, UsageError
-from rowremap._process import Command, Result, run
+from rowremap._process import Command, run
 from rowremap._reports import Traffic
 
 log = logging.getLogger("rowremap")
@@ -33,12 +33,15 @@ class Resources:
 
     def __post_init__(self) -> None:
         least = {"num_cpus": 1, "memory": 1 << 20, "max_retries": 0}
-        for name, bound in (least if self.parallelism is None else least | {"parallelism": 1}).items():
-            if not isinstance(value := getattr(self, name), int) or value < bound:
+        if self.parallelism is not None:
+            least["parallelism"] = 1
+        for name, bound in least.items():
+            value = getattr(self, name)
+            if not isinstance(value, int) or value < bound:
                 raise UsageError(f"{name} is {value!r}, expected a whole number of at least {bound}")
 
 
-def run_cancellably(command: Command) -> Result:
+def run_cancellably(command: Command) -> dict[str, Any]:
     """Ray cancels a task through Python's SIGINT handler, which a node that was started in the background lacks."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -59,7 +62,9 @@ class Tasks:
             ray.init()
         self._ray: Any = ray
         self._remote: Any = ray.remote(run_cancellably)
-        self._table, self._storage_options, self._resources = table, dict(storage_options), resources
+        self._table = table
+        self._storage_options = dict(storage_options)
+        self._resources = resources
         self.warnings: list[str] = []
         self.traffic = Traffic()
 
@@ -94,32 +99,40 @@ class Tasks:
             _, pending = self._ray.wait(pending, num_returns=max(len(pending), 1), timeout=CANCEL_SECONDS)
 
     def _submit(self, name: str, flags: Sequence[str], job: str | None) -> Any:
-        r = self._resources
-        arguments = [*name.split(), *flags, f"--threads={r.num_cpus}", f"--memory={r.memory}", "--json"]
+        resources = self._resources
+        arguments = [*name.split(), *flags, f"--threads={resources.num_cpus}", f"--memory={resources.memory}", "--json"]
+        arguments += ["--", self._table]
+        if job:
+            arguments.append(job)
         options = {
             "name": f"remap {name}",
-            "num_cpus": r.num_cpus,
-            "memory": r.memory,
-            "max_retries": r.max_retries,
+            "num_cpus": resources.num_cpus,
+            "memory": resources.memory,
+            "max_retries": resources.max_retries,
             "retry_exceptions": [KilledError, OutcomeUnknownError],
-            **r.ray_options,
+            **resources.ray_options,
         }
-        command = Command([*arguments, "--", self._table, *([job] if job else [])], self._storage_options)
+        command = Command(arguments, self._storage_options)
         return self._remote.options(**options).remote(command)
 
     def _collect(self, task: Any) -> dict[str, Any]:
         errors = self._ray.exceptions
         try:
-            result: Result = self._ray.get(task)
+            document: dict[str, Any] = self._ray.get(task)
         except errors.RayTaskError as error:
             if isinstance(error.cause, RemapError):
+                self._note(error.cause.warnings)
                 raise error.cause from None
             raise
         except (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError) as error:
             raise KilledError(f"a task's worker died on each attempt: {error}") from error
-        for warning in result.warnings:
+        self._note(document["warnings"])
+        self.traffic = self.traffic.plus(document.get("storage", {}))
+        return document
+
+    def _note(self, warnings: Sequence[str]) -> None:
+        """Logs each warning once, since the tasks of a job repeat them."""
+        for warning in warnings:
             if warning not in self.warnings:
                 self.warnings.append(warning)
                 log.warning("%s", warning)
-        self.traffic = self.traffic.plus(result.document.get("storage") or {})
-        return result.document
