@@ -29,14 +29,19 @@ import (
 
 var azureOptions = []option{
 	{names: "account_name azure_storage_account_name azure_storage_account"},
-	{names: "account_key azure_storage_account_key azure_storage_access_key azure_storage_master_key azure_storage_key access_key master_key", credential: true, secret: true},
+	{
+		names: "account_key azure_storage_account_key azure_storage_access_key azure_storage_master_key " +
+			"azure_storage_key access_key master_key",
+		credential: true, secret: true,
+	},
 	{names: "sas_token azure_storage_sas_token azure_storage_sas_key sas_key", credential: true, secret: true},
 	{names: "bearer_token azure_storage_token token", credential: true, secret: true},
 	{names: "client_secret azure_storage_client_secret azure_client_secret", credential: true, secret: true},
 	{names: "federated_token_file azure_federated_token_file", credential: true},
 	{names: "use_azure_cli azure_use_azure_cli", credential: true},
 	{names: "client_id azure_storage_client_id azure_client_id"},
-	{names: "tenant_id azure_storage_tenant_id azure_tenant_id azure_storage_authority_id azure_authority_id authority_id"},
+	{names: "tenant_id azure_storage_tenant_id azure_tenant_id azure_storage_authority_id " +
+		"azure_authority_id authority_id"},
 	{names: "authority_host azure_storage_authority_host azure_authority_host"},
 	{names: "skip_signature azure_skip_signature"},
 	{names: "endpoint azure_storage_endpoint azure_endpoint"},
@@ -60,11 +65,13 @@ type azureBucket struct {
 
 func openAzure(ctx context.Context, name string, s *settings, shared *bucket) (store.Bucket, error) {
 	b := &azureBucket{bucket: shared}
-	b.explain, b.listed = explainAzure, listedAzure
+	b.explain = explainAzure
+	b.listed = listedAzure
 	var endpoint string
 	account := s.values["account_name"]
 	if s.flag("use_emulator") {
-		account, s.values["allow_http"] = cmp.Or(account, emulatorAccount), "true"
+		account = cmp.Or(account, emulatorAccount)
+		s.values["allow_http"] = "true"
 		endpoint = cmp.Or(s.endpoint("azurite_blob_storage_url"), emulatorURL) + "/" + account
 		if s.values["sas_token"] == "" && s.values["bearer_token"] == "" {
 			s.values["account_key"] = cmp.Or(s.values["account_key"], emulatorKey)
@@ -76,7 +83,8 @@ func openAzure(ctx context.Context, name string, s *settings, shared *bucket) (s
 		s.refuse("account_name", "must name the storage account, in 3 to 24 lower-case letters and digits")
 	}
 	var err error
-	if b.api, err = newContainerClient(endpoint+"/"+name, account, s, b.client); err != nil {
+	b.api, err = newContainerClient(endpoint+"/"+name, account, s, b.client)
+	if err != nil {
 		return nil, err
 	}
 	b.blobs, err = azureblob.OpenBucket(ctx, b.api, nil)
@@ -88,9 +96,11 @@ func newContainerClient(address, account string, s *settings, client *http.Clien
 		Transport: client, Retry: policy.RetryOptions{MaxRetries: -1}, PerCallPolicies: []policy.Policy{literalKeys{}},
 		Telemetry: policy.TelemetryOptions{Disabled: true}, InsecureAllowCredentialWithHTTP: s.flag("allow_http"),
 	}}
-	anonymous, viaCLI := s.flag("skip_signature"), s.flag("use_azure_cli")
+	anonymous := s.flag("skip_signature")
+	viaCLI := s.flag("use_azure_cli")
 	signature, err := url.ParseQuery(strings.ReplaceAll(strings.TrimPrefix(s.values["sas_token"], "?"), "+", "%2B"))
-	if s.hide(signature.Get("sig")); err != nil || len(signature) > 0 && !signature.Has("sig") {
+	s.hide(signature.Get("sig"))
+	if err != nil || len(signature) > 0 && !signature.Has("sig") {
 		s.refuse("sas_token", "must be a query with a signature, such as sv=...&sig=...")
 	}
 	key, err := container.NewSharedKeyCredential(account, s.values["account_key"])
@@ -116,15 +126,18 @@ func newContainerClient(address, account string, s *settings, client *http.Clien
 
 func azureIdentity(s *settings, viaCLI bool) (azcore.TokenCredential, error) {
 	var options azcore.ClientOptions
-	options.Cloud.ActiveDirectoryAuthorityHost, options.Telemetry.Disabled = s.endpoint("authority_host"), true
-	tenant, client := s.values["tenant_id"], s.values["client_id"]
+	options.Cloud.ActiveDirectoryAuthorityHost = s.endpoint("authority_host")
+	options.Telemetry.Disabled = true
+	tenant := s.values["tenant_id"]
+	client := s.values["client_id"]
 	switch {
 	case s.err != nil:
 		return nil, s.err
 	case s.values["bearer_token"] != "":
 		return bearerToken(s.values["bearer_token"]), nil
 	case s.values["client_secret"] != "":
-		return azidentity.NewClientSecretCredential(tenant, client, s.values["client_secret"], &azidentity.ClientSecretCredentialOptions{ClientOptions: options})
+		return azidentity.NewClientSecretCredential(tenant, client, s.values["client_secret"],
+			&azidentity.ClientSecretCredentialOptions{ClientOptions: options})
 	case s.values["federated_token_file"] != "":
 		return azidentity.NewWorkloadIdentityCredential(&azidentity.WorkloadIdentityCredentialOptions{
 			ClientOptions: options, ClientID: client, TenantID: tenant, TokenFilePath: s.values["federated_token_file"],
@@ -132,9 +145,13 @@ func azureIdentity(s *settings, viaCLI bool) (azcore.TokenCredential, error) {
 	case viaCLI:
 		return azidentity.NewAzureCLICredential(nil)
 	case client != "" && client != os.Getenv("AZURE_CLIENT_ID"): // the standard chain knows only that variable
-		return azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{ClientOptions: options, ID: azidentity.ClientID(client)})
+		return azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{
+			ClientOptions: options, ID: azidentity.ClientID(client),
+		})
 	}
-	return azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{ClientOptions: options, TenantID: tenant})
+	return azidentity.NewDefaultAzureCredential(&azidentity.DefaultAzureCredentialOptions{
+		ClientOptions: options, TenantID: tenant,
+	})
 }
 
 type bearerToken string
@@ -148,12 +165,15 @@ type literalKeys struct{}
 
 var (
 	inPath  = strings.NewReplacer("__0x22__", `"`, "__0x23__", "#", "__0x25__", "%", "__0x3f__", "?", "__0x5c__", `\`)
-	inQuery = strings.NewReplacer("__0x22__", "%22", "__0x23__", "%23", "__0x25__", "%25", "__0x3f__", "%3F", "__0x5c__", "%5C")
+	inQuery = strings.NewReplacer(
+		"__0x22__", "%22", "__0x23__", "%23", "__0x25__", "%25", "__0x3f__", "%3F", "__0x5c__", "%5C")
 )
 
 func (literalKeys) Do(request *policy.Request) (*http.Response, error) {
 	u := request.Raw().URL
-	u.Path, u.RawPath, u.RawQuery = inPath.Replace(u.Path), "", inQuery.Replace(u.RawQuery)
+	u.Path = inPath.Replace(u.Path)
+	u.RawPath = ""
+	u.RawQuery = inQuery.Replace(u.RawQuery)
 	return request.Next()
 }
 
@@ -167,7 +187,9 @@ func explainAzure(err error) (code, message string) {
 func listedAzure(found *blob.ListObject) string {
 	var object container.BlobItem
 	var folder container.BlobPrefix
-	_ = found.As(&object) || found.As(&folder)
+	if !found.As(&object) {
+		found.As(&folder)
+	}
 	return *cmp.Or(object.Name, folder.Name, &found.Key)
 }
 
@@ -187,7 +209,9 @@ func azureConditions(target store.Target) *azblob.AccessConditions {
 	if target.Mode != store.Exclusive {
 		return nil
 	}
-	return &azblob.AccessConditions{ModifiedAccessConditions: &azblob.ModifiedAccessConditions{IfNoneMatch: new(azcore.ETagAny)}}
+	return &azblob.AccessConditions{
+		ModifiedAccessConditions: &azblob.ModifiedAccessConditions{IfNoneMatch: new(azcore.ETagAny)},
+	}
 }
 
 func (b *azureBucket) Put(ctx context.Context, target store.Target, body *io.SectionReader) error {

@@ -61,22 +61,29 @@ func (b *bucket) call(ctx context.Context, request func(context.Context) error) 
 	case e.status == 0: // nothing was sent, as when there are no credentials
 		return e, &failure{text: b.settings.redact(err.Error())}
 	}
+	return e, b.refusal(e, err)
+}
+
+// refusal describes a request that the store has answered with an error.
+func (b *bucket) refusal(e *exchange, err error) error {
 	code, message := b.explain(err)
-	text := strings.TrimSpace(fmt.Sprintf("the store answered %d %s", e.status, cmp.Or(code, http.StatusText(e.status))))
-	if message, _, _ = strings.Cut(message, "\n"); message != "" && message != http.StatusText(e.status) {
+	class := classOf(e.status, code)
+	if errors.Is(class, fs.ErrNotExist) {
+		return class
+	}
+	if class == nil && (e.brokeOff || e.status == http.StatusConflict && code == "") {
+		class = store.ErrTransient // the code that would say more was lost with the body
+	}
+	status := http.StatusText(e.status)
+	text := strings.TrimSpace(fmt.Sprintf("the store answered %d %s", e.status, cmp.Or(code, status)))
+	message, _, _ = strings.Cut(message, "\n")
+	if message != "" && message != status {
 		text = fmt.Sprintf("%s: %.300s", text, b.settings.redact(message))
 	}
 	if region := e.header.Get("X-Amz-Bucket-Region"); region != "" && e.status == http.StatusMovedPermanently {
 		text += "; set region=" + region
 	}
-	class := classOf(e.status, code)
-	if class == nil && (e.brokeOff || e.status == http.StatusConflict && code == "") {
-		class = store.ErrTransient // the code that would say more was lost with the body
-	}
-	if errors.Is(class, fs.ErrNotExist) {
-		return e, class
-	}
-	return e, &failure{text, class}
+	return &failure{text, class}
 }
 
 // networkClass takes all to be transient but a wrong name and a wrong certificate.
@@ -97,7 +104,8 @@ func classOf(status int, code string) error {
 		return store.ErrUploadGone
 	case status == http.StatusNotFound:
 		return fs.ErrNotExist
-	case status == http.StatusPreconditionFailed && !strings.HasPrefix(code, "Lease"), among("BlobAlreadyExists", "PreconditionFailed"):
+	case status == http.StatusPreconditionFailed && !strings.HasPrefix(code, "Lease"),
+		among("BlobAlreadyExists", "PreconditionFailed"):
 		return fs.ErrExist
 	case status == http.StatusNotImplemented:
 		return errs.ErrUnsupported
@@ -107,7 +115,7 @@ func classOf(status int, code string) error {
 	case among("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "IncompleteBody"),
 		status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout,
 		status == http.StatusPermanentRedirect, // Google has kept only some of a part
-		status < 300:                           // the body broke off, or held an error, as that of a completed upload may
+		status < 300:                           // the body broke off, or held an error, as a completion's may
 		return store.ErrTransient
 	}
 	return nil
@@ -129,7 +137,9 @@ type sizedReader interface {
 }
 
 // open starts a read. With atEdge, its range misses the object only if that is empty.
-func (b *bucket) open(ctx context.Context, key string, atEdge bool, start func(context.Context) (sizedReader, error)) (io.ReadCloser, store.Object, error) {
+func (b *bucket) open(
+	ctx context.Context, key string, atEdge bool, start func(context.Context) (sizedReader, error),
+) (io.ReadCloser, store.Object, error) {
 	var reader sizedReader
 	e, err := b.call(ctx, func(ctx context.Context) (err error) {
 		reader, err = start(ctx)
@@ -137,13 +147,16 @@ func (b *bucket) open(ctx context.Context, key string, atEdge bool, start func(c
 	})
 	if e.status == http.StatusRequestedRangeNotSatisfiable && atEdge {
 		return http.NoBody, store.Object{Key: key}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, store.Object{}, err
 	}
 	return reader, store.Object{Key: key, Size: reader.Size(), Revision: e.revision()}, nil
 }
 
-func (b *bucket) read(ctx context.Context, key string, offset, length int64, options *blob.ReaderOptions) (io.ReadCloser, store.Object, error) {
+func (b *bucket) read(
+	ctx context.Context, key string, offset, length int64, options *blob.ReaderOptions,
+) (io.ReadCloser, store.Object, error) {
 	return b.open(ctx, key, offset == 0, func(ctx context.Context) (sizedReader, error) {
 		return b.blobs.NewRangeReader(ctx, key, offset, length, options)
 	})
@@ -153,18 +166,21 @@ func (b *bucket) Get(ctx context.Context, key string, offset, length int64) (io.
 	return b.read(ctx, key, offset, length, nil)
 }
 
-func (b *bucket) Head(ctx context.Context, key string) (found store.Object, err error) {
-	err = b.do(ctx, func(ctx context.Context) error {
-		attributes, err := b.blobs.Attributes(ctx, key)
-		if err == nil {
-			found = store.Object{Key: key, Size: attributes.Size, Modified: attributes.ModTime, Writer: attributes.Metadata[writerKey]}
-		}
+func (b *bucket) Head(ctx context.Context, key string) (store.Object, error) {
+	var found *blob.Attributes
+	err := b.do(ctx, func(ctx context.Context) (err error) {
+		found, err = b.blobs.Attributes(ctx, key)
 		return err
 	})
-	return found, err
+	if err != nil {
+		return store.Object{}, err
+	}
+	return store.Object{Key: key, Size: found.Size, Modified: found.ModTime, Writer: found.Metadata[writerKey]}, nil
 }
 
-func (b *bucket) List(ctx context.Context, prefix string, deep bool, token []byte) (page []store.Object, next []byte, err error) {
+func (b *bucket) List(
+	ctx context.Context, prefix string, deep bool, token []byte,
+) (page []store.Object, next []byte, err error) {
 	options := &blob.ListOptions{Prefix: prefix, Delimiter: "/"}
 	if deep {
 		options.Delimiter = ""
@@ -180,10 +196,13 @@ func (b *bucket) List(ctx context.Context, prefix string, deep bool, token []byt
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, errs.Invalid("there is no such bucket")
 	}
+	if err != nil {
+		return nil, nil, err
+	}
 	for _, found := range listed {
 		page = append(page, store.Object{Key: b.listed(found), Size: found.Size, Modified: found.ModTime})
 	}
-	return page, next, err
+	return page, next, nil
 }
 
 func (b *bucket) Delete(ctx context.Context, key string) error {

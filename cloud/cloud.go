@@ -45,7 +45,9 @@ const maxConnections = 64
 
 func (d *driver) Check(options map[string]string) error { return checkNames(options) }
 
-func (d *driver) Connect(ctx context.Context, scheme, name string, options map[string]string) (*store.Connection, error) {
+func (d *driver) Connect(
+	ctx context.Context, scheme, name string, options map[string]string,
+) (*store.Connection, error) {
 	s, err := resolve(services[scheme], options)
 	if err != nil {
 		return nil, err
@@ -56,12 +58,16 @@ func (d *driver) Connect(ctx context.Context, scheme, name string, options map[s
 	if known := d.connections[id]; known != nil {
 		return known, nil
 	}
-	connection := &store.Connection{Retries: s.count("client_max_retries", 10), RetryFor: s.duration("client_retry_timeout", 3*time.Minute)}
+	connection := &store.Connection{
+		Retries:  s.count("client_max_retries", 10),
+		RetryFor: s.duration("client_retry_timeout", 3*time.Minute),
+	}
 	b := &bucket{client: newClient(s), settings: s}
 	if s.err != nil {
 		return nil, s.err
 	}
-	if connection.Bucket, err = services[scheme].open(ctx, name, s, b); err != nil {
+	connection.Bucket, err = services[scheme].open(ctx, name, s, b)
+	if err != nil {
 		return nil, s.redacted(err)
 	}
 	if len(d.connections) >= maxConnections {

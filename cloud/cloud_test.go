@@ -4,6 +4,7 @@ package cloud
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -18,11 +19,14 @@ import (
 )
 
 func TestOnlyThisPackagePullsInAnSDK(t *testing.T) {
-	sdk := regexp.MustCompile(`(?m)^(gocloud\.dev|github\.com/(aws|Azure)|cloud\.google\.com|google\.golang\.org/api|golang\.org/x/oauth2)/.*`)
+	sdk := regexp.MustCompile(`(?m)^(gocloud\.dev|github\.com/(aws|Azure)|cloud\.google\.com|` +
+		`google\.golang\.org/api|golang\.org/x/oauth2)/.*`)
 	find := func(packages ...string) string {
-		return string(sdk.Find(testkit.Must(exec.Command("go", append([]string{"list", "-deps"}, packages...)...).Output())))
+		list := exec.Command("go", append([]string{"list", "-deps"}, packages...)...)
+		return string(sdk.Find(testkit.Must(list.Output())))
 	}
-	if found := find("../job", "../rowmap", "../sweep", "../coverage", "../counts", "../simd", "../internal/..."); found != "" {
+	found := find("../job", "../rowmap", "../sweep", "../coverage", "../counts", "../simd", "../internal/...")
+	if found != "" {
 		t.Errorf("%s is linked without this package", found)
 	}
 	if find("../cmd/remap") == "" || find("../cmd/rowmapgen") == "" {
@@ -46,14 +50,17 @@ func TestEachOptionIsDocumentedAndHasAVariable(t *testing.T) {
 }
 
 func TestOptionsComeBeforeTheEnvironment(t *testing.T) {
-	for name, value := range map[string]string{"AWS_REGION": "theirs", "AWS_TIMEOUT": "5s", "AWS_SESSION_TOKEN": "theirs", "TOKEN": "other"} {
+	for name, value := range map[string]string{
+		"AWS_REGION": "theirs", "AWS_TIMEOUT": "5s", "AWS_SESSION_TOKEN": "theirs", "TOKEN": "other",
+	} {
 		t.Setenv(name, value)
 	}
 	s := testkit.Must(resolve(services["s3"], map[string]string{"Region": "ours", "account_key": "for Azure"}))
 	if s.values["aws_region"] != "ours" || s.values["timeout"] != "5s" || s.values["aws_session_token"] != "theirs" {
 		t.Errorf("got %v", s.values)
 	}
-	if s = testkit.Must(resolve(services["s3"], map[string]string{"access_key_id": "ours"})); s.values["aws_session_token"] != "" {
+	s = testkit.Must(resolve(services["s3"], map[string]string{"access_key_id": "ours"}))
+	if s.values["aws_session_token"] != "" {
 		t.Error("a key from the options has the environment's token")
 	}
 }
@@ -70,7 +77,8 @@ func TestSpaceAroundOptionsIsIgnored(t *testing.T) {
 func TestBadOptionsAreNamedAndTheirValuesAreNot(t *testing.T) {
 	const closed = "http://127.0.0.1:1" // each case fails before any request
 	valid := map[string]string{
-		"endpoint": closed, "base_url": closed, "allow_http": "true", "region": "r", "skip_signature": "true", "account_name": "tests",
+		"endpoint": closed, "base_url": closed, "allow_http": "true", "region": "r",
+		"skip_signature": "true", "account_name": "tests",
 	}
 	for _, c := range []struct{ scheme, name, value, want string }{
 		{"s3", "regoin", "x", `"regoin" is unknown`},
@@ -89,7 +97,8 @@ func TestBadOptionsAreNamedAndTheirValuesAreNot(t *testing.T) {
 		options := maps.Clone(valid)
 		options[c.name] = c.value
 		_, err := store.Cloud.Connect(t.Context(), c.scheme, "b", options)
-		if !errors.Is(err, errs.ErrUsage) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "SECRET") {
+		message := fmt.Sprint(err)
+		if !errors.Is(err, errs.ErrUsage) || !strings.Contains(message, c.want) || strings.Contains(message, "SECRET") {
 			t.Errorf("%s=%s: %v", c.name, c.value, err)
 		}
 	}

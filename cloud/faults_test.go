@@ -48,7 +48,8 @@ func TestEachRequestMayFailOnce(t *testing.T) {
 			f.meddle(func(w http.ResponseWriter, r *http.Request) bool {
 				// Google's emulator would append a repeated part, which the service passes over.
 				repeatable := r.Header.Get("Content-Range") == "" || !strings.Contains(name, "answer")
-				request := fmt.Sprint(r.Method, r.URL, r.Header.Get("Content-Range"), strings.HasPrefix(r.Header.Get("Range"), "bytes=-"))
+				isTail := strings.HasPrefix(r.Header.Get("Range"), "bytes=-")
+				request := fmt.Sprint(r.Method, r.URL, r.Header.Get("Content-Range"), isTail)
 				_, before := failed.LoadOrStore(request, true)
 				if !before && repeatable {
 					fail(f, w, r)
@@ -59,10 +60,12 @@ func TestEachRequestMayFailOnce(t *testing.T) {
 				f.put(name, noise(size))
 				f.wantContent(name, noise(size))
 			}
-			f.wantError(f.fill("small", store.Exclusive, noise(100)).Commit(), fs.ErrExist) // the same bytes, from a rival
+			// The same bytes, from a rival.
+			f.wantError(f.fill("small", store.Exclusive, noise(100)).Commit(), fs.ErrExist)
 			var copied bytes.Buffer
 			failed.Clear()
-			if testkit.Check(store.Copy(f.ctx, &copied, f.open("large"))); !bytes.Equal(copied.Bytes(), noise(9*mib)) {
+			testkit.Check(store.Copy(f.ctx, &copied, f.open("large")))
+			if !bytes.Equal(copied.Bytes(), noise(9*mib)) {
 				t.Error("the copy differs")
 			}
 			testkit.Check(f.Delete(f.ctx, f.path("small")))
@@ -92,14 +95,21 @@ func TestLastingFailuresAreNeitherMissingNorTaken(t *testing.T) {
 		f := newFixture(t, 1<<30)
 		f.options["client_max_retries"] = "2"
 		f.put("first", nil)
-		f.meddle(func(w http.ResponseWriter, _ *http.Request) bool { w.WriteHeader(status); return true })
+		f.meddle(func(w http.ResponseWriter, _ *http.Request) bool {
+			w.WriteHeader(status)
+			return true
+		})
 		var errs []error
 		if n := f.requests(func() { errs = append(errs, errorOf(f.Open(f.ctx, f.path("first")))) }); n != attempts {
 			t.Errorf("%d attempts after a %d, expected %d", n, status, attempts)
 		}
-		errs = append(errs, errorOf(f.Size(f.ctx, f.path("first"))), errorOf(f.List(f.ctx, f.root)), f.fill("second", store.Exclusive, nil).Commit())
+		errs = append(errs, errorOf(f.Size(f.ctx, f.path("first"))))
+		errs = append(errs, errorOf(f.List(f.ctx, f.root)))
+		errs = append(errs, f.fill("second", store.Exclusive, nil).Commit())
 		for _, err := range errs {
-			if text := fmt.Sprint(err); !strings.Contains(text, fmt.Sprint("answered ", status)) || !strings.Contains(text, f.root) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) {
+			text := fmt.Sprint(err)
+			explained := strings.Contains(text, fmt.Sprint("answered ", status)) && strings.Contains(text, f.root)
+			if !explained || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) {
 				t.Errorf("after a %d: %v", status, err)
 			}
 		}

@@ -26,7 +26,10 @@ import (
 )
 
 var gcsOptions = []option{
-	{names: "service_account google_service_account google_service_account_path service_account_path", credential: true, secret: true},
+	{
+		names:      "service_account google_service_account google_service_account_path service_account_path",
+		credential: true, secret: true,
+	},
 	{names: "service_account_key google_service_account_key", credential: true, secret: true},
 	{names: "application_credentials google_application_credentials", credential: true},
 	{names: "bearer_token google_storage_token google_bearer_token", credential: true, secret: true},
@@ -43,21 +46,25 @@ type gcsBucket struct {
 
 func openGCS(ctx context.Context, name string, s *settings, shared *bucket) (store.Bucket, error) {
 	b := &gcsBucket{bucket: shared}
-	b.explain, b.listed = explainGCS, listedGCS
+	b.explain = explainGCS
+	b.listed = listedGCS
 	// Tokens are renewed long after the job that connected has ended.
 	ctx = context.WithoutCancel(ctx)
 	tokens, base, err := googleAccess(ctx, s)
 	if err != nil {
 		return nil, err
-	} else if tokens != nil {
+	}
+	if tokens != nil {
 		b.client.Transport = &oauth2.Transport{Source: tokens, Base: b.client.Transport}
 	}
-	client, err := storage.NewClient(ctx, clientoption.WithHTTPClient(b.client), clientoption.WithEndpoint(base+"/storage/v1/"), clientoption.WithTelemetryDisabled())
+	client, err := storage.NewClient(ctx, clientoption.WithHTTPClient(b.client),
+		clientoption.WithEndpoint(base+"/storage/v1/"), clientoption.WithTelemetryDisabled())
 	if err != nil {
 		return nil, err
 	}
 	client.SetRetry(storage.WithPolicy(storage.RetryNever))
-	b.api, b.uploads = client.Bucket(name), base+"/upload/storage/v1/b/"+name+"/o"
+	b.api = client.Bucket(name)
+	b.uploads = base + "/upload/storage/v1/b/" + name + "/o"
 	b.blobs, err = gcsblob.OpenBucket(ctx, nil, name, &gcsblob.Options{Client: client})
 	return b, err
 }
@@ -66,7 +73,8 @@ func openGCS(ctx context.Context, name string, s *settings, shared *bucket) (sto
 func googleAccess(ctx context.Context, s *settings) (tokens oauth2.TokenSource, base string, err error) {
 	key := []byte(s.values["service_account_key"])
 	if from := cmp.Or(s.values["service_account"], s.values["application_credentials"]); len(key) == 0 && from != "" {
-		if key, err = os.ReadFile(from); err != nil {
+		key, err = os.ReadFile(from)
+		if err != nil {
 			s.refuse("service_account or application_credentials", "names no file that can be read")
 		}
 	}
@@ -85,7 +93,9 @@ func googleAccess(ctx context.Context, s *settings) (tokens oauth2.TokenSource, 
 		if !strings.Contains(emulator, "://") {
 			emulator = "http://" + emulator
 		}
-		s.values["base_url"], s.values["allow_http"], anonymous = emulator, "true", true
+		s.values["base_url"] = emulator
+		s.values["allow_http"] = "true"
+		anonymous = true
 	}
 	base = cmp.Or(s.endpoint("base_url"), "https://storage.googleapis.com")
 	var found *google.Credentials
@@ -128,7 +138,8 @@ func (b *gcsBucket) Tail(ctx context.Context, key string, length int64) (io.Read
 func (b *gcsBucket) Put(ctx context.Context, target store.Target, body *io.SectionReader) error {
 	return b.do(ctx, func(ctx context.Context) error {
 		return b.blobs.Upload(ctx, target.Key, body, &blob.WriterOptions{
-			ContentType: contentType, IfNotExist: target.Mode == store.Exclusive, Metadata: map[string]string{writerKey: target.Writer},
+			ContentType: contentType, IfNotExist: target.Mode == store.Exclusive,
+			Metadata:   map[string]string{writerKey: target.Writer},
 			BufferSize: -1, // one request, with no copy of the body
 		})
 	})
@@ -142,24 +153,30 @@ type gcsUpload struct {
 }
 
 // request sends a request of the JSON API.
-func (b *bucket) request(ctx context.Context, method, address string, header http.Header, body *io.SectionReader, check func(*http.Response) error) (*exchange, error) {
+func (b *bucket) request(
+	ctx context.Context, method, address string, header http.Header, body *io.SectionReader,
+	check func(*http.Response) error,
+) (*exchange, error) {
 	return b.call(ctx, func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, method, address, nil)
 		if err != nil {
 			return err
 		}
-		if maps.Copy(request.Header, header); body != nil {
-			request.Body, request.ContentLength = io.NopCloser(body), body.Size()
+		maps.Copy(request.Header, header)
+		if body != nil {
+			request.Body = io.NopCloser(body)
+			request.ContentLength = body.Size()
 		}
 		response, err := b.client.Do(request)
 		if err != nil {
 			return err
 		}
 		defer response.Body.Close()
-		if err = check(response); err == nil {
-			_, _ = io.Copy(io.Discard, response.Body) // to keep the connection
+		if err := check(response); err != nil {
+			return err
 		}
-		return err
+		_, _ = io.Copy(io.Discard, response.Body) // to keep the connection
+		return nil
 	})
 }
 
@@ -168,10 +185,19 @@ func (b *gcsBucket) Begin(ctx context.Context, target store.Target) (store.Uploa
 	if target.Mode == store.Exclusive {
 		query.Set("ifGenerationMatch", "0")
 	}
-	object, _ := json.Marshal(map[string]any{"name": target.Key, "contentType": contentType, "metadata": map[string]string{writerKey: target.Writer}})
-	e, err := b.request(ctx, http.MethodPost, b.uploads+"?"+query.Encode(), http.Header{"Content-Type": {"application/json"}},
-		io.NewSectionReader(bytes.NewReader(object), 0, int64(len(object))), googleapi.CheckResponse)
-	return &gcsUpload{b.bucket, e.header.Get("Location")}, err
+	object, err := json.Marshal(map[string]any{
+		"name": target.Key, "contentType": contentType, "metadata": map[string]string{writerKey: target.Writer},
+	})
+	if err != nil {
+		return nil, err
+	}
+	header := http.Header{"Content-Type": {"application/json"}}
+	body := io.NewSectionReader(bytes.NewReader(object), 0, int64(len(object)))
+	e, err := b.request(ctx, http.MethodPost, b.uploads+"?"+query.Encode(), header, body, googleapi.CheckResponse)
+	if err != nil {
+		return nil, err
+	}
+	return &gcsUpload{b.bucket, e.header.Get("Location")}, nil
 }
 
 func (u *gcsUpload) Sequential() bool { return true }
@@ -182,19 +208,26 @@ func contentRange(offset int64, body *io.SectionReader, total any) http.Header {
 
 // Send may repeat bytes that have arrived, which the service passes over.
 func (u *gcsUpload) Send(ctx context.Context, _ int, offset int64, body *io.SectionReader) error {
-	_, err := u.request(ctx, http.MethodPut, u.session, contentRange(offset, body, "*"), body, func(response *http.Response) error {
+	keptAll := func(response *http.Response) error {
+		// This status is how the service asks for the next part.
 		if response.StatusCode != http.StatusPermanentRedirect {
-			return cmp.Or(googleapi.CheckResponse(response), errors.New("the upload ended early"))
-		} else if !strings.HasSuffix(response.Header.Get("Range"), fmt.Sprint("-", offset+body.Size()-1)) {
+			if err := googleapi.CheckResponse(response); err != nil {
+				return err
+			}
+			return errors.New("the upload ended early")
+		}
+		if !strings.HasSuffix(response.Header.Get("Range"), fmt.Sprint("-", offset+body.Size()-1)) {
 			return io.ErrShortWrite
 		}
 		return nil
-	})
+	}
+	_, err := u.request(ctx, http.MethodPut, u.session, contentRange(offset, body, "*"), body, keptAll)
 	return err
 }
 
 func (u *gcsUpload) Complete(ctx context.Context, _ int, offset int64, last *io.SectionReader) error {
-	_, err := u.request(ctx, http.MethodPut, u.session, contentRange(offset, last, offset+last.Size()), last, googleapi.CheckResponse)
+	header := contentRange(offset, last, offset+last.Size())
+	_, err := u.request(ctx, http.MethodPut, u.session, header, last, googleapi.CheckResponse)
 	return err
 }
 

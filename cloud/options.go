@@ -36,14 +36,17 @@ var sharedOptions = []option{
 	{names: "client_max_retries object_store_client_max_retries"},
 	{names: "client_retry_timeout object_store_client_retry_timeout"},
 	// These tune Lance's own client. They are taken so that one set of options serves both.
-	{names: "block_size"}, {names: "download_retry_count"}, {names: "pool_idle_timeout"}, {names: "pool_max_idle_per_host"}, {names: "http1_only"},
+	{names: "block_size"}, {names: "download_retry_count"}, {names: "pool_idle_timeout"},
+	{names: "pool_max_idle_per_host"}, {names: "http1_only"},
 }
 
 func (v service) all() []option {
 	all := slices.Clone(v.options)
 	for _, shared := range sharedOptions {
 		names := strings.Fields(shared.names)
-		names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "azure_") && v.prefix != "azure_" })
+		names = slices.DeleteFunc(names, func(name string) bool {
+			return strings.HasPrefix(name, "azure_") && v.prefix != "azure_"
+		})
 		all = append(all, option{names: strings.Join(append(names, v.prefix+names[0]), " ")})
 	}
 	return all
@@ -68,10 +71,12 @@ func checkNames(options map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(options)) {
 		if slices.Contains(known, plainName(name)) {
 			continue
-		} else if !likeAName.MatchString(name) {
+		}
+		if !likeAName.MatchString(name) {
 			name = "***"
 		}
-		return errs.Usage("the storage option %q is unknown; docs/object-storage.md lists those that are supported", name)
+		return errs.Usage("the storage option %q is unknown; docs/object-storage.md lists those that are supported",
+			name)
 	}
 	return nil
 }
@@ -90,12 +95,15 @@ func resolve(v service, options map[string]string) (*settings, error) {
 		names := strings.Fields(o.names)
 		for name, value := range options {
 			// A value from a secret's file, or from one saved on Windows, comes with its line's end.
-			if value = strings.TrimSpace(value); !slices.Contains(names, plainName(name)) || value == "" {
+			value = strings.TrimSpace(value)
+			if !slices.Contains(names, plainName(name)) || value == "" {
 				continue
-			} else if other := s.values[names[0]]; other != "" && other != value {
+			}
+			if other := s.values[names[0]]; other != "" && other != value {
 				s.refuse(names[0], "is given twice, with different values")
 			}
-			s.values[names[0]], hasCredentials = value, hasCredentials || o.credential
+			s.values[names[0]] = value
+			hasCredentials = hasCredentials || o.credential
 		}
 	}
 	for _, o := range v.all() {
@@ -113,7 +121,10 @@ func resolve(v service, options map[string]string) (*settings, error) {
 }
 
 func (s *settings) refuse(name, reason string) {
-	s.err = cmp.Or(s.err, errs.Usage("the storage option %s %s", name, reason))
+	if s.err != nil {
+		return // the first fault is reported
+	}
+	s.err = errs.Usage("the storage option %s %s", name, reason)
 }
 
 func (s *settings) flag(name string) bool {
@@ -153,7 +164,8 @@ func (s *settings) endpoint(name string) string {
 	if s.values[name] == "" {
 		return ""
 	}
-	switch u, err := url.Parse(s.values[name]); {
+	u, err := url.Parse(s.values[name])
+	switch {
 	case err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "":
 		s.refuse(name, "must be an http:// or https:// URL without credentials or a query")
 	case u.Scheme == "http" && !s.flag("allow_http"):

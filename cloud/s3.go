@@ -41,7 +41,8 @@ var s3Options = []option{
 	{names: "aws_sse_bucket_key_enabled sse_bucket_key_enabled"},
 	{names: "aws_unsigned_payload unsigned_payload"},
 	// These change nothing here: the SDK tells an express bucket by its name, and no file is copied or tagged.
-	{names: "aws_s3_express s3_express"}, {names: "aws_conditional_put conditional_put"}, {names: "aws_copy_if_not_exists copy_if_not_exists"},
+	{names: "aws_s3_express s3_express"}, {names: "aws_conditional_put conditional_put"},
+	{names: "aws_copy_if_not_exists copy_if_not_exists"},
 	{names: "aws_disable_tagging disable_tagging"}, {names: "aws_disable_bulk_delete disable_bulk_delete"},
 }
 
@@ -58,8 +59,10 @@ type s3Bucket struct {
 }
 
 func openS3(ctx context.Context, name string, s *settings, shared *bucket) (store.Bucket, error) {
-	b := &s3Bucket{bucket: shared, name: &name, encryption: types.ServerSideEncryption(s.values["aws_server_side_encryption"])}
-	b.explain, b.listed = explainS3, listedS3
+	b := &s3Bucket{bucket: shared, name: &name}
+	b.explain = explainS3
+	b.listed = listedS3
+	b.encryption = types.ServerSideEncryption(s.values["aws_server_side_encryption"])
 	if key := s.values["aws_sse_kms_key_id"]; key != "" {
 		b.kmsKey = &key
 	}
@@ -69,23 +72,32 @@ func openS3(ctx context.Context, name string, s *settings, shared *bucket) (stor
 	if s.flag("aws_unsigned_payload") { // over TLS the SDK signs no payload in any case
 		b.sending = append(b.sending, s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 	}
-	endpoint, hosted, payer := s.endpoint("endpoint"), s.flag("aws_virtual_hosted_style_request"), s.flag("aws_request_payer")
+	endpoint := s.endpoint("endpoint")
+	hosted := s.flag("aws_virtual_hosted_style_request")
+	payer := s.flag("aws_request_payer")
 	loaded, err := loadAWS(ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	b.api = s3.NewFromConfig(loaded, func(o *s3.Options) {
-		o.HTTPClient, o.Retryer, o.RetryMaxAttempts, o.Logger = b.client, aws.NopRetryer{}, 0, logging.Nop{}
-		o.Region, o.ContinueHeaderThresholdBytes = cmp.Or(o.Region, "us-east-1"), -1
+		o.HTTPClient = b.client
+		o.Retryer = aws.NopRetryer{}
+		o.RetryMaxAttempts = 0
+		o.Logger = logging.Nop{}
+		o.Region = cmp.Or(o.Region, "us-east-1")
+		o.ContinueHeaderThresholdBytes = -1
 		// Many stores that speak S3 refuse the checksums that the SDK sends after a body.
-		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		if endpoint != "" {
+			o.BaseEndpoint = &endpoint
 			// In hosted style, Lance's endpoint has the bucket in it, and the SDK puts it there.
-			if o.BaseEndpoint = &endpoint; hosted {
+			if hosted {
 				o.BaseEndpoint = new(strings.Replace(endpoint, "://"+name+".", "://", 1))
 			}
 		}
-		if o.UsePathStyle = o.BaseEndpoint != nil && !hosted; payer {
+		o.UsePathStyle = o.BaseEndpoint != nil && !hosted
+		if payer {
 			o.APIOptions = append(o.APIOptions, smithyhttp.SetHeaderValue("X-Amz-Request-Payer", "requester"))
 		}
 	})
@@ -97,7 +109,8 @@ func openS3(ctx context.Context, name string, s *settings, shared *bucket) (stor
 }
 
 func loadAWS(ctx context.Context, s *settings) (aws.Config, error) {
-	id, secret := s.values["aws_access_key_id"], s.values["aws_secret_access_key"]
+	id := s.values["aws_access_key_id"]
+	secret := s.values["aws_secret_access_key"]
 	options := []func(*config.LoadOptions) error{
 		config.WithRegion(cmp.Or(s.values["aws_region"], s.values["aws_default_region"])),
 		config.WithSharedConfigProfile(s.values["aws_profile"]), config.WithLogger(logging.Nop{}),
@@ -108,7 +121,8 @@ func loadAWS(ctx context.Context, s *settings) (aws.Config, error) {
 	case (id == "") != (secret == ""):
 		s.refuse("access_key_id", "and secret_access_key must be given together")
 	case id != "":
-		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(id, secret, s.values["aws_session_token"])))
+		given := credentials.NewStaticCredentialsProvider(id, secret, s.values["aws_session_token"])
+		options = append(options, config.WithCredentialsProvider(given))
 	}
 	if s.err != nil {
 		return aws.Config{}, s.err
@@ -122,7 +136,8 @@ func (b *s3Bucket) findRegion(ctx context.Context) {
 		_, err := b.api.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: b.name})
 		return err
 	})
-	b.api = s3.New(b.api.Options(), func(o *s3.Options) { o.Region = cmp.Or(e.header.Get("X-Amz-Bucket-Region"), o.Region) })
+	region := e.header.Get("X-Amz-Bucket-Region")
+	b.api = s3.New(b.api.Options(), func(o *s3.Options) { o.Region = cmp.Or(region, o.Region) })
 }
 
 func explainS3(err error) (code, message string) {
@@ -135,7 +150,9 @@ func explainS3(err error) (code, message string) {
 func listedS3(found *blob.ListObject) string {
 	var object types.Object
 	var folder types.CommonPrefix
-	_ = found.As(&object) || found.As(&folder)
+	if !found.As(&object) {
+		found.As(&folder)
+	}
 	return aws.ToString(cmp.Or(object.Key, folder.Prefix))
 }
 
@@ -168,7 +185,8 @@ func ifNoneMatch(target store.Target) *string {
 func (b *s3Bucket) Put(ctx context.Context, target store.Target, body *io.SectionReader) error {
 	return b.do(ctx, func(ctx context.Context) error {
 		_, err := b.api.PutObject(ctx, &s3.PutObjectInput{
-			Bucket: b.name, Key: &target.Key, Body: body, ContentLength: new(body.Size()), IfNoneMatch: ifNoneMatch(target),
+			Bucket: b.name, Key: &target.Key, Body: body, ContentLength: new(body.Size()),
+			IfNoneMatch: ifNoneMatch(target),
 			ContentType: new(contentType), Metadata: map[string]string{writerKey: target.Writer},
 			ServerSideEncryption: b.encryption, SSEKMSKeyId: b.kmsKey, BucketKeyEnabled: b.bucketKey,
 		}, b.sending...)
@@ -187,13 +205,15 @@ func (b *s3Bucket) Begin(ctx context.Context, target store.Target) (store.Upload
 	u := &s3Upload{s3Bucket: b, target: target}
 	return u, b.do(ctx, func(ctx context.Context) error {
 		begun, err := b.api.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
-			Bucket: b.name, Key: &target.Key, ContentType: new(contentType), Metadata: map[string]string{writerKey: target.Writer},
+			Bucket: b.name, Key: &target.Key,
+			ContentType: new(contentType), Metadata: map[string]string{writerKey: target.Writer},
 			ServerSideEncryption: b.encryption, SSEKMSKeyId: b.kmsKey, BucketKeyEnabled: b.bucketKey,
 		})
-		if err == nil {
-			u.id = begun.UploadId
+		if err != nil {
+			return err
 		}
-		return err
+		u.id = begun.UploadId
+		return nil
 	})
 }
 
@@ -202,12 +222,14 @@ func (u *s3Upload) Sequential() bool { return false }
 func (u *s3Upload) Send(ctx context.Context, number int, _ int64, body *io.SectionReader) error {
 	return u.do(ctx, func(ctx context.Context) error {
 		sent, err := u.api.UploadPart(ctx, &s3.UploadPartInput{
-			Bucket: u.name, Key: &u.target.Key, UploadId: u.id, PartNumber: new(int32(number + 1)), Body: body, ContentLength: new(body.Size()),
+			Bucket: u.name, Key: &u.target.Key, UploadId: u.id, PartNumber: new(int32(number + 1)),
+			Body: body, ContentLength: new(body.Size()),
 		}, u.sending...)
-		if err == nil {
-			u.tags.Store(number, sent.ETag)
+		if err != nil {
+			return err
 		}
-		return err
+		u.tags.Store(number, sent.ETag)
+		return nil
 	})
 }
 
@@ -219,7 +241,8 @@ func (u *s3Upload) Complete(ctx context.Context, parts int, _ int64, _ *io.Secti
 	}
 	return u.do(ctx, func(ctx context.Context) error {
 		_, err := u.api.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
-			Bucket: u.name, Key: &u.target.Key, UploadId: u.id, MultipartUpload: &list, IfNoneMatch: ifNoneMatch(u.target),
+			Bucket: u.name, Key: &u.target.Key, UploadId: u.id, MultipartUpload: &list,
+			IfNoneMatch: ifNoneMatch(u.target),
 		})
 		return err
 	})
@@ -227,7 +250,9 @@ func (u *s3Upload) Complete(ctx context.Context, parts int, _ int64, _ *io.Secti
 
 func (u *s3Upload) Abort(ctx context.Context) error {
 	return u.do(ctx, func(ctx context.Context) error {
-		_, err := u.api.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: u.name, Key: &u.target.Key, UploadId: u.id})
+		_, err := u.api.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{
+			Bucket: u.name, Key: &u.target.Key, UploadId: u.id,
+		})
 		return err
 	})
 }

@@ -22,6 +22,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -48,7 +49,7 @@ type fixture struct {
 	forward http.Handler
 }
 
-func newFixture(t *testing.T, memory int64) *fixture {
+func newFixture(t *testing.T, memory mem.Budget) *fixture {
 	server := testkit.Must(url.Parse(os.Getenv(*endpointVar)))
 	if server.Hostname() != "127.0.0.1" {
 		t.Fatal("these tests need a server on loopback; make interop-cloud runs them")
@@ -116,12 +117,14 @@ func (f *fixture) wantFiles(want ...string) {
 	f.Helper()
 	var got []string
 	testkit.Check(f.Walk(f.ctx, f.root, func(entry store.Entry) error {
-		if got = append(got, entry.Path); time.Since(entry.Modified).Abs() > time.Hour {
+		got = append(got, entry.Path)
+		if time.Since(entry.Modified).Abs() > time.Hour {
 			f.Errorf("%s was modified at %v", entry.Path, entry.Modified)
 		}
 		return nil
 	}))
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		f.Errorf("the folder holds %q, expected %q", got, want)
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -27,7 +28,8 @@ import (
 func TestFilesOfEachSize(t *testing.T) {
 	f := newFixture(t, 32*mib) // so that most of a part goes through a scratch file
 	for _, size := range []int{0, 1, 65 << 10, 200_000, 8 * mib, 8*mib + 1, 17 * mib} {
-		name, data := fmt.Sprint(size), noise(size)
+		name := fmt.Sprint(size)
+		data := noise(size)
 		f.put(name, data)
 		f.wantContent(name, data)
 		if got := testkit.Must(f.Size(f.ctx, f.path(name))); got != int64(size) {
@@ -35,8 +37,11 @@ func TestFilesOfEachSize(t *testing.T) {
 		}
 		f.wantError(f.open(name).ReadRange(f.ctx, make([]byte, 2), int64(size)-1), io.ErrUnexpectedEOF)
 	}
-	if counted, seen := f.meter.Requests.Load(), f.seen.Load(); counted != seen || f.meter.Sent.Load() < 33*mib || f.meter.Received.Load() < 33*mib {
-		t.Errorf("counted %d of %d requests, %d bytes sent and %d received", counted, seen, f.meter.Sent.Load(), f.meter.Received.Load())
+	if counted := f.meter.Requests.Load(); counted != f.seen.Load() {
+		t.Errorf("counted %d of %d requests", counted, f.seen.Load())
+	}
+	if f.meter.Sent.Load() < 33*mib || f.meter.Received.Load() < 33*mib {
+		t.Errorf("%d bytes sent and %d received", f.meter.Sent.Load(), f.meter.Received.Load())
 	}
 }
 
@@ -46,7 +51,8 @@ func TestNamesAreKeptAsTheyAre(t *testing.T) {
 	for _, name := range names {
 		f.put(name, []byte(name))
 		f.wantContent(name, []byte(name))
-		if listed := testkit.Must(f.List(f.ctx, f.path(path.Dir(name)))); !slices.Equal(listed, []string{path.Base(name)}) {
+		listed := testkit.Must(f.List(f.ctx, f.path(path.Dir(name))))
+		if !slices.Equal(listed, []string{path.Base(name)}) {
 			t.Errorf("the folder of %q lists %q", name, listed)
 		}
 	}
@@ -95,7 +101,8 @@ func TestListingsGoThroughAllPages(t *testing.T) {
 func TestOneOfRacingCreatorsWins(t *testing.T) {
 	f := newFixture(t, 1<<30)
 	for round, size := range []int{10, 10, 10, 10, 10, 9 * mib} {
-		name, errs := fmt.Sprint(round), make([]error, 3)
+		name := fmt.Sprint(round)
+		errs := make([]error, 3)
 		var drafts []store.Draft
 		for i := range errs {
 			drafts = append(drafts, f.fill(name, store.Exclusive, noise(size+i)))
@@ -126,8 +133,12 @@ func TestAnAbortedDraftLeavesNothing(t *testing.T) {
 	f.wantError(draft.Commit(), context.Canceled)
 	f.ctx = t.Context()
 	f.wantFiles()
-	if b, ok := testkit.Must(store.Cloud.Connect(f.ctx, testkit.Must(url.Parse(f.root)).Scheme, path.Base(*bucketURL), f.options)).Bucket.(*s3Bucket); ok {
-		open := testkit.Must(b.api.ListMultipartUploads(f.ctx, &s3.ListMultipartUploadsInput{Bucket: b.name, Prefix: new(path.Base(f.root))}))
+	scheme := testkit.Must(url.Parse(f.root)).Scheme
+	connection := testkit.Must(store.Cloud.Connect(f.ctx, scheme, path.Base(*bucketURL), f.options))
+	if b, ok := connection.Bucket.(*s3Bucket); ok {
+		open := testkit.Must(b.api.ListMultipartUploads(f.ctx, &s3.ListMultipartUploadsInput{
+			Bucket: b.name, Prefix: new(path.Base(f.root)),
+		}))
 		if len(open.Uploads) > 0 {
 			t.Errorf("%d uploads are still open", len(open.Uploads))
 		}
@@ -148,17 +159,23 @@ func TestAReplacedFileIsNeverReadAsAMix(t *testing.T) {
 }
 
 func TestViewsGiveTheSameBytes(t *testing.T) {
-	f, data := newFixture(t, 1<<30), noise(7*mib)
+	f := newFixture(t, 1<<30)
+	data := noise(7 * mib)
 	f.put("file", data)
-	for _, memory := range []int64{mib, 16 * mib, 1 << 30} {
+	for _, memory := range []mem.Budget{mib, 16 * mib, 1 << 30} {
 		f.Router = store.NewRouter(f.options, memory, &f.meter)
-		random, file := rand.New(rand.NewPCG(1, uint64(memory))), f.open("file")
-		ranges := []store.Range{{Offset: 100, Size: 5000}, {Offset: 6000, Size: 3 * mib}, {Offset: 10, Size: 10}, {Offset: 4 * mib, Size: 3 * mib}, {Offset: 8 * mib, Size: 1}}
+		random := rand.New(rand.NewPCG(1, uint64(memory)))
+		file := f.open("file")
+		ranges := []store.Range{
+			{Offset: 100, Size: 5000}, {Offset: 6000, Size: 3 * mib}, {Offset: 10, Size: 10},
+			{Offset: 4 * mib, Size: 3 * mib}, {Offset: 8 * mib, Size: 1},
+		}
 		for _, view := range []store.File{store.Cached(file), store.InOrder(f.ctx, file, ranges...)} {
 			for range 12 {
 				offset := random.IntN(len(data))
 				got := make([]byte, min(random.IntN(1<<random.IntN(22)), len(data)-offset))
-				if err := view.ReadRange(f.ctx, got, int64(offset)); err != nil || !bytes.Equal(got, data[offset:][:len(got)]) {
+				err := view.ReadRange(f.ctx, got, int64(offset))
+				if err != nil || !bytes.Equal(got, data[offset:][:len(got)]) {
 					t.Fatalf("%T: %d bytes at %d are wrong: %v", view, len(got), offset, err)
 				}
 			}
@@ -167,17 +184,20 @@ func TestViewsGiveTheSameBytes(t *testing.T) {
 }
 
 func TestAScanTakesFewRequestsAndEachByteOnce(t *testing.T) {
-	f, data := newFixture(t, 1<<30), noise(8*mib)
+	f := newFixture(t, 1<<30)
+	data := noise(8 * mib)
 	f.put("file", data)
 	views := map[int64]func(store.File) store.File{
 		2: func(file store.File) store.File { return store.InOrder(f.ctx, file, store.Range{Size: file.Size()}) },
 		8: store.Cached,
 	}
 	for most, viewOf := range views {
-		file, before := f.open("file"), f.meter.Received.Load()
+		file := f.open("file")
+		before := f.meter.Received.Load()
 		n := f.requests(func() {
 			// Each read overlaps the last, as the batches of a column do.
-			view, got := viewOf(file), make([]byte, 33<<10)
+			view := viewOf(file)
+			got := make([]byte, 33<<10)
 			for offset := 0; offset+len(got) < len(data); offset += 32 << 10 {
 				testkit.Check(view.ReadRange(f.ctx, got, int64(offset)))
 			}
@@ -189,14 +209,19 @@ func TestAScanTakesFewRequestsAndEachByteOnce(t *testing.T) {
 }
 
 func TestAnUnchangingFileIsKeptUntilItsFolderIsListedWithoutIt(t *testing.T) {
-	f, data := newFixture(t, 1<<30), noise(100_000)
+	f := newFixture(t, 1<<30)
+	data := noise(100_000)
 	store.Unchanging(f.Router, f.path("kept"))
 	for _, name := range []string{"kept/read", "kept/written", "kept/stays", "other"} {
 		f.put(name, data)
 	}
 	store.Remember(f.Router, f.path("kept/written"), data)
 	for name, want := range map[string]int64{"kept/read": 1, "kept/written": 0, "kept/stays": 1, "other": 2} {
-		if n := f.requests(func() { f.wantContent(name, data); f.wantContent(name, data) }); n != want {
+		n := f.requests(func() {
+			f.wantContent(name, data)
+			f.wantContent(name, data)
+		})
+		if n != want {
 			t.Errorf("reading %s twice took %d requests, expected %d", name, n, want)
 		}
 	}
@@ -212,15 +237,18 @@ func TestAnUnchangingFileIsKeptUntilItsFolderIsListedWithoutIt(t *testing.T) {
 }
 
 func TestFilesTakeTurnsInTheCache(t *testing.T) {
-	f, data := newFixture(t, 128*mib), noise(6*mib) // each file is larger than the cache
+	f := newFixture(t, 128*mib) // each file is larger than the cache
+	data := noise(6 * mib)
 	for _, name := range []string{"first", "second"} {
 		f.put(name, data)
-		view, got := store.Cached(f.open(name)), make([]byte, 32<<10)
-		if n := f.requests(func() {
+		view := store.Cached(f.open(name))
+		got := make([]byte, 32<<10)
+		n := f.requests(func() {
 			for offset := 0; offset < len(data); offset += len(got) {
 				testkit.Check(view.ReadRange(f.ctx, got, int64(offset)))
 			}
-		}); n > 12 {
+		})
+		if n > 12 {
 			t.Errorf("the %s file took %d requests", name, n)
 		}
 	}

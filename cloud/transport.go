@@ -33,11 +33,12 @@ func newClient(s *settings) *http.Client {
 		proxies = &httpproxy.Config{HTTPProxy: proxy, HTTPSProxy: proxy, NoProxy: s.values["proxy_excludes"]}
 	}
 	proxyOf := proxies.ProxyFunc()
+	security := &tls.Config{InsecureSkipVerify: s.flag("allow_invalid_certificates"), RootCAs: authorities(s)}
 	// This speaks HTTP/1.1 only, where each request has the bandwidth of a connection to itself.
 	base := &http.Transport{
 		Proxy:               func(r *http.Request) (*url.URL, error) { return proxyOf(r.URL) },
 		DialContext:         (&net.Dialer{Timeout: connect}).DialContext,
-		TLSClientConfig:     &tls.Config{InsecureSkipVerify: s.flag("allow_invalid_certificates"), RootCAs: authorities(s)},
+		TLSClientConfig:     security,
 		TLSHandshakeTimeout: connect,
 		MaxConnsPerHost:     maxSockets,
 		MaxIdleConnsPerHost: maxSockets,
@@ -56,9 +57,11 @@ func authorities(s *settings) *x509.CertPool {
 	extra := []byte(s.values["proxy_ca_certificate"])
 	if path := s.values["aws_ca_bundle"]; path != "" {
 		bundle, err := os.ReadFile(path)
-		if extra = append(append(extra, '\n'), bundle...); err != nil {
+		if err != nil {
 			s.refuse("aws_ca_bundle", "names no file that can be read")
 		}
+		extra = append(extra, '\n')
+		extra = append(extra, bundle...)
 	}
 	if len(extra) == 0 {
 		return nil
@@ -97,17 +100,24 @@ type transport struct {
 var errStalled = errors.New("the store did not answer in time")
 
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	e, _ := request.Context().Value(exchangeKey{}).(*exchange)
+	e, watched := request.Context().Value(exchangeKey{}).(*exchange)
+	if !watched {
+		e = new(exchange)
+	}
 	// Google's SDK would resume a body by itself, at the wrong byte if its range counts from the end.
-	if e = cmp.Or(e, new(exchange)); e.brokeOff {
+	if e.brokeOff {
 		return nil, io.ErrUnexpectedEOF
 	}
 	meter := store.MeterOf(request.Context())
 	meter.Requests.Add(1)
 	ctx, cancel := context.WithCancelCause(request.Context())
 	watchdog := time.AfterFunc(t.patience, func() { cancel(errStalled) })
-	end := func() { watchdog.Stop(); cancel(nil) }
-	if request = request.Clone(ctx); request.Body != nil && request.Body != http.NoBody {
+	end := func() {
+		watchdog.Stop()
+		cancel(nil)
+	}
+	request = request.Clone(ctx)
+	if request.Body != nil && request.Body != http.NoBody {
 		request.Body = &meteredBody{request.Body, &meter.Sent, func(error) { watchdog.Reset(t.patience) }, func() {}}
 	}
 	if t.userAgent != "" {
@@ -122,7 +132,9 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	*e = exchange{status: response.StatusCode, header: response.Header}
 	response.Body = &meteredBody{response.Body, &meter.Received, func(err error) {
 		watchdog.Reset(t.patience)
-		e.brokeOff = e.brokeOff || err != nil && !errors.Is(err, io.EOF)
+		if err != nil && !errors.Is(err, io.EOF) {
+			e.brokeOff = true
+		}
 	}, end}
 	return response, nil
 }

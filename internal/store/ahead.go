@@ -61,10 +61,8 @@ func (a *Ahead) Follow(ranges []Range) *Path {
 		if r.Offset < reached || r.Size < 0 || r.Size > a.Size()-r.Offset {
 			continue
 		}
-		for reached = r.Offset; reached < r.end(); reached += extentBytes {
-			if step := (Range{reached, min(extentBytes, r.end()-reached)}); step.Offset < a.tailStart() {
-				p.steps = append(p.steps, step)
-			}
+		for offset := r.Offset; offset < min(r.end(), a.tailStart()); offset += extentBytes {
+			p.steps = append(p.steps, Range{offset, min(extentBytes, r.end()-offset)})
 		}
 		reached = r.end()
 	}
@@ -78,28 +76,40 @@ func (p *Path) Between(from, to int64, sure bool) {
 	defer p.view.mu.Unlock()
 	p.limit = to
 	p.moveTo(p.find(from))
-	if p.latest = p.at; sure {
+	p.latest = p.at
+	if sure {
 		p.trust = windowExtents
 	}
 }
 
 // Start begins to fetch for several views at once, so that neighbouring columns share requests.
 func Start(ctx context.Context, views ...*Ahead) {
-	var wanted []*extent
 	// All count as active before any takes its share of the budget.
-	for _, fetch := range []bool{false, true} {
-		for _, a := range views {
-			a.mu.Lock()
-			for _, p := range a.paths {
-				if p.setActive(p.at < len(p.steps) && p.steps[p.at].Offset < p.limit); p.wish > 0 && fetch {
-					wanted = p.extend(wanted)
-				}
+	for _, a := range views {
+		a.eachPath(func(p *Path) { p.setActive(p.hasWork()) })
+	}
+	var wanted []*extent
+	for _, a := range views {
+		a.eachPath(func(p *Path) {
+			if p.wish > 0 {
+				wanted = p.extend(wanted)
 			}
-			a.mu.Unlock()
-		}
+		})
 	}
 	load(ctx, wanted)
 }
+
+// eachPath holds the view's lock.
+func (a *Ahead) eachPath(visit func(*Path)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, p := range a.paths {
+		visit(p)
+	}
+}
+
+// hasWork reports whether the path has a step left below its limit.
+func (p *Path) hasWork() bool { return p.at < len(p.steps) && p.steps[p.at].Offset < p.limit }
 
 // find returns the first step that ends after an offset.
 func (p *Path) find(offset int64) int {
@@ -114,31 +124,36 @@ func (p *Path) moveTo(step int) {
 	for _, e := range p.held[:passed] {
 		e.release()
 	}
-	p.held, p.at = p.held[passed:], step
+	p.held = p.held[passed:]
+	p.at = step
 }
 
 // setActive enters the path among those that share the budget. Each gets a part in proportion to
 // what it has to read, as columns that are read side by side go through their bytes at that rate.
 func (p *Path) setActive(active bool) {
-	if active && p.wish == 0 {
-		for i, step := range p.steps[p.at:min(p.at+windowExtents, len(p.steps))] {
-			if i == 0 || step.Offset < p.limit {
-				p.wish += bufferBytes(step)
-			}
-		}
-		p.view.router.wished.Add(p.wish)
-		p.view.onClose(p.view, p.view.Rest)
-	} else if !active {
+	if !active {
 		p.view.router.wished.Add(-p.wish)
 		p.wish = 0
+		return
 	}
+	if p.wish > 0 {
+		return
+	}
+	for i, step := range p.steps[p.at:min(p.at+windowExtents, len(p.steps))] {
+		if i == 0 || step.Offset < p.limit {
+			p.wish += bufferBytes(step)
+		}
+	}
+	p.view.router.wished.Add(p.wish)
+	p.view.onClose(p.view, p.view.Rest)
 }
 
 // extend appends the extents that it adds to the window. It waits until a good part of that is
 // empty, so that they make long requests.
 func (p *Path) extend(wanted []*extent) []*extent {
 	router := p.view.router
-	window := int64(float64(p.wish) * min(float64(router.reading.total)/float64(router.wished.Load()), 1))
+	granted := min(float64(router.reading.total)/float64(router.wished.Load()), 1)
+	window := int64(float64(p.wish) * granted)
 	var held int64
 	for _, e := range p.held {
 		held += bufferBytes(e.Range)
@@ -147,14 +162,17 @@ func (p *Path) extend(wanted []*extent) []*extent {
 		return wanted
 	}
 	for _, step := range p.steps[p.at+len(p.held):] {
-		if held += bufferBytes(step); len(p.held) > 0 && (held > window || len(p.held) >= p.trust || step.Offset >= p.limit) {
+		held += bufferBytes(step)
+		isFull := held > window || len(p.held) >= p.trust || step.Offset >= p.limit
+		if isFull && len(p.held) > 0 {
 			break
 		}
 		e := p.view.newExtent(step, &router.reading)
 		if e == nil {
 			break
 		}
-		p.held, wanted = append(p.held, e), append(wanted, e)
+		p.held = append(p.held, e)
+		wanted = append(wanted, e)
 	}
 	return wanted
 }
@@ -173,14 +191,16 @@ func (a *Ahead) extentAt(ctx context.Context, offset int64) *extent {
 		} else if step == p.latest+1 {
 			p.trust = min(4*p.trust, windowExtents)
 		}
+		p.latest = step
 		// The step before stays, since a batch starts with the chunk that the last one ended in.
-		if p.latest = step; step > p.at && step-p.at < len(p.held) {
+		if step > p.at && step-p.at < len(p.held) {
 			p.moveTo(step - 1)
 		} else {
 			p.moveTo(step)
 		}
 		p.setActive(true)
-		if load(ctx, p.extend(nil)); step-p.at < len(p.held) {
+		load(ctx, p.extend(nil))
+		if step-p.at < len(p.held) {
 			p.held[step-p.at].users.Add(1)
 			return p.held[step-p.at]
 		}
@@ -195,26 +215,28 @@ func (a *Ahead) ReadRange(ctx context.Context, dst []byte, offset int64) error {
 
 // Rest gives back the view's memory, until it is read again.
 func (a *Ahead) Rest() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, p := range a.paths {
+	a.eachPath(func(p *Path) {
 		p.moveTo(len(p.steps))
 		p.setActive(false)
-	}
+	})
 }
 
 // readThrough reads from the extents that find returns, and straight from the store once it returns nil.
-func (f *objectFile) readThrough(ctx context.Context, dst []byte, offset int64, find func(context.Context, int64) *extent) error {
+func (f *objectFile) readThrough(
+	ctx context.Context, dst []byte, offset int64, find func(context.Context, int64) *extent,
+) error {
 	for len(dst) > 0 && offset >= 0 && offset < f.tailStart() {
 		e := find(ctx, offset)
 		if e == nil {
 			break
 		}
 		n, err := e.read(ctx, dst, offset)
-		if e.release(); err != nil {
+		e.release()
+		if err != nil {
 			return err
 		}
-		dst, offset = dst[n:], offset+int64(n)
+		dst = dst[n:]
+		offset += int64(n)
 	}
 	return f.ReadRange(ctx, dst, offset)
 }

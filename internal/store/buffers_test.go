@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"io"
 	"math/rand/v2"
@@ -40,31 +39,38 @@ func TestViewsShareABudgetAndGiveItBack(t *testing.T) {
 	data := noise(12 << 20)
 	for _, memory := range []int64{1 << 20, 24 << 20, 1 << 30} {
 		router := NewRouter(nil, mem.Budget(memory), nil)
-		file, err := object{address{key: "k"}, "s3://b/k", &Connection{Bucket: oneObject{data: data}}, router}.open(t.Context(), usualTail)
+		stored := object{address{key: "k"}, "s3://b/k", &Connection{Bucket: oneObject{data: data}}, router}
+		file, err := stored.open(t.Context(), usualTail)
 		if err != nil {
 			t.Fatal(err)
 		}
 		cached := Cached(file)
 		err = parallel.Do(t.Context(), 6, 6, func(_, i int) error {
-			random, view := rand.New(rand.NewPCG(1, uint64(i))), cached
+			random := rand.New(rand.NewPCG(1, uint64(i)))
+			view := cached
 			if i%2 == 0 {
 				view = InOrder(t.Context(), file, Range{7, 1000}, Range{2000, 5 << 20}, Range{6 << 20, 6 << 20})
 			}
 			for offset := 0; offset < len(data); {
 				got := make([]byte, min(random.IntN(1<<random.IntN(22)), len(data)-offset))
-				if err := view.ReadRange(t.Context(), got, int64(offset)); err != nil || !bytes.Equal(got, data[offset:][:len(got)]) {
+				err := view.ReadRange(t.Context(), got, int64(offset))
+				if err != nil || !bytes.Equal(got, data[offset:][:len(got)]) {
 					t.Errorf("%T: %d bytes at %d are wrong: %v", view, len(got), offset, err)
 				}
 				offset = max(offset+len(got)+random.IntN(100_000)-50_000, 0)
 			}
 			return nil
 		})
-		if err := cmp.Or(err, file.Close()); err != nil {
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := file.Close(); err != nil {
 			t.Fatal(err)
 		}
 		// Requests that Close has cut off end in their own time.
 		for waited := 0; router.reading.used.Load()+router.caching.used.Load()+router.wished.Load() != 0; waited++ {
-			if time.Sleep(10 * time.Millisecond); waited > 3000 {
+			time.Sleep(10 * time.Millisecond)
+			if waited > 3000 {
 				t.Fatalf("%d and %d bytes are still held", router.reading.used.Load(), router.caching.used.Load())
 			}
 		}
@@ -72,12 +78,19 @@ func TestViewsShareABudgetAndGiveItBack(t *testing.T) {
 }
 
 func TestManySpoolsKeepToTheBudget(t *testing.T) {
-	data, memory := noise(128*50_000), &budget{total: 10 * blockBytes}
+	data := noise(128 * 50_000)
+	memory := &budget{total: 10 * blockBytes}
 	var all spools
 	for part := range slices.Chunk(data, 7*50_000) {
 		s := &spool{budget: memory}
-		if all = append(all, s); cmp.Or(s.write(part[:100]), s.write(part[100:])) != nil || memory.used.Load() > memory.total {
-			t.Fatalf("a write failed, or %d bytes are in memory", memory.used.Load())
+		all = append(all, s)
+		for _, piece := range [][]byte{part[:100], part[100:]} {
+			if err := s.write(piece); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if memory.used.Load() > memory.total {
+			t.Fatalf("%d bytes are in memory", memory.used.Load())
 		}
 	}
 	if got, err := io.ReadAll(all.reader()); err != nil || !bytes.Equal(got, data) {
@@ -95,8 +108,9 @@ func TestPartsReachTheLargestObjectWithinEachLimit(t *testing.T) {
 	var total int64
 	for number := range maxParts {
 		size := partBytes(number)
+		total += size
 		// S3's least, Azure's most, and the unit of Google's.
-		if total += size; size < 5<<20 || size > 4000<<20 || size%(256<<10) != 0 {
+		if size < 5<<20 || size > 4000<<20 || size%(256<<10) != 0 {
 			t.Fatalf("part %d has %d bytes", number, size)
 		}
 	}

@@ -7,7 +7,10 @@ import (
 )
 
 // The blocks of a cache are small enough for a look-up of one row, and a scan asks for several at once.
-const cacheBlockBytes, cacheAhead = 256 << 10, 32
+const (
+	cacheBlockBytes = 256 << 10
+	cacheAhead      = 32
+)
 
 // blockCache has the blocks that were fetched last, of all files.
 type blockCache struct {
@@ -51,8 +54,10 @@ func (c *cachedFile) blockAt(ctx context.Context, offset int64) *extent {
 	defer c.cache.mu.Unlock()
 	block := offset / cacheBlockBytes
 	// A reader that starts at the first block, or has come through the two before, is taken to be scanning.
-	count, ahead := int64(1), min(cacheAhead, c.cache.total/cacheBlockBytes/4)
-	if (block == 0 || c.blocks[block-1] != nil && c.blocks[block-2] != nil) && c.blocks[block+ahead/2] == nil {
+	scanning := block == 0 || c.blocks[block-1] != nil && c.blocks[block-2] != nil
+	ahead := min(cacheAhead, c.cache.total/cacheBlockBytes/4)
+	count := int64(1)
+	if scanning && c.blocks[block+ahead/2] == nil {
 		count += ahead
 	}
 	var wanted []*extent
@@ -77,14 +82,17 @@ func (c *cachedFile) blockAt(ctx context.Context, offset int64) *extent {
 func (c *cachedFile) add(block int64) *extent {
 	where := Range{block * cacheBlockBytes, min(cacheBlockBytes, c.tailStart()-block*cacheBlockBytes)}
 	e := c.newExtent(where, &c.cache.budget)
-	for ; e == nil && len(c.cache.order) > 0; e = c.newExtent(where, &c.cache.budget) {
+	for e == nil {
+		if len(c.cache.order) == 0 {
+			return nil
+		}
 		c.cache.order[0].drop()
 		c.cache.order = c.cache.order[1:]
+		e = c.newExtent(where, &c.cache.budget)
 	}
-	if e != nil {
-		c.blocks[block], c.cache.order = e, append(c.cache.order, cachedBlock{c, block})
-		c.onClose(c, c.clear)
-	}
+	c.blocks[block] = e
+	c.cache.order = append(c.cache.order, cachedBlock{c, block})
+	c.onClose(c, c.clear)
 	return e
 }
 

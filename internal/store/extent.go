@@ -13,7 +13,8 @@ import (
 const (
 	extentBytes = 1 << 20
 	// Extents share a request up to this length, and across gaps that cost less than another request.
-	mergedBytes, gapBytes = 4 << 20, 64 << 10
+	mergedBytes = 4 << 20
+	gapBytes    = 64 << 10
 )
 
 // buffers has a pool for each power of two up to extentBytes.
@@ -42,7 +43,8 @@ func (f *objectFile) newExtent(where Range, from *budget) *extent {
 		return nil
 	}
 	e := &extent{Range: where, file: f, budget: from, ready: make(chan struct{})}
-	if e.buffer, _ = buffers[class].Get().(*[]byte); e.buffer == nil {
+	e.buffer, _ = buffers[class].Get().(*[]byte)
+	if e.buffer == nil {
 		e.buffer = new(make([]byte, 1<<class))
 	}
 	e.users.Store(2)
@@ -64,9 +66,11 @@ func (e *extent) read(ctx context.Context, dst []byte, offset int64) (int, error
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
-	if errors.Is(e.err, context.Canceled) || errors.Is(e.err, context.DeadlineExceeded) { // for the one who asked first
+	// The context that ended was that of the reader who asked first.
+	if errors.Is(e.err, context.Canceled) || errors.Is(e.err, context.DeadlineExceeded) {
 		return len(dst), e.file.ReadRange(ctx, dst, offset)
-	} else if e.err != nil {
+	}
+	if e.err != nil {
 		return 0, e.err
 	}
 	return copy(dst, (*e.buffer)[offset-e.Offset:]), nil
@@ -78,28 +82,41 @@ func load(ctx context.Context, extents []*extent) {
 		return cmp.Or(cmp.Compare(a.file.name, b.file.name), cmp.Compare(a.Offset, b.Offset))
 	})
 	for len(extents) > 0 {
-		n := 1
-		for ; n < len(extents) && extents[n].file == extents[0].file && extents[n].end()-extents[0].Offset <= mergedBytes; n++ {
-			if gap := extents[n].Offset - extents[n-1].end(); gap < 0 || gap > gapBytes {
-				break
-			}
-		}
+		n := runLength(extents)
 		go extents[0].file.fill(ctx, extents[:n])
 		extents = extents[n:]
 	}
+}
+
+// runLength returns how many of the first extents can share a request.
+func runLength(extents []*extent) int {
+	first := extents[0]
+	for n := 1; n < len(extents); n++ {
+		next := extents[n]
+		gap := next.Offset - extents[n-1].end()
+		if next.file != first.file || gap < 0 || gap > gapBytes || next.end()-first.Offset > mergedBytes {
+			return n
+		}
+	}
+	return len(extents)
 }
 
 // fill hands over each extent as soon as it has arrived.
 func (f *objectFile) fill(ctx context.Context, run []*extent) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(f.open, cancel)()
+	stop := context.AfterFunc(f.open, cancel)
+	defer stop()
+	// Each extent has two pieces: the gap before it, which is thrown away, and its own bytes.
 	var pieces [][]byte
 	var gaps []byte
 	for i, e := range run {
-		gap := int(e.Offset - run[max(i-1, 0)].end())
-		gaps = slices.Grow(gaps, max(gap, 0))
-		pieces = append(pieces, gaps[:max(gap, 0)], (*e.buffer)[:e.Size])
+		gap := 0
+		if i > 0 {
+			gap = int(e.Offset - run[i-1].end())
+		}
+		gaps = slices.Grow(gaps, gap)
+		pieces = append(pieces, gaps[:gap], (*e.buffer)[:e.Size])
 	}
 	finish := func(err error) {
 		run[0].err = err

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,7 +24,8 @@ type Local struct{}
 func LocalPath(location string) (string, error) {
 	if IsRemote(location) {
 		return "", errs.Unsupported("%s:// locations are not supported here; use a local path", scheme(location))
-	} else if scheme(location) == "" {
+	}
+	if scheme(location) == "" {
 		return location, nil
 	}
 	path, err := url.PathUnescape(location[len("file://"):])
@@ -46,11 +46,11 @@ func (Local) Open(_ context.Context, name string) (OpenFile, error) {
 		return nil, err
 	}
 	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = errs.Invalid("%s is not a regular file", path)
-	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
+	}
+	if !info.Mode().IsRegular() {
+		return nil, errors.Join(errs.Invalid("%s is not a regular file", path), file.Close())
 	}
 	return localFile{file, info.Size()}, nil
 }
@@ -108,23 +108,43 @@ func (Local) Walk(ctx context.Context, dir string, visit func(Entry) error) erro
 	}
 	root = filepath.Clean(root)
 	return filepath.WalkDir(root, func(path string, found fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = found.Info()
+		// What others remove meanwhile is no longer there.
+		if err != nil {
+			return ignoreMissing(err)
 		}
-		if errors.Is(err, fs.ErrNotExist) || err == nil && path == root {
-			return nil // what others remove meanwhile is no longer there
+		if path == root {
+			return nil
 		}
-		relative, relErr := filepath.Rel(root, path)
-		if err := cmp.Or(err, relErr, ctx.Err()); err != nil {
+		entry, err := localEntry(root, path, found)
+		if err != nil {
+			return ignoreMissing(err)
+		}
+		if err := ctx.Err(); err != nil {
 			return err
-		}
-		entry := Entry{Path: filepath.ToSlash(relative), Modified: info.ModTime(), Folder: info.IsDir(), Link: info.Mode()&fs.ModeSymlink != 0}
-		if !entry.Folder {
-			entry.Size = info.Size()
 		}
 		return visit(entry)
 	})
+}
+
+func localEntry(root, path string, found fs.DirEntry) (Entry, error) {
+	info, err := found.Info()
+	if err != nil {
+		return Entry{}, err
+	}
+	relative, err := filepath.Rel(root, path)
+	if err != nil {
+		return Entry{}, err
+	}
+	entry := Entry{
+		Path:     filepath.ToSlash(relative),
+		Modified: info.ModTime(),
+		Folder:   info.IsDir(),
+		Link:     info.Mode()&fs.ModeSymlink != 0,
+	}
+	if !entry.Folder {
+		entry.Size = info.Size()
+	}
+	return entry, nil
 }
 
 // Delete implements Store.
@@ -163,7 +183,8 @@ func (Local) Create(ctx context.Context, name string, mode Mode) (Draft, error) 
 
 // temporaryName keeps the end of the real name, which tells whose a leftover one is.
 func temporaryName(name string) string {
-	return naming.TemporaryPrefix + rand.Text() + "-" + strings.ToValidUTF8(name[max(len(name)-100, 0):], "") + ".part"
+	end := strings.ToValidUTF8(name[max(len(name)-100, 0):], "")
+	return naming.TemporaryPrefix + rand.Text() + "-" + end + ".part"
 }
 
 type localDraft struct {
@@ -184,7 +205,8 @@ func (d *localDraft) Write(data []byte) (int, error) {
 		return 0, err
 	}
 	n, err := d.file.Write(data)
-	if d.unsynced += n; d.unsynced >= writebackBytes && d.writingBack.CompareAndSwap(false, true) {
+	d.unsynced += n
+	if d.unsynced >= writebackBytes && d.writingBack.CompareAndSwap(false, true) {
 		d.unsynced = 0
 		go func() {
 			startWriteback(d.file)
@@ -196,8 +218,14 @@ func (d *localDraft) Write(data []byte) (int, error) {
 
 func (d *localDraft) Commit() error {
 	defer d.Abort()
-	if err := errors.Join(d.ctx.Err(), renamed(d.file.Sync(), d.path), renamed(d.file.Close(), d.path)); err != nil {
+	if err := d.ctx.Err(); err != nil {
 		return err
+	}
+	if err := d.file.Sync(); err != nil {
+		return renamed(err, d.path)
+	}
+	if err := d.file.Close(); err != nil {
+		return renamed(err, d.path)
 	}
 	if err := d.Reveal(); err != nil {
 		return err

@@ -73,25 +73,36 @@ func Absolute(location string) (string, error) {
 // Canonical is the same for all ways to write a location, as far as that can be told.
 func Canonical(location string) (string, error) {
 	location, err := Absolute(location)
-	if err != nil || IsRemote(location) {
-		return strings.TrimRight(location, "/"), err
+	if err != nil {
+		return "", err
+	}
+	if IsRemote(location) {
+		return strings.TrimRight(location, "/"), nil
 	}
 	// Links are resolved in the part of the path that exists.
-	existing, rest := location, ""
+	existing := location
+	rest := ""
 	for {
 		resolved, err := filepath.EvalSymlinks(existing)
 		if err == nil || existing == filepath.Dir(existing) {
 			return filepath.Join(resolved, rest), err
 		}
-		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
+		rest = filepath.Join(filepath.Base(existing), rest)
+		existing = filepath.Dir(existing)
 	}
 }
 
 // SameObject reports whether two URLs name one object in a bucket.
 func SameObject(a, b string) bool {
-	first, firstErr := parseObject(a)
-	second, secondErr := parseObject(b)
-	return firstErr == nil && secondErr == nil && first == second
+	first, err := parseObject(a)
+	if err != nil {
+		return false
+	}
+	second, err := parseObject(b)
+	if err != nil {
+		return false
+	}
+	return first == second
 }
 
 // Redact hides the passwords and queries of the URLs in a text.
@@ -108,21 +119,27 @@ func parseObject(location string) (address, error) {
 		return a, errs.Invalid("%s is not in a bucket", location)
 	}
 	bucket, path, _ := strings.Cut(location[len(a.scheme+"://"):], "/")
-	a.bucket, a.key = bucket, strings.Trim(unescape(path), "/")
+	a.bucket = bucket
+	a.key = strings.Trim(unescape(path), "/")
 	// Errors show no more of a URL than has been found harmless.
 	switch {
 	case a.scheme == "s3+ddb":
-		return a, errs.Unsupported("s3+ddb:// tables are not supported: their commits go through DynamoDB, so a commit to the bucket alone could be lost")
+		return a, errs.Unsupported("s3+ddb:// tables are not supported: their commits go through DynamoDB, " +
+			"so a commit to the bucket alone could be lost")
 	case !slices.Contains(Schemes, a.scheme):
-		return a, errs.Unsupported("%s:// locations are not supported, only paths, file://, s3://, gs:// and az://", a.scheme)
+		return a, errs.Unsupported("%s:// locations are not supported, only paths, file://, s3://, gs:// and az://",
+			a.scheme)
 	case !bucketName.MatchString(bucket):
-		return a, errs.Usage("a bucket's name must follow %s://; credentials and endpoints go in storage options or the environment", a.scheme)
+		return a, errs.Usage("a bucket's name must follow %s://; "+
+			"credentials and endpoints go in storage options or the environment", a.scheme)
 	case strings.ContainsAny(path, "?#"):
-		return a, errs.Usage("a URL in %s://%s has a query or fragment: settings go in storage options, and in a name ? is %%3F and # is %%23", a.scheme, bucket)
+		return a, errs.Usage("a URL in %s://%s has a query or fragment: "+
+			"settings go in storage options, and in a name ? is %%3F and # is %%23", a.scheme, bucket)
 	case !utf8.ValidString(a.key) || strings.ContainsFunc(a.key, unicode.IsControl):
 		return a, errs.Invalid("%q has a control character, or is not UTF-8", location)
 	case driverEscape.MatchString(a.key):
-		return a, errs.Unsupported(`%s has a folder that ends in "..", or a name like __0x2f__, which the drivers would store under another key`, location)
+		return a, errs.Unsupported(`%s has a folder that ends in "..", or a name like __0x2f__, `+
+			`which the drivers would store under another key`, location)
 	}
 	for part := range strings.SplitSeq(a.key, "/") {
 		if part == "" && a.key != "" || part == "." || part == ".." {

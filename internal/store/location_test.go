@@ -54,8 +54,15 @@ func FuzzLocation(f *testing.F) {
 		if scheme(root) == scheme(joined) && Relative(root, joined) != name {
 			t.Fatalf("%q comes back as %q", name, Relative(root, joined))
 		}
-		folder, folderErr := parseObject(root)
-		if file, err := parseObject(joined); folderErr == nil && err == nil && !strings.HasPrefix(file.key, folder.key) {
+		folder, err := parseObject(root)
+		if err != nil {
+			return
+		}
+		file, err := parseObject(joined)
+		if err != nil {
+			return
+		}
+		if !strings.HasPrefix(file.key, folder.key) {
 			t.Fatalf("the key %q is outside %q", file.key, folder.key)
 		}
 	})

@@ -19,18 +19,19 @@ type object struct {
 	router     *Router
 }
 
-const firstPause, longestPause = 50 * time.Millisecond, 15 * time.Second
+const (
+	firstPause   = 50 * time.Millisecond
+	longestPause = 15 * time.Second
+)
 
 // try repeats a request while it fails in a way that may pass.
 func (o object) try(ctx context.Context, op string, request func(context.Context) error) error {
 	ctx = context.WithValue(ctx, meterKey{}, o.router.meter)
 	var failingSince time.Time
-	for attempt, pause := 0, firstPause; ; attempt, pause = attempt+1, min(2*pause, longestPause) {
-		err := ctx.Err()
-		if err == nil {
-			err = request(ctx)
-		}
-		if attempt == 0 {
+	pause := firstPause
+	for attempt := 1; ctx.Err() == nil; attempt++ {
+		err := request(ctx)
+		if attempt == 1 {
 			failingSince = time.Now()
 		}
 		switch {
@@ -40,14 +41,16 @@ func (o object) try(ctx context.Context, op string, request func(context.Context
 			return ctx.Err()
 		case !errors.Is(err, ErrTransient):
 			return &fs.PathError{Op: op, Path: o.name, Err: err}
-		case attempt >= o.connection.Retries || time.Since(failingSince) > o.connection.RetryFor:
-			return &fs.PathError{Op: op, Path: o.name, Err: fmt.Errorf("gave up after attempt %d: %w", attempt+1, err)}
+		case attempt > o.connection.Retries || time.Since(failingSince) > o.connection.RetryFor:
+			return &fs.PathError{Op: op, Path: o.name, Err: fmt.Errorf("gave up after attempt %d: %w", attempt, err)}
 		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
+		pause = min(2*pause, longestPause)
 	}
+	return ctx.Err()
 }
 
 func (o object) missing(op string) error {
@@ -71,49 +74,56 @@ func (o object) delete(ctx context.Context) error {
 	}
 	return o.try(ctx, "remove", func(ctx context.Context) error {
 		// S3 does not say if the key was there, and after a lost answer no service can.
-		if err := o.connection.Delete(ctx, o.key); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
+		return ignoreMissing(o.connection.Delete(ctx, o.key))
 	})
 }
 
 // each visits the keys below the folder, without the folder's own part.
 func (o object) each(ctx context.Context, deep bool, visit func(Object) error) error {
-	for token, first := []byte(nil), true; first || len(token) > 0; first = false {
+	var token []byte
+	for {
 		var page []Object
-		err := o.try(ctx, "list", func(ctx context.Context) error {
-			found, next, err := o.connection.List(ctx, o.folder(), deep, token)
-			if err == nil {
-				page, token = found, next
-			}
+		var next []byte
+		err := o.try(ctx, "list", func(ctx context.Context) (err error) {
+			page, next, err = o.connection.List(ctx, o.folder(), deep, token)
 			return err
 		})
-		for i := 0; err == nil && i < len(page); i++ {
-			// Consoles mark a folder with an empty object of its name.
-			if below, ok := strings.CutPrefix(page[i].Key, o.folder()); ok && below != "" {
-				page[i].Key = below
-				err = visit(page[i])
-			}
-		}
 		if err != nil {
 			return err
 		}
+		for _, found := range page {
+			below, inside := strings.CutPrefix(found.Key, o.folder())
+			// Consoles mark a folder with an empty object of its name.
+			if !inside || below == "" {
+				continue
+			}
+			found.Key = below
+			if err := visit(found); err != nil {
+				return err
+			}
+		}
+		if len(next) == 0 {
+			return nil
+		}
+		token = next
 	}
-	return nil
 }
 
 // list takes a folder with nothing in it to be missing, since a bucket has no others.
-func (o object) list(ctx context.Context) (names []string, err error) {
-	err = o.each(ctx, false, func(found Object) error {
+func (o object) list(ctx context.Context) ([]string, error) {
+	var names []string
+	err := o.each(ctx, false, func(found Object) error {
 		names = append(names, strings.TrimSuffix(found.Key, "/"))
 		return nil
 	})
-	if err == nil && len(names) == 0 {
-		err = o.missing("list")
+	if err != nil {
+		return nil, err
+	}
+	if len(names) == 0 {
+		return nil, o.missing("list")
 	}
 	slices.Sort(names)
-	return slices.Compact(names), err
+	return slices.Compact(names), nil
 }
 
 func (o object) walk(ctx context.Context, visit func(Entry) error) error {
@@ -129,12 +139,12 @@ func (o object) walk(ctx context.Context, visit func(Entry) error) error {
 func cutFolderMark(name string) (string, bool) { return strings.CutSuffix(name, "/.") }
 
 func (o object) findFolder(ctx context.Context) error {
-	switch err := o.each(ctx, true, func(Object) error { return fs.SkipAll }); {
-	case err == nil:
-		return o.missing("stat")
-	case errors.Is(err, fs.SkipAll):
+	err := o.each(ctx, true, func(Object) error { return fs.SkipAll })
+	if errors.Is(err, fs.SkipAll) {
 		return nil
-	default:
+	}
+	if err != nil {
 		return err
 	}
+	return o.missing("stat")
 }

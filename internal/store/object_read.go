@@ -37,9 +37,10 @@ type objectFile struct {
 
 // OpenEnd is Open for a file of which up to that many of the last bytes will be read first.
 func OpenEnd(ctx context.Context, s Store, name string, tail int64) (OpenFile, error) {
-	if opener, ok := s.(interface {
+	type endOpener interface {
 		OpenEnd(ctx context.Context, name string, tail int64) (OpenFile, error)
-	}); ok {
+	}
+	if opener, ok := s.(endOpener); ok {
 		return opener.OpenEnd(ctx, name, tail)
 	}
 	return s.Open(ctx, name)
@@ -58,16 +59,11 @@ func (o object) open(ctx context.Context, tail int64) (OpenFile, error) {
 		return nil, o.missing("open")
 	}
 	first, known := o.router.tails.get(o.name)
-	if !known || len(first.tail) > 0 && int64(len(first.tail)) < min(tail, first.found.Size) {
+	tooShort := len(first.tail) > 0 && int64(len(first.tail)) < min(tail, first.found.Size)
+	if !known || tooShort {
 		o.router.tails.forget(o.name)
-		err := o.try(ctx, "open", func(ctx context.Context) error {
-			body, found, err := o.connection.Tail(ctx, o.key, tail)
-			if first = (opened{found: found}); err != nil || body == nil {
-				return err
-			}
-			defer body.Close()
-			first.tail = make([]byte, min(found.Size, tail))
-			_, err = receive(body, first.tail, true)
+		err := o.try(ctx, "open", func(ctx context.Context) (err error) {
+			first, err = o.requestTail(ctx, tail)
 			return err
 		})
 		if err != nil {
@@ -80,12 +76,27 @@ func (o object) open(ctx context.Context, tail int64) (OpenFile, error) {
 	return f, nil
 }
 
+func (o object) requestTail(ctx context.Context, length int64) (opened, error) {
+	body, found, err := o.connection.Tail(ctx, o.key, length)
+	if err != nil {
+		return opened{}, err
+	}
+	if body == nil {
+		return opened{found: found}, nil
+	}
+	defer body.Close()
+	tail := make([]byte, min(found.Size, length))
+	_, err = receive(body, tail, true)
+	return opened{found, tail}, err
+}
+
 // receive fills dst from a response.
 func receive(body io.Reader, dst []byte, last bool) (int, error) {
 	n, err := io.ReadFull(body, dst)
 	if err != nil {
 		return n, fmt.Errorf("%w: the response broke off", ErrTransient)
-	} else if !last {
+	}
+	if !last {
 		return n, nil
 	}
 	// Reaching the end also frees the connection for the next request.
@@ -121,19 +132,24 @@ func (f *objectFile) ReadRange(ctx context.Context, dst []byte, offset int64) er
 	if len(dst) == 0 {
 		return ctx.Err()
 	}
-	err := parallel.Do(ctx, parallel.IOConcurrency, (len(dst)+requestBytes-1)/requestBytes, func(_, i int) error {
-		return f.fetch(ctx, offset+int64(i)*requestBytes, [][]byte{dst[i*requestBytes : min((i+1)*requestBytes, len(dst))]}, func(int) {})
+	parts := slices.Collect(slices.Chunk(dst, requestBytes))
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(parts), func(_, i int) error {
+		return f.fetch(ctx, offset+int64(i)*requestBytes, [][]byte{parts[i]}, func(int) {})
 	})
+	if err != nil {
+		return err
+	}
 	// This is metadata that the tail was too short for, which whoever opens the file next needs too.
-	if err == nil && offset+int64(len(dst)) == f.tailStart() && f.Size()-offset <= mostKeptBytes {
+	if offset+int64(len(dst)) == f.tailStart() && f.Size()-offset <= mostKeptBytes {
 		f.router.tails.put(f.name, opened{f.found, slices.Concat(dst, f.tail)})
 	}
-	return err
+	return nil
 }
 
 // fetch fills pieces that follow each other in the file. It goes on from where a response broke off.
 func (f *objectFile) fetch(ctx context.Context, offset int64, pieces [][]byte, filled func(piece int)) error {
-	end, next := offset, 0
+	next := 0
+	end := offset
 	for _, piece := range pieces {
 		end += int64(len(piece))
 	}
@@ -148,7 +164,9 @@ func (f *objectFile) fetch(ctx context.Context, offset int64, pieces [][]byte, f
 		}
 		for ; next < len(pieces); next++ {
 			n, err := receive(body, pieces[next], next == len(pieces)-1)
-			if pieces[next], offset = pieces[next][n:], offset+int64(n); err != nil {
+			pieces[next] = pieces[next][n:]
+			offset += int64(n)
+			if err != nil {
 				return err
 			}
 			filled(next)

@@ -76,7 +76,10 @@ func (o object) create(ctx context.Context, mode Mode) (Draft, error) {
 func lingering(ctx context.Context) (context.Context, func()) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(tidyFor, cancel) })
-	return longer, func() { stop(); cancel() }
+	return longer, func() {
+		stop()
+		cancel()
+	}
 }
 
 // Write sends only what earlier calls left. So a file that is written at once, as a manifest
@@ -111,17 +114,14 @@ func (d *objectDraft) send() {
 	case <-d.ctx.Done():
 		return
 	}
-	part, number, offset, previous, done := d.held[0], d.parts, d.sent, d.last, make(chan struct{})
-	d.held, d.parts, d.sent, d.last = d.held[1:], number+1, offset+part.size, done
+	part := outgoingPart{spool: d.held[0], number: d.parts, offset: d.sent, previous: d.last}
+	done := make(chan struct{})
+	d.held = d.held[1:]
+	d.parts++
+	d.sent += part.size
+	d.last = done
 	d.sending.Go(func() {
-		upload, err := d.begin()
-		if err == nil {
-			if previous != nil && upload.Sequential() {
-				<-previous
-			}
-			err = d.try(d.ctx, "write", func(ctx context.Context) error { return upload.Send(ctx, number, offset, spools{part}.reader()) })
-		}
-		if err != nil {
+		if err := d.upload(part); err != nil {
 			d.fail(err)
 		}
 		part.release()
@@ -130,23 +130,59 @@ func (d *objectDraft) send() {
 	})
 }
 
+// outgoingPart is a part that has its place in the object.
+type outgoingPart struct {
+	*spool
+	number   int
+	offset   int64
+	previous chan struct{} // closed once the part before is done with; nil for the first
+}
+
+func (d *objectDraft) upload(part outgoingPart) error {
+	upload, err := d.begin()
+	if err != nil {
+		return err
+	}
+	if part.previous != nil && upload.Sequential() {
+		<-part.previous
+	}
+	return d.try(d.ctx, "write", func(ctx context.Context) error {
+		return upload.Send(ctx, part.number, part.offset, spools{part.spool}.reader())
+	})
+}
+
+// sendRest starts on the parts that are held, but for the last if that must go with Complete.
+func (d *objectDraft) sendRest(upload Upload) {
+	keep := 0
+	if upload.Sequential() {
+		keep = 1
+	}
+	for len(d.held) > keep && d.ctx.Err() == nil {
+		d.send()
+	}
+}
+
 func (d *objectDraft) Commit() error {
 	defer d.Abort()
 	request := func(ctx context.Context) error { return d.connection.Put(ctx, d.target, d.held.reader()) }
 	if d.parts > 0 {
 		upload, err := d.begin()
-		for err == nil && d.ctx.Err() == nil && (len(d.held) > 1 || len(d.held) == 1 && !upload.Sequential()) {
-			d.send()
+		if err != nil {
+			d.fail(err) // an earlier cause stays
+			return context.Cause(d.ctx)
 		}
+		d.sendRest(upload)
 		request = func(ctx context.Context) error { return upload.Complete(ctx, d.parts, d.sent, d.held.reader()) }
 	}
 	d.sending.Wait()
 	if err := context.Cause(d.ctx); err != nil {
 		return err
 	}
-	err := d.publish(d.ctx, d.target, request)
-	d.ended = err == nil
-	return err
+	if err := d.publish(d.ctx, d.target, request); err != nil {
+		return err
+	}
+	d.ended = true
+	return nil
 }
 
 // publish tries the request that makes an object appear. A refusal may be the work of an
@@ -157,13 +193,17 @@ func (o object) publish(ctx context.Context, target Target, request func(context
 		return err
 	}
 	found, headErr := o.head(ctx)
-	switch {
-	case headErr == nil && found.Writer == target.Writer:
+	if headErr != nil {
+		if errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("create %s: the name was taken, but it is unknown by whom: %s", o.name, headErr.Error())
+		}
+		return err
+	}
+	if found.Writer == target.Writer {
 		return nil
-	case headErr == nil && target.Mode == Exclusive && (errors.Is(err, fs.ErrExist) || errors.Is(err, ErrUploadGone)):
+	}
+	if target.Mode == Exclusive && (errors.Is(err, fs.ErrExist) || errors.Is(err, ErrUploadGone)) {
 		return &fs.PathError{Op: "create", Path: o.name, Err: fs.ErrExist}
-	case errors.Is(err, fs.ErrExist):
-		return fmt.Errorf("create %s: the name was taken, but it is unknown by whom: %s", o.name, headErr.Error())
 	}
 	return err
 }
@@ -175,7 +215,8 @@ func (d *objectDraft) Abort() {
 	for _, part := range d.held {
 		part.release()
 	}
-	if d.held = nil; d.parts > 0 && !d.ended {
+	d.held = nil
+	if d.parts > 0 && !d.ended {
 		ctx, cancel := lingering(d.ctx)
 		defer cancel()
 		if upload, err := d.begin(); err == nil {

@@ -32,13 +32,16 @@ func (o object) probe(ctx context.Context) (scratch object, err error) {
 		if errors.Is(err, fs.ErrExist) {
 			o.connection.conditional.Store(true)
 			return scratch, nil
-		} else if err != nil && attempt == 0 {
+		}
+		if err != nil && attempt == 0 {
 			return object{}, err // deleting would fail as slowly
-		} else if err != nil {
+		}
+		if err != nil {
 			return scratch, err
 		}
 	}
-	return scratch, errs.Unsupported("%s://%s ignores the condition that a file must not exist yet, so racing commits could overwrite each other", o.scheme, o.bucket)
+	return scratch, errs.Unsupported("%s://%s ignores the condition that a file must not exist yet, "+
+		"so racing commits could overwrite each other", o.scheme, o.bucket)
 }
 
 // discard deletes an object, even once the job has been interrupted. What stays is only litter.

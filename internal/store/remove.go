@@ -8,8 +8,12 @@ import (
 
 // Remove deletes a file, and does nothing if there is none.
 func Remove(ctx context.Context, s Store, name string) error {
-	if err := s.Delete(ctx, name); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	return ignoreMissing(s.Delete(ctx, name))
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return nil
+	return err
 }

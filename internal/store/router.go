@@ -28,9 +28,14 @@ type Router struct {
 // maxUploads is the most parts in flight at once.
 const maxUploads = 16
 
-// NewRouter returns a Router whose buffers take up to a third of memory. The meter may be nil.
+// NewRouter returns a Router whose buffers take their shares of memory. The meter may be nil.
 func NewRouter(options map[string]string, memory mem.Budget, meter *Meter) *Router {
-	r := &Router{options: options, meter: meter, uploads: make(chan struct{}, maxUploads), connections: map[address]*Connection{}}
+	r := &Router{
+		options:     options,
+		meter:       meter,
+		uploads:     make(chan struct{}, maxUploads),
+		connections: map[address]*Connection{},
+	}
 	r.writing.total = memory.For(mem.Uploads).Bytes()
 	r.reading.total = memory.For(mem.Downloads).Bytes()
 	r.caching.total = memory.For(mem.FileCache).Bytes()
@@ -51,16 +56,21 @@ func (r *Router) locate(ctx context.Context, location string) (object, error) {
 	a, err := parseObject(location)
 	if err != nil {
 		return object{}, err
-	} else if Cloud == nil {
-		return object{}, errs.Unsupported(`%s:// locations need the program to import "github.com/rowremap/remap/cloud"`, a.scheme)
+	}
+	if Cloud == nil {
+		return object{}, errs.Unsupported(
+			`%s:// locations need the program to import "github.com/rowremap/remap/cloud"`, a.scheme)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	root := address{scheme: a.scheme, bucket: a.bucket}
 	if r.connections[root] == nil {
-		if r.connections[root], err = Cloud.Connect(context.WithValue(ctx, meterKey{}, r.meter), a.scheme, a.bucket, r.options); err != nil {
+		metered := context.WithValue(ctx, meterKey{}, r.meter)
+		connection, err := Cloud.Connect(metered, a.scheme, a.bucket, r.options)
+		if err != nil {
 			return object{}, errs.At(err, "%s://%s", a.scheme, a.bucket)
 		}
+		r.connections[root] = connection
 	}
 	return object{a, location, r.connections[root], r}, nil
 }
@@ -91,7 +101,8 @@ func (r *Router) Size(ctx context.Context, name string) (int64, error) {
 	o, err := r.locate(ctx, name)
 	if err != nil {
 		return 0, err
-	} else if isFolder {
+	}
+	if isFolder {
 		return 0, o.findFolder(ctx)
 	}
 	found, err := o.head(ctx)
@@ -121,7 +132,7 @@ func (r *Router) List(ctx context.Context, dir string) ([]string, error) {
 		return nil, err
 	}
 	names, err := o.list(ctx)
-	r.tails.keepListed(dir, names)
+	r.tails.keepListed(dir, names) // also after a failure, as the folder may be gone
 	return names, err
 }
 

@@ -44,22 +44,38 @@ type spool struct {
 	released bool
 }
 
-func (s *spool) write(data []byte) (err error) {
+func (s *spool) write(data []byte) error {
 	for len(data) > 0 && s.overflow == nil {
-		if s.size < int64(len(s.blocks))*blockBytes {
-			n := copy(s.blocks[len(s.blocks)-1][s.size%blockBytes:], data)
-			data, s.size = data[n:], s.size+int64(n)
-		} else if s.budget.take(blockBytes) {
-			s.blocks = append(s.blocks, blocks.Get().(*block))
-		} else if s.overflow, err = ScratchFile(); err != nil {
-			return err
+		if s.size == int64(len(s.blocks))*blockBytes {
+			if err := s.grow(); err != nil {
+				return err
+			}
+			continue
 		}
+		n := copy(s.blocks[len(s.blocks)-1][s.size%blockBytes:], data)
+		data = data[n:]
+		s.size += int64(n)
 	}
-	if len(data) > 0 {
-		_, err = s.overflow.Write(data)
-		s.size += int64(len(data))
+	if len(data) == 0 {
+		return nil
 	}
+	_, err := s.overflow.Write(data)
+	s.size += int64(len(data))
 	return err
+}
+
+// grow adds a block, or the scratch file if the budget has no room for one.
+func (s *spool) grow() error {
+	if s.budget.take(blockBytes) {
+		s.blocks = append(s.blocks, blocks.Get().(*block))
+		return nil
+	}
+	file, err := ScratchFile()
+	if err != nil {
+		return err
+	}
+	s.overflow = file
+	return nil
 }
 
 // readAt reads some bytes from an offset below the size.
@@ -69,7 +85,8 @@ func (s *spool) readAt(dst []byte, offset int64) (int, error) {
 	dst = dst[:min(int64(len(dst)), s.size-offset)]
 	if s.released {
 		return 0, fs.ErrClosed
-	} else if inMemory := int64(len(s.blocks)) * blockBytes; offset >= inMemory {
+	}
+	if inMemory := int64(len(s.blocks)) * blockBytes; offset >= inMemory {
 		return s.overflow.ReadAt(dst, offset-inMemory)
 	}
 	return copy(dst, s.blocks[offset/blockBytes][offset%blockBytes:]), nil
@@ -85,7 +102,9 @@ func (s *spool) release() {
 	if s.overflow != nil {
 		_ = s.overflow.Close()
 	}
-	s.blocks, s.overflow, s.released = nil, nil, true
+	s.blocks = nil
+	s.overflow = nil
+	s.released = true
 }
 
 // spools are read as one.
@@ -95,16 +114,18 @@ func (all spools) ReadAt(dst []byte, offset int64) (done int, err error) {
 	for _, s := range all {
 		for offset < s.size && done < len(dst) {
 			n, err := s.readAt(dst[done:], offset)
-			if done, offset = done+n, offset+int64(n); err != nil {
+			done += n
+			offset += int64(n)
+			if err != nil {
 				return done, err
 			}
 		}
 		offset -= s.size
 	}
 	if done < len(dst) {
-		err = io.EOF
+		return done, io.EOF
 	}
-	return done, err
+	return done, nil
 }
 
 func (all spools) reader() *io.SectionReader {

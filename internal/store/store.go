@@ -120,13 +120,15 @@ type Revealer interface{ Reveal() error }
 func CommitAndCheck(ctx context.Context, drafts []Draft, check func() error) error {
 	var revealed, hidden []Draft
 	for _, draft := range drafts {
-		if early, ok := draft.(Revealer); !ok {
+		early, ok := draft.(Revealer)
+		if !ok {
 			hidden = append(hidden, draft)
-		} else if err := early.Reveal(); err != nil {
-			return err
-		} else {
-			revealed = append(revealed, draft)
+			continue
 		}
+		if err := early.Reveal(); err != nil {
+			return err
+		}
+		revealed = append(revealed, draft)
 	}
 	commit := func(drafts []Draft) error {
 		return parallel.Do(ctx, parallel.IOConcurrency, len(drafts), func(_, i int) error { return drafts[i].Commit() })
@@ -136,7 +138,9 @@ func CommitAndCheck(ctx context.Context, drafts []Draft, check func() error) err
 	}
 	durable := make(chan error)
 	go func() { durable <- commit(revealed) }()
-	return cmp.Or(check(), <-durable)
+	checkErr := check()
+	commitErr := <-durable // awaited even if the check has failed
+	return cmp.Or(checkErr, commitErr)
 }
 
 // Exists reports whether there is a file of that name.
@@ -145,7 +149,10 @@ func Exists(ctx context.Context, s Store, name string) (bool, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	return err == nil, err
+	if err != nil {
+		return false, err
+	}
+	return true, nil
 }
 
 // Bytes is a File held in memory.

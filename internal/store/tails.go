@@ -25,7 +25,8 @@ func Unchanging(s Store, folders ...string) {
 		r.tails.mu.Lock()
 		defer r.tails.mu.Unlock()
 		for _, folder := range folders {
-			if folder = Join(folder); !slices.Contains(r.tails.folders, folder) {
+			folder = Join(folder)
+			if !slices.Contains(r.tails.folders, folder) {
 				r.tails.folders = append(r.tails.folders, folder)
 			}
 		}
@@ -56,8 +57,10 @@ func (t *tails) put(name string, file opened) {
 	if kept, known := t.byName[name]; known {
 		added -= kept.cost()
 	}
-	if added > 0 && added <= t.room && slices.ContainsFunc(t.folders, func(folder string) bool { return strings.HasPrefix(name, folder) }) {
-		t.byName[name], t.room = file, t.room-added
+	unchanging := slices.ContainsFunc(t.folders, func(folder string) bool { return strings.HasPrefix(name, folder) })
+	if unchanging && added > 0 && added <= t.room {
+		t.byName[name] = file
+		t.room -= added
 	}
 }
 
@@ -78,7 +81,8 @@ func (t *tails) drop(name string) {
 func (t *tails) keepListed(folder string, names []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if folder = Join(folder); !slices.Contains(t.folders, folder) {
+	folder = Join(folder)
+	if !slices.Contains(t.folders, folder) {
 		return
 	}
 	for location := range t.byName {

@@ -8,7 +8,10 @@ import (
 
 // startWriteback has the disk take a file's new bytes now, so that a later sync has less to wait for.
 func startWriteback(file *os.File) {
-	if raw, err := file.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE) }) // the sync reports any failure
+	// Errors are left to the sync, which reports them.
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return
 	}
+	_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE) })
 }
