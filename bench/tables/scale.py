@@ -1,0 +1,196 @@
+"""One job at two sizes, with a process for each task, and what its costs mean for 1 billion rows on 256 workers.
+
+The table has five random 64-bit columns in fragments of 2^20 rows, 5% deleted, and one BTREE. Both sizes use the same
+task size, so a task's time differs only by what depends on the whole table. That is extended in a straight line.
+At full scale this needs 35 GB of disk.
+"""
+
+import json
+import math
+import os
+import shutil
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import harness
+from harness import MIB, Bench, Cost
+
+COLUMNS = ["id", "key", "a", "b", "c"]
+INDEXES = {"key": "BTREE"}
+BY = "a"
+SMALL, LARGE, GOAL = 20_000_000, 200_000_000, 1_000_000_000
+FRAGMENT_ROWS = 1 << 20
+WORKERS = 256
+MEMORY = 512 * MIB
+# A billion rows have 256 of these.
+TASK_BYTES = 146 * MIB
+STAGES = ["label", "scatter", "write", "index"]
+JOIN = "map-0"
+
+
+def make_rows(first: int, n: int) -> pa.RecordBatch:
+    rng = np.random.default_rng(first)
+    return pa.record_batch({name: rng.integers(0, 1 << 62, n) for name in COLUMNS})
+
+
+def build(bench: Bench, rows: int) -> Path:
+    """SCALE_TABLES may name a folder that keeps the tables from one run to the next."""
+    table = Path(os.environ.get("SCALE_TABLES", bench.folder)) / f"{rows}.lance"
+    if not table.exists():
+        harness.build_table(table, make_rows, rows, math.ceil(rows / (FRAGMENT_ROWS * bench.scale)), INDEXES)
+    return table
+
+
+def content(table: Path) -> tuple[int, int]:
+    """The rows, and a sum over them that depends on which values share a row."""
+    rows, total = 0, 0
+    for batch in lance.dataset(table).to_batches(batch_size=1 << 18, batch_readahead=2, fragment_readahead=1):
+        mixed = batch[COLUMNS[0]]
+        for name in COLUMNS[1:]:
+            mixed = pc.add(pc.multiply(mixed, batch[name]), 1)
+        rows += len(batch)
+        total += int(mixed.to_numpy().sum())
+    return rows, total % (1 << 64)
+
+
+def check(table: Path, wanted: tuple[int, int]) -> None:
+    harness.require(content(table) == wanted, "the rows differ")
+    harness.check_indexes(table, INDEXES)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The options of a job at the benchmark's scale."""
+
+    target_rows: int
+    task_bytes: int
+
+    @classmethod
+    def of(cls, bench: Bench) -> "Sizes":
+        return cls(int(FRAGMENT_ROWS * bench.scale), int(TASK_BYTES * bench.scale))
+
+
+Steps = dict[str, list[Cost]]
+
+
+def run_as_shards(table: Path, sizes: Sizes) -> Steps:
+    """Returns the cost of each process: of the plan, of each stage, of the join of the row map, and of the commit."""
+    limits = ["--threads=1", f"--memory={MEMORY}"]
+    options = [f"--by={BY}", f"--target-rows={sizes.target_rows}", f"--task-size={sizes.task_bytes}"]
+    cost, printed = harness.run("remap", "job", "plan", table, *options, *limits, "--json")
+    steps: Steps = {"plan": [cost]}
+    tasks = json.loads(printed)["jobs"][0]["tasks"]
+
+    def work(stage: str, shard: int, shards: int) -> Cost:
+        return harness.remap("job", "work", table, f"--stage={stage}", f"--shard={shard}/{shards}", *limits)
+
+    for stage in STAGES:
+        names = [task["name"] for task in tasks if task["stage"] == stage]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            running = [pool.submit(work, stage, shard, len(names)) for shard in range(len(names))]
+        for name, shard in zip(names, running, strict=True):
+            step = name if name == JOIN else stage if name.startswith(stage) else "other"
+            steps.setdefault(step, []).append(shard.result())
+    steps["commit"] = [harness.remap("job", "commit", table, *limits)]
+    return steps
+
+
+def cpu_of(steps: Steps) -> float:
+    return sum(cost.cpu for costs in steps.values() for cost in costs)
+
+
+def print_steps(rows: int, steps: Steps, table_bytes: int) -> None:
+    print(f"\n{rows:,} rows, {table_bytes / 1e9:.2f} GB")
+    print(f"{'':10}{'tasks':>6}{'CPU s':>9}{'ns a row':>10}{'median s':>10}{'peak MiB':>10}{'read':>7}{'written':>9}")
+    for name, costs in (steps | {"all": [cost for costs in steps.values() for cost in costs]}).items():
+        cpu = sum(cost.cpu for cost in costs)
+        median = statistics.median(cost.cpu for cost in costs)
+        peak = max(cost.peak for cost in costs) / MIB
+        read = sum(cost.read for cost in costs) / table_bytes
+        written = sum(cost.written for cost in costs) / table_bytes
+        times = f"{cpu:9.2f}{cpu / rows * 1e9:10.1f}{median:10.3f}"
+        print(f"{name:10}{len(costs):6}{times}{peak:10.0f}{read:7.2f}{written:9.2f}", flush=True)
+
+
+def share_alone(small: Steps, large: Steps) -> float:
+    """Returns the part of the goal's time in which only one task runs."""
+
+    def task_seconds(step: str) -> float:
+        at_small, at_large = (statistics.median(cost.cpu for cost in steps[step]) for steps in (small, large))
+        growth = max(at_large - at_small, 0) / (LARGE - SMALL)
+        return at_large + growth * (GOAL - LARGE)
+
+    print(f"\n{GOAL:,} rows on {WORKERS} workers\n{'':10}{'tasks':>6}{'s each':>9}{'s in all':>10}")
+    seconds = {}
+    for step in ["plan", *STAGES, JOIN, "commit"]:
+        tasks = len(large[step]) * GOAL // LARGE if step in STAGES else 1
+        # As if the work were spread evenly. A last wave that is not full would only make the job longer.
+        seconds[step] = task_seconds(step) * max(tasks / WORKERS, 1)
+        print(f"{step:10}{tasks:6}{task_seconds(step):9.2f}{seconds[step]:10.2f}")
+    alone = seconds["plan"] + seconds["commit"] + max(seconds[JOIN] - seconds["index"], 0)
+    return alone / (alone + sum(seconds[stage] for stage in STAGES))
+
+
+def shards(bench: Bench) -> None:
+    measured = {}
+    for full in (SMALL, LARGE):
+        rows = bench.rows(full)
+        original = build(bench, rows)
+        wanted = content(original)
+        turns = []
+        for _ in range(bench.turns):
+            table = harness.clone(original, "moved.lance")
+            os.sync()
+            turns.append(run_as_shards(table, Sizes.of(bench)))
+        check(table, wanted)
+        shutil.rmtree(table)
+        measured[full] = min(turns, key=cpu_of)
+        print_steps(rows, measured[full], harness.folder_bytes(original / "data"))
+    small, large = measured[SMALL], measured[LARGE]
+    bench.report.at_most("processor time at ten times the rows", cpu_of(large) / cpu_of(small), 11)
+    peak = max(cost.peak for costs in large.values() for cost in costs)
+    bench.report.at_most("highest peak / --memory", peak / MEMORY, 1)
+    bench.report.at_most("% of the time in which one task runs, at 1 billion rows", 100 * share_alone(small, large), 10)
+
+
+def machine_cpu() -> float:
+    """The seconds that all processes have used, since Ray's workers are not our children."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+
+def on_ray(bench: Bench) -> None:
+    # The cluster's settings must be made before anything imports Ray.
+    from cluster import ray_cluster
+
+    import rowremap
+
+    sizes, used = Sizes.of(bench), {}
+    resources = rowremap.Resources(memory=MEMORY)
+    for full in (SMALL, LARGE):
+        original = build(bench, bench.rows(full))
+        table = harness.clone(original, "moved.lance")
+        with ray_cluster():
+            os.sync()
+            cpu, started = machine_cpu(), time.perf_counter()
+            rowremap.recluster(
+                str(table), by=BY, target_rows=sizes.target_rows, task_size=sizes.task_bytes, resources=resources
+            )
+            used[full] = machine_cpu() - cpu
+            wall = time.perf_counter() - started
+        print(f"\n{bench.rows(full):,} rows on Ray: {used[full]:.1f} CPU s with Ray's own, {wall:.1f} s", flush=True)
+        check(table, content(original))
+        shutil.rmtree(table)
+    bench.report.at_most("processor time at ten times the rows, on Ray", used[LARGE] / used[SMALL], 11)
+
+
+if __name__ == "__main__":
+    harness.main(__doc__, [shards, on_ray])
