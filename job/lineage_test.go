@@ -55,10 +55,12 @@ func (s *scene) lineageFiles() []string {
 // stopAtLineage runs a job up to the point where its lineage files are recorded.
 func (s *scene) stopAtLineage(o ReclusterOptions) {
 	ctx, stop := context.WithCancel(s.Context())
+	recorded := false
 	o.storage = creatingStore{before: func(name string) {
-		if filepath.Base(name) == "committing" {
+		if recorded {
 			stop()
 		}
+		recorded = filepath.Base(name) == "lineage-0.json"
 	}}
 	if _, err := Recluster(ctx, o); err == nil || len(s.lineageFiles()) == 0 {
 		s.Fatalf("got %v and the files %v", err, s.lineageFiles())
@@ -142,7 +144,8 @@ func TestPlansReadSpilledLineage(t *testing.T) {
 	successor := &pb.DataFragment{PhysicalRows: moved.PhysicalRows, Files: moved.Files[:1]}
 	rowids.RowID.SetInline(successor, testkit.Must(rowids.EncodeIDs(ids)))
 	firstRow := &pb.RowSelection{
-		FragmentId: uint32(restamped.Id), Coverage: &pb.RowSelection_Bitmap{Bitmap: rowset.AppendSorted(nil, []uint32{0})},
+		FragmentId: uint32(restamped.Id),
+		Coverage:   &pb.RowSelection_Bitmap{Bitmap: rowset.AppendSorted(nil, []uint32{0})},
 	}
 	actions := []proto.Message{
 		&pb.RemoveFragment{Fragment: txn.Committed(moved.Id)},

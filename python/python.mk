@@ -4,7 +4,7 @@ RAY_VENV = $(TOOLS)/ray
 WHEEL_SITE = $(CURDIR)/build/wheel-site
 site_packages = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
-.PHONY: test-ray lint-python bench-jobs
+.PHONY: wheel-site test-ray lint-python bench-jobs bench-scale
 
 # pip, pylance, pytest and mypy come from the newest pylance's environment.
 $(RAY_VENV)/ready: $(call requirements,python release) | $(NEWEST_VENV)/ready
@@ -14,9 +14,11 @@ $(RAY_VENV)/ready: $(call requirements,python release) | $(NEWEST_VENV)/ready
 	touch $@
 
 # The tests use the package as the wheel installs it. Without cached bytecode, each of Ray's processes takes seconds to start.
-test-ray: build host-dist $(RAY_VENV)/ready $(WEED)
+wheel-site: host-dist $(RAY_VENV)/ready
 	rm -rf $(WHEEL_SITE)
 	$(RAY_VENV)/bin/python -m pip install -q --disable-pip-version-check --no-index --target $(WHEEL_SITE) $(HOST_DIST)/*.whl
+
+test-ray: build wheel-site $(WEED)
 	PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(WHEEL_SITE):$(CURDIR)/interop $(RAY_VENV)/bin/python -m pytest -q python/tests $(ARGS)
 
 lint-python: $(RAY_VENV)/ready
@@ -26,3 +28,6 @@ lint-python: $(RAY_VENV)/ready
 
 bench-jobs: build $(NEWEST_VENV)/ready $(WEED)
 	PYTHONPATH=$(CURDIR)/interop $(NEWEST_VENV)/bin/python python/traffic.py $(ARGS)
+
+bench-scale: build wheel-site
+	PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(WHEEL_SITE):$(CURDIR)/python/tests $(RAY_VENV)/bin/python bench/tables/scale.py --turns 1 $(ARGS)

@@ -31,7 +31,9 @@ func (c *planChange) validate(ctx context.Context, d *Draft) error {
 	for _, action := range txn.Actions[*pb.SetDeletionFile](c.Transaction.GetCompositeOperation()) {
 		changed.Add(uint32(action.Fragment))
 	}
-	if err := d.After.EachDeletions(ctx, d.After.FragmentsIn(changed), func(*pb.DataFragment, *roaring.Bitmap) error { return nil }); err != nil {
+	// Reading a deletion file checks it against its fragment.
+	ignore := func(*pb.DataFragment, *roaring.Bitmap) error { return nil }
+	if err := d.After.EachDeletions(ctx, d.After.FragmentsIn(changed), ignore); err != nil {
 		return err
 	}
 	if c.read.StableRowIDs() {
@@ -51,7 +53,8 @@ func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn
 	defer moves.Close()
 	move := moves[0]
 	if move.Map != nil {
-		if noted := move.Map.Sources(); len(noted) > 1 && rowmap.FormatSources(noted) != rowmap.FormatSources(move.Sources) {
+		noted := move.Map.Sources()
+		if len(noted) > 1 && rowmap.FormatSources(noted) != rowmap.FormatSources(move.Sources) {
 			return errs.Invalid("%s was written for other sources, or for them in another order", move.Map.Name())
 		}
 		if slices.Contains(c.CheckedMaps, record.GetStablePartition().MapId) {
@@ -61,12 +64,16 @@ func (c *planChange) validateTransition(ctx context.Context, d *Draft, group txn
 		return err
 	}
 	sources, err := c.read.Sources(ctx, table.FragmentIDs(group.Sources))
-	for i := 0; err == nil && i < len(sources); i++ {
-		if !sources[i].Deleted.Equals(move.Sources[i].Deleted) {
-			err = errs.Invalid("the surviving rows of the compaction are not the live rows of fragment %d in %s", sources[i].ID, c.read)
+	if err != nil {
+		return err
+	}
+	for i, source := range sources {
+		if !source.Deleted.Equals(move.Sources[i].Deleted) {
+			return errs.Invalid("the surviving rows of the compaction are not the live rows of fragment %d in %s",
+				source.ID, c.read)
 		}
 	}
-	return err
+	return nil
 }
 
 // idsAt collects the row ids of a fragment at the offsets that keep selects.
@@ -93,9 +100,10 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 	grouped := roaring.New()
 	for _, group := range d.Applied.Groups {
 		want, got := roaring64.New(), roaring64.New()
-		if err := c.read.EachDeletions(ctx, group.Sources, func(source *pb.DataFragment, deleted *roaring.Bitmap) error {
+		err := c.read.EachDeletions(ctx, group.Sources, func(source *pb.DataFragment, deleted *roaring.Bitmap) error {
 			return idsAt(ctx, c.read, want, source, func(offset uint32) bool { return !deleted.Contains(offset) })
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		for _, destination := range group.Destinations {
@@ -104,7 +112,8 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 			}
 		}
 		if missing := roaring64.AndNot(want, got); !missing.IsEmpty() {
-			return errs.Unsupported("the table has stable row ids, and no new fragment carries the id %d of its sources", missing.Minimum())
+			return errs.Unsupported("the table has stable row ids, and no new fragment carries the id %d of its sources",
+				missing.Minimum())
 		}
 		grouped.AddMany(table.FragmentIDs(slices.Concat(group.Sources, group.Destinations)))
 	}
@@ -121,10 +130,14 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 		return nil
 	}
 	retired, err := c.retiredIDs(ctx, d, grouped)
-	if foreign := roaring64.AndNot(carried, retired); err == nil && !foreign.IsEmpty() {
-		err = errs.Unsupported("a new fragment carries the row id %d, which is not that of a row that the plan deletes", foreign.Minimum())
+	if err != nil {
+		return err
 	}
-	return err
+	if foreign := roaring64.AndNot(carried, retired); !foreign.IsEmpty() {
+		return errs.Unsupported("a new fragment carries the row id %d, which is not that of a row that the plan deletes",
+			foreign.Minimum())
+	}
+	return nil
 }
 
 func (c *planChange) retiredIDs(ctx context.Context, d *Draft, skip *roaring.Bitmap) (*roaring64.Bitmap, error) {
@@ -133,10 +146,16 @@ func (c *planChange) retiredIDs(ctx context.Context, d *Draft, skip *roaring.Bit
 	})
 	retired := roaring64.New()
 	offsets, err := eachDeletedBetween(ctx, d.Before, d.After, fragments)
-	for i := 0; err == nil && i < len(fragments); i++ {
-		if !offsets[i].IsEmpty() {
-			err = idsAt(ctx, d.Before, retired, fragments[i], offsets[i].Contains)
+	if err != nil {
+		return nil, err
+	}
+	for i, fragment := range fragments {
+		if offsets[i].IsEmpty() {
+			continue
+		}
+		if err := idsAt(ctx, d.Before, retired, fragment, offsets[i].Contains); err != nil {
+			return nil, err
 		}
 	}
-	return retired, err
+	return retired, nil
 }

@@ -51,8 +51,7 @@ func (j *Job) Commit(ctx context.Context, options commit.Options, resources Reso
 
 func (j *Job) commit(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
 	if !options.DryRun {
-		stillOpen := func(ctx context.Context, _ *table.Snapshot, _ map[string]*string) error { return j.checkOpen(ctx) }
-		options.Edits = append(slices.Clip(options.Edits), stillOpen)
+		options.Edits = append(slices.Clip(options.Edits), j.guardAttempts())
 	}
 	run, worker, err := j.start(ctx, j.Opened, nil, options, resources)
 	if err != nil {
@@ -70,15 +69,26 @@ func (j *Job) commit(ctx context.Context, options commit.Options, resources Reso
 	if err != nil {
 		return Outcome{}, err
 	}
-	if !options.DryRun {
-		if err := j.checkOpen(ctx); err != nil {
-			return Outcome{}, err
-		}
-		if err := j.writeMarker(ctx, committingMarker); err != nil {
-			return Outcome{}, err
-		}
+	if err := j.checkOpen(ctx); err != nil {
+		return Outcome{}, err
 	}
 	return worker.Commit(ctx)
+}
+
+// guardAttempts returns what stops an attempt at the commit of an aborted job. The marker waits for
+// the first attempt, so that a job that fails before that can be aborted without a new version.
+func (j *Job) guardAttempts() commit.Edit {
+	marked := false
+	return func(ctx context.Context, _ *table.Snapshot, _ map[string]*string) error {
+		if err := j.checkOpen(ctx); err != nil || marked {
+			return err
+		}
+		if err := j.writeMarker(ctx, committingMarker); err != nil {
+			return err
+		}
+		marked = true
+		return j.checkOpen(ctx)
+	}
 }
 
 // Finish does all that is left of a job in this process. After a conflict it removes the job.
@@ -95,14 +105,26 @@ func (j *Job) Finish(ctx context.Context, options commit.Options, resources Reso
 func (j *Job) workAndCommit(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
 	// The commit does the last stage, on the latest version.
 	tasks := beforeLastStage(j.Tasks)
-	ran, workErr := j.Work(ctx, tasks, options, resources)
-	if workErr != nil {
-		// Another run of the same command may have finished the job.
-		if landed, err := j.Landed(ctx); err != nil || landed == 0 {
-			return Outcome{}, workErr
-		}
+	ran, err := j.Work(ctx, tasks, options, resources)
+	if err != nil {
+		return j.unlessLanded(ctx, options, err)
 	}
 	outcome, err := j.Commit(ctx, options, resources)
+	if err != nil {
+		return j.unlessLanded(ctx, options, err)
+	}
 	outcome.Resumed = len(tasks) - ran
-	return outcome, err
+	return outcome, nil
+}
+
+// unlessLanded returns a failure, unless another run of the same command has committed the job and so caused it.
+func (j *Job) unlessLanded(ctx context.Context, options commit.Options, failure error) (Outcome, error) {
+	if errors.Is(failure, errs.ErrOutcomeUnknown) {
+		return Outcome{}, failure
+	}
+	landed, err := j.Landed(ctx)
+	if err != nil || landed == 0 {
+		return Outcome{}, failure
+	}
+	return j.Commit(ctx, options, Resources{})
 }

@@ -77,7 +77,7 @@ func (kinds Kinds) Decode(stored []byte) (Kind, error) {
 	}
 	decode := kinds[header.Kind]
 	if decode == nil {
-		return nil, errs.Unsupported("it is a job of the kind %.50q, which a newer version of remap planned", header.Kind)
+		return nil, errs.Unsupported("it is of the kind %.50q, which a newer version of remap planned", header.Kind)
 	}
 	kind, err := decode(stored)
 	if err != nil {

@@ -74,20 +74,24 @@ func (j *Job) stopCommits(ctx context.Context, options commit.Options) error {
 // end gives up all that a committed job still has: the attempts that did not count, and its folder.
 func (j *Job) end(ctx context.Context, options commit.Options) {
 	cleaned := make(chan error)
-	go func() { cleaned <- j.clean(context.WithoutCancel(ctx)) }()
+	go func() {
+		ctx := context.WithoutCancel(ctx)
+		err := j.removeUnusedOutputs(ctx)
+		// The folder goes in any case: while it stays, the same command finds this job and plans no other.
+		cleaned <- errors.Join(err, j.removeFolder(ctx))
+	}()
 	options.ReleaseJobHolds(ctx, j.Table, j.ID)
 	if err := <-cleaned; err != nil {
 		options.Warn(fmt.Sprintf("the files of job %s were not all removed: %v", j.ID, err))
 	}
 }
 
-func (j *Job) clean(ctx context.Context) error {
+func (j *Job) removeUnusedOutputs(ctx context.Context) error {
 	unused, _, err := j.unusedOutputs(ctx)
-	if err == nil {
-		err = j.removeOutputs(ctx, unused)
+	if err != nil {
+		return err
 	}
-	// No version names the folder, and while it stays, the same command finds this job and plans no other.
-	return errors.Join(err, j.removeFolder(ctx))
+	return j.removeOutputs(ctx, unused)
 }
 
 // output is a file or a folder of the job that a manifest could name.
@@ -98,7 +102,10 @@ type output struct {
 }
 
 func (j *Job) listOutputs(ctx context.Context) ([]output, error) {
-	dirs := []string{table.DataDir, table.IndicesDir, table.RowMapsDir, path.Join(table.OwnDir, table.OwnMapsDir)}
+	dirs := []string{
+		table.DataDir, table.IndicesDir, table.RowMapsDir,
+		path.Join(table.OwnDir, table.OwnMapsDir), path.Join(table.OwnDir, table.WaitingDir),
+	}
 	found := make([][]output, len(dirs))
 	err := parallel.Do(ctx, len(dirs), len(dirs), func(_, i int) error {
 		entries, err := j.Table.Store.List(ctx, j.Table.Path(dirs[i]))

@@ -96,7 +96,8 @@ func (r *readBack) compare(ctx context.Context, want []uint64) error {
 	files, passes := len(r.result.Fragments), len(r.passes)
 	scans := r.read.NewScans(ctx, r.run.Memory, readBackBatchBytes, files*passes, func(i int) table.Span {
 		fragment := r.fragment(i / passes)
-		return table.Span{Fragment: fragment, End: int64(fragment.PhysicalRows), Columns: r.state.typesOf(r.passes[i%passes])}
+		columns := r.state.typesOf(r.passes[i%passes])
+		return table.Span{Fragment: fragment, End: int64(fragment.PhysicalRows), Columns: columns}
 	})
 	err := scans.Each(ctx, r.share.threads, func(thread, i int, opened table.Scan) error {
 		return r.readPass(ctx, thread, i/passes, i%passes, opened.Reader.Sources)

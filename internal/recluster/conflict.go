@@ -30,7 +30,8 @@ func newConflicts(p *Plan, read *table.Snapshot, withdraw []string) (*conflicts,
 	for _, g := range p.Groups {
 		move := &rewrite.Move{Destinations: []*pb.DataFragment{{PhysicalRows: 1}}}
 		for _, id := range g.Sources {
-			move.Sources = append(move.Sources, table.RowCount{ID: id, Rows: uint32(read.Fragment(id).GetPhysicalRows())})
+			rows := uint32(read.Fragment(id).GetPhysicalRows())
+			move.Sources = append(move.Sources, table.RowCount{ID: id, Rows: rows})
 		}
 		outline.Moves = append(outline.Moves, move)
 		sources = append(sources, g.Sources...)

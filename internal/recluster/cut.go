@@ -26,7 +26,8 @@ func (t *writeTask) keepOrCut(ctx context.Context, d *destination) error {
 		return nil
 	}
 	if d.rows == 1 && d.mostHeld == lancefile.MostHeldBytes {
-		return errs.Unsupported("one row of column %q has more than stock Lance can read in a batch", overflowing.Name())
+		return errs.Unsupported("one row of column %q has more than stock Lance can read in a batch",
+			overflowing.Name())
 	}
 	ends, err := t.findEnds(ctx, d)
 	if err != nil {

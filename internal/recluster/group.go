@@ -91,7 +91,9 @@ func (w *worker) group(ctx context.Context, position int) (*groupState, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := &groupState{Group: g, position: position, columns: columns, version: version, sources: sources, starts: starts}
+	state := &groupState{
+		Group: g, position: position, columns: columns, version: version, sources: sources, starts: starts,
+	}
 	w.groups[position] = state
 	return state, nil
 }

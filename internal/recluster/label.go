@@ -117,13 +117,16 @@ func (m *mapWriter) checkNulls(ctx context.Context, stored *openMap) error {
 			unexplained--
 		}
 		if unexplained != 0 {
-			return errs.Corrupt("%s has no label for a live row of fragment %d", stored.Name(), m.state.Sources[p.source])
+			return errs.Corrupt("%s has no label for a live row of fragment %d",
+				stored.Name(), m.state.Sources[p.source])
 		}
 	}
 	return nil
 }
 
-func (m *mapWriter) write(ctx context.Context, path string, options rowmap.Options, label labeller) (*mapResult, error) {
+func (m *mapWriter) write(
+	ctx context.Context, path string, options rowmap.Options, label labeller,
+) (*mapResult, error) {
 	result := &mapResult{}
 	file, err := m.writeFile(ctx, path, func(stream io.Writer) (int64, error) {
 		out, err := rowmap.NewWriter(stream, options)

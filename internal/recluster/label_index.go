@@ -85,7 +85,9 @@ func (p *partitions) of(ctx context.Context, source int) ([]uint32, error) {
 }
 
 // readSegment notes the partition of each row of some fragments.
-func (p *partitions) readSegment(ctx context.Context, position int, fragments []uint32, into map[uint32][]uint32) error {
+func (p *partitions) readSegment(
+	ctx context.Context, position int, fragments []uint32, into map[uint32][]uint32,
+) error {
 	input, _, err := p.follower.Open(ctx, position, fragments)
 	if err != nil {
 		return err

@@ -60,7 +60,8 @@ func (w *worker) collect(ctx context.Context, position int) (*writtenGroup, erro
 	for label, pieces := range g.pieces {
 		rows := rowsOf(pieces)
 		if want := rowsOfLabel(g.parts, label); rows != want {
-			return nil, errs.Corrupt("job %s wrote %d rows for label %d, but its row map has %d", w.ID, rows, label, want)
+			return nil, errs.Corrupt("job %s wrote %d rows for label %d, but its row map has %d",
+				w.ID, rows, label, want)
 		}
 		if rows == 0 {
 			g.pieces[label] = []*pb.DataFragment{{}}

@@ -74,8 +74,9 @@ func (p *Plan) tasksOf(position int, joinStage engine.Stage) []engine.Task {
 	var tasks []engine.Task
 	add := func(stage engine.Stage, op string, parts int, needs ...string) {
 		for part := range parts {
-			name := partName(stage, position, part)
-			tasks = append(tasks, engine.Task{Name: name, Stage: stage, Op: op, Group: position, Part: part, Needs: needs})
+			tasks = append(tasks, engine.Task{
+				Name: partName(stage, position, part), Stage: stage, Op: op, Group: position, Part: part, Needs: needs,
+			})
 		}
 	}
 

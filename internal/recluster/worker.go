@@ -70,7 +70,8 @@ func (w *worker) Do(ctx context.Context, tasks []engine.Task) error {
 	if len(ofIndexes) == 0 {
 		return nil
 	}
-	return reindex.Do(ctx, w.run, w.Indexes, ofIndexes, func() (reindex.Change, error) { return w.changeForIndexes(ctx) })
+	change := func() (reindex.Change, error) { return w.changeForIndexes(ctx) }
+	return reindex.Do(ctx, w.run, w.Indexes, ofIndexes, change)
 }
 
 func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {

@@ -22,7 +22,8 @@ func NewCurve(s *Sample) (*Curve, *Sample) {
 	c := &Curve{bits: min(64/len(s.Keys), 10)}
 	for _, column := range s.Keys {
 		one := &Sample{Keys: Keys{column}, Positions: s.Positions}
-		rows, cuts := one.sorted(), NewSample([]*array.Type{column.Type})
+		rows := one.sorted()
+		cuts := NewSample([]*array.Type{column.Type})
 		for step := 1; step < 1<<c.bits && len(rows) > 0; step++ {
 			cuts.Add(one.Keys, rows[step*len(rows)>>c.bits], 0)
 		}

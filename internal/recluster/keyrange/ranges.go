@@ -111,17 +111,20 @@ type Ranges struct {
 // NewRanges cuts a sample into at most n ranges of about equal size. A key is split,
 // by position, only if it is larger than a range.
 func NewRanges(s *Sample, n int) *Ranges {
-	rows, cuts := s.sorted(), NewSample(typesOf(s.Keys))
+	rows := s.sorted()
+	cuts := NewSample(typesOf(s.Keys))
 	for start := 0; len(cuts.Positions) < n-1; {
 		size := (len(rows) - start) / (n - len(cuts.Positions))
 		at := start + max(size, 1)
 		if at >= len(rows) {
 			break
 		}
+		// The rows from first up to end have the key at which an even cut would fall.
 		first := sort.Search(at, func(i int) bool { return compare(s.Keys, rows[i], s.Keys, rows[at]) >= 0 })
 		end := sort.Search(len(rows), func(i int) bool { return compare(s.Keys, rows[i], s.Keys, rows[at]) > 0 })
+		large := (end-first)*n > len(rows)+len(rows)/4
 		position := uint64(0)
-		switch large := (end-first)*n > len(rows)+len(rows)/4; {
+		switch {
 		case first > start && (at-first <= end-at && !large || at-first <= size/4):
 			at = first
 		case !large || end-at <= size/4:
@@ -129,20 +132,21 @@ func NewRanges(s *Sample, n int) *Ranges {
 		default:
 			position = s.Positions[rows[at]]
 		}
-		if start = at; at == len(rows) {
+		if at == len(rows) {
 			break
 		}
 		cuts.Add(s.Keys, rows[at], position)
+		start = at
 	}
 	return newRanges(cuts)
 }
 
 func newRanges(cuts *Sample) *Ranges {
-	r := &Ranges{cuts: cuts, ranks: ranksOf(nil, cuts.Keys[0])}
-	for r.ranks = append(r.ranks, math.MaxUint64); bits.OnesCount(uint(len(r.ranks))) != 1; {
-		r.ranks = append(r.ranks, math.MaxUint64)
+	ranks := append(ranksOf(nil, cuts.Keys[0]), math.MaxUint64)
+	for bits.OnesCount(uint(len(ranks))) != 1 {
+		ranks = append(ranks, math.MaxUint64)
 	}
-	return r
+	return &Ranges{cuts: cuts, ranks: ranks}
 }
 
 func typesOf(keys Keys) (types []*array.Type) {
@@ -165,7 +169,12 @@ func (r *Ranges) Label(labels []uint16, keys Keys, position uint64, scratch *[]u
 		}
 		if ranks[below] == rank {
 			below += sort.Search(cuts-below, func(i int) bool {
-				return ranks[below+i] > rank || cmp.Or(compare(r.cuts.Keys, below+i, keys, row), cmp.Compare(r.cuts.Positions[below+i], position+uint64(row))) > 0
+				cut := below + i
+				if ranks[cut] > rank {
+					return true
+				}
+				byKey := compare(r.cuts.Keys, cut, keys, row)
+				return byKey > 0 || byKey == 0 && r.cuts.Positions[cut] > position+uint64(row)
 			})
 		}
 		labels[row] = uint16(below)

@@ -1,0 +1,105 @@
+package job
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/testkit"
+	"github.com/rowremap/remap/sweep"
+)
+
+// inParts has a small table's row maps written in parts.
+func inParts(o ReclusterOptions) ReclusterOptions {
+	o.TaskBytes = 200 << 10
+	o.blockRows = 1024
+	return o
+}
+
+// workInShards runs each stage's shards, last to first, as separate processes would.
+func workInShards(t *testing.T, o CommitOptions, shards int) {
+	for _, stage := range engine.Stages {
+		for shard := shards - 1; shard >= 0; shard-- {
+			options := JobOptions{CommitOptions: o, Stage: string(stage), Shard: shard, Shards: shards}
+			testkit.Must(WorkJob(t.Context(), options))
+		}
+	}
+}
+
+// rowsInOrder returns a hash of each live row, by address, with fragments numbered by their order.
+func (s *scene) rowsInOrder() map[uint64]uint64 {
+	head := s.head()
+	ids := table.FragmentIDs(head.Manifest.Fragments)
+	rows := map[uint64]uint64{}
+	for address, hash := range liveRows(s, head) {
+		id, offset := sweep.Split(address)
+		rows[sweep.Address(uint32(slices.Index(ids, id)), offset)] = hash
+	}
+	return rows
+}
+
+func TestRowsGoToTheSamePlacesHoweverAJobIsCut(t *testing.T) {
+	for name, edit := range map[string]func(*ReclusterOptions){
+		"key":             func(*ReclusterOptions) {},
+		"strings":         func(o *ReclusterOptions) { o.By = []string{"name", "flag"} },
+		"curve":           func(o *ReclusterOptions) { o.By, o.Curve = []string{"name", "num", "flag"}, "hilbert" },
+		"index":           func(o *ReclusterOptions) { o.By, o.ByIndex = nil, "vec_idx" },
+		"one destination": func(o *ReclusterOptions) { o.TargetRows = 100_000 },
+		"deferred":        func(o *ReclusterOptions) { o.Defer = true },
+		"compaction":      func(o *ReclusterOptions) { o.By = nil },
+		"labels": func(o *ReclusterOptions) {
+			o.By, o.TargetRows, o.Labels.Path = nil, 0, testkit.Data("tables", "indexed13.labels.parquet")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			whole := newScene(t)
+			o := whole.byKey()
+			edit(&o)
+			testkit.Must(Recluster(t.Context(), o))
+
+			cut := newScene(t)
+			o.Table = cut.root
+			tasks := testkit.Must(PlanJob(t.Context(), inParts(o))).Jobs[0].Tasks
+			if !slices.ContainsFunc(tasks, func(task TaskReport) bool { return task.Name == "label-0-2" }) {
+				t.Fatalf("the tasks are %v", tasks)
+			}
+			workInShards(t, o.CommitOptions, 3)
+			testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions}))
+			if !maps.Equal(cut.rowsInOrder(), whole.rowsInOrder()) {
+				t.Error("the rows are in other places")
+			}
+			testkit.Check(cut.verifyDeep().Err())
+		})
+	}
+}
+
+func TestTheNameOfAnUncutTaskStandsForItsParts(t *testing.T) {
+	s := newScene(t)
+	o := inParts(s.byKey())
+	parts := 0
+	for _, task := range testkit.Must(PlanJob(t.Context(), o)).Jobs[0].Tasks {
+		if strings.HasPrefix(task.Name, "label-0-") {
+			parts++
+		}
+	}
+	report := testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Tasks: []string{"label-0"}}))
+	if parts < 2 || report.Ran != parts {
+		t.Errorf("%d of %d parts ran", report.Ran, parts)
+	}
+}
+
+func TestADamagedPartOfARowMapStopsTheJob(t *testing.T) {
+	s := newScene(t)
+	o := inParts(s.byKey())
+	before := s.head().Version()
+	o.storage = flippingStore{folder: "map"}
+	_, err := Recluster(t.Context(), o)
+	testkit.WantError(t, err, ErrCorrupt, "map")
+	if s.head().Version() != before {
+		t.Error("the table has changed")
+	}
+}
