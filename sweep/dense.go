@@ -43,18 +43,27 @@ func (s *stage) entryShape() (entryShape, bool) {
 	// With smaller pages, their shifts would crowd the entries out of the cache.
 	for _, least := range []entryShape{{3, 12}, {4, 14}} {
 		for bits := uint(8*least.size - 1); bits >= least.pageBits; bits-- {
-			var pages uint64
-			for _, p := range s.parts {
-				for _, destination := range p.destinations {
-					pages += (uint64(destination.Rows) + 1<<bits - 1) >> bits
-				}
-			}
-			if shape := (entryShape{least.size, bits}); pages < shape.pages() {
+			if shape := (entryShape{least.size, bits}); s.fits(shape) {
 				return shape, true
 			}
 		}
 	}
 	return entryShape{}, false
+}
+
+// fits reports whether the destinations leave a page for deleted rows.
+func (s *stage) fits(shape entryShape) bool {
+	left := shape.pages()
+	for _, p := range s.parts {
+		for _, destination := range p.destinations {
+			pages := (uint64(destination.Rows) + 1<<shape.pageBits - 1) >> shape.pageBits
+			if pages >= left {
+				return false
+			}
+			left -= pages
+		}
+	}
+	return true
 }
 
 // denseTable builds the table once. It returns nil if the table does not fit, or ranks have its memory.

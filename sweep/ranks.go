@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"math"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,7 @@ type rankGroup struct {
 type rankTable struct {
 	transition *Transition
 	building   sync.Mutex
+	slots      []*rankSlot // that hold its sources
 	built      atomic.Bool
 	groups     []rankGroup
 	scattered  [][groupRows]uint64
@@ -47,8 +49,11 @@ type ranks struct {
 
 type rankSlot struct {
 	rankSource
-	// shared says that other sources with these low bits are in overflow.
-	shared bool
+	// readyRows is zero until the table is built.
+	readyRows atomic.Uint64
+	// unmovedFrom is the offset from which on an address is in no source. Under another id
+	// an offset is at least 2^32, so it is that, unless the slot is empty or others share it.
+	unmovedFrom uint64
 }
 
 func newRanks(t *Translator) *ranks {
@@ -69,9 +74,11 @@ func newRanks(t *Translator) *ranks {
 		slot := r.slot(source.address)
 		if slot.table == nil {
 			slot.rankSource = source
+			slot.unmovedFrom = 1 << 32
+			source.table.slots = append(source.table.slots, slot)
 			continue
 		}
-		slot.shared = true
+		slot.unmovedFrom = math.MaxUint64
 		r.overflow[uint32(source.address>>32)] = &sources[i]
 	}
 	return r
@@ -113,6 +120,9 @@ func (t *rankTable) build(ctx context.Context, translator *Translator) error {
 			}
 		}
 		offset -= uint64(source.Rows)
+	}
+	for _, slot := range t.slots {
+		slot.readyRows.Store(slot.rows)
 	}
 	t.built.Store(true)
 	return nil
@@ -160,14 +170,8 @@ func (r *ranks) batch(ctx context.Context, addresses []uint64) error {
 			}
 		}
 		moved.fetch()
-		for k, g := range moved.groups[:moved.n] {
-			at, row := moved.at[k], moved.rows[k]
-			if g.first == Deleted {
-				part[at] = r.find(part[at]).table.scattered[g.live][row%groupRows]
-				continue
-			}
-			through := g.live << (^row % groupRows)
-			part[at] = (g.first + uint64(bits.OnesCount64(through)) - 1) | (through>>63 - 1)
+		for k := moved.rank(0, part); k < moved.n; k = moved.rank(k+1, part) {
+			part[moved.at[k]] = moved.tables[k].scattered[moved.groups[k].live][moved.rows[k]%groupRows]
 		}
 		addresses = addresses[len(part):]
 	}
@@ -196,20 +200,22 @@ func (r *ranks) locateSlowly(ctx context.Context, moved *movedRows, i int, addre
 
 // movedRows are those of a stride that need their group.
 type movedRows struct {
-	n        int
-	at, rows [stride]uint8 // in the stride, and in the group
-	places   [stride]*rankGroup
-	groups   [stride]rankGroup
+	n      int
+	at     [stride]uint8 // in the stride
+	tables [stride]*rankTable
+	rows   [stride]uint64
+	groups [stride]rankGroup
 }
 
 func (m *movedRows) set(n, i int, table *rankTable, row uint64) {
 	k := uint8(n)
 	m.at[k] = uint8(i)
-	m.rows[k] = uint8(row)
-	m.places[k] = &table.groups[row/groupRows]
+	m.tables[k] = table
+	m.rows[k] = row
 }
 
 // locate handles addresses from i on until one is not settled by its slot, and returns that one's index.
+// It has no branch on whether a row moved, since in an index those that did and did not come at random.
 //
 //go:noinline
 func (m *movedRows) locate(i int, addresses []uint64, slots []rankSlot) int {
@@ -218,18 +224,14 @@ func (m *movedRows) locate(i int, addresses []uint64, slots []rankSlot) int {
 	n := m.n
 	for ; uint(i) < uint(len(addresses)); i++ {
 		slot := &slots[addresses[i]>>32&mask]
-		offset := addresses[i] - slot.address // at least 2^32 under another id
-		if offset >= slot.rows {
-			if slot.shared || slot.table != nil && offset < 1<<32 {
-				break
-			}
-			continue // it did not move
-		}
-		if !slot.table.built.Load() {
+		offset := addresses[i] - slot.address
+		rows := slot.readyRows.Load()
+		pastRows, moved := bits.Sub64(offset, rows, 0)
+		if pastRows < slot.unmovedFrom-rows {
 			break
 		}
 		m.set(n, i, slot.table, slot.first+offset)
-		n++
+		n += int(moved)
 	}
 	m.n = n
 	return i
@@ -237,7 +239,22 @@ func (m *movedRows) locate(i int, addresses []uint64, slots []rankSlot) int {
 
 //go:noinline
 func (m *movedRows) fetch() {
-	for k, place := range m.places[:m.n] {
-		m.groups[k] = *place
+	for k, table := range m.tables[:m.n] {
+		m.groups[k] = table.groups[m.rows[k]/groupRows]
 	}
+}
+
+// rank translates the moved rows from k on until one's group is scattered, and returns that one's index.
+//
+//go:noinline
+func (m *movedRows) rank(k int, addresses []uint64) int {
+	for groups := m.groups[:m.n]; uint(k) < uint(len(groups)); k++ {
+		g := groups[k]
+		if g.first == Deleted {
+			break
+		}
+		through := g.live << (^m.rows[uint8(k)] % groupRows)
+		addresses[m.at[uint8(k)]] = (g.first + uint64(bits.OnesCount64(through)) - 1) | (through>>63 - 1)
+	}
+	return k
 }

@@ -7,18 +7,16 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 )
 
-// mostWaitingBytes bounds the chunk words and dictionaries that a LabelJoiner keeps for the end of the column.
-const mostWaitingBytes = 4 << 20
-
 // LabelJoiner lays the label columns of several files end to end, without decoding them.
 //
 // Each page stays a page, so the short last chunk of a file is still the last of its page. As with a
 // [LabelWriter], the chunks go out at once, and the chunk words and dictionaries as late as memory allows.
 type LabelJoiner struct {
-	file         *Writer
-	waiting      []waitingPage
-	waitingBytes int64
-	buffer       []byte
+	file    *Writer
+	waiting []waitingPage
+	// These count the chunk words and dictionaries that are kept for the end of the column.
+	waitingBytes, mostWaitingBytes int64
+	buffer                         []byte
 }
 
 // waitingPage is a page whose chunks are written.
@@ -32,7 +30,9 @@ type waitingPage struct {
 const chunksBuffer = 1
 
 // NewLabelJoiner writes the only column of a file.
-func NewLabelJoiner(file *Writer) *LabelJoiner { return &LabelJoiner{file: file} }
+func NewLabelJoiner(file *Writer) *LabelJoiner {
+	return &LabelJoiner{file: file, mostWaitingBytes: 4 << 20}
+}
 
 // Append copies all pages of a column.
 func (j *LabelJoiner) Append(ctx context.Context, from *File) error {
@@ -49,7 +49,7 @@ func (j *LabelJoiner) Append(ctx context.Context, from *File) error {
 		if err := j.appendPage(ctx, view, column.file, p); err != nil {
 			return column.at(err, i)
 		}
-		if j.waitingBytes > mostWaitingBytes {
+		if j.waitingBytes > j.mostWaitingBytes {
 			j.flush()
 		}
 	}
