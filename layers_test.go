@@ -18,7 +18,8 @@ var layers = []string{
 	"internal/adopt", "internal/verify", "internal/rewrite", "internal/reindex", "internal/engine",
 	"internal/cleanup",
 	"internal/userio/labels", "internal/userio/synthetic", "internal/commit", "internal/pin",
-	"internal/lance/txn", "internal/lance/table", "internal/lance/index", "internal/lance/index/posting", "internal/lance/index/fst",
+	"internal/lance/txn", "internal/lance/table",
+	"internal/lance/index", "internal/lance/index/posting", "internal/lance/index/fst",
 	"coverage", "sweep", "rowmap", "internal/mapfile", "internal/lance/lancefile", "internal/array",
 	"internal/lance/fsst", "counts", "internal/countsfmt", "simd",
 	"internal/userio/numfile", "internal/lance/rowids", "internal/lance/rowset", "internal/store", "internal/lance/pb",
@@ -30,7 +31,8 @@ func TestImportsPointDown(t *testing.T) {
 		if err != nil || !entry.IsDir() || dir == "." {
 			return err
 		}
-		if slices.Contains([]string{"build", "testdata", "tools"}, entry.Name()) || strings.ContainsAny(entry.Name()[:1], "._") {
+		skipped := slices.Contains([]string{"build", "testdata", "tools"}, entry.Name())
+		if skipped || strings.ContainsAny(entry.Name()[:1], "._") {
 			return fs.SkipDir
 		}
 		pkg, _ := build.ImportDir(dir, 0)
@@ -39,7 +41,8 @@ func TestImportsPointDown(t *testing.T) {
 			t.Errorf("%s is in no layer", dir)
 		}
 		for _, path := range pkg.Imports {
-			if ours, ok := strings.CutPrefix(path, "github.com/rowremap/remap/"); ok && slices.Index(layers, ours) <= level {
+			ours, ok := strings.CutPrefix(path, "github.com/rowremap/remap/")
+			if ok && slices.Index(layers, ours) <= level {
 				t.Errorf("%s imports %s, which is not below it", dir, ours)
 			}
 		}

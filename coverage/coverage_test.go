@@ -27,7 +27,12 @@ func ids(digits string) []uint32 {
 func tableOf(live, segments, history string) Table {
 	t := Table{Live: roaring.BitmapOf(ids(live)...), Tagged: history != ""}
 	for i, text := range strings.Fields(segments) {
-		segment := Segment{UUID: string(rune('a' + i)), Index: "i", NeedsEveryRow: strings.HasSuffix(text, "~"), HoldsRowIDs: strings.HasSuffix(text, "#")}
+		segment := Segment{
+			UUID:          string(rune('a' + i)),
+			Index:         "i",
+			NeedsEveryRow: strings.HasSuffix(text, "~"),
+			HoldsRowIDs:   strings.HasSuffix(text, "#"),
+		}
 		segment.Ranked = segment.NeedsEveryRow
 		if text != "?" {
 			segment.Stored = roaring.BitmapOf(ids(strings.TrimRight(text, "!~#"))...)
@@ -91,9 +96,15 @@ func TestPropose(t *testing.T) {
 		"shared":                     {tableOf("012", "0 1", ""), true, "shared_destination keeps 0 | 1"},
 		"unknown":                    {tableOf("012", "? 01", ""), true, "b +8-9 -0-1; unknown_coverage loses "},
 		"untranslatable":             {tableOf("012", "012!", ""), true, "a +none -0-1; untranslatable loses "},
-		"untranslatable sibling":     {tableOf("012", "0! 1", ""), true, "a +none -0; b +none -1; untranslatable loses ; uncovered_source loses 0 | 1"},
-		"a dead fragment must go":    {tableOf("012", "23!", ""), true, "a +none -3"},
-		"tagging costs a bystander":  {untagged(tableOf("012", "2!", "3>2")), true, "a +none -2; untranslatable loses "},
+		"untranslatable sibling": {
+			tableOf("012", "0! 1", ""), true,
+			"a +none -0; b +none -1; untranslatable loses ; uncovered_source loses 0 | 1",
+		},
+		"a dead fragment must go": {tableOf("012", "23!", ""), true, "a +none -3"},
+		"tagging costs a bystander": {
+			untagged(tableOf("012", "2!", "3>2")), true,
+			"a +none -2; untranslatable loses ",
+		},
 		"derived sources":            {tableOf("01", "34", "34>01"), true, "a +8-9 -0-1"},
 		"graph, rows dropped":        {tableOf("012", "012~", ""), true, "a +none -0-2; untranslatable loses "},
 		"graph, untouched":           {tableOf("012", "2~", ""), true, ""},
@@ -102,7 +113,10 @@ func TestPropose(t *testing.T) {
 		"row ids":                    {stable(tableOf("012", "012#", "")), false, "a +8-9 -0-1"},
 		"row ids, rows dropped":      {stable(tableOf("012", "012#", "")), true, "a +8-9 -none"},
 		"addresses beside row ids":   {stable(tableOf("012", "012", "")), true, "a +none -0-1; untranslatable loses "},
-		"shared row ids":             {stable(tableOf("012", "0# 1#", "")), true, "a +none -0; b +none -1; shared_destination loses 0 | 1"},
+		"shared row ids": {
+			stable(tableOf("012", "0# 1#", "")), true,
+			"a +none -0; b +none -1; shared_destination loses 0 | 1",
+		},
 	} {
 		proposal := testkit.Must(c.table.Propose(Rewrite{ids("01"), []Ref{{ID: 8}, {ID: 9}}, c.dropsRows}))
 		var got []string
@@ -110,7 +124,8 @@ func TestPropose(t *testing.T) {
 			got = append(got, fmt.Sprintf("%s +%s -%s", a.UUID, FormatRefs(a.Add), FormatIDs(a.Remove)))
 		}
 		for _, f := range proposal.Findings {
-			got = append(got, fmt.Sprintf("%s %s %s", f.Kind, map[bool]string{true: "loses", false: "keeps"}[f.Loses], FormatGroups(f.Groups)))
+			effect := map[bool]string{true: "loses", false: "keeps"}[f.Loses]
+			got = append(got, fmt.Sprintf("%s %s %s", f.Kind, effect, FormatGroups(f.Groups)))
 		}
 		if strings.Join(got, "; ") != c.want {
 			t.Errorf("%s: got %q, want %q", name, strings.Join(got, "; "), c.want)
@@ -141,7 +156,11 @@ func TestSuggestedGroupsKeepEverything(t *testing.T) {
 		table := Table{Live: roaring.BitmapOf(ids("01234567")...)}
 		for i := range 1 + rng.IntN(5) {
 			stored := roaring.FromDense([]uint64{rng.Uint64N(256)}, true)
-			table.Segments = append(table.Segments, Segment{UUID: fmt.Sprint(i), Index: fmt.Sprint(i / 2), Stored: stored})
+			table.Segments = append(table.Segments, Segment{
+				UUID:   fmt.Sprint(i),
+				Index:  fmt.Sprint(i / 2),
+				Stored: stored,
+			})
 		}
 		groups := testkit.Must(table.Propose(Rewrite{Sources: ids("543210"), Destinations: []Ref{{0, true}}})).Groups
 		if len(groups) == 0 {
@@ -157,7 +176,8 @@ func TestSuggestedGroupsKeepEverything(t *testing.T) {
 			t.Fatalf("round %d: %v, %v", round, err, proposal.Findings)
 		}
 		for i, stated := range table.Derive() {
-			if at := slices.IndexFunc(proposal.Adjustments, func(a Adjustment) bool { return a.UUID == fmt.Sprint(i) }); at >= 0 {
+			at := slices.IndexFunc(proposal.Adjustments, func(a Adjustment) bool { return a.UUID == fmt.Sprint(i) })
+			if at >= 0 {
 				stated.AndNot(roaring.BitmapOf(proposal.Adjustments[at].Remove...))
 				for _, ref := range proposal.Adjustments[at].Add {
 					stated.Add(ref.ID)

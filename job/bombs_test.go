@@ -33,8 +33,13 @@ func TestInputsThatNeverStopUnpackingAreRefused(t *testing.T) {
 		{"PAR1", "\x00", "unpack it first"},
 		{"ARROW1", "\x00", "unpack it first"},
 	} {
-		bomb := io.MultiReader(bytes.NewReader(packer.EncodeAll([]byte(c.start), nil)), &endless{content: packer.EncodeAll(bytes.Repeat([]byte(c.repeated), 1<<20), nil)})
-		_, err := WriteMap(t.Context(), WriteMapOptions{Labels: Input{Path: "-", Stream: bomb}, Table: tablePath("tiny14"), Output: Output{Path: filepath.Join(t.TempDir(), "map.lance")}})
+		start := bytes.NewReader(packer.EncodeAll([]byte(c.start), nil))
+		rest := &endless{content: packer.EncodeAll(bytes.Repeat([]byte(c.repeated), 1<<20), nil)}
+		_, err := WriteMap(t.Context(), WriteMapOptions{
+			Labels: Input{Path: "-", Stream: io.MultiReader(start, rest)},
+			Table:  tablePath("tiny14"),
+			Output: Output{Path: filepath.Join(t.TempDir(), "map.lance")},
+		})
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q and then %q: got %v", c.start, c.repeated, err)
 		}

@@ -19,13 +19,15 @@ import (
 
 // workedJob leaves a job that lacks only its commit.
 func (s *scene) workedJob() JobOptions {
-	testkit.Must(PlanJob(s.Context(), ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, TargetRows: 60}))
+	o := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, TargetRows: 60}
+	testkit.Must(PlanJob(s.Context(), o))
 	testkit.Must(WorkJob(s.Context(), JobOptions{CommitOptions: s.options()}))
 	return JobOptions{CommitOptions: s.options()}
 }
 
 func (s *scene) write(file string) {
-	testkit.Check(store.WriteAll(s.Context(), store.Local{}, filepath.Join(s.root, file), store.Exclusive, []byte("content")))
+	path := filepath.Join(s.root, file)
+	testkit.Check(store.WriteAll(s.Context(), store.Local{}, path, store.Exclusive, []byte("content")))
 }
 
 func TestCleanupSparesRunningJobsAndRecentFiles(t *testing.T) {
@@ -41,12 +43,19 @@ func TestCleanupSparesRunningJobsAndRecentFiles(t *testing.T) {
 			testkit.Check(os.Chtimes(filepath.Join(s.root, file), time.Time{}, time.Now().Add(-48*time.Hour)))
 		}
 	}
-	if report := testkit.Must(Cleanup(t.Context(), CleanupOptions{CommitOptions: s.options(), Delete: true})); len(report.Files) != 1 || report.SparedRecent != 5 {
-		t.Errorf("of a recent job: %+v", report)
+	recent := testkit.Must(Cleanup(t.Context(), CleanupOptions{CommitOptions: s.options(), Delete: true}))
+	if len(recent.Files) != 1 || recent.SparedRecent != 5 {
+		t.Errorf("of a recent job: %+v", recent)
 	}
-	before, version := s.files(), s.head().Version()
-	listed := testkit.Must(Cleanup(t.Context(), CleanupOptions{CommitOptions: s.options(), OlderThan: new(time.Duration(0))}))
-	if !slices.Equal(s.files(), before) || !slices.Equal(s.cleanup().Files, listed.Files) || len(s.litter()) > 0 || s.head().Version() != version {
+	before := s.files()
+	version := s.head().Version()
+	listOnly := CleanupOptions{CommitOptions: s.options(), OlderThan: new(time.Duration(0))}
+	listed := testkit.Must(Cleanup(t.Context(), listOnly))
+	if !slices.Equal(s.files(), before) {
+		t.Errorf("listing changed the files to %v", s.files())
+	}
+	deleted := s.cleanup()
+	if !slices.Equal(deleted.Files, listed.Files) || len(s.litter()) > 0 || s.head().Version() != version {
 		t.Errorf("it lists %+v, and leaves %v", listed, s.litter())
 	}
 }
@@ -56,8 +65,10 @@ func TestCleanupLeavesWhatOthersWroteAndFollowsNoLink(t *testing.T) {
 	mark := naming.NewMark()
 	ours := mark.DataFile("0123abcd", 0)
 	for _, file := range []string{
-		"data/" + uuid.NewString() + ".lance", "data/" + ours + ".bak", "data/copy of " + ours, "data/sub/" + ours, "_indices/" + uuid.NewString() + "/index.idx",
-		"_indices/" + mark.NewID().String() + ".old/x", "_deletions/1-2-3.bin", "_transactions/3-" + uuid.NewString() + ".txn", "_refs/tags/remap-pin-mine.json",
+		"data/" + uuid.NewString() + ".lance", "data/" + ours + ".bak", "data/copy of " + ours, "data/sub/" + ours,
+		"_indices/" + uuid.NewString() + "/index.idx",
+		"_indices/" + mark.NewID().String() + ".old/x", "_deletions/1-2-3.bin",
+		"_transactions/3-" + uuid.NewString() + ".txn", "_refs/tags/remap-pin-mine.json",
 		"_remap/notes.txt", "_remap/maps/mine.lance", "_versions/.tmp-stock", ours,
 	} {
 		s.write(file)
@@ -68,7 +79,10 @@ func TestCleanupLeavesWhatOthersWroteAndFollowsNoLink(t *testing.T) {
 	}
 	s.write("_indices/" + segment + "/x")
 	testkit.Check(os.Mkdir(filepath.Join(s.root, "_remap/jobs"), 0o777))
-	for _, link := range []string{"_fri", "_remap/moves", "_remap/jobs/" + uuid.NewString(), "_indices/" + mark.NewID().String(), "_indices/" + segment + "/link", "data/" + ours} {
+	for _, link := range []string{
+		"_fri", "_remap/moves", "_remap/jobs/" + uuid.NewString(), "_indices/" + mark.NewID().String(),
+		"_indices/" + segment + "/link", "data/" + ours,
+	} {
 		testkit.Check(os.Symlink(outside.root, filepath.Join(s.root, link)))
 	}
 	want := slices.DeleteFunc(s.files(), func(file string) bool { return file == "_indices/"+segment+"/x" })
@@ -78,7 +92,10 @@ func TestCleanupLeavesWhatOthersWroteAndFollowsNoLink(t *testing.T) {
 }
 
 func TestCleanupDeletesNothingIfAnythingCannotBeRead(t *testing.T) {
-	for _, pattern := range []string{"_versions/*612.manifest", "_remap/moves/*", "_remap/leases/*", "_versions/d77.manifest", "tree/b/_versions/1.manifest", "_refs/branches/c.json"} {
+	for _, pattern := range []string{
+		"_versions/*612.manifest", "_remap/moves/*", "_remap/leases/*", "_versions/d77.manifest",
+		"tree/b/_versions/1.manifest", "_refs/branches/c.json",
+	} {
 		s := tinyScene(t)
 		s.recluster("id", false)
 		s.workedJob()
@@ -89,7 +106,11 @@ func TestCleanupDeletesNothingIfAnythingCannotBeRead(t *testing.T) {
 			s.write(pattern)
 		}
 		before := s.files()
-		_, err := Cleanup(t.Context(), CleanupOptions{CommitOptions: s.options(), Delete: true, OlderThan: new(time.Duration(0))})
+		_, err := Cleanup(t.Context(), CleanupOptions{
+			CommitOptions: s.options(),
+			Delete:        true,
+			OlderThan:     new(time.Duration(0)),
+		})
 		if err == nil || !strings.Contains(err.Error(), "nothing was deleted") || !slices.Equal(s.files(), before) {
 			t.Errorf("with a damaged %s: %v", pattern, err)
 		}
@@ -109,7 +130,8 @@ func TestCleanupStopsACommitThatWouldNameWhatItDeletes(t *testing.T) {
 	if _, err := CommitJob(t.Context(), job); err == nil || hasMoved(s) {
 		t.Errorf("the commit gives %v", err)
 	}
-	if testkit.Check(s.verifyDeep().Err()); !slices.Equal(s.content(), want) {
+	testkit.Check(s.verifyDeep().Err())
+	if !slices.Equal(s.content(), want) {
 		t.Error("the rows differ")
 	}
 }
@@ -136,9 +158,14 @@ func TestJobThatWakesDuringACleanup(t *testing.T) {
 		if early {
 			r = racing("/leases/cleanup", wake)
 		}
-		testkit.Must(Cleanup(t.Context(), CleanupOptions{CommitOptions: CommitOptions{Runtime: r, Table: s.root}, Delete: true, OlderThan: new(time.Duration(0))}))
+		testkit.Must(Cleanup(t.Context(), CleanupOptions{
+			CommitOptions: CommitOptions{Runtime: r, Table: s.root},
+			Delete:        true,
+			OlderThan:     new(time.Duration(0)),
+		}))
 		s.cleanup() // for what the job wrote meanwhile
-		if testkit.Check(s.verifyDeep().Err()); hasMoved(s) != early || len(s.litter()) > 0 {
+		testkit.Check(s.verifyDeep().Err())
+		if hasMoved(s) != early || len(s.litter()) > 0 {
 			t.Errorf("early is %v: the commit gives %v, and leaves %v", early, commitErr, s.litter())
 		}
 	}

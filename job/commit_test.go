@@ -36,15 +36,26 @@ func newScene(t *testing.T) *scene {
 }
 
 func (s *scene) prepareRewrite() {
-	source, dir := s.head().Fragment(2), s.TempDir()
+	source := s.head().Fragment(2)
+	dir := s.TempDir()
 	old := source.Files[0]
 	testkit.Check(os.Link(filepath.Join(s.root, "data", old.Path), filepath.Join(s.root, "data", "new.lance")))
 	s.publish = PublishOptions{
-		CommitOptions: s.options(), Map: filepath.Join(dir, "map.lance"), NewFragments: filepath.Join(dir, "new.json"), ReadVersion: s.head().Version(), Defer: true,
+		CommitOptions: s.options(),
+		Map:           filepath.Join(dir, "map.lance"),
+		NewFragments:  filepath.Join(dir, "new.json"),
+		ReadVersion:   s.head().Version(),
+		Defer:         true,
 	}
-	testkit.Check(os.WriteFile(s.publish.NewFragments, testkit.Must(json.Marshal([]any{map[string]any{"physical_rows": source.PhysicalRows, "files": []any{
-		map[string]any{"path": "new.lance", "fields": old.Fields, "column_indices": old.ColumnIndices, "file_major_version": 2, "file_minor_version": 2},
-	}}})), 0o644))
+	file := map[string]any{
+		"path":               "new.lance",
+		"fields":             old.Fields,
+		"column_indices":     old.ColumnIndices,
+		"file_major_version": 2,
+		"file_minor_version": 2,
+	}
+	fragment := map[string]any{"physical_rows": source.PhysicalRows, "files": []any{file}}
+	testkit.Check(os.WriteFile(s.publish.NewFragments, testkit.Must(json.Marshal([]any{fragment})), 0o644))
 	testkit.Must(WriteMap(s.Context(), WriteMapOptions{
 		Labels: Input{Path: "-", Stream: strings.NewReader(strings.Repeat("0\n", int(source.PhysicalRows)))},
 		Table:  s.root, Fragments: []uint32{2}, Output: Output{Path: s.publish.Map},
@@ -55,7 +66,8 @@ func (s *scene) head() *table.Snapshot { return openSnapshot(s, s.root, 0) }
 
 func (s *scene) plan(actions ...proto.Message) ApplyOptions {
 	path := filepath.Join(s.TempDir(), "plan.pb")
-	testkit.Check(os.WriteFile(path, testkit.Must(txn.EncodePlan(txn.NewPlan(s.head().Version(), txn.Step("test", actions...)), false)), 0o644))
+	plan := txn.NewPlan(s.head().Version(), txn.Step("test", actions...))
+	testkit.Check(os.WriteFile(path, testkit.Must(txn.EncodePlan(plan, false)), 0o644))
 	return ApplyOptions{CommitOptions: CommitOptions{Table: s.root}, Plan: path}
 }
 
@@ -74,7 +86,8 @@ func (s *scene) forge(edit func(next *table.Snapshot)) {
 	next := s.head()
 	next.Manifest.Version++
 	edit(next)
-	encoded := testkit.Must(table.EncodeManifest(next.Manifest, next.Indices, &pb.Transaction{Operation: &pb.Transaction_Append{Append: &pb.Append{}}}))
+	record := &pb.Transaction{Operation: &pb.Transaction_Append{Append: &pb.Append{}}}
+	encoded := testkit.Must(table.EncodeManifest(next.Manifest, next.Indices, record))
 	testkit.Check(os.WriteFile(next.ManifestPath(next.Version()), encoded, 0o644))
 }
 
@@ -90,7 +103,8 @@ func TestLateDeletionsMoveWithTheirRows(t *testing.T) {
 	s := newScene(t)
 	s.deleteFromSource(5, 2999)
 	report := testkit.Must(Publish(t.Context(), s.publish))
-	if deleted := sourcesOf(t, s.root, 6)[0].Deleted; report.FoldedDeletions != 2 || !deleted.Equals(roaring.BitmapOf(5, 2999)) {
+	deleted := sourcesOf(t, s.root, 6)[0].Deleted
+	if report.FoldedDeletions != 2 || !deleted.Equals(roaring.BitmapOf(5, 2999)) {
 		t.Errorf("the destination has the deletions %v: %+v", deleted, report)
 	}
 	testkit.Check(s.verify().Err())
@@ -107,11 +121,14 @@ func TestLostRaceTakesNewIDsAndLeavesNoLitter(t *testing.T) {
 		}
 	}}
 	report := testkit.Must(Publish(t.Context(), s.publish))
-	if report.Attempts != 3 || !slices.Equal(report.AddedFragments, []uint32{26}) || sourcesOf(t, s.root, 26)[0].LiveRows() != 2999 {
+	if report.Attempts != 3 || !slices.Equal(report.AddedFragments, []uint32{26}) ||
+		sourcesOf(t, s.root, 26)[0].LiveRows() != 2999 {
 		t.Errorf("got %+v", report)
 	}
 	for folder, added := range map[string]int{table.DeletionsDir: 2, table.TransactionsDir: 4} {
-		if n := len(testkit.Must(os.ReadDir(filepath.Join(s.root, folder)))) - len(testkit.Must(os.ReadDir(filepath.Join(tablePath("indexed13"), folder)))); n != added {
+		before := testkit.Must(os.ReadDir(filepath.Join(tablePath("indexed13"), folder)))
+		after := testkit.Must(os.ReadDir(filepath.Join(s.root, folder)))
+		if n := len(after) - len(before); n != added {
 			t.Errorf("%s has %d new files, want %d", folder, n, added)
 		}
 	}
@@ -158,14 +175,17 @@ func TestWhatWeDoNotKnowSurvives(t *testing.T) {
 	s := newScene(t)
 	unknown := protowire.AppendString(protowire.AppendTag(nil, 900, protowire.BytesType), "future")
 	messages := func(in *table.Snapshot) []proto.Message {
-		return []proto.Message{in.Manifest, in.Manifest.Fields[0], in.Fragment(0), in.Fragment(0).Files[0], entryNamed(in, "num_idx"), entryNamed(in, "num_idx").Files[0]}
+		fragment := in.Fragment(0)
+		entry := entryNamed(in, "num_idx")
+		return []proto.Message{in.Manifest, in.Manifest.Fields[0], fragment, fragment.Files[0], entry, entry.Files[0]}
 	}
 	s.forge(func(next *table.Snapshot) {
 		for _, message := range messages(next) {
 			message.ProtoReflect().SetUnknown(unknown)
 		}
 		entry := entryNamed(next, "cat_idx")
-		entry.IndexDetails, entry.IndexVersion = &pb.Any{TypeUrl: "/acme.FancyDetails", Value: []byte{1, 2}}, new(int32(9))
+		entry.IndexDetails = &pb.Any{TypeUrl: "/acme.FancyDetails", Value: []byte{1, 2}}
+		entry.IndexVersion = new(int32(9))
 		entry.FragmentBitmap = rowset.AppendSorted(nil, []uint32{0, 1})
 	})
 	before := testkit.Must(proto.Marshal(entryNamed(s.head(), "cat_idx")))
@@ -181,14 +201,19 @@ func TestWhatWeDoNotKnowSurvives(t *testing.T) {
 }
 
 func TestWriterFlags(t *testing.T) {
-	for bit, phrase := range map[int]string{21: "bit 21 (deletion", 20: "bit 20 (local", 40: "bit 40 is unknown", 5: ""} {
+	phrases := map[int]string{21: "bit 21 (deletion", 20: "bit 20 (local", 40: "bit 40 is unknown", 5: ""}
+	for bit, phrase := range phrases {
 		s := newScene(t)
 		s.forge(func(next *table.Snapshot) { next.Manifest.WriterFeatureFlags |= 1 << bit })
 		testkit.Must(InspectTable(t.Context(), Runtime{}, s.root, 0))
 		testkit.Check(s.verify().Err())
-		if _, err := Publish(t.Context(), s.publish); phrase != "" {
+		_, err := Publish(t.Context(), s.publish)
+		if phrase != "" {
 			testkit.WantError(t, err, ErrUnsupported, "writer flag "+phrase)
-		} else if head := s.head(); head.Manifest.TransactionFile != "" || testkit.Must(head.Transaction(t.Context())).GetRewrite() == nil {
+			continue
+		}
+		head := s.head()
+		if head.Manifest.TransactionFile != "" || testkit.Must(head.Transaction(t.Context())).GetRewrite() == nil {
 			t.Errorf("with bit 5, the record is not inline alone: %v", err)
 		}
 	}

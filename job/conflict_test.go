@@ -15,7 +15,8 @@ func TestAConflictIsNoticedBetweenTasks(t *testing.T) {
 		if filepath.Base(filepath.Dir(name)) != "data" {
 			return
 		}
-		if written++; written == 2 {
+		written++
+		if written == 2 {
 			testkit.Must(Publish(t.Context(), s.publish))
 		}
 	}}

@@ -10,7 +10,9 @@ import (
 
 func ExampleCoverage() {
 	report, err := job.Coverage(context.Background(), job.CoverageOptions{
-		Table: "../testdata/tables/indexed13.lance", Map: "../testdata/formats/map_v1.lance", DestinationIDs: []uint32{6, 7, 8, 9},
+		Table:          "../testdata/tables/indexed13.lance",
+		Map:            "../testdata/formats/map_v1.lance",
+		DestinationIDs: []uint32{6, 7, 8, 9},
 	})
 	if err != nil {
 		log.Fatal(err)

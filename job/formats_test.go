@@ -18,7 +18,8 @@ func TestJobOfFormat2GoesOn(t *testing.T) {
 	if report := testkit.Must(WorkJob(t.Context(), job)); report.Ran != 0 || report.Skipped != 3 {
 		t.Errorf("got %+v", report)
 	}
-	if report := testkit.Must(CommitJob(t.Context(), job)); report.Status != "committed" || !slices.Equal(s.content(), want) {
+	report := testkit.Must(CommitJob(t.Context(), job))
+	if report.Status != "committed" || !slices.Equal(s.content(), want) {
 		t.Errorf("the rows differ, or %+v", report)
 	}
 	fragments := s.head().Manifest.Fragments

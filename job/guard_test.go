@@ -88,7 +88,8 @@ func oldGuardScene(t *testing.T) *scene {
 func TestAnyCommitClearsTheOldGuard(t *testing.T) {
 	for _, unguard := range []bool{false, true} {
 		s := oldGuardScene(t)
-		if warnings := s.commitKey("a", false, unguard); !strings.Contains(warnings, "this commit clears writer flag bit 20") {
+		warnings := s.commitKey("a", false, unguard)
+		if !strings.Contains(warnings, "this commit clears writer flag bit 20") {
 			t.Errorf("clearing the old guard warned %q", warnings)
 		}
 		s.wantGuard(!unguard, "")

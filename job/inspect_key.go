@@ -31,5 +31,14 @@ func InspectKey(ctx context.Context, r Runtime, root string, version uint64, col
 	if err != nil {
 		return nil, err
 	}
-	return &KeyReport{"key", root, s.Version(), column, len(s.Manifest.Fragments), spread.LiveRows, spread.Fragments, int64(math.Round(spread.Rows))}, nil
+	return &KeyReport{
+		Kind:               "key",
+		Path:               root,
+		Version:            s.Version(),
+		Column:             column,
+		Fragments:          len(s.Manifest.Fragments),
+		LiveRows:           spread.LiveRows,
+		FragmentsPerLookup: spread.Fragments,
+		RowsPerLookup:      int64(math.Round(spread.Rows)),
+	}, nil
 }

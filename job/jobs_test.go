@@ -33,7 +33,13 @@ func TestShardsTakeEachTaskOnce(t *testing.T) {
 			t.Errorf("%d shards take %v, want %v", shards, taken, planned.Tasks)
 		}
 	}
-	for _, wrong := range []JobOptions{{Shards: 2}, {Stage: "write", Shard: 2, Shards: 2}, {Stage: "write", Shard: 1}, {Stage: "sort"}, {Stage: "write", Tasks: []string{"label-0"}}} {
+	for _, wrong := range []JobOptions{
+		{Shards: 2},
+		{Stage: "write", Shard: 2, Shards: 2},
+		{Stage: "write", Shard: 1},
+		{Stage: "sort"},
+		{Stage: "write", Tasks: []string{"label-0"}},
+	} {
 		if _, err := wrong.choose(j); !errors.Is(err, ErrUsage) {
 			t.Errorf("%+v: got %v", wrong, err)
 		}
@@ -78,10 +84,12 @@ func TestIndexJobDoesWhatIndexesDoes(t *testing.T) {
 	want := testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: whole}))
 	s, o := deferredScene(t)
 	got := testkit.Must(runIndexJob(t.Context(), o))
-	if want.Table = s.root; !reflect.DeepEqual(got.CommitReport, *want) || len(got.Job.Tasks) != 2 {
+	want.Table = s.root
+	if !reflect.DeepEqual(got.CommitReport, *want) || len(got.Job.Tasks) != 2 {
 		t.Errorf("got %+v with %+v, want %+v", got, got.Job, want)
 	}
-	if again := testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o, Job: got.Job.ID})); again.Status != "already_committed" {
+	again := testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o, Job: got.Job.ID}))
+	if again.Status != "already_committed" {
 		t.Errorf("got %+v", again)
 	}
 	s.checkCaughtUp(4)
@@ -90,7 +98,8 @@ func TestIndexJobDoesWhatIndexesDoes(t *testing.T) {
 func TestIndexJobOfFormat1GoesOn(t *testing.T) {
 	s, o := deferredScene(t)
 	testkit.Check(os.CopyFS(s.root, os.DirFS(testkit.Data("formats", "index_job_v1"))))
-	if tasks := testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: o})).Jobs[0].Tasks; !tasks[0].Done || tasks[1].Done {
+	tasks := testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: o})).Jobs[0].Tasks
+	if !tasks[0].Done || tasks[1].Done {
 		t.Errorf("got %+v", tasks)
 	}
 	testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o}))
@@ -99,7 +108,8 @@ func TestIndexJobOfFormat1GoesOn(t *testing.T) {
 
 func TestIndexJobThatAnotherWriterOvertook(t *testing.T) {
 	s, o := deferredScene(t)
-	job := JobOptions{CommitOptions: o, Job: testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: o})).Jobs[0].ID}
+	planned := testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: o}))
+	job := JobOptions{CommitOptions: o, Job: planned.Jobs[0].ID}
 	testkit.Must(WorkJob(t.Context(), job))
 	testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: o}))
 	if _, err := CommitJob(t.Context(), job); !errors.Is(err, ErrConflict) {
@@ -107,7 +117,8 @@ func TestIndexJobThatAnotherWriterOvertook(t *testing.T) {
 	}
 	var warned string
 	o.Warn = func(message string) { warned += message }
-	if report := testkit.Must(runIndexJob(t.Context(), o)); report != nil || !strings.Contains(warned, "the indexes have changed") {
+	report := testkit.Must(runIndexJob(t.Context(), o))
+	if report != nil || !strings.Contains(warned, "the indexes have changed") {
 		t.Errorf("got %+v and the warning %q", report, warned)
 	}
 	s.checkCaughtUp(4)
@@ -120,7 +131,8 @@ func TestTasksReadOnlyWhatTheyNeedOfTheirGroup(t *testing.T) {
 	o.TargetRows, o.Memory, o.Fragments = 500, 16<<20, []uint32{0, 1, 2}
 	testkit.Must(PlanJob(t.Context(), o))
 	work := func(stage string) {
-		if report := testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Stage: stage})); report.Ran == 0 {
+		report := testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Stage: stage}))
+		if report.Ran == 0 {
 			t.Fatalf("there is no %s task", stage)
 		}
 	}
@@ -146,7 +158,8 @@ func TestTasksReadOnlyWhatTheyNeedOfTheirGroup(t *testing.T) {
 	work("write")
 	restoreDeletions()
 	restoreMap()
-	if testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions})); !slices.Equal(s.content(), want) {
+	testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions}))
+	if !slices.Equal(s.content(), want) {
 		t.Error("the rows differ")
 	}
 }

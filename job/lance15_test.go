@@ -78,8 +78,8 @@ func TestClusteringSurvivesAReclusterAndARestore(t *testing.T) {
 	wantDefinitions := func() {
 		t.Helper()
 		m := s.head().Manifest
-		if m.MaxClusteringId != 1 || len(m.Clustering) != 1 ||
-			!proto.Equal(m.Clustering[0], old.Manifest.Clustering[0]) || m.WriterFeatureFlags&table.FlagObjectMetadata == 0 {
+		kept := len(m.Clustering) == 1 && proto.Equal(m.Clustering[0], old.Manifest.Clustering[0])
+		if !kept || m.MaxClusteringId != 1 || m.WriterFeatureFlags&table.FlagObjectMetadata == 0 {
 			t.Errorf("definitions %v up to %d, flags %#x", m.Clustering, m.MaxClusteringId, m.WriterFeatureFlags)
 		}
 	}

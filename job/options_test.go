@@ -28,7 +28,8 @@ func withEmptyLists[O any](options O) O {
 }
 
 func TestAnEmptyListIsTheSameAsNone(t *testing.T) {
-	s, ctx := newScene(t), t.Context()
+	s := newScene(t)
+	ctx := t.Context()
 	compaction := ReclusterOptions{CommitOptions: s.options(), Defer: true, Fragments: []uint32{0, 1, 2}}
 	planned := testkit.Must(PlanJob(ctx, withEmptyLists(compaction))).Jobs
 	if len(planned) != 1 || testkit.Must(PlanJob(ctx, compaction)).Jobs[0].ID != planned[0].ID {
@@ -41,7 +42,8 @@ func TestAnEmptyListIsTheSameAsNone(t *testing.T) {
 	_, err := OpenTranslator(ctx, withEmptyLists(TranslatorOptions{Map: s.publish.Map}))
 	testkit.WantError(t, err, ErrUsage, "destination ids")
 	testkit.Must(WriteMap(ctx, withEmptyLists(WriteMapOptions{
-		Labels: Input{Path: "-", Stream: strings.NewReader("0\n1\n")}, Output: Output{Path: filepath.Join(t.TempDir(), "m")},
+		Labels: Input{Path: "-", Stream: strings.NewReader("0\n1\n")},
+		Output: Output{Path: filepath.Join(t.TempDir(), "m")},
 	})))
 	s.publish.DryRun = true
 	testkit.Must(Publish(ctx, withEmptyLists(s.publish)))
@@ -56,7 +58,8 @@ func TestAnEmptySelectionDoesNothing(t *testing.T) {
 	s := newScene(t)
 	o := s.byKey()
 	testkit.Must(PlanJob(t.Context(), o))
-	if work := testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Tasks: []string{}})); work.Ran != 0 {
+	work := testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Tasks: []string{}}))
+	if work.Ran != 0 {
 		t.Errorf("got %+v", work)
 	}
 	o.Fragments = []uint32{}

@@ -27,7 +27,8 @@ func (s *scene) pin(version uint64, ttl time.Duration) string {
 func (s *scene) pins() (ids []string) {
 	s.Helper()
 	for _, p := range testkit.Must(Pins(s.Context(), Runtime{}, s.root)).Pins {
-		if ids = append(ids, p.ID); p.Problem != "" {
+		ids = append(ids, p.ID)
+		if p.Problem != "" {
 			s.Error(p.Problem)
 		}
 	}
@@ -52,7 +53,13 @@ func racing(part string, other func()) Runtime {
 }
 
 func (s *scene) recluster(key string, deferred bool, fragments ...uint32) []uint32 {
-	o := ReclusterOptions{CommitOptions: s.options(), By: []string{key}, TargetRows: 30, Defer: deferred, Fragments: fragments}
+	o := ReclusterOptions{
+		CommitOptions: s.options(),
+		By:            []string{key},
+		TargetRows:    30,
+		Defer:         deferred,
+		Fragments:     fragments,
+	}
 	return testkit.Must(Recluster(s.Context(), o)).AddedFragments
 }
 
@@ -67,7 +74,8 @@ func TestRenewalOnlyMovesExpiryLaterAndOnlyInTime(t *testing.T) {
 	o := PinOptions{CommitOptions: s.options(), ID: s.pin(0, time.Hour), TTL: time.Minute}
 	shorter := testkit.Must(RenewPin(t.Context(), o))
 	o.TTL = 2 * time.Hour
-	if longer := testkit.Must(RenewPin(t.Context(), o)); shorter.Status != "nothing_to_do" || longer.Expires.Sub(shorter.Expires) < time.Hour {
+	longer := testkit.Must(RenewPin(t.Context(), o))
+	if shorter.Status != "nothing_to_do" || longer.Expires.Sub(shorter.Expires) < time.Hour {
 		t.Errorf("%+v, and then %+v", shorter, longer)
 	}
 	o.ID = s.pin(0, time.Nanosecond)
@@ -87,15 +95,18 @@ func TestPinKeepsWhatIsDownstreamOfItAndNoMore(t *testing.T) {
 		id := s.pin(0, time.Hour)
 		s.recluster("key", deferred, s.recluster("id", !deferred, upstream...)...)
 		testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options()}))
-		if s.trim(Runtime{}); !equalRecords(s, 1, 2) {
+		s.trim(Runtime{})
+		if !equalRecords(s, 1, 2) {
 			t.Errorf("deferred is %v", deferred)
 		}
 		testkit.Must(ReleasePin(t.Context(), PinOptions{CommitOptions: s.options(), ID: id}))
-		if s.trim(Runtime{}); !equalRecords(s, 0, 0) {
+		s.trim(Runtime{})
+		if !equalRecords(s, 0, 0) {
 			t.Error("records outlast their pin")
 		}
 		_, err := AddPin(t.Context(), PinOptions{CommitOptions: s.options(), Version: 3, TTL: time.Hour})
-		if testkit.WantError(t, err, ErrUnsupported, "the history since version 3 is gone"); s.pins() != nil {
+		testkit.WantError(t, err, ErrUnsupported, "the history since version 3 is gone")
+		if s.pins() != nil {
 			t.Error("the refused pin is there")
 		}
 	}
@@ -112,10 +123,12 @@ func TestPinKeepsEachVersion0RecordFromItsVersionOn(t *testing.T) {
 	records := testkit.Must(s.head().History(t.Context())).Records
 	id := s.pin(records[0].Legacy.DatasetVersion, time.Hour)
 	s.recluster("key", true, 4)
-	if report := testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options()})); report.Transitions != len(records)+1 {
+	report := testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options()}))
+	if report.Transitions != len(records)+1 {
 		t.Errorf("the mixed history is left with %d records", report.Transitions)
 	}
-	if report := testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options(), Release: id})); report.Transitions != 0 || s.pins() != nil {
+	report = testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options(), Release: id}))
+	if report.Transitions != 0 || s.pins() != nil {
 		t.Errorf("got %+v", report)
 	}
 	testkit.Check(s.verifyDeep().Err())
@@ -125,7 +138,8 @@ func TestPinThatComesAfterThePlanCounts(t *testing.T) {
 	for name, run := range map[string]func(*scene, Runtime){
 		"trim": func(s *scene, r Runtime) { s.trim(r) },
 		"recluster": func(s *scene, r Runtime) {
-			testkit.Must(Recluster(s.Context(), ReclusterOptions{CommitOptions: CommitOptions{Runtime: r, Table: s.root}, By: []string{"id"}}))
+			o := ReclusterOptions{CommitOptions: CommitOptions{Runtime: r, Table: s.root}, By: []string{"id"}}
+			testkit.Must(Recluster(s.Context(), o))
 		},
 	} {
 		s := tinyScene(t)
@@ -141,8 +155,10 @@ func TestPinThatComesAfterThePlanCounts(t *testing.T) {
 func TestTrimThatComesFirstRefusesThePin(t *testing.T) {
 	s := tinyScene(t)
 	s.recluster("key", false)
-	_, err := AddPin(t.Context(), PinOptions{CommitOptions: CommitOptions{Runtime: racing(".manifest", func() { s.trim(Runtime{}) }), Table: s.root}, Version: 3, TTL: time.Hour})
-	if testkit.WantError(t, err, ErrUnsupported, "is gone"); s.pins() != nil {
+	o := CommitOptions{Runtime: racing(".manifest", func() { s.trim(Runtime{}) }), Table: s.root}
+	_, err := AddPin(t.Context(), PinOptions{CommitOptions: o, Version: 3, TTL: time.Hour})
+	testkit.WantError(t, err, ErrUnsupported, "is gone")
+	if s.pins() != nil {
 		t.Error("the refused pin is there")
 	}
 }
@@ -161,7 +177,8 @@ func TestExpiredPinCountsUntilACommitRemovesIt(t *testing.T) {
 		if !slices.Equal(listed.ExpiredPins, []string{expired}) || len(s.pins()) != 2 {
 			t.Errorf("cleanup lists %+v", listed)
 		}
-		if commit(s); !slices.Equal(s.pins(), []string{kept}) {
+		commit(s)
+		if !slices.Equal(s.pins(), []string{kept}) {
 			t.Errorf("%s leaves %v", name, s.pins())
 		}
 	}
@@ -173,10 +190,12 @@ func TestExpiryThatRacesARenewalLeavesThePin(t *testing.T) {
 	// The renewal was checked in time, and lands after cleanup has seen the pin expired.
 	r := racing(".manifest", func() {
 		s.forge(func(next *table.Snapshot) {
-			next.Manifest.TableMetadata["remap.pin."+id] = `{"format": 1, "version": 3, "expires": "2999-01-01T00:00:00Z"}`
+			const renewed = `{"format": 1, "version": 3, "expires": "2999-01-01T00:00:00Z"}`
+			next.Manifest.TableMetadata["remap.pin."+id] = renewed
 		})
 	})
-	report := testkit.Must(Cleanup(t.Context(), CleanupOptions{CommitOptions: CommitOptions{Runtime: r, Table: s.root}, Delete: true}))
+	o := CleanupOptions{CommitOptions: CommitOptions{Runtime: r, Table: s.root}, Delete: true}
+	report := testkit.Must(Cleanup(t.Context(), o))
 	if len(report.ExpiredPins) > 0 || !slices.Equal(s.pins(), []string{id}) {
 		t.Errorf("got %+v", report)
 	}
@@ -197,7 +216,8 @@ func TestRestoreCarriesTheCurrentPins(t *testing.T) {
 
 func TestLeaseKeepsHistoryAtNoCostInVersions(t *testing.T) {
 	s := tinyScene(t)
-	testkit.Must(PlanJob(t.Context(), ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, Fragments: []uint32{0}}))
+	o := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, Fragments: []uint32{0}}
+	testkit.Must(PlanJob(t.Context(), o))
 	if s.head().Version() != 3 {
 		t.Error("the lease cost a version")
 	}
@@ -205,14 +225,18 @@ func TestLeaseKeepsHistoryAtNoCostInVersions(t *testing.T) {
 	if s.trim(Runtime{}).ExpiredRecords != 0 {
 		t.Error("trim took what a job holds")
 	}
-	if s.endLeases(); s.trim(Runtime{}).ExpiredRecords != 1 {
+	s.endLeases()
+	if s.trim(Runtime{}).ExpiredRecords != 1 {
 		t.Error("an expired lease still holds")
 	}
 }
 
 func TestPinnedJobRenewsItsPinAndReleasesItInItsCommit(t *testing.T) {
 	s := tinyScene(t)
-	o := ReclusterOptions{CommitOptions: CommitOptions{Table: s.root, Pin: true, Lease: 600 * time.Millisecond}, By: []string{"key"}}
+	o := ReclusterOptions{
+		CommitOptions: CommitOptions{Table: s.root, Pin: true, Lease: 600 * time.Millisecond},
+		By:            []string{"key"},
+	}
 	o.Runtime = racing("/data/", func() {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
@@ -235,9 +259,12 @@ func TestPinOfAFailedJobIsReleased(t *testing.T) {
 	s := tinyScene(t)
 	s.recluster("key", true)
 	o := IndexesOptions{CommitOptions: CommitOptions{Table: s.root, Pin: true}}
-	o.Runtime = racing("/_indices/", func() { testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options()})) })
+	o.Runtime = racing("/_indices/", func() {
+		testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options()}))
+	})
 	_, err := Indexes(t.Context(), o)
-	if testkit.WantError(t, err, ErrConflict); s.pins() != nil {
+	testkit.WantError(t, err, ErrConflict)
+	if s.pins() != nil {
 		t.Error("the pin is left")
 	}
 }
@@ -245,14 +272,16 @@ func TestPinOfAFailedJobIsReleased(t *testing.T) {
 func TestPinsAndWaitingSegmentsOfFormat1StillCount(t *testing.T) {
 	s := tinyScene(t)
 	testkit.Check(os.CopyFS(s.root, os.DirFS(testkit.Data("formats", "pins_v1"))))
-	if pins := testkit.Must(Pins(t.Context(), Runtime{}, s.root)).Pins; len(pins) != 1 || pins[0].Label != "second builder" || pins[0].SourceVersion != 3 {
+	pins := testkit.Must(Pins(t.Context(), Runtime{}, s.root)).Pins
+	if len(pins) != 1 || pins[0].Label != "second builder" || pins[0].SourceVersion != 3 {
 		t.Fatalf("got %+v", pins)
 	}
 	if report := s.cleanup(); len(report.Files) > 0 || report.SparedRunning != 1 {
 		t.Errorf("cleanup gives %+v", report)
 	}
 	o := IndexesOptions{CommitOptions: s.options(), Adopt: filepath.Join(s.root, "second.json"), Release: s.pins()[0]}
-	if index := testkit.Must(Indexes(t.Context(), o)).Indexes[1]; index.Name != "key_idx" || !slices.Equal(index.After, s.head().Live.ToArray()) {
+	index := testkit.Must(Indexes(t.Context(), o)).Indexes[1]
+	if index.Name != "key_idx" || !slices.Equal(index.After, s.head().Live.ToArray()) {
 		t.Errorf("got %+v", index)
 	}
 	testkit.Check(s.verifyDeep().Err())
@@ -274,16 +303,20 @@ func TestVersionThatIsCleanedUpWhileItIsReadLeavesAGap(t *testing.T) {
 		s := tinyScene(t)
 		s.prepareRewrite()
 		testkit.Must(Apply(t.Context(), s.plan(setKey("a"))))
-		doomed, left := []string{s.head().ManifestPath(4), s.head().Path(table.TransactionsDir, s.head().Manifest.TransactionFile)}, opened
+		head := s.head()
+		doomed := []string{head.ManifestPath(4), head.Path(table.TransactionsDir, head.Manifest.TransactionFile)}
+		left := opened
 		s.publish.storage = openHook{before: func(name string) {
 			if slices.Contains(doomed, name) {
-				if left--; left == 0 {
+				left--
+				if left == 0 {
 					testkit.Must(Apply(t.Context(), s.plan(setKey("b"))))
 					testkit.Check(errors.Join(os.Remove(doomed[0]), os.Remove(doomed[1])))
 				}
 			}
 		}}
-		if testkit.Must(Publish(t.Context(), s.publish)); left > 0 {
+		testkit.Must(Publish(t.Context(), s.publish))
+		if left > 0 {
 			if opened < 4 {
 				t.Errorf("they are opened only %d times", opened-1)
 			}

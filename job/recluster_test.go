@@ -23,7 +23,8 @@ import (
 func liveRows(t testing.TB, s *table.Snapshot) map[uint64]uint64 {
 	rows, columns := map[uint64]uint64{}, testkit.Must(s.Columns())
 	for _, fragment := range s.Manifest.Fragments {
-		reader, deleted := testkit.Must(s.OpenFragment(t.Context(), fragment, columns...)), testkit.Must(s.Deletions(t.Context(), fragment))
+		reader := testkit.Must(s.OpenFragment(t.Context(), fragment, columns...))
+		deleted := testkit.Must(s.Deletions(t.Context(), fragment))
 		scanner := reader.Scanner(0, int64(fragment.PhysicalRows), 1<<20)
 		testkit.Check(scanner.Each(t.Context(), func() error {
 			for c, column := range scanner.Batch {
@@ -71,7 +72,8 @@ func TestReclusterKeepsRowsAndIndexes(t *testing.T) {
 			if deep := s.verifyDeep(); !deep.OK || deep.Entries < 150_000 || !slices.Equal(s.content(), want) {
 				t.Errorf("the rows differ, or %+v", deep)
 			}
-			if again := testkit.Must(Recluster(t.Context(), o)); report.Status != "committed" || again.Status != "nothing_to_do" {
+			again := testkit.Must(Recluster(t.Context(), o))
+			if report.Status != "committed" || again.Status != "nothing_to_do" {
 				t.Errorf("%s, and then %s", report.Status, again.Status)
 			}
 		})
@@ -91,7 +93,8 @@ func TestProgressRisesToItsTotal(t *testing.T) {
 			}
 			last = done
 		}
-		if testkit.Must(Recluster(t.Context(), o)); last.Rows < 12_249 {
+		testkit.Must(Recluster(t.Context(), o))
+		if last.Rows < 12_249 {
 			t.Errorf("it ends at %+v", last)
 		}
 	}
@@ -137,7 +140,8 @@ func TestOneWrongBitStopsTheCommit(t *testing.T) {
 		o := s.byKey()
 		o.storage, o.TargetRows, o.Memory = flippingStore{folder: folder}, 1000, 16<<20
 		_, err := Recluster(t.Context(), o)
-		if testkit.WantError(t, err, ErrCorrupt, "differs from the sources"); s.head().Version() != 24 {
+		testkit.WantError(t, err, ErrCorrupt, "differs from the sources")
+		if s.head().Version() != 24 {
 			t.Errorf("it committed")
 		}
 	}
@@ -169,7 +173,8 @@ func TestDeepVerifyFinds(t *testing.T) {
 		"a fragment that is shorter than its entries": {func(s *scene) {
 			s.forge(func(next *table.Snapshot) {
 				fragments := next.Manifest.Fragments
-				fragments[0].Files, fragments[0].PhysicalRows = fragments[len(fragments)-1].Files, fragments[len(fragments)-1].PhysicalRows
+				last := fragments[len(fragments)-1]
+				fragments[0].Files, fragments[0].PhysicalRows = last.Files, last.PhysicalRows
 				next.Indices = []*pb.IndexMetadata{entryNamed(next, "num_idx")}
 			})
 		}, "neither a row nor known to be dead"},
@@ -179,7 +184,8 @@ func TestDeepVerifyFinds(t *testing.T) {
 			s := newScene(t)
 			testkit.Must(Recluster(t.Context(), s.byKey()))
 			c.damage(s)
-			if faults := s.verifyDeep().Faults; !slices.ContainsFunc(faults, func(f Fault) bool { return f.Kind == "index" && strings.Contains(f.Message, c.want) }) {
+			expected := func(f Fault) bool { return f.Kind == "index" && strings.Contains(f.Message, c.want) }
+			if faults := s.verifyDeep().Faults; !slices.ContainsFunc(faults, expected) {
 				t.Errorf("got %+v", faults)
 			}
 		})
@@ -201,7 +207,8 @@ func TestDamagedJobFilesAreNamed(t *testing.T) {
 			testkit.Check(os.WriteFile(s.only("_remap/jobs/*/"+file), []byte(content), 0o644))
 			_, err := CommitJob(t.Context(), job)
 			testkit.WantError(t, err, ErrCorrupt, job.Job)
-			if testkit.Must(AbortJob(t.Context(), job)); len(testkit.Must(os.ReadDir(filepath.Join(s.root, "data")))) != before {
+			testkit.Must(AbortJob(t.Context(), job))
+			if len(testkit.Must(os.ReadDir(filepath.Join(s.root, "data")))) != before {
 				t.Errorf("%s as %s: the abort leaves other data files than there were", file, content)
 			}
 		}
@@ -221,7 +228,8 @@ func TestJobOfFormat1GoesOn(t *testing.T) {
 	if report := testkit.Must(WorkJob(t.Context(), job)); report.Skipped != 3 {
 		t.Errorf("got %+v", report)
 	}
-	if report := testkit.Must(CommitJob(t.Context(), job)); report.Status != "committed" || !slices.Equal(s.content(), want) {
+	report := testkit.Must(CommitJob(t.Context(), job))
+	if report.Status != "committed" || !slices.Equal(s.content(), want) {
 		t.Errorf("the rows differ, or %+v", report)
 	}
 	testkit.Check(s.verifyDeep().Err())
@@ -230,9 +238,16 @@ func TestJobOfFormat1GoesOn(t *testing.T) {
 func TestMoveRecordOfFormat1Translates(t *testing.T) {
 	s := overlay(t, "move_v1")
 	testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: CommitOptions{Table: s.root}}))
-	out, old := filepath.Join(t.TempDir(), "new.u64"), testkit.Data("tables", "indexed13.rows.parquet")
-	testkit.Must(Translate(t.Context(), TranslateOptions{Input: Input{Path: old}, TranslatorOptions: TranslatorOptions{Table: s.root, FromVersion: 24}, Output: Output{Path: out}}))
-	before, after, moved := liveRows(t, openSnapshot(t, s.root, 24)), liveRows(t, s.head()), testkit.Column(t, out, "")
+	out := filepath.Join(t.TempDir(), "new.u64")
+	old := testkit.Data("tables", "indexed13.rows.parquet")
+	testkit.Must(Translate(t.Context(), TranslateOptions{
+		Input:             Input{Path: old},
+		TranslatorOptions: TranslatorOptions{Table: s.root, FromVersion: 24},
+		Output:            Output{Path: out},
+	}))
+	before := liveRows(t, openSnapshot(t, s.root, 24))
+	after := liveRows(t, s.head())
+	moved := testkit.Column(t, out, "")
 	for i, address := range testkit.Column(t, old, "_rowaddr") {
 		if before[address] != after[moved[i]] || address>>32 == 5 && address == moved[i] {
 			t.Fatalf("%#x is not the row at %#x", moved[i], address)

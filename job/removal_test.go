@@ -53,7 +53,8 @@ func TestReclusterEndsAKilledJobWhoseCommitHasBeenCleanedUp(t *testing.T) {
 	s.rivalCommits()
 	s.stockCleanup()
 	s.reclusterTiny(false)
-	if testkit.Check(s.verifyDeep().Err()); !hasNoJob(s) || !slices.Equal(s.content(), want) {
+	testkit.Check(s.verifyDeep().Err())
+	if !hasNoJob(s) || !slices.Equal(s.content(), want) {
 		t.Error("the job is still there, or the rows differ")
 	}
 }

@@ -18,7 +18,8 @@ import (
 func TestVerifyPassesWhatLanceWrote(t *testing.T) {
 	for _, name := range []string{"indexed13", "reuse038", "stable13"} {
 		for version := range openSnapshot(t, tablePath(name), 0).Version() {
-			if report := testkit.Must(Verify(t.Context(), VerifyOptions{Table: tablePath(name), Version: version + 1})); !report.OK || len(report.Notes) > 0 {
+			report := testkit.Must(Verify(t.Context(), VerifyOptions{Table: tablePath(name), Version: version + 1}))
+			if !report.OK || len(report.Notes) > 0 {
 				t.Errorf("%+v", report)
 			}
 		}
@@ -52,7 +53,8 @@ func (s *scene) editHistory(edit func(*pb.Transition)) {
 		transition := testkit.Must(next.History(s.Context())).Records[0].Transition
 		edit(transition)
 		content := testkit.Must(proto.Marshal(&pb.ReuseContent{Transitions: []*pb.Transition{transition}}))
-		entryNamed(next, table.HistoryName).IndexDetails.Value = testkit.Must(proto.Marshal(&pb.ReuseDetails{Content: &pb.ReuseDetails_Inline{Inline: content}}))
+		details := &pb.ReuseDetails{Content: &pb.ReuseDetails_Inline{Inline: content}}
+		entryNamed(next, table.HistoryName).IndexDetails.Value = testkit.Must(proto.Marshal(details))
 	})
 }
 
@@ -61,9 +63,15 @@ func TestVerifyFinds(t *testing.T) {
 		damage     func(*scene)
 		kind, want string
 	}{
-		"a missing data file": {func(s *scene) { testkit.Check(os.Remove(s.only("data/new.lance"))) }, "file", "new.lance is missing"},
-		"a short index file":  {func(s *scene) { testkit.Check(os.Truncate(s.only("_indices/5201*/*"), 9)) }, "file", "has 9 bytes"},
-		"a missing map":       {func(s *scene) { testkit.Check(os.Remove(s.only("_fri/*/*"))) }, "file", "stable_partition.lance is missing"},
+		"a missing data file": {func(s *scene) {
+			testkit.Check(os.Remove(s.only("data/new.lance")))
+		}, "file", "new.lance is missing"},
+		"a short index file": {func(s *scene) {
+			testkit.Check(os.Truncate(s.only("_indices/5201*/*"), 9))
+		}, "file", "has 9 bytes"},
+		"a missing map": {func(s *scene) {
+			testkit.Check(os.Remove(s.only("_fri/*/*")))
+		}, "file", "stable_partition.lance is missing"},
 		"a damaged map": {func(s *scene) {
 			data := testkit.Must(os.ReadFile(s.only("_fri/*/*")))
 			data[8] ^= 1
@@ -72,7 +80,9 @@ func TestVerifyFinds(t *testing.T) {
 		"a map that disagrees with its digests": {func(s *scene) {
 			s.editHistory(func(t *pb.Transition) { t.Sources[0].PhysicalRows, t.Sources[0].NumDeletedRows = 3001, 1 })
 		}, "row_map", "has 3000 rows"},
-		"a history that breaks its rules": {func(s *scene) { s.editHistory(func(t *pb.Transition) { t.Sources[0].NumDeletedRows = 1 }) }, "history", "2999 live rows"},
+		"a history that breaks its rules": {func(s *scene) {
+			s.editHistory(func(t *pb.Transition) { t.Sources[0].NumDeletedRows = 1 })
+		}, "history", "2999 live rows"},
 		"destinations swapped in, without history": {func(s *scene) {
 			s.cover("cat_idx", 0, 1, 3, 4, 5, 6)
 			s.drop(table.HistoryName)
@@ -96,7 +106,8 @@ func TestVerifyFinds(t *testing.T) {
 			s := newScene(t)
 			testkit.Must(Publish(t.Context(), s.publish))
 			c.damage(s)
-			if faults := s.verify().Faults; len(faults) != 1 || faults[0].Kind != c.kind || !strings.Contains(faults[0].Message, c.want) {
+			faults := s.verify().Faults
+			if len(faults) != 1 || faults[0].Kind != c.kind || !strings.Contains(faults[0].Message, c.want) {
 				t.Errorf("got %+v", faults)
 			}
 		})
@@ -107,7 +118,8 @@ func TestVerifyWarnsOfDestinationsNamedTooEarly(t *testing.T) {
 	s := newScene(t)
 	testkit.Must(Publish(t.Context(), s.publish))
 	s.cover("cat_idx", 0, 1, 3, 4, 5, 6)
-	if report := s.verify(); !report.OK || len(report.Notes) != 1 || !strings.Contains(report.Notes[0], "once the history is trimmed") {
+	report := s.verify()
+	if !report.OK || len(report.Notes) != 1 || !strings.Contains(report.Notes[0], "once the history is trimmed") {
 		t.Errorf("got %+v", report)
 	}
 }

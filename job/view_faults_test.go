@@ -15,7 +15,8 @@ import (
 	"github.com/rowremap/remap/internal/view"
 )
 
-var everyViewStep = flag.Bool("every-view-step", false, "fail each storage step of the jobs with views, which have about 1,300")
+var everyViewStep = flag.Bool("every-view-step", false,
+	"fail each storage step of the jobs with views, which have about 1,300")
 
 // strideOf says how far apart the steps are that a case fails.
 func strideOf(name string, kind faultKind) int {
@@ -29,12 +30,18 @@ func strideOf(name string, kind faultKind) int {
 
 // createTinyView has two targets within the table, so that each copy of that has its own.
 func createTinyView(ctx context.Context, o CommitOptions) error {
-	targets := []string{filepath.Join(o.Table, view.Dir, "first.lance"), filepath.Join(o.Table, view.Dir, "second.lance")}
-	return ignoring(CreateView(ctx, CreateViewOptions{ViewOptions{o, "v"}, []string{"key"}, []string{"sum(id)"}, targets}))
+	dir := filepath.Join(o.Table, view.Dir)
+	return ignoring(CreateView(ctx, CreateViewOptions{
+		ViewOptions: ViewOptions{o, "v"},
+		GroupBy:     []string{"key"},
+		Aggregates:  []string{"sum(id)"},
+		Targets:     []string{filepath.Join(dir, "first.lance"), filepath.Join(dir, "second.lance")},
+	}))
 }
 
 func reclusterWithView(ctx context.Context, o CommitOptions) error {
-	return ignoring(Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, Fragments: []uint32{2}, Defer: true}))
+	options := ReclusterOptions{CommitOptions: o, By: []string{"key"}, Fragments: []uint32{2}, Defer: true}
+	return ignoring(Recluster(ctx, options))
 }
 
 var viewCreateCase = faultCase{
@@ -58,12 +65,15 @@ var viewCleanupCase = faultCase{func(s *scene) func(context.Context, CommitOptio
 	testkit.Must(AbortJob(s.Context(), JobOptions{CommitOptions: s.options()}))
 	return func(ctx context.Context, o CommitOptions) error {
 		report, err := Cleanup(ctx, CleanupOptions{CommitOptions: o, Delete: true, OlderThan: new(time.Duration(0))})
-		for i := 0; err == nil && i < len(report.Targets); i++ {
-			if failure := report.Targets[i].Error; failure != "" {
-				return errors.New(failure)
+		if err != nil {
+			return err
+		}
+		for _, target := range report.Targets {
+			if target.Error != "" {
+				return errors.New(target.Error)
 			}
 		}
-		return err
+		return nil
 	}
 }, func(s *scene) bool {
 	return testkit.Must(Views(s.Context(), ViewOptions{s.options(), "v"})).Views[0].Targets[1].OtherRows == 0
@@ -85,12 +95,14 @@ func (w *faultSweep) checkView(s *scene, interrupt bool) error {
 	if first := s.targetsWithin()[0].root; interrupt && strings.Contains(s.Name(), "recluster") && !w.done(s) {
 		testkit.Check(os.Rename(first, s.root+".away"))
 		err := w.run(s.Context(), s.options())
-		if testkit.Check(os.Rename(s.root+".away", first)); err == nil || w.done(s) {
+		testkit.Check(os.Rename(s.root+".away", first))
+		if err == nil || w.done(s) {
 			return errors.New("a recluster committed without one of its targets")
 		}
 	}
 	answer, report := answerOf(s, s.root)
-	if w.answer = cmp.Or(w.answer, answer); answer != w.answer || report.ScannedFragments > 0 {
+	w.answer = cmp.Or(w.answer, answer)
+	if answer != w.answer || report.ScannedFragments > 0 {
 		return fmt.Errorf("the view gives %+v with\n%s", report, answer)
 	}
 	return shipped(s, s.root)

@@ -27,7 +27,8 @@ type viewScene struct {
 func newViewScene(t *testing.T) *viewScene {
 	t.Parallel()
 	s := &viewScene{scene: newScene(t)}
-	s.targets = []string{filepath.Join(filepath.Dir(s.root), "first.lance"), filepath.Join(filepath.Dir(s.root), "second.lance")}
+	dir := filepath.Dir(s.root)
+	s.targets = []string{filepath.Join(dir, "first.lance"), filepath.Join(dir, "second.lance")}
 	testkit.Must(CreateView(t.Context(), s.definition()))
 	s.want, _ = answerOf(t, s.root)
 	return s
@@ -48,13 +49,15 @@ func (s *viewScene) rewrite() ReclusterOptions {
 
 func answerOf(t testing.TB, root string) (string, *QueryReport) {
 	var out strings.Builder
-	report := testkit.Must(QueryView(t.Context(), QueryViewOptions{Table: root, Name: "v", Format: "csv", Output: Output{"-", &out}}))
+	o := QueryViewOptions{Table: root, Name: "v", Format: "csv", Output: Output{"-", &out}}
+	report := testkit.Must(QueryView(t.Context(), o))
 	return out.String(), report
 }
 
 // shipped wants all state in each target, and no row there that is not listed once.
 func shipped(t testing.TB, root string) error {
-	for _, target := range testkit.Must(Views(t.Context(), ViewOptions{CommitOptions{Table: root}, "v"})).Views[0].Targets {
+	report := testkit.Must(Views(t.Context(), ViewOptions{CommitOptions{Table: root}, "v"}))
+	for _, target := range report.Views[0].Targets {
 		rows := int64(0)
 		for _, fragment := range openSnapshot(t, target.Location, 0).Manifest.Fragments {
 			rows += int64(fragment.PhysicalRows)
@@ -105,7 +108,9 @@ func TestRacingShippersDoubleNothing(t *testing.T) {
 	s := newViewScene(t)
 	s.deleteFromSource(1)
 	o := s.view()
-	o.Threads, o.storage = 1, meddlingStore{root: s.targets[0], meddle: once(func() { testkit.Must(RefreshViews(t.Context(), s.view())) })}
+	refresh := func() { testkit.Must(RefreshViews(t.Context(), s.view())) }
+	o.Threads = 1
+	o.storage = meddlingStore{root: s.targets[0], meddle: once(refresh)}
 	before := len(openSnapshot(t, s.targets[0], 0).Manifest.Fragments)
 	testkit.Must(RefreshViews(t.Context(), o))
 	testkit.Check(shipped(t, s.root))
@@ -168,9 +173,11 @@ func (d *garblingDraft) Write(data []byte) (int, error) {
 
 func TestATargetThatReadsBackWrongStopsTheCommit(t *testing.T) {
 	s := newViewScene(t)
-	o, version := s.rewrite(), s.head().Version()
+	o := s.rewrite()
+	version := s.head().Version()
 	o.storage = garblingStore{root: s.targets[1]}
-	if _, err := Recluster(t.Context(), o); err == nil || !strings.Contains(err.Error(), "second.lance miscounts") || s.head().Version() != version {
+	_, err := Recluster(t.Context(), o)
+	if err == nil || !strings.Contains(err.Error(), "second.lance miscounts") || s.head().Version() != version {
 		t.Fatalf("got %v, and version %d", err, s.head().Version())
 	}
 	if report := testkit.Must(Recluster(t.Context(), s.rewrite())); report.ResumedTasks != 2 {
@@ -192,12 +199,15 @@ func TestTheCommitTakesItsStateFromTheTasks(t *testing.T) {
 			s.want, _ = answerOf(t, s.root)
 			job, scanned, warnings := JobOptions{CommitOptions: s.view().CommitOptions}, false, ""
 			testkit.Must(PlanJob(t.Context(), s.rewrite()))
-			if testkit.Must(WorkJob(t.Context(), job)); damaged {
+			testkit.Must(WorkJob(t.Context(), job))
+			if damaged {
 				handoff := s.only("_remap/jobs/*/state/*")
 				testkit.Check(os.WriteFile(handoff, make([]byte, testkit.Must(os.Stat(handoff)).Size()), 0o644))
 			}
-			job.Progress, job.Warn = func(string, int64, int64) { scanned = true }, func(message string) { warnings += message }
-			if testkit.Must(CommitJob(t.Context(), job)); scanned != damaged || strings.Contains(warnings, "computed again") != damaged {
+			job.Progress = func(string, int64, int64) { scanned = true }
+			job.Warn = func(message string) { warnings += message }
+			testkit.Must(CommitJob(t.Context(), job))
+			if scanned != damaged || strings.Contains(warnings, "computed again") != damaged {
 				t.Errorf("the commit scanned rows: %v, and warned: %s", scanned, warnings)
 			}
 			s.check()
@@ -232,7 +242,9 @@ func TestCleanupTakesADeadJobsStateAfterTheGracePeriod(t *testing.T) {
 	if _, err := Recluster(t.Context(), o); err == nil {
 		t.Fatal("it committed")
 	}
-	if early, late := s.cleanUp(time.Hour), s.cleanUp(0); early.SparedStates != 2 || early.OrphanStates != 0 || late.OrphanStates != 2 {
+	early := s.cleanUp(time.Hour)
+	late := s.cleanUp(0)
+	if early.SparedStates != 2 || early.OrphanStates != 0 || late.OrphanStates != 2 {
 		t.Errorf("got %+v, and then %+v", early, late)
 	}
 	s.check()

@@ -23,7 +23,8 @@ import (
 )
 
 func arrowOf(values arrow.DataType, rows ...string) arrow.Array {
-	made, _, err := arrowarray.FromJSON(memory.DefaultAllocator, values, strings.NewReader("["+strings.Join(rows, ",")+"]"))
+	text := "[" + strings.Join(rows, ",") + "]"
+	made, _, err := arrowarray.FromJSON(memory.DefaultAllocator, values, strings.NewReader(text))
 	return testkit.Must(made, err)
 }
 
@@ -35,27 +36,35 @@ func arrayOf(values arrow.DataType, rows ...string) *array.Array {
 
 func wantArrow(t *testing.T, got *array.Array, rows ...string) {
 	t.Helper()
-	if converted, want := testkit.Must(got.ToArrow()), arrowOf(got.Arrow, rows...); !arrowarray.Equal(converted, want) {
+	converted := testkit.Must(got.ToArrow())
+	want := arrowOf(got.Arrow, rows...)
+	if !arrowarray.Equal(converted, want) {
 		t.Errorf("got %.300s, want %.300s", converted, want)
 	}
 }
 
 func TestAppendsAgreeWithArrow(t *testing.T) {
 	number, text := arrow.PrimitiveTypes.Int16, arrow.BinaryTypes.String
-	members := arrow.StructOf(arrow.Field{Name: "a", Type: number, Nullable: true}, arrow.Field{Name: "b", Type: text, Nullable: true})
+	members := arrow.StructOf(
+		arrow.Field{Name: "a", Type: number, Nullable: true},
+		arrow.Field{Name: "b", Type: text, Nullable: true},
+	)
+	text32, text33 := `"`+strings.Repeat("x", 32)+`"`, `"`+strings.Repeat("y", 33)+`"`
+	list16, list17 := "["+strings.Repeat("5,", 15)+"6]", "["+strings.Repeat("7,", 16)+"8]"
 	random := rand.New(rand.NewPCG(1, 2))
 	for values, rows := range map[arrow.DataType][]string{
 		arrow.FixedWidthTypes.Boolean:         {"true", "null", "false"},
 		number:                                {"null", "-1", "7"},
 		array.Of("decimal:128:9:1").Arrow:     {`"1.5"`, "null", `"-2"`},
-		text:                                  {`"a"`, `""`, "null", `"` + strings.Repeat("x", 32) + `"`, `"` + strings.Repeat("y", 33) + `"`, `"z"`},
+		text:                                  {`"a"`, `""`, "null", text32, text33, `"z"`},
 		arrow.FixedSizeListOf(2, number):      {"[1,null]", "null", "[3,4]"},
-		arrow.ListOf(number):                  {"[1,null]", "[]", "null", "[" + strings.Repeat("5,", 15) + "6]", "[" + strings.Repeat("7,", 16) + "8]"},
+		arrow.ListOf(number):                  {"[1,null]", "[]", "null", list16, list17},
 		arrow.LargeListOf(arrow.ListOf(text)): {`[["a"],[],null]`, "null", `[["b",null]]`},
 		members:                               {`{"a":1,"b":null}`, "null", `{"a":null,"b":"x"}`},
 	} {
 		source := arrayOf(values, rows...)
-		got, want := source.Slice(1, 3), slices.Clone(rows[1:3])
+		got := source.Slice(1, 3)
+		want := slices.Clone(rows[1:3])
 		numbers := make([]uint32, 900)
 		for i := range numbers {
 			numbers[i] = random.Uint32N(uint32(len(rows)))
@@ -80,7 +89,8 @@ func TestStringsWithDifferentSymbolsAreExpanded(t *testing.T) {
 	}
 	first, second := compressed(`"aaaa"`, "null", `"aab"`), compressed(`"cc"`, `"ccd"`)
 	got := first.Slice(1, 3)
-	if got.AppendRows(first, []uint32{0}); got.Symbols != first.Symbols {
+	got.AppendRows(first, []uint32{0})
+	if got.Symbols != first.Symbols {
 		t.Error("strings of one table did not stay compressed")
 	}
 	got.AppendRows(second, []uint32{1, 0})
@@ -89,12 +99,14 @@ func TestStringsWithDifferentSymbolsAreExpanded(t *testing.T) {
 }
 
 func TestBlankNullsDropsWhatLayUnderThem(t *testing.T) {
+	text, number := arrow.BinaryTypes.String, arrow.PrimitiveTypes.Int32
 	for _, c := range [][2]*array.Array{
-		{arrayOf(arrow.BinaryTypes.String, `"a"`, `"bb"`, `"c"`), arrayOf(arrow.BinaryTypes.String, `"a"`, "null", `"c"`)},
-		{arrayOf(arrow.PrimitiveTypes.Int32, "1", "2", "3"), arrayOf(arrow.PrimitiveTypes.Int32, "1", "null", "3")},
+		{arrayOf(text, `"a"`, `"bb"`, `"c"`), arrayOf(text, `"a"`, "null", `"c"`)},
+		{arrayOf(number, "1", "2", "3"), arrayOf(number, "1", "null", "3")},
 	} {
 		c[0].NullsAt(1, 1)[0] = 1
-		if c[0].BlankNulls(0); !bytes.Equal(c[0].Data, c[1].Data) || !slices.Equal(c[0].Offsets, c[1].Offsets) {
+		c[0].BlankNulls(0)
+		if !bytes.Equal(c[0].Data, c[1].Data) || !slices.Equal(c[0].Offsets, c[1].Offsets) {
 			t.Errorf("got %q %v, want %q %v", c[0].Data, c[0].Offsets, c[1].Data, c[1].Offsets)
 		}
 	}
@@ -125,7 +137,8 @@ func TestDistinctAgreesWithAMap(t *testing.T) {
 				want = append(want, numbers[key])
 			}
 			a.Data = slices.Clip(a.Data)
-			if !d.Find(a, a.Len, len(numbers), nullApart) || !slices.Equal(d.Keys, want) || slices.Index(want, want[4999]) != int(d.Firsts[want[4999]]) {
+			found := d.Find(a, a.Len, len(numbers), nullApart)
+			if !found || !slices.Equal(d.Keys, want) || slices.Index(want, want[4999]) != int(d.Firsts[want[4999]]) {
 				t.Errorf("%s: found %d values, want %d", name, len(d.Firsts), len(numbers))
 			}
 			if d.Find(a, a.Len, len(numbers)-1, nullApart) {
@@ -138,7 +151,8 @@ func TestDistinctAgreesWithAMap(t *testing.T) {
 func TestValuesCompareAsInLance(t *testing.T) {
 	floats := array.New(array.Of("double"))
 	floats.AppendNulls(1)
-	for _, value := range []float64{math.Copysign(math.NaN(), -1), math.Inf(-1), -1, math.Copysign(0, -1), 0, 1e-300, math.Inf(1)} {
+	rising := []float64{math.Copysign(math.NaN(), -1), math.Inf(-1), -1, math.Copysign(0, -1), 0, 1e-300, math.Inf(1)}
+	for _, value := range rising {
 		floats.AppendValue(binary.LittleEndian.AppendUint64(nil, math.Float64bits(value)))
 	}
 	floats.AppendValue(floats.NaN())
@@ -175,7 +189,9 @@ func TestBitsRoundTripFromAnyPlace(t *testing.T) {
 		packed := array.AppendBits(nil, flags, invert)
 		for skip := range flags {
 			got := make([]byte, len(flags)-skip)
-			if array.SpreadBits(got, packed, skip, invert); !bytes.Equal(got, flags[skip:]) || (packed[skip/8]>>(skip%8)&1 != flags[skip]) != invert {
+			array.SpreadBits(got, packed, skip, invert)
+			inverted := packed[skip/8]>>(skip%8)&1 != flags[skip]
+			if !bytes.Equal(got, flags[skip:]) || inverted != invert {
 				t.Fatalf("from bit %d: got %v, want %v", skip, got, flags[skip:])
 			}
 		}
@@ -185,14 +201,20 @@ func TestBitsRoundTripFromAnyPlace(t *testing.T) {
 // chain makes each field the parent of the next.
 func chain(logical ...string) (fields []*pb.Field) {
 	for i, name := range logical {
-		fields = append(fields, &pb.Field{Name: fmt.Sprint("f", i), Id: int32(i), ParentId: int32(i - 1), LogicalType: name})
+		fields = append(fields, &pb.Field{
+			Name:        fmt.Sprint("f", i),
+			Id:          int32(i),
+			ParentId:    int32(i - 1),
+			LogicalType: name,
+		})
 	}
 	return fields
 }
 
 func TestParseRefuses(t *testing.T) {
 	for _, logical := range [][]string{
-		{"union"}, {"list"}, {"int8", "int8"}, {"map", "int8"}, {"dict:string:float:false"}, {"fixed_size_binary:0"}, {"timestamp:weeks:-"},
+		{"union"}, {"list"}, {"int8", "int8"}, {"map", "int8"}, {"dict:string:float:false"}, {"fixed_size_binary:0"},
+		{"timestamp:weeks:-"},
 		{"fixed_size_list:fixed_size_list:double:65536:65536"}, append(slices.Repeat([]string{"list"}, 64), "int8"),
 	} {
 		_, err := array.Parse(chain(logical...))
@@ -204,12 +226,15 @@ func TestParseRefuses(t *testing.T) {
 
 func FuzzSchema(f *testing.F) {
 	for _, logical := range [][]string{
-		{"large_list.struct", "struct", "timestamp:us:+05:30"}, {"fixed_size_list:fixed_size_list:float:2:3"}, {"dict:string:int8:false"},
-		{"fixed_size_list:struct:2", "struct", "decimal:128:9:2"}, {"list", "fixed_size_binary:3"}, {"json"}, {"fixed_size_list:lance.bfloat16:4"},
+		{"large_list.struct", "struct", "timestamp:us:+05:30"}, {"fixed_size_list:fixed_size_list:float:2:3"},
+		{"dict:string:int8:false"},
+		{"fixed_size_list:struct:2", "struct", "decimal:128:9:2"}, {"list", "fixed_size_binary:3"}, {"json"},
+		{"fixed_size_list:lance.bfloat16:4"},
 	} {
 		f.Add(testkit.Must(proto.Marshal(&pb.Schema{Fields: chain(logical...)})))
 	}
-	f.Add(testkit.Must(proto.Marshal(&pb.Schema{Fields: append(chain("map", "struct", "string"), &pb.Field{Id: 3, ParentId: 1, LogicalType: "bool"})})))
+	mapFields := append(chain("map", "struct", "string"), &pb.Field{Id: 3, ParentId: 1, LogicalType: "bool"})
+	f.Add(testkit.Must(proto.Marshal(&pb.Schema{Fields: mapFields})))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var schema pb.Schema
 		if proto.Unmarshal(data, &schema) != nil {

@@ -17,11 +17,23 @@ var unlikeRows = []struct {
 }{
 	{arrow.FixedWidthTypes.Boolean, []string{"true", "null", "false"}},
 	{arrow.PrimitiveTypes.Int64, []string{"0", "null", "-1"}},
-	{arrow.BinaryTypes.String, []string{`""`, "null", `"a"`, `"a\u0000"`, `"12345678"`, `"123456789"`, `"12345678901234567"`}},
-	{arrow.FixedSizeListOf(2, arrow.PrimitiveTypes.Int16), []string{"[0,null]", "[null,0]", "[0,0]", "null", "[1,2]", "[2,1]"}},
-	{arrow.ListOf(arrow.ListOf(arrow.BinaryTypes.String)), []string{"[]", "[[]]", "[null]", "null", `[["a","b"]]`, `[["a"],["b"]]`, `[["b","a"]]`, `[["ab"]]`}},
 	{
-		arrow.StructOf(arrow.Field{Name: "a", Type: arrow.PrimitiveTypes.Int32, Nullable: true}, arrow.Field{Name: "b", Type: arrow.PrimitiveTypes.Int32, Nullable: true}),
+		arrow.BinaryTypes.String,
+		[]string{`""`, "null", `"a"`, `"a\u0000"`, `"12345678"`, `"123456789"`, `"12345678901234567"`},
+	},
+	{
+		arrow.FixedSizeListOf(2, arrow.PrimitiveTypes.Int16),
+		[]string{"[0,null]", "[null,0]", "[0,0]", "null", "[1,2]", "[2,1]"},
+	},
+	{
+		arrow.ListOf(arrow.ListOf(arrow.BinaryTypes.String)),
+		[]string{"[]", "[[]]", "[null]", "null", `[["a","b"]]`, `[["a"],["b"]]`, `[["b","a"]]`, `[["ab"]]`},
+	},
+	{
+		arrow.StructOf(
+			arrow.Field{Name: "a", Type: arrow.PrimitiveTypes.Int32, Nullable: true},
+			arrow.Field{Name: "b", Type: arrow.PrimitiveTypes.Int32, Nullable: true},
+		),
 		[]string{`{"a":1,"b":2}`, `{"a":2,"b":1}`, `{"a":null,"b":null}`, "null"},
 	},
 }
@@ -45,7 +57,8 @@ func rawOf(a *array.Array) (raw []byte) {
 func TestRawFormRoundTrips(t *testing.T) {
 	for _, c := range unlikeRows {
 		got := arrayOf(c.values)
-		if rest := testkit.Must(got.SetRaw(append(rawOf(arrayOf(c.values, c.rows...)), 7), len(c.rows))); len(rest) != 1 {
+		raw := append(rawOf(arrayOf(c.values, c.rows...)), 7)
+		if rest := testkit.Must(got.SetRaw(raw, len(c.rows))); len(rest) != 1 {
 			t.Errorf("%d bytes are left", len(rest))
 		}
 		wantArrow(t, got, c.rows...)
@@ -60,7 +73,8 @@ func FuzzRawForm(f *testing.F) {
 		c := unlikeRows[int(which)%len(unlikeRows)]
 		a, copied := arrayOf(c.values), arrayOf(c.values)
 		if _, err := a.SetRaw(slices.Clone(raw), len(c.rows)); err == nil {
-			if copied.AppendRows(a, []uint32{2, 0}); len(copied.Hashes(nil)) != 2 {
+			copied.AppendRows(a, []uint32{2, 0})
+			if len(copied.Hashes(nil)) != 2 {
 				t.Errorf("two rows became %d", copied.Len)
 			}
 		}

@@ -59,7 +59,8 @@ func FuzzCalls(f *testing.F) {
 
 func FuzzDefinition(f *testing.F) {
 	s := testkit.Must(table.Open(f.Context(), store.Local{}, testkit.Data("tables", "indexed13.lance"), 0))
-	d := testkit.Must(Define(s, "v", []string{"cat", "key"}, []string{"count(*),avg(num) as mean,count(tags),min(name)"}))
+	aggregates := []string{"count(*),avg(num) as mean,count(tags),min(name)"}
+	d := testkit.Must(Define(s, "v", []string{"cat", "key"}, aggregates))
 	testkit.Check(d.SetTargets(s.Table, nil))
 	f.Add(*encode(d))
 	f.Add(strings.ReplaceAll(*encode(d), `"num"`, `"renamed"`))
@@ -79,7 +80,8 @@ func FuzzEntries(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		if entries, err := parseEntries(text); err == nil {
 			again, err := parseEntries(*formatEntries(entries))
-			if err != nil || !slices.EqualFunc(entries, again, func(a, b *entry) bool { return a.summary == b.summary && a.version == b.version }) {
+			same := func(a, b *entry) bool { return a.summary == b.summary && a.version == b.version }
+			if err != nil || !slices.EqualFunc(entries, again, same) {
 				t.Errorf("%q does not come back: %v", text, err)
 			}
 		}

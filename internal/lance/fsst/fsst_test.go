@@ -49,7 +49,8 @@ func roundTrip(t *testing.T, e *fsst.Encoder, sample, values [][]byte) int {
 		}
 	}
 	back := make([]int, len(offsets))
-	if got := testkit.Must(fsst.Parse(stored)).DecodeAll(nil, back[1:], codes, ends); !bytes.Equal(got, data) || !slices.Equal(back, offsets) {
+	got := testkit.Must(fsst.Parse(stored)).DecodeAll(nil, back[1:], codes, ends)
+	if !bytes.Equal(got, data) || !slices.Equal(back, offsets) {
 		t.Fatalf("decoded %.80q, want %.80q", got, data)
 	}
 	return len(codes) - ends[0]
@@ -66,7 +67,9 @@ func TestRoundTripsAndCompresses(t *testing.T) {
 		{"addresses", 0.3, func(int) []byte {
 			return fmt.Appendf(nil, "https://example.com/items/%d?page=%d", random.IntN(1e5), random.IntN(9))
 		}},
-		{"zeros and escapes", 0.6, func(i int) []byte { return bytes.Repeat([]byte{0, 255, 0, 0, byte(i % 3)}, 3)[:i%15] }},
+		{"zeros and escapes", 0.6, func(i int) []byte {
+			return bytes.Repeat([]byte{0, 255, 0, 0, byte(i % 3)}, 3)[:i%15]
+		}},
 		{"long", 0.14, func(i int) []byte { return bytes.Repeat([]byte("abcdefgh"), 3000*(1-min(i%500, 1))) }},
 		{"empty", 0, func(int) []byte { return nil }},
 		{"noise", 1.1, func(i int) (value []byte) {
@@ -80,7 +83,8 @@ func TestRoundTripsAndCompresses(t *testing.T) {
 		for i := range values {
 			values[i] = c.value(i)
 		}
-		if size, plain := roundTrip(t, e, values, values), len(bytes.Join(values, nil)); float64(size) > c.ratio*float64(plain) {
+		size := roundTrip(t, e, values, values)
+		if plain := len(bytes.Join(values, nil)); float64(size) > c.ratio*float64(plain) {
 			t.Errorf("%s: %d bytes of %d, want a share of at most %g", c.name, size, plain, c.ratio)
 		}
 		roundTrip(t, e, earlier, values)
@@ -89,7 +93,8 @@ func TestRoundTripsAndCompresses(t *testing.T) {
 }
 
 func sampleTable() []byte {
-	return new(fsst.Encoder).Train(joined(bytes.Fields(bytes.Repeat([]byte("some words come often enough "), 50)))).Stored()
+	words := bytes.Fields(bytes.Repeat([]byte("some words come often enough "), 50))
+	return new(fsst.Encoder).Train(joined(words)).Stored()
 }
 
 func TestParseRefuses(t *testing.T) {
@@ -114,8 +119,10 @@ func FuzzTable(f *testing.F) {
 			return
 		}
 		ends, at := make([]int, 2), min(int(cut), len(codes))
-		got, first := table.DecodeAll(nil, ends, codes, []int{0, at, len(codes)}), plainDecode(stored, codes[:at])
-		if want := append(first, plainDecode(stored, codes[at:])...); !bytes.Equal(got, want) || ends[0] != len(first) || ends[1] != len(want) {
+		got := table.DecodeAll(nil, ends, codes, []int{0, at, len(codes)})
+		first := plainDecode(stored, codes[:at])
+		want := slices.Concat(first, plainDecode(stored, codes[at:]))
+		if !bytes.Equal(got, want) || ends[0] != len(first) || ends[1] != len(want) {
 			t.Fatalf("got %q that ends at %v, want %q", got, ends, want)
 		}
 	})

@@ -47,7 +47,8 @@ func FuzzSequences(f *testing.F) {
 			t.Fatal("more ids than rows")
 		}
 		if versions, err := ParseVersions(data, 1000); err == nil {
-			if again := testkit.Must(ParseVersions(testkit.Must(EncodeVersions(versions)), 1000)); !slices.Equal(values(again), values(versions)) {
+			again := testkit.Must(ParseVersions(testkit.Must(EncodeVersions(versions)), 1000))
+			if !slices.Equal(values(again), values(versions)) {
 				t.Fatal("versions do not survive encoding")
 			}
 		}

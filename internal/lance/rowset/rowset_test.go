@@ -30,7 +30,8 @@ func TestGrouperAndScannerAgreeWithTheLibrary(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	var grouper Grouper
 	for round := range 60 {
-		fragments, offsets := []uint64{1, 3, 300, 1 << 19, math.MaxUint32}[round%5], []uint64{10, 6000, 200_000}[round%3]
+		fragments := []uint64{1, 3, 300, 1 << 19, math.MaxUint32}[round%5]
+		offsets := []uint64{10, 6000, 200_000}[round%3]
 		addresses, want := []uint64{math.MaxUint64}, roaring64.New()
 		for range []int{0, 1, 50, 20_000}[round%4] {
 			addresses = append(addresses, rng.Uint64N(fragments)<<32|rng.Uint64N(offsets))

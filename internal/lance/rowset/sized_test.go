@@ -26,14 +26,16 @@ func sizedSet(entries ...any) []byte {
 
 func scanSized(t *testing.T, data []byte, most uint64) ([]uint64, error) {
 	var scanner rowset.Scanner
-	size, err := scanner.ResetSized(data, func(fragment uint32) uint32 { return map[uint32]uint32{2: 3, 5: 1<<16 + 1, 6: 1 << 16}[fragment] })
+	rows := map[uint32]uint32{2: 3, 5: 1<<16 + 1, 6: 1 << 16}
+	size, err := scanner.ResetSized(data, func(fragment uint32) uint32 { return rows[fragment] })
 	if err != nil || size > most {
 		return nil, err
 	}
 	var all []uint64
 	for buffer := make([]uint64, 1000); uint64(len(all)) < size; {
 		n := scanner.Next(buffer)
-		if all = append(all, buffer[:n]...); n == 0 || uint64(len(all)) > size {
+		all = append(all, buffer[:n]...)
+		if n == 0 || uint64(len(all)) > size {
 			t.Fatalf("%d addresses, but it counted %d", len(all), size)
 		}
 	}
@@ -50,7 +52,8 @@ func addressesOf(fragment uint64, bitmap *roaring.Bitmap) (addresses []uint64) {
 func TestWholeFragmentsStandForTheirRows(t *testing.T) {
 	data := sizedSet(0, testkit.Must(roaring.BitmapOf(0, 9).ToBytes()), 2, nil, 3, nil, 5, nil, 6, nil)
 	whole := func(rows uint64) *roaring.Bitmap { return roaring.Flip(roaring.New(), 0, rows) }
-	want := slices.Concat([]uint64{0, 9}, addressesOf(2, whole(3)), addressesOf(5, whole(1<<16+1)), addressesOf(6, whole(1<<16)))
+	want := slices.Concat([]uint64{0, 9},
+		addressesOf(2, whole(3)), addressesOf(5, whole(1<<16+1)), addressesOf(6, whole(1<<16)))
 	if got := testkit.Must(scanSized(t, data, 1<<20)); !slices.Equal(got, want) {
 		t.Errorf("got %d addresses, want %d", len(got), len(want))
 	}
@@ -60,7 +63,8 @@ func TestSetWriterAgreesWithTheLibrary(t *testing.T) {
 	random, withRuns := rand.New(rand.NewPCG(1, 2)), 0
 	for turn := range 100 {
 		bitmap, longest, gap := roaring.New(), uint64(1)<<random.IntN(18), uint64(1)<<random.IntN(17)
-		for at, runs := uint64(turn%2)*(1<<32-1<<23), 1+random.IntN(min(int(1<<17/longest), 5000)); runs > 0 && at < 1<<32; runs-- {
+		at := uint64(turn%2) * (1<<32 - 1<<23)
+		for runs := 1 + random.IntN(min(int(1<<17/longest), 5000)); runs > 0 && at < 1<<32; runs-- {
 			end := min(at+1+random.Uint64N(longest), 1<<32)
 			bitmap.AddRange(at, end)
 			at = end + 1 + random.Uint64N(gap)
@@ -72,7 +76,8 @@ func TestSetWriterAgreesWithTheLibrary(t *testing.T) {
 			w.Add(7, offsets)
 		}
 		stored, parsed := sized.Data[13:], roaring.New()
-		if testkit.Check(parsed.UnmarshalBinary(stored)); !parsed.Equals(bitmap) || !testkit.Must(rowset.ParseTreemap(treemap.Data))[7].Equals(bitmap) {
+		testkit.Check(parsed.UnmarshalBinary(stored))
+		if !parsed.Equals(bitmap) || !testkit.Must(rowset.ParseTreemap(treemap.Data))[7].Equals(bitmap) {
 			t.Fatalf("turn %d: the library reads other offsets", turn)
 		}
 		if plain := len(rowset.AppendSorted(nil, offsets)); len(stored) > plain {

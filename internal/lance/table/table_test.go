@@ -104,7 +104,8 @@ func partition(sources, destinations []*pb.FragmentDigest) *pb.Transition {
 }
 
 func parse(transitions ...*pb.Transition) (*History, error) {
-	return ParseHistory(&pb.IndexMetadata{IndexVersion: new(int32(1))}, testkit.Must(proto.Marshal(&pb.ReuseContent{Transitions: transitions})))
+	content := testkit.Must(proto.Marshal(&pb.ReuseContent{Transitions: transitions}))
+	return ParseHistory(&pb.IndexMetadata{IndexVersion: new(int32(1))}, content)
 }
 
 func TestHistoryRules(t *testing.T) {
@@ -130,9 +131,12 @@ func TestHistoryRules(t *testing.T) {
 		"made twice":                         {first, partition(digests(7, 4, 0), digests(1, 4, 0))},
 		"retired twice":                      {first, partition(digests(0, 5, 1), digests(7, 4, 0))},
 		"changes its row count":              {first, partition(digests(1, 9, 0), digests(2, 9, 0))},
-		"cycle":                              {partition(digests(0, 1, 0), digests(1, 1, 0)), partition(digests(1, 1, 0), digests(0, 1, 0))},
-		"expected a uuid":                    {badID},
-		"surviving rows do not fit":          {survivors},
+		"cycle": {
+			partition(digests(0, 1, 0), digests(1, 1, 0)),
+			partition(digests(1, 1, 0), digests(0, 1, 0)),
+		},
+		"expected a uuid":           {badID},
+		"surviving rows do not fit": {survivors},
 	} {
 		_, err := parse(transitions...)
 		testkit.WantError(t, err, errs.ErrCorrupt, phrase)
@@ -144,9 +148,11 @@ func TestExternalHistory(t *testing.T) {
 	inline := testkit.Must(s.History(t.Context()))
 	external := &pb.ExternalFile{Path: "details.binpb", Offset: 4, Size: uint64(len(inline.Content))}
 	stored := append(binary.LittleEndian.AppendUint32(nil, 7), inline.Content...)
-	testkit.Check(store.WriteAll(t.Context(), s.Store, testkit.Must(s.IndexPath(inline.Entry, external.Path)), store.Exclusive, stored))
+	path := testkit.Must(s.IndexPath(inline.Entry, external.Path))
+	testkit.Check(store.WriteAll(t.Context(), s.Store, path, store.Exclusive, stored))
 	read := func() (*History, error) {
-		inline.Entry.IndexDetails.Value = testkit.Must(proto.Marshal(&pb.ReuseDetails{Content: &pb.ReuseDetails_External{External: external}}))
+		details := &pb.ReuseDetails{Content: &pb.ReuseDetails_External{External: external}}
+		inline.Entry.IndexDetails.Value = testkit.Must(proto.Marshal(details))
 		return s.History(t.Context())
 	}
 	if h := testkit.Must(read()); len(h.Records) != 2 || !slices.Equal(h.Content, inline.Content) {
@@ -208,7 +214,11 @@ func FuzzDeletions(f *testing.F) {
 		f.Add(testkit.Must(os.ReadFile(path)), filepath.Ext(path) == ".bin")
 	}
 	f.Fuzz(func(t *testing.T, data []byte, bitmap bool) {
-		deleted, err := decodeDeletions(data, map[bool]pb.DeletionFile_Type{true: pb.DeletionFile_BITMAP}[bitmap], 11_000)
+		kind := pb.DeletionFile_ARROW_ARRAY
+		if bitmap {
+			kind = pb.DeletionFile_BITMAP
+		}
+		deleted, err := decodeDeletions(data, kind, 11_000)
 		if err == nil && deleted.GetCardinality() != deleted.Rank(10_999) {
 			t.Fatal("a deleted row lies past the end")
 		}
@@ -216,7 +226,8 @@ func FuzzDeletions(f *testing.F) {
 }
 
 func FuzzMoveRecord(f *testing.F) {
-	f.Add(testkit.Must(os.ReadFile(testkit.Must(filepath.Glob(testkit.Data("formats", "move_v1", "_remap", "moves", "*")))[0])))
+	records := testkit.Must(filepath.Glob(testkit.Data("formats", "move_v1", "_remap", "moves", "*")))
+	f.Add(testkit.Must(os.ReadFile(records[0])))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		record, _ := ParseMoveRecord(data)
 		for _, transition := range record.GetTransitions() {

@@ -37,7 +37,8 @@ func TestActionsOfFormat2GetTheirLineageBack(t *testing.T) {
 	added := Actions[*pb.AddFragment](operation)
 	same := func(action *pb.AddFragment, fragment *pb.DataFragment) bool {
 		return !slices.ContainsFunc(rowids.Kinds[:], func(kind rowids.Kind) bool {
-			return len(kind.Inline(fragment)) == 0 || !slices.Equal(kind.Inline(lineageOf(action)), kind.Inline(fragment))
+			want := kind.Inline(fragment)
+			return len(want) == 0 || !slices.Equal(kind.Inline(lineageOf(action)), want)
 		})
 	}
 	if !strings.HasPrefix(stored, "2:") || len(added) < 2 || !slices.EqualFunc(added, recorded, same) {

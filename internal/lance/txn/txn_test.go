@@ -29,7 +29,8 @@ func operationOf(t testing.TB, text string) *pb.CompositeOperation {
 		"FRESH", `uuid{uuid:"0123456789abcdef"}`, "OTHER", `uuid{uuid:"fedcba9876543210"}`,
 		"FILE", `file{path:"x.lance" file_major_version:2 file_minor_version:2}`,
 		"BTREE", `index_details{type_url:"/lance.table.BTreeIndexDetails"}`,
-		"COLUMNS", "field_ids:[{committed:0},{committed:1},{committed:2},{committed:3},{committed:4},{committed:5},{committed:7},{committed:8},{committed:9}]",
+		"COLUMNS", "field_ids:[{committed:0},{committed:1},{committed:2},{committed:3},{committed:4},"+
+			"{committed:5},{committed:7},{committed:8},{committed:9}]",
 		"MAP", `stable_partition{map_id:"0894601d-3dbd-4bd6-9007-21e2d54a7a92" map_size_bytes:9}`,
 	).Replace(text)
 	operation := &pb.CompositeOperation{}
@@ -71,12 +72,14 @@ func summary(t testing.TB, s *table.Snapshot) string {
 	for i, derived := range indexes.Coverage.Derive() {
 		text += fmt.Sprintf("; %s %v %v", indexes.Segments[i].Index, indexes.Segments[i].Stored, derived)
 	}
-	return text + fmt.Sprintf("; history %d; config %v; metadata %v", len(indexes.History.Records), s.Manifest.Config, s.Manifest.TableMetadata)
+	return text + fmt.Sprintf("; history %d; config %v; metadata %v",
+		len(indexes.History.Records), s.Manifest.Config, s.Manifest.TableMetadata)
 }
 
 const (
 	appendRows = "add_fragment{id f1 physical_rows:5}; add_data_file{fragment f1 FILE COLUMNS}"
-	bareMove   = "add_fragment{id f1 physical_rows:3000 data_unchanged:true}; add_data_file{fragment f1 FILE COLUMNS data_unchanged:true}; " +
+	bareMove   = "add_fragment{id f1 physical_rows:3000 data_unchanged:true}; " +
+		"add_data_file{fragment f1 FILE COLUMNS data_unchanged:true}; " +
 		"remove_fragment{fragment F2 data_unchanged:true}"
 	move       = bareMove + "; append_frag_reuse_transition{sources F2 destinations f1 MAP}"
 	adjust     = `adjust_index_coverage{SEGMENT name:"num_idx" fields F2 `
@@ -108,7 +111,10 @@ func TestApply(t *testing.T) {
 		want    string
 	}{
 		{[]string{"reserve_fragment_ids{count:3}; " + appendRows}, "{0,1,2,3,4,5,6} next 10"},
-		{[]string{"reserve_fragment_ids{count:3}", strings.ReplaceAll(appendRows, "f1", "F7")}, "{0,1,2,3,4,5,7} next 9"},
+		{
+			[]string{"reserve_fragment_ids{count:3}", strings.ReplaceAll(appendRows, "f1", "F7")},
+			"{0,1,2,3,4,5,7} next 9",
+		},
 		{[]string{"remove_fragment{fragment F5}", appendRows}, "{0,1,2,3,4,6} next 7"},
 		{[]string{move + "|" + adjust + "add_fragments f1 remove_fragments:2}"}, "num_idx {0,1,2,3,4,5} {0,1,3,4,5,6}"},
 		{[]string{adjust + "remove_fragments:[1,2]}"}, "num_idx {0,3,4,5} {0,3,4,5}"},
@@ -116,17 +122,32 @@ func TestApply(t *testing.T) {
 		{[]string{newValues}, "num_idx {0,1,3,4,5} {0,1,3,4,5}; name_idx {0,1,2,3,4,5}"},
 		{[]string{"tombstone_field_data{fragment F2 field_ids F7}"}, "tags_idx {0,1,3,4,5} "},
 		{[]string{strings.ReplaceAll(newValues, "F2}", "F2 data_unchanged:true}")}, "num_idx {0,1,2,3,4,5} "},
-		{[]string{move, strings.ReplaceAll(newValues, "fragment F2", "fragment F6")}, "num_idx {0,1,3,4,5} {0,1,3,4,5}"},
+		{
+			[]string{move, strings.ReplaceAll(newValues, "fragment F2", "fragment F6")},
+			"num_idx {0,1,3,4,5} {0,1,3,4,5}",
+		},
 		// Without its retired source, readers would serve the vector segment's old addresses unmasked.
 		{[]string{move, "tombstone_field_data{fragment F6 field_ids F9}"}, "vec_idx {} {}; vec_idx {3,4}"},
-		{[]string{`drop_field{field F2}; add_field{local:1 def{name:"num" logical_type:"string" nullable:true}}`}, "1:key 10:num 3:name"},
+		{
+			[]string{`drop_field{field F2}; add_field{local:1 def{name:"num" logical_type:"string" nullable:true}}`},
+			"1:key 10:num 3:name",
+		},
 		{[]string{"drop_field{field F2}"}, "flag_idx {0,1,2,3,4} {0,1,2,3,4}; name_idx"},
 		{[]string{addColumn, "drop_field{field F10}", addColumn}, "9:vec 11:x;"},
-		{[]string{`add_field{local:1 def{name:"s" logical_type:"struct" nullable:true}}; ` + strings.Replace(addColumn, "1", "2", 1) +
-			`; add_field{local:3 parent f1 def{name:"c" logical_type:"int8"}}`}, "10:s 12:c 11:x"},
+		{
+			[]string{`add_field{local:1 def{name:"s" logical_type:"struct" nullable:true}}; ` +
+				strings.Replace(addColumn, "1", "2", 1) +
+				`; add_field{local:3 parent f1 def{name:"c" logical_type:"int8"}}`},
+			"10:s 12:c 11:x",
+		},
 		{[]string{`alter_field{field F1 name:"k"}`}, "0:id 1:k 2:num"},
-		{[]string{setKeyA, "reset_table{}; " + addColumn + "; add_fragment{id f1}; add_data_file{fragment f1 FILE field_ids f1}"},
-			"fragments {6} next 7 fields 10:x; history 0; config map[a:1]"},
+		{
+			[]string{
+				setKeyA,
+				"reset_table{}; " + addColumn + "; add_fragment{id f1}; add_data_file{fragment f1 FILE field_ids f1}",
+			},
+			"fragments {6} next 7 fields 10:x; history 0; config map[a:1]",
+		},
 		{[]string{appendRows + "; " + strings.Replace(newSegment, "F2", "f1", 1)}, "k {6} {6}"},
 		{[]string{`remove_index_segment{SEGMENT name:"num_idx"}`}, "flag_idx {0,1,2,3,4} {0,1,2,3,4}; name_idx"},
 		{[]string{move, "trim_frag_reuse{}"}, "history 1"},
@@ -144,40 +165,47 @@ func TestApply(t *testing.T) {
 
 func TestApplyRefuses(t *testing.T) {
 	base := fixture(t, "indexed13")
-	for text, want := range map[string]string{
-		"remove_fragment{fragment F6}":                 "neither used nor reserved",
-		"remove_fragment{fragment f1}":                 "no earlier action adds",
-		"remove_fragment{}":                            "missing or empty",
-		"add_fragment{id F2}":                          "not free",
-		"add_fragment{id f1}":                          "no data file",
-		appendRows + "; " + appendRows:                 "added twice",
-		"add_data_file{fragment F2 FILE field_ids F2}": "has data already",
-		"tombstone_field_data{fragment F2 field_ids F2 data_unchanged:true}": "binds it again",
-		"drop_field{field F6}":                                                               "still has children",
-		`alter_field{field F1 name:"id"}`:                                                    "already is a field",
-		`add_field{def{name:"x" logical_type:"int8"}}`:                                       "cannot be null",
-		"reset_table{}; remove_fragment{fragment F1}":                                        "no fragment 1",
-		`remove_index_segment{FRESH name:"num_idx"}`:                                         "has no segment",
-		`remove_index_segment{SEGMENT name:"cat_idx"}`:                                       `belongs to index "num_idx"`,
-		`add_index_segment{SEGMENT name:"k" fields F1}`:                                      "in use already",
-		`add_index_segment{FRESH name:"k" fields F1 dataset_version:25}`:                     "ahead of the read version",
-		`add_index_segment{FRESH name:"__lance_frag_reuse"}`:                                 "changes only through",
-		`add_index_segment{FRESH name:"num_idx" fields F1 BTREE}`:                            "differ in their fields",
-		`add_index_segment{FRESH name:"k" fields F1}; adjust_index_coverage{FRESH name:"k"}`: "no recorded coverage",
-		`adjust_index_coverage{SEGMENT name:"num_idx" fields F1}`:                            "lists the fields [1]",
-		appendRows + "; " + adjust + "add_fragments f1}":                                     "no rewrite in this operation backs",
-		bareMove + "; " + adjust + "add_fragments f1}":                                       "no rewrite in this operation backs",
-		move + "; " + adjust + "add_fragments f1 remove_fragments:2}; " + strings.Replace(adjust, "F2 ", "F2 add_fragments F1 remove_fragments:1}", 1): "both added and removed",
-		move + "; " + adjust + "remove_fragments:0}":                                "but readers would derive 1,3-6",
-		strings.Replace(move, "3000", "2999", 1):                                    "3000 live rows",
-		strings.Replace(move, "fragment F2 data_unchanged:true", "fragment F2", 1):  "must be removed by this operation",
-		strings.Replace(move, "COLUMNS", "field_ids F0", 1):                         `no data for field 1 ("key")`,
-		"refresh_row_version_metadata{}":                                            "stable row ids",
-		"update_compacted_ss_tables{}":                                              "no write-ahead log",
-		`config_update{table_metadata{update_entries{key:"remap.guard_inverted"}}}`: "remap's own",
+	for _, c := range []struct{ text, want string }{
+		{"remove_fragment{fragment F6}", "neither used nor reserved"},
+		{"remove_fragment{fragment f1}", "no earlier action adds"},
+		{"remove_fragment{}", "missing or empty"},
+		{"add_fragment{id F2}", "not free"},
+		{"add_fragment{id f1}", "no data file"},
+		{appendRows + "; " + appendRows, "added twice"},
+		{"add_data_file{fragment F2 FILE field_ids F2}", "has data already"},
+		{"tombstone_field_data{fragment F2 field_ids F2 data_unchanged:true}", "binds it again"},
+		{"drop_field{field F6}", "still has children"},
+		{`alter_field{field F1 name:"id"}`, "already is a field"},
+		{`add_field{def{name:"x" logical_type:"int8"}}`, "cannot be null"},
+		{"reset_table{}; remove_fragment{fragment F1}", "no fragment 1"},
+		{`remove_index_segment{FRESH name:"num_idx"}`, "has no segment"},
+		{`remove_index_segment{SEGMENT name:"cat_idx"}`, `belongs to index "num_idx"`},
+		{`add_index_segment{SEGMENT name:"k" fields F1}`, "in use already"},
+		{`add_index_segment{FRESH name:"k" fields F1 dataset_version:25}`, "ahead of the read version"},
+		{`add_index_segment{FRESH name:"__lance_frag_reuse"}`, "changes only through"},
+		{`add_index_segment{FRESH name:"num_idx" fields F1 BTREE}`, "differ in their fields"},
+		{`add_index_segment{FRESH name:"k" fields F1}; adjust_index_coverage{FRESH name:"k"}`, "no recorded coverage"},
+		{`adjust_index_coverage{SEGMENT name:"num_idx" fields F1}`, "lists the fields [1]"},
+		{appendRows + "; " + adjust + "add_fragments f1}", "no rewrite in this operation backs"},
+		{bareMove + "; " + adjust + "add_fragments f1}", "no rewrite in this operation backs"},
+		{
+			move + "; " + adjust + "add_fragments f1 remove_fragments:2}; " +
+				strings.Replace(adjust, "F2 ", "F2 add_fragments F1 remove_fragments:1}", 1),
+			"both added and removed",
+		},
+		{move + "; " + adjust + "remove_fragments:0}", "but readers would derive 1,3-6"},
+		{strings.Replace(move, "3000", "2999", 1), "3000 live rows"},
+		{
+			strings.Replace(move, "fragment F2 data_unchanged:true", "fragment F2", 1),
+			"must be removed by this operation",
+		},
+		{strings.Replace(move, "COLUMNS", "field_ids F0", 1), `no data for field 1 ("key")`},
+		{"refresh_row_version_metadata{}", "stable row ids"},
+		{"update_compacted_ss_tables{}", "no write-ahead log"},
+		{`config_update{table_metadata{update_entries{key:"remap.guard_inverted"}}}`, "remap's own"},
 	} {
-		if _, err := applyTo(t, base, operationOf(t, text)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s\ngives %v, want %q", text, err, want)
+		if _, err := applyTo(t, base, operationOf(t, c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s\ngives %v, want %q", c.text, err, c.want)
 		}
 	}
 }
@@ -194,7 +222,8 @@ func TestTrimKeepsWhatVersion0SegmentsNeed(t *testing.T) {
 	if got := summary(t, after(t, s, "trim_frag_reuse{}")); !strings.Contains(got, "history 2") {
 		t.Error(got)
 	}
-	if got := summary(t, after(t, s, "drop_field{field F2}; drop_field{field F3}; trim_frag_reuse{}")); !strings.Contains(got, "history 0") {
+	trimmed := after(t, s, "drop_field{field F2}; drop_field{field F3}; trim_frag_reuse{}")
+	if got := summary(t, trimmed); !strings.Contains(got, "history 0") {
 		t.Error(got)
 	}
 }
@@ -254,21 +283,27 @@ func TestConflicts(t *testing.T) {
 		{newSegment, strings.Replace(elsewhere, "fields F1", "fields F0", 1), true},
 		{newSegment, strings.Replace(elsewhere, "BTREE", "", 1), true},
 		{newSegment, strings.Replace(elsewhere, "BTREE", "BTREE index_version:1", 1), true},
-		{appendRows + "; " + strings.Replace(newSegment, "F2", "f1", 1), appendRows + "; " + strings.Replace(sibling, "F2", "f1", 1), false},
+		{
+			appendRows + "; " + strings.Replace(newSegment, "F2", "f1", 1),
+			appendRows + "; " + strings.Replace(sibling, "F2", "f1", 1),
+			false,
+		},
 		{newSegment, "tombstone_field_data{fragment F2 field_ids F1}", true},
 		{newSegment, "tombstone_field_data{fragment F3 field_ids F1}", false},
 		{newSegment, "drop_field{field F1}", true},
 		{newSegment, deleteRows, false},
 		{adjust + "remove_fragments:1}", `remove_index_segment{SEGMENT name:"num_idx"}`, true},
 	} {
-		a, b := testkit.Must(FootprintOf(operationOf(t, c.a), manifest)), testkit.Must(FootprintOf(operationOf(t, c.b), manifest))
+		a := testkit.Must(FootprintOf(operationOf(t, c.a), manifest))
+		b := testkit.Must(FootprintOf(operationOf(t, c.b), manifest))
 		for _, err := range []error{Conflict(a, b), Conflict(b, a)} {
 			if errors.Is(err, errs.ErrConflict) != c.conflict || err != nil && strings.Contains(err.Error(), "%!") {
 				t.Errorf("%s\nand %s\ngive %v", c.a, c.b, err)
 			}
 		}
 	}
-	moved, indexed := testkit.Must(FootprintOf(operationOf(t, move), manifest)), testkit.Must(FootprintOf(operationOf(t, newSegment), manifest))
+	moved := testkit.Must(FootprintOf(operationOf(t, move), manifest))
+	indexed := testkit.Must(FootprintOf(operationOf(t, newSegment), manifest))
 	testkit.WantError(t, Conflict(moved, indexed), errs.ErrConflict, "moved rows")
 	testkit.Check(Conflict(indexed, moved))
 }
@@ -277,17 +312,26 @@ func TestRecord(t *testing.T) {
 	s := fixture(t, "indexed13")
 	for text, want := range map[string]string{
 		appendRows: "Append", deleteRows: "Delete", newValues: "Update", appendRows + "; " + deleteRows: "Update",
-		addColumn: "Merge", "drop_field{field F1}": "Project", newSegment: "CreateIndex", "trim_frag_reuse{}": "CreateIndex",
-		setKeyA: "UpdateConfig", "reserve_fragment_ids{count:1}": "ReserveFragments", `add_base{base{path:"/a"}}`: "UpdateBases",
-		"reset_table{}; " + addColumn: "Overwrite",
+		addColumn:                       "Merge",
+		"drop_field{field F1}":          "Project",
+		newSegment:                      "CreateIndex",
+		"trim_frag_reuse{}":             "CreateIndex",
+		setKeyA:                         "UpdateConfig",
+		"reserve_fragment_ids{count:1}": "ReserveFragments",
+		`add_base{base{path:"/a"}}`:     "UpdateBases",
+		"reset_table{}; " + addColumn:   "Overwrite",
+
 		move + `; trim_frag_reuse{}; config_update{table_metadata{update_entries{key:"remap.x" value:""}}}`: "Rewrite",
+
 		appendRows + "; " + setKeyA: "", appendRows + "; " + newSegment: "", move + "; " + newSegment: "",
 	} {
 		operation, record := operationOf(t, text), &pb.Transaction{}
 		err := Record(record, operation, s, testkit.Must(applyTo(t, s, operation)))
 		if want == "" {
 			testkit.WantError(t, err, errs.ErrUnsupported, "--transaction v2")
-		} else if err != nil || OperationName(record) != want || !proto.Equal(testkit.Must(ActionsOf(record, s)), operation) {
+			continue
+		}
+		if err != nil || OperationName(record) != want || !proto.Equal(testkit.Must(ActionsOf(record, s)), operation) {
 			t.Errorf("%s is recorded as %s (%v), want %s with its actions", text, OperationName(record), err, want)
 		}
 	}
@@ -309,14 +353,19 @@ func TestReadsStoredPlans(t *testing.T) {
 	for _, name := range []string{"plan_v1.pb", "plan_v1.json"} {
 		plan := testkit.Must(DecodePlan(testkit.Must(os.ReadFile(testkit.Data("formats", name))), IsJSON(name)))
 		adjustments := Actions[*pb.AdjustIndexCoverage](plan.GetCompositeOperation())
-		if plan.ReadVersion != 24 || len(adjustments) != 8 || adjustments[3].Name != "num_idx" || len(adjustments[3].AddFragments) != 4 {
+		if plan.ReadVersion != 24 || len(adjustments) != 8 ||
+			adjustments[3].Name != "num_idx" || len(adjustments[3].AddFragments) != 4 {
 			t.Errorf("%s: %v", name, plan)
 		}
 	}
 }
 
 func FuzzPlan(f *testing.F) {
-	for _, text := range []string{move + "|" + adjust + "add_fragments f1 remove_fragments:2}", newValues + "; " + addColumn, newSegment + "; " + setKeyA + "; " + deleteRows} {
+	for _, text := range []string{
+		move + "|" + adjust + "add_fragments f1 remove_fragments:2}",
+		newValues + "; " + addColumn,
+		newSegment + "; " + setKeyA + "; " + deleteRows,
+	} {
 		for _, asJSON := range []bool{false, true} {
 			f.Add(testkit.Must(EncodePlan(NewPlan(1, operationOf(f, text).Steps...), asJSON)), asJSON)
 		}
@@ -337,7 +386,8 @@ func FuzzPlan(f *testing.F) {
 			_ = Conflict(footprint, footprint)
 			if result, err := Apply(operation, base); err == nil {
 				_ = Record(&pb.Transaction{}, operation, base.Head, result)
-				if next := testkit.Must(base.Head.NewSnapshot(result.Manifest, result.Indices)); next.NextFragmentID() < base.Head.NextFragmentID() {
+				next := testkit.Must(base.Head.NewSnapshot(result.Manifest, result.Indices))
+				if next.NextFragmentID() < base.Head.NextFragmentID() {
 					t.Fatal("the fragment counter went back")
 				}
 			}

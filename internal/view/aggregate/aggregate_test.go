@@ -76,7 +76,9 @@ func plainAnswer(columns []*array.Array, rows []int) (lines []string) {
 		if len(present) > 0 {
 			lowest, highest = slices.MinFunc(present, byValue), slices.MaxFunc(present, byValue)
 		}
-		lines, rows = append(lines, line+fmt.Sprint(n, len(present), len(present) == 0, sum, cell(values, lowest), cell(values, highest))), rows[n:]
+		line += fmt.Sprint(n, len(present), len(present) == 0, sum, cell(values, lowest), cell(values, highest))
+		lines = append(lines, line)
+		rows = rows[n:]
 	}
 	return lines
 }
@@ -85,7 +87,8 @@ func layoutOf(columns []*array.Array) *aggregate.Layout {
 	var inputs []aggregate.Input
 	var keys []int
 	for i, column := range columns {
-		inputs, keys = append(inputs, aggregate.Input{Name: "c", Type: column.Type}), append(keys, i)
+		inputs = append(inputs, aggregate.Input{Name: "c", Type: column.Type})
+		keys = append(keys, i)
 	}
 	last := len(columns) - 1
 	aggregates := []aggregate.Aggregate{{Function: aggregate.Count, Input: aggregate.AllRows}}
@@ -97,7 +100,10 @@ func layoutOf(columns []*array.Array) *aggregate.Layout {
 
 func TestAnyWayToFoldGivesThePlainAnswer(t *testing.T) {
 	keyTypes := []string{"int8", "uint16", "int32", "uint64", "double", "string", "decimal:128:38:2"}
-	valueTypes := []string{"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "double", "decimal:128:30:0", "decimal:256:40:0"}
+	valueTypes := []string{
+		"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "double", "decimal:128:30:0",
+		"decimal:256:40:0",
+	}
 	for seed := range uint64(33) {
 		random, rows, memory := rand.New(rand.NewPCG(seed, 0)), 3000, int64(1<<30)
 		distinct, keys := []int{1, 5, 300}[seed%3], int(seed%5%4+seed%5/4)
@@ -106,7 +112,8 @@ func TestAnyWayToFoldGivesThePlainAnswer(t *testing.T) {
 		}
 		var columns []*array.Array
 		for range keys {
-			columns = append(columns, randomColumn(random, keyTypes[(int(seed)+len(columns))%len(keyTypes)], rows, distinct))
+			keyType := keyTypes[(int(seed)+len(columns))%len(keyTypes)]
+			columns = append(columns, randomColumn(random, keyType, rows, distinct))
 		}
 		columns = append(columns, randomColumn(random, valueTypes[int(seed)%len(valueTypes)], rows, 8))
 		layout := layoutOf(columns)
@@ -124,10 +131,15 @@ func TestAnyWayToFoldGivesThePlainAnswer(t *testing.T) {
 					live = append(live, from+row)
 				}
 			}
-			if from += batch.Len; random.IntN(2) == 0 {
+			from += batch.Len
+			if random.IntN(2) == 0 {
 				testkit.Check(fold.AddRows(random.IntN(3), batch))
-			} else if table.AddRows(batch); random.IntN(2) == 0 {
-				testkit.Check(table.Drain(func(state []*array.Array) error { return fold.AddState(random.IntN(3), state) }))
+				continue
+			}
+			table.AddRows(batch)
+			if random.IntN(2) == 0 {
+				addToAnyWorker := func(state []*array.Array) error { return fold.AddState(random.IntN(3), state) }
+				testkit.Check(table.Drain(addToAnyWorker))
 			}
 		}
 		testkit.Check(table.Drain(func(state []*array.Array) error { return fold.AddState(0, state) }))
@@ -138,11 +150,14 @@ func TestAnyWayToFoldGivesThePlainAnswer(t *testing.T) {
 				for _, key := range answer[:keys] {
 					line += cell(key, row)
 				}
-				got = append(got, line+fmt.Sprint(exactValue(a[0], row), exactValue(a[1], row), a[2].IsNull(row), exactValue(a[2], row), cell(a[3], row), cell(a[4], row)))
+				line += fmt.Sprint(exactValue(a[0], row), exactValue(a[1], row), a[2].IsNull(row),
+					exactValue(a[2], row), cell(a[3], row), cell(a[4], row))
+				got = append(got, line)
 			}
 			return nil
 		}))
-		if fold.Close(); !slices.Equal(got, plainAnswer(columns, live)) {
+		fold.Close()
+		if !slices.Equal(got, plainAnswer(columns, live)) {
 			t.Errorf("seed %d: the %d groups differ from the plain answer", seed, len(got))
 		}
 	}
@@ -176,7 +191,8 @@ func TestCompareAllowsOnlyRounding(t *testing.T) {
 		"a group more at the end": {foldOf([]uint64{1}, 5), foldOf([]uint64{1, 2}, 5, 0), "count_rows"},
 		"another group":           {foldOf([]uint64{1}, 5), foldOf([]uint64{2}, 5), "count_rows"},
 	} {
-		if d := testkit.Must(aggregate.Compare(t.Context(), c.a, c.b)); (d == nil) != (c.want == "") || d != nil && d.Column != c.want {
+		d := testkit.Must(aggregate.Compare(t.Context(), c.a, c.b))
+		if (d == nil) != (c.want == "") || d != nil && d.Column != c.want {
 			t.Errorf("%s: got %+v, want %q", name, d, c.want)
 		}
 	}
