@@ -30,6 +30,8 @@ type IndexesOptions struct {
 	Adopt string
 	// Release is the id of a pin that the commit releases.
 	Release string
+	// TaskBytes is about the most that one task of [PlanIndexJob] reads; zero means [DefaultTaskBytes].
+	TaskBytes int64
 }
 
 // Indexes rewrites every index segment that holds old addresses, and trims the

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -9,11 +10,14 @@ import (
 	"github.com/rowremap/remap/internal/reindex"
 )
 
-// PlanIndexJob stores the work of [Indexes] as a job with a task for each index, for [WorkJob] and
+// PlanIndexJob stores the work of [Indexes] as a job with tasks, for [WorkJob] and
 // [CommitJob]. It lists no job if there is nothing to do, and an unfinished one if that can go on.
 func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 	if o.Adopt != "" || o.Release != "" {
 		return nil, errs.Usage("a job neither adopts a segment nor releases a pin")
+	}
+	if o.TaskBytes < 0 {
+		return nil, errs.Usage("the task size cannot be negative")
 	}
 	latest, options, err := o.begin(ctx)
 	if err != nil {
@@ -27,7 +31,8 @@ func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 	if j != nil {
 		return o.reportJob(ctx, j, options)
 	}
-	plan, err := reindex.NewPlan(ctx, latest, spec, options)
+	split := reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes)}
+	plan, err := reindex.NewPlan(ctx, latest, spec, split, options)
 	if err != nil {
 		return nil, err
 	}

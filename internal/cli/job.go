@@ -29,10 +29,10 @@ With --indexes, plan the work of 'remap indexes' instead, with a task for each i
 		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.JobsReport, error) {
 			if !*onlyIndexes {
 				return job.PlanJob(ctx, o)
-			} else if err := c.forbid("indexes", "by", "curve", "by-index", "labels", "column", "input-format", "blank-lines", "target-rows", "fragments", "task-size", "defer"); err != nil {
+			} else if err := c.forbid("indexes", "by", "curve", "by-index", "labels", "column", "input-format", "blank-lines", "target-rows", "fragments", "defer"); err != nil {
 				return nil, err
 			}
-			return job.PlanIndexJob(ctx, job.IndexesOptions{CommitOptions: o.CommitOptions})
+			return job.PlanIndexJob(ctx, job.IndexesOptions{CommitOptions: o.CommitOptions, TaskBytes: o.TaskBytes})
 		}, func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
 	},
 }

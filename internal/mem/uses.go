@@ -65,6 +65,8 @@ var (
 	Translation = share("index tasks", 16)
 	// IndexFiles is for the code of an index type.
 	IndexFiles = share("index tasks", 8)
+	// FingerprintDeletions is the deleted rows that the parts of a segment leave out of their fingerprints.
+	FingerprintDeletions = share("index tasks", 4)
 )
 
 // The code of an index type.

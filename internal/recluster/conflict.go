@@ -11,6 +11,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
 )
 
@@ -49,7 +50,7 @@ func (c *conflicts) check(ctx context.Context, latest *table.Snapshot) error {
 	}
 	if hasNewSegment(c.checked, latest) {
 		// The plan found that all indexes can follow the rows, so a refusal is due to another writer.
-		_, err := c.outline.PlanEffects(ctx, latest, c.withdraw, 0)
+		_, err := c.outline.PlanEffects(ctx, latest, c.withdraw, reindex.Split{})
 		if errors.Is(err, errs.ErrUnsupported) {
 			return errs.Conflict("the indexes changed after version %d: %s", c.outline.Read.Version(), err.Error())
 		}

@@ -122,7 +122,7 @@ func (p *planner) planIndexes(ctx context.Context) (err error) {
 		}
 		r.Moves = append(r.Moves, move)
 	}
-	p.plan.Indexes, err = r.PlanEffects(ctx, p.Snapshot, p.Withdraw, p.TaskBytes)
+	p.plan.Indexes, err = r.PlanEffects(ctx, p.Snapshot, p.Withdraw, reindex.Split{TaskBytes: p.TaskBytes})
 	return err
 }
 

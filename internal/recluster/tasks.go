@@ -57,6 +57,11 @@ func (p *Plan) listTasks() {
 	if len(p.Tasks) > 0 {
 		joinStage = engine.Index
 	}
+	destinations := 0
+	for _, g := range p.Groups {
+		destinations += g.Destinations
+	}
+	p.Tasks = append(p.Tasks, reindex.ReserveTasks(p.Indexes, destinations)...)
 	for position, g := range p.Groups {
 		p.Tasks = append(p.Tasks, p.tasksOf(position, joinStage)...)
 		if g.Base != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -18,7 +17,6 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -58,71 +56,21 @@ func (t *SegmentTask) Bytes() (size int64) {
 
 // Run does some of the tasks, side by side. It calls done, from any goroutine,
 // with each segment that is complete, and removes the others again.
-func (c *Carry) Run(ctx context.Context, r Resources, tasks []*SegmentTask, newID func() uuid.UUID, done func(*SegmentTask, NewSegment) error) error {
-	r.Memory = store.MemoryBeside(c.Head.Root, r.Memory)
-	held, total := roaring.New(), int64(0)
-	for _, task := range tasks {
-		for _, input := range task.Inputs {
-			held.Or(input.held)
-		}
-		total += task.Bytes()
-	}
-	workers := min(parallel.Threads(r.Threads), len(tasks))
-	t, err := newTranslation(ctx, c.Head, table.Downstream(c.records, held), r, max(workers, 1))
-	if err != nil {
-		return err
-	}
-	defer t.moves.Close()
-	late, err := c.lateDeletions(ctx, t)
-	if err != nil {
-		return err
-	}
-	// The largest go first, so that the last to finish is a small one.
-	tasks = slices.SortedStableFunc(slices.Values(tasks), func(a, b *SegmentTask) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
-	var finished atomic.Int64
-	r.Progress(0, total)
-	return parallel.Do(ctx, workers, len(tasks), func(_, i int) error {
-		made := NewSegment{UUID: newID(), Covered: tasks[i].Covered.ToArray()}
-		err := c.runTask(ctx, tasks[i], t, late, &made)
-		if err != nil {
-			RemoveSegment(ctx, c.Head.Table, made.UUID)
-			return errs.At(err, "index %q", tasks[i].Index())
-		}
-		r.Progress(finished.Add(tasks[i].Bytes()), total)
-		return done(tasks[i], made)
-	})
-}
-
-func (c *Carry) runTask(
-	ctx context.Context, task *SegmentTask, t *translation, late map[uint32]*roaring.Bitmap, made *NewSegment,
+func (c *Carry) Run(
+	ctx context.Context, r Resources, tasks []*SegmentTask, newID func() uuid.UUID,
+	done func(*SegmentTask, NewSegment) error,
 ) error {
-	version, err := c.Head.FileVersion()
-	if err != nil {
-		return err
+	var pieces []piece
+	for _, task := range tasks {
+		pieces = append(pieces, piece{task: task, part: index.Whole})
 	}
-	check, err := c.newEntryCheck(ctx, task, late, t.jobMemory)
-	if err != nil {
-		return err
-	}
-	job := &index.Job{
-		Output: &index.Output{Store: c.Head.Store, Dir: c.Head.Path(table.IndicesDir, made.UUID.String()), Version: version},
-		Memory: t.jobMemory, Batch: t.batch, Covered: made.Covered, Tally: check.written,
-		Read: func(ctx context.Context, ids []uint32, visit func(uint32, index.Column) error) error {
-			return c.readColumn(ctx, task, ids, 4*t.jobMemory, visit)
-		},
-	}
-	for _, input := range task.Inputs {
-		translate, err := c.translateOf(ctx, input, t)
+	return c.eachPiece(ctx, r, pieces, func(w *writer, p piece) error {
+		segment, err := w.writeWhole(ctx, p.task, newID())
 		if err != nil {
 			return err
 		}
-		job.Inputs = append(job.Inputs, index.Input{Segment: input.files, Translate: translate})
-	}
-	if err := index.Rewrite(ctx, job); err != nil {
-		return err
-	}
-	made.Files, job.Tally = job.Output.Files, nil // the next pass needs its memory
-	return check.run(ctx, c.newFiles(task, job.Output))
+		return done(p.task, segment)
+	})
 }
 
 func (c *Carry) translateOf(ctx context.Context, input *SegmentInput, t *translation) (translateFunc, error) {
@@ -132,7 +80,9 @@ func (c *Carry) translateOf(ctx context.Context, input *SegmentInput, t *transla
 	return t.of(input)
 }
 
-func (c *Carry) readColumn(ctx context.Context, task *SegmentTask, ids []uint32, memory mem.Budget, visit func(uint32, index.Column) error) error {
+func (c *Carry) readColumn(
+	ctx context.Context, task *SegmentTask, ids []uint32, memory mem.Budget, visit func(uint32, index.Column) error,
+) error {
 	field, err := c.fieldOf(task)
 	if err != nil {
 		return err
@@ -141,26 +91,46 @@ func (c *Carry) readColumn(ctx context.Context, task *SegmentTask, ids []uint32,
 	for i, id := range ids {
 		fragments[i] = c.fragment(id)
 	}
-	return c.Head.ScanFragments(ctx, memory, fragments, field, false).Each(ctx, 1, func(_, i int, scan table.Scan) error {
+	scans := c.Head.ScanFragments(ctx, memory, fragments, field, false)
+	return scans.Each(ctx, 1, func(_, i int, scan table.Scan) error {
 		return visit(ids[i], func(each func(*array.Array) error) error { return scan.EachValues(ctx, field, each) })
 	})
 }
 
+// fragment finds one of the table or of the moves.
 func (c *Carry) fragment(id uint32) *pb.DataFragment {
-	if at := slices.IndexFunc(c.Fragments, func(f *pb.DataFragment) bool { return f.Id == uint64(id) }); at >= 0 {
-		return c.Fragments[at]
+	if existing := c.Head.Fragment(id); existing != nil {
+		return existing
 	}
-	return c.Head.Fragment(id)
+	// Destinations get their ids in order.
+	at, found := slices.BinarySearchFunc(c.Fragments, uint64(id), func(f *pb.DataFragment, id uint64) int {
+		return cmp.Compare(f.Id, id)
+	})
+	if !found {
+		return nil
+	}
+	return c.Fragments[at]
+}
+
+func (c *Carry) fragments(ids *roaring.Bitmap) []*pb.DataFragment {
+	var fragments []*pb.DataFragment
+	for id := range roaring.Values(ids) {
+		fragments = append(fragments, c.fragment(id))
+	}
+	return fragments
 }
 
 func (c *Carry) fieldOf(task *SegmentTask) (*table.FieldColumn, error) {
 	columns, err := c.Head.Columns()
-	if fields := task.Inputs[0].Entry.Fields; err == nil && len(fields) > 0 {
+	if err != nil {
+		return nil, err
+	}
+	if fields := task.Inputs[0].Entry.Fields; len(fields) > 0 {
 		if field := table.FindField(columns, fields[0]); field != nil && !field.InList {
 			return field, nil
 		}
 	}
-	return nil, cmp.Or(err, errs.Unsupported("its field is missing or lies within a list"))
+	return nil, errs.Unsupported("its field is missing or lies within a list")
 }
 
 // RemoveSegment deletes a folder that no version names. What it cannot delete is only litter.
@@ -188,8 +158,11 @@ func (c *Carry) Step(made map[*SegmentTask]NewSegment) *pb.UserStep {
 			segment = NewSegment{UUID: uuid.New(), Covered: task.Covered.ToArray()}
 		}
 		entry := proto.CloneOf(task.Inputs[len(task.Inputs)-1].Entry)
-		entry.Uuid, entry.Files, entry.BaseId = &pb.UUID{Uuid: segment.UUID[:]}, segment.Files, nil
-		entry.DatasetVersion, entry.CreatedAt = c.Head.Version(), new(uint64(time.Now().UnixMilli()))
+		entry.Uuid = &pb.UUID{Uuid: segment.UUID[:]}
+		entry.Files = segment.Files
+		entry.BaseId = nil
+		entry.DatasetVersion = c.Head.Version()
+		entry.CreatedAt = new(uint64(time.Now().UnixMilli()))
 		covered := []*pb.Ref{}
 		for _, id := range segment.Covered {
 			covered = append(covered, WireRef(refOf(c.Head, id)))

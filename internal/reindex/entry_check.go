@@ -3,7 +3,6 @@ package reindex
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -34,18 +33,19 @@ type entryCheck struct {
 }
 
 // newEntryCheck has no passes if the index goes by values that cannot be read as a column.
-func (c *Carry) newEntryCheck(
-	ctx context.Context, task *SegmentTask, late map[uint32]*roaring.Bitmap, memory mem.Budget,
-) (*entryCheck, error) {
-	e := &entryCheck{Carry: c, task: task, late: late, memory: memory}
+func (w *writer) newEntryCheck(ctx context.Context, task *SegmentTask) (*entryCheck, error) {
+	late, err := w.late()
+	if err != nil {
+		return nil, err
+	}
+	e := &entryCheck{Carry: w.Carry, task: task, late: late, memory: w.jobMemory()}
 	files := task.Inputs[0].files
-	var err error
 	e.rule, err = index.OccurrencesOf(ctx, files)
 	if err != nil {
 		return nil, err
 	}
 	if e.rule != nil {
-		e.field, err = c.fieldOf(task)
+		e.field, err = w.fieldOf(task)
 		if files.Derived || errors.Is(err, errs.ErrUnsupported) {
 			return e, nil
 		}
@@ -54,28 +54,45 @@ func (c *Carry) newEntryCheck(
 		}
 	}
 	e.planPasses()
-	if len(e.passes) > 0 && !task.HoldsRowIDs() && index.TalliesEntries(files) {
-		e.written = index.NewTally(e.passes[0])
-	}
 	return e, nil
 }
 
+// countWhileWriting returns the tally of the first pass, or nil if a rewrite cannot fill it.
+func (e *entryCheck) countWhileWriting() *index.Tally {
+	if len(e.passes) > 0 && !e.task.HoldsRowIDs() && index.TalliesEntries(e.task.Inputs[0].files) {
+		e.written = index.NewTally(e.passes[0])
+	}
+	return e.written
+}
+
+// checkEntries reads the addresses of a segment that has been written.
+func (w *writer) checkEntries(ctx context.Context, task *SegmentTask, written *index.Output) error {
+	check, err := w.newEntryCheck(ctx, task)
+	if err != nil {
+		return err
+	}
+	return check.run(ctx, w.newFiles(task, written))
+}
+
 func (e *entryCheck) planPasses() {
-	ids, lookupBytes := e.task.Covered, int64(0)
+	ids := e.task.Covered
+	var lookupBytes int64
 	if e.task.HoldsRowIDs() {
 		// Moves do not change which ids there are, so those are looked up where they are now.
-		ids, lookupBytes = roaring.New(), idRunBytes
+		ids = roaring.New()
+		lookupBytes = idRunBytes
 		for _, input := range e.task.Inputs {
 			ids.Or(input.covered)
 		}
 	}
 	const leastMemory = 4 << 20
 	room := int64(0)
-	for id := range roaring.Values(ids) {
-		fragment := e.fragment(id)
-		bytes := index.TallyBytes(fragment.PhysicalRows, !e.onceIsEnough()) + lookupBytes*int64(fragment.PhysicalRows)
+	for _, fragment := range e.fragments(ids) {
+		bytes := index.TallyBytes(fragment.PhysicalRows, !e.onceIsEnough())
+		bytes += lookupBytes * int64(fragment.PhysicalRows)
 		if len(e.passes) == 0 || bytes > room {
-			e.passes, room = append(e.passes, nil), max(e.memory.Bytes(), leastMemory)
+			e.passes = append(e.passes, nil)
+			room = max(e.memory.Bytes(), leastMemory)
 		}
 		last := len(e.passes) - 1
 		e.passes[last] = append(e.passes[last], fragment)
@@ -142,7 +159,8 @@ func (e *entryCheck) compare(ctx context.Context, tally *index.Tally, fragments 
 			return e.damage(err)
 		}
 		if table.CheckReadable(fragment, e.field.Column) == nil {
-			unexplained, deletions[id] = append(unexplained, fragment), deleted
+			unexplained = append(unexplained, fragment)
+			deletions[id] = deleted
 		}
 		return nil
 	})
@@ -179,10 +197,9 @@ func (e *entryCheck) damage(mismatch error) error {
 // newFiles describes a segment that a task has written.
 func (c *Carry) newFiles(task *SegmentTask, output *index.Output) *index.Segment {
 	files := *task.Inputs[len(task.Inputs)-1].files
-	files.Store, files.Dir, files.Files = output.Store, output.Dir, nil
-	for _, file := range output.Files {
-		files.Files = append(files.Files, file.Path)
-	}
+	files.Store = output.Store
+	files.Dir = output.Dir
+	files.Files = fileNames(output.Files)
 	return &files
 }
 
@@ -197,7 +214,10 @@ func (c *Carry) lateDeletions(ctx context.Context, t *translation) (map[uint32]*
 		if err := translate(ctx, addresses); err != nil {
 			return err
 		}
-		for _, address := range slices.DeleteFunc(addresses, func(address uint64) bool { return address == index.Dead }) {
+		for _, address := range addresses {
+			if address == index.Dead {
+				continue
+			}
 			id, offset := sweep.Split(address)
 			if late[id] == nil {
 				late[id] = roaring.New()

@@ -68,7 +68,9 @@ func (s Spec) Query() engine.Query {
 }
 
 // NewPlan returns nil if there is nothing to do.
-func NewPlan(ctx context.Context, latest *table.Snapshot, spec Spec, options commit.Options) (*Plan, error) {
+func NewPlan(
+	ctx context.Context, latest *table.Snapshot, spec Spec, split Split, options commit.Options,
+) (*Plan, error) {
 	p := &Plan{Plan: engine.NewPlan(KindName, uuid.New(), latest.Version()), Spec: spec, Indexes: []Effect{}}
 	change := catchUp{p, latest}
 	carry, err := change.PlanCarry(ctx, nil, nil)
@@ -85,7 +87,9 @@ func NewPlan(ctx context.Context, latest *table.Snapshot, spec Spec, options com
 		if last := len(p.Indexes) - 1; last >= 0 && p.Indexes[last].Name == segment.Index {
 			p.Indexes[last].Bytes += bytes
 		} else {
-			p.Indexes = append(p.Indexes, Effect{segment.Index, segment.Type, effect, bytes, reason})
+			p.Indexes = append(p.Indexes, Effect{
+				Name: segment.Index, Type: segment.Type, Effect: effect, Bytes: bytes, Reason: reason,
+			})
 		}
 	}
 	for _, task := range carry.Tasks {
@@ -97,7 +101,12 @@ func NewPlan(ctx context.Context, latest *table.Snapshot, spec Spec, options com
 	for _, name := range slices.Sorted(maps.Keys(carry.Kept)) {
 		reason := fmt.Sprintf("index %q goes on needing the history until it is rebuilt: %s", name, carry.Kept[name])
 		at := slices.IndexFunc(latest.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == name })
-		p.Indexes = append(p.Indexes, Effect{name, table.IndexType(latest.Indices[at]), Deferred, 0, reason})
+		p.Indexes = append(p.Indexes, Effect{
+			Name: name, Type: table.IndexType(latest.Indices[at]), Effect: Deferred, Reason: reason,
+		})
+	}
+	if err := carry.Divide(ctx, p.Indexes, split); err != nil {
+		return nil, err
 	}
 	p.Tasks = Tasks(p.Indexes)
 	return p, nil

@@ -83,36 +83,6 @@ func planWithIDs(ctx context.Context, run *engine.Run, change Change, latest *ta
 	return change.PlanCarry(ctx, nil, run.Options.Withdraw)
 }
 
-type reservation struct {
-	engine.Output
-	FirstID uint32 `json:"first_id"`
-}
-
-// reserve sets ids aside once for the whole job. It also returns a version in which they are reserved.
-func reserve(ctx context.Context, run *engine.Run, latest *table.Snapshot, n int) (uint32, *table.Snapshot, error) {
-	const name = "reservation"
-	var counting reservation
-	found, err := run.Load(ctx, name, &counting)
-	if err != nil {
-		return 0, nil, err
-	}
-	if !found {
-		first, reserved, err := run.Options.Reserve(ctx, latest, n)
-		if err != nil {
-			return 0, nil, err
-		}
-		counting.FirstID = first
-		if err := run.Record(ctx, name, &counting); err != nil {
-			return 0, nil, err
-		}
-		if counting.FirstID == first {
-			return first, reserved, nil
-		}
-	}
-	reserved, err := run.Latest(ctx)
-	return counting.FirstID, reserved, err
-}
-
 // ResourcesOf returns what a run may use to rewrite indexes.
 func ResourcesOf(run *engine.Run) Resources {
 	return Resources{Threads: run.Threads, Memory: run.Memory, Progress: run.Progress("rewriting indexes")}

@@ -23,6 +23,17 @@ func (c *Carry) Key(task *SegmentTask) string {
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 
+// partsKey is the same for two tasks only if each part has the same entries in both. That asks more than Key:
+// a segment that is joined of parts claims what the last version covers, so each part must have covered just that.
+func (c *Carry) partsKey(task *SegmentTask, parts int, split Split) string {
+	hash := sha256.New()
+	fmt.Fprintln(hash, c.Key(task), task.Covered.ToArray(), parts, split.BTreeRanges)
+	for _, input := range task.Inputs {
+		fmt.Fprintln(hash, input.covered.ToArray())
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
 // Outdated reports whether a segment, which may be nil, has entries of a fragment that the old segments have
 // given up since. An update in place does that: it takes the fragment out of their bitmaps and keeps their uuids.
 func (c *Carry) Outdated(task *SegmentTask, written *NewSegment) bool {

@@ -4,108 +4,239 @@ import (
 	"context"
 	"path"
 	"slices"
+	"sync"
 
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 )
 
+// segmentResult is a segment that was written whole.
 type segmentResult struct {
 	engine.Output
 	Segment *NewSegment `json:"segment"`
 }
 
-// segmentSlot is where a task's segment is recorded, and the result that is there, if any.
-type segmentSlot struct {
-	name   string
-	result *segmentResult
+// segmentWork is what is left to do for one segment, and the segment once there is none.
+type segmentWork struct {
+	task *SegmentTask
+	// slot names the result for a segment that is written whole, and parted is set for one that is not.
+	slot   string
+	parted *partedSegment
+	// missing has the pieces that no earlier attempt has written.
+	missing []piece
+	written *NewSegment
 }
 
-// writeSegments returns the segments of some tasks, and writes those that no earlier attempt has.
+// writeSegments returns the segments of some tasks. It writes and joins what no earlier attempt has.
 func writeSegments(
 	ctx context.Context, run *engine.Run, carry *Carry, tasks []*SegmentTask,
 ) (map[*SegmentTask]NewSegment, error) {
 	made := map[*SegmentTask]NewSegment{}
 	for len(tasks) > 0 {
-		slots, err := fillSlots(ctx, run, carry, tasks)
+		works, err := finishSegments(ctx, run, carry, tasks)
 		if err != nil {
 			return nil, err
 		}
-		var again []*SegmentTask
-		for i, task := range tasks {
-			written := slots[i].result.Segment
-			if carry.Outdated(task, written) {
+		tasks = nil
+		for _, work := range works {
+			if carry.Outdated(work.task, work.written) {
 				// A worker that had planned on an earlier version finished first.
-				again = append(again, task)
+				tasks = append(tasks, work.task)
 				continue
 			}
-			segment, fits := task.Fit(written)
+			segment, fits := work.task.Fit(work.written)
 			if !fits {
 				return nil, errs.Corrupt("%s does not fit the plan; remap job abort removes the job",
-					run.ResultPath(slots[i].name))
+					run.ResultPath(work.slot))
 			}
-			made[task] = segment
+			made[work.task] = segment
 		}
-		tasks = again
 	}
 	return made, nil
 }
 
-// fillSlots returns a slot with a result for each task.
-func fillSlots(
-	ctx context.Context, run *engine.Run, carry *Carry, tasks []*SegmentTask,
-) ([]segmentSlot, error) {
-	slots := make([]segmentSlot, len(tasks))
+func finishSegments(ctx context.Context, run *engine.Run, carry *Carry, tasks []*SegmentTask) ([]*segmentWork, error) {
+	works := make([]*segmentWork, len(tasks))
 	err := parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) (err error) {
-		slots[i], err = findSlot(ctx, run, carry, tasks[i])
-		return err
+		works[i], err = findSlot(ctx, run, carry, tasks[i])
+		if err != nil || len(works[i].missing) == 0 {
+			return err
+		}
+		return works[i].findParts(ctx, run, carry)
 	})
 	if err != nil {
 		return nil, err
 	}
-	var missing []*SegmentTask
-	for i, task := range tasks {
-		if slots[i].result == nil {
-			missing = append(missing, task)
-		}
+	if err := writeMissing(ctx, run, carry, works); err != nil {
+		return nil, err
 	}
-	if len(missing) == 0 {
-		return slots, nil
-	}
-	record := func(task *SegmentTask, segment NewSegment) error {
-		attempt := &segmentResult{Segment: &segment}
-		for _, file := range segment.Files {
-			name := path.Join(table.IndicesDir, segment.UUID.String(), file.Path)
-			attempt.Files = append(attempt.Files, engine.File{Path: name, Bytes: int64(file.SizeBytes)})
-		}
-		slot := &slots[slices.Index(tasks, task)]
-		slot.result = attempt
-		return run.Record(ctx, slot.name, attempt)
-	}
-	return slots, carry.Run(ctx, ResourcesOf(run), missing, run.Mark().NewID, record)
+	return works, joinParts(ctx, run, carry, works)
 }
 
 // findSlot passes over outdated segments. A result is never replaced, so the
 // successor of such a segment is named after it, and all workers find the same one.
-func findSlot(ctx context.Context, run *engine.Run, carry *Carry, task *SegmentTask) (segmentSlot, error) {
+func findSlot(ctx context.Context, run *engine.Run, carry *Carry, task *SegmentTask) (*segmentWork, error) {
 	first := "segment-" + carry.Key(task)
 	for name := first; ; {
 		found := &segmentResult{}
 		recorded, err := run.Load(ctx, name, found)
 		if err != nil {
-			return segmentSlot{}, err
+			return nil, err
 		}
 		if !recorded {
-			return segmentSlot{name: name}, nil
+			return &segmentWork{task: task, slot: name, missing: []piece{{task: task, part: index.Whole}}}, nil
 		}
 		if !carry.Outdated(task, found.Segment) {
-			return segmentSlot{name, found}, nil
+			return &segmentWork{task: task, slot: name, written: found.Segment}, nil
 		}
 		next := first + "-after-" + found.Segment.UUID.String()
 		if next == name {
-			return segmentSlot{}, errs.Corrupt("%s follows itself; remap job abort removes the job", run.ResultPath(name))
+			return nil, errs.Corrupt("%s follows itself; remap job abort removes the job", run.ResultPath(name))
 		}
 		name = next
 	}
+}
+
+// findParts goes on in parts if any has been written, or if only parts fit the memory.
+// Otherwise the segment is left to be written whole, which spares the join.
+func (w *segmentWork) findParts(ctx context.Context, run *engine.Run, carry *Carry) error {
+	pieces, err := w.task.cut(ctx, splitOf(run, w.task.Index()))
+	if err != nil || len(pieces) == 1 {
+		return err
+	}
+	parted := newPartedSegment(run, carry, pieces[0])
+	joined, err := parted.load(ctx, parted.joinName())
+	if err != nil {
+		return err
+	}
+	if joined != nil {
+		segment, err := parted.complete(ctx, joined.files)
+		w.written = &segment
+		w.missing = nil
+		return err
+	}
+
+	parts, err := parted.loadParts(ctx)
+	if err != nil {
+		return err
+	}
+	missing := slices.DeleteFunc(pieces, func(p piece) bool { return parts[p.part.Number] != nil })
+	if len(missing) == len(parts) {
+		least, err := carry.leastMemory(ctx, w.task, 1)
+		if err != nil || least <= carry.filesMemory(ResourcesOf(run)) {
+			return err
+		}
+	}
+	w.parted = parted
+	w.missing = missing
+	return nil
+}
+
+// splitOf returns how a job's plan cuts the segments of an index.
+func splitOf(run *engine.Run, name string) Split {
+	if plan, hasEffects := run.Kind.(interface{ Effects() []Effect }); hasEffects {
+		for _, effect := range plan.Effects() {
+			if effect.Name == name {
+				return effect.Split
+			}
+		}
+	}
+	return Split{}
+}
+
+// writePieces writes those that no earlier attempt has, and joins none.
+func writePieces(ctx context.Context, run *engine.Run, carry *Carry, pieces []piece) error {
+	var works []*segmentWork
+	for len(pieces) > 0 {
+		n := 1
+		for n < len(pieces) && pieces[n].task == pieces[0].task {
+			n++
+		}
+		work, err := findPieces(ctx, run, carry, pieces[:n])
+		if err != nil {
+			return err
+		}
+		works = append(works, work)
+		pieces = pieces[n:]
+	}
+	return writeMissing(ctx, run, carry, works)
+}
+
+// findPieces takes pieces of one segment.
+func findPieces(ctx context.Context, run *engine.Run, carry *Carry, pieces []piece) (*segmentWork, error) {
+	work, err := findSlot(ctx, run, carry, pieces[0].task)
+	if err != nil || len(work.missing) == 0 || pieces[0].isWhole() {
+		return work, err
+	}
+	work.parted = newPartedSegment(run, carry, pieces[0])
+	work.missing = nil
+	var mu sync.Mutex
+	return work, parallel.Do(ctx, parallel.IOConcurrency, len(pieces), func(_, i int) error {
+		found, err := work.parted.load(ctx, work.parted.partName(pieces[i].part.Number))
+		if err != nil || found != nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		work.missing = append(work.missing, pieces[i])
+		return nil
+	})
+}
+
+func writeMissing(ctx context.Context, run *engine.Run, carry *Carry, works []*segmentWork) error {
+	var pieces []piece
+	workOf := map[*SegmentTask]*segmentWork{}
+	for _, work := range works {
+		pieces = append(pieces, work.missing...)
+		workOf[work.task] = work
+	}
+	if len(pieces) == 0 {
+		return nil
+	}
+	err := carry.eachPiece(ctx, ResourcesOf(run), pieces, func(w *writer, p piece) error {
+		work := workOf[p.task]
+		if !p.isWhole() {
+			return work.parted.writePart(ctx, w, p.part)
+		}
+		segment, err := w.writeWhole(ctx, p.task, run.Mark().NewID())
+		if err != nil {
+			return err
+		}
+		result := &segmentResult{Segment: &segment}
+		result.Files = resultFiles(path.Join(table.IndicesDir, segment.UUID.String()), segment.Files)
+		if err := run.Record(ctx, work.slot, result); err != nil {
+			return err
+		}
+		work.written = result.Segment
+		return nil
+	})
+	if err != nil && slices.ContainsFunc(pieces, func(p piece) bool { return !p.isWhole() }) {
+		run.CleanIfEnded(ctx)
+	}
+	return err
+}
+
+func joinParts(ctx context.Context, run *engine.Run, carry *Carry, works []*segmentWork) error {
+	works = slices.DeleteFunc(slices.Clone(works), func(work *segmentWork) bool { return work.parted == nil })
+	if len(works) == 0 {
+		return nil
+	}
+	var pieces []piece
+	for _, work := range works {
+		pieces = append(pieces, piece{task: work.task, part: index.Whole})
+	}
+	w := carry.newWriter(ctx, ResourcesOf(run), pieces, min(run.Threads, len(works)))
+	defer w.close()
+	err := parallel.Do(ctx, w.workers, len(works), func(_, i int) error {
+		segment, err := works[i].parted.join(ctx, w)
+		works[i].written = &segment
+		return errs.At(err, "index %q", works[i].task.Index())
+	})
+	if err != nil {
+		run.CleanIfEnded(ctx)
+	}
+	return err
 }

@@ -3,38 +3,79 @@ package reindex
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/parallel"
 )
 
-// opSegments writes the new segments of one index. The task's Group is a position in the plan's effects.
-const opSegments = "segments"
+// What a task does.
+const (
+	// opSegments writes a share of the new segments of one index. The task's Group is a position in the plan's
+	// effects, and Part says which share. What is in it depends on the index as it is when the task runs.
+	opSegments = "segments"
+	// opReserve reserves fragment ids, as many as the task's Part says.
+	opReserve = "reserve"
+)
 
-// Tasks returns those that write a job's new segments, stage by stage. The ones
-// of the index stage need the given tasks.
+// Tasks returns those that write a job's new segments. They need the given tasks.
 func Tasks(effects []Effect, needs ...string) []engine.Task {
 	var tasks []engine.Task
-	for i, index := range effects {
-		if index.Effect == Rewritten || index.Effect == Rebuilt {
-			name := fmt.Sprint("index-", i)
-			tasks = append(tasks, engine.Task{Name: name, Stage: engine.Index, Op: opSegments, Group: i, Needs: needs})
+	for i, effect := range effects {
+		if effect.Effect != Rewritten && effect.Effect != Rebuilt {
+			continue
+		}
+		for part := range effect.shares() {
+			task := engine.Task{Stage: engine.Index, Op: opSegments, Group: i, Part: part, Needs: needs}
+			task.Name = fmt.Sprint("index-", i)
+			if effect.shares() > 1 {
+				task.Name += fmt.Sprint("-", part)
+			}
+			tasks = append(tasks, task)
 		}
 	}
 	return tasks
 }
 
-// IsTask reports whether a stored task is one that Tasks could have returned.
-func IsTask(task engine.Task, effects []Effect) bool {
-	return task.Op == opSegments && task.Group >= 0 && task.Group < len(effects)
+func (e Effect) shares() int { return max(e.Tasks, 1) }
+
+// ReserveTasks returns the task that reserves the ids of a job's destinations beside the write tasks, if any index
+// has several tasks. Otherwise each of those would commit a reservation, of which only one counts.
+func ReserveTasks(effects []Effect, destinations int) []engine.Task {
+	if !slices.ContainsFunc(effects, func(effect Effect) bool { return effect.shares() > 1 }) {
+		return nil
+	}
+	return []engine.Task{{Name: "reserve", Stage: engine.Write, Op: opReserve, Part: destinations}}
 }
 
-// Do does tasks that Tasks returned. It calls change only for those that need to know the destinations.
+// IsTask reports whether a stored task is one that Tasks or ReserveTasks could have returned.
+func IsTask(task engine.Task, effects []Effect) bool {
+	switch task.Op {
+	case opReserve:
+		return task.Stage == engine.Write && task.Part > 0 && task.Part <= math.MaxInt32
+	case opSegments:
+		if task.Group < 0 || task.Group >= len(effects) {
+			return false
+		}
+		shares := effects[task.Group].shares()
+		return task.Stage == engine.Index && task.Part >= 0 && task.Part < shares && shares <= math.MaxInt32
+	}
+	return false
+}
+
+// Do does tasks of one stage. It calls change only for those that need to know the destinations.
 func Do(
 	ctx context.Context, run *engine.Run, effects []Effect, tasks []engine.Task, change func() (Change, error),
 ) error {
 	if err := run.Watch(ctx); err != nil {
 		return err
+	}
+	if tasks[0].Op == opReserve {
+		return reserveAhead(ctx, run, tasks[0])
 	}
 	c, err := change()
 	if err != nil {
@@ -44,22 +85,36 @@ func Do(
 	if err != nil {
 		return err
 	}
-	carry, err := planWithIDs(ctx, run, c, latest)
-	if err != nil {
+	if err := writeShares(ctx, run, c, latest, effects, tasks); err != nil {
 		_, err = explain(ctx, run, c, latest, err)
 		return err
 	}
-	chosen := slices.DeleteFunc(slices.Clone(carry.Tasks), func(segment *SegmentTask) bool {
-		return !slices.ContainsFunc(tasks, func(task engine.Task) bool { return effects[task.Group].Name == segment.Index() })
+	return parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) error {
+		return run.Record(ctx, tasks[i].Name, &engine.Output{})
 	})
-	if _, err := writeSegments(ctx, run, carry, chosen); err != nil {
-		_, err = explain(ctx, run, c, latest, err)
+}
+
+func writeShares(
+	ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot, effects []Effect, tasks []engine.Task,
+) error {
+	carry, err := planWithIDs(ctx, run, change, latest)
+	if err != nil {
 		return err
 	}
+	var chosen []piece
+	piecesOf := map[int][]piece{}
 	for _, task := range tasks {
-		if err := run.Record(ctx, task.Name, &engine.Output{}); err != nil {
-			return err
+		effect := effects[task.Group]
+		pieces, known := piecesOf[task.Group]
+		if !known {
+			pieces, err = carry.piecesOf(ctx, effect.Name, effect.Split)
+			if err != nil {
+				return errs.At(err, "index %q", effect.Name)
+			}
+			piecesOf[task.Group] = pieces
 		}
+		first, end := index.Part{Number: task.Part, Of: effect.shares()}.Range(int64(len(pieces)))
+		chosen = append(chosen, pieces[first:end]...)
 	}
-	return nil
+	return writePieces(ctx, run, carry, chosen)
 }

@@ -13,9 +13,8 @@ import (
 )
 
 // PlanEffects returns what the rewrite would do to each index of a version, and refuses what would cost one coverage.
-// TaskBytes is about the most that one task should read, or 0 for no limit.
 func (r *Rewrite) PlanEffects(
-	ctx context.Context, head *table.Snapshot, withdraw []string, _ int64,
+	ctx context.Context, head *table.Snapshot, withdraw []string, split reindex.Split,
 ) ([]reindex.Effect, error) {
 	indexes, err := head.Indexes(ctx)
 	if err != nil {
@@ -48,8 +47,9 @@ func (r *Rewrite) PlanEffects(
 			effects[finding.Index].Effect = reindex.Deferred
 		}
 	}
+	carry := reindex.EmptyCarry(head)
 	if !r.Defer {
-		carry, err := r.PlanCarry(ctx, head, withdraw)
+		carry, err = r.PlanCarry(ctx, head, withdraw)
 		if err != nil {
 			return nil, err
 		}
@@ -67,5 +67,5 @@ func (r *Rewrite) PlanEffects(
 	for _, name := range slices.Sorted(maps.Keys(effects)) {
 		sorted = append(sorted, *effects[name])
 	}
-	return sorted, nil
+	return sorted, carry.Divide(ctx, sorted, split)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,27 @@ const (
 	rangePagesKey = "page_num_per_range_partition"
 )
 
+// The columns of a file of entries.
+const (
+	btreeValuesColumn = iota
+	btreeIDsColumn
+)
+
+// The columns of a lookup file.
+const (
+	lookupMin = iota
+	lookupMax
+	lookupNulls
+	lookupPage
+)
+
+var btreeLookupColumns = []string{"min", "max", "null_count", "page_idx"}
+
+// btreeRange is the id of a range and the number of its pages, as a lookup file lists them.
+type btreeRange [2]uint64
+
+func rangeFile(id uint64) string { return fmt.Sprintf("part_%d_%s", id, btreeEntries) }
+
 var btreeType = &Type{
 	Name:           "BTREE",
 	details:        "BTreeIndexDetails",
@@ -37,30 +59,30 @@ var btreeType = &Type{
 	rewrite:   rewriteBTree,
 	scan:      scanBTree,
 	addresses: btreeAddresses,
+	split:     btreeSplitter,
 }
 
 type btree struct {
-	lookup    *file
-	entries   []*file
-	pageSize  int
+	lookup   *file
+	entries  []*file
+	pageSize int
+	// plainName says that the files are just page_data.lance and page_lookup.lance.
 	plainName bool
 }
 
 func (b *btree) close() {
-	for _, f := range append(b.entries, b.lookup) {
-		_ = f.Close()
-	}
+	closeEach(b.entries)
+	_ = b.lookup.Close()
 }
+
+func (b *btree) keyType() *array.Type { return b.entries[0].columns[btreeValuesColumn] }
 
 func openBTree(ctx context.Context, s *Segment) (*btree, error) {
 	if err := s.checkFiles(btreeEntries, btreeLookup); err != nil {
 		return nil, err
 	}
-	prefix := ""
-	if parts := slices.DeleteFunc(slices.Clone(s.Files), func(name string) bool { return !strings.HasSuffix(name, btreeLookup) }); len(parts) == 1 {
-		prefix = strings.TrimSuffix(parts[0], btreeLookup)
-	}
-	lookup, err := s.open(ctx, prefix+btreeLookup, "min", "max", "null_count", "page_idx")
+	prefix := btreePrefix(s.Files)
+	lookup, err := s.open(ctx, prefix+btreeLookup, btreeLookupColumns...)
 	if err != nil {
 		return nil, err
 	}
@@ -72,12 +94,31 @@ func openBTree(ctx context.Context, s *Segment) (*btree, error) {
 	return b, nil
 }
 
+// btreePrefix is "", unless the segment is one part of a distributed build that was never merged.
+func btreePrefix(files []string) string {
+	var prefixes []string
+	for _, name := range files {
+		if prefix, isLookup := strings.CutSuffix(name, btreeLookup); isLookup {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	if len(prefixes) != 1 {
+		return ""
+	}
+	return prefixes[0]
+}
+
 func (b *btree) openEntries(ctx context.Context, s *Segment, prefix string) error {
+	var err error
+	b.pageSize, err = strconv.Atoi(cmp.Or(b.lookup.metadata("batch_size"), "4096"))
+	if err != nil || b.pageSize < 1 || b.pageSize > math.MaxInt32 {
+		return errs.Corrupt("%s has the batch size %.20q", b.lookup.Name(), b.lookup.metadata("batch_size"))
+	}
 	names, err := b.entryFiles(prefix)
 	if err != nil {
 		return err
 	}
-	if err := b.lookup.wantTypes(2, "uint32", "uint32"); err != nil {
+	if err := b.lookup.wantTypes(lookupNulls, "uint32", "uint32"); err != nil {
 		return err
 	}
 	for _, name := range names {
@@ -86,40 +127,50 @@ func (b *btree) openEntries(ctx context.Context, s *Segment, prefix string) erro
 			return err
 		}
 		b.entries = append(b.entries, entries)
-		// Lance 0.30 called the column of addresses row_ids.
-		if entries.find("ids") != 1 && entries.find("row_ids") != 1 {
-			return errs.Unsupported("%s does not have the columns values, ids", entries.Name())
-		}
-		if err := entries.wantTypes(1, "uint64"); err != nil {
+		if err := b.checkColumns(entries); err != nil {
 			return err
 		}
-		keys := entries.columns[0]
-		if len(entries.columns) != 2 || len(b.lookup.columns) != 4 || !keys.IsScalar() ||
-			!sameValues(keys, b.lookup.columns[0], b.lookup.columns[1], b.entries[0].columns[0]) {
-			return errs.Unsupported("%s has columns that are not those of a BTREE", entries.Name())
-		}
+	}
+	return nil
+}
+
+func (b *btree) checkColumns(entries *file) error {
+	// Lance 0.30 called the column of addresses row_ids.
+	if entries.find("ids") != btreeIDsColumn && entries.find("row_ids") != btreeIDsColumn {
+		return errs.Unsupported("%s does not have the columns values, ids", entries.Name())
+	}
+	if err := entries.wantTypes(btreeIDsColumn, "uint64"); err != nil {
+		return err
+	}
+	keys, bounds := entries.columns[btreeValuesColumn], b.lookup.columns
+	hasOthers := len(entries.columns) != 2 || len(bounds) != len(btreeLookupColumns)
+	if hasOthers || !keys.IsScalar() || !sameValues(keys, bounds[lookupMin], bounds[lookupMax], b.keyType()) {
+		return errs.Unsupported("%s has columns that are not those of a BTREE", entries.Name())
 	}
 	return nil
 }
 
 // sameValues reports whether rows of any of the types can be appended to any other.
 func sameValues(first *array.Type, others ...*array.Type) bool {
-	return !slices.ContainsFunc(others, func(t *array.Type) bool { return t.Arrow.Fingerprint() != first.Arrow.Fingerprint() })
+	differs := func(t *array.Type) bool { return t.Arrow.Fingerprint() != first.Arrow.Fingerprint() }
+	return !slices.ContainsFunc(others, differs)
 }
 
-func (b *btree) entryFiles(prefix string) (names []string, err error) {
-	if b.pageSize, err = strconv.Atoi(cmp.Or(b.lookup.metadata("batch_size"), "4096")); err != nil || b.pageSize < 1 {
-		return nil, errs.Corrupt("%s has the batch size %.20q", b.lookup.Name(), b.lookup.metadata("batch_size"))
-	}
+func sameColumnTypes(a, b *file) bool {
+	return slices.EqualFunc(a.columns, b.columns, func(a, b *array.Type) bool { return sameValues(a, b) })
+}
+
+func (b *btree) entryFiles(prefix string) ([]string, error) {
 	if prefix != "" || b.lookup.metadata(rangesKey) != "true" {
 		return []string{prefix + btreeEntries}, nil
 	}
-	var ranges [][2]uint64 // an id and its pages
+	var ranges []btreeRange
 	if err := json.Unmarshal([]byte(b.lookup.metadata(rangePagesKey)), &ranges); err != nil || len(ranges) == 0 {
 		return nil, errs.Corrupt("%s does not list its ranges", b.lookup.Name())
 	}
+	var names []string
 	for _, part := range ranges {
-		names = append(names, fmt.Sprintf("part_%d_%s", part[0], btreeEntries))
+		names = append(names, rangeFile(part[0]))
 	}
 	return names, nil
 }
@@ -132,106 +183,9 @@ func checkBTrees(ctx context.Context, segments []*Segment) error {
 			return err
 		}
 		b.close()
-		if first = cmp.Or(first, b.entries[0].columns[0]); !sameValues(first, b.entries[0].columns[0]) {
+		first = cmp.Or(first, b.keyType())
+		if !sameValues(first, b.keyType()) {
 			return notMergeable("their keys differ in type")
-		}
-	}
-	return nil
-}
-
-func rewriteBTree(ctx context.Context, job *Job) error {
-	var sources []*btreeSource
-	for _, input := range job.Inputs {
-		b, err := openBTree(ctx, input.Segment)
-		if err != nil {
-			return err
-		}
-		defer b.close()
-		sources = append(sources, newBTreeSource(b, input, job))
-	}
-	first := sources[0]
-	var pages *btreeWriter
-	// whole says that no entry is dropped, so that the values and the lookup file stay as they are.
-	whole := false
-	err := job.Output.write(ctx, btreeEntries, job.Output.Version, first.entries[0], func(out *newFile) (err error) {
-		if pages, err = newBTreeWriter(ctx, out, job, first.btree); err != nil {
-			return err
-		}
-		if len(sources) > 1 {
-			if err := mergeBTrees(ctx, sources, pages); err != nil {
-				return err
-			}
-			return pages.finish()
-		}
-		if first.plainName && first.entries[0].Version == job.Output.Version {
-			if whole, err = first.whileNoneIsDead(ctx, pages); err != nil {
-				return err
-			}
-		}
-		if whole {
-			if err := pages.writeIDs(); err != nil {
-				return err
-			}
-			return out.CopyColumn(ctx, 0, first.entries[0].File)
-		}
-		for {
-			more, err := first.next(ctx)
-			if err != nil {
-				return err
-			}
-			if !more {
-				return pages.finish()
-			}
-			if err := pages.add(first.values, first.rows, array.Values[uint64](first.live)); err != nil {
-				return err
-			}
-		}
-	})
-	if err != nil {
-		return err
-	}
-	if whole {
-		return job.Output.copy(ctx, btreeLookup, job.Inputs[0].Segment, btreeLookup)
-	}
-	return job.Output.write(ctx, btreeLookup, job.Output.Version, first.lookup, func(out *newFile) error {
-		delete(out.metadata, rangePagesKey)
-		out.metadata[rangesKey] = []byte("false")
-		return out.pages(pages.lookup...)
-	})
-}
-
-// mergeBTrees takes runs from whichever source has the lowest value.
-func mergeBTrees(ctx context.Context, sources []*btreeSource, pages *btreeWriter) error {
-	var queue []*btreeSource // by next value
-	compareNext := func(a, b *btreeSource) int {
-		return array.Compare(a.values, int(a.rows[a.taken]), b.values, int(b.rows[b.taken]))
-	}
-	enqueue := func(s *btreeSource) error {
-		for s.taken == len(s.rows) {
-			if more, err := s.next(ctx); err != nil || !more {
-				return err
-			}
-		}
-		at, _ := slices.BinarySearchFunc(queue, s, compareNext)
-		queue = slices.Insert(queue, at, s)
-		return nil
-	}
-	for _, s := range sources {
-		if err := enqueue(s); err != nil {
-			return err
-		}
-	}
-	for len(queue) > 0 {
-		s, from := queue[0], queue[0].taken
-		queue = slices.Delete(queue, 0, 1)
-		for s.taken++; s.taken < len(s.rows) && (len(queue) == 0 || compareNext(s, queue[0]) <= 0); {
-			s.taken++
-		}
-		if err := pages.add(s.values, s.rows[from:s.taken], array.Values[uint64](s.live)[from:s.taken]); err != nil {
-			return err
-		}
-		if err := enqueue(s); err != nil {
-			return err
 		}
 	}
 	return nil
@@ -243,9 +197,9 @@ func btreeAddresses(ctx context.Context, s *Segment, visit func([]uint64) error)
 		return err
 	}
 	defer b.close()
+	visitBatch := func(batch []*array.Array) error { return visit(array.Values[uint64](batch[0])) }
 	for _, entries := range b.entries {
-		err := entries.each(ctx, func(batch []*array.Array) error { return visit(array.Values[uint64](batch[0])) }, 1)
-		if err != nil {
+		if err := entries.each(ctx, visitBatch, btreeIDsColumn); err != nil {
 			return err
 		}
 	}
@@ -259,26 +213,39 @@ func scanBTree(ctx context.Context, s *Segment, visit func([]uint64) error) erro
 		return err
 	}
 	defer b.close()
-	bounds, last := newBTreeBounds(b), array.New(b.entries[0].columns[0])
+	bounds := newBTreeBounds(b)
+	last := array.New(b.keyType())
+	var all []uint32
 	for _, entries := range b.entries {
-		var all []uint32
 		err := entries.each(ctx, func(batch []*array.Array) error {
-			values := batch[0]
-			for row := range values.Len {
-				if row == 0 && last.Len > 0 && array.Compare(last, 0, values, 0) > 0 || row > 0 && array.Compare(values, row-1, values, row) > 0 {
-					return errs.Corrupt("the values of %s are not sorted", entries.Name())
-				}
+			values := batch[btreeValuesColumn]
+			if !isSortedAfter(last, values) {
+				return errs.Corrupt("the values of %s are not sorted", entries.Name())
 			}
 			last.Reset().AppendRange(values, values.Len-1, values.Len)
 			all = firstRows(all, values.Len)
 			bounds.add(values, all)
-			return visit(array.Values[uint64](batch[1]))
-		}, 0, 1)
-		if bounds.endPage(); err != nil {
+			return visit(array.Values[uint64](batch[btreeIDsColumn]))
+		}, btreeValuesColumn, btreeIDsColumn)
+		if err != nil {
 			return err
 		}
+		bounds.endPage()
 	}
 	return bounds.compare(ctx, b.lookup)
+}
+
+// isSortedAfter takes the value that came before the others, or none.
+func isSortedAfter(last, values *array.Array) bool {
+	if last.Len > 0 && array.Compare(last, 0, values, 0) > 0 {
+		return false
+	}
+	for row := 1; row < values.Len; row++ {
+		if array.Compare(values, row-1, values, row) > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // firstRows returns 0 to n-1, in the memory of an earlier result.

@@ -2,6 +2,8 @@ package index
 
 import (
 	"context"
+	"encoding/json"
+	"strconv"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
@@ -18,58 +20,101 @@ type btreeBounds struct {
 }
 
 func newBTreeBounds(b *btree) *btreeBounds {
-	bounds := &btreeBounds{pageSize: b.pageSize, last: array.New(b.lookup.columns[1])}
+	bounds := &btreeBounds{pageSize: b.pageSize, last: array.New(b.lookup.columns[lookupMax])}
 	for _, t := range b.lookup.columns {
 		bounds.lookup = append(bounds.lookup, array.New(t))
 	}
 	return bounds
 }
 
+// pages counts those that have ended.
+func (b *btreeBounds) pages() int { return b.lookup[lookupPage].Len }
+
 func (b *btreeBounds) add(values *array.Array, rows []uint32) {
 	for len(rows) > 0 {
-		part := rows[:min(len(rows), b.pageSize-b.filled)]
+		inPage := rows[:min(len(rows), b.pageSize-b.filled)]
 		if b.filled == 0 {
-			b.lookup[0].AppendRows(values, part[:1])
+			b.lookup[lookupMin].AppendRows(values, inPage[:1])
 		}
-		for i := 0; len(values.Nulls) > 0 && i < len(part); i++ {
-			if values.IsNull(int(part[i])) {
-				b.nulls++
-			}
+		if len(values.Nulls) > 0 {
+			b.countNulls(values, inPage)
 		}
-		b.last.Reset().AppendRows(values, part[len(part)-1:])
-		if rows, b.filled = rows[len(part):], b.filled+len(part); b.filled == b.pageSize {
+		b.last.Reset().AppendRows(values, inPage[len(inPage)-1:])
+		rows = rows[len(inPage):]
+		b.filled += len(inPage)
+		if b.filled == b.pageSize {
 			b.endPage()
 		}
 	}
 }
 
-func (b *btreeBounds) endPage() {
-	if b.filled > 0 {
-		b.lookup[1].AppendRange(b.last, 0, 1)
-		array.Append(b.lookup[2], uint32(b.nulls))
-		array.Append(b.lookup[3], uint32(b.lookup[3].Len))
-		b.lookup[0].Expand()
-		b.lookup[1].Expand()
-		b.filled, b.nulls = 0, 0
+func (b *btreeBounds) countNulls(values *array.Array, rows []uint32) {
+	for _, row := range rows {
+		if values.IsNull(int(row)) {
+			b.nulls++
+		}
 	}
+}
+
+func (b *btreeBounds) endPage() {
+	if b.filled == 0 {
+		return
+	}
+	b.lookup[lookupMax].AppendRange(b.last, 0, 1)
+	array.Append(b.lookup[lookupNulls], uint32(b.nulls))
+	array.Append(b.lookup[lookupPage], uint32(b.pages()))
+	b.lookup[lookupMin].Expand()
+	b.lookup[lookupMax].Expand()
+	b.filled = 0
+	b.nulls = 0
+}
+
+// addPages takes rows of another lookup file, without their page numbers. No page may be open.
+func (b *btreeBounds) addPages(rows []*array.Array) {
+	for column, values := range rows {
+		b.lookup[column].AppendRange(values, 0, values.Len)
+	}
+	for range rows[lookupMin].Len {
+		array.Append(b.lookup[lookupPage], uint32(b.pages()))
+	}
+}
+
+// writeLookup takes the ranges that the entries are in, or none for a single file.
+func (b *btreeBounds) writeLookup(ctx context.Context, to *Output, old *btree, ranges []btreeRange) error {
+	return to.write(ctx, btreeLookup, to.Version, old.lookup, func(out *newFile) error {
+		out.metadata[rangesKey] = strconv.AppendBool(nil, len(ranges) > 0)
+		delete(out.metadata, rangePagesKey)
+		if len(ranges) > 0 {
+			listed, err := json.Marshal(ranges)
+			if err != nil {
+				return err
+			}
+			out.metadata[rangePagesKey] = listed
+		}
+		return out.pages(b.lookup...)
+	})
 }
 
 // compare fails unless a stored lookup file leads to every page that has a value.
 func (b *btreeBounds) compare(ctx context.Context, stored *file) error {
-	pages := b.lookup[0].Len
-	if stored.Rows != int64(pages) {
-		return errs.Corrupt("%s lists %d pages, but there are %d", stored.Name(), stored.Rows, pages)
+	if stored.Rows != int64(b.pages()) {
+		return errs.Corrupt("%s lists %d pages, but there are %d", stored.Name(), stored.Rows, b.pages())
 	}
 	return stored.each(ctx, func(batch []*array.Array) error {
-		for row, number := range array.Values[uint32](batch[3]) {
-			page := int(number)
-			if page >= pages || array.Compare(batch[0], row, b.lookup[0], page) > 0 || array.Compare(batch[1], row, b.lookup[1], page) < 0 ||
-				array.Compare(batch[2], row, b.lookup[2], page) != 0 {
-				return errs.Corrupt("the bounds of page %d in %s do not fit its values, so lookups miss", page, stored.Name())
+		for row, page := range array.Values[uint32](batch[lookupPage]) {
+			if int(page) >= b.pages() || !b.fits(int(page), batch, row) {
+				return errs.Corrupt("the bounds of page %d in %s do not fit its values, so lookups miss",
+					page, stored.Name())
 			}
 		}
 		return nil
-	}, 0, 1, 2, 3)
+	}, lookupMin, lookupMax, lookupNulls, lookupPage)
+}
+
+// fits reports whether a row of a stored lookup file holds for a page. Its bounds may be wider than they need be.
+func (b *btreeBounds) fits(page int, stored []*array.Array, row int) bool {
+	compare := func(column int) int { return array.Compare(stored[column], row, b.lookup[column], page) }
+	return compare(lookupMin) <= 0 && compare(lookupMax) >= 0 && compare(lookupNulls) == 0
 }
 
 // btreeWriter writes sorted entries.
@@ -83,13 +128,17 @@ type btreeWriter struct {
 
 func newBTreeWriter(ctx context.Context, out *newFile, job *Job, old *btree) (*btreeWriter, error) {
 	entries := old.entries[0]
-	ids, err := entries.OpenColumn(ctx, entries.columns, 1)
+	ids, err := entries.OpenColumn(ctx, entries.columns, btreeIDsColumn)
 	if err != nil {
 		return nil, err
 	}
 	w := &btreeWriter{
-		btreeBounds: newBTreeBounds(old), out: out, values: array.New(out.Columns[0]), ids: array.New(out.Columns[1]),
-		pageBytes: job.pageBytes(2), mostPerID: addressLimit(ids, entries.Rows),
+		btreeBounds: newBTreeBounds(old),
+		out:         out,
+		values:      array.New(out.Columns[btreeValuesColumn]),
+		ids:         array.New(out.Columns[btreeIDsColumn]),
+		pageBytes:   job.pageBytes(2),
+		mostPerID:   addressLimit(ids, entries.Rows),
 	}
 	// Growing to a page would cost more than filling it. Memory that is never touched costs nothing.
 	room := int(min(int64(w.pageBytes), 8*entries.Rows))
@@ -99,9 +148,10 @@ func newBTreeWriter(ctx context.Context, out *newFile, job *Job, old *btree) (*b
 }
 
 func (w *btreeWriter) add(values *array.Array, rows []uint32, ids []uint64) error {
+	addedBytes := values.Size() * len(rows) / max(values.Len, 1)
 	// Strings keep the symbols that they came with, which are those of one page.
-	if w.values.Symbols != values.Symbols || w.values.Size()+values.Size()*len(rows)/max(values.Len, 1) > w.pageBytes {
-		if err := w.out.page(0, w.values); err != nil {
+	if w.values.Symbols != values.Symbols || w.values.Size()+addedBytes > w.pageBytes {
+		if err := w.out.page(btreeValuesColumn, w.values); err != nil {
 			return err
 		}
 	}
@@ -114,7 +164,8 @@ func (w *btreeWriter) addIDs(ids []uint64) error {
 	for len(ids) > 0 {
 		// Whole chunks, since a short one takes as much room.
 		n := min(len(ids), w.pageBytes/8&^1023-w.ids.Len)
-		if array.Append(w.ids, ids[:n]...); n < len(ids) {
+		array.Append(w.ids, ids[:n]...)
+		if n < len(ids) {
 			if err := w.writeIDs(); err != nil {
 				return err
 			}
@@ -127,12 +178,12 @@ func (w *btreeWriter) addIDs(ids []uint64) error {
 func (w *btreeWriter) writeIDs() error {
 	w.out.MostPerRow = w.mostPerID
 	defer func() { w.out.MostPerRow = 0 }()
-	return w.out.page(1, w.ids)
+	return w.out.page(btreeIDsColumn, w.ids)
 }
 
 func (w *btreeWriter) finish() error {
 	w.endPage()
-	if err := w.out.page(0, w.values); err != nil {
+	if err := w.out.page(btreeValuesColumn, w.values); err != nil {
 		return err
 	}
 	return w.writeIDs()

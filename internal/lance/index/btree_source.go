@@ -1,7 +1,6 @@
 package index
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -10,45 +9,91 @@ import (
 	"github.com/rowremap/remap/internal/lance/lancefile"
 )
 
+// entryRange is some rows of a file of entries.
+type entryRange struct {
+	*file
+	first, end int64
+}
+
 // btreeSource yields the entries of a BTREE that stay.
 type btreeSource struct {
-	*btree
 	input Input
 	batch int
-	alone bool
+	// keepSymbols leaves strings compressed, which they can be only if they are compared with no others.
+	keepSymbols bool
+	// unread are the ranges that come after the current one.
+	unread []entryRange
 
-	// The latest entries: the given rows of values, with the addresses in live.
-	values, live *array.Array
-	rows, all    []uint32
-	taken        int
+	// The latest entries are the given rows of values, with the addresses in live. A merge has used the first taken.
+	values *array.Array
+	rows   []uint32
+	live   *array.Array
+	taken  int
+	// all is the memory of firstRows.
+	all []uint32
 
-	file              int
-	valueColumn, ids  *lancefile.Column
-	addresses         *array.Array // translated, from the row addressesFrom on
-	at, addressesFrom int64
+	// The current range has been yielded up to the row at, and ends at end.
+	at, end int64
+	scanner *lancefile.Scanner
+	ids     *lancefile.Column
+	// addresses are translated, and start at the row addressesFrom.
+	addresses     *array.Array
+	addressesFrom int64
 }
 
-func newBTreeSource(b *btree, input Input, job *Job) *btreeSource {
-	ids := b.entries[0].columns[1]
+func newBTreeSource(b *btree, input Input, job *Job, part Part) *btreeSource {
+	ids := b.entries[0].columns[btreeIDsColumn]
 	return &btreeSource{
-		btree: b, input: input, batch: max(job.Batch/len(job.Inputs), 1), alone: len(job.Inputs) == 1,
-		values: array.New(b.entries[0].columns[0]), live: array.New(ids), addresses: array.New(ids),
+		input:       input,
+		batch:       max(job.Batch/len(job.Inputs), 1),
+		keepSymbols: len(job.Inputs) == 1,
+		unread:      b.rangesOf(part),
+		live:        array.New(ids),
+		addresses:   array.New(ids),
 	}
 }
 
-// translateMore moves on to the next addresses of the current file.
-func (s *btreeSource) translateMore(ctx context.Context) (err error) {
-	f := s.entries[s.file]
-	if s.ids == nil {
-		var idsErr error
-		s.valueColumn, err = f.OpenColumn(ctx, f.columns, 0)
-		if s.ids, idsErr = f.OpenColumn(ctx, f.columns, 1); err != nil || idsErr != nil {
-			return cmp.Or(err, idsErr)
-		}
-		s.valueColumn.KeepSymbols = s.alone
+// startRange moves on to the next range, and reports false if there is none.
+func (s *btreeSource) startRange(ctx context.Context) (bool, error) {
+	if len(s.unread) == 0 {
+		return false, nil
 	}
-	s.addressesFrom += int64(s.addresses.Len)
-	if err := readAddresses(ctx, s.ids, s.addresses.Reset(), s.addressesFrom, int(min(int64(s.batch), f.Rows-s.addressesFrom))); err != nil {
+	next := s.unread[0]
+	s.unread = s.unread[1:]
+	var err error
+	s.scanner, err = next.scanValues(ctx, s.keepSymbols)
+	if err != nil {
+		return false, err
+	}
+	s.ids, err = next.OpenColumn(ctx, next.columns, btreeIDsColumn)
+	if err != nil {
+		return false, err
+	}
+	s.ids.Expect(ctx, next.first, next.end)
+	s.at = next.first
+	s.end = next.end
+	s.addressesFrom = next.first
+	s.addresses.Reset()
+	return true, nil
+}
+
+// scanValues bounds what a batch decodes to, which the stored size of repeated values does not.
+func (r entryRange) scanValues(ctx context.Context, keepSymbols bool) (*lancefile.Scanner, error) {
+	values, err := r.OpenColumn(ctx, r.columns, btreeValuesColumn)
+	if err != nil {
+		return nil, err
+	}
+	values.KeepSymbols = keepSymbols
+	return lancefile.NewScanner([]lancefile.Source{values}, []*array.Type{values.Type}, r.first, r.end, scanBytes/2), nil
+}
+
+func (s *btreeSource) addressesEnd() int64 { return s.addressesFrom + int64(s.addresses.Len) }
+
+// translateMore moves on to the next addresses of the current range.
+func (s *btreeSource) translateMore(ctx context.Context) error {
+	s.addressesFrom = s.addressesEnd()
+	n := int(min(int64(s.batch), s.end-s.addressesFrom))
+	if err := readAddresses(ctx, s.ids, s.addresses.Reset(), s.addressesFrom, n); err != nil {
 		return err
 	}
 	return s.input.Translate(ctx, array.Values[uint64](s.addresses))
@@ -69,15 +114,22 @@ func readAddresses(ctx context.Context, column *lancefile.Column, dst *array.Arr
 	return nil
 }
 
-// whileNoneIsDead writes addresses alone, and reports whether that was all of them.
-// If not, next goes on with the values that those addresses lack.
-func (s *btreeSource) whileNoneIsDead(ctx context.Context, pages *btreeWriter) (bool, error) {
-	for s.addressesFrom+int64(s.addresses.Len) < s.entries[0].Rows {
-		if err := s.translateMore(ctx); err != nil || slices.Contains(array.Values[uint64](s.addresses), Dead) {
+// writeIDsWhileAllLive writes the addresses of a source with one range ahead of their values, and reports
+// whether that was all of them. If not, next goes on with the values that those addresses lack.
+func (s *btreeSource) writeIDsWhileAllLive(ctx context.Context, pages *btreeWriter) (bool, error) {
+	if _, err := s.startRange(ctx); err != nil {
+		return false, err
+	}
+	for s.addressesEnd() < s.end {
+		if err := s.translateMore(ctx); err != nil {
 			return false, err
 		}
-		for part := range slices.Chunk(array.Values[uint64](s.addresses), scanBytes/8) {
-			if err := pages.addIDs(part); err != nil {
+		addresses := array.Values[uint64](s.addresses)
+		if slices.Contains(addresses, Dead) {
+			return false, nil
+		}
+		for piece := range slices.Chunk(addresses, scanBytes/8) {
+			if err := pages.addIDs(piece); err != nil {
 				return false, err
 			}
 		}
@@ -85,28 +137,55 @@ func (s *btreeSource) whileNoneIsDead(ctx context.Context, pages *btreeWriter) (
 	return true, nil
 }
 
+// next yields more entries, perhaps none, and reports false at the end.
 func (s *btreeSource) next(ctx context.Context) (bool, error) {
-	for s.at == s.entries[s.file].Rows {
-		if s.file+1 == len(s.entries) {
-			return false, nil
+	if s.at == s.end {
+		if more, err := s.startRange(ctx); err != nil || !more {
+			return false, err
 		}
-		s.file, s.at, s.addressesFrom, s.ids = s.file+1, 0, 0, nil
-		s.addresses.Reset()
 	}
-	if s.at == s.addressesFrom+int64(s.addresses.Len) {
+	if s.at == s.addressesEnd() {
 		if err := s.translateMore(ctx); err != nil {
 			return false, err
 		}
 	}
-	from := int(s.at - s.addressesFrom)
-	n := min(s.valueColumn.RowsWithin(s.at, scanBytes/2), s.addresses.Len-from)
-	if s.live.Reset(); from < 0 {
-		n = min(n, -from)
-		s.all = firstRows(s.all, n)
-		s.rows = append(s.rows[:0], s.all...)
-	} else {
-		s.rows = appendLive(s.live, s.rows[:0], array.Values[uint64](s.addresses)[from:from+n], 0)
+	if s.at == s.scanner.First+int64(s.scanner.Rows) {
+		if _, err := s.scanner.Next(ctx); err != nil {
+			return false, err
+		}
+		s.values = s.scanner.Batch[0]
 	}
-	s.at, s.taken = s.at+int64(n), 0
-	return true, s.valueColumn.Read(ctx, s.values.Reset(), s.at-int64(n), n)
+
+	s.live.Reset()
+	s.taken = 0
+	firstValue := s.at - s.scanner.First
+	end := s.scanner.First + int64(s.scanner.Rows)
+	if s.at < s.addressesFrom {
+		// The addresses of these values have been written.
+		end = min(end, s.addressesFrom)
+		s.all = firstRows(s.all, int(end-s.scanner.First))
+		s.rows = append(s.rows[:0], s.all[firstValue:]...)
+	} else {
+		end = min(end, s.addressesEnd())
+		addresses := array.Values[uint64](s.addresses)[s.at-s.addressesFrom : end-s.addressesFrom]
+		s.rows = appendLive(s.live, s.rows[:0], addresses, uint32(firstValue))
+	}
+	s.at = end
+	return true, nil
+}
+
+// writeTo writes all entries that are left.
+func (s *btreeSource) writeTo(ctx context.Context, pages *btreeWriter) error {
+	for {
+		more, err := s.next(ctx)
+		if err != nil {
+			return err
+		}
+		if !more {
+			return pages.finish()
+		}
+		if err := pages.add(s.values, s.rows, array.Values[uint64](s.live)); err != nil {
+			return err
+		}
+	}
 }

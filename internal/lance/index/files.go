@@ -2,7 +2,10 @@ package index
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -41,17 +44,24 @@ func (s *Segment) open(ctx context.Context, name string, columns ...string) (*fi
 		return nil, err
 	}
 	f := &file{File: opened, Closer: closer}
-	f.columns, err = opened.Columns()
-	for i := 0; err == nil && i < len(columns); i++ {
-		if f.find(columns[i]) != i {
-			err = errs.Unsupported("%s does not have the columns %s", f.Name(), strings.Join(columns, ", "))
-		}
-	}
-	if err != nil {
+	if err := f.parseColumns(columns); err != nil {
 		_ = f.Close()
 		return nil, err
 	}
 	return f, nil
+}
+
+func (f *file) parseColumns(first []string) (err error) {
+	f.columns, err = f.Columns()
+	if err != nil {
+		return err
+	}
+	for i, name := range first {
+		if f.find(name) != i {
+			return errs.Unsupported("%s does not have the columns %s", f.Name(), strings.Join(first, ", "))
+		}
+	}
+	return nil
 }
 
 // find returns the position of a column, or -1.
@@ -73,13 +83,15 @@ func (f *file) wantTypes(first int, logical ...string) error {
 
 // scanner reads the columns at some positions, from one row up to another, in batches of about that many bytes.
 func (f *file) scanner(ctx context.Context, end int64, bytes int, positions ...int) (*lancefile.Scanner, error) {
-	sources, types := make([]lancefile.Source, len(positions)), make([]*array.Type, len(positions))
-	for i, at := range positions {
+	var sources []lancefile.Source
+	var types []*array.Type
+	for _, at := range positions {
 		column, err := f.OpenColumn(ctx, f.columns, at)
 		if err != nil {
 			return nil, err
 		}
-		sources[i], types[i] = column, column.Type
+		sources = append(sources, column)
+		types = append(types, column.Type)
 	}
 	return lancefile.NewScanner(sources, types, 0, end, bytes), nil
 }
@@ -102,6 +114,8 @@ type Output struct {
 	Dir   string
 	// Version is the table's, which files take unless they keep pages of an old one.
 	Version lancefile.Version
+	// Shared says that other attempts write the same files to the folder. Of each, the first to be complete stays.
+	Shared bool
 	// Files are those that are complete.
 	Files []*pb.IndexFile
 }
@@ -131,17 +145,18 @@ func (f *newFile) pages(columns ...*array.Array) error {
 }
 
 // write makes a file with the columns and metadata of another, if fill succeeds.
-func (o *Output) write(ctx context.Context, name string, version lancefile.Version, like *file, fill func(*newFile) error) error {
+func (o *Output) write(
+	ctx context.Context, name string, version lancefile.Version, like *file, fill func(*newFile) error,
+) error {
 	draft, err := o.Store.Create(ctx, store.Join(o.Dir, name), store.Exclusive)
 	if err != nil {
 		return err
 	}
 	defer draft.Abort()
 	f := &newFile{metadata: map[string][]byte{}}
-	for key, value := range like.Schema.Metadata {
-		f.metadata[key] = value
-	}
-	if f.FileWriter, err = lancefile.NewFileWriter(draft, version, like.columns); err != nil {
+	maps.Copy(f.metadata, like.Schema.Metadata)
+	f.FileWriter, err = lancefile.NewFileWriter(draft, version, like.columns)
+	if err != nil {
 		return err
 	}
 	if err := fill(f); err != nil {
@@ -151,8 +166,21 @@ func (o *Output) write(ctx context.Context, name string, version lancefile.Versi
 	if err != nil {
 		return err
 	}
+	return o.commit(ctx, draft, name, size)
+}
+
+func (o *Output) commit(ctx context.Context, draft store.Draft, name string, size int64) error {
+	err := draft.Commit()
+	// The draft is missing if another attempt has completed the segment, and cleared its folder.
+	overtaken := errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist)
+	if o.Shared && overtaken {
+		size, err = o.Store.Size(ctx, store.Join(o.Dir, name))
+	}
+	if err != nil {
+		return err
+	}
 	o.Files = append(o.Files, &pb.IndexFile{Path: name, SizeBytes: uint64(size)})
-	return draft.Commit()
+	return nil
 }
 
 // copy takes a file over byte for byte, under a name that may be another.
@@ -162,8 +190,15 @@ func (o *Output) copy(ctx context.Context, name string, from *Segment, fromName 
 		return err
 	}
 	defer source.Close()
-	o.Files = append(o.Files, &pb.IndexFile{Path: name, SizeBytes: uint64(source.Size())})
-	return store.WriteCopy(ctx, o.Store, store.Join(o.Dir, name), source)
+	draft, err := o.Store.Create(ctx, store.Join(o.Dir, name), store.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer draft.Abort()
+	if err := store.Copy(ctx, draft, source); err != nil {
+		return err
+	}
+	return o.commit(ctx, draft, name, source.Size())
 }
 
 // pageBytes is the size of the pages that a job can afford, with that many columns in memory.
@@ -180,9 +215,14 @@ func addressLimit(old *lancefile.Column, rows int64) float64 {
 func appendLive(dst *array.Array, rows []uint32, addresses []uint64, first uint32) []uint32 {
 	start := len(rows)
 	rows = slices.Grow(rows, len(addresses))[:start+len(addresses)]
-	live, kept, n := mem.Cast[uint64](dst.Extend(len(addresses))), rows[start:], 0
+	live := mem.Cast[uint64](dst.Extend(len(addresses)))
+	kept := rows[start:]
+	n := 0
 	for i, address := range addresses {
-		if live[n], kept[n] = address, first+uint32(i); address != Dead {
+		// Each is stored, and a dead one overwritten, so that the loop has no branch to mispredict.
+		live[n] = address
+		kept[n] = first + uint32(i)
+		if address != Dead {
 			n++
 		}
 	}

@@ -50,6 +50,8 @@ type Job struct {
 	Batch int
 	// Covered lists the fragments of the new segment.
 	Covered []uint32
+	// BTreeRanges leaves each part of a BTREE a file of its own. btree_parts.go says what that costs.
+	BTreeRanges bool
 	// Tally, unless nil, counts the entries that are written. It needs a type of which TalliesEntries is true.
 	Tally *Tally
 	// Read goes through some covered fragments in turn.
@@ -85,14 +87,20 @@ func Check(ctx context.Context, segments ...*Segment) error {
 
 // Rewrite writes the files of the new segment. The inputs must have passed Check.
 func Rewrite(ctx context.Context, job *Job) error {
-	counting := *job
-	if job.Tally != nil {
-		counting.Inputs = nil
-		for _, input := range job.Inputs {
-			counting.Inputs = append(counting.Inputs, Input{input.Segment, tallied(input.Translate, job.Tally)})
-		}
+	return job.Inputs[0].Type.rewrite(ctx, job.tallying())
+}
+
+// tallying returns the job with inputs that add what they translate to its tally.
+func (j *Job) tallying() *Job {
+	if j.Tally == nil {
+		return j
 	}
-	return job.Inputs[0].Type.rewrite(ctx, &counting)
+	counting := *j
+	counting.Inputs = nil
+	for _, input := range j.Inputs {
+		counting.Inputs = append(counting.Inputs, Input{input.Segment, tallied(input.Translate, j.Tally)})
+	}
+	return &counting
 }
 
 func tallied(translate func(context.Context, []uint64) error, tally *Tally) func(context.Context, []uint64) error {

@@ -11,6 +11,9 @@ import (
 // Part is one of Of pieces of a rewrite, counted from 0.
 type Part struct{ Number, Of int }
 
+// Whole is the only part of a rewrite that is not cut.
+var Whole = Part{Number: 0, Of: 1}
+
 // Range returns the part's share of n things, such as pages or partitions.
 func (p Part) Range(n int64) (first, end int64) {
 	return n * int64(p.Number) / int64(p.Of), n * int64(p.Number+1) / int64(p.Of)
@@ -46,7 +49,7 @@ func MostParts(ctx context.Context, segments ...*Segment) (int, error) {
 
 // RewritePart does one of at most MostParts parts, and returns its note for the join.
 func RewritePart(ctx context.Context, job *Job, part Part, scratch *Output) (json.RawMessage, error) {
-	return job.Inputs[0].Type.split.rewritePart(ctx, job, part, scratch)
+	return job.Inputs[0].Type.split.rewritePart(ctx, job.tallying(), part, scratch)
 }
 
 // Join completes a segment of all its parts, in order. It adds to job.Output only the files that it writes itself.

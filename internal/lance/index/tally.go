@@ -16,6 +16,8 @@ type Tally struct {
 	fragments map[uint32]*rowCounts
 	// recent saves a lookup in fragments for each address. It is indexed by the low bits of a fragment's id.
 	recent [4096]tallySlot
+	// fingerprint, unless nil, is given the addresses in place of the counts.
+	fingerprint *Fingerprint
 }
 
 // rowCounts are those of one fragment. Most indexes have a row once and come in no order of
@@ -59,13 +61,19 @@ func NewTally(fragments []*pb.DataFragment) *Tally {
 
 // Add counts addresses. It passes over Dead, and those of other fragments.
 func (t *Tally) Add(addresses []uint64) {
+	if t.fingerprint != nil {
+		t.fingerprint.add(addresses)
+		return
+	}
 	for _, address := range addresses {
 		id, offset := sweep.Split(address)
 		slot := &t.recent[id%uint32(len(t.recent))]
 		if slot.key != uint64(id)+1 {
 			*slot = tallySlot{uint64(id) + 1, t.fragments[id]}
 		}
-		switch c, bit := slot.counts, uint64(1)<<(offset%64); {
+		c := slot.counts
+		bit := uint64(1) << (offset % 64)
+		switch {
 		case c == nil:
 		case offset >= c.rows:
 			c.stray = int64(offset)
@@ -99,6 +107,9 @@ func (t *Tally) reset() {
 	if t == nil {
 		return
 	}
+	if t.fingerprint != nil {
+		t.fingerprint.entries = 0
+	}
 	for _, c := range t.fragments {
 		clear(c.seen)
 		clear(c.repeats)
@@ -123,7 +134,8 @@ func (t *Tally) CheckOnce(fragment uint32, deleted *roaring.Bitmap) error {
 
 // Check is CheckOnce for a type in which a row's value decides how often the row is there.
 func (t *Tally) Check(fragment uint32, deleted *roaring.Bitmap, rule Occurrences, column Column) error {
-	c, first := t.fragments[fragment], 0
+	c := t.fragments[fragment]
+	first := 0
 	err := column(func(values *array.Array) error {
 		for row := range values.Len {
 			least, most := rule(values, row)

@@ -1,0 +1,18 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/rowremap/remap/internal/store"
+)
+
+// CleanIfEnded is for work that failed after it wrote files which no result owns. If the job has been committed
+// or aborted meanwhile, nobody else will remove those.
+func (j *Job) CleanIfEnded(ctx context.Context) {
+	ctx = context.WithoutCancel(ctx)
+	// While the plan is there, a commit may still land.
+	hasPlan, err := store.Exists(ctx, j.Table.Store, j.Path(planFile))
+	if err == nil && !hasPlan {
+		_ = j.clean(ctx) // what stays is only litter
+	}
+}
