@@ -13,6 +13,8 @@ func (j *Job) CleanIfEnded(ctx context.Context) {
 	// While the plan is there, a commit may still land.
 	hasPlan, err := store.Exists(ctx, j.Table.Store, j.Path(planFile))
 	if err == nil && !hasPlan {
-		_ = j.clean(ctx) // what stays is only litter
+		// What stays is only litter.
+		_ = j.removeUnusedOutputs(ctx)
+		_ = j.removeFolder(ctx)
 	}
 }

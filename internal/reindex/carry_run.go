@@ -99,15 +99,12 @@ func (c *Carry) readColumn(
 
 // fragment finds one of the table or of the moves.
 func (c *Carry) fragment(id uint32) *pb.DataFragment {
-	if existing := c.Head.Fragment(id); existing != nil {
-		return existing
-	}
 	// Destinations get their ids in order.
 	at, found := slices.BinarySearchFunc(c.Fragments, uint64(id), func(f *pb.DataFragment, id uint64) int {
 		return cmp.Compare(f.Id, id)
 	})
 	if !found {
-		return nil
+		return c.Head.Fragment(id)
 	}
 	return c.Fragments[at]
 }
