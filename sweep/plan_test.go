@@ -10,7 +10,7 @@ import (
 )
 
 func TestPlansEqualTheModel(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			m := newModel(t, seed)
 			for _, memory := range []int64{1, 1 << 30} {

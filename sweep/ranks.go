@@ -220,7 +220,7 @@ func (m *movedRows) set(n, i int, table *rankTable, row uint64) {
 //go:noinline
 func (m *movedRows) locate(i int, addresses []uint64, slots []rankSlot) int {
 	mask := uint64(len(slots) - 1)
-	_ = slots[mask]
+	_ = &slots[mask]
 	n := m.n
 	for ; uint(i) < uint(len(addresses)); i++ {
 		slot := &slots[addresses[i]>>32&mask]
