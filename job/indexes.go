@@ -32,6 +32,8 @@ type IndexesOptions struct {
 	Release string
 	// TaskBytes is about the most that one task of [PlanIndexJob] reads; zero means [DefaultTaskBytes].
 	TaskBytes int64
+	// BTreeRanges is as in [ReclusterOptions].
+	BTreeRanges bool
 }
 
 // Indexes rewrites every index segment that holds old addresses, and trims the

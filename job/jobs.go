@@ -14,6 +14,7 @@ import (
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
 // PlanJob stores the plan of a recluster beside the table, for [WorkJob] and [CommitJob].
@@ -35,6 +36,7 @@ func (o CommitOptions) reportJob(ctx context.Context, j *engine.Job, options com
 	if j == nil {
 		return &JobsReport{o.Table, []*JobReport{}}, nil
 	}
+	reindex.WarnOfRanges(j.Kind, o.warn)
 	status, err := o.jobStatus(ctx, j)
 	if err != nil {
 		return nil, err

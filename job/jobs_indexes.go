@@ -31,7 +31,7 @@ func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 	if j != nil {
 		return o.reportJob(ctx, j, options)
 	}
-	split := reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes)}
+	split := reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), BTreeRanges: o.BTreeRanges}
 	plan, err := reindex.NewPlan(ctx, latest, spec, split, options)
 	if err != nil {
 		return nil, err

@@ -49,6 +49,9 @@ type ReclusterOptions struct {
 	SpillRowIDs bool
 	// TaskBytes is about the most that one task reads; zero means [DefaultTaskBytes].
 	TaskBytes int64
+	// BTreeRanges leaves each part of a BTREE that is above TaskBytes in a file of its own, so that the commit does
+	// not copy them into one. Stock Lance 13 to 15 breaks such an index if it compacts away all rows of one file.
+	BTreeRanges bool
 }
 
 // ReclusterReport says what a recluster, or the commit of a job, did.
@@ -144,10 +147,11 @@ func (o ReclusterOptions) request() (recluster.Request, error) {
 			Withdraw:    slices.Sorted(slices.Values(o.Withdraw)),
 			SpillRowIDs: o.SpillRowIDs,
 		},
-		TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes),
-		Memory:    o.memory(),
-		BlockRows: o.blockRows,
-		Warn:      o.warn,
+		TaskBytes:   cmp.Or(o.TaskBytes, DefaultTaskBytes),
+		BTreeRanges: o.BTreeRanges,
+		Memory:      o.memory(),
+		BlockRows:   o.blockRows,
+		Warn:        o.warn,
 	}
 	if o.Labels.Path != "" && o.TargetRows != 0 {
 		return request, errs.Usage("labels decide the size of each destination, so they take no target")

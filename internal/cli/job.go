@@ -18,12 +18,14 @@ var jobPlanCommand = command{
 	about: `
 Store the plan of a recluster beside the table, and print its id and its tasks. It takes the
 options of 'remap recluster'. An unfinished job with the same options is printed in its place.
-With --indexes, plan the work of 'remap indexes' instead, with a task for each index.`,
+With --indexes, plan the work of 'remap indexes' instead.`,
 	example: "remap job plan events.lance --by region --task-size 1GiB",
 	define: func(c *call) func(context.Context) error {
 		var o job.ReclusterOptions
 		c.reclusterFlags(&o)
 		onlyIndexes := c.flags.Bool("indexes", false, "move no rows, and bring index files up to date")
+		c.flags.BoolVar(&o.BTreeRanges, "btree-ranges", false,
+			"leave the parts of a large BTREE as separate files; a stock compaction can break such an index")
 		c.withdrawFlag(&o.Withdraw)
 		c.dryRunFlag(&o.DryRun)
 		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.JobsReport, error) {
@@ -32,7 +34,9 @@ With --indexes, plan the work of 'remap indexes' instead, with a task for each i
 			} else if err := c.forbid("indexes", "by", "curve", "by-index", "labels", "column", "input-format", "blank-lines", "target-rows", "fragments", "defer"); err != nil {
 				return nil, err
 			}
-			return job.PlanIndexJob(ctx, job.IndexesOptions{CommitOptions: o.CommitOptions, TaskBytes: o.TaskBytes})
+			return job.PlanIndexJob(ctx, job.IndexesOptions{
+				CommitOptions: o.CommitOptions, TaskBytes: o.TaskBytes, BTreeRanges: o.BTreeRanges,
+			})
 		}, func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
 	},
 }

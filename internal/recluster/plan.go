@@ -30,7 +30,9 @@ type Request struct {
 	Destinations int
 	// TaskBytes is about the most that one task should read.
 	TaskBytes int64
-	Memory    mem.Budget
+	// BTreeRanges is as in [reindex.Split].
+	BTreeRanges bool
+	Memory      mem.Budget
 	// BlockRows is for tests, whose tables are too small to have several blocks of the usual size.
 	BlockRows int
 	Warn      func(string)
@@ -122,7 +124,8 @@ func (p *planner) planIndexes(ctx context.Context) (err error) {
 		}
 		r.Moves = append(r.Moves, move)
 	}
-	p.plan.Indexes, err = r.PlanEffects(ctx, p.Snapshot, p.Withdraw, reindex.Split{TaskBytes: p.TaskBytes})
+	split := reindex.Split{TaskBytes: p.TaskBytes, BTreeRanges: p.BTreeRanges}
+	p.plan.Indexes, err = r.PlanEffects(ctx, p.Snapshot, p.Withdraw, split)
 	return err
 }
 

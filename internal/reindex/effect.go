@@ -2,7 +2,10 @@ package reindex
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 )
 
@@ -48,8 +51,28 @@ func (c *Carry) Divide(ctx context.Context, effects []Effect, split Split) error
 		}
 		if len(pieces) > 1 {
 			effect.Tasks = len(pieces)
-			effect.Split = split
+			effect.TaskBytes = split.TaskBytes
+			effect.BTreeRanges = split.BTreeRanges && slices.ContainsFunc(pieces, piece.isPartOfBTree)
 		}
+	}
+	return nil
+}
+
+// WarnOfRanges says what it costs that a job leaves BTREEs in ranges, if it does.
+func WarnOfRanges(kind engine.Kind, warn func(string)) {
+	for _, effect := range effectsIn(kind) {
+		if effect.BTreeRanges {
+			warn(fmt.Sprintf("--btree-ranges leaves index %q in a file for each range of its values. If all rows of one "+
+				"range are deleted and stock Lance (13 to 15) then compacts the table, each query that uses the index "+
+				"panics until it is rebuilt; compact with remap, or rebuild the index first", effect.Name))
+		}
+	}
+}
+
+// effectsIn returns those that a job's plan has stored.
+func effectsIn(kind engine.Kind) []Effect {
+	if plan, hasEffects := kind.(interface{ Effects() []Effect }); hasEffects {
+		return plan.Effects()
 	}
 	return nil
 }

@@ -21,6 +21,8 @@ type piece struct {
 
 func (p piece) isWhole() bool { return p.part == index.Whole }
 
+func (p piece) isPartOfBTree() bool { return !p.isWhole() && index.HasRanges(p.task.Inputs[0].files) }
+
 // bytes is the piece's share of the old files.
 func (p piece) bytes() int64 { return p.task.Bytes() / int64(p.part.Of) }
 

@@ -34,6 +34,7 @@ type segmentWork struct {
 func writeSegments(
 	ctx context.Context, run *engine.Run, carry *Carry, tasks []*SegmentTask,
 ) (map[*SegmentTask]NewSegment, error) {
+	WarnOfRanges(run.Kind, run.Options.Warn)
 	made := map[*SegmentTask]NewSegment{}
 	for len(tasks) > 0 {
 		works, err := finishSegments(ctx, run, carry, tasks)
@@ -137,11 +138,9 @@ func (w *segmentWork) findParts(ctx context.Context, run *engine.Run, carry *Car
 
 // splitOf returns how a job's plan cuts the segments of an index.
 func splitOf(run *engine.Run, name string) Split {
-	if plan, hasEffects := run.Kind.(interface{ Effects() []Effect }); hasEffects {
-		for _, effect := range plan.Effects() {
-			if effect.Name == name {
-				return effect.Split
-			}
+	for _, effect := range effectsIn(run.Kind) {
+		if effect.Name == name {
+			return effect.Split
 		}
 	}
 	return Split{}

@@ -18,6 +18,9 @@ import (
 
 var btreeSplitter = &splitter{mostParts: mostBTreeParts, rewritePart: rewriteBTreePart, join: joinBTree}
 
+// HasRanges reports whether Job.BTreeRanges applies to the parts of a segment.
+func HasRanges(s *Segment) bool { return s.Type == btreeType }
+
 // mostBTreeParts does not cut a merge, whose inputs have their pages at different values.
 func mostBTreeParts(ctx context.Context, segments []*Segment) (int, error) {
 	if len(segments) > 1 {
