@@ -35,6 +35,10 @@ var ReadAhead = share("scan", 1)
 // do take comes out of the budget before the shares below.
 var MapCounts = share("row tasks", 8)
 
+// SpilledDictionaryKeys is what a plan lets the narrow dictionaries of one write task take after a spill.
+// It is below DictionaryKeys, since destinations turn out uneven.
+var SpilledDictionaryKeys = share("plan", 8)
+
 // A task that labels rows by the partitions of a vector index.
 var (
 	LabelTranslation = share("label task", 16)

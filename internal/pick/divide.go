@@ -1,0 +1,115 @@
+package pick
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/mem"
+)
+
+// Limits are what the tasks of a group must keep to.
+type Limits struct {
+	// TaskBytes is about the most that one task should read. It is above 0.
+	TaskBytes int64
+	// Memory is that of a process, and Counts its share for the counts of row maps.
+	Memory, Counts mem.Budget
+	// BlockRows is the size of a row map's blocks, or 0 for the usual one.
+	BlockRows int
+	// NarrowDictionaries counts the fields whose keys a destination holds until it is complete.
+	NarrowDictionaries int
+}
+
+// Division is how a group's work is cut into tasks.
+type Division struct {
+	// MapParts is the number of tasks that each label some of the rows, or 0 if one task labels all.
+	MapParts int
+	// Scatters is the number of tasks that spill the rows, or 0 if write tasks read the sources.
+	// If both are set they are equal.
+	Scatters int
+	// PerTask is the destinations of one write task.
+	PerTask int
+}
+
+// MostTasks bounds each stage of a group.
+const MostTasks = 1 << 24
+
+const (
+	// One task writes all of a group's destinations if they are this few, and else that many of a spill's.
+	mostDirect, mostPerSpill = 128, 16
+	// leastDestinationBytes gives a destination pages that are long enough to encode well.
+	leastDestinationBytes = 2 << 20
+	// The keys of narrow dictionaries lie in buffers that grow by doubling.
+	bytesPerHeldKey = 8
+	// enoughTasks gives several cores work, and lets a crash lose little.
+	enoughTasks = 8
+	// leastScatterRows is the fewest that are worth a task.
+	leastScatterRows = 1 << 16
+)
+
+// Divide cuts a group's work into tasks.
+func Divide(g Group, goal Goal, l Limits) Division {
+	shape := g.mapShape(cmp.Or(l.BlockRows, counts.DefaultBlockRows))
+	d := Division{MapParts: l.mapParts(g, shape)}
+	// No part can be labelled until the keys of all are sampled, so the scatter tasks must label.
+	labelsLate := d.MapParts > 0 && (goal == ByKey || goal == ByIndex)
+	switch {
+	case goal == Compact || g.Destinations == 1:
+		d.PerTask = 1 // each reads only its own stretch of the sources
+	case l.fitsOneTask(g) && !labelsLate:
+		d.PerTask = g.Destinations
+	default:
+		d.PerTask = l.perSpill(g)
+		d.Scatters = l.scatters(g)
+	}
+	if d.MapParts > 0 && d.Scatters > 0 {
+		d.MapParts = min(max(d.MapParts, d.Scatters), shape.Blocks())
+		d.Scatters = d.MapParts
+	}
+	return d
+}
+
+// mapParts returns 0 for a group that one task can label.
+func (l Limits) mapParts(g Group, shape counts.Shape) int {
+	blocks := int64(shape.Blocks())
+	parts := int64(1)
+	if g.Bytes > l.TaskBytes {
+		parts = g.Bytes/l.TaskBytes + 1
+	}
+	if !l.Counts.Fits(shape.Bytes()) {
+		// The counts of several parts should fit, so that their tasks can run side by side.
+		blockBytes := shape.Bytes() / max(blocks, 1)
+		parts = max(parts, divideUp(blocks, max(l.Counts.Split(enoughTasks).Count(blockBytes), 1)))
+	}
+	if min(parts, blocks) <= 1 {
+		return 0
+	}
+	// A part's map has its rows as one fragment, whose offsets have 32 bits.
+	parts = max(parts, divideUp(blocks, math.MaxUint32/int64(shape.BlockRows)))
+	return int(min(parts, blocks, MostTasks))
+}
+
+// heldKeyBytes is what the narrow dictionaries of one destination take.
+func (l Limits) heldKeyBytes(g Group) int64 {
+	return bytesPerHeldKey * int64(l.NarrowDictionaries) * (g.LiveRows / int64(g.Destinations))
+}
+
+func (l Limits) fitsOneTask(g Group) bool {
+	byMemory := l.Memory.Count(leastDestinationBytes + l.heldKeyBytes(g))
+	return int64(g.Destinations) <= min(mostDirect, byMemory) && g.Bytes <= l.TaskBytes
+}
+
+func (l Limits) perSpill(g Group) int {
+	// A larger size changes nothing, and its product could overflow.
+	taskBytes := min(l.TaskBytes, mostPerSpill*max(g.Bytes, 1))
+	byTaskSize := taskBytes * int64(g.Destinations) / max(g.Bytes, 1)
+	byMemory := l.Memory.For(mem.SpilledDictionaryKeys).Count(l.heldKeyBytes(g))
+	return int(max(min(mostPerSpill, byTaskSize, byMemory), 1))
+}
+
+func (l Limits) scatters(g Group) int {
+	wanted := max(g.Bytes/l.TaskBytes+1, enoughTasks)
+	return int(max(min(wanted, g.Rows/leastScatterRows, MostTasks), 1))
+}
+
+func divideUp(a, b int64) int64 { return (a + b - 1) / b }

@@ -1,0 +1,177 @@
+// Package pick chooses which fragments a job rewrites, and cuts that work into tasks.
+//
+// It takes plain statistics and does no I/O, so a choice can be tested, or repeated a thousand
+// times in a simulation, without a table. The scripts in testdata show each rule.
+package pick
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/rowremap/remap/counts"
+	"github.com/rowremap/remap/internal/errs"
+)
+
+// Fragment is what the picker knows of one.
+type Fragment struct {
+	ID uint32
+	// Rows counts physical rows, of which Deleted are deleted.
+	Rows, Deleted int64
+	// Bytes is the size of its files, and Files the number of those that hold columns of the schema.
+	Bytes int64
+	Files int
+	// MostRows is how many rows as large as these a destination can hold, or 0 if that is no limit.
+	MostRows int64
+	// Full says that a compaction had to end it early, since stock Lance could not read more.
+	Full bool
+	// Cluster is the same for fragments that an earlier job with the same goal and target wrote as
+	// one group. It is empty for all others.
+	Cluster string
+	// Class is the same for fragments that the same index segments cover, and that the same pins hold.
+	Class int
+	// Base stands for the place where its rows must stay. The table's root is 0.
+	Base int64
+	// Uncovered says that the index of [ByIndex] does not cover it.
+	Uncovered bool
+}
+
+// LiveRows is the number of rows that are not deleted.
+func (f Fragment) LiveRows() int64 { return f.Rows - f.Deleted }
+
+// Goal is what a job is for.
+type Goal int
+
+// The goals.
+const (
+	// Compact keeps the order of the rows.
+	Compact Goal = iota
+	// ByKey gives each destination a range of a key, and ByIndex some partitions of a vector index.
+	ByKey
+	ByIndex
+	// ByLabels sends each row where the user says.
+	ByLabels
+)
+
+// Options are what the user asked for.
+type Options struct {
+	Goal Goal
+	// TargetRows is about the rows of a destination. It is above 0.
+	TargetRows int64
+	// Destinations is, for [ByLabels], the highest label plus one.
+	Destinations int
+}
+
+// Group is fragments that move together. They have one class and one base, so no index loses coverage.
+type Group struct {
+	Sources               []uint32
+	Rows, LiveRows, Bytes int64
+	Destinations          int
+}
+
+// Choice is what a job is to do, and why. Without groups there is nothing to do.
+type Choice struct {
+	Groups      []Group
+	Explanation Explanation
+}
+
+// Choose takes fragments in the order in which their rows are to be read. It refuses a group that is too large
+// for one row map.
+func Choose(fragments []Fragment, o Options) (Choice, error) {
+	p := &picker{Options: o}
+	for _, candidates := range splitApart(p.eligible(fragments)) {
+		sources := p.worthMoving(candidates)
+		if len(sources) == 0 {
+			continue
+		}
+		group, err := p.newGroup(sources)
+		if err != nil {
+			return Choice{}, err
+		}
+		p.choice.Groups = append(p.choice.Groups, group)
+	}
+	return p.choice, nil
+}
+
+type picker struct {
+	Options
+	choice Choice
+}
+
+// splitApart returns the fragments of each class and base, in their order. Classes come as they first
+// appear, and within one the bases rise.
+func splitApart(fragments []Fragment) [][]Fragment {
+	type kind struct {
+		class int
+		base  int64
+	}
+	classRanks := map[int]int{}
+	positions := map[kind]int{}
+	var sets [][]Fragment
+	for _, f := range fragments {
+		if _, seen := classRanks[f.Class]; !seen {
+			classRanks[f.Class] = len(classRanks)
+		}
+		at, seen := positions[kind{f.Class, f.Base}]
+		if !seen {
+			at = len(sets)
+			positions[kind{f.Class, f.Base}] = at
+			sets = append(sets, nil)
+		}
+		sets[at] = append(sets[at], f)
+	}
+	slices.SortFunc(sets, func(a, b []Fragment) int {
+		return cmp.Or(cmp.Compare(classRanks[a[0].Class], classRanks[b[0].Class]), cmp.Compare(a[0].Base, b[0].Base))
+	})
+	return sets
+}
+
+func (p *picker) newGroup(sources []Fragment) (Group, error) {
+	var g Group
+	for _, f := range sources {
+		g.Sources = append(g.Sources, f.ID)
+		g.Rows += f.Rows
+		g.LiveRows += f.LiveRows()
+		g.Bytes += f.Bytes
+	}
+	destinations := cmp.Or(int64(p.Destinations), p.destinationsFor(sources))
+	const advice = "raise --target-rows, or take fewer --fragments at a time"
+	if destinations > counts.MaxDestinations {
+		return g, errs.Unsupported("%d rows would need %d destinations, above the limit of %d for one move; %s",
+			g.LiveRows, destinations, counts.MaxDestinations, advice)
+	}
+	g.Destinations = int(destinations)
+	if bytes := g.mapShape(counts.DefaultBlockRows).Bytes(); bytes > counts.MaxBytes {
+		return g, errs.Unsupported("%d rows over %d destinations would need %d bytes of counts, "+
+			"above the limit of %d for one move; %s", g.Rows, destinations, bytes, int64(counts.MaxBytes), advice)
+	}
+	return g, nil
+}
+
+func (g Group) mapShape(blockRows int) counts.Shape {
+	return counts.Shape{Destinations: g.Destinations, BlockRows: blockRows, Rows: uint64(g.Rows)}
+}
+
+// targetFor returns how many rows like a fragment's a destination should have.
+func (o Options) targetFor(f Fragment) int64 {
+	if f.MostRows == 0 {
+		return o.TargetRows
+	}
+	return min(o.TargetRows, f.MostRows)
+}
+
+// destinationsFor returns how many fragments the live rows of some sources fill.
+func (o Options) destinationsFor(sources []Fragment) int64 {
+	// Ordinary rows are counted exactly, so that rounding never adds a destination.
+	var ordinaryRows int64
+	var forLargeRows float64
+	for _, f := range sources {
+		if target := o.targetFor(f); target == o.TargetRows {
+			ordinaryRows += f.LiveRows()
+		} else {
+			forLargeRows += float64(f.LiveRows()) / float64(target)
+		}
+	}
+	rest := float64(ordinaryRows%o.TargetRows) / float64(o.TargetRows)
+	return max(ordinaryRows/o.TargetRows+int64(math.Ceil(rest+forLargeRows)), 1)
+}
