@@ -13,7 +13,8 @@ import (
 var layers = []string{
 	"bench", "interop/parity", "interop/codec", "cmd/remap", "cmd/rowmapgen",
 	"internal/cli", "cloud", "internal/testkit", "job",
-	"internal/recluster", "internal/recluster/keyrange", "internal/pick", "internal/view", "internal/view/aggregate",
+	"internal/recluster", "internal/recluster/keyrange", "internal/pick", "internal/keystats",
+	"internal/view", "internal/view/aggregate",
 	"internal/userio/export",
 	"internal/adopt", "internal/verify", "internal/rewrite", "internal/reindex", "internal/engine",
 	"internal/cleanup",

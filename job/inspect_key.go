@@ -4,7 +4,9 @@ import (
 	"context"
 	"math"
 
+	"github.com/rowremap/remap/internal/keystats"
 	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // KeyReport says how well a table is clustered by a column.
@@ -27,7 +29,11 @@ func InspectKey(ctx context.Context, r Runtime, root string, version uint64, col
 	if err != nil {
 		return nil, err
 	}
-	spread, err := recluster.SpreadOf(ctx, s, column, r.Threads, r.memory())
+	key, err := recluster.FindKey(s, column)
+	if err != nil {
+		return nil, err
+	}
+	spread, err := keystats.SpreadOf(ctx, s, key, r.Threads, store.MemoryBeside(s.Root, r.memory()))
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/recluster"
 	"github.com/rowremap/remap/internal/reindex"
 )
@@ -19,6 +20,8 @@ type JobReport struct { //nolint:revive // beside the other reports, it says wha
 	ReadVersion uint64        `json:"read_version"`
 	Groups      []GroupReport `json:"groups"`
 	Indexes     []IndexEffect `json:"indexes"`
+	// Explanation has each fragment that a recluster considered under one reason.
+	Explanation []FragmentReason `json:"explanation,omitempty"`
 	// Tasks come stage by stage. Those of one stage may run at the same time.
 	Tasks []TaskReport `json:"tasks"`
 	// The bytes are estimates from the sizes of the sources and their indexes.
@@ -40,6 +43,16 @@ type GroupReport struct {
 	// Folder gets the new data files: the table's own, or that of the data base in which the sources lie.
 	Folder string `json:"folder"`
 }
+
+// FragmentReason says why some fragments move, or stay. The words may change between releases.
+type FragmentReason struct {
+	Fragments []uint32 `json:"fragments"`
+	Moves     bool     `json:"moves"`
+	Why       string   `json:"why"`
+}
+
+// String returns the reason as a sentence, in which a long list is shortened.
+func (r FragmentReason) String() string { return pick.Reason(r).String() }
 
 // IndexEffect is what a job does to an index.
 type IndexEffect struct {
@@ -63,6 +76,8 @@ type TaskReport struct {
 type JobsReport struct {
 	Table string       `json:"table"`
 	Jobs  []*JobReport `json:"jobs"`
+	// Reasons say, in a sentence each, why [PlanJob] found nothing to do.
+	Reasons []string `json:"reasons,omitempty"`
 }
 
 func (r Runtime) describeJob(j *engine.Job) *JobReport {
@@ -73,6 +88,9 @@ func (r Runtime) describeJob(j *engine.Job) *JobReport {
 	if plan, movesRows := j.Kind.(*recluster.Plan); movesRows {
 		for _, g := range plan.Groups {
 			report.addGroup(j.Table, g)
+		}
+		for _, reason := range plan.Explanation {
+			report.Explanation = append(report.Explanation, FragmentReason(reason))
 		}
 	}
 	if plan, changesIndexes := j.Kind.(interface{ Effects() []reindex.Effect }); changesIndexes {

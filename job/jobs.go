@@ -24,9 +24,12 @@ func PlanJob(ctx context.Context, o ReclusterOptions) (*JobsReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	j, err := o.plan(ctx, latest, options)
+	j, reasons, err := o.plan(ctx, latest, options)
 	if err != nil {
 		return nil, err
+	}
+	if j == nil {
+		return &JobsReport{Table: o.Table, Jobs: []*JobReport{}, Reasons: reasons}, nil
 	}
 	return o.reportJob(ctx, j, options)
 }
@@ -34,7 +37,7 @@ func PlanJob(ctx context.Context, o ReclusterOptions) (*JobsReport, error) {
 // reportJob takes a job that has just been planned, or nil.
 func (o CommitOptions) reportJob(ctx context.Context, j *engine.Job, options commit.Options) (*JobsReport, error) {
 	if j == nil {
-		return &JobsReport{o.Table, []*JobReport{}}, nil
+		return &JobsReport{Table: o.Table, Jobs: []*JobReport{}}, nil
 	}
 	reindex.WarnOfRanges(j.Kind, o.warn)
 	status, err := o.jobStatus(ctx, j)
@@ -44,7 +47,7 @@ func (o CommitOptions) reportJob(ctx context.Context, j *engine.Job, options com
 	if err := o.leaveHeld(ctx, j, options); err != nil {
 		return nil, err
 	}
-	return &JobsReport{o.Table, []*JobReport{status}}, nil
+	return &JobsReport{Table: o.Table, Jobs: []*JobReport{status}}, nil
 }
 
 // JobOptions name a job.

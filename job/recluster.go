@@ -59,6 +59,8 @@ type ReclusterReport struct {
 	CommitReport
 	// Job is nil if there was nothing to do.
 	Job *JobReport `json:"job"`
+	// Reasons say, in a sentence each, why there was nothing to do.
+	Reasons []string `json:"reasons,omitempty"`
 	// ResumedTasks were done by an earlier run.
 	ResumedTasks int   `json:"resumed_tasks"`
 	BytesWritten int64 `json:"bytes_written"`
@@ -73,13 +75,12 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 	if err != nil {
 		return nil, err
 	}
-	j, err := o.plan(ctx, latest, options)
+	j, reasons, err := o.plan(ctx, latest, options)
 	if err != nil {
 		return nil, err
 	}
 	if j == nil {
-		nothing := &commit.Outcome{Status: commit.NothingToDo, Version: latest.Version()}
-		return o.reportCommit(nil, engine.Outcome{Outcome: nothing})
+		return o.reportNothingToDo(latest, reasons)
 	}
 	if o.DryRun {
 		return o.reportDryRun(ctx, j)
@@ -123,6 +124,16 @@ func (o CommitOptions) reportCommit(j *engine.Job, outcome engine.Outcome) (*Rec
 	return report, nil
 }
 
+func (o ReclusterOptions) reportNothingToDo(latest *table.Snapshot, reasons []string) (*ReclusterReport, error) {
+	outcome := &commit.Outcome{Status: commit.NothingToDo, Version: latest.Version()}
+	report, err := o.reportCommit(nil, engine.Outcome{Outcome: outcome})
+	if err != nil {
+		return nil, err
+	}
+	report.Reasons = reasons
+	return report, nil
+}
+
 func (o ReclusterOptions) reportDryRun(ctx context.Context, j *engine.Job) (*ReclusterReport, error) {
 	outcome := &commit.Outcome{Status: commit.DryRun, Version: j.Opened.Version()}
 	report, err := o.reportCommit(nil, engine.Outcome{Outcome: outcome})
@@ -163,51 +174,55 @@ func (o ReclusterOptions) request() (recluster.Request, error) {
 }
 
 // plan returns an unfinished job with these options, or else a new one, which it stores
-// unless this is a dry run. It returns nil if there is nothing to do.
+// unless this is a dry run. If there is nothing to do it returns no job, and the reasons.
 func (o ReclusterOptions) plan(
 	ctx context.Context, latest *table.Snapshot, options commit.Options,
-) (*engine.Job, error) {
+) (j *engine.Job, reasons []string, err error) {
 	request, err := o.request()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var spool *labels.Spool
 	if o.Labels.Path != "" {
 		spool, err = o.readLabels(ctx, latest)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		defer spool.Close()
 		request.Destinations = spool.Destinations()
 		request.Labels, err = spool.Digest()
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	if o.Fragments != nil && len(o.Fragments) == 0 {
-		return nil, nil // a stored plan could not tell this from all fragments
+		// A stored plan could not tell this from all fragments.
+		return nil, []string{"no fragment was asked for"}, nil
 	}
 	found, err := o.kinds().Find(ctx, latest, request.Query(), options)
 	if found != nil || err != nil {
-		return found, err
+		return found, nil, err
 	}
 	plan, err := recluster.NewPlan(ctx, latest, request)
-	if err != nil || len(plan.Groups) == 0 {
-		return nil, err
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(plan.Groups) == 0 {
+		return nil, plan.Explanation.Lines(), nil
 	}
 	plan.Hooks = o.hooks()
 	for _, problem := range view.NewSet(ctx, latest, latest).Check(ctx) {
 		o.warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))
 	}
 
-	j := engine.NewJob(plan, latest)
+	j = engine.NewJob(plan, latest)
 	if err := o.save(ctx, j, spool); err != nil {
 		if !o.DryRun {
 			_, _ = j.Abort(context.WithoutCancel(ctx), options) // what stays is only litter
 		}
-		return nil, err
+		return nil, nil, err
 	}
-	return j, nil
+	return j, nil, nil
 }
 
 // save stores a new job with its labels, which may be nil. A dry run only checks those.

@@ -14,7 +14,10 @@ import (
 
 var jobPlanCommand = command{
 	name: "job plan", summary: "plan a recluster as tasks that can run anywhere",
-	usage: []string{"remap job plan TABLE [--by COLUMNS | --by-index NAME | --labels FILE] [--defer]", "remap job plan TABLE --indexes"},
+	usage: []string{
+		"remap job plan TABLE [--by COLUMNS | --by-index NAME | --labels FILE] [--defer]",
+		"remap job plan TABLE --indexes",
+	},
 	about: `
 Store the plan of a recluster beside the table, and print its id and its tasks. It takes the
 options of 'remap recluster'. An unfinished job with the same options is printed in its place.
@@ -28,22 +31,30 @@ With --indexes, plan the work of 'remap indexes' instead.`,
 			"leave the parts of a large BTREE as separate files; a stock compaction can break such an index")
 		c.withdrawFlag(&o.Withdraw)
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, func(ctx context.Context) (*job.JobsReport, error) {
+		plan := func(ctx context.Context) (*job.JobsReport, error) {
 			if !*onlyIndexes {
 				return job.PlanJob(ctx, o)
-			} else if err := c.forbid("indexes", "by", "curve", "by-index", "labels", "column", "input-format", "blank-lines", "target-rows", "fragments", "defer"); err != nil {
+			}
+			err := c.forbid("indexes", "by", "curve", "by-index", "labels", "column", "input-format", "blank-lines",
+				"target-rows", "fragments", "defer")
+			if err != nil {
 				return nil, err
 			}
 			return job.PlanIndexJob(ctx, job.IndexesOptions{
 				CommitOptions: o.CommitOptions, TaskBytes: o.TaskBytes, BTreeRanges: o.BTreeRanges,
 			})
-		}, func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
+		}
+		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, plan,
+			func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
 	},
 }
 
 var jobWorkCommand = command{
 	name: "job work", summary: "do tasks of a job",
-	usage: []string{"remap job work TABLE [JOB] [--task NAME]...", "remap job work TABLE [JOB] --stage STAGE [--shard I/N]"},
+	usage: []string{
+		"remap job work TABLE [JOB] [--task NAME]...",
+		"remap job work TABLE [JOB] --stage STAGE [--shard I/N]",
+	},
 	about: `
 Do the named tasks of a job, or all that are left. The stages are label, scatter, write and index;
 a task needs those of the stages before it. A task may run twice: one attempt counts.
@@ -59,17 +70,24 @@ JOB may be left out if the table has only one.`,
 		}, "shard", "cut the stage into N parts and do only part `I/N`, from 0/N")
 		c.leaseFlag(&o.CommitOptions)
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.WorkJob), func(out io.Writer, r *job.WorkReport) {
-			fmt.Fprintf(out, "%sdone %s tasks of job %s; %s were done before\n", wouldHave(o.DryRun), number(r.Ran), r.Job, number(r.Skipped))
-		})
+		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.WorkJob),
+			func(out io.Writer, r *job.WorkReport) {
+				fmt.Fprintf(out, "%sdone %s tasks of job %s; %s were done before\n",
+					wouldHave(o.DryRun), number(r.Ran), r.Job, number(r.Skipped))
+			})
 	},
 }
 
 func parseShard(text string) (shard, shards int, err error) {
+	malformed := errors.New("expected a part and the number of parts, such as 0/8 to 7/8")
 	before, after, _ := strings.Cut(text, "/")
-	shards, shardsErr := parseCount(1, math.MaxInt32)(after)
-	if shard, err = parseCount(0, math.MaxInt32)(before); err != nil || shardsErr != nil || shard >= shards {
-		return 0, 0, errors.New("expected a part and the number of parts, such as 0/8 to 7/8")
+	shards, err = parseCount(1, math.MaxInt32)(after)
+	if err != nil {
+		return 0, 0, malformed
+	}
+	shard, err = parseCount(0, shards-1)(before)
+	if err != nil {
+		return 0, 0, malformed
 	}
 	return shard, shards, nil
 }
@@ -109,17 +127,22 @@ var jobAbortCommand = command{
 	define: func(c *call) func(context.Context) error {
 		var o job.JobOptions
 		c.dryRunFlag(&o.DryRun)
-		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.AbortJob), func(out io.Writer, r *job.AbortReport) {
-			fmt.Fprintf(out, "%sremoved job %s: %s files and folders\n", wouldHave(o.DryRun), r.Job, number(r.Removed))
-		})
+		return onTable(c, &o.CommitOptions, jobArguments, nil, withJob(c, &o, job.AbortJob),
+			func(out io.Writer, r *job.AbortReport) {
+				fmt.Fprintf(out, "%sremoved job %s: %s files and folders\n",
+					wouldHave(o.DryRun), r.Job, number(r.Removed))
+			})
 	},
 }
 
 var jobArguments = []string{"TABLE", "[JOB]"}
 
-func withJob[R any](c *call, o *job.JobOptions, run func(context.Context, job.JobOptions) (R, error)) func(context.Context) (R, error) {
+func withJob[R any](
+	c *call, o *job.JobOptions, run func(context.Context, job.JobOptions) (R, error),
+) func(context.Context) (R, error) {
 	return func(ctx context.Context) (report R, err error) {
-		if o.Job = c.flags.Arg(1); o.Job == "" && c.flags.NArg() > 1 || len(o.Tasks) == 0 && c.flags.Changed("task") {
+		o.Job = c.flags.Arg(1)
+		if o.Job == "" && c.flags.NArg() > 1 || len(o.Tasks) == 0 && c.flags.Changed("task") {
 			return report, errs.Usage("the name of a job or of a task is empty")
 		}
 		return run(ctx, *o)
@@ -129,21 +152,28 @@ func withJob[R any](c *call, o *job.JobOptions, run func(context.Context, job.Jo
 func printJobs(out io.Writer, r *job.JobsReport, none string) {
 	if len(r.Jobs) == 0 {
 		fmt.Fprintf(out, "%s: %s\n", none, r.Table)
+		printReasons(out, r.Reasons)
 	}
 	for _, j := range r.Jobs {
 		fmt.Fprintf(out, "job %s, planned on version %d of %s\n", j.ID, j.ReadVersion, r.Table)
 		printJobPlan(out, j)
-		rows := [][]any{{"stage", "tasks", "done", "left"}}
-		for tasks := j.Tasks; len(tasks) > 0; {
-			var left []string
-			n := 0
-			for ; n < len(tasks) && tasks[n].Stage == tasks[0].Stage; n++ {
-				if !tasks[n].Done {
-					left = append(left, tasks[n].Name)
-				}
-			}
-			rows, tasks = append(rows, []any{tasks[0].Stage, number(n), number(n - len(left)), shortened(strings.Join(left, ","))}), tasks[n:]
-		}
-		printTable(out, rows)
+		printStages(out, j.Tasks)
 	}
+}
+
+func printStages(out io.Writer, tasks []job.TaskReport) {
+	rows := [][]any{{"stage", "tasks", "done", "left"}}
+	for len(tasks) > 0 {
+		stage := tasks[0].Stage
+		var left []string
+		n := 0
+		for ; n < len(tasks) && tasks[n].Stage == stage; n++ {
+			if !tasks[n].Done {
+				left = append(left, tasks[n].Name)
+			}
+		}
+		rows = append(rows, []any{stage, number(n), number(n - len(left)), shortened(strings.Join(left, ","))})
+		tasks = tasks[n:]
+	}
+	printTable(out, rows)
 }

@@ -36,11 +36,14 @@ finished tasks, and with no new data it changes nothing.`,
 
 func (c *call) reclusterFlags(o *job.ReclusterOptions) {
 	flagOf(c, &o.By, parseNames, "by", "give each destination a range of the key `COLUMNS`, such as region,day")
-	c.flags.StringVar(&o.Curve, "curve", "", "order the key along the `CURVE` hilbert, so that its columns weigh the same")
-	flagOf(c, &o.ByIndex, notEmpty, "by-index", "keep the rows of each partition of the vector index `NAME` together")
+	c.flags.StringVar(&o.Curve, "curve", "",
+		"order the key along the `CURVE` hilbert, so that its columns weigh the same")
+	flagOf(c, &o.ByIndex, notEmpty, "by-index",
+		"keep the rows of each partition of the vector index `NAME` together")
 	flagOf(c, &o.Labels.Path, notEmpty, "labels", "take each row's destination from `FILE`, as rowmapgen does")
 	c.inputFlags(&o.Labels, "label")
-	flagOf(c, &o.TargetRows, parseCount[int64](1, recluster.MostTargetRows), "target-rows", "aim for `N` rows in each destination (default 1048576)")
+	flagOf(c, &o.TargetRows, parseCount[int64](1, recluster.MostTargetRows), "target-rows",
+		"aim for `N` rows in each destination (default 1048576)")
 	flagOf(c, &o.Fragments, parseIDs, "fragments", "move only the fragments `IDS`, such as 3,7,10-19")
 	flagOf(c, &o.TaskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most (default 16GiB)")
 	c.deferFlag(&o.Defer)
@@ -74,11 +77,22 @@ func printRecluster(out io.Writer, r *job.ReclusterReport) {
 		fmt.Fprintf(out, "went on from an earlier run, which had finished %s tasks\n", number(r.ResumedTasks))
 	}
 	printCommit(out, &r.CommitReport)
+	printReasons(out, r.Reasons)
+}
+
+func printReasons[T any](out io.Writer, reasons []T) {
+	for _, reason := range reasons {
+		fmt.Fprintf(out, "  %s\n", printable(fmt.Sprint(reason)))
+	}
 }
 
 var effects = map[string]string{
-	"rewritten": "its files are rewritten", "rebuilt": "its zones are made anew from the moved rows", "deferred": "readers translate it through the history",
-	"adjusted": "it holds row ids, so only its coverage changes", "withdrawn": "it gives up the moved rows", "untouched": "it covers none of the sources",
+	"rewritten": "its files are rewritten",
+	"rebuilt":   "its zones are made anew from the moved rows",
+	"deferred":  "readers translate it through the history",
+	"adjusted":  "it holds row ids, so only its coverage changes",
+	"withdrawn": "it gives up the moved rows",
+	"untouched": "it covers none of the sources",
 }
 
 func printJobPlan(out io.Writer, r *job.JobReport) {
@@ -94,6 +108,7 @@ func printJobPlan(out io.Writer, r *job.JobReport) {
 		indexes = append(indexes, []any{index.Name, index.Type, cmp.Or(index.Reason, effects[index.Effect])})
 	}
 	printTable(out, groups)
+	printReasons(out, r.Explanation)
 	fmt.Fprintf(out, "  to read: %s; to write: about %s", byteSize(r.ReadBytes), byteSize(r.WriteBytes))
 	if r.SpillBytes > 0 {
 		fmt.Fprintf(out, "; to spill: at least %s", byteSize(r.SpillBytes))

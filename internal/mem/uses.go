@@ -91,6 +91,12 @@ var (
 	MergedKeys = share("set index", 4)
 )
 
+// Measuring how well a table is clustered by a key.
+var (
+	KeySamples = share("key statistics", 8)
+	KeyScans   = share("key statistics", 16)
+)
+
 // Checking an index's entries in verify.
 var (
 	VerifyTranslation = share("verify", 16)

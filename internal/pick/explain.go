@@ -18,6 +18,11 @@ type Reason struct {
 	Why       string   `json:"why"`
 }
 
+// Gone is the reason for fragments that the user named, and that the picker never saw since they have moved.
+func Gone(fragments []uint32) Reason {
+	return Reason{Fragments: fragments, Why: "already replaced by an earlier job"}
+}
+
 func (p *picker) explain(moves bool, why string, fragments []Fragment) {
 	if len(fragments) == 0 {
 		return
@@ -33,21 +38,21 @@ func (p *picker) explain(moves bool, why string, fragments []Fragment) {
 	}
 }
 
-// String is such as "fragments 3-5 stay: already clustered this way". It shortens a long list.
+// String is such as "fragments 3-5 do not move: already clustered this way". It shortens a long list.
 func (r Reason) String() string {
-	verb := "stay"
+	one, many := "does not move", "do not move"
 	if r.Moves {
-		verb = "move"
+		one, many = "moves", "move"
 	}
 	if len(r.Fragments) == 1 {
-		return fmt.Sprintf("fragment %d %ss: %s", r.Fragments[0], verb, r.Why)
+		return fmt.Sprintf("fragment %d %s: %s", r.Fragments[0], one, r.Why)
 	}
 	const mostRanges = 8
 	ranges := strings.Split(coverage.FormatIDs(slices.Sorted(slices.Values(r.Fragments))), ",")
 	if len(ranges) > mostRanges {
 		ranges = append(ranges[:mostRanges], fmt.Sprintf("... (%d in all)", len(r.Fragments)))
 	}
-	return fmt.Sprintf("fragments %s %s: %s", strings.Join(ranges, ","), verb, r.Why)
+	return fmt.Sprintf("fragments %s %s: %s", strings.Join(ranges, ","), many, r.Why)
 }
 
 // Lines returns a sentence for each reason, and always at least one.

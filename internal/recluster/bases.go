@@ -3,8 +3,6 @@ package recluster
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -46,23 +44,6 @@ func (p *planner) baseOf(fragment *pb.DataFragment) *Base {
 		}
 	}
 	return nil
-}
-
-// splitByBase keeps the order of the fragments. The root's come first.
-func (p *planner) splitByBase(ids []uint32) (groups [][]uint32) {
-	const root = -1
-	byBase := map[int64][]uint32{}
-	for _, id := range ids {
-		key := int64(root)
-		if base := p.baseOf(p.Fragment(id)); base != nil {
-			key = int64(base.ID)
-		}
-		byBase[key] = append(byBase[key], id)
-	}
-	for _, key := range slices.Sorted(maps.Keys(byBase)) {
-		groups = append(groups, byBase[key])
-	}
-	return groups
 }
 
 // dataFolder stands for a group's data folder in the paths of results.

@@ -3,6 +3,7 @@ package recluster
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/array"
@@ -22,7 +23,7 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	fragments := fragmentsOf(s, sources)
+	fragments := oneOfEachLayout(fragmentsOf(s, sources))
 	var columns []*array.Type
 	for _, t := range all {
 		stored := 0
@@ -37,7 +38,7 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 		if err := lancefile.CheckType(t, version); err != nil {
 			return nil, errs.At(err, "%s", s)
 		}
-		if stored < len(sources) && t.Kind == array.Struct && !version.HasNullStructs() {
+		if stored < len(fragments) && t.Kind == array.Struct && !version.HasNullStructs() {
 			return nil, errs.Unsupported("%s: only some fragments have data for the struct %q, and file format 2.0 "+
 				"cannot hold the nulls of the others; move them apart with --fragments", s, t.Name())
 		}
@@ -52,6 +53,18 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 		return nil, errs.Unsupported("%s: fragments %s have no data for any column", s, coverage.FormatIDs(sources))
 	}
 	return columns, nil
+}
+
+// oneOfEachLayout leaves out fragments whose files hold the same fields, in the same formats, as those of the one
+// before them. Most tables have long stretches of those.
+func oneOfEachLayout(fragments []*pb.DataFragment) []*pb.DataFragment {
+	sameLayout := func(a, b *pb.DataFile) bool {
+		return a.FileMajorVersion == b.FileMajorVersion && a.FileMinorVersion == b.FileMinorVersion &&
+			slices.Equal(a.Fields, b.Fields) && slices.Equal(a.ColumnIndices, b.ColumnIndices)
+	}
+	return slices.CompactFunc(fragments, func(a, b *pb.DataFragment) bool {
+		return len(a.Overlays)+len(b.Overlays) == 0 && slices.EqualFunc(a.Files, b.Files, sameLayout)
+	})
 }
 
 // fileVersionFor returns the table's format, or the newer one of a source, whose values the table's may not hold.
@@ -74,21 +87,23 @@ func fileVersionFor(s *table.Snapshot, sources []uint32) (lancefile.Version, err
 
 // accountFor refuses sources that store anything that moving the columns would leave behind.
 func (p *planner) accountFor(ctx context.Context, sources []uint32, columns []*array.Type) error {
-	byFragment, err := p.ReadFooters(ctx, fragmentsOf(p.Snapshot, sources))
-	if err != nil {
-		return err
-	}
-	footers := slices.Concat(byFragment...)
-	for _, footer := range footers {
-		if err := p.CheckCopied(footer, columns); err != nil {
-			return err
-		}
-	}
 	all, err := p.Columns()
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(all, lancefile.HasBlobs) && slices.ContainsFunc(footers, table.Footer.MayLackBlobs) {
+	hasBlobs := slices.ContainsFunc(all, lancefile.HasBlobs)
+	check := p.NewCopyCheck(columns)
+	var mayLackBlobs atomic.Bool
+	err = p.EachFooters(ctx, fragmentsOf(p.Snapshot, sources), func(footers []table.Footer) error {
+		if hasBlobs && slices.ContainsFunc(footers, table.Footer.MayLackBlobs) {
+			mayLackBlobs.Store(true)
+		}
+		return check.CheckCopied(footers...)
+	})
+	if err != nil {
+		return err
+	}
+	if mayLackBlobs.Load() {
 		p.Warn("remap 0.1.0 wrote some of these fragments, and may have erased their blobs; " +
 			"run remap verify before any cleanup")
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/reindex"
 )
 
@@ -26,6 +27,8 @@ type Plan struct {
 	Order   string           `json:"order"`
 	Groups  []Group          `json:"groups"`
 	Indexes []reindex.Effect `json:"indexes"`
+	// Explanation is only for reports. Plans before format 3 have none.
+	Explanation pick.Explanation `json:"explanation,omitempty"`
 
 	// Hooks belong to one process, and are not stored.
 	Hooks Hooks `json:"-"`
@@ -63,7 +66,7 @@ type Group struct {
 const LabelsFile = "labels.lance"
 
 // mostTasks bounds each stage of a group.
-const mostTasks = 1 << 24
+const mostTasks = pick.MostTasks
 
 // Decoder returns what reads stored plans.
 func Decoder(hooks Hooks) func(stored []byte) (engine.Kind, error) {

@@ -4,13 +4,14 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/rowmap"
 )
 
 // lineageShape describes the ids and versions of a group's live rows.
@@ -107,7 +108,11 @@ func (p *planner) lineageShapeOf(ctx context.Context, g Group) (lineageShape, er
 	shape := lineageShape{rows: g.LiveRows, destinations: int64(g.Destinations)}
 	var last [2]uint64
 	for _, id := range g.Sources {
-		ids, err := p.liveLineage(ctx, p.sources[id], rowids.RowID)
+		deleted, err := p.Deletions(ctx, p.Fragment(id))
+		if err != nil {
+			return shape, err
+		}
+		ids, err := p.liveLineage(ctx, id, deleted, rowids.RowID)
 		if err != nil {
 			return shape, err
 		}
@@ -118,7 +123,7 @@ func (p *planner) lineageShapeOf(ctx context.Context, g Group) (lineageShape, er
 		shape.keptIDBytes += int64(len(encoded))
 		shape.scatteredIDBytes += p.scatteredIDBytes(ids, g.Destinations)
 		for i, kind := range []rowids.Kind{rowids.CreatedAt, rowids.UpdatedAt} {
-			versions, err := p.liveLineage(ctx, p.sources[id], kind)
+			versions, err := p.liveLineage(ctx, id, deleted, kind)
 			if err != nil {
 				return shape, err
 			}
@@ -150,13 +155,15 @@ func (p *planner) scatteredIDBytes(ids rowids.Sequence, destinations int) int64 
 	return int64(min(arrays, bitmap*uint64(destinations)))
 }
 
-func (p *planner) liveLineage(ctx context.Context, source rowmap.Source, kind rowids.Kind) (rowids.Sequence, error) {
-	all, err := p.Lineage(ctx, p.Fragment(source.ID), kind)
-	if err != nil || source.LiveRows() == source.Rows {
+func (p *planner) liveLineage(
+	ctx context.Context, id uint32, deletions *roaring.Bitmap, kind rowids.Kind,
+) (rowids.Sequence, error) {
+	all, err := p.Lineage(ctx, p.Fragment(id), kind)
+	if err != nil || deletions.IsEmpty() {
 		return all, err
 	}
 	var live rowids.Sequence
-	deleted := source.Deleted.Iterator()
+	deleted := deletions.Iterator()
 	for offset, value := range all.All() {
 		if deleted.HasNext() && deleted.PeekNext() == offset {
 			deleted.Next()
@@ -177,13 +184,15 @@ func (p *planner) sampleCuts(ctx context.Context, g Group) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	keys, positions := sample.Keys, sample.Positions
+	keys := sample.Keys
+	positions := sample.Positions
 	var curve *keyrange.Curve
 	if p.Curve != "" {
 		curve, sample = keyrange.NewCurve(sample)
 	}
 	ranges := keyrange.NewRanges(sample, g.Destinations)
-	labels, cuts := make([]uint16, len(positions)), 0
+	labels := make([]uint16, len(positions))
+	cuts := 0
 	var scratch []uint64
 	for first := 0; first < len(positions); {
 		end := first + 1
@@ -221,7 +230,7 @@ func (p *planner) sampleStretches(ctx context.Context, g Group) (*keyrange.Sampl
 	var starts []int64 // of each span's source, among the rows of the group
 	var start, next int64
 	for _, id := range g.Sources {
-		end := start + int64(p.sources[id].Rows)
+		end := start + int64(p.counts[id].Rows)
 		for ; next < end; next += max(g.Rows/stretches, stretchRows) {
 			span := table.Span{Fragment: p.Fragment(id), First: next - start, Columns: columns}
 			span.End = min(next+stretchRows, end) - start

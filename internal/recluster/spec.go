@@ -20,6 +20,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
@@ -58,7 +59,19 @@ func (s Spec) Check() error {
 	return nil
 }
 
-func (s Spec) isCompaction() bool { return len(s.By) == 0 && s.ByIndex == "" && s.Labels == "" }
+func (s Spec) goal() pick.Goal {
+	switch {
+	case len(s.By) > 0:
+		return pick.ByKey
+	case s.ByIndex != "":
+		return pick.ByIndex
+	case s.Labels != "":
+		return pick.ByLabels
+	}
+	return pick.Compact
+}
+
+func (s Spec) isCompaction() bool { return s.goal() == pick.Compact }
 
 func digest(value any) string {
 	encoded, _ := json.Marshal(value) // only plain values are given
@@ -69,20 +82,28 @@ func digest(value any) string {
 // A data file is named RANDOM-ORDER-GROUP-MARK.lance. ORDER stands for what its rows are
 // clustered by, so that a later job can tell from the manifest what is left to do.
 // MARK is in the name of all that one job writes.
-//
 
 // clusterOf returns the same for the fragments that one group became, and "" unless they are in the given order.
 func clusterOf(fragment *pb.DataFragment, order string, keys []*table.FieldColumn) string {
 	for _, file := range fragment.Files {
-		only := &pb.DataFragment{Files: []*pb.DataFile{file}}
-		rewritten := slices.ContainsFunc(keys, func(key *table.FieldColumn) bool {
-			return !table.HasData(only, key.Column) && table.HasData(fragment, key.Column)
-		})
-		if _, cluster, ours := strings.Cut(file.Path, "-"+order+"-"); ours && !rewritten {
+		_, cluster, ours := strings.Cut(file.Path, "-"+order+"-")
+		isRewritten := func(key *table.FieldColumn) bool {
+			return !table.FileHasData(file, key.Column) && table.HasData(fragment, key.Column)
+		}
+		if ours && !slices.ContainsFunc(keys, isRewritten) {
 			return cluster
 		}
 	}
 	return ""
+}
+
+// FindKey returns one column, or member of a struct, that rows can be clustered by.
+func FindKey(s *table.Snapshot, name string) (*table.FieldColumn, error) {
+	keys, err := findKeys(s, []string{name})
+	if err != nil {
+		return nil, err
+	}
+	return keys[0], nil
 }
 
 // findKeys takes the names of columns, or paths to members of structs such as "a.b".
@@ -101,7 +122,8 @@ func findKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err
 			return nil, errs.Invalid("%s has no column %q; it has %s", s, name, strings.Join(all, ", "))
 		}
 		if !t.IsScalar() || t.Is(arrow.NULL) {
-			return nil, errs.Invalid("column %q is of type %s, which has no order; for vectors there is --by-index", name, t.Arrow)
+			return nil, errs.Invalid("column %q is of type %s, which has no order; for vectors there is --by-index",
+				name, t.Arrow)
 		}
 		if slices.ContainsFunc(keys, func(key *table.FieldColumn) bool { return key.Field == t }) {
 			return nil, errs.Usage("the key column %q is given twice", name)
@@ -116,7 +138,9 @@ func findPath(columns []*array.Type, path string) (found *array.Type) {
 	for _, t := range columns {
 		if t.Name() == path {
 			return t
-		} else if rest, within := strings.CutPrefix(path, t.Name()+"."); within && t.Kind == array.Struct && found == nil {
+		}
+		rest, within := strings.CutPrefix(path, t.Name()+".")
+		if within && t.Kind == array.Struct && found == nil {
 			found = findPath(t.Children, rest)
 		}
 	}

@@ -3,6 +3,7 @@ package table
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
@@ -76,67 +77,88 @@ func fieldsOfColumns(entry *pb.DataFile, columns int) ([]int32, error) {
 			continue // a field that only groups others
 		}
 		if int(column) >= columns {
-			return nil, errs.Corrupt("the manifest puts field %d in column %d, but the file has %d", id, column, columns)
+			return nil, errs.Corrupt("the manifest puts field %d in column %d, but the file has %d",
+				id, column, columns)
 		}
 		if listed[column] && fields[column] != id {
-			return nil, errs.Corrupt("the manifest puts both field %d and field %d in column %d", fields[column], id, column)
+			return nil, errs.Corrupt("the manifest puts both field %d and field %d in column %d",
+				fields[column], id, column)
 		}
 		fields[column] = id
 		listed[column] = true
 	}
 	if column := slices.Index(listed, false); column >= 0 {
-		return nil, errs.Unsupported("the manifest gives its column %d to no field, so those values would be lost", column)
+		return nil, errs.Unsupported("the manifest gives its column %d to no field, so those values would be lost",
+			column)
 	}
 	return fields, nil
 }
 
-// ReadFooters returns those of each fragment's data files.
-func (s *Snapshot) ReadFooters(ctx context.Context, fragments []*pb.DataFragment) ([][]Footer, error) {
-	footers := make([][]Footer, len(fragments))
-	err := parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) error {
-		for _, entry := range fragments[i].Files {
-			footer, err := s.ReadFooter(ctx, entry)
+// EachFooters hands visit those of each fragment's data files, on several goroutines, and keeps none.
+func (s *Snapshot) EachFooters(ctx context.Context, fragments []*pb.DataFragment, visit func([]Footer) error) error {
+	return parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) (err error) {
+		footers := make([]Footer, len(fragments[i].Files))
+		for k, entry := range fragments[i].Files {
+			footers[k], err = s.ReadFooter(ctx, entry)
 			if err != nil {
 				return err
 			}
-			footers[i] = append(footers[i], footer)
 		}
-		return nil
+		return visit(footers)
 	})
-	return footers, err
 }
 
-func (s *Snapshot) fieldsByID() map[int32]*pb.Field {
-	fields := make(map[int32]*pb.Field, len(s.Manifest.Fields))
+// CopyCheck knows what reading some columns reaches. It may be shared between goroutines.
+type CopyCheck struct {
+	schema map[int32]*pb.Field
+	// reached has, for each format, the ids of the fields that are read.
+	reached map[lancefile.Version]map[int32]bool
+}
+
+// NewCopyCheck takes the columns that a rewrite reads.
+func (s *Snapshot) NewCopyCheck(columns []*array.Type) CopyCheck {
+	c := CopyCheck{schema: map[int32]*pb.Field{}, reached: map[lancefile.Version]map[int32]bool{}}
 	for _, field := range s.Manifest.Fields {
-		fields[field.Id] = field
+		c.schema[field.Id] = field
 	}
-	return fields
+	for version := range lancefile.Newest + 1 {
+		c.reached[version] = map[int32]bool{}
+		for _, id := range lancefile.StoredFields(version, columns...) {
+			c.reached[version][id] = true
+		}
+	}
+	return c
 }
 
 // CheckCopied refuses a file with a field or a physical column that reading the
-// given columns would not reach, unless the table no longer has that field.
-func (s *Snapshot) CheckCopied(footer Footer, columns []*array.Type) error {
-	schema := s.fieldsByID()
-	read := map[int32]bool{}
-	for _, id := range lancefile.StoredFields(footer.Version, columns...) {
-		read[id] = true
-	}
-	stored := map[int32]bool{}
-	for column, id := range footer.Fields {
-		stored[id] = true
-		if id < lowestLineageField || id < 0 && id > replacedField {
-			return errs.Unsupported("%s: column %d has the reserved field id %d, which is not known", footer.Path, column, id)
+// columns would not reach, unless the table no longer has that field.
+func (c CopyCheck) CheckCopied(footers ...Footer) error {
+	for _, footer := range footers {
+		if err := c.checkFile(footer); err != nil {
+			return err
 		}
-		if field := schema[id]; field != nil && !read[id] {
+	}
+	return nil
+}
+
+func (c CopyCheck) checkFile(footer Footer) error {
+	read := c.reached[footer.Version]
+	for column, id := range footer.Fields {
+		if id < lowestLineageField || id < 0 && id > replacedField {
+			return errs.Unsupported("%s: column %d has the reserved field id %d, which is not known",
+				footer.Path, column, id)
+		}
+		if field := c.schema[id]; field != nil && !read[id] {
 			return errs.Unsupported("%s: column %d stores field %d (%q) in a form that is not supported",
 				footer.Path, column, id, field.Name)
 		}
 	}
-	for _, id := range footer.Entry.Fields {
-		if read[id] && !stored[id] {
+	for i, id := range footer.Entry.Fields {
+		// ReadFooter has seen to it that the file has each column that the entry names.
+		hasColumn := footer.Entry.ColumnIndices[i] >= 0
+		if read[id] && !hasColumn && !slices.Contains(footer.Fields, id) {
 			return errs.Unsupported("%s: the manifest lists field %d (%q) for it, but gives that no column",
-				footer.Path, id, schema[id].Name)
+				footer.Path, id, c.schema[id].Name)
 		}
 	}
 	return nil
@@ -145,35 +167,42 @@ func (s *Snapshot) CheckCopied(footer Footer, columns []*array.Type) error {
 // CheckKept fails unless each destination has a physical column for every field of
 // the schema for which any source has one. Destinations without rows have no files.
 func (s *Snapshot) CheckKept(ctx context.Context, sources, destinations []*pb.DataFragment) error {
-	footers, err := s.ReadFooters(ctx, slices.Concat(sources, destinations))
-	if err != nil {
-		return err
-	}
 	columns, err := s.Columns()
 	if err != nil {
 		return err
 	}
 	groupings := map[int32]bool{}
 	addGroupings(groupings, columns)
-	wanted := storedValues(slices.Concat(footers[:len(sources)]...), groupings)
-	for _, destination := range footers[len(sources):] {
-		if len(destination) == 0 {
-			continue
+
+	var mu sync.Mutex
+	wanted := map[int32]string{}
+	err = s.EachFooters(ctx, sources, func(footers []Footer) error {
+		mu.Lock()
+		defer mu.Unlock()
+		addStoredValues(wanted, footers, groupings)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.EachFooters(ctx, destinations, func(footers []Footer) error {
+		if len(footers) == 0 {
+			return nil
 		}
-		kept := storedValues(destination, groupings)
+		kept := make(map[int32]string, len(wanted))
+		addStoredValues(kept, footers, groupings)
 		for _, field := range s.Manifest.Fields {
 			if wanted[field.Id] != "" && kept[field.Id] == "" {
 				return errs.Corrupt("%s has values of field %d (%q), but %s, which replaces it, has none",
-					wanted[field.Id], field.Id, field.Name, destination[0].Path)
+					wanted[field.Id], field.Id, field.Name, footers[0].Path)
 			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
-// storedValues returns, by field id, the path of a file that has values of the field.
-func storedValues(footers []Footer, groupings map[int32]bool) map[int32]string {
-	paths := map[int32]string{}
+// addStoredValues notes, by field id, the path of a file that has values of the field.
+func addStoredValues(paths map[int32]string, footers []Footer, groupings map[int32]bool) {
 	for _, footer := range footers {
 		for _, id := range footer.Fields {
 			// Format 2.0 gives a list or a struct a column for its shape, which later formats keep with the leaves.
@@ -182,7 +211,6 @@ func storedValues(footers []Footer, groupings map[int32]bool) map[int32]string {
 			}
 		}
 	}
-	return paths
 }
 
 // addGroupings notes the lists and structs whose members have columns of their own.

@@ -35,6 +35,7 @@ func TestCheckCopiedRefusesAColumnThatIsStoredUnderItsParent(t *testing.T) {
 	footer := testkit.Must(s.ReadFooter(t.Context(), s.Manifest.Fragments[0].Files[0]))
 	columns := testkit.Must(s.Columns())
 	for _, copied := range [][]*array.Type{columns, columns[:1]} {
-		testkit.WantError(t, s.CheckCopied(footer, copied), errs.ErrUnsupported, footer.Path, `column 1 stores field 1 ("image")`)
+		err := s.NewCopyCheck(copied).CheckCopied(footer)
+		testkit.WantError(t, err, errs.ErrUnsupported, footer.Path, `column 1 stores field 1 ("image")`)
 	}
 }

@@ -88,17 +88,15 @@ func HasData(fragment *pb.DataFragment, column *array.Type) bool {
 
 // FileHasData is HasData for one file.
 func FileHasData(file *pb.DataFile, column *array.Type) bool {
-	return storesAnyField(storedFields(file), column)
-}
-
-func storesAnyField(stored map[int32]int, t *array.Type) bool {
-	if t.Field == nil {
+	if column.Field == nil {
 		return false
 	}
-	if _, ok := stored[t.Field.Id]; ok {
-		return true
+	for i, id := range file.Fields {
+		if id == column.Field.Id && id >= 0 && i < len(file.ColumnIndices) && file.ColumnIndices[i] >= 0 {
+			return true
+		}
 	}
-	return slices.ContainsFunc(t.Children, func(child *array.Type) bool { return storesAnyField(stored, child) })
+	return slices.ContainsFunc(column.Children, func(child *array.Type) bool { return FileHasData(file, child) })
 }
 
 // CheckReadable refuses, from the manifest alone, columns of a fragment that cannot be read.

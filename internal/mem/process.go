@@ -1,0 +1,12 @@
+package mem
+
+// ProgramBytes is the code and static data that stay resident, most of them the cloud SDKs'.
+const ProgramBytes = 16 << 20
+
+// HeapLimit is the limit that a process with this budget gives the garbage collector. Without
+// one, garbage may grow as large as all that is kept.
+func (b Budget) HeapLimit() int64 {
+	// A small budget still needs room for what any process holds.
+	const anyProcess, small = 32 << 20, 128 << 20
+	return max(min(b.Bytes()+anyProcess, small-ProgramBytes), b.Bytes()-ProgramBytes)
+}

@@ -1,0 +1,184 @@
+package recluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/pick"
+	"github.com/rowremap/remap/internal/pin"
+)
+
+// gather returns what the picker needs to know of the selected fragments. It goes by the
+// manifest, and reads files only for large rows and for what old writers left out.
+func (p *planner) gather(ctx context.Context) ([]pick.Fragment, error) {
+	if err := p.readMetadata(ctx); err != nil {
+		return nil, err
+	}
+	p.plan.Order = p.orderDigest()
+	inSchema := map[int32]bool{}
+	for _, field := range p.Manifest.Fields {
+		inSchema[field.Id] = true
+	}
+	fragments := make([]pick.Fragment, len(p.selected))
+	for i, id := range p.selected {
+		fragments[i] = p.describe(p.Fragment(id), inSchema)
+	}
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) error {
+		return p.measure(ctx, &fragments[i])
+	})
+	if err != nil {
+		return nil, err
+	}
+	if p.ByIndex != "" {
+		if err := p.markUncovered(ctx, fragments); err != nil {
+			return nil, err
+		}
+	}
+	return fragments, p.classify(ctx, fragments)
+}
+
+func (p *planner) readMetadata(ctx context.Context) error {
+	return parallel.All(ctx,
+		func() (err error) {
+			p.keys, err = findKeys(p.Snapshot, p.By)
+			return err
+		},
+		func() (err error) {
+			p.indexes, err = p.Indexes(ctx)
+			return err
+		},
+		func() (err error) {
+			p.bases, err = writableBases(ctx, p.Snapshot)
+			return err
+		},
+		func() error { return p.countRows(ctx) },
+	)
+}
+
+func (p *planner) countRows(ctx context.Context) (err error) {
+	p.selected, err = Selection(ctx, p.Snapshot, p.Fragments)
+	if err != nil {
+		return err
+	}
+	counts, err := p.RowCounts(ctx, p.selected)
+	if err != nil {
+		return err
+	}
+	p.counts = make(map[uint32]table.RowCount, len(counts))
+	for _, count := range counts {
+		p.counts[count.ID] = count
+	}
+	return nil
+}
+
+// orderDigest names keys by their fields' ids, so that renaming a column changes nothing.
+func (p *planner) orderDigest() string {
+	order := []any{p.Curve, p.ByIndex, p.Labels, p.TargetRows}
+	for _, key := range p.keys {
+		order = append(order, key.Field.Field.Id)
+	}
+	return digest(order)
+}
+
+func (p *planner) describe(fragment *pb.DataFragment, inSchema map[int32]bool) pick.Fragment {
+	count := p.counts[uint32(fragment.Id)]
+	f := pick.Fragment{
+		ID:      count.ID,
+		Rows:    int64(count.Rows),
+		Deleted: int64(count.Deleted),
+		Cluster: clusterOf(fragment, p.plan.Order, p.keys),
+	}
+	for _, file := range fragment.Files {
+		if !table.IsLineageFile(file) {
+			f.Files++
+		}
+	}
+	if base := p.baseOf(fragment); base != nil {
+		f.Base = int64(base.ID) + 1
+	}
+	if clusterOf(fragment, fullOrder, nil) != "" {
+		// The column that filled it may have been dropped since.
+		f.Full = !slices.ContainsFunc(fragment.Files[0].Fields, func(id int32) bool { return !inSchema[id] })
+	}
+	return f
+}
+
+// classify keeps pinned rows apart from later ones, as it does indexed rows from others,
+// since an index that is being built on the pinned version has only those.
+func (p *planner) classify(ctx context.Context, fragments []pick.Fragment) error {
+	pinned, err := pin.Descendants(ctx, p.Snapshot)
+	if err != nil {
+		return err
+	}
+	future := p.indexes.Coverage
+	future.Segments = slices.Clone(future.Segments)
+	for i, held := range pinned {
+		name := fmt.Sprint(pin.KeyPrefix, i)
+		segment := coverage.Segment{UUID: name, Index: name, Stored: roaring.And(held, p.Live)}
+		future.Segments = append(future.Segments, segment)
+	}
+	classes := make(map[uint32]int, len(fragments))
+	for class, ids := range future.Groups(p.selected) {
+		for _, id := range ids {
+			classes[id] = class
+		}
+	}
+	for i := range fragments {
+		fragments[i].Class = classes[fragments[i].ID]
+	}
+	return nil
+}
+
+func (p *planner) markUncovered(ctx context.Context, fragments []pick.Fragment) error {
+	covered, err := p.coveredByIndex(ctx)
+	if err != nil {
+		return err
+	}
+	for i := range fragments {
+		fragments[i].Uncovered = !covered.Contains(fragments[i].ID)
+	}
+	if left := roaring.AndNot(roaring.BitmapOf(p.selected...), covered); !left.IsEmpty() {
+		p.Warn(fmt.Sprintf("fragments %s stay as they are, because index %q does not cover them",
+			coverage.FormatIDs(left.ToArray()), p.ByIndex))
+	}
+	return nil
+}
+
+// coveredByIndex refuses an index whose partitions cannot be read.
+func (p *planner) coveredByIndex(ctx context.Context) (*roaring.Bitmap, error) {
+	var covered []*roaring.Bitmap
+	for i, served := range p.indexes.Coverage.Derive() {
+		segment := p.indexes.Segments[i]
+		if segment.Index != p.ByIndex || served == nil {
+			continue
+		}
+		if !index.TypeOf(segment.Entry).Partitioned {
+			return nil, errs.Invalid("index %q is a %s, which has no partitions; cluster by its column with --by",
+				p.ByIndex, segment.Type)
+		}
+		covered = append(covered, served)
+		if served.IsEmpty() {
+			continue
+		}
+		files, err := p.OpenSegment(ctx, segment.Entry, nil)
+		if err != nil {
+			return nil, errs.At(err, "index %q", p.ByIndex)
+		}
+		if err := index.Check(ctx, files); err != nil {
+			return nil, errs.At(err, "index %q", p.ByIndex)
+		}
+	}
+	if len(covered) == 0 {
+		return nil, errs.Invalid("%s has no index %q", p.Snapshot, p.ByIndex)
+	}
+	return roaring.FastOr(covered...), nil
+}

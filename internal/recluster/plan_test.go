@@ -1,0 +1,171 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"strings"
+	"testing"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/testkit"
+)
+
+func planOn(t testing.TB, from store.Store, name string, r Request) (*Plan, error) {
+	s := testkit.Must(table.Open(t.Context(), from, testkit.Data("tables", name+".lance"), 0))
+	r.TargetRows = cmp.Or(r.TargetRows, 1<<20)
+	r.TaskBytes = cmp.Or(r.TaskBytes, 16<<30)
+	r.Memory = cmp.Or(r.Memory, 1<<30)
+	r.Warn = func(string) {}
+	return NewPlan(t.Context(), s, r)
+}
+
+func byKey(targetRows int64) Spec { return Spec{By: []string{"key"}, TargetRows: targetRows} }
+
+// decisions gives for each group its sources, its destinations, and how many of those one task writes.
+func decisions(p *Plan) string {
+	var groups []string
+	for _, g := range p.Groups {
+		group := fmt.Sprintf("%s to %d by %d", coverage.FormatIDs(g.Sources), g.Destinations, g.PerTask)
+		if g.Scatters > 0 {
+			group += fmt.Sprintf(" from %d spills", g.Scatters)
+		}
+		if g.MapParts > 0 {
+			group += fmt.Sprintf(" in %d parts", g.MapParts)
+		}
+		groups = append(groups, group)
+	}
+	return strings.Join(groups, "; ")
+}
+
+func TestPlans(t *testing.T) {
+	onCurve := Spec{By: []string{"key", "num"}, Curve: "hilbert", TargetRows: 4000, Fragments: []uint32{4, 1, 0}}
+	deferred := byKey(4000)
+	deferred.Defer = true
+	for _, c := range []struct {
+		table   string
+		request Request
+		groups  string
+		// tasks are those of each stage.
+		tasks [4]int
+	}{
+		{
+			"indexed13", Request{},
+			"0-2 to 1 by 1; 3-4 to 1 by 1; 5 to 1 by 1", [4]int{3, 0, 3, 7},
+		},
+		{
+			"indexed13", Request{Spec: Spec{TargetRows: 1000}},
+			"0-2 to 13 by 1; 3-4 to 7 by 1; 5 to 2 by 1", [4]int{3, 0, 22, 7},
+		},
+		{
+			"indexed13", Request{Spec: Spec{TargetRows: 4000}},
+			"0-1 to 3 by 1; 3-4 to 2 by 1; 5 to 1 by 1", [4]int{3, 0, 6, 7},
+		},
+		{
+			"indexed13", Request{Spec: byKey(4000)},
+			"0-2 to 4 by 4; 3-4 to 2 by 2; 5 to 1 by 1", [4]int{3, 0, 3, 7},
+		},
+		{
+			"indexed13", Request{Spec: byKey(50)},
+			"0-2 to 245 by 16 from 1 spills; 3-4 to 134 by 16 from 1 spills; 5 to 39 by 39", [4]int{3, 2, 26, 7},
+		},
+		{
+			"indexed13", Request{Spec: byKey(500), Memory: 32 << 20},
+			"0-2 to 25 by 16 from 1 spills; 3-4 to 14 by 14; 5 to 4 by 4", [4]int{3, 1, 4, 7},
+		},
+		{
+			"indexed13", Request{Spec: onCurve},
+			"4 to 1 by 1; 1,0 to 3 by 3", [4]int{2, 0, 2, 7},
+		},
+		{
+			"indexed13", Request{Spec: deferred},
+			"0-2 to 4 by 4; 3-4 to 2 by 2; 5 to 1 by 1", [4]int{3, 0, 3, 0},
+		},
+		{
+			"indexed13", Request{Spec: Spec{ByIndex: "vec_idx", TargetRows: 4000}},
+			"0-2 to 4 by 4; 3-4 to 2 by 2", [4]int{2, 0, 2, 7},
+		},
+		{
+			"stable13", Request{},
+			"0-4 to 1 by 1", [4]int{1, 0, 1, 5},
+		},
+		{
+			"stable13", Request{Spec: byKey(1000)},
+			"0-4 to 5 by 5", [4]int{1, 0, 1, 5},
+		},
+		{
+			"tiny14", Request{},
+			"0-2 to 1 by 1", [4]int{1, 0, 1, 1},
+		},
+		{
+			"events15", Request{},
+			"0-5 to 1 by 1", [4]int{1, 0, 1, 7},
+		},
+		{
+			"reuse038", Request{},
+			"4-9 to 1 by 1", [4]int{1, 0, 1, 2},
+		},
+		{
+			"lost_blobs15", Request{},
+			"", [4]int{},
+		},
+		{
+			"indexed13", Request{Spec: byKey(4000), TaskBytes: 1 << 20, BlockRows: 1024},
+			"0-2 to 4 by 3 from 2 spills in 2 parts; 3-4 to 2 by 2; 5 to 1 by 1", [4]int{4, 2, 4, 8},
+		},
+	} {
+		plan := testkit.Must(planOn(t, store.Local{}, c.table, c.request))
+		var tasks [4]int
+		for i, stage := range engine.Stages {
+			tasks[i] = len(engine.InStage(plan.Tasks, stage))
+		}
+		if got := decisions(plan); got != c.groups || tasks != c.tasks {
+			t.Errorf("%s, %+v:\ngot  %s %v\nwant %s %v", c.table, c.request, got, tasks, c.groups, c.tasks)
+		}
+		if len(plan.Groups) > 0 {
+			testkit.Check(plan.checkGroups())
+		}
+	}
+}
+
+func TestRefusedPlans(t *testing.T) {
+	for _, c := range []struct {
+		table string
+		spec  Spec
+		class error
+		says  string
+	}{
+		{"indexed13", Spec{ByIndex: "num_idx"}, errs.ErrInvalid, `"num_idx" is a BTREE, which has no partitions`},
+		{"indexed13", Spec{ByIndex: "no"}, errs.ErrInvalid, `has no index "no"`},
+		{"indexed13", Spec{By: []string{"vec"}}, errs.ErrInvalid, "which has no order"},
+		{"indexed13", Spec{By: []string{"key", "key"}}, errs.ErrUsage, "is given twice"},
+		{"indexed13", Spec{Fragments: []uint32{9}}, errs.ErrInvalid, "has no fragment 9"},
+		{"untyped018", Spec{}, errs.ErrUnsupported, `pass --withdraw "btree"`},
+		{"old_inverted027", Spec{}, errs.ErrUnsupported, `pass --withdraw "inverted"`},
+	} {
+		_, err := planOn(t, store.Local{}, c.table, Request{Spec: c.spec})
+		testkit.WantError(t, err, c.class, c.says)
+	}
+}
+
+// withoutDeletions is a store whose deletion files cannot be opened.
+type withoutDeletions struct{ store.Store }
+
+func (s withoutDeletions) Open(ctx context.Context, name string) (store.OpenFile, error) {
+	if strings.Contains(name, "_deletions") {
+		return nil, fs.ErrPermission
+	}
+	return s.Store.Open(ctx, name)
+}
+
+func TestPlanningReadsNoDeletionFile(t *testing.T) {
+	plan := testkit.Must(planOn(t, withoutDeletions{store.Local{}}, "indexed13", Request{Spec: byKey(4000)}))
+	if g := plan.Groups[0]; g.LiveRows != 12250 || g.Rows == g.LiveRows {
+		t.Errorf("%d of %d rows are live, expected 12250 and some deleted ones", g.LiveRows, g.Rows)
+	}
+}
