@@ -112,8 +112,8 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 			}
 		}
 		if missing := roaring64.AndNot(want, got); !missing.IsEmpty() {
-			return errs.Unsupported("the table has stable row ids, and no new fragment carries the id %d of its sources",
-				missing.Minimum())
+			return errs.Unsupported(
+				"the table has stable row ids, and no new fragment carries the id %d of its sources", missing.Minimum())
 		}
 		grouped.AddMany(table.FragmentIDs(slices.Concat(group.Sources, group.Destinations)))
 	}
@@ -134,7 +134,8 @@ func (c *planChange) validateRowIDs(ctx context.Context, d *Draft) error {
 		return err
 	}
 	if foreign := roaring64.AndNot(carried, retired); !foreign.IsEmpty() {
-		return errs.Unsupported("a new fragment carries the row id %d, which is not that of a row that the plan deletes",
+		return errs.Unsupported(
+			"a new fragment carries the row id %d, which is not that of a row that the plan deletes",
 			foreign.Minimum())
 	}
 	return nil
