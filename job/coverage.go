@@ -50,7 +50,7 @@ func Coverage(ctx context.Context, o CoverageOptions) (*CoverageReport, error) {
 		return nil, err
 	}
 	o.DestinationIDs = orNil(o.DestinationIDs)
-	report, build := &CoverageReport{Table: o.Table}, o.actionsAlone
+	build := o.actionsAlone
 	switch {
 	case o.NewFragments != "" && o.DestinationIDs != nil:
 		return nil, errs.Usage("give destination ids or new fragments, not both")
@@ -59,12 +59,14 @@ func Coverage(ctx context.Context, o CoverageOptions) (*CoverageReport, error) {
 	case len(o.Withdraw) > 0:
 		return nil, errs.Usage("withdrawing an index goes with new fragments")
 	}
+	report := &CoverageReport{Table: o.Table}
 	plan, err := build(ctx, report)
 	if err != nil {
 		return nil, err
 	}
 	report.Version = plan.ReadVersion
-	if report.Plan, err = describePlan(plan); err != nil {
+	report.Plan, err = describePlan(plan)
+	if err != nil {
 		return nil, err
 	}
 	return report, o.savePlan(ctx, plan, o.Output)
@@ -84,42 +86,47 @@ func (o CoverageOptions) actionsAlone(ctx context.Context, report *CoverageRepor
 	if err != nil {
 		return nil, err
 	}
-	if sources, err = snapshot.Fit(ctx, labels, sources, snapshot.Version() == labels.TableVersion(), o.Threads); err != nil {
+	sources, err = snapshot.Fit(ctx, labels, sources, snapshot.Version() == labels.TableVersion(), o.Threads)
+	if err != nil {
 		return nil, err
 	}
 	destinations := rewrite.LocalRefs(labels.Shape().Destinations)
 	if o.DestinationIDs != nil && len(o.DestinationIDs) != len(destinations) {
-		return nil, errs.Invalid("%s has %d destinations, but %d ids were given", o.Map, len(destinations), len(o.DestinationIDs))
+		return nil, errs.Invalid("%s has %d destinations, but %d ids were given",
+			o.Map, len(destinations), len(o.DestinationIDs))
 	}
 	for label, id := range o.DestinationIDs {
 		destinations[label] = coverage.Ref{ID: id}
 	}
 	proposed := rewrite.Proposed(table.RowCountsOf(sources), destinations)
 	report.Sources = proposed.Sources
-	if report.Proposal, err = indexes.Coverage.Propose(proposed); err != nil {
+	report.Proposal, err = indexes.Coverage.Propose(proposed)
+	if err != nil {
 		return nil, errs.At(err, "%s", snapshot)
 	}
 	return txn.NewPlan(snapshot.Version(), rewrite.CoverageStep(indexes, report.Adjustments)), nil
 }
 
 func (o CoverageOptions) wholeRewrite(ctx context.Context, report *CoverageReport) (*pb.Transaction, error) {
-	given, err := o.openRewrite(ctx, o.Map, o.Sources, o.NewFragments)
+	given, err := rewrite.OpenGiven(ctx, o.store(), o.Map, o.Sources, o.NewFragments)
 	if err != nil {
 		return nil, err
 	}
-	defer given.labels.Close()
-	snapshot, indexes, err := o.openIndexes(ctx, o.Table, cmp.Or(o.Version, given.labels.TableVersion()))
+	defer given.Close()
+	snapshot, indexes, err := o.openIndexes(ctx, o.Table, cmp.Or(o.Version, given.Map.TableVersion()))
 	if err != nil {
 		return nil, err
 	}
-	planned, err := given.plan(ctx, snapshot, o.Threads)
+	planned, err := given.Rewrite(ctx, snapshot, o.Threads)
 	if err != nil {
 		return nil, err
 	}
 	planned.Defer = true
-	plan, move := planned.Transaction(), planned.Moves[0]
+	plan := planned.Transaction()
+	move := planned.Moves[0]
 	report.Sources = rewrite.Proposed(move.Sources, nil).Sources
-	if report.Proposal, err = planned.Propose(indexes); err != nil {
+	report.Proposal, err = planned.Propose(indexes)
+	if err != nil {
 		return nil, err
 	}
 	if operation := plan.GetCompositeOperation(); len(report.Adjustments) > 0 {

@@ -13,7 +13,9 @@ import (
 )
 
 // hold keeps what a job needs until stop. What names the job in the label of its pin.
-func (o CommitOptions) hold(ctx context.Context, latest *table.Snapshot, options commit.Options, id uuid.UUID, version uint64, what string) (stop func(), err error) {
+func (o CommitOptions) hold(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, id uuid.UUID, version uint64, what string,
+) (stop func(), err error) {
 	work := commit.Work{ID: id, Version: version}
 	if o.Pin {
 		work.Label = "remap " + what
@@ -21,8 +23,9 @@ func (o CommitOptions) hold(ctx context.Context, latest *table.Snapshot, options
 	return options.Hold(ctx, latest, work)
 }
 
-// holding runs a job that cannot be resumed, and so needs nothing once it has ended.
-func (o CommitOptions) holding(ctx context.Context, latest *table.Snapshot, options commit.Options, id uuid.UUID, version uint64, what string,
+// holding runs work that is not stored as a job, and so needs nothing once it has ended.
+func (o CommitOptions) holding(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, id uuid.UUID, version uint64, what string,
 	run func() (*commit.Outcome, error),
 ) (*commit.Outcome, error) {
 	if o.Pin {
@@ -36,7 +39,7 @@ func (o CommitOptions) holding(ctx context.Context, latest *table.Snapshot, opti
 	return run()
 }
 
-// holdJob is for a recluster. Its pin outlasts a failure, so that it can go on.
+// holdJob is for a stored job. Its pin outlasts a failure, so that it can go on.
 func (o CommitOptions) holdJob(ctx context.Context, j *engine.Job, options commit.Options) (stop func(), err error) {
 	return o.hold(ctx, j.Opened, options, j.ID, j.ReadVersion, "job "+j.ID.String())
 }

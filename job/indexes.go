@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -30,7 +28,7 @@ type IndexesOptions struct {
 	Adopt string
 	// Release is the id of a pin that the commit releases.
 	Release string
-	// TaskBytes is about the most that one task of [PlanIndexJob] reads; zero means [DefaultTaskBytes].
+	// TaskBytes is for [PlanIndexJob]: about the most that one task reads. Zero means [DefaultTaskBytes].
 	TaskBytes int64
 	// BTreeRanges is as in [ReclusterOptions].
 	BTreeRanges bool
@@ -39,67 +37,112 @@ type IndexesOptions struct {
 // Indexes rewrites every index segment that holds old addresses, and trims the
 // history that nothing needs any more, in one commit. With Adopt, it instead brings
 // that segment to the present, where it takes the place of its index's other segments.
+// If an earlier run with the same options did not finish, it goes on from that one's segments.
 func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 	latest, options, err := o.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
+	spec := o.spec()
 	var released *pin.Pin
 	if o.Release != "" {
-		id, err := parsePinID(o.Release)
-		if err == nil {
-			released, err = pin.Find(latest, id)
+		spec.Release, err = parsePinID(o.Release)
+		if err != nil {
+			return nil, err
 		}
-		if options.Edits = append(options.Edits, commit.Release(id)); err != nil {
+		released, err = pin.Find(latest, spec.Release)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if o.Adopt != "" {
-		return o.adopt(ctx, latest, options, released)
+		return o.adopt(ctx, latest, options, spec, released)
 	}
-	carry, err := reindex.PlanCarry(ctx, reindex.CarryRequest{Head: latest, Withdraw: o.Withdraw})
-	if err != nil {
-		return nil, err
-	}
-	id := uuid.New()
-	o.Pin = o.Pin && len(carry.Tasks) > 0
-	report, err := o.report(o.holding(ctx, latest, options, id, latest.Version(), "indexes", func() (*commit.Outcome, error) {
-		return carry.Commit(ctx, id, options, o.resources("rewriting indexes"))
-	}))
-	if err != nil {
-		return nil, err
-	}
-	for _, withdrawal := range carry.Withdrawn {
-		o.warn(withdrawal.Reason)
-	}
-	for _, name := range slices.Sorted(maps.Keys(carry.Kept)) {
-		o.warn(fmt.Sprintf("index %q keeps its files and the history that serves them, because its segments share destinations and %s; rebuilding it frees the history",
-			name, carry.Kept[name]))
-	}
-	return report, nil
+	return o.report(o.catchUp(ctx, latest, options, spec))
 }
 
-func (o IndexesOptions) adopt(ctx context.Context, latest *table.Snapshot, options commit.Options, released *pin.Pin) (*CommitReport, error) {
-	data, err := store.ReadAll(ctx, o.store(), o.Adopt, adopt.MaxSegmentBytes)
-	if errors.Is(err, fs.ErrNotExist) && uuid.Validate(o.Adopt) == nil {
-		return nil, errs.Usage("a segment's uuid does not say what it indexes; give a file with its metadata as JSON")
-	} else if err != nil {
+func (o IndexesOptions) catchUp(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, spec reindex.Spec,
+) (*commit.Outcome, error) {
+	j, err := o.kinds().Find(ctx, latest, reindex.CatchUpQuery(spec), options)
+	if err != nil {
 		return nil, err
 	}
-	request := adopt.Request{Options: options, Resources: o.resources("rewriting indexes")}
-	if request.Segment, err = adopt.Parse(data); err != nil {
-		return nil, errs.At(err, "%s", o.Adopt)
+	if j != nil && !o.DryRun {
+		outcome, err := o.finishOrRemove(ctx, j, options)
+		if !errors.Is(err, ErrConflict) {
+			return outcome, err
+		}
+		o.warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %v", j.ID, err))
+		latest, err = j.Latest(ctx)
+		if err != nil {
+			return nil, err
+		}
 	}
-	if released != nil && released.Version == request.Segment.Version {
-		request.Transaction = released.Transaction
+	return o.commitPlan(ctx, latest, options, reindex.NewCatchUp(latest, spec), nil)
+}
+
+// adopt takes the pin that is to be released, or nil if the table does not have it.
+func (o IndexesOptions) adopt(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, spec reindex.Spec, released *pin.Pin,
+) (*CommitReport, error) {
+	segment, err := o.readSegment(ctx)
+	if err != nil {
+		return nil, err
 	}
-	report, err := o.report(o.holding(ctx, latest, options, request.ID(), request.Segment.Version, "indexes", func() (*commit.Outcome, error) {
-		return request.Commit(ctx, latest)
-	}))
-	if err == nil && o.Release != "" && released == nil && report.Status != string(commit.AlreadyCommitted) {
+	inputs := adopt.Inputs{Segment: segment}
+	if released != nil && released.Version == segment.Version {
+		inputs.Transaction = released.Transaction
+	}
+	outcome, err := o.adoptOnLatest(ctx, latest, options, spec, inputs)
+	o.endEarlierJob(ctx, latest, options, inputs.ID(), err)
+	if err != nil {
+		return nil, errs.At(err, "segment %s of index %q", segment.Built, segment.Index)
+	}
+	if o.Release != "" && released == nil && outcome.Status != commit.AlreadyCommitted {
 		o.warn(fmt.Sprintf("%s has no pin %s, but all that the segment needs was still there", o.Table, o.Release))
 	}
-	return report, err
+	return o.report(outcome, nil)
+}
+
+func (o IndexesOptions) readSegment(ctx context.Context) (table.Waiting, error) {
+	data, err := store.ReadAll(ctx, o.store(), o.Adopt, adopt.MaxSegmentBytes)
+	if errors.Is(err, fs.ErrNotExist) && uuid.Validate(o.Adopt) == nil {
+		err = errs.Usage("a segment's uuid does not say what it indexes; give a file with its metadata as JSON")
+	}
+	if err != nil {
+		return table.Waiting{}, err
+	}
+	segment, err := adopt.Parse(data)
+	return segment, errs.At(err, "%s", o.Adopt)
+}
+
+// adoptOnLatest starts again if another writer moves the rows or changes the index meanwhile.
+func (o IndexesOptions) adoptOnLatest(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, spec reindex.Spec, inputs adopt.Inputs,
+) (*commit.Outcome, error) {
+	const mostTries = 10
+	for tries := 1; ; tries++ {
+		version, err := commit.Landed(ctx, latest.Table, inputs.Segment.Version, inputs.ID().String())
+		if err != nil {
+			return nil, err
+		}
+		if version != 0 {
+			return &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}, nil
+		}
+		plan, err := inputs.Plan(latest, spec, o.resources("rewriting indexes"))
+		if err != nil {
+			return nil, err
+		}
+		outcome, err := o.commitPlan(ctx, latest, options, plan, nil)
+		if !errors.Is(err, ErrConflict) || tries == mostTries {
+			return outcome, err
+		}
+		latest, err = o.openTable(ctx, o.Table, 0)
+		if err != nil {
+			return nil, err
+		}
+	}
 }
 
 // DefaultRecordAge is how long the record of a move is kept.

@@ -3,8 +3,8 @@ package job
 import (
 	"cmp"
 	"context"
-	"slices"
 
+	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/reindex"
@@ -23,20 +23,23 @@ func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec := reindex.Spec{Withdraw: slices.Sorted(slices.Values(o.Withdraw))}
-	j, err := o.kinds().Find(ctx, latest, spec.Query(), options)
+	j, err := o.kinds().Find(ctx, latest, reindex.CatchUpQuery(o.spec()), options)
 	if err != nil {
 		return nil, err
 	}
 	if j != nil {
 		return o.reportJob(ctx, j, options)
 	}
+	plan := reindex.NewCatchUp(latest, o.spec())
+	trial := options
+	trial.DryRun = true
+	trial.Warn = func(string) {}
 	split := reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), BTreeRanges: o.BTreeRanges}
-	plan, err := reindex.NewPlan(ctx, latest, spec, split, options)
+	outcome, err := plan.Prepare(ctx, latest, trial, split)
 	if err != nil {
 		return nil, err
 	}
-	if plan == nil {
+	if outcome.Status == commit.NothingToDo {
 		return o.reportJob(ctx, nil, options)
 	}
 	j = engine.NewJob(plan, latest)

@@ -111,7 +111,10 @@ func TestIndexJobThatAnotherWriterOvertook(t *testing.T) {
 	planned := testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: o}))
 	job := JobOptions{CommitOptions: o, Job: planned.Jobs[0].ID}
 	testkit.Must(WorkJob(t.Context(), job))
-	testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: o}))
+	// With the same options it would finish that job.
+	rival := o
+	rival.Withdraw = []string{"other"}
+	testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: rival}))
 	if _, err := CommitJob(t.Context(), job); !errors.Is(err, ErrConflict) {
 		t.Errorf("got %v, want a conflict", err)
 	}

@@ -1,16 +1,20 @@
 package job
 
 import (
+	"github.com/rowremap/remap/internal/adopt"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/recluster"
 	"github.com/rowremap/remap/internal/reindex"
+	"github.com/rowremap/remap/internal/rewrite"
 )
 
 // kinds has a line for each kind of job.
 func (r Runtime) kinds() engine.Kinds {
 	kinds := engine.Kinds{
 		recluster.KindName: recluster.Decoder(r.hooks()),
-		reindex.KindName:   reindex.Decode,
+		reindex.KindName:   reindex.Decoder(reindex.CatchUpInputs{}),
+		rewrite.KindName:   reindex.Decoder(rewrite.Inputs{Watch: r.shipViews}),
+		adopt.KindName:     reindex.Decoder(adopt.Inputs{}),
 	}
 	// Before format 3 a plan had no kind, and that of an index job was one without a target.
 	kinds[""] = func(stored []byte) (engine.Kind, error) {

@@ -259,9 +259,9 @@ func TestPinOfAFailedJobIsReleased(t *testing.T) {
 	s := tinyScene(t)
 	s.recluster("key", true)
 	o := IndexesOptions{CommitOptions: CommitOptions{Table: s.root, Pin: true}}
-	o.Runtime = racing("/_indices/", func() {
-		testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options()}))
-	})
+	// With the same options the rival would finish this job.
+	rival := IndexesOptions{CommitOptions: CommitOptions{Table: s.root, Withdraw: []string{"other"}}}
+	o.Runtime = racing("/_indices/", func() { testkit.Must(Indexes(t.Context(), rival)) })
 	_, err := Indexes(t.Context(), o)
 	testkit.WantError(t, err, ErrConflict)
 	if s.pins() != nil {

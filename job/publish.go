@@ -2,19 +2,12 @@ package job
 
 import (
 	"context"
-	"errors"
 	"fmt"
-
-	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/lancefile"
-	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/naming"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/rowmap"
 )
 
@@ -34,67 +27,52 @@ type PublishOptions struct {
 	Defer bool
 }
 
-// Publish commits another engine's rewrite, so that the indexes go on serving its
-// rows. Rows deleted from the sources since the read version stay deleted.
+// Publish commits another engine's rewrite, so that the indexes go on serving its rows. Rows deleted from the
+// sources since the read version stay deleted. If an earlier run did not finish, it goes on from that one's segments.
 func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	latest, options, err := o.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	given, err := o.openRewrite(ctx, o.Map, o.Sources, o.NewFragments)
+	given, err := rewrite.OpenGiven(ctx, o.store(), o.Map, o.Sources, o.NewFragments)
 	if err != nil {
 		return nil, err
 	}
-	defer given.labels.Close()
-	read, landed, err := commit.OpenPlanned(ctx, latest, o.ReadVersion, given.transactionID(o.ReadVersion))
+	defer given.Close()
+	outcome, err := o.publish(ctx, latest, options, given)
+	o.endEarlierJob(ctx, latest, options, given.TransactionID(o.ReadVersion), err)
+	return o.report(outcome, err)
+}
+
+func (o PublishOptions) publish(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, given *rewrite.Given,
+) (*commit.Outcome, error) {
+	read, landed, err := commit.OpenPlanned(ctx, latest, o.ReadVersion, given.TransactionID(o.ReadVersion).String())
 	if read == nil {
-		return o.report(landed, err)
+		return landed, err
 	}
-	planned, err := given.plan(ctx, read, o.Threads)
+	publication, err := given.Publication(ctx, read, o.Defer, o.resources("rewriting indexes"))
 	if err != nil {
 		return nil, err
 	}
-	planned.Defer = o.Defer
-	skipped, err := planned.Moves[0].CompareSample(ctx, read, o.Threads)
+	defer publication.Close()
+	move := publication.Moves[0]
+	skipped, err := move.CompareSample(ctx, read, o.Threads)
 	if err != nil {
 		return nil, errs.At(err, "%s", o.NewFragments)
 	}
 	for _, why := range skipped {
 		o.warn("moved rows were not compared with their sources: " + why)
 	}
+	if !publication.Spills {
+		o.warnOfGrowth(read, move)
+	}
 	defer o.ship(&options).Close()
-	return o.report(o.holding(ctx, latest, options, uuid.MustParse(planned.ID), read.Version(), "publish", func() (*commit.Outcome, error) {
-		return o.commit(ctx, latest, options, planned)
-	}))
+	return o.commitPlan(ctx, latest, options, publication.Plan(o.spec()), publication.SaveInputs)
 }
 
-// commit first moves large sequences of row ids and versions into data files, if the table has opted in to that.
-func (o PublishOptions) commit(
-	ctx context.Context, latest *table.Snapshot, options commit.Options, planned *rewrite.Rewrite,
-) (outcome *commit.Outcome, err error) {
-	read, move, resources := planned.Read, planned.Moves[0], o.resources("rewriting indexes")
-	planned.Spills = read.StableRowIDs() && read.SpillsLineage()
-	if !planned.Spills {
-		o.warnOfGrowth(read, move)
-		return planned.Commit(ctx, latest, options, resources)
-	}
-	spiller, err := move.NewSpiller(read, naming.MarkOf(uuid.MustParse(planned.ID)))
-	if err != nil {
-		return nil, err
-	}
-	if !o.DryRun {
-		err = move.SpillLineage(ctx, read, spiller, resources)
-	}
-	if err == nil {
-		outcome, err = planned.Commit(ctx, latest, options, resources)
-	}
-	// The files have new names on each run, so only a commit of this one can name them.
-	mayBeNamed := errors.Is(err, errs.ErrOutcomeUnknown) || err == nil && outcome.Status == commit.Committed
-	if !mayBeNamed {
-		spiller.Remove(ctx, read.Table)
-	}
-	return outcome, err
-}
+// shipViews has a commit keep the table's views up to date, until done.
+func (r Runtime) shipViews(options *commit.Options) (done func()) { return r.ship(options).Close }
 
 func (o PublishOptions) warnOfGrowth(read *table.Snapshot, move *rewrite.Move) {
 	growth := rewrite.InlineLineageBytes(move.Destinations...)
@@ -102,63 +80,8 @@ func (o PublishOptions) warnOfGrowth(read *table.Snapshot, move *rewrite.Move) {
 		growth -= rewrite.InlineLineageBytes(read.Fragment(source.ID))
 	}
 	if growth > rewrite.MostManifestGrowth {
-		o.warn(fmt.Sprintf("the new fragments add %d MiB of row ids and versions to every later manifest. With %s=true "+
-			"in the config of the read version they go into data files, which shuts out Lance before 14",
+		o.warn(fmt.Sprintf("the new fragments add %d MiB of row ids and versions to every later manifest. "+
+			"With %s=true in the config of the read version they go into data files, which shuts out Lance before 14",
 			growth>>20, table.SpillLineageKey))
 	}
-}
-
-// givenRewrite is a row map and its fragments, before they meet a table.
-type givenRewrite struct {
-	file          store.File
-	labels        *rowmap.Reader
-	digest        []byte
-	sources       []rowmap.Source
-	fragments     []*pb.DataFragment
-	fragmentsPath string
-}
-
-// openRewrite leaves it to the caller to close the labels.
-func (r Runtime) openRewrite(ctx context.Context, mapPath string, sources []rowmap.Source, fragmentsPath string) (*givenRewrite, error) {
-	if mapPath == "" || fragmentsPath == "" {
-		return nil, errs.Usage("a rewrite needs a row map and its new fragments")
-	}
-	data, err := store.ReadAll(ctx, r.store(), fragmentsPath, rewrite.MaxFragmentsBytes)
-	if err != nil {
-		return nil, err
-	}
-	g := &givenRewrite{fragmentsPath: fragmentsPath}
-	if g.fragments, err = rewrite.ParseFragments(data); err != nil {
-		return nil, errs.At(err, "%s", fragmentsPath)
-	}
-	file, err := lancefile.OpenMap(ctx, r.store(), mapPath, 0, 0)
-	if err != nil {
-		return nil, err
-	}
-	g.file = file
-	if g.labels, err = rowmap.NewReader(ctx, file, rowmap.ReadOptions{}); err == nil {
-		g.sources, err = rewrite.SourcesOf(g.labels, sources)
-	}
-	if err == nil {
-		g.digest, err = rewrite.Digest(ctx, file)
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return g, nil
-}
-
-func (g *givenRewrite) transactionID(readVersion uint64) string {
-	return rewrite.TransactionID(readVersion, g.fragments, g.digest)
-}
-
-func (g *givenRewrite) plan(ctx context.Context, read *table.Snapshot, threads int) (*rewrite.Rewrite, error) {
-	id := g.transactionID(read.Version())
-	move := &rewrite.Move{Map: g.labels, File: g.file, MapID: rewrite.MapID(id, g.digest)}
-	sources, err := read.Fit(ctx, g.labels, g.sources, true, threads)
-	if err != nil {
-		return nil, err
-	}
-	move.Sources = table.RowCountsOf(sources)
-	return &rewrite.Rewrite{Read: read, ID: id, Moves: []*rewrite.Move{move}}, errs.At(move.Take(ctx, read, g.fragments), "%s", g.fragmentsPath)
 }

@@ -1,20 +1,14 @@
-// Package adopt commits an index segment that another program built on an earlier version.
-//
-// The segment claims the fragments that it has all rows of. If a move has mixed its rows with
-// those of another builder, it waits beside the table, and the last builder to land merges them.
 package adopt
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
@@ -29,57 +23,37 @@ import (
 	"github.com/rowremap/remap/internal/store"
 )
 
-// Request is a segment, as Parse gave it, and how to commit it.
-type Request struct {
-	commit.Options
-	Resources reindex.Resources
-	Segment   table.Waiting
-	// Transaction, unless empty, is the id that a pin recorded for the segment's version.
-	Transaction string
-}
-
-// ID is that of the commit, and the same each time that a segment is adopted.
-func (r Request) ID() uuid.UUID { return uuid.NewSHA1(r.Segment.Built, []byte("adopt")) }
-
-// adoption is one try, on one head.
+// adoption is the change of a job. The fields from source on are set by PlanCarry.
 type adoption struct {
-	Request
-	head, source *table.Snapshot
-	// parts end with the new segment.
+	reindex.NoMoves
+	Inputs
+	head      *table.Snapshot
+	resources reindex.Resources
+
+	// source is the version that the segment was built on.
+	source *table.Snapshot
+	// waiting has the segments that wait for the index in head.
+	waiting []table.Waiting
+	// parts are those of them that can join the new segment, and then that one. Set has the same.
 	parts []*part
-	joint *reindex.Joint
+	set   *reindex.BuiltSet
 	// traced has, by part, where its rows are now. It is nil unless parts with stable row ids are merged.
 	traced map[int]*roaring64.Bitmap
-
-	waiting  []table.Waiting
-	keys     map[string]*string
+	// carry says what becomes of the index's segments, and of the new one unless its files can stay.
+	carry *reindex.Carry
+	// doneWaiting has the segments that the commit takes off the waiting list.
+	doneWaiting []table.Waiting
+	// warnings are given after the commit.
 	warnings []string
 }
 
 func (a *adoption) newest() *part { return a.parts[len(a.parts)-1] }
 
-// Commit starts again if another writer moves the rows or changes the index meanwhile.
-func (r Request) Commit(ctx context.Context, latest *table.Snapshot) (*commit.Outcome, error) {
-	const mostTries = 10
-	for tries := 1; ; tries++ {
-		if version, err := commit.Landed(ctx, latest.Table, r.Segment.Version, r.ID().String()); version != 0 || err != nil {
-			return &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}, err
-		}
-		a := &adoption{Request: r, head: latest, keys: map[string]*string{}}
-		outcome, err := a.try(ctx)
-		for i := 0; err == nil && i < len(a.warnings); i++ {
-			r.Warn(a.warnings[i])
-		}
-		if !errors.Is(err, errs.ErrConflict) || tries == mostTries {
-			return outcome, errs.At(err, "segment %s of index %q", r.Segment.Built, r.Segment.Index)
-		}
-		if latest, err = table.Open(ctx, latest.Store, latest.Root, 0); err != nil {
-			return nil, err
-		}
+// PlanCarry implements [reindex.Change].
+func (a *adoption) PlanCarry(ctx context.Context, _ *table.Snapshot, withdraw []string) (*reindex.Carry, error) {
+	if a.carry != nil {
+		return a.carry, nil
 	}
-}
-
-func (a *adoption) try(ctx context.Context) (outcome *commit.Outcome, err error) {
 	if err := a.open(ctx); err != nil {
 		return nil, err
 	}
@@ -87,57 +61,109 @@ func (a *adoption) try(ctx context.Context) (outcome *commit.Outcome, err error)
 	if err != nil {
 		return nil, err
 	}
-	others, asItIs, err := a.plan(ctx, claim, stale)
+	request := reindex.CarryRequest{Head: a.head, Takeover: a.takeover(claim), Withdraw: withdraw}
+	carry, err := reindex.PlanCarry(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	for i, p := range a.parts[:len(a.parts)-1] {
-		if a.shared(i).IsEmpty() {
-			a.keys[p.Key()] = nil
-		}
+	needsNewFiles, err := a.needsNewFiles(ctx, claim, stale)
+	if err != nil {
+		return nil, err
 	}
-	if shared := a.shared(len(a.parts) - 1); !shared.IsEmpty() {
-		id := naming.MarkOf(a.ID()).NewID()
-		defer func() {
-			if !errors.Is(err, errs.ErrOutcomeUnknown) && (err != nil || outcome.Status != commit.Committed) {
-				store.RemoveFolder(context.WithoutCancel(ctx), a.head.Store, a.head.WaitingPath(id.String()))
-			}
-		}()
-		if err := a.leaveWaiting(ctx, id); err != nil {
+	if needsNewFiles {
+		if err := carry.Adopt(ctx, a.set, a.traced); err != nil {
 			return nil, err
 		}
-		a.warn("the segment has only some of the rows of fragments %s; it waits there until a segment with the others is adopted", shared)
 	}
-	options := a.Options
-	options.Edits = append(slices.Clone(options.Edits), a.editWaiting)
-	return a.joint.Commit(ctx, a.ID(), others, asItIs, options, a.Resources)
+	for i, p := range a.parts[:len(a.parts)-1] {
+		if a.incomplete(i).IsEmpty() {
+			a.doneWaiting = append(a.doneWaiting, p.Waiting)
+		}
+	}
+	if mixed := a.incomplete(len(a.parts) - 1); !mixed.IsEmpty() {
+		a.warn("the segment has only some of the rows of fragments %s; "+
+			"it waits there until a segment with the others is adopted", mixed)
+	}
+	a.carry = carry
+	return carry, nil
+}
+
+// Land implements [reindex.Change].
+func (a *adoption) Land(
+	ctx context.Context, options commit.Options, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment,
+) (outcome *commit.Outcome, err error) {
+	edits := map[string]*string{}
+	for _, w := range a.doneWaiting {
+		edits[w.Key()] = nil
+	}
+	if !a.incomplete(len(a.parts) - 1).IsEmpty() {
+		w := a.Segment
+		w.ID = naming.MarkOf(a.ID()).NewID()
+		w.Made = time.Now().UTC()
+		defer func() {
+			if !options.DryRun && !commit.MayHaveCommitted(outcome, err) {
+				store.RemoveFolder(context.WithoutCancel(ctx), a.head.Store, a.head.WaitingPath(w.ID.String()))
+			}
+		}()
+		if err := a.leaveWaiting(ctx, w, edits, options.DryRun); err != nil {
+			return nil, err
+		}
+	}
+	editWaiting := func(_ context.Context, head *table.Snapshot, keys map[string]*string) error {
+		maps.Copy(keys, edits)
+		return a.checkSameWaiting(head)
+	}
+	options.Edits = append(slices.Clip(options.Edits), editWaiting)
+
+	transaction := txn.NewPlan(a.head.Version(), carry.Step(made), a.addingStep(carry, made))
+	transaction.Uuid = a.ID().String()
+	outcome, err = options.Apply(ctx, a.head, commit.Plan{Transaction: transaction})
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range a.warnings {
+		options.Warn(warning)
+	}
+	return outcome, nil
+}
+
+// addingStep adds the new segment, with new files or with the builder's. It is empty for one that only waits.
+func (a *adoption) addingStep(carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment) *pb.UserStep {
+	if carry.Adopted != nil {
+		return carry.Adopted.Step(made)
+	}
+	var covered []*pb.Ref
+	for id := range roaring.Values(carry.Takeover.Fragments) {
+		covered = append(covered, txn.Committed(uint64(id)))
+	}
+	if len(covered) == 0 {
+		return &pb.UserStep{}
+	}
+	entry := a.newest().files.Entry
+	entry.CreatedAt = new(uint64(time.Now().UnixMilli()))
+	return txn.Step("adopt a segment", txn.SegmentAction(entry, covered))
 }
 
 func (a *adoption) warn(format string, fragments *roaring.Bitmap) {
 	a.warnings = append(a.warnings, fmt.Sprintf(format, coverage.FormatIDs(fragments.ToArray())))
 }
 
-// shared returns the fragments in which a part needs rows that no part has.
-func (a *adoption) shared(i int) *roaring.Bitmap {
-	touched := a.joint.Touched(i)
-	for k := range a.parts {
-		touched.AndNot(a.joint.Whole(k))
+// incomplete returns the fragments that have rows of a part, and also rows that no part has.
+func (a *adoption) incomplete(part int) *roaring.Bitmap {
+	touched := a.set.Touched(part)
+	for i := range a.parts {
+		touched.AndNot(a.set.Covered(i))
 	}
 	return touched
 }
 
-func (a *adoption) open(ctx context.Context) (err error) {
-	w := a.Segment
-	if w.Version > a.head.Version() {
-		return errs.Invalid("it was built on version %d, but the latest of %s is %d", w.Version, a.head.Root, a.head.Version())
-	}
-	if a.source, err = (pin.Pin{Version: w.Version, Transaction: a.Transaction}).Snapshot(ctx, a.head.Table); err != nil {
+// open finds the parts, and the moves that lead from their versions to the head.
+func (a *adoption) open(ctx context.Context) error {
+	if err := a.openSource(ctx); err != nil {
 		return err
 	}
-	if foreign := roaring.AndNot(roaring.BitmapOf(w.Fragments...), a.source.Live); !foreign.IsEmpty() {
-		return errs.Invalid("%s has no fragment %d", a.source, foreign.Minimum())
-	}
-	values, err := valuesIn(a.source, w.Fields, a.Resources.Memory)
+	w := a.Segment
+	values, err := valuesIn(a.source, w.Fields, a.resources.Memory)
 	if err != nil {
 		return err
 	}
@@ -147,112 +173,112 @@ func (a *adoption) open(ctx context.Context) (err error) {
 	if err := a.openWaiting(ctx); err != nil {
 		return err
 	}
-	newest, err := openPart(ctx, a.head.Store, w, a.head.Path(table.IndicesDir, w.Built.String()), values)
+	newest, err := openPart(ctx, a.head, w, a.head.Path(table.IndicesDir, w.Built.String()), values)
 	if err != nil {
 		return err
 	}
-	if _, err := a.head.Follow(ctx, w.Version, newest.fragments()); err != nil {
-		return err
-	}
 	a.parts = append(a.parts, newest)
-	all, built := roaring.New(), []reindex.Built{}
+
+	fragments := roaring.New()
+	var built []reindex.Built
 	for _, p := range a.parts {
-		all.AddMany(p.Fragments)
+		fragments.AddMany(p.Fragments)
 		built = append(built, p.files)
 	}
 	_, records, err := a.head.Since(ctx, 0)
-	if err == nil {
-		a.joint, err = reindex.NewJoint(ctx, a.head, table.Downstream(records, all), built)
+	if err != nil {
+		return err
 	}
+	a.set, err = reindex.NewBuiltSet(ctx, a.head, table.Downstream(records, fragments), built)
 	return err
+}
+
+func (a *adoption) openSource(ctx context.Context) error {
+	w := a.Segment
+	if w.Version > a.head.Version() {
+		return errs.Invalid("it was built on version %d, but the latest of %s is %d",
+			w.Version, a.head.Root, a.head.Version())
+	}
+	source, err := pin.Pin{Version: w.Version, Transaction: a.Transaction}.Snapshot(ctx, a.head.Table)
+	if err != nil {
+		return err
+	}
+	if foreign := roaring.AndNot(roaring.BitmapOf(w.Fragments...), source.Live); !foreign.IsEmpty() {
+		return errs.Invalid("%s has no fragment %d", source, foreign.Minimum())
+	}
+	a.source = source
+	return nil
 }
 
 func (a *adoption) checkFields() error {
 	for _, id := range a.Segment.Fields {
-		typeIn := func(s *table.Snapshot) string {
-			if at := slices.IndexFunc(s.Manifest.Fields, func(field *pb.Field) bool { return field.Id == id }); at >= 0 {
-				return s.Manifest.Fields[at].LogicalType
-			}
-			return ""
-		}
-		if typeIn(a.source) != typeIn(a.head) {
-			return errs.Unsupported("field %d has been dropped or has changed its type since version %d", id, a.source.Version())
+		if typeOfField(a.source, id) != typeOfField(a.head, id) {
+			return errs.Unsupported("field %d has been dropped or has changed its type since version %d",
+				id, a.source.Version())
 		}
 	}
 	return nil
 }
 
+// typeOfField returns "" for one that the version does not have.
+func typeOfField(s *table.Snapshot, id int32) string {
+	for _, field := range s.Manifest.Fields {
+		if field.Id == id {
+			return field.LogicalType
+		}
+	}
+	return ""
+}
+
 // findClaim returns the fragments that the new segment is to cover, and those that it would but for changed values.
 func (a *adoption) findClaim(ctx context.Context) (claim, stale *roaring.Bitmap, err error) {
-	whole := a.joint.Whole(len(a.parts) - 1)
-	same, err := untouched(ctx, a.source, a.head, roaring.And(whole, a.newest().fragments()))
-	if err == nil && a.joint.HoldsRowIDs() && len(a.parts) > 1 {
-		same, a.traced = roaring.New(), map[int]*roaring64.Bitmap{}
+	covered := a.set.Covered(len(a.parts) - 1)
+	same, err := untouched(ctx, a.source, a.head, roaring.And(covered, a.newest().fragments()))
+	if err != nil {
+		return nil, nil, err
 	}
-	if stale = roaring.New(); err == nil && !same.Equals(whole) {
-		stale, err = a.changed(ctx, roaring.AndNot(whole, same))
+	if a.set.HoldsRowIDs() && len(a.parts) > 1 {
+		// Only following every row tells which part has the present value of an id.
+		same = roaring.New()
+		a.traced = map[int]*roaring64.Bitmap{}
 	}
+	if same.Equals(covered) {
+		return covered, roaring.New(), nil
+	}
+	stale, err = a.changed(ctx, roaring.AndNot(covered, same))
 	if err != nil {
 		return nil, nil, err
 	}
 	if !stale.IsEmpty() {
 		a.warn("the segment does not cover fragments %s, whose values have changed since it was built", stale)
 	}
-	return roaring.AndNot(whole, stale), stale, nil
+	return roaring.AndNot(covered, stale), stale, nil
 }
 
-// plan returns what becomes of the index's segments, and a step that adds the new one if its files can stay.
-func (a *adoption) plan(ctx context.Context, claim, stale *roaring.Bitmap) (others *reindex.Carry, asItIs *pb.UserStep, err error) {
-	newest, asItIs := a.newest(), &pb.UserStep{}
-	yield := &reindex.Yield{Fragments: claim}
-	if !claim.IsEmpty() {
-		yield.Index = newest.Index
-		if yield.Fragments, err = a.displaced(ctx, claim); err != nil {
-			return nil, nil, err
-		}
+func (a *adoption) takeover(claim *roaring.Bitmap) *reindex.Takeover {
+	if claim.IsEmpty() {
+		return &reindex.Takeover{Fragments: claim}
 	}
-	if others, err = reindex.PlanCarry(ctx, reindex.CarryRequest{Head: a.head, Withdraw: a.Withdraw, Yield: yield}); err != nil || claim.IsEmpty() {
-		return others, asItIs, err
+	differs := func(entry *pb.IndexMetadata) bool {
+		return entry.Name == a.Segment.Index && !a.sameDefinition(entry, a.Segment.Entry())
 	}
-	alone := len(a.parts) == 1 && stale.IsEmpty() && a.shared(0).IsEmpty()
-	filesFit := alone && claim.Equals(newest.fragments())
-	if alone && !filesFit && a.joint.HoldsRowIDs() {
-		dead, err := a.joint.HasDeadEntries(ctx, claim)
-		if err != nil {
-			return nil, nil, err
-		}
-		filesFit = !dead
-	}
-	if !filesFit {
-		return others, asItIs, a.joint.Claim(ctx, claim, a.traced)
-	}
-	var covered []*pb.Ref
-	for id := range roaring.Values(claim) {
-		covered = append(covered, txn.Committed(uint64(id)))
-	}
-	newest.files.Entry.CreatedAt = new(uint64(time.Now().UnixMilli()))
-	return others, txn.Step("adopt a segment", txn.SegmentAction(newest.files.Entry, covered)), nil
+	replaces := slices.ContainsFunc(a.head.Indices, differs)
+	return &reindex.Takeover{Index: a.Segment.Index, Fragments: claim, Replaces: replaces}
 }
 
-// displaced returns the fragments that the index's segments give up: all, if the new one is of another definition.
-func (a *adoption) displaced(ctx context.Context, claim *roaring.Bitmap) (*roaring.Bitmap, error) {
-	name := a.Segment.Index
-	if !slices.ContainsFunc(a.head.Indices, func(entry *pb.IndexMetadata) bool {
-		return entry.Name == name && !a.sameDefinition(entry, a.Segment.Entry())
-	}) {
-		return claim, nil
+// needsNewFiles is false if the segment only waits, or if the builder's files are right for the claim.
+func (a *adoption) needsNewFiles(ctx context.Context, claim, stale *roaring.Bitmap) (bool, error) {
+	switch {
+	case claim.IsEmpty():
+		return false, nil
+	case len(a.parts) > 1 || !stale.IsEmpty() || !a.incomplete(0).IsEmpty():
+		return true, nil
+	case claim.Equals(a.newest().fragments()):
+		return false, nil
+	case a.set.HoldsRowIDs():
+		return a.set.HasDeadEntries(ctx, claim)
 	}
-	indexes, err := a.head.Indexes(ctx)
-	if err != nil {
-		return nil, err
-	}
-	covered := cmp.Or(txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive())[name], a.head.Live)
-	if lost := roaring.AndNot(covered, claim); !lost.IsEmpty() && !slices.Contains(a.Withdraw, name) {
-		return nil, errs.Unsupported("coverage would be lost: the index has another type, column or version, "+
-			"and the segment does not cover its fragments %s. To accept scans of those rows, pass --withdraw %q",
-			coverage.FormatIDs(lost.ToArray()), name)
-	}
-	return a.head.Live, nil
+	return true, nil
 }
 
 // sameDefinition reports whether two segments can be part of one index. Those with row ids and with addresses cannot.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -57,36 +56,64 @@ func plain[T int32 | uint32](numbers []number[T]) (values []T) {
 
 // Parse reads what pylance's create_index_uncommitted returns, as JSON. The bytes
 // of the details are an array of numbers, or base64.
-func Parse(data []byte) (w table.Waiting, err error) {
-	var parsed segmentJSON
-	if data, err = txn.PlainText(data); err == nil {
-		err = json.Unmarshal(data, &parsed)
-	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return w, errs.Invalid("line %d: not JSON: %w", 1+bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n")), err)
-	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return w, errs.Invalid("not pylance's metadata of one segment: %s is a JSON %s", cmp.Or(wrong.Field, "it"), wrong.Value)
-	} else if err != nil {
-		return w, errs.Invalid("%w", err)
+func Parse(data []byte) (table.Waiting, error) {
+	parsed, err := decodeSegment(data)
+	if err != nil {
+		return table.Waiting{}, err
 	}
 	id, err := uuid.Parse(parsed.UUID)
-	switch {
-	case err != nil || parsed.Name == "" || len(parsed.Fields) == 0 || parsed.DatasetVersion == 0 || len(parsed.Fragments) == 0 ||
-		parsed.IndexVersion == nil || len(parsed.Details) != 2:
-		return w, errs.Invalid(`a segment needs "uuid", "name", "fields", "dataset_version", "fragment_ids", "index_version" and "index_details"`)
-	case parsed.BaseID != nil || len(parsed.CoveringFields) > 0 || table.IsSystemIndex(parsed.Name):
-		return w, errs.Unsupported("a segment with a base path or covering fields, or of one of Lance's own indexes, cannot be adopted")
-	case parsed.ClusteringID != nil || len(parsed.Metadata) > 0:
-		return w, errs.Unsupported("a segment with a clustering id or metadata cannot be adopted")
+	if err != nil || !parsed.isComplete() {
+		return table.Waiting{}, errs.Invalid(`a segment needs "uuid", "name", "fields", "dataset_version", ` +
+			`"fragment_ids", "index_version" and "index_details"`)
 	}
-	w = table.Waiting{
-		Format: table.WaitingFormat, Built: id, Index: parsed.Name, Fields: plain(parsed.Fields), Version: parsed.DatasetVersion,
-		Fragments: roaring.BitmapOf(plain(parsed.Fragments)...).ToArray(), IndexVersion: *parsed.IndexVersion,
+	if parsed.BaseID != nil || len(parsed.CoveringFields) > 0 || table.IsSystemIndex(parsed.Name) {
+		return table.Waiting{}, errs.Unsupported("a segment with a base path or covering fields, " +
+			"or of one of Lance's own indexes, cannot be adopted")
 	}
-	if json.Unmarshal(parsed.Details[0], &w.DetailsType) != nil || json.Unmarshal(parsed.Details[1], &w.Details) != nil {
+	if parsed.ClusteringID != nil || len(parsed.Metadata) > 0 {
+		return table.Waiting{}, errs.Unsupported("a segment with a clustering id or metadata cannot be adopted")
+	}
+	w := table.Waiting{
+		Format:       table.WaitingFormat,
+		Built:        id,
+		Index:        parsed.Name,
+		Fields:       plain(parsed.Fields),
+		Version:      parsed.DatasetVersion,
+		Fragments:    roaring.BitmapOf(plain(parsed.Fragments)...).ToArray(),
+		IndexVersion: *parsed.IndexVersion,
+	}
+	typeErr := json.Unmarshal(parsed.Details[0], &w.DetailsType)
+	bytesErr := json.Unmarshal(parsed.Details[1], &w.Details)
+	if typeErr != nil || bytesErr != nil {
 		return w, errs.Invalid(`"index_details" is not a type and its bytes, as an array of numbers or in base64`)
 	}
 	return w, nil
+}
+
+func decodeSegment(data []byte) (*segmentJSON, error) {
+	text, err := txn.PlainText(data)
+	if err != nil {
+		return nil, errs.Invalid("%w", err)
+	}
+	parsed := &segmentJSON{}
+	err = json.Unmarshal(text, parsed)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		line := 1 + bytes.Count(text[:min(syntax.Offset, int64(len(text)))], []byte("\n"))
+		return nil, errs.Invalid("line %d: not JSON: %w", line, err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, errs.Invalid("not pylance's metadata of one segment: %s is a JSON %s",
+			cmp.Or(wrong.Field, "it"), wrong.Value)
+	}
+	if err != nil {
+		return nil, errs.Invalid("%w", err)
+	}
+	return parsed, nil
+}
+
+func (s *segmentJSON) isComplete() bool {
+	return s.Name != "" && len(s.Fields) > 0 && s.DatasetVersion != 0 && len(s.Fragments) > 0 &&
+		s.IndexVersion != nil && len(s.Details) == 2
 }
 
 // part is a segment with what is known of its rows.
@@ -98,26 +125,47 @@ type part struct {
 
 func (p *part) fragments() *roaring.Bitmap { return roaring.BitmapOf(p.Fragments...) }
 
-func openPart(ctx context.Context, s store.Store, w table.Waiting, dir string, values valueSource) (p *part, err error) {
-	p = &part{w, reindex.Built{Entry: w.Entry(), Dir: dir}, values}
-	if p.files.Entry.FragmentBitmap, err = p.fragments().ToBytes(); err != nil {
+// openPart refuses a segment whose files are gone, or whose rows the head's records do not lead to.
+func openPart(
+	ctx context.Context, head *table.Snapshot, w table.Waiting, dir string, values valueSource,
+) (*part, error) {
+	p := &part{w, reindex.Built{Entry: w.Entry(), Dir: dir}, values}
+	bitmap, err := p.fragments().ToBytes()
+	if err != nil {
 		return nil, err
 	}
+	p.files.Entry.FragmentBitmap = bitmap
+	p.files.Entry.Files, err = listFiles(ctx, head.Store, dir)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := head.Follow(ctx, w.Version, p.fragments()); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// listFiles leaves out those that the builder only staged.
+func listFiles(ctx context.Context, s store.Store, dir string) ([]*pb.IndexFile, error) {
 	var files []*pb.IndexFile
-	err = s.Walk(ctx, dir, func(entry store.Entry) error {
-		if !entry.Folder {
+	anyStaged := false
+	err := s.Walk(ctx, dir, func(entry store.Entry) error {
+		switch {
+		case entry.Folder:
+		case strings.HasPrefix(entry.Path, "staging/"):
+			anyStaged = true
+		default:
 			files = append(files, &pb.IndexFile{Path: entry.Path, SizeBytes: uint64(entry.Size)})
 		}
 		return nil
 	})
-	staged := func(file *pb.IndexFile) bool { return strings.HasPrefix(file.Path, "staging/") }
-	switch p.files.Entry.Files = slices.DeleteFunc(slices.Clone(files), staged); {
+	switch {
 	case err != nil:
 		return nil, err
-	case len(files) == 0:
-		return nil, errs.Unsupported("%s has no files; stock cleanup may have taken them", dir)
-	case len(p.files.Entry.Files) == 0:
+	case len(files) > 0:
+		return files, nil
+	case anyStaged:
 		return nil, errs.Invalid("%s has only staged files; pylance's merge_index_metadata finishes the segment", dir)
 	}
-	return p, nil
+	return nil, errs.Unsupported("%s has no files; stock cleanup may have taken them", dir)
 }

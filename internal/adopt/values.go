@@ -1,11 +1,9 @@
 package adopt
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"io"
-	"math"
 	"slices"
 	"sync"
 
@@ -26,32 +24,41 @@ import (
 // A writer may change a column in place, and the versions that would tell may be gone. So
 // a segment claims a fragment only if the values there are those that it was built from.
 
-// valueSource hands visit the live rows of some fragments, each as its address and a hash of its indexed values.
-type valueSource func(ctx context.Context, fragments *roaring.Bitmap, visit func(addresses, hashes []uint64) error) error
+// valueSource hands visit the live rows of some fragments.
+type valueSource func(ctx context.Context, fragments *roaring.Bitmap, visit valueVisitor) error
+
+// valueVisitor takes some rows, each as its address and a hash of its indexed values.
+type valueVisitor func(addresses, hashes []uint64) error
 
 // valuesIn reads a version's rows.
 func valuesIn(s *table.Snapshot, fields []int32, memory mem.Budget) (valueSource, error) {
 	all, err := s.Columns()
+	if err != nil {
+		return nil, err
+	}
 	var columns []*array.Type
 	for _, id := range fields {
 		field := table.FindField(all, id)
 		if field == nil {
-			return nil, cmp.Or(err, errs.Unsupported("%s has no field %d, which the segment indexes", s, id))
+			return nil, errs.Unsupported("%s has no field %d, which the segment indexes", s, id)
 		}
 		columns = append(columns, field.Column)
 	}
-	return func(ctx context.Context, fragments *roaring.Bitmap, visit func(addresses, hashes []uint64) error) error {
+	return func(ctx context.Context, fragments *roaring.Bitmap, visit valueVisitor) error {
+		const batchBytes = 512 << 10
 		live := s.FragmentsIn(fragments)
-		return s.NewScans(ctx, memory, 512<<10, len(live), func(i int) table.Span {
+		scans := s.NewScans(ctx, memory, batchBytes, len(live), func(i int) table.Span {
 			return table.Span{Fragment: live[i], End: int64(live[i].PhysicalRows), Columns: columns, Deletions: true}
-		}).Each(ctx, 1, func(_, i int, scan table.Scan) error { return readValues(ctx, live[i], scan, visit) })
+		})
+		return scans.Each(ctx, 1, func(_, i int, scan table.Scan) error { return readValues(ctx, live[i], scan, visit) })
 	}, nil
 }
 
-func readValues(ctx context.Context, fragment *pb.DataFragment, scan table.Scan, visit func(addresses, hashes []uint64) error) error {
+func readValues(ctx context.Context, fragment *pb.DataFragment, scan table.Scan, visit valueVisitor) error {
 	var addresses, hashes, further []uint64
 	return scan.Each(ctx, func() error {
-		addresses, hashes = addresses[:0], scan.Batch[0].Hashes(hashes)
+		addresses = addresses[:0]
+		hashes = scan.Batch[0].Hashes(hashes)
 		for _, column := range scan.Batch[1:] {
 			further = column.Hashes(further)
 			for row, hash := range further {
@@ -60,7 +67,8 @@ func readValues(ctx context.Context, fragment *pb.DataFragment, scan table.Scan,
 		}
 		for row, hash := range hashes {
 			if offset := uint32(scan.First) + uint32(row); !scan.Deleted.Contains(offset) {
-				hashes[len(addresses)], addresses = hash, append(addresses, sweep.Address(uint32(fragment.Id), offset))
+				hashes[len(addresses)] = hash
+				addresses = append(addresses, sweep.Address(uint32(fragment.Id), offset))
 			}
 		}
 		return visit(addresses, hashes[:len(addresses)])
@@ -75,7 +83,8 @@ func (source valueSource) writeTo(ctx context.Context, out io.Writer, fragments 
 	return source(ctx, fragments, func(addresses, hashes []uint64) error {
 		buffer = buffer[:0]
 		for i, address := range addresses {
-			buffer = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(buffer, address), hashes[i])
+			buffer = binary.LittleEndian.AppendUint64(buffer, address)
+			buffer = binary.LittleEndian.AppendUint64(buffer, hashes[i])
 		}
 		_, err := out.Write(buffer)
 		return err
@@ -83,7 +92,7 @@ func (source valueSource) writeTo(ctx context.Context, out io.Writer, fragments 
 }
 
 func valuesInFile(s store.Store, path string) valueSource {
-	return func(ctx context.Context, fragments *roaring.Bitmap, visit func(addresses, hashes []uint64) error) error {
+	return func(ctx context.Context, fragments *roaring.Bitmap, visit valueVisitor) error {
 		file, err := s.Open(ctx, path)
 		if err != nil {
 			return err
@@ -92,66 +101,109 @@ func valuesInFile(s store.Store, path string) valueSource {
 		if file.Size()%valueBytes != 0 {
 			return errs.Corrupt("%s is cut short", path)
 		}
+		const chunkBytes = 4 << 20
 		var pairs, addresses, hashes []uint64
-		for offset := int64(0); err == nil && offset < file.Size(); offset += int64(8 * len(pairs)) {
-			pairs, addresses, hashes = mem.Sized(pairs, int(min(file.Size()-offset, 4<<20)/8)), addresses[:0], hashes[:0]
+		for offset := int64(0); offset < file.Size(); offset += chunkBytes {
+			pairs = mem.Sized(pairs, int(min(file.Size()-offset, chunkBytes)/8))
 			if err := file.ReadRange(ctx, mem.Bytes(pairs), offset); err != nil {
 				return err
 			}
+			addresses = addresses[:0]
+			hashes = hashes[:0]
 			for pair := range slices.Chunk(pairs, 2) {
 				if fragments.Contains(uint32(pair[0] >> 32)) {
-					addresses, hashes = append(addresses, pair[0]), append(hashes, pair[1])
+					addresses = append(addresses, pair[0])
+					hashes = append(hashes, pair[1])
 				}
 			}
-			err = visit(addresses, hashes)
+			if err := visit(addresses, hashes); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	}
 }
 
-// untouched returns those of some fragments that have the same files in both versions, and no row that is live only in the later.
+// untouched returns those of some fragments that have the same files in
+// both versions, and no row that is live only in the later.
 func untouched(ctx context.Context, then, now *table.Snapshot, fragments *roaring.Bitmap) (*roaring.Bitmap, error) {
 	candidates := then.FragmentsIn(roaring.And(fragments, now.Live))
 	var mu sync.Mutex
 	same := roaring.New()
-	return same, parallel.Do(ctx, parallel.IOConcurrency, len(candidates), func(_, i int) error {
-		old, current := candidates[i], now.Fragment(uint32(candidates[i].Id))
-		if len(current.Overlays) > 0 || !slices.EqualFunc(old.Files, current.Files, func(a, b *pb.DataFile) bool { return proto.Equal(a, b) }) {
+	sameFile := func(a, b *pb.DataFile) bool { return proto.Equal(a, b) }
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(candidates), func(_, i int) error {
+		old := candidates[i]
+		current := now.Fragment(uint32(old.Id))
+		if len(current.Overlays) > 0 || !slices.EqualFunc(old.Files, current.Files, sameFile) {
 			return nil
 		}
-		before, beforeErr := then.Deletions(ctx, old)
-		after, err := now.Deletions(ctx, current)
-		if err := cmp.Or(beforeErr, err); err != nil || !roaring.AndNot(before, after).IsEmpty() {
+		before, err := then.Deletions(ctx, old)
+		if err != nil {
 			return err
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		same.Add(uint32(old.Id))
+		after, err := now.Deletions(ctx, current)
+		if err != nil {
+			return err
+		}
+		if roaring.AndNot(before, after).IsEmpty() {
+			mu.Lock()
+			defer mu.Unlock()
+			same.Add(uint32(old.Id))
+		}
 		return nil
 	})
+	return same, err
+}
+
+// checksums has, by fragment, a sum over its rows that does not depend on their order.
+type checksums map[uint32]uint64
+
+func (c checksums) add(addresses, hashes []uint64) error {
+	for i, address := range addresses {
+		if address != sweep.Deleted {
+			c[uint32(address>>32)] += array.HashAt(hashes[i], address)
+		}
+	}
+	return nil
 }
 
 // changed returns those of some fragments whose values are not the ones that the parts were built from.
 func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roaring.Bitmap, error) {
-	differences := map[uint32]uint64{}
-	add := func(addresses, hashes []uint64, sign uint64) {
-		for i, address := range addresses {
-			if address != sweep.Deleted {
-				differences[uint32(address>>32)] += sign * array.HashAt(hashes[i], address)
-			}
-		}
-	}
-	present, _, err := a.head.Since(ctx, 0)
-	current, currentErr := valuesIn(a.head, a.newest().Fields, a.Resources.Memory)
-	if err := cmp.Or(err, currentErr); err != nil {
+	current, err := valuesIn(a.head, a.Segment.Fields, a.resources.Memory)
+	if err != nil {
 		return nil, err
 	}
-	err = a.joint.Trace(ctx, a.Resources, fragments, func(i, batch int, translate func(context.Context, []uint64) error) error {
-		var addresses, hashes []uint64
+	built, err := a.builtChecksums(ctx, fragments)
+	if err != nil {
+		return nil, err
+	}
+	now := checksums{}
+	if err := current(ctx, fragments, now.add); err != nil {
+		return nil, err
+	}
+	differing := roaring.New()
+	for id := range roaring.Values(fragments) {
+		if built[id] != now[id] {
+			differing.Add(id)
+		}
+	}
+	return differing, nil
+}
+
+// builtChecksums follows the parts' rows into some fragments of the head. It fills in traced, if that is wanted.
+func (a *adoption) builtChecksums(ctx context.Context, fragments *roaring.Bitmap) (checksums, error) {
+	present, _, err := a.head.Since(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	sums := checksums{}
+	follow := func(i, batch int, translate func(context.Context, []uint64) error) error {
 		if a.traced != nil {
 			a.traced[i] = roaring64.New()
 		}
-		flush := func() error {
+		sources := a.parts[i].fragments()
+		sources.AndNot(roaring.AndNot(a.head.Live, fragments))
+		return a.parts[i].values.inBatches(ctx, sources, batch/2, func(addresses, hashes []uint64) error {
 			if err := translate(ctx, addresses); err != nil {
 				return err
 			}
@@ -161,34 +213,30 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 			if a.traced != nil {
 				a.traced[i].AddMany(addresses)
 			}
-			add(addresses, hashes, 1)
-			addresses, hashes = addresses[:0], hashes[:0]
+			return sums.add(addresses, hashes)
+		})
+	}
+	return sums, a.set.Trace(ctx, a.resources, fragments, follow)
+}
+
+// inBatches gives visit at least some number of rows at once, except for the last time.
+func (source valueSource) inBatches(
+	ctx context.Context, fragments *roaring.Bitmap, leastRows int, visit valueVisitor,
+) error {
+	var addresses, hashes []uint64
+	err := source(ctx, fragments, func(moreAddresses, moreHashes []uint64) error {
+		addresses = append(addresses, moreAddresses...)
+		hashes = append(hashes, moreHashes...)
+		if len(addresses) < leastRows {
 			return nil
 		}
-		sources := a.parts[i].fragments()
-		sources.AndNot(roaring.AndNot(a.head.Live, fragments))
-		err := a.parts[i].values(ctx, sources, func(more, theirs []uint64) error {
-			if addresses, hashes = append(addresses, more...), append(hashes, theirs...); len(addresses) < batch/2 {
-				return nil
-			}
-			return flush()
-		})
-		if err != nil {
-			return err
-		}
-		return flush()
+		err := visit(addresses, hashes)
+		addresses = addresses[:0]
+		hashes = hashes[:0]
+		return err
 	})
-	if err == nil {
-		err = current(ctx, fragments, func(addresses, hashes []uint64) error {
-			add(addresses, hashes, math.MaxUint64)
-			return nil
-		})
+	if err != nil {
+		return err
 	}
-	differing := roaring.New()
-	for id, difference := range differences {
-		if difference != 0 {
-			differing.Add(id)
-		}
-	}
-	return differing, err
+	return visit(addresses, hashes)
 }

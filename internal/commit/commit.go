@@ -255,3 +255,11 @@ func (d *Draft) changesNothing() bool {
 }
 
 func (d *Draft) warn(message string) { d.warnings = append(d.warnings, message) }
+
+// MayHaveCommitted takes the results of a commit, and reports whether a version may name the files written for it.
+func MayHaveCommitted(outcome *Outcome, err error) bool {
+	if err != nil {
+		return errors.Is(err, errs.ErrOutcomeUnknown)
+	}
+	return outcome.Status == Committed
+}

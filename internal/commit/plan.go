@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -250,33 +249,6 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), keysStep(keys))}
 	}
 	return d, c.record(d, operation)
-}
-
-// EagerAdvice goes before the offer of a withdrawal, where readers could not translate an index.
-const EagerAdvice = "To keep the index, run without --defer, which rewrites its files if its type allows that. "
-
-func (c *planChange) checkLosses(_ context.Context, d *Draft) error {
-	var reasons, flags []string
-	refuse, advice := errs.Unsupported, ""
-	for _, loss := range d.Applied.Lost {
-		if slices.Contains(c.Withdraw, loss.Index) {
-			d.warn(loss.Reason)
-			continue
-		}
-		reasons, flags = append(reasons, loss.Reason), append(flags, "--withdraw "+strconv.Quote(loss.Index))
-		if loss.Untranslatable && c.Deferred {
-			advice = EagerAdvice
-		}
-		if !txn.SameSegments(c.prepared.Indices, d.Before.Indices, loss.Index) {
-			refuse = errs.Conflict
-			reasons[len(reasons)-1] += fmt.Sprintf(" (the index changed after version %d)", c.prepared.Version())
-		}
-	}
-	if len(reasons) > 0 {
-		return refuse("coverage would be lost: %s. %sTo accept scans of those rows, pass %s",
-			strings.Join(reasons, "; and "), advice, strings.Join(flags, " "))
-	}
-	return nil
 }
 
 func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {

@@ -111,7 +111,7 @@ func (w *worker) land(ctx context.Context, planned *rewrite.Rewrite) (*commit.Ou
 		return nil, err
 	}
 	if options.DryRun {
-		outcome, err := planned.Commit(ctx, latest, options, reindex.ResourcesOf(w.run))
+		outcome, err := reindex.Commit(ctx, w.run, planned, latest)
 		if err != nil {
 			return nil, err
 		}
@@ -127,9 +127,6 @@ func (w *worker) land(ctx context.Context, planned *rewrite.Rewrite) (*commit.Ou
 		if err := w.optIn(ctx, latest); err != nil {
 			return nil, err
 		}
-	}
-	if w.Spec.Defer {
-		return planned.Land(ctx, options, nil, nil)
 	}
 	return reindex.Commit(ctx, w.run, planned, latest)
 }

@@ -3,19 +3,17 @@ package reindex
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/coverage"
-	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/lance/txn"
 )
 
 // Built is a segment that was made on an earlier version and never committed.
@@ -25,122 +23,121 @@ type Built struct {
 	Dir   string
 }
 
-// Joint is segments of one index that are brought to the present together. Where
-// two have the same rows, the later one counts.
-type Joint struct {
+// BuiltSet is such segments of one index, which are brought to the present together.
+// Where two have the same rows, the later one counts.
+type BuiltSet struct {
+	// carry has them in place of the table's segments.
 	carry *Carry
-	all   []int
 }
 
-// NewJoint takes the records that lead from the segments' fragments to the head.
-func NewJoint(ctx context.Context, head *table.Snapshot, records []table.Record, segments []Built) (*Joint, error) {
-	c := &Carry{
-		CarryRequest: CarryRequest{Head: head}, records: records, built: map[string]*index.Segment{}, indexes: &table.Indexes{History: &table.History{}},
-		after: coverage.Table{Live: head.Live, History: table.Transitions(records), Tagged: true},
-	}
-	j := &Joint{carry: c}
+// NewBuiltSet takes the records that lead from the segments' fragments to the head.
+func NewBuiltSet(
+	ctx context.Context, head *table.Snapshot, records []table.Record, segments []Built,
+) (*BuiltSet, error) {
+	c := EmptyCarry(CarryRequest{Head: head})
+	c.built = map[string]*index.Segment{}
+	c.candidates = map[string][]int{}
+	c.after = coverage.Table{Live: head.Live, History: table.Transitions(records), Tagged: true}
 	for i, built := range segments {
 		segment, err := table.DescribeSegment(built.Entry, head.StableRowIDs())
 		if err != nil {
 			return nil, err
 		}
 		segment.Untranslatable = ""
-		if c.built[segment.UUID], err = head.OpenSegment(ctx, built.Entry, records); err != nil {
+		files, err := head.OpenSegment(ctx, built.Entry, records)
+		if err != nil {
 			return nil, err
 		}
-		c.built[segment.UUID].Dir = built.Dir
-		c.indexes.Segments, c.after.Segments, j.all = append(c.indexes.Segments, segment), append(c.after.Segments, segment.Segment), append(j.all, i)
+		files.Dir = built.Dir
+		c.built[segment.UUID] = files
+		c.indexes.Segments = append(c.indexes.Segments, segment)
+		c.after.Segments = append(c.after.Segments, segment.Segment)
+		c.candidates[segment.Index] = append(c.candidates[segment.Index], i)
 	}
 	// Bitmaps say exactly which addresses such segments hold, whatever the kind of record.
 	c.records = slices.Clone(records)
 	for i := range c.records {
 		c.records[i].Legacy = nil
 	}
-	c.members, c.reach = map[string][]int{segments[0].Entry.Name: j.all}, c.after.Derive()
-	return j, nil
+	c.coveredAfter = c.after.Derive()
+	return &BuiltSet{c}, nil
 }
 
-// Whole returns the live fragments that a segment has rows of, and the segments together all rows.
-func (j *Joint) Whole(segment int) *roaring.Bitmap { return j.carry.reach[segment] }
+// Covered returns the live fragments that a segment has rows of, and the segments together all rows.
+func (b *BuiltSet) Covered(segment int) *roaring.Bitmap { return b.carry.coveredAfter[segment] }
 
 // Touched returns all live fragments that a segment has rows of.
-func (j *Joint) Touched(segment int) *roaring.Bitmap {
-	return roaring.And(table.Reached(j.carry.records, j.carry.after.Segments[segment].Stored), j.carry.Head.Live)
+func (b *BuiltSet) Touched(segment int) *roaring.Bitmap {
+	reached := table.Reached(b.carry.records, b.carry.after.Segments[segment].Stored)
+	return roaring.And(reached, b.carry.Head.Live)
 }
 
 // HoldsRowIDs says that moves leave the segments' files right.
-func (j *Joint) HoldsRowIDs() bool { return j.carry.after.Segments[0].HoldsRowIDs }
+func (b *BuiltSet) HoldsRowIDs() bool { return b.carry.after.Segments[0].HoldsRowIDs }
 
 // HasDeadEntries reports whether the only segment, which holds row ids, has any that are in none
 // of some fragments. It is false for a type whose entries cannot be read.
-func (j *Joint) HasDeadEntries(ctx context.Context, fragments *roaring.Bitmap) (bool, error) {
-	files := *j.carry.built[j.carry.after.Segments[0].UUID]
+func (b *BuiltSet) HasDeadEntries(ctx context.Context, fragments *roaring.Bitmap) (bool, error) {
+	files := *b.carry.built[b.carry.after.Segments[0].UUID]
 	files.Rows = noRows
-	found, err := j.carry.findDeadEntry(ctx, &files, fragments)
+	found, err := b.carry.findDeadEntry(ctx, &files, fragments)
 	if errors.Is(err, errs.ErrUnsupported) {
 		return false, nil
 	}
 	return found, err
 }
 
-// within returns the segments that have rows of some fragments, and each one's part of those.
-func (j *Joint) within(fragments *roaring.Bitmap) (group []int, parts []*roaring.Bitmap) {
-	for i, reach := range j.carry.reach {
-		if parts = append(parts, roaring.And(reach, fragments)); !parts[i].IsEmpty() {
+// within returns the segments that have rows of some fragments, and by segment its part of those.
+func (b *BuiltSet) within(fragments *roaring.Bitmap) (group []int, parts []*roaring.Bitmap) {
+	for i, covered := range b.carry.coveredAfter {
+		part := roaring.And(covered, fragments)
+		parts = append(parts, part)
+		if !part.IsEmpty() {
 			group = append(group, i)
 		}
 	}
 	return group, parts
 }
 
-// Trace calls visit for each segment that has rows of some fragments. Translate takes the
+// Trace calls visit for each segment that has rows of some fragments. Translate takes about batch
 // addresses of the segment's version to those fragments, or else to index.Dead.
-func (j *Joint) Trace(ctx context.Context, r Resources, fragments *roaring.Bitmap, visit func(segment, batch int, translate func(context.Context, []uint64) error) error) error {
-	t, err := newTranslation(ctx, j.carry.Head, j.carry.records, r, 1)
+func (b *BuiltSet) Trace(
+	ctx context.Context, r Resources, fragments *roaring.Bitmap,
+	visit func(segment, batch int, translate func(context.Context, []uint64) error) error,
+) error {
+	t, err := newTranslation(ctx, b.carry.Head, b.carry.records, r, 1)
 	if err != nil {
 		return err
 	}
 	defer t.moves.Close()
-	group, parts := j.within(fragments)
+	group, parts := b.within(fragments)
 	for at, i := range group {
-		input, err := j.carry.newInput(ctx, i, group[at+1:], parts)
+		input := b.carry.describeInput(i, group[at+1:], parts[i])
+		translate, err := t.of(input)
 		if err != nil {
 			return err
 		}
-		translate, err := t.of(input)
-		if err == nil {
-			err = visit(i, t.batch, translate)
-		}
-		if err != nil {
+		if err := visit(i, t.batch, translate); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Claim plans one new segment for some fragments that the segments have whole. Rows may give,
-// by segment, the present addresses of its rows: an updated row keeps its stable id, and so can be in two.
-func (j *Joint) Claim(ctx context.Context, fragments *roaring.Bitmap, rows map[int]*roaring64.Bitmap) error {
-	group, parts := j.within(fragments)
-	task, err := j.carry.newTask(ctx, group, parts)
-	for at := 0; err == nil && at < len(group); at++ {
-		task.Inputs[at].rows = rows[group[at]]
+// Adopt adds a task to the carry of a takeover, which makes one new segment of the set for the takeover's
+// fragments. Rows may give, by segment, the present addresses of its rows: an updated row keeps its
+// stable id, and so can be in two.
+func (c *Carry) Adopt(ctx context.Context, set *BuiltSet, rows map[int]*roaring64.Bitmap) error {
+	group, parts := set.within(c.Takeover.Fragments)
+	task, err := set.carry.newTask(ctx, group, parts)
+	if err != nil {
+		return err
 	}
-	j.carry.Tasks = []*SegmentTask{task}
-	return err
-}
-
-// Commit writes the claimed segment and those that the index's other segments become, and commits them with a further step.
-func (j *Joint) Commit(ctx context.Context, id uuid.UUID, others *Carry, further *pb.UserStep, options commit.Options, r Resources) (*commit.Outcome, error) {
-	land := func(kept, made map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
-		transaction := txn.NewPlan(others.Head.Version(), others.Step(kept), j.carry.Step(made), further)
-		transaction.Uuid = id.String()
-		return options.Apply(ctx, others.Head, commit.Plan{Transaction: transaction})
+	for at, i := range group {
+		task.Inputs[at].rows = rows[i]
 	}
-	if options.Unwritten = options.DryRun; options.DryRun {
-		return land(nil, nil)
-	}
-	return others.RunAndLand(ctx, id, r, func(kept map[*SegmentTask]NewSegment) (*commit.Outcome, error) {
-		return j.carry.RunAndLand(ctx, id, r, func(made map[*SegmentTask]NewSegment) (*commit.Outcome, error) { return land(kept, made) })
-	})
+	c.Adopted = set.carry
+	c.Adopted.Tasks = []*SegmentTask{task}
+	c.Adopted.keySalt = fmt.Sprint("adopted on ", c.Head.Version())
+	return nil
 }

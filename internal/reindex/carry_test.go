@@ -47,7 +47,7 @@ func (c choiceCase) request(t *testing.T) CarryRequest {
 	}
 	request := CarryRequest{Head: head, Withdraw: c.withdraw}
 	if c.takeover != "" {
-		request.Yield = &Yield{Index: c.takeover, Fragments: roaring.BitmapOf(c.taken...)}
+		request.Takeover = &Takeover{Index: c.takeover, Fragments: roaring.BitmapOf(c.taken...)}
 	}
 	if c.move == nil {
 		return request

@@ -23,9 +23,9 @@ import (
 
 // planDeadEntries adds a task for each segment with row ids that has dead entries.
 func (c *Carry) planDeadEntries(ctx context.Context) error {
-	c.settled = map[string]bool{}
+	c.withoutDeadEntries = map[string]bool{}
 	for i, segment := range c.indexes.Segments {
-		if c.Yield != nil || !segment.HoldsRowIDs || !c.mayHaveDeadEntries(i) {
+		if !segment.HoldsRowIDs || !c.mayHaveDeadEntries(i) {
 			continue
 		}
 		if slices.Contains(c.Withdraw, segment.Index) {
@@ -40,7 +40,7 @@ func (c *Carry) planDeadEntries(ctx context.Context) error {
 		case task != nil:
 			c.Tasks = append(c.Tasks, task)
 		default:
-			c.settled[segment.UUID] = true
+			c.withoutDeadEntries[segment.UUID] = true
 		}
 	}
 	return nil
@@ -49,7 +49,7 @@ func (c *Carry) planDeadEntries(ctx context.Context) error {
 // mayHaveDeadEntries goes by metadata. Without moves any segment may, since stock compaction leaves no trace.
 func (c *Carry) mayHaveDeadEntries(i int) bool {
 	stored := c.after.Segments[i].Stored
-	if stored == nil || c.served[i].IsEmpty() {
+	if stored == nil || c.coveredNow[i].IsEmpty() {
 		return false
 	}
 	touched, dropsRows := false, false
@@ -78,12 +78,14 @@ func (c *Carry) deadEntriesTask(ctx context.Context, i int) (*SegmentTask, error
 		return nil, err
 	}
 	files.Rows = noRows
-	found, err := c.findDeadEntry(ctx, files, c.served[i])
+	found, err := c.findDeadEntry(ctx, files, c.coveredNow[i])
 	if err != nil || !found {
 		return nil, err
 	}
-	input := &SegmentInput{Segment: segment, files: files, held: roaring.New(), barred: roaring.New(), covered: c.served[i]}
-	return &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.reach[i]}, nil
+	input := &SegmentInput{
+		Segment: segment, files: files, held: roaring.New(), excluded: roaring.New(), covered: c.coveredNow[i],
+	}
+	return &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.coveredAfter[i]}, nil
 }
 
 // findDeadEntry looks for an id that none of some fragments has, or that the moves will purge from them.
@@ -111,20 +113,18 @@ func (c *Carry) findDeadEntry(ctx context.Context, files *index.Segment, fragmen
 // noRows is the Rows of a segment with row ids, which are in no fragment.
 func noRows(uint32) uint32 { return 0 }
 
-// Revise fits proposed adjustments to a carry, which may be nil. A segment that the carry
+// Revise fits proposed adjustments to a carry. A segment that the carry
 // replaces needs none, and one without dead entries need not go on naming the sources.
 func (c *Carry) Revise(proposed []coverage.Adjustment) []coverage.Adjustment {
-	if c == nil {
-		return proposed
-	}
 	var revised []coverage.Adjustment
 	for _, adjustment := range proposed {
 		replaces := func(task *SegmentTask) bool { return task.Inputs[0].UUID == adjustment.UUID }
 		if slices.ContainsFunc(c.Tasks, replaces) {
 			continue
 		}
-		if c.settled[adjustment.UUID] {
-			at := slices.IndexFunc(c.indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })
+		if c.withoutDeadEntries[adjustment.UUID] {
+			isAdjusted := func(s table.Segment) bool { return s.UUID == adjustment.UUID }
+			at := slices.IndexFunc(c.indexes.Segments, isAdjusted)
 			adjustment.Remove = roaring.And(c.after.Segments[at].Stored, sourcesOf(c.Moves)).ToArray()
 		}
 		revised = append(revised, adjustment)

@@ -3,6 +3,7 @@ package reindex
 import (
 	"context"
 	"errors"
+	"maps"
 
 	"google.golang.org/protobuf/proto"
 
@@ -19,7 +20,8 @@ type Change interface {
 	Destinations() int
 	// UseIDs takes a version in which ids from first on are reserved for them, or nil for none.
 	UseIDs(first uint32, reserved *table.Snapshot)
-	// PlanCarry plans on the version of the reservation, or without one on head.
+	// PlanCarry plans on the version of the reservation, or without one on head. A change
+	// without destinations always plans on one version, and its commit checks for conflicts from there.
 	PlanCarry(ctx context.Context, head *table.Snapshot, withdraw []string) (*Carry, error)
 	// Land commits the change and the segments that were made for a carry.
 	Land(
@@ -29,15 +31,33 @@ type Change interface {
 	Explain(ctx context.Context, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error)
 }
 
+// NoMoves is for a [Change] that moves no rows to embed.
+type NoMoves struct{}
+
+// Destinations implements [Change].
+func (NoMoves) Destinations() int { return 0 }
+
+// UseIDs implements [Change].
+func (NoMoves) UseIDs(uint32, *table.Snapshot) {}
+
+// Explain implements [Change].
+func (NoMoves) Explain(_ context.Context, _ *table.Snapshot, _ commit.Options, failure error) (*commit.Outcome, error) {
+	return nil, failure
+}
+
 // Commit plans on the latest version, reserves fragment ids, writes the segments that no task has, and commits.
+// A dry run makes the same plan and the same checks.
 func Commit(ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot) (*commit.Outcome, error) {
+	if run.Options.DryRun {
+		return planAndRehearse(ctx, run, change, latest)
+	}
 	const mostIndexChanges = 5
 	for tries := 1; ; tries++ {
 		carry, err := planWithIDs(ctx, run, change, latest)
 		if err != nil {
 			return explain(ctx, run, change, latest, err)
 		}
-		made, err := writeSegments(ctx, run, carry, carry.Tasks)
+		made, err := writeAll(ctx, run, carry)
 		if err != nil {
 			return explain(ctx, run, change, latest, err)
 		}
@@ -53,11 +73,75 @@ func Commit(ctx context.Context, run *engine.Run, change Change, latest *table.S
 	}
 }
 
+// planAndRehearse is rehearse on the latest version.
+func planAndRehearse(
+	ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot,
+) (*commit.Outcome, error) {
+	change.UseIDs(0, nil)
+	carry, err := change.PlanCarry(ctx, latest, run.Options.Withdraw)
+	if err != nil {
+		return explain(ctx, run, change, latest, err)
+	}
+	return rehearse(ctx, change, carry, run.Options)
+}
+
+// rehearse makes every check of a commit whose ids are not reserved and whose segments are not
+// written. It returns neither result if the real commit is to follow.
+func rehearse(ctx context.Context, change Change, carry *Carry, options commit.Options) (*commit.Outcome, error) {
+	var warnings []string
+	trial := options
+	trial.DryRun = true
+	trial.Unwritten = !carry.Deferred
+	if !options.DryRun {
+		trial.Warn = func(message string) { warnings = append(warnings, message) }
+	}
+	outcome, err := change.Land(ctx, trial, carry, nil)
+	if err != nil {
+		return nil, err
+	}
+	if outcome.Status == commit.DryRun && !options.DryRun {
+		return nil, nil
+	}
+	for _, warning := range warnings {
+		options.Warn(warning)
+	}
+	if outcome.Status == commit.DryRun && needsIDs(change, carry) {
+		outcome.Version++ // the reservation comes first
+	}
+	return outcome, nil
+}
+
+// needsIDs reports whether a new segment will name a destination.
+func needsIDs(change Change, carry *Carry) bool {
+	return len(carry.Tasks) > 0 && change.Destinations() > 0
+}
+
+func writeAll(ctx context.Context, run *engine.Run, carry *Carry) (map[*SegmentTask]NewSegment, error) {
+	made, err := writeSegments(ctx, run, carry, carry.Tasks)
+	if err != nil {
+		return nil, err
+	}
+	adopted, err := writeAdopted(ctx, run, carry)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(made, adopted)
+	return made, nil
+}
+
+func writeAdopted(ctx context.Context, run *engine.Run, carry *Carry) (map[*SegmentTask]NewSegment, error) {
+	if carry.Adopted == nil {
+		return nil, nil
+	}
+	return writeSegments(ctx, run, carry.Adopted, carry.Adopted.Tasks)
+}
+
 // explain takes a failure to carry the indexes. Planning found none, so a refusal is due to another writer.
 func explain(
 	ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot, failure error,
 ) (*commit.Outcome, error) {
-	if errors.Is(failure, errs.ErrUnsupported) && !SameIndexes(run.Read, latest) {
+	plansOnLatest := change.Destinations() > 0
+	if errors.Is(failure, errs.ErrUnsupported) && plansOnLatest && !SameIndexes(run.Read, latest) {
 		failure = errs.Conflict("the indexes changed after version %d: %s", run.ReadVersion, failure.Error())
 	}
 	return change.Explain(ctx, latest, run.Options, failure)
@@ -72,7 +156,7 @@ func SameIndexes(a, b *table.Snapshot) bool {
 func planWithIDs(ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot) (*Carry, error) {
 	change.UseIDs(0, nil)
 	carry, err := change.PlanCarry(ctx, latest, run.Options.Withdraw)
-	if err != nil || len(carry.Tasks) == 0 || change.Destinations() == 0 {
+	if err != nil || !needsIDs(change, carry) {
 		return carry, err
 	}
 	first, reserved, err := reserve(ctx, run, latest, change.Destinations())

@@ -16,9 +16,10 @@ import (
 // The segment of one then serves for the other, unless it is Outdated.
 func (c *Carry) Key(task *SegmentTask) string {
 	hash := sha256.New()
+	hash.Write([]byte(c.keySalt))
 	for _, input := range task.Inputs {
 		transitions := table.Transitions(table.Downstream(c.records, input.held))
-		fmt.Fprintln(hash, input.UUID, input.held.ToArray(), input.barred.ToArray(), transitions)
+		fmt.Fprintln(hash, input.UUID, input.held.ToArray(), input.excluded.ToArray(), transitions)
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }

@@ -24,13 +24,15 @@ func rowIDTranslator(
 ) (func(context.Context, []uint64) error, error) {
 	type idRun struct{ id, address, rows uint64 }
 	var runs []idRun
-	err := s.EachDeletions(ctx, s.FragmentsIn(fragments), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
+	live := s.FragmentsIn(fragments)
+	err := s.EachDeletions(ctx, live, func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
 		ids, err := s.RowIDs(ctx, fragment)
 		if err != nil {
 			return err
 		}
 		for offset, id := range ids.All() {
-			address, last := sweep.Address(uint32(fragment.Id), offset), len(runs)-1
+			address := sweep.Address(uint32(fragment.Id), offset)
+			last := len(runs) - 1
 			switch {
 			case deleted.Contains(offset):
 			case last >= 0 && id == runs[last].id+runs[last].rows && address == runs[last].address+runs[last].rows:
@@ -48,7 +50,8 @@ func rowIDTranslator(
 	return func(_ context.Context, ids []uint64) error {
 		for i, id := range ids {
 			at := sort.Search(len(runs), func(k int) bool { return runs[k].id > id }) - 1
-			if ids[i] = sweep.Deleted; at >= 0 && id-runs[at].id < runs[at].rows {
+			ids[i] = sweep.Deleted
+			if at >= 0 && id-runs[at].id < runs[at].rows {
 				ids[i] = runs[at].address + id - runs[at].id
 			}
 		}
@@ -61,7 +64,8 @@ func rowIDsIn(
 	ctx context.Context, s *table.Snapshot, fragments, withDeleted *roaring.Bitmap,
 ) (*roaring64.Bitmap, error) {
 	all := roaring64.New()
-	err := s.EachDeletions(ctx, s.FragmentsIn(fragments), func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
+	live := s.FragmentsIn(fragments)
+	err := s.EachDeletions(ctx, live, func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
 		ids, err := s.RowIDs(ctx, fragment)
 		if err != nil {
 			return err
@@ -103,12 +107,14 @@ func rowIDFilterByAddress(ctx context.Context, s *table.Snapshot, input *Segment
 	}
 	return func(ctx context.Context, ids []uint64) error {
 		addresses := slices.Clone(ids)
-		err := translate(ctx, addresses)
+		if err := translate(ctx, addresses); err != nil {
+			return err
+		}
 		for i, address := range addresses {
 			if address == sweep.Deleted || !input.rows.Contains(address) {
 				ids[i] = sweep.Deleted
 			}
 		}
-		return err
+		return nil
 	}, nil
 }

@@ -16,21 +16,30 @@ import (
 // CheckTrim refuses a history that a segment needs although its metadata does not say so.
 func CheckTrim(ctx context.Context, head *table.Snapshot) error {
 	c, err := newCarry(ctx, CarryRequest{Head: head})
-	for i := 0; err == nil && i < len(c.indexes.Segments); i++ {
-		var hidden bool
-		if segment := c.indexes.Segments[i]; segment.Stored != nil && !c.looksOld(segment) {
-			if hidden, err = c.hidesOldAddresses(ctx, segment); hidden {
-				return errs.Unsupported("index %q holds old addresses although it was built after they moved; run remap indexes", segment.Index)
-			}
+	if err != nil {
+		return err
+	}
+	for _, segment := range c.indexes.Segments {
+		if segment.Stored == nil || c.looksOld(segment) {
+			continue
+		}
+		hidden, err := c.hidesOldAddresses(ctx, segment)
+		if err != nil {
+			return err
+		}
+		if hidden {
+			return errs.Unsupported("index %q holds old addresses although it was built after they moved; "+
+				"run remap indexes", segment.Index)
 		}
 	}
-	return err
+	return nil
 }
 
 // origins adds the fragments whose addresses may be in a segment although its
 // bitmap has moved on, as it does under a version 0 history.
 func (c *Carry) origins(stored *roaring.Bitmap) *roaring.Bitmap {
-	legacy := slices.DeleteFunc(slices.Clone(c.records), func(record table.Record) bool { return record.Legacy == nil })
+	isTagged := func(record table.Record) bool { return record.Legacy == nil }
+	legacy := slices.DeleteFunc(slices.Clone(c.records), isTagged)
 	return coverage.Table{History: table.Transitions(legacy)}.Origins(stored)
 }
 
@@ -49,7 +58,8 @@ func (c *Carry) holdsOldAddresses(ctx context.Context, i int) (bool, error) {
 		return !c.indexes.Coverage.Tagged && len(c.records) > 0, nil
 	}
 	if len(c.Moves) > 0 {
-		return slices.ContainsFunc(table.Downstream(c.records, segment.Stored), func(record table.Record) bool { return record.Own }), nil
+		isMove := func(record table.Record) bool { return record.Own }
+		return slices.ContainsFunc(table.Downstream(c.records, segment.Stored), isMove), nil
 	}
 	if c.looksOld(segment) {
 		return true, nil
@@ -59,8 +69,11 @@ func (c *Carry) holdsOldAddresses(ctx context.Context, i int) (bool, error) {
 
 // looksOld goes by a segment's metadata.
 func (c *Carry) looksOld(segment table.Segment) bool {
+	if segment.Stored.Intersects(sourcesOf(c.records)) {
+		return true
+	}
 	origins := c.origins(segment.Stored)
-	return segment.Stored.Intersects(sourcesOf(c.records)) || slices.ContainsFunc(c.records, func(record table.Record) bool {
+	return slices.ContainsFunc(c.records, func(record table.Record) bool {
 		return builtBefore(segment, record) && slices.ContainsFunc(table.IDs(record.Destinations), origins.Contains)
 	})
 }
@@ -78,17 +91,28 @@ func (c *Carry) hidesOldAddresses(ctx context.Context, segment table.Segment) (b
 	if retired.IsEmpty() {
 		return false, nil
 	}
-	files, err := c.Head.OpenSegment(ctx, segment.Entry, c.records)
-	if set := newFragmentSet(retired); err == nil {
-		err = index.Scan(ctx, files, func(addresses []uint64) error {
-			if set.keepOnly(addresses); slices.ContainsFunc(addresses, func(address uint64) bool { return address != index.Dead }) {
-				return errFound
-			}
-			return nil
-		})
+	err := c.findAddressIn(ctx, segment, retired)
+	if errors.Is(err, errFound) {
+		return true, nil
 	}
-	if errors.Is(err, errFound) || errors.Is(err, errs.ErrUnsupported) {
-		return errors.Is(err, errFound), nil
+	if errors.Is(err, errs.ErrUnsupported) {
+		return false, nil // its files cannot be read, so its metadata counts
 	}
 	return false, err
+}
+
+// findAddressIn returns errFound if a segment has an entry in any of some fragments.
+func (c *Carry) findAddressIn(ctx context.Context, segment table.Segment, fragments *roaring.Bitmap) error {
+	files, err := c.Head.OpenSegment(ctx, segment.Entry, c.records)
+	if err != nil {
+		return err
+	}
+	set := newFragmentSet(fragments)
+	return index.Scan(ctx, files, func(addresses []uint64) error {
+		set.keepOnly(addresses)
+		if slices.ContainsFunc(addresses, func(address uint64) bool { return address != index.Dead }) {
+			return errFound
+		}
+		return nil
+	})
 }

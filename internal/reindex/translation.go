@@ -116,7 +116,7 @@ func (t *translation) of(input *SegmentInput) (translateFunc, error) {
 
 // stepsOf goes one record at a time if rows leave the segment in one of the retired fragments on their way.
 func (t *translation) stepsOf(input *SegmentInput, retired *roaring.Bitmap) ([]translateFunc, error) {
-	if !retired.Intersects(input.barred) {
+	if !retired.Intersects(input.excluded) {
 		return []translateFunc{t.whole(input.held)}, nil
 	}
 	var steps []translateFunc
@@ -129,7 +129,7 @@ func (t *translation) stepsOf(input *SegmentInput, retired *roaring.Bitmap) ([]t
 		if err != nil {
 			return nil, err
 		}
-		steps = append(steps, step(roaring.AndNot(reached, input.barred)))
+		steps = append(steps, step(roaring.AndNot(reached, input.excluded)))
 		reached.AddMany(table.IDs(record.Destinations))
 	}
 	return steps, nil
@@ -202,7 +202,7 @@ func (f *Follower) Batch() int { return f.translation.batch }
 // Open takes a position in the snapshot's Indexes. It also returns the fragments
 // whose addresses the segment may hold. Stable row ids are found only in the wanted fragments.
 func (f *Follower) Open(ctx context.Context, segment int, wanted []uint32) (index.Input, *roaring.Bitmap, error) {
-	input, err := f.carry.newInput(ctx, segment, nil, f.carry.served)
+	input, err := f.carry.newInput(ctx, segment, nil, f.carry.coveredNow)
 	if err != nil {
 		return index.Input{}, nil, err
 	}

@@ -24,15 +24,14 @@ const (
 // namespace makes ids from content, so that the same job run again has the same ones.
 var namespace = uuid.MustParse("6f0f6a3e-5f55-4b0c-9a53-72656d617001")
 
-// TransactionID is the same for the same fragments on the same version.
-func TransactionID(readVersion uint64, fragments []*pb.DataFragment, mapDigest []byte) string {
+func transactionID(readVersion uint64, fragments []*pb.DataFragment, mapDigest []byte) uuid.UUID {
 	name := fmt.Appendf(nil, "%d %x", readVersion, mapDigest)
 	for _, fragment := range fragments {
 		for _, file := range fragment.Files {
 			name = fmt.Appendf(name, " %q", file.Path)
 		}
 	}
-	return uuid.NewSHA1(namespace, name).String()
+	return uuid.NewSHA1(namespace, name)
 }
 
 // Digest hashes a row map's file.
@@ -43,7 +42,7 @@ func Digest(ctx context.Context, file store.File) ([]byte, error) {
 }
 
 // MapID names a map's content within one transaction.
-func MapID(transactionID string, digest []byte) string {
-	id, _ := uuid.Parse(transactionID) // the commit refuses one that is no uuid
-	return naming.MarkOf(id).IDOf(append([]byte(transactionID), digest...)).String()
+func MapID(transaction string, digest []byte) string {
+	id, _ := uuid.Parse(transaction) // the commit refuses one that is no uuid
+	return naming.MarkOf(id).IDOf(append([]byte(transaction), digest...)).String()
 }

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -17,9 +16,11 @@ import (
 
 func TestLineageTakesSeveralPassesInLittleMemory(t *testing.T) {
 	const rows, destinations, firstID = 600_000, 5, 1000
-	ctx, path := t.Context(), filepath.Join(t.TempDir(), "map.lance")
+	ctx := t.Context()
+	path := filepath.Join(t.TempDir(), "map.lance")
 	source := &pb.DataFragment{PhysicalRows: rows}
-	rowids.RowID.SetInline(source, testkit.Must(rowids.EncodeIDs(rowids.Sequence{{First: firstID, Rows: rows, Step: 1}})))
+	ids := rowids.Sequence{{First: firstID, Rows: rows, Step: 1}}
+	rowids.RowID.SetInline(source, testkit.Must(rowids.EncodeIDs(ids)))
 	manifest := &pb.Manifest{Fragments: []*pb.DataFragment{source}}
 	read := testkit.Must(table.New(store.Local{}, t.TempDir()).NewSnapshot(manifest, nil))
 
@@ -28,12 +29,13 @@ func TestLineageTakesSeveralPassesInLittleMemory(t *testing.T) {
 	for row := range labels {
 		labels[row] = uint16(row % destinations)
 	}
-	writer := testkit.Must(rowmap.NewWriter(out, rowmap.Options{Sources: table.MapSources(move.Sources), Destinations: destinations}))
+	options := rowmap.Options{Sources: table.MapSources(move.Sources), Destinations: destinations}
+	writer := testkit.Must(rowmap.NewWriter(out, options))
 	testkit.Check(writer.Write(labels))
 	testkit.Check(writer.Close())
 	testkit.Check(out.Close())
-	file := testkit.Must(lancefile.OpenMap(ctx, store.Local{}, path, 0, 0))
-	move.Map = testkit.Must(rowmap.NewReader(ctx, file, rowmap.ReadOptions{}))
+	file := testkit.Must(table.OpenMapFile(ctx, store.Local{}, path, 0, 0))
+	move.Map = testkit.Must(table.ReadMap(ctx, file, 0, 0))
 	defer move.Map.Close()
 	for range destinations {
 		move.Destinations = append(move.Destinations, &pb.DataFragment{PhysicalRows: rows / destinations})

@@ -32,9 +32,10 @@ type Move struct {
 	Destinations []*pb.DataFragment
 }
 
-// Take checks another engine's fragments, as ParseFragments returned them, and makes them the destinations.
-func (m *Move) Take(ctx context.Context, read *table.Snapshot, fragments []*pb.DataFragment) (err error) {
-	if m.Destinations, err = inLabelOrder(fragments, m.Map.Totals()); err != nil {
+// take checks another engine's fragments, as ParseFragments returned them, and makes them the destinations.
+func (m *Move) take(ctx context.Context, read *table.Snapshot, fragments []*pb.DataFragment) (err error) {
+	m.Destinations, err = inLabelOrder(fragments, m.Map.Totals())
+	if err != nil {
 		return err
 	}
 	if len(m.Sources) == 0 {
@@ -59,10 +60,13 @@ func (m *Move) partition() *pb.StablePartition {
 // step returns the actions that swap the destinations in for the sources.
 func (m *Move) step(refs []coverage.Ref, inHistory bool) *pb.UserStep {
 	var actions []proto.Message
-	transition := &pb.AppendFragReuseTransition{Mapping: &pb.AppendFragReuseTransition_StablePartition{StablePartition: m.partition()}}
+	transition := &pb.AppendFragReuseTransition{
+		Mapping: &pb.AppendFragReuseTransition_StablePartition{StablePartition: m.partition()},
+	}
 	for label, destination := range m.Destinations {
 		ref := reindex.WireRef(refs[label])
-		actions, transition.Destinations = append(actions, txn.FragmentActions(ref, destination, true)...), append(transition.Destinations, ref)
+		actions = append(actions, txn.FragmentActions(ref, destination, true)...)
+		transition.Destinations = append(transition.Destinations, ref)
 		if destination.PhysicalRows == 0 {
 			// A record needs an id for every label, but the table needs no empty fragment.
 			actions = append(actions, &pb.RemoveFragment{Fragment: ref, DataUnchanged: true})
@@ -70,7 +74,8 @@ func (m *Move) step(refs []coverage.Ref, inHistory bool) *pb.UserStep {
 	}
 	for _, source := range m.Sources {
 		ref := txn.Committed(uint64(source.ID))
-		actions, transition.Sources = append(actions, &pb.RemoveFragment{Fragment: ref, DataUnchanged: true}), append(transition.Sources, ref)
+		actions = append(actions, &pb.RemoveFragment{Fragment: ref, DataUnchanged: true})
+		transition.Sources = append(transition.Sources, ref)
 	}
 	if inHistory {
 		actions = append(actions, transition)
@@ -87,7 +92,9 @@ func (m *Move) record(firstID uint32) table.Record {
 		})
 	}
 	for label, destination := range m.Destinations {
-		transition.Destinations = append(transition.Destinations, &pb.FragmentDigest{Id: uint64(firstID) + uint64(label), PhysicalRows: destination.PhysicalRows})
+		transition.Destinations = append(transition.Destinations, &pb.FragmentDigest{
+			Id: uint64(firstID) + uint64(label), PhysicalRows: destination.PhysicalRows,
+		})
 	}
 	return table.Record{Transition: transition, Own: true, Parts: m.Parts}
 }

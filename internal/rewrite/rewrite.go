@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/coverage"
@@ -24,6 +22,7 @@ import (
 
 // Rewrite is moves that are committed together.
 type Rewrite struct {
+	// Read is the version whose rows were moved.
 	Read *table.Snapshot
 	// ID is that of the transaction.
 	ID    string
@@ -35,6 +34,9 @@ type Rewrite struct {
 	FirstID  uint32
 	// Spills says that the destinations' lineage was placed as a table that has opted in allows.
 	Spills bool
+
+	// unreserved is the last carry that was planned without a reservation, or nil.
+	unreserved *reindex.Carry
 }
 
 // Destinations counts those of all moves.
@@ -57,7 +59,8 @@ func (r *Rewrite) refs() (refs [][]coverage.Ref) {
 	for _, move := range r.Moves {
 		own := make([]coverage.Ref, len(move.Destinations))
 		for label := range own {
-			own[label], next = coverage.Ref{ID: next, Local: r.Reserved == nil}, next+1
+			own[label] = coverage.Ref{ID: next, Local: r.Reserved == nil}
+			next++
 		}
 		refs = append(refs, own)
 	}
@@ -86,7 +89,8 @@ func (r *Rewrite) Propose(indexes *table.Indexes) (coverage.Proposal, error) {
 	}
 	current := table.CoverEmptied(indexes.Coverage, sources)
 	current.Live = current.Live.Clone()
-	current.Segments = slices.DeleteFunc(slices.Clone(current.Segments), func(s coverage.Segment) bool { return !r.Defer && !s.HoldsRowIDs })
+	getsNewFiles := func(s coverage.Segment) bool { return !r.Defer && !s.HoldsRowIDs }
+	current.Segments = slices.DeleteFunc(slices.Clone(current.Segments), getsNewFiles)
 	var proposed []coverage.Rewrite
 	for i, refs := range r.refs() {
 		var filled []coverage.Ref
@@ -101,57 +105,96 @@ func (r *Rewrite) Propose(indexes *table.Indexes) (coverage.Proposal, error) {
 	return current.Propose(proposed...)
 }
 
-// PlanCarry plans on the version of the reservation, or without one on head.
+// PlanCarry implements [reindex.Change].
 func (r *Rewrite) PlanCarry(ctx context.Context, head *table.Snapshot, withdraw []string) (*reindex.Carry, error) {
-	request, next := reindex.CarryRequest{Head: r.Reserved, Withdraw: withdraw}, r.FirstID
-	if r.Reserved == nil {
-		request.Head, next = head, uint32(head.NextFragmentID())
+	if r.Reserved != nil {
+		return r.planCarry(ctx, r.Reserved, r.FirstID, withdraw)
 	}
+	if known := r.unreserved; known != nil && known.Head == head && slices.Equal(known.Withdraw, withdraw) {
+		return known, nil
+	}
+	carry, err := r.planCarry(ctx, head, uint32(head.NextFragmentID()), withdraw)
+	r.unreserved = carry
+	return carry, err
+}
+
+// planCarry numbers the destinations from an id on.
+func (r *Rewrite) planCarry(
+	ctx context.Context, head *table.Snapshot, nextID uint32, withdraw []string,
+) (*reindex.Carry, error) {
+	indexes, err := head.Indexes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	proposal, err := r.Propose(indexes)
+	if err != nil {
+		return nil, err
+	}
+	request := reindex.CarryRequest{Head: head, Deferred: r.Defer, Proposal: proposal, Withdraw: withdraw}
 	for _, move := range r.Moves {
-		request.Moves = append(request.Moves, move.record(next))
+		request.Moves = append(request.Moves, move.record(nextID))
 		for _, destination := range move.Destinations {
-			if next++; destination.PhysicalRows > 0 {
+			if destination.PhysicalRows > 0 {
 				numbered := proto.CloneOf(destination)
-				numbered.Id, request.Fragments = uint64(next-1), append(request.Fragments, numbered)
+				numbered.Id = uint64(nextID)
+				request.Fragments = append(request.Fragments, numbered)
 			}
+			nextID++
 		}
 	}
 	return reindex.PlanCarry(ctx, request)
 }
 
-// Land commits the moves, and the segments that were made for a carry, which may be nil.
-func (r *Rewrite) Land(ctx context.Context, options commit.Options, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment) (*commit.Outcome, error) {
+// PlanEffects returns what the rewrite would do to each index of a version, and refuses what would cost one coverage.
+func (r *Rewrite) PlanEffects(
+	ctx context.Context, head *table.Snapshot, withdraw []string, split reindex.Split,
+) ([]reindex.Effect, error) {
+	carry, err := r.PlanCarry(ctx, head, withdraw)
+	if err != nil {
+		return nil, err
+	}
+	return carry.Effects(ctx, split)
+}
+
+// Land implements [reindex.Change].
+func (r *Rewrite) Land(
+	ctx context.Context, options commit.Options, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment,
+) (*commit.Outcome, error) {
 	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}, Deferred: r.Defer}
 	for _, move := range r.Moves {
+		plan.Maps[move.MapID] = move.File
 		if move.Checked {
 			plan.CheckedMaps = append(plan.CheckedMaps, move.MapID)
 		}
-		if plan.Maps[move.MapID] = move.File; !r.inHistory() {
+		if !r.inHistory() {
 			plan.Moves = append(plan.Moves, move.record(0).Transition)
 		}
 	}
-	if carry != nil {
+	if !r.Defer {
 		plan.Indexing = &commit.Indexing{On: carry.Head, Step: carry.Step(made)}
 	}
 	if r.Spills && !options.DryRun {
 		options.Edits = append(slices.Clone(options.Edits), r.checkStillSpills)
 	}
-	var shared []string
+	var last coverage.Proposal
 	plan.Restate = func(head *table.Indexes) (*pb.UserStep, error) {
 		proposal, err := r.Propose(head)
-		shared = nil
-		for _, finding := range proposal.Findings {
-			if finding.Kind == coverage.SharedDestination && !finding.Loses {
-				shared = append(shared, finding.Message)
-			}
+		if err != nil {
+			return nil, err
 		}
-		return CoverageStep(head, carry.Revise(proposal.Adjustments)), err
+		last = proposal
+		return CoverageStep(head, carry.Revise(proposal.Adjustments)), nil
 	}
 	outcome, err := options.Apply(ctx, r.Read, plan)
-	for i := 0; err == nil && i < len(shared); i++ {
-		options.Warn(shared[i])
+	if err != nil {
+		return nil, err
 	}
-	return outcome, err
+	for _, finding := range last.Findings {
+		if finding.Kind == coverage.SharedDestination && !finding.Loses {
+			options.Warn(finding.Message)
+		}
+	}
+	return outcome, nil
 }
 
 // checkStillSpills keeps a rewrite from shutting old readers out of a table that has opted out meanwhile.
@@ -161,59 +204,27 @@ func (r *Rewrite) checkStillSpills(_ context.Context, head *table.Snapshot, _ ma
 	}
 	for _, move := range r.Moves {
 		if slices.ContainsFunc(move.Destinations, rowids.AnySpilled) {
-			return errs.Conflict("the rewrite keeps row ids in data files, but %s no longer has %s=true in its config",
-				head, table.SpillLineageKey)
+			return errs.Conflict("the rewrite keeps row ids in data files, "+
+				"but %s no longer has %s=true in its config", head, table.SpillLineageKey)
 		}
 	}
 	return nil
 }
 
-// Commit does all that is left once the destinations are written. If it must write
-// index files, it first makes every check, and then reserves the ids that they will name.
-func (r *Rewrite) Commit(ctx context.Context, latest *table.Snapshot, options commit.Options, resources reindex.Resources) (*commit.Outcome, error) {
-	if r.Defer {
-		return r.Land(ctx, options, nil, nil)
+// Explain implements [reindex.Change], by a dry run of the moves without any new segment.
+func (r *Rewrite) Explain(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, failure error,
+) (*commit.Outcome, error) {
+	options.DryRun = true
+	options.Edits = nil
+	options.Warn = func(string) {}
+	bare := reindex.EmptyCarry(reindex.CarryRequest{Head: cmp.Or(r.Reserved, latest)})
+	outcome, err := r.Land(ctx, options, bare, nil)
+	if errors.Is(err, errs.ErrConflict) {
+		return nil, err
 	}
-	trial := options
-	if trial.DryRun, trial.Unwritten = true, true; !options.DryRun {
-		trial.Warn = func(string) {}
-	}
-	carry, err := r.PlanCarry(ctx, latest, options.Withdraw)
-	if err != nil {
-		return r.Explain(ctx, latest, options, err)
-	}
-	if len(carry.Tasks) == 0 {
-		return r.Land(ctx, options, carry, nil)
-	}
-	if outcome, err := r.Land(ctx, trial, carry, nil); err != nil || outcome.Status != commit.DryRun {
-		return outcome, err
-	} else if options.DryRun {
-		outcome.Version++ // the reservation comes first
+	if outcome != nil && outcome.Status == commit.AlreadyCommitted {
 		return outcome, nil
-	}
-	if r.FirstID, r.Reserved, err = options.Reserve(ctx, latest, r.Destinations()); err != nil {
-		return nil, err
-	}
-	for _, move := range r.Moves {
-		if err := store.WriteCopy(ctx, latest.Store, latest.OwnMapPath(move.MapID), move.File); err != nil && !errors.Is(err, fs.ErrExist) {
-			return nil, err
-		}
-	}
-	if carry, err = r.PlanCarry(ctx, nil, options.Withdraw); err != nil {
-		return nil, err
-	}
-	return carry.RunAndLand(ctx, uuid.MustParse(r.ID), resources, func(made map[*reindex.SegmentTask]reindex.NewSegment) (*commit.Outcome, error) {
-		return r.Land(ctx, options, carry, made)
-	})
-}
-
-// Explain takes a failure to carry the indexes. A conflict with another commit says
-// more, and so does our own from an earlier run.
-func (r *Rewrite) Explain(ctx context.Context, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error) {
-	options.DryRun, options.Warn = true, func(string) {}
-	bare := reindex.EmptyCarry(cmp.Or(r.Reserved, latest))
-	if outcome, err := r.Land(ctx, options, bare, nil); errors.Is(err, errs.ErrConflict) || outcome != nil && outcome.Status == commit.AlreadyCommitted {
-		return outcome, err
 	}
 	return nil, failure
 }

@@ -1,0 +1,79 @@
+package reindex
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
+)
+
+// KindName is the kind of a job that moves no rows, and brings index files up to date after deferred rewrites.
+// All of its tasks work on the read version, and the commit checks for conflicts from there.
+const KindName = "indexes"
+
+// NewCatchUp returns such a job, which is yet to be prepared.
+func NewCatchUp(latest *table.Snapshot, spec Spec) *Plan {
+	base := engine.NewPlan(KindName, uuid.New(), latest.Version())
+	return NewPlan(base, spec, &CatchUpInputs{}, &catchUp{id: base.ID, read: latest})
+}
+
+// CatchUpQuery finds an unfinished job that does the same.
+func CatchUpQuery(spec Spec) engine.Query {
+	outdated := func(read, latest *table.Snapshot) string {
+		if SameIndexes(read, latest) {
+			return ""
+		}
+		return "the indexes have changed"
+	}
+	return engine.Query{Kind: KindName, Options: spec, Recurs: true, Outdated: outdated}
+}
+
+// CatchUpInputs are none, since the table says what is to be done.
+type CatchUpInputs struct{}
+
+// Check implements [Inputs].
+func (CatchUpInputs) Check(*engine.Plan) error { return nil }
+
+// Open implements [Inputs].
+func (CatchUpInputs) Open(_ context.Context, run *engine.Run) (Change, error) {
+	return &catchUp{id: run.ID, read: run.Read}, nil
+}
+
+type catchUp struct {
+	NoMoves
+	id   uuid.UUID
+	read *table.Snapshot
+	// carry is nil until it has been planned.
+	carry *Carry
+}
+
+func (c *catchUp) PlanCarry(ctx context.Context, _ *table.Snapshot, withdraw []string) (carry *Carry, err error) {
+	if c.carry == nil {
+		c.carry, err = PlanCarry(ctx, CarryRequest{Head: c.read, Withdraw: withdraw})
+	}
+	return c.carry, err
+}
+
+func (c *catchUp) Land(
+	ctx context.Context, options commit.Options, carry *Carry, made map[*SegmentTask]NewSegment,
+) (*commit.Outcome, error) {
+	transaction := txn.NewPlan(c.read.Version(), carry.Step(made))
+	transaction.Uuid = c.id.String()
+	outcome, err := options.Apply(ctx, c.read, commit.Plan{Transaction: transaction})
+	if err != nil {
+		return nil, err
+	}
+	for _, withdrawal := range carry.Withdrawn {
+		options.Warn(withdrawal.Reason)
+	}
+	for _, name := range slices.Sorted(maps.Keys(carry.Kept)) {
+		options.Warn(carry.whyKept(name))
+	}
+	return outcome, nil
+}

@@ -1,0 +1,189 @@
+package reindex
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+)
+
+// Plan is that of every kind of job whose only tasks write segments. Such a kind is its
+// [Inputs], the [Change] that they stand for, and a line with its [Decoder] in job/kinds.go.
+type Plan struct {
+	engine.Plan
+	Spec    Spec     `json:"spec"`
+	Inputs  Inputs   `json:"inputs"`
+	Indexes []Effect `json:"indexes"`
+
+	// change is set only in the process that plans the job, and carry once that has prepared it.
+	change Change
+	carry  *Carry
+}
+
+// Spec is what the user asked for. The same command resumes a job with the same.
+type Spec struct {
+	// Withdraw names, in order, the indexes that may lose coverage.
+	Withdraw []string `json:"withdraw,omitempty"`
+	// Release is a pin that the commit releases, or zero.
+	Release uuid.UUID `json:"release,omitzero"`
+	// Given is a digest of the files that the user gave, or empty if the kind takes none.
+	Given string `json:"given,omitempty"`
+}
+
+func (s Spec) addTo(options commit.Options) commit.Options {
+	options.Withdraw = slices.Concat(options.Withdraw, s.Withdraw)
+	if s.Release != uuid.Nil {
+		options.Edits = append(slices.Clip(options.Edits), commit.Release(s.Release))
+	}
+	return options
+}
+
+// Inputs are a kind's own part of a stored plan: what any process needs to make the job's change again.
+type Inputs interface {
+	// Check fails with ErrCorrupt for fields that no planner of that plan could have stored.
+	Check(plan *engine.Plan) error
+	// Open returns the change. If that has a method Close(), the worker calls it in the end.
+	Open(ctx context.Context, run *engine.Run) (Change, error)
+}
+
+// NewPlan returns one that has no tasks until it is prepared.
+func NewPlan(base engine.Plan, spec Spec, inputs Inputs, change Change) *Plan {
+	return &Plan{Plan: base, Spec: spec, Inputs: inputs, change: change}
+}
+
+// Decoder returns what reads the stored plans of a kind. Blank has the fields of its inputs that are not stored.
+func Decoder[T any, Pointer interface {
+	*T
+	Inputs
+}](blank T) func(stored []byte) (engine.Kind, error) {
+	return func(stored []byte) (engine.Kind, error) {
+		inputs := blank
+		p := &Plan{Inputs: Pointer(&inputs)}
+		if err := engine.Unmarshal(stored, p); err != nil {
+			return nil, err
+		}
+		if p.Inputs == nil {
+			return nil, errs.Corrupt("it has no inputs")
+		}
+		if p.KindName == "" {
+			p.KindName = KindName
+			p.Tasks = Tasks(p.Indexes)
+		}
+		for _, task := range p.Tasks {
+			if !IsTask(task, p.Indexes) {
+				return nil, errs.Corrupt("its task %.50q does not fit its indexes", task.Name)
+			}
+		}
+		return p, p.Inputs.Check(&p.Plan)
+	}
+}
+
+// Options implements [engine.Kind].
+func (p *Plan) Options() any { return p.Spec }
+
+// Effects returns what the job does to each index.
+func (p *Plan) Effects() []Effect { return p.Indexes }
+
+// Prepare lists the tasks, and writes nothing. It refuses all that can be known to stop them from being committed.
+// It returns an outcome if that is all there is to do, as in a dry run.
+func (p *Plan) Prepare(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, split Split,
+) (*commit.Outcome, error) {
+	options = p.Spec.addTo(options)
+	carry, err := p.change.PlanCarry(ctx, latest, options.Withdraw)
+	if err != nil {
+		return p.change.Explain(ctx, latest, options, err)
+	}
+	p.carry = carry
+	p.Indexes, err = carry.Effects(ctx, split)
+	if err != nil {
+		return nil, err
+	}
+	p.Tasks = Tasks(p.Indexes)
+	if !options.DryRun && !carry.WritesSegments() {
+		return nil, nil // the commit is all that is left, and makes its own checks
+	}
+	return rehearse(ctx, p.change, carry, options)
+}
+
+// WritesSegments is false of a prepared plan that has nothing to resume, and so need not be stored.
+func (p *Plan) WritesSegments() bool { return p.carry.WritesSegments() }
+
+// CommitUnstored commits such a plan.
+func (p *Plan) CommitUnstored(ctx context.Context, options commit.Options) (*commit.Outcome, error) {
+	return p.change.Land(ctx, p.Spec.addTo(options), p.carry, nil)
+}
+
+// Start implements [engine.Kind].
+func (p *Plan) Start(_ context.Context, run *engine.Run) (engine.Worker, error) {
+	run.Options = p.Spec.addTo(run.Options)
+	return &worker{plan: p, run: run}, nil
+}
+
+type worker struct {
+	plan *Plan
+	run  *engine.Run
+	// opened is the change of a job that another process planned, once it has been needed.
+	opened Change
+}
+
+func (w *worker) change(ctx context.Context) (Change, error) {
+	if known := cmp.Or(w.plan.change, w.opened); known != nil {
+		return known, nil
+	}
+	opened, err := w.plan.Inputs.Open(ctx, w.run)
+	if err != nil {
+		return nil, err
+	}
+	w.opened = opened
+	return opened, nil
+}
+
+// Check leaves conflicts to the commit, which looks for them before it writes any segment.
+func (w *worker) Check(context.Context, *table.Snapshot) error { return nil }
+
+func (w *worker) Close() {
+	if closer, closes := w.opened.(interface{ Close() }); closes {
+		closer.Close()
+	}
+}
+
+func (w *worker) Do(ctx context.Context, tasks []engine.Task) error {
+	change, err := w.change(ctx)
+	if err != nil {
+		return err
+	}
+	if change.Destinations() == 0 {
+		// The task of an index that is taken over also stands for the adopted segment.
+		carry, err := change.PlanCarry(ctx, w.run.Head, w.run.Options.Withdraw)
+		if err != nil {
+			return err
+		}
+		if _, err := writeAdopted(ctx, w.run, carry); err != nil {
+			return err
+		}
+	}
+	return Do(ctx, w.run, w.plan.Indexes, tasks, func() (Change, error) { return change, nil })
+}
+
+func (w *worker) Commit(ctx context.Context) (engine.Outcome, error) {
+	change, err := w.change(ctx)
+	if err != nil {
+		return engine.Outcome{}, err
+	}
+	if w.opened != nil && !w.run.Options.DryRun {
+		// The table may have changed since the job was prepared.
+		outcome, err := planAndRehearse(ctx, w.run, change, w.run.Head)
+		if outcome != nil || err != nil {
+			return engine.Outcome{Outcome: outcome}, err
+		}
+	}
+	outcome, err := Commit(ctx, w.run, change, w.run.Head)
+	return engine.Outcome{Outcome: outcome}, err
+}

@@ -1,0 +1,133 @@
+package reindex
+
+import (
+	"context"
+	"errors"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/table"
+)
+
+// indexPlan is what the stale segments of one index need.
+type indexPlan struct {
+	name string
+	// stale has the segments that hold old addresses, or that a takeover takes fragments from.
+	stale      []int
+	tasks      []*SegmentTask
+	superseded []table.Segment
+	// obstacle, unless nil, says why they cannot be rewritten. Tasks and superseded then do not count.
+	obstacle error
+}
+
+// planIndex reads what the choice needs of an index's files. It changes nothing of the carry.
+func (c *Carry) planIndex(ctx context.Context, name string) (indexPlan, error) {
+	p := indexPlan{name: name}
+	siblings := c.candidates[name]
+	for _, i := range siblings {
+		old, err := c.holdsOldAddresses(ctx, i)
+		if err != nil {
+			return p, err
+		}
+		if old || c.isTakenOver(i) {
+			p.stale = append(p.stale, i)
+		}
+	}
+	p.obstacle = c.checkCanFollow(p.stale, siblings)
+	if p.obstacle != nil {
+		return p, nil
+	}
+	groups, superseded := c.groupStale(p.stale, siblings)
+	p.superseded = superseded
+	for _, group := range groups {
+		tasks, err := c.tasksOf(ctx, group)
+		if errors.Is(err, errs.ErrUnsupported) {
+			p.obstacle = err
+			return p, nil
+		}
+		if err != nil {
+			return p, err
+		}
+		p.tasks = append(p.tasks, tasks...)
+	}
+	return p, nil
+}
+
+// tasksOf returns one task that merges a group of segments, or one for each if that loses nothing.
+func (c *Carry) tasksOf(ctx context.Context, group []int) ([]*SegmentTask, error) {
+	merged, err := c.newTask(ctx, group, c.coveredAfter)
+	if err == nil {
+		return []*SegmentTask{merged}, nil
+	}
+	if !errors.Is(err, index.ErrNotMergeable) || len(c.Moves) > 0 || c.indexes.Coverage.Tagged {
+		return nil, err
+	}
+	// Readers of a version 0 history do not count segments together either.
+	untagged := c.after
+	untagged.Tagged = false
+	coveredAlone := c.deriveCoverage(untagged)
+	var tasks []*SegmentTask
+	for _, i := range group {
+		task, err := c.newTask(ctx, []int{i}, coveredAlone)
+		if err != nil {
+			return nil, err
+		}
+		tasks = append(tasks, task)
+	}
+	return tasks, nil
+}
+
+// newTask checks that a group's files can become one segment. Covered has, by segment, its part of the new one.
+func (c *Carry) newTask(ctx context.Context, group []int, covered []*roaring.Bitmap) (*SegmentTask, error) {
+	task := &SegmentTask{Covered: roaring.New()}
+	var files []*index.Segment
+	for at, i := range group {
+		input, err := c.newInput(ctx, i, group[at+1:], covered)
+		if err != nil {
+			return nil, err
+		}
+		task.Inputs = append(task.Inputs, input)
+		task.Covered.Or(covered[i])
+		files = append(files, input.files)
+	}
+	if err := index.Check(ctx, files...); err != nil {
+		return nil, err
+	}
+	if task.Rebuilds() {
+		return task, c.checkColumn(task)
+	}
+	return task, nil
+}
+
+// newInput is describeInput with the segment's files.
+func (c *Carry) newInput(ctx context.Context, i int, later []int, covered []*roaring.Bitmap) (*SegmentInput, error) {
+	input := c.describeInput(i, later, covered[i])
+	input.files, input.built = c.built[input.UUID]
+	if !input.built {
+		files, err := c.Head.OpenSegment(ctx, input.Entry, c.records)
+		if err != nil {
+			return nil, err
+		}
+		input.files = files
+	}
+	if input.HoldsRowIDs {
+		input.files.Rows = noRows
+	}
+	return input, nil
+}
+
+// checkColumn is for a segment that is made anew from the rows.
+func (c *Carry) checkColumn(task *SegmentTask) error {
+	field, err := c.fieldOf(task)
+	if err != nil {
+		return err
+	}
+	for id := range roaring.Values(task.Covered) {
+		if err := table.CheckReadable(c.fragment(id), field.Column); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+package rewrite
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/google/uuid"
+
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/naming"
+	"github.com/rowremap/remap/internal/reindex"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/rowmap"
+)
+
+// KindName is the kind of a job that commits another engine's rewrite with new index files. That engine's
+// data files do not have the job's mark, so nothing that removes the job touches them.
+const KindName = "publish"
+
+// Inputs lead to the job's copies of what the user gave. The map is where the table keeps it after
+// the commit, and the fragments are in the job's folder, as fragments-MAP.json.
+type Inputs struct {
+	MapID   uuid.UUID `json:"map"`
+	Sources []Source  `json:"sources"`
+
+	// Watch belongs to one process. It may add to the options of the commit, until done.
+	Watch func(options *commit.Options) (done func()) `json:"-"`
+}
+
+// Source is a fragment whose rows the map lists.
+type Source struct {
+	ID   uint32 `json:"id"`
+	Rows uint32 `json:"rows"`
+}
+
+func (in *Inputs) fragmentsPath(j *engine.Job) string {
+	return j.Path("fragments-" + in.MapID.String() + ".json")
+}
+
+func (in *Inputs) mapSources() []rowmap.Source {
+	var sources []rowmap.Source
+	for _, source := range in.Sources {
+		sources = append(sources, rowmap.Source{ID: source.ID, Rows: source.Rows})
+	}
+	return sources
+}
+
+// Check implements [reindex.Inputs].
+func (in *Inputs) Check(plan *engine.Plan) error {
+	if naming.MarkOf(in.MapID) != plan.Mark() || len(in.Sources) == 0 {
+		return errs.Corrupt("it does not name its row map and its sources")
+	}
+	if _, err := rowmap.CheckSources(in.mapSources()); err != nil {
+		return errs.Corrupt("its sources are damaged: %s", err.Error())
+	}
+	return nil
+}
+
+// Open implements [reindex.Inputs]. It checks the copies as the user's own files were checked.
+func (in *Inputs) Open(ctx context.Context, run *engine.Run) (reindex.Change, error) {
+	mapPath := run.Table.OwnMapPath(in.MapID.String())
+	given, err := OpenGiven(ctx, run.Table.Store, mapPath, in.mapSources(), in.fragmentsPath(run.Job))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errs.Corrupt("job %s has lost a file (%s); remap job abort removes the job", run.ID, err.Error())
+	}
+	if err != nil {
+		return nil, err
+	}
+	if given.TransactionID(run.ReadVersion) != run.ID {
+		err := errs.Corrupt("%s and %s are not what job %s was planned with", mapPath, given.fragmentsPath, run.ID)
+		return nil, errors.Join(err, given.Close())
+	}
+	p, err := given.Publication(ctx, run.Read, false, reindex.ResourcesOf(run))
+	if err != nil {
+		return nil, errors.Join(err, given.Close())
+	}
+	p.Moves[0].MapID = in.MapID.String()
+	done := in.Watch(&run.Options)
+	p.release = func() {
+		done()
+		_ = given.Close() // it was only read
+	}
+	return p, nil
+}
+
+// Publication is the change of such a job.
+type Publication struct {
+	*Rewrite
+	given     *Given
+	inputs    Inputs
+	resources reindex.Resources
+	// removeLineage is nil until lineage files have been written. They have new names in each
+	// process, so only a commit of this one can name them. It then does nothing.
+	removeLineage func()
+	// release, unless nil, gives up what Open took.
+	release func()
+}
+
+// Publication is [Given.Rewrite] for a commit. The caller closes the result.
+func (g *Given) Publication(
+	ctx context.Context, read *table.Snapshot, deferred bool, resources reindex.Resources,
+) (*Publication, error) {
+	rewrite, err := g.Rewrite(ctx, read, resources.Threads)
+	if err != nil {
+		return nil, err
+	}
+	rewrite.Defer = deferred
+	rewrite.Spills = read.StableRowIDs() && read.SpillsLineage()
+	return &Publication{Rewrite: rewrite, given: g, resources: resources}, nil
+}
+
+func (p *Publication) id() uuid.UUID { return p.given.TransactionID(p.Read.Version()) }
+
+// Plan returns the job, which is yet to be prepared.
+func (p *Publication) Plan(spec reindex.Spec) *reindex.Plan {
+	// A job that follows an aborted one of the same id must share no file with it.
+	p.inputs = Inputs{MapID: naming.MarkOf(p.id()).NewID()}
+	for _, source := range p.given.sources {
+		p.inputs.Sources = append(p.inputs.Sources, Source{source.ID, source.Rows})
+	}
+	digest := sha256.New()
+	fmt.Fprintln(digest, p.ID, p.inputs.Sources)
+	digest.Write(p.given.fragmentsJSON)
+	spec.Given = hex.EncodeToString(digest.Sum(nil))
+	return reindex.NewPlan(engine.NewPlan(KindName, p.id(), p.Read.Version()), spec, &p.inputs, p)
+}
+
+// SaveInputs comes before the plan is saved.
+func (p *Publication) SaveInputs(ctx context.Context, j *engine.Job) error {
+	move := p.Moves[0]
+	move.MapID = p.inputs.MapID.String()
+	err := store.WriteCopy(ctx, j.Table.Store, j.Table.OwnMapPath(move.MapID), move.File)
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return store.WriteAll(ctx, j.Table.Store, p.inputs.fragmentsPath(j), store.Replace, p.given.fragmentsJSON)
+}
+
+// Land first moves large sequences of row ids and versions into data files, if the table has opted in to that.
+func (p *Publication) Land(
+	ctx context.Context, options commit.Options, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment,
+) (*commit.Outcome, error) {
+	if p.Spills && !options.DryRun && p.removeLineage == nil {
+		if err := p.spillLineage(ctx); err != nil {
+			return nil, err
+		}
+	}
+	outcome, err := p.Rewrite.Land(ctx, options, carry, made)
+	if commit.MayHaveCommitted(outcome, err) {
+		p.removeLineage = func() {}
+	}
+	return outcome, err
+}
+
+func (p *Publication) spillLineage(ctx context.Context) error {
+	spiller, err := p.Moves[0].NewSpiller(p.Read, naming.MarkOf(p.id()))
+	if err != nil {
+		return err
+	}
+	p.removeLineage = func() { spiller.Remove(ctx, p.Read.Table) }
+	return p.Moves[0].SpillLineage(ctx, p.Read, spiller, p.resources)
+}
+
+// Close removes the lineage files that no version can name.
+func (p *Publication) Close() {
+	if p.removeLineage != nil {
+		p.removeLineage()
+	}
+	if p.release != nil {
+		p.release()
+	}
+}
