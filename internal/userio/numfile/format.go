@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"errors"
 	"io"
 	"path/filepath"
 	"slices"
@@ -68,7 +69,7 @@ func (s *sink) readStream(stream io.Reader) error {
 		return s.readRaw(buffered, format)
 	}
 	head, err := buffered.Peek(len(arrowFileMagic))
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	unpacked := &boundedReader{plain: buffered, packed: stored}

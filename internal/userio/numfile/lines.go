@@ -18,7 +18,6 @@ const maxRecordBytes = 16 << 20
 // lineReader reads text in UTF-8, or UTF-16 with a byte order mark, with any line ending.
 type lineReader struct {
 	scanner *bufio.Scanner
-	ending  byte
 	ahead   [][]byte // read early, to find the header
 	scanned int      // lines, with those ahead
 	// unterminated says that the file's last line has been read and had no ending.
@@ -34,13 +33,14 @@ func newLineReader(stream io.Reader) (*lineReader, error) {
 	if err := refuseBinary(head); err != nil {
 		return nil, err
 	}
-	l := &lineReader{scanner: bufio.NewScanner(text), ending: '\n'}
+	l := &lineReader{scanner: bufio.NewScanner(text)}
+	ending := byte('\n')
 	// Spreadsheets on the Mac may end lines in a carriage return alone.
 	if bytes.IndexByte(head, '\n') < 0 && bytes.IndexByte(head, '\r') >= 0 {
-		l.ending = '\r'
+		ending = '\r'
 	}
 	l.scanner.Buffer(make([]byte, bufferBytes), maxRecordBytes)
-	l.scanner.Split(l.split)
+	l.scanner.Split(l.splitAt(ending))
 	return l, nil
 }
 
@@ -56,20 +56,27 @@ func refuseBinary(head []byte) error {
 	return nil
 }
 
-// split is a bufio.SplitFunc.
-func (l *lineReader) split(data []byte, atEOF bool) (int, []byte, error) {
-	if end := bytes.IndexByte(data, l.ending); end >= 0 {
-		return end + 1, data[:end], nil
+func (l *lineReader) splitAt(ending byte) bufio.SplitFunc {
+	return func(data []byte, atEOF bool) (int, []byte, error) {
+		if end := bytes.IndexByte(data, ending); end >= 0 {
+			return end + 1, data[:end], nil
+		}
+		// Space or a DOS end mark after the last ending is no line.
+		if atEOF && len(bytes.Trim(data, " \t\x1a")) > 0 {
+			l.unterminated = true
+			return len(data), bytes.TrimRight(data, "\x1a"), nil
+		}
+		return 0, nil, nil
 	}
-	// Space or a DOS end mark after the last ending is no line.
-	if atEOF && len(bytes.Trim(data, " \t\x1a")) > 0 {
-		l.unterminated = true
-		return len(data), bytes.TrimRight(data, "\x1a"), nil
-	}
-	return 0, nil, nil
 }
 
-func (l *lineReader) scan() (line []byte, ok bool) {
+// next returns a line that is valid until the next call. When there is none, err says whether reading failed.
+func (l *lineReader) next() (line []byte, ok bool) {
+	if len(l.ahead) > 0 {
+		line = l.ahead[0]
+		l.ahead = l.ahead[1:]
+		return line, true
+	}
 	if !l.scanner.Scan() {
 		return nil, false
 	}
@@ -85,16 +92,6 @@ func (l *lineReader) scan() (line []byte, ok bool) {
 	return line, true
 }
 
-// next returns a line that is valid until the next call. When there is none, err says whether reading failed.
-func (l *lineReader) next() (line []byte, ok bool) {
-	if len(l.ahead) == 0 {
-		return l.scan()
-	}
-	line = l.ahead[0]
-	l.ahead = l.ahead[1:]
-	return line, true
-}
-
 // number is that of the line returned last, from 1.
 func (l *lineReader) number() int { return l.scanned - len(l.ahead) }
 
@@ -103,13 +100,15 @@ func (l *lineReader) peek(n int) ([]string, error) {
 	var peeked []string
 	size := 0
 	for len(peeked) < n && size < maxRecordBytes {
-		line, ok := l.scan()
+		line, ok := l.next()
 		if !ok {
 			break
 		}
-		l.ahead = append(l.ahead, bytes.Clone(line))
 		peeked = append(peeked, string(line))
 		size += len(line)
+	}
+	for _, line := range peeked {
+		l.ahead = append(l.ahead, []byte(line))
 	}
 	return peeked, l.err()
 }

@@ -56,7 +56,8 @@ func (r *textReader) readRows() error {
 		// A line of digits alone, which is what programs write, needs no CSV parser. BenchmarkText on an AMD EPYC:
 		// 30 ns a line, and 300 ns through encoding/csv.
 		if value, isDigits := parseDigits(line); isDigits && r.width == 1 && value <= r.Kind.highest {
-			err = r.add(value)
+			r.room()[0] = value
+			err = r.advance(1)
 		} else {
 			err = r.readRow(string(line))
 		}
