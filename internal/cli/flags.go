@@ -15,6 +15,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/dustin/go-humanize"
 
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/job"
 	"github.com/rowremap/remap/rowmap"
@@ -136,11 +137,7 @@ func (c *call) start() job.Runtime {
 		runtime.GOMAXPROCS(min(c.runtime.threads, runtime.NumCPU()))
 	}
 	if c.runtime.memory > 0 {
-		// Without a limit, garbage may grow as large as the tables that are kept.
-		// A small budget still needs room for the program itself.
-		// The limit does not count code, of which the cloud SDKs keep this much resident.
-		const programItself, small, sdks = 32 << 20, 128 << 20, 16 << 20
-		debug.SetMemoryLimit(max(min(c.runtime.memory+programItself, small-sdks), c.runtime.memory-sdks))
+		debug.SetMemoryLimit(mem.Budget(c.runtime.memory).HeapLimit())
 	}
 	return job.Runtime{
 		Threads:        c.runtime.threads,

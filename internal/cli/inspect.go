@@ -81,7 +81,7 @@ func printMap(out io.Writer, r *job.MapReport) {
 		{"rows", fmt.Sprintf("%s (%s live, %s deleted)", number(r.Rows), number(r.LiveRows), number(r.DeletedRows))},
 		{"destinations", number(r.Destinations)},
 		{"blocks", fmt.Sprintf("%s of %s rows", number(r.Blocks), number(r.BlockRows))},
-		{"size", fmt.Sprintf("%s, of which counts %s", byteSize(int64(r.Bytes)), byteSize(int64(r.CountsBytes)))},
+		{"size", fmt.Sprintf("%s, of which counts %s", byteSize(r.Bytes), byteSize(r.CountsBytes))},
 		{"bits per row", fmt.Sprintf("%.2f, counts left out", r.BitsPerRow)},
 		{"sources", sources},
 	})
