@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/naming"
@@ -24,13 +26,14 @@ type partedJob struct {
 	tasks []string
 }
 
-// newPartedJob leaves fragments 3 to 5 where they are, with their deleted rows.
-func newPartedJob(t *testing.T) *partedJob {
+// newPartedJob leaves fragments 0 to 2 and 5 where they are, with their deleted rows.
+func newPartedJob(t *testing.T, ranges bool) *partedJob {
 	j := &partedJob{scene: &scene{T: t, root: filepath.Join(quickFolder(t), "indexed13.lance")}}
 	testkit.Check(os.CopyFS(j.root, os.DirFS(tablePath("indexed13"))))
 	o := j.byKey()
-	o.Fragments = []uint32{0, 1, 2}
+	o.Fragments = []uint32{3, 4}
 	o.TaskBytes = 30 << 10
+	o.BTreeRanges = ranges
 	for _, task := range testkit.Must(PlanJob(t.Context(), o)).Jobs[0].Tasks {
 		if strings.HasPrefix(task.Name, "index-") {
 			j.tasks = append(j.tasks, task.Name)
@@ -98,6 +101,19 @@ func (j *partedJob) jobSegments() []string {
 		_, ours := naming.Read(filepath.Base(folder))
 		return !ours
 	})
+}
+
+// unjoinedSegments returns the folders in which parts have put final files, as those of INVERTED and BTREE do.
+func (j *partedJob) unjoinedSegments() []string {
+	folders := slices.DeleteFunc(j.jobSegments(), func(folder string) bool {
+		return slices.ContainsFunc(testkit.Must(os.ReadDir(folder)), func(file os.DirEntry) bool {
+			return !strings.HasPrefix(file.Name(), "part_")
+		})
+	})
+	if len(folders) == 0 {
+		j.Fatal("no part has written a final file")
+	}
+	return folders
 }
 
 func (j *partedJob) forget(pattern string) {
@@ -168,10 +184,8 @@ var sharingsOut = map[string]func(j *partedJob){
 		j.forget("_remap/jobs/*/done/part-*")
 		j.forget("_remap/jobs/*/done/index-*")
 		j.work()
-		for _, folder := range j.jobSegments() {
-			if len(testkit.Must(filepath.Glob(filepath.Join(folder, "part_*")))) > 0 && !j.isWhole(folder) {
-				testkit.Check(os.WriteFile(filepath.Join(folder, naming.TemporaryPrefix+"draft.part"), nil, 0o644))
-			}
+		for _, folder := range j.unjoinedSegments() {
+			testkit.Check(os.WriteFile(filepath.Join(folder, naming.TemporaryPrefix+"draft.part"), nil, 0o644))
 		}
 	},
 	"stock cleanup takes their files": func(j *partedJob) {
@@ -182,7 +196,9 @@ var sharingsOut = map[string]func(j *partedJob){
 	},
 	"scratch files are lost": func(j *partedJob) {
 		j.work()
-		j.forget("_remap/jobs/*/index/[0-7]*")
+		for pair := range slices.Chunk(j.glob("_remap/jobs/*/index/*"), 2) {
+			testkit.Check(os.RemoveAll(pair[0]))
+		}
 	},
 	"a commit fails after the joins": func(j *partedJob) {
 		j.work()
@@ -199,13 +215,12 @@ var sharingsOut = map[string]func(j *partedJob){
 	},
 }
 
-func (j *partedJob) isWhole(folder string) bool {
-	_, err := os.Stat(filepath.Join(folder, "metadata.lance"))
-	return err == nil
+func TestAnySharingOutGivesTheSameIndexes(t *testing.T) {
+	t.Run("one file", func(t *testing.T) { testSharingsOut(t, newPartedJob(t, false)) })
+	t.Run("ranges", func(t *testing.T) { testSharingsOut(t, newPartedJob(t, true)) })
 }
 
-func TestAnySharingOutGivesTheSameIndexes(t *testing.T) {
-	planned := newPartedJob(t)
+func testSharingsOut(t *testing.T, planned *partedJob) {
 	whole := planned.fork(t)
 	want := whole.commit()
 	for name, shareOut := range sharingsOut {
@@ -219,6 +234,95 @@ func TestAnySharingOutGivesTheSameIndexes(t *testing.T) {
 			}
 			if got, want := j.head().Version(), whole.head().Version(); got != want {
 				t.Errorf("it ends in version %d, want %d: ids are reserved once", got, want)
+			}
+		})
+	}
+}
+
+func TestWorkerThatOutlivesItsJobLeavesNothingAndTakesNothing(t *testing.T) {
+	planned := newPartedJob(t, true)
+	ends := map[string]func(*partedJob){
+		"abort": func(j *partedJob) { testkit.Must(AbortJob(j.Context(), j.through(store.Local{}))) },
+		"commit": func(j *partedJob) {
+			j.work()
+			j.commit()
+		},
+	}
+	for name, end := range ends {
+		t.Run(name, func(t *testing.T) {
+			j := planned.fork(t)
+			var once sync.Once
+			late := &hookedStore{beforeCreate: func(name string) error {
+				if strings.Contains(name, "_page_data.lance") {
+					once.Do(func() { end(j) })
+				}
+				return nil
+			}}
+			o := j.through(late)
+			o.Threads = 1
+			// It may also succeed, since what it was asked for is done.
+			if _, err := WorkJob(t.Context(), o); err != nil && !errors.Is(err, ErrConflict) {
+				t.Errorf("got %v", err)
+			}
+			testkit.Check(j.verifyDeep().Err())
+			j.wantNoLitter()
+		})
+	}
+}
+
+func TestCommitOfRangesReadsNoEntries(t *testing.T) {
+	j := newPartedJob(t, true)
+	j.work()
+	// Rows that are deleted now are still in the parts.
+	j.deleteFromSource(5, 2999)
+	watched := &hookedStore{}
+	o := j.through(watched)
+	var warnings []string
+	o.Warn = func(message string) { warnings = append(warnings, message) }
+	testkit.Must(CommitJob(t.Context(), o))
+	if ranges := j.glob("_indices/*/part_*_page_data.lance"); len(ranges) < 4 {
+		t.Fatalf("there are only the ranges %v", ranges)
+	}
+	for _, name := range watched.opened {
+		if strings.HasSuffix(name, "_page_data.lance") {
+			t.Errorf("it opened %s", name)
+		}
+	}
+	if len(warnings) != 2 || !strings.Contains(warnings[0], "--btree-ranges") {
+		t.Errorf("the warnings about two BTREEs are %q", warnings)
+	}
+	testkit.Check(j.verifyDeep().Err())
+}
+
+// giveUp takes a fragment out of all bitmaps and keeps their uuids, as an update in place does.
+func (j *partedJob) giveUp(fragment uint32) {
+	j.forge(func(next *table.Snapshot) {
+		for _, entry := range next.Indices {
+			covered := roaring.New()
+			testkit.Check(covered.UnmarshalBinary(entry.FragmentBitmap))
+			covered.Remove(fragment)
+			entry.FragmentBitmap = testkit.Must(covered.ToBytes())
+		}
+	})
+}
+
+func TestPartsOfDifferentVersionsAreNeverJoined(t *testing.T) {
+	planned := newPartedJob(t, true)
+	whole := planned.fork(t)
+	whole.giveUp(1)
+	want := whole.commit()
+	for name, doneBefore := range map[string]int{"between parts": 1, "after all parts": 2} {
+		t.Run(name, func(t *testing.T) {
+			j := planned.fork(t)
+			for pair := range slices.Chunk(j.tasks, 2) {
+				j.work(pair[:min(doneBefore, len(pair))]...)
+			}
+			j.giveUp(1)
+			j.work()
+			for name, got := range j.commit() {
+				if !slices.Equal(got, want[name]) {
+					t.Errorf("%s has %d entries, which are not the %d of the whole", name, len(got), len(want[name]))
+				}
 			}
 		})
 	}

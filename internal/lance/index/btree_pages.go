@@ -48,6 +48,21 @@ func (b *btreeBounds) add(values *array.Array, rows []uint32) {
 	}
 }
 
+// addRun takes the first and the last of n values that fit the open page. Either all of them are null or none.
+func (b *btreeBounds) addRun(ends *array.Array, n int) {
+	if b.filled == 0 {
+		b.lookup[lookupMin].AppendRange(ends, 0, 1)
+	}
+	if ends.IsNull(0) {
+		b.nulls += n
+	}
+	b.last.Reset().AppendRange(ends, 1, 2)
+	b.filled += n
+	if b.filled == b.pageSize {
+		b.endPage()
+	}
+}
+
 func (b *btreeBounds) countNulls(values *array.Array, rows []uint32) {
 	for _, row := range rows {
 		if values.IsNull(int(row)) {

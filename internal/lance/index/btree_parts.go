@@ -8,6 +8,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/parallel"
 )
 
 // A part of a BTREE is a range of its pages, of which it makes a small BTREE. The join copies their
@@ -101,92 +102,161 @@ func joinBTree(ctx context.Context, job *Job, parts []WrittenPart) error {
 		return err
 	}
 	defer old.close()
-	j := &btreeJoin{newBTreeBounds(old), old}
+	j := &btreeJoin{bounds: newBTreeBounds(old), old: old, parts: parts, to: job.Output}
 	if job.BTreeRanges {
-		return j.listRanges(ctx, job.Output, parts)
+		return j.listRanges(ctx)
 	}
-	err = job.Output.write(ctx, btreeEntries, job.Output.Version, old.entries[0], func(out *newFile) error {
-		for i, part := range parts {
-			if err := j.copyPart(ctx, out, job.Output, part.Scratch, i == len(parts)-1); err != nil {
-				return err
-			}
-		}
-		return nil
+	err = parallel.All(ctx,
+		func() error { return j.copyEntries(ctx) },
+		func() error { return j.findBounds(ctx) },
+	)
+	if err != nil {
+		return err
+	}
+	return j.bounds.writeLookup(ctx, j.to, old, nil)
+}
+
+// btreeJoin makes one BTREE of those that the parts wrote.
+type btreeJoin struct {
+	bounds *btreeBounds
+	old    *btree
+	parts  []WrittenPart
+	to     *Output
+}
+
+// listRanges writes the lookup file for parts that each start a new page.
+func (j *btreeJoin) listRanges(ctx context.Context) error {
+	lookups := make([][]*array.Array, len(j.parts))
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(j.parts), func(_, i int) (err error) {
+		lookups[i], err = j.readLookup(ctx, j.parts[i].Scratch)
+		return err
 	})
 	if err != nil {
 		return err
 	}
-	j.endPage()
-	return j.writeLookup(ctx, job.Output, old, nil)
-}
-
-// btreeJoin works out the lookup file of all parts.
-type btreeJoin struct {
-	*btreeBounds
-	old *btree
-}
-
-func (j *btreeJoin) listRanges(ctx context.Context, to *Output, parts []WrittenPart) error {
 	var ranges []btreeRange
-	for i, part := range parts {
-		before := j.pages()
-		if err := j.addLookup(ctx, part.Scratch); err != nil {
-			return err
-		}
-		if pages := j.pages() - before; pages > 0 {
+	for i, lookup := range lookups {
+		if pages := lookup[lookupMin].Len; pages > 0 {
+			j.bounds.addPages(lookup)
 			ranges = append(ranges, btreeRange{rangeID(i), uint64(pages)})
 		}
 	}
 	if len(ranges) == 0 {
-		if err := to.write(ctx, btreeEntries, to.Version, j.old.entries[0], func(*newFile) error { return nil }); err != nil {
+		noEntries := func(*newFile) error { return nil }
+		if err := j.to.write(ctx, btreeEntries, j.to.Version, j.old.entries[0], noEntries); err != nil {
 			return err
 		}
 	}
-	return j.writeLookup(ctx, to, j.old, ranges)
+	return j.bounds.writeLookup(ctx, j.to, j.old, ranges)
 }
 
-// addLookup takes over the pages of a part, which starts a new one.
-func (j *btreeJoin) addLookup(ctx context.Context, part *Segment) error {
-	stored, err := part.open(ctx, btreeLookup, btreeLookupColumns...)
+// readLookup leaves out the page numbers.
+func (j *btreeJoin) readLookup(ctx context.Context, part *Segment) ([]*array.Array, error) {
+	stored, err := j.openLike(ctx, part, btreeLookup, j.old.lookup)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer stored.Close()
-	if !sameColumnTypes(stored, j.old.lookup) {
-		return errs.Corrupt("%s does not have the columns of %s", stored.Name(), j.old.lookup.Name())
+	columns := make([]*array.Array, lookupPage)
+	for i := range columns {
+		columns[i], err = stored.readAll(ctx, i)
+		if err != nil {
+			return nil, err
+		}
 	}
-	return stored.each(ctx, func(batch []*array.Array) error {
-		j.addPages(batch)
-		return nil
-	}, lookupMin, lookupMax, lookupNulls)
+	return columns, nil
 }
 
-func (j *btreeJoin) copyPart(ctx context.Context, out *newFile, to *Output, part *Segment, isLast bool) error {
-	entries, err := part.open(ctx, btreeEntries)
+func (j *btreeJoin) openLike(ctx context.Context, part *Segment, name string, like *file) (*file, error) {
+	f, err := part.open(ctx, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer entries.Close()
-	if entries.Version != to.Version || !sameColumnTypes(entries, j.old.entries[0]) {
-		return errs.Corrupt("%s does not have the format and the columns of its index", entries.Name())
+	if f.Version != j.to.Version || !sameColumnTypes(f, like) {
+		_ = f.Close()
+		return nil, errs.Corrupt("%s does not have the table's format and the columns of %s", f.Name(), like.Name())
 	}
-	for column := range entries.columns {
-		if err := out.CopyColumn(ctx, column, entries.File); err != nil {
+	return f, nil
+}
+
+// eachEntries goes through the parts' files in order.
+func (j *btreeJoin) eachEntries(ctx context.Context, visit func(part int, entries *file) error) error {
+	for i, part := range j.parts {
+		entries, err := j.openLike(ctx, part.Scratch, btreeEntries, j.old.entries[0])
+		if err != nil {
+			return err
+		}
+		err = visit(i, entries)
+		_ = entries.Close()
+		if err != nil {
 			return err
 		}
 	}
-	if j.filled == 0 && (isLast || entries.Rows%int64(j.pageSize) == 0) {
-		return j.addLookup(ctx, part)
-	}
-	// Once entries have been dropped, the pages of the whole no longer start where those of a part do.
-	values, err := entryRange{entries, 0, entries.Rows}.scanValues(ctx, true)
+	return nil
+}
+
+func (j *btreeJoin) copyEntries(ctx context.Context) error {
+	return j.to.write(ctx, btreeEntries, j.to.Version, j.old.entries[0], func(out *newFile) error {
+		return j.eachEntries(ctx, func(_ int, entries *file) error {
+			if err := out.CopyColumn(ctx, btreeValuesColumn, entries.File); err != nil {
+				return err
+			}
+			return out.CopyColumn(ctx, btreeIDsColumn, entries.File)
+		})
+	})
+}
+
+// findBounds works out the lookup file for the entries of all parts in one file.
+func (j *btreeJoin) findBounds(ctx context.Context) error {
+	defer j.bounds.endPage()
+	return j.eachEntries(ctx, func(part int, entries *file) error {
+		endsPage := part == len(j.parts)-1 || entries.Rows%int64(j.bounds.pageSize) == 0
+		if j.bounds.filled > 0 || !endsPage {
+			// Entries have been dropped, so the pages of the whole no longer start where those of the part do.
+			return j.readBounds(ctx, entries)
+		}
+		lookup, err := j.readLookup(ctx, j.parts[part].Scratch)
+		if err != nil {
+			return err
+		}
+		j.bounds.addPages(lookup)
+		return nil
+	})
+}
+
+// readBounds reads only the first and the last value of each page, but for the one in which the nulls end.
+func (j *btreeJoin) readBounds(ctx context.Context, entries *file) error {
+	column, err := entries.OpenColumn(ctx, entries.columns, btreeValuesColumn)
 	if err != nil {
 		return err
 	}
-	var all []uint32
+	column.Expect(ctx, 0, entries.Rows)
+	ends := array.New(column.Type)
+	for first := int64(0); first < entries.Rows; {
+		n := min(int64(j.bounds.pageSize-j.bounds.filled), entries.Rows-first)
+		if err := column.Read(ctx, ends.Reset(), first, 1); err != nil {
+			return err
+		}
+		if err := column.Read(ctx, ends, first+n-1, 1); err != nil {
+			return err
+		}
+		if ends.IsNull(0) == ends.IsNull(1) {
+			j.bounds.addRun(ends, int(n))
+		} else if err := j.readAllValues(ctx, entryRange{entries, first, first + n}); err != nil {
+			return err
+		}
+		first += n
+	}
+	return nil
+}
+
+func (j *btreeJoin) readAllValues(ctx context.Context, entries entryRange) error {
+	values, err := entries.scanValues(ctx, false)
+	if err != nil {
+		return err
+	}
 	return values.Each(ctx, func() error {
-		all = firstRows(all, values.Rows)
-		j.add(values.Batch[0], all)
+		j.bounds.add(values.Batch[0], firstRows(nil, values.Rows))
 		return nil
 	})
 }
