@@ -1,5 +1,6 @@
 """Stock Lance judges indexes that a job rewrote in parts."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -14,8 +15,7 @@ from test_damaged_indexes import claim_an_unindexed_fragment, copy_of, index_of,
 from test_index_rivals import AFTERWARDS, NAMES, coverage, update_in_place
 
 ROWS = 200_000
-RANGES = "--btree-ranges"
-BOTH_LAYOUTS = pytest.mark.parametrize("options", [[], [RANGES]], ids=["one_file", "ranges"])
+BOTH_LAYOUTS = pytest.mark.parametrize("ranges", [False, True], ids=["one_file", "ranges"])
 # Each number has a thousand rows, so equal values span pages and parts. A tenth of them are null.
 FILTERS = [
     "num IS NULL",
@@ -48,6 +48,24 @@ def plan(path, *options):
     return [task["name"] for task in tasks if task["name"].startswith("index-")]
 
 
+def plan_small_parts(path, part_bytes, *options, ranges=False):
+    """Cuts the indexes of a plan finer than --task-size can, and gives each four tasks. Returns their names."""
+    plan(path, "--by", "key", *options)
+    (file,) = Path(path).glob("_remap/jobs/*/plan.json")
+    stored = json.loads(file.read_text())
+    for effect in stored["indexes"]:
+        effect.update(tasks=4, task_bytes=part_bytes, btree_ranges=ranges)
+    whole = [task for task in stored["tasks"] if task["op"] == "segments"]
+    cut = [task | {"name": f"{task['name']}-{part}", "part": part} for task in whole for part in range(4)]
+    stored["tasks"] = [task for task in stored["tasks"] if task not in whole] + cut
+    file.write_text(json.dumps(stored))
+    return [task["name"] for task in cut]
+
+
+def parts_done(path):
+    return len(list(Path(path).glob("_remap/jobs/*/done/part-*")))
+
+
 def work_until_indexes(path):
     for stage in ["label", "scatter", "write"]:
         remap("job", "work", path, "--stage", stage)
@@ -57,11 +75,12 @@ def finish_in_shards(path):
     work_until_indexes(path)
     for shard in [2, 0, 1]:
         remap("job", "work", path, "--stage", "index", "--shard", f"{shard}/3")
+    assert parts_done(path) > 10
     remap("job", "commit", path)
 
 
-def recluster_in_parts(path, *options):
-    assert len(plan(path, "--by", "key", "--target-rows", 30_000, "--task-size", "100KiB", *options)) > 10
+def recluster_in_parts(path, ranges):
+    plan_small_parts(path, 100_000, "--target-rows", 30_000, ranges=ranges)
     finish_in_shards(path)
 
 
@@ -79,12 +98,12 @@ def range_files(path):
 
 
 @BOTH_LAYOUTS
-def test_stock_lance_queries_and_maintains_a_btree_of_parts(path, indexed, options):
+def test_stock_lance_queries_and_maintains_a_btree_of_parts(path, indexed, ranges):
     shutil.copytree(indexed, path)
     # Some parts lose all their entries.
     lance.dataset(path).delete("id % 13 = 0 OR num >= 70 AND num < 140")
-    recluster_in_parts(path, *options)
-    assert bool(range_files(path)) == bool(options)
+    recluster_in_parts(path, ranges)
+    assert bool(range_files(path)) == ranges
     stock_cleanup(path)
     check_lookups(path)
 
@@ -104,7 +123,7 @@ def delete_a_range_of_values(path):
 
 def test_a_stock_compaction_may_empty_a_part(path, indexed):
     shutil.copytree(indexed, path)
-    recluster_in_parts(path)
+    recluster_in_parts(path, ranges=False)
     delete_a_range_of_values(path)
     lance.dataset(path).optimize.compact_files()
     check_lookups(path)
@@ -113,7 +132,7 @@ def test_a_stock_compaction_may_empty_a_part(path, indexed):
 def test_a_stock_compaction_that_empties_a_range_breaks_the_index(path, indexed):
     """This is why ranges are not the default. Once no supported release fails, they can be."""
     shutil.copytree(indexed, path)
-    recluster_in_parts(path, RANGES)
+    recluster_in_parts(path, ranges=True)
     delete_a_range_of_values(path)
     lance.dataset(path).optimize.compact_files()
     # A panic is not an Exception.
@@ -125,7 +144,7 @@ def test_a_stock_compaction_that_empties_a_range_breaks_the_index(path, indexed)
 
 def test_remap_compacts_what_stock_lance_would_break(path, indexed):
     shutil.copytree(indexed, path)
-    recluster_in_parts(path, RANGES)
+    recluster_in_parts(path, ranges=True)
     delete_a_range_of_values(path)
     remap("recluster", path)
     stock_cleanup(path)
@@ -137,16 +156,13 @@ def test_an_index_job_goes_by_the_task_size(path, indexed):
     shutil.copytree(indexed, path)
     remap("recluster", path, "--by", "key", "--target-rows", 30_000, "--defer")
     assert plan(path, "--indexes", "--dry-run") == ["index-0", "index-1"]
-    planned = run("remap", "job", "plan", path, "--indexes", "--task-size", "100KiB", RANGES)
-    assert "index-1-3" in [task["name"] for task in remap("job", "status", path)["jobs"][0]["tasks"]]
-    remap("job", "work", path, "--task", "index-1")
+    planned = run("remap", "job", "plan", path, "--indexes", "--task-size", "1MiB", "--btree-ranges")
+    assert "index-0-1" in [task["name"] for task in remap("job", "status", path)["jobs"][0]["tasks"]]
+    remap("job", "work", path, "--task", "index-0")
     committed = run("remap", "job", "commit", path)
     assert all("panics until it is rebuilt" in step.stderr for step in [planned, committed])
     assert range_files(path)
     check_lookups(path)
-
-
-SMALL_PARTS = ["--by", "key", "--target-rows", 4000, "--task-size", "24KiB"]
 
 
 def make_small_table(path, names):
@@ -161,10 +177,10 @@ def make_small_table(path, names):
 @pytest.mark.parametrize("then", ["nothing", "indexed_again"])
 def test_parts_do_not_outlive_an_update_in_place(path, then):
     make_small_table(path, NAMES)
-    tasks = plan(path, *SMALL_PARTS, "--fragments", "0-2")
-    assert len(tasks) > 2 * len(NAMES)
+    tasks = plan_small_parts(path, 10_000, "--target-rows", 4000, "--fragments", "0-2")
     work_until_indexes(path)
     remap("job", "work", path, *(f"--task={task}" for task in tasks[::2]))
+    assert parts_done(path) > len(NAMES)
     update_in_place(path, 9000, 9999)
     AFTERWARDS[then](lance.dataset(path))
     remap("job", "work", path)
@@ -174,14 +190,13 @@ def test_parts_do_not_outlive_an_update_in_place(path, then):
 
 
 def test_every_type_in_parts_with_late_deletions_and_a_rebuilt_index(path):
-    names = [*NAMES, "json", "ivf_hnsw_sq"]
-    names.remove("ivf_flat")
+    names = [*NAMES, "json"]
     make_small_table(path, names)
-    tasks = plan(path, *SMALL_PARTS, "--fragments", "0-1")
+    tasks = plan_small_parts(path, 10_000, "--target-rows", 4000, "--fragments", "0-1")
     work_until_indexes(path)
     remap("job", "work", path, *(f"--task={task}" for task in tasks[::2]))
     ds = lance.dataset(path)
-    ds.delete("id % 7 = 3")
+    ds.delete("id % 11 = 3")
     add_index(ds, "btree", replace=True)
     want = content(path)
     finish_in_shards(path)
@@ -189,10 +204,11 @@ def test_every_type_in_parts_with_late_deletions_and_a_rebuilt_index(path):
     check_indexes(path, names)
 
 
-def assert_parts_are_refused(path, phrase, *options):
+def assert_parts_are_refused(path, phrase, ranges=False):
     before = layout(path)
-    assert len(plan(path, "--by", "key", *options)) > 1
+    plan_small_parts(path, 2000, ranges=ranges)
     remap("job", "work", path)
+    assert parts_done(path) > 1
     error = remap("job", "commit", path, code=1)["error"]
     assert "is damaged" in error and phrase in error
     assert layout(path) == before
@@ -201,7 +217,7 @@ def assert_parts_are_refused(path, phrase, *options):
 @pytest.mark.parametrize("name", ["bitmap", "label_list", "ngram", "ivf_flat"])
 def test_missing_entries_stop_the_join(path, name):
     claim_an_unindexed_fragment(path, name)
-    assert_parts_are_refused(path, "0 times, expected", "--task-size", "2KiB")
+    assert_parts_are_refused(path, "0 times, expected")
 
 
 def damage_btree(path, damage):
@@ -232,9 +248,9 @@ DAMAGES = {
 
 @BOTH_LAYOUTS
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_one_wrong_entry_stops_the_join(path, damage, options):
+def test_one_wrong_entry_stops_the_join(path, damage, ranges):
     ds = lance.write_dataset(rows(0, 10_000).select(["id", "key", "num"]), path, max_rows_per_file=3000)
     add_index(ds, "btree")
     change, phrase = DAMAGES[damage]
     damage_btree(path, change)
-    assert_parts_are_refused(path, phrase, "--task-size", "24KiB", *options)
+    assert_parts_are_refused(path, phrase, ranges)

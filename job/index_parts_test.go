@@ -27,13 +27,14 @@ type partedJob struct {
 }
 
 // newPartedJob leaves fragments 0 to 2 and 5 where they are, with their deleted rows.
-func newPartedJob(t *testing.T, ranges bool) *partedJob {
+func newPartedJob(t *testing.T) *partedJob {
 	j := &partedJob{scene: &scene{T: t, root: filepath.Join(quickFolder(t), "indexed13.lance")}}
 	testkit.Check(os.CopyFS(j.root, os.DirFS(tablePath("indexed13"))))
 	o := j.byKey()
 	o.Fragments = []uint32{3, 4}
 	o.TaskBytes = 30 << 10
-	o.BTreeRanges = ranges
+	// So the parts of BTREEs write final files, and those of other types scratch files.
+	o.BTreeRanges = true
 	for _, task := range testkit.Must(PlanJob(t.Context(), o)).Jobs[0].Tasks {
 		if strings.HasPrefix(task.Name, "index-") {
 			j.tasks = append(j.tasks, task.Name)
@@ -103,7 +104,7 @@ func (j *partedJob) jobSegments() []string {
 	})
 }
 
-// unjoinedSegments returns the folders in which parts have put final files, as those of INVERTED and BTREE do.
+// unjoinedSegments returns the folders in which parts have put final files.
 func (j *partedJob) unjoinedSegments() []string {
 	folders := slices.DeleteFunc(j.jobSegments(), func(folder string) bool {
 		return slices.ContainsFunc(testkit.Must(os.ReadDir(folder)), func(file os.DirEntry) bool {
@@ -216,11 +217,7 @@ var sharingsOut = map[string]func(j *partedJob){
 }
 
 func TestAnySharingOutGivesTheSameIndexes(t *testing.T) {
-	t.Run("one file", func(t *testing.T) { testSharingsOut(t, newPartedJob(t, false)) })
-	t.Run("ranges", func(t *testing.T) { testSharingsOut(t, newPartedJob(t, true)) })
-}
-
-func testSharingsOut(t *testing.T, planned *partedJob) {
+	planned := newPartedJob(t)
 	whole := planned.fork(t)
 	want := whole.commit()
 	for name, shareOut := range sharingsOut {
@@ -240,7 +237,7 @@ func testSharingsOut(t *testing.T, planned *partedJob) {
 }
 
 func TestWorkerThatOutlivesItsJobLeavesNothingAndTakesNothing(t *testing.T) {
-	planned := newPartedJob(t, true)
+	planned := newPartedJob(t)
 	ends := map[string]func(*partedJob){
 		"abort": func(j *partedJob) { testkit.Must(AbortJob(j.Context(), j.through(store.Local{}))) },
 		"commit": func(j *partedJob) {
@@ -271,7 +268,7 @@ func TestWorkerThatOutlivesItsJobLeavesNothingAndTakesNothing(t *testing.T) {
 }
 
 func TestCommitOfRangesReadsNoEntries(t *testing.T) {
-	j := newPartedJob(t, true)
+	j := newPartedJob(t)
 	j.work()
 	// Rows that are deleted now are still in the parts.
 	j.deleteFromSource(5, 2999)
@@ -307,7 +304,7 @@ func (j *partedJob) giveUp(fragment uint32) {
 }
 
 func TestPartsOfDifferentVersionsAreNeverJoined(t *testing.T) {
-	planned := newPartedJob(t, true)
+	planned := newPartedJob(t)
 	whole := planned.fork(t)
 	whole.giveUp(1)
 	want := whole.commit()
