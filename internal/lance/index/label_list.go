@@ -25,12 +25,13 @@ var labelListType = &Type{
 	occurrences: oncePerLabel,
 }
 
-// oncePerLabel counts a null label as one, and a null list once from index version 1 on.
+// oncePerLabel counts a null label as one, and a null list at least once from index version 1 on.
 func oncePerLabel(_ context.Context, s *Segment) (Occurrences, error) {
 	var labels []int
 	return func(values *array.Array, row int) (least, most int) {
 		if values.IsNull(row) {
-			return int(min(s.Entry.GetIndexVersion(), 1)), 1
+			// Format 2.0 keeps the items that a null list had behind it in Arrow, and Lance indexes those too.
+			return int(min(s.Entry.GetIndexVersion(), 1)), math.MaxInt
 		}
 		if values.Kind != array.List || !values.Items[0].IsScalar() {
 			return 0, math.MaxInt
