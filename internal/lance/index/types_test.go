@@ -102,6 +102,15 @@ func mentionOf(indexType *Type) *regexp.Regexp {
 	return regexp.MustCompile(name + `|(?i:` + indexType.details + `)`)
 }
 
+// declaresFlagFor reports whether a node declares a flag such as --btree-ranges, whose help has to name its type.
+func declaresFlagFor(node ast.Node, name string) bool {
+	call, isCall := node.(*ast.CallExpr)
+	return isCall && slices.ContainsFunc(call.Args, func(argument ast.Expr) bool {
+		text, isText := argument.(*ast.BasicLit)
+		return isText && strings.HasPrefix(text.Value, `"`+strings.ToLower(name)+"-")
+	})
+}
+
 // Code that goes by a name would have to change for each new type.
 func TestOnlyItsOwnFilesNameAType(t *testing.T) {
 	files := productFiles(t)
@@ -123,6 +132,9 @@ func TestOnlyItsOwnFilesNameAType(t *testing.T) {
 			}
 			mayUseVariable := path == "types.go" || strings.Contains(path, "/")
 			ast.Inspect(file, func(node ast.Node) bool {
+				if declaresFlagFor(node, d.name) {
+					return false
+				}
 				text, ok := node.(*ast.BasicLit)
 				if ok && text.Kind == token.STRING && mention.MatchString(text.Value) {
 					t.Errorf("%s names %s in %s; give Type a field for what it needs to know", path, d.name, text.Value)
