@@ -31,6 +31,8 @@ type JobReport struct { //nolint:revive // beside the other reports, it says wha
 	SpillBytes int64 `json:"spill_bytes"`
 	// MemoryBytes is the budget of each process.
 	MemoryBytes int64 `json:"memory_bytes"`
+	// MemoryEstimate is set by a dry run of [Recluster], and by [PlanJob].
+	MemoryEstimate *MemoryEstimate `json:"memory_estimate,omitempty"`
 }
 
 // GroupReport is sources that the same index segments cover, and which move together.

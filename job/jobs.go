@@ -24,14 +24,19 @@ func PlanJob(ctx context.Context, o ReclusterOptions) (*JobsReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	j, reasons, err := o.plan(ctx, latest, options)
+	planned, err := o.plan(ctx, latest, options, false)
 	if err != nil {
 		return nil, err
 	}
-	if j == nil {
-		return &JobsReport{Table: o.Table, Jobs: []*JobReport{}, Reasons: reasons}, nil
+	report, err := o.reportJob(ctx, planned.job, options)
+	if err != nil {
+		return nil, err
 	}
-	return o.reportJob(ctx, j, options)
+	report.Reasons = planned.reasons
+	if planned.job != nil {
+		report.Jobs[0].MemoryEstimate = planned.estimate
+	}
+	return report, nil
 }
 
 // reportJob takes a job that has just been planned, or nil.

@@ -75,15 +75,16 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 	if err != nil {
 		return nil, err
 	}
-	j, reasons, err := o.plan(ctx, latest, options)
+	planned, err := o.plan(ctx, latest, options, true)
 	if err != nil {
 		return nil, err
 	}
+	j := planned.job
 	if j == nil {
-		return o.reportNothingToDo(latest, reasons)
+		return o.reportNothingToDo(latest, planned.reasons)
 	}
 	if o.DryRun {
-		return o.reportDryRun(ctx, j)
+		return o.reportDryRun(ctx, j, planned.estimate)
 	}
 	outcome, err := o.finishJob(ctx, j, options)
 	// Labels on a stream cannot be read again, and would hardly fit the changed table.
@@ -134,14 +135,20 @@ func (o ReclusterOptions) reportNothingToDo(latest *table.Snapshot, reasons []st
 	return report, nil
 }
 
-func (o ReclusterOptions) reportDryRun(ctx context.Context, j *engine.Job) (*ReclusterReport, error) {
+func (o ReclusterOptions) reportDryRun(
+	ctx context.Context, j *engine.Job, estimate *MemoryEstimate,
+) (*ReclusterReport, error) {
 	outcome := &commit.Outcome{Status: commit.DryRun, Version: j.Opened.Version()}
 	report, err := o.reportCommit(nil, engine.Outcome{Outcome: outcome})
 	if err != nil {
 		return nil, err
 	}
 	report.Job, err = o.jobStatus(ctx, j)
-	return report, err
+	if err != nil {
+		return nil, err
+	}
+	report.Job.MemoryEstimate = estimate
+	return report, nil
 }
 
 // request checks the options. Its Labels are a path until they have been read.
@@ -173,56 +180,72 @@ func (o ReclusterOptions) request() (recluster.Request, error) {
 	return request, request.Check()
 }
 
+// plannedJob has no job if there is nothing to do, and then the reasons.
+type plannedJob struct {
+	job     *engine.Job
+	reasons []string
+	// estimate is nil if no report needs it, and the job is sure to fit.
+	estimate *MemoryEstimate
+}
+
 // plan returns an unfinished job with these options, or else a new one, which it stores
-// unless this is a dry run. If there is nothing to do it returns no job, and the reasons.
+// unless this is a dry run. RunsHere says that this process is to do the tasks.
 func (o ReclusterOptions) plan(
-	ctx context.Context, latest *table.Snapshot, options commit.Options,
-) (j *engine.Job, reasons []string, err error) {
+	ctx context.Context, latest *table.Snapshot, options commit.Options, runsHere bool,
+) (plannedJob, error) {
 	request, err := o.request()
 	if err != nil {
-		return nil, nil, err
+		return plannedJob{}, err
 	}
 	var spool *labels.Spool
 	if o.Labels.Path != "" {
 		spool, err = o.readLabels(ctx, latest)
 		if err != nil {
-			return nil, nil, err
+			return plannedJob{}, err
 		}
 		defer spool.Close()
 		request.Destinations = spool.Destinations()
 		request.Labels, err = spool.Digest()
 		if err != nil {
-			return nil, nil, err
+			return plannedJob{}, err
 		}
 	}
 	if o.Fragments != nil && len(o.Fragments) == 0 {
 		// A stored plan could not tell this from all fragments.
-		return nil, []string{"no fragment was asked for"}, nil
+		return plannedJob{reasons: []string{"no fragment was asked for"}}, nil
 	}
 	found, err := o.kinds().Find(ctx, latest, request.Query(), options)
-	if found != nil || err != nil {
-		return found, nil, err
+	if err != nil {
+		return plannedJob{}, err
+	}
+	if found != nil {
+		estimate, err := o.checkMemory(ctx, found, runsHere)
+		return plannedJob{job: found, estimate: estimate}, err
 	}
 	plan, err := recluster.NewPlan(ctx, latest, request)
 	if err != nil {
-		return nil, nil, err
+		return plannedJob{}, err
 	}
 	if len(plan.Groups) == 0 {
-		return nil, plan.Explanation.Lines(), nil
+		return plannedJob{reasons: plan.Explanation.Lines()}, nil
 	}
 	plan.Hooks = o.hooks()
 	for _, problem := range view.NewSet(ctx, latest, latest).Check(ctx) {
 		o.warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))
 	}
 
-	j = engine.NewJob(plan, latest)
+	j := engine.NewJob(plan, latest)
+	estimate, err := o.checkMemory(ctx, j, runsHere)
+	if err != nil {
+		return plannedJob{}, err
+	}
 	if err := o.save(ctx, j, spool); err != nil {
 		if !o.DryRun {
 			_, _ = j.Abort(context.WithoutCancel(ctx), options) // what stays is only litter
 		}
-		return nil, nil, err
+		return plannedJob{}, err
 	}
-	return j, nil, nil
+	return plannedJob{job: j, estimate: estimate}, nil
 }
 
 // save stores a new job with its labels, which may be nil. A dry run only checks those.

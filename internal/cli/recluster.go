@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/recluster"
@@ -113,6 +114,18 @@ func printJobPlan(out io.Writer, r *job.JobReport) {
 	if r.SpillBytes > 0 {
 		fmt.Fprintf(out, "; to spill: at least %s", byteSize(r.SpillBytes))
 	}
-	fmt.Fprintf(out, "; memory: at most about %s\n", byteSize(r.MemoryBytes))
+	fmt.Fprintf(out, "; memory: a budget of %s\n", byteSize(r.MemoryBytes))
+	if r.MemoryEstimate != nil {
+		printEstimate(out, r.MemoryEstimate)
+	}
 	printTable(out, indexes)
+}
+
+func printEstimate(out io.Writer, estimate *job.MemoryEstimate) {
+	var stages []string
+	for _, stage := range estimate.Stages {
+		stages = append(stages, stage.Stage+" "+byteSize(stage.PeakBytes))
+	}
+	fmt.Fprintf(out, "  a process with --threads %d peaks at up to about %s (%s)\n",
+		estimate.Threads, byteSize(estimate.PeakBytes), strings.Join(stages, ", "))
 }

@@ -34,13 +34,14 @@ type Division struct {
 // MostTasks bounds each stage of a group.
 const MostTasks = 1 << 24
 
+// BytesPerHeldKey is what a row of a narrow dictionary takes, in a buffer that grows by doubling.
+const BytesPerHeldKey = 8
+
 const (
 	// One task writes all of a group's destinations if they are this few, and else that many of a spill's.
 	mostDirect, mostPerSpill = 128, 16
 	// leastDestinationBytes gives a destination pages that are long enough to encode well.
 	leastDestinationBytes = 2 << 20
-	// The keys of narrow dictionaries lie in buffers that grow by doubling.
-	bytesPerHeldKey = 8
 	// enoughTasks gives several cores work, and lets a crash lose little.
 	enoughTasks = 8
 	// leastScatterRows is the fewest that are worth a task.
@@ -91,7 +92,7 @@ func (l Limits) mapParts(g Group, shape counts.Shape) int {
 
 // heldKeyBytes is what the narrow dictionaries of one destination take.
 func (l Limits) heldKeyBytes(g Group) int64 {
-	return bytesPerHeldKey * int64(l.NarrowDictionaries) * (g.LiveRows / int64(g.Destinations))
+	return BytesPerHeldKey * int64(l.NarrowDictionaries) * (g.LiveRows / int64(g.Destinations))
 }
 
 func (l Limits) fitsOneTask(g Group) bool {

@@ -2,6 +2,7 @@ package recluster
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -125,19 +126,33 @@ func (p *planner) addGroup(ctx context.Context, chosen pick.Group) error {
 }
 
 // planIndexes refuses now what the commit would refuse after all the work.
-func (p *planner) planIndexes(ctx context.Context) (err error) {
-	r := &rewrite.Rewrite{Read: p.Snapshot, Defer: p.Defer}
-	for _, g := range p.plan.Groups {
-		move := &rewrite.Move{Destinations: slices.Repeat([]*pb.DataFragment{{PhysicalRows: 1}}, g.Destinations)}
-		for _, id := range g.Sources {
-			move.Sources = append(move.Sources, p.counts[id])
-		}
-		r.Moves = append(r.Moves, move)
+func (p *planner) planIndexes(ctx context.Context) error {
+	r, err := p.plan.sketch(ctx, p.Snapshot)
+	if err != nil {
+		return err
 	}
 	split := reindex.Split{TaskBytes: p.TaskBytes, BTreeRanges: p.BTreeRanges}
 	p.plan.Indexes, err = r.PlanEffects(ctx, p.Snapshot, p.Withdraw, split)
 	return err
 }
+
+// sketch returns the rewrite as far as it is known before any row has moved: with destinations of equal size.
+func (p *Plan) sketch(ctx context.Context, read *table.Snapshot) (*rewrite.Rewrite, error) {
+	r := &rewrite.Rewrite{Read: read, Defer: p.Spec.Defer}
+	for _, g := range p.Groups {
+		sources, err := read.RowCounts(ctx, g.Sources)
+		if err != nil {
+			return nil, err
+		}
+		destination := &pb.DataFragment{PhysicalRows: uint64(min(g.rowsPerDestination(), math.MaxUint32))}
+		destinations := slices.Repeat([]*pb.DataFragment{destination}, g.Destinations)
+		r.Moves = append(r.Moves, &rewrite.Move{Sources: sources, Destinations: destinations})
+	}
+	return r, nil
+}
+
+// rowsPerDestination rounds up, and is at least 1.
+func (g Group) rowsPerDestination() int64 { return max(g.LiveRows-1, 0)/int64(g.Destinations) + 1 }
 
 // Selection returns the fragments that were asked for, or all. It is empty if all
 // that were asked for have been moved by remap already.

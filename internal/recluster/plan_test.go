@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -43,6 +45,21 @@ func decisions(p *Plan) string {
 	return strings.Join(groups, "; ")
 }
 
+func countTasks(p *Plan) (counts [4]int) {
+	indexes := map[int]bool{}
+	for _, task := range p.Tasks {
+		switch {
+		case task.Op == opJoinMap:
+		case !reindex.IsTask(task, p.Indexes):
+			counts[slices.Index(engine.Stages, task.Stage)]++
+		case task.Stage == engine.Index:
+			indexes[task.Group] = true
+		}
+	}
+	counts[3] = len(indexes)
+	return counts
+}
+
 func TestPlans(t *testing.T) {
 	onCurve := Spec{By: []string{"key", "num"}, Curve: "hilbert", TargetRows: 4000, Fragments: []uint32{4, 1, 0}}
 	deferred := byKey(4000)
@@ -51,7 +68,7 @@ func TestPlans(t *testing.T) {
 		table   string
 		request Request
 		groups  string
-		// tasks are those of each stage.
+		// tasks counts those that label, scatter and write, and then the indexes that get new files.
 		tasks [4]int
 	}{
 		{
@@ -116,14 +133,11 @@ func TestPlans(t *testing.T) {
 		},
 		{
 			"indexed13", Request{Spec: byKey(4000), TaskBytes: 1 << 20, BlockRows: 1024},
-			"0-2 to 4 by 3 from 2 spills in 2 parts; 3-4 to 2 by 2; 5 to 1 by 1", [4]int{4, 2, 4, 8},
+			"0-2 to 4 by 3 from 2 spills in 2 parts; 3-4 to 2 by 2; 5 to 1 by 1", [4]int{4, 2, 4, 7},
 		},
 	} {
 		plan := testkit.Must(planOn(t, store.Local{}, c.table, c.request))
-		var tasks [4]int
-		for i, stage := range engine.Stages {
-			tasks[i] = len(engine.InStage(plan.Tasks, stage))
-		}
+		tasks := countTasks(plan)
 		if got := decisions(plan); got != c.groups || tasks != c.tasks {
 			t.Errorf("%s, %+v:\ngot  %s %v\nwant %s %v", c.table, c.request, got, tasks, c.groups, c.tasks)
 		}

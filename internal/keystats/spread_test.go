@@ -1,0 +1,34 @@
+package keystats
+
+import (
+	"math"
+	"testing"
+
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/testkit"
+)
+
+func TestRoomShortensValuesAndThenTakesFewer(t *testing.T) {
+	for memory, want := range map[mem.Budget]room{
+		66 << 20: {64, 1<<20 - 64},
+		66 * 128: {64, 64},
+		10 * 128: {8, 64},
+		0:        {1, 64},
+	} {
+		if got := roomOf(memory); got != want {
+			t.Errorf("%d bytes have room for %+v, expected %+v", memory, got, want)
+		}
+	}
+}
+
+func TestLittleMemoryGivesAboutTheSameSpread(t *testing.T) {
+	s := testkit.Must(table.Open(t.Context(), store.Local{}, testkit.Data("tables", "indexed13.lance"), 0))
+	id := table.FindField(testkit.Must(s.Columns()), 0)
+	ample := testkit.Must(SpreadOf(t.Context(), s, id, 2, 1<<30))
+	tight := testkit.Must(SpreadOf(t.Context(), s, id, 2, 64<<10))
+	if ample.LiveRows != 20849 || tight.LiveRows != 20849 || math.Abs(ample.Fragments-tight.Fragments) > 0.2 {
+		t.Errorf("the spread is %+v with much memory, and %+v with little", ample, tight)
+	}
+}

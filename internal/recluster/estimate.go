@@ -1,0 +1,212 @@
+package recluster
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/reindex"
+	"github.com/rowremap/remap/internal/store"
+)
+
+// Estimate is the memory of one process that does a whole job. It is meant as an upper bound, within about a
+// factor of two; bench/tables/memory.py compares it with real peaks.
+type Estimate struct {
+	Stages []StageEstimate
+	// Shortage is nil, or says why the job would fail for lack of memory.
+	Shortage error
+}
+
+// StageEstimate is for a stage of tasks, or for the commit.
+type StageEstimate struct {
+	Name string
+	// Holding has the program itself and garbage too, so that its total is the peak of resident memory.
+	Holding mem.Holding
+}
+
+// Peak is that of the stage that needs the most.
+func (e Estimate) Peak() (peak int64) {
+	for _, stage := range e.Stages {
+		peak = max(peak, stage.Holding.Total())
+	}
+	return peak
+}
+
+// estimator asks a worker, which never runs a task, for the shares and sizes that its tasks would have.
+type estimator struct {
+	*worker
+	// observed says that views watch the write tasks.
+	observed bool
+	// rowBytes has, for each group, what a row of each column decodes to.
+	rowBytes [][]int64
+	states   []*groupState
+}
+
+// Estimate takes the version that was planned on. It reads only metadata.
+func (p *Plan) Estimate(
+	ctx context.Context, read *table.Snapshot, resources engine.Resources, observed bool,
+) (Estimate, error) {
+	resources.Threads = parallel.Threads(resources.Threads)
+	w := &worker{Plan: p, run: &engine.Run{Resources: resources}, read: read, groups: map[int]*groupState{}}
+	e := &estimator{worker: w, observed: observed}
+	if err := e.measureGroups(ctx); err != nil {
+		return Estimate{}, err
+	}
+	demand, err := e.indexDemand(ctx)
+	if err != nil {
+		return Estimate{}, err
+	}
+	estimate := Estimate{Shortage: demand.Shortage}
+	for _, stage := range engine.Stages {
+		tasks := engine.InStage(p.Tasks, stage)
+		if len(tasks) == 0 {
+			continue
+		}
+		holding, err := e.rowTasks(ctx, tasks)
+		if err != nil {
+			return Estimate{}, err
+		}
+		if stage == engine.Index {
+			holding.Add(demand.Holding, 1)
+		}
+		estimate.Stages = append(estimate.Stages, StageEstimate{string(stage), e.inProcess(holding)})
+	}
+	estimate.Stages = append(estimate.Stages, StageEstimate{"commit", e.inProcess(e.committing())})
+	return estimate, nil
+}
+
+// measureGroups takes each group's first source to be like the others, as write tasks do.
+func (e *estimator) measureGroups(ctx context.Context) error {
+	e.states = make([]*groupState, len(e.Groups))
+	e.rowBytes = make([][]int64, len(e.Groups))
+	return parallel.Do(ctx, parallel.IOConcurrency, len(e.Groups), func(_, i int) error {
+		state, err := e.group(ctx, i)
+		if err != nil {
+			return err
+		}
+		first := e.read.Fragment(state.Sources[0])
+		reader, err := e.read.OpenFragment(ctx, first, state.columns...)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		e.states[i] = state
+		for c, column := range state.columns {
+			e.rowBytes[i] = append(e.rowBytes[i], decodedBytes(column, reader.ColumnBytes[c], first.PhysicalRows))
+		}
+		return nil
+	})
+}
+
+// decodedBytes guesses the size of one row, since files do not record it.
+func decodedBytes(column *array.Type, stored int64, rows uint64) int64 {
+	const nullBytes, usualCompression, leastValueBytes = 1, 3, 16
+	fixed := int64(column.RowBytes()) + nullBytes
+	if column.Kind == array.Fixed || column.Kind == array.FixedList {
+		return fixed
+	}
+	return fixed + max(usualCompression*stored/int64(max(rows, 1)), leastValueBytes)
+}
+
+func (e *estimator) indexDemand(ctx context.Context) (reindex.Demand, error) {
+	if !slices.ContainsFunc(e.Tasks, func(task engine.Task) bool { return reindex.IsTask(task, e.Indexes) }) {
+		return reindex.Demand{}, nil
+	}
+	planned, err := e.sketch(ctx, e.read)
+	if err != nil {
+		return reindex.Demand{}, err
+	}
+	carry, err := planned.PlanCarry(ctx, e.read, e.Spec.Withdraw)
+	if err != nil {
+		return reindex.Demand{}, err
+	}
+	return carry.Demand(ctx, reindex.Resources{Threads: e.run.Threads, Memory: e.run.Memory}, e.Indexes)
+}
+
+// rowTasks returns what the tasks of a stage hold, if the largest of them run side by side.
+func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Holding, error) {
+	tasks = slices.DeleteFunc(tasks, func(task engine.Task) bool { return reindex.IsTask(task, e.Indexes) })
+	all := mem.Holding{}
+	if len(tasks) == 0 {
+		return all, nil
+	}
+	workers, each := e.shareOut(tasks)
+	holdings := make([]mem.Holding, len(tasks))
+	for i, task := range tasks {
+		// The tasks of a group are alike.
+		if i > 0 && task.Group == tasks[i-1].Group && task.Op == tasks[i-1].Op {
+			holdings[i] = holdings[i-1]
+			continue
+		}
+		holding, err := e.task(ctx, task, each)
+		if err != nil {
+			return nil, err
+		}
+		holdings[i] = holding
+	}
+	slices.SortStableFunc(holdings, func(a, b mem.Holding) int { return cmp.Compare(b.Total(), a.Total()) })
+	for _, holding := range holdings[:workers] {
+		all.Add(holding, 1)
+	}
+	return all, nil
+}
+
+// committing is for checking the maps, and for giving rows their ids.
+func (e *estimator) committing() mem.Holding {
+	all := mem.Holding{}
+	for _, state := range e.states {
+		all.Add(mem.Holding{"row maps": openMapBytes(state.Group), "deletions": deletionBytes(state, state.Rows)}, 1)
+		files := min(max(len(state.Sources), state.Destinations), parallel.IOConcurrency)
+		all["footers"] = max(all["footers"], int64(files)*2*lancefile.DefaultTail)
+		if e.read.StableRowIDs() {
+			const use = "stable row ids"
+			all[use] = max(all[use], e.lineageBytes(state))
+		}
+	}
+	return all
+}
+
+// lineageBytes is for rows that each start a run of their own, as they do after most keys.
+func (e *estimator) lineageBytes(state *groupState) int64 {
+	const packedRowBytes, unpackedRowBytes = 8, 4 * 16
+	packed := min(packedRowBytes*state.LiveRows, e.run.Memory.For(mem.LineageRows).Bytes())
+	one := unpackedRowBytes * state.rowsPerDestination()
+	sideBySide := one * int64(min(e.run.Threads, state.Destinations))
+	return packed + max(min(sideBySide, e.run.Memory.For(mem.LineageEncoding).Bytes()), one)
+}
+
+// inProcess adds what a process holds whatever its work.
+func (e *estimator) inProcess(work mem.Holding) mem.Holding {
+	// A run has the version that it read and the latest, and a commit makes a few more.
+	const runtimeBytes, manifests, decodedPerStored, taskBytes = 6 << 20, 4, 6, 2 << 10
+	// Linux maps in more of the executable than is used, if it has it cached, and counts that as resident.
+	const codeBytes = 38 << 20
+	all := mem.Holding{}
+	all.Add(work, 1)
+	all["metadata"] = manifests*decodedPerStored*int64(proto.Size(e.read.Manifest)) + taskBytes*int64(len(e.Tasks))
+	buffers := e.run.Memory - store.MemoryBeside(e.read.Root, e.run.Memory)
+	// All that is read passes through them, and all that is written.
+	all.Add(mem.Holding{"object storage": min(buffers.Bytes(), 2*e.StoredBytes())}, 1)
+	all["garbage"] = e.run.Memory.Garbage(all.Total() + runtimeBytes)
+	all["program"] = codeBytes + runtimeBytes
+	return all
+}
+
+// StoredBytes is the size of the sources, and of the index files that the job replaces.
+func (p *Plan) StoredBytes() (bytes int64) {
+	for _, g := range p.Groups {
+		bytes += g.Bytes
+	}
+	for _, effect := range p.Indexes {
+		bytes += effect.Bytes
+	}
+	return bytes
+}

@@ -1,0 +1,108 @@
+package reindex
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
+)
+
+// Demand is the memory that one process needs to write all new segments.
+type Demand struct {
+	Holding mem.Holding
+	// Shortage is nil, or names an index that would be refused even if it were written alone.
+	Shortage error
+}
+
+// Demand goes by metadata, and by the budgets that the writer will hand out. The effects come from [Carry.Divide].
+func (c *Carry) Demand(ctx context.Context, r Resources, effects []Effect) (Demand, error) {
+	demand := Demand{Holding: mem.Holding{}}
+	var pieces []piece
+	for _, effect := range effects {
+		more, err := c.piecesOf(ctx, effect.Name, effect.Split)
+		if err != nil {
+			return demand, errs.At(err, "index %q", effect.Name)
+		}
+		pieces = append(pieces, more...)
+	}
+	if len(pieces) == 0 {
+		return demand, nil
+	}
+	workers, err := c.workersFor(ctx, r, pieces)
+	if err != nil {
+		return demand, err
+	}
+	w := c.newWriter(ctx, r, pieces, workers)
+	defer w.close()
+
+	var holdings []mem.Holding
+	for _, p := range pieces {
+		if p.part.Number > 0 {
+			holdings = append(holdings, holdings[len(holdings)-1])
+			continue
+		}
+		least, err := c.leastMemory(ctx, p.task, p.part.Of)
+		if err != nil {
+			return demand, err
+		}
+		if least > c.filesMemory(r) {
+			demand.Shortage = c.shortage(p.task, least)
+		}
+		holdings = append(holdings, w.holdingOf(p, least))
+	}
+	slices.SortStableFunc(holdings, func(a, b mem.Holding) int { return cmp.Compare(b.Total(), a.Total()) })
+	for _, holding := range holdings[:workers] {
+		demand.Holding.Add(holding, 1)
+	}
+	demand.Holding["translation"] = w.translationBytes(pieces)
+	return demand, nil
+}
+
+func (c *Carry) shortage(task *SegmentTask, least mem.Budget) error {
+	const mebibyte = 1 << 20
+	enough := sort.Search(math.MaxInt32, func(mebibytes int) bool {
+		return c.filesMemory(Resources{Memory: mem.Budget(mebibytes) * mebibyte}) >= least
+	})
+	return errs.Unsupported("rewriting index %q needs --memory %dMiB or more", task.Index(), enough)
+}
+
+// holdingOf returns what one worker holds for a piece.
+func (w *writer) holdingOf(p piece, least mem.Budget) mem.Holding {
+	// Pages are held as stored, decoded and encoded again. Beyond a few whole ones, more memory is not used.
+	const copies, mostPages = 4, 3
+	rows := p.task.oldRows()
+	stored := cmp.Or(p.bytes(), addressBytes*rows)
+	pages := min(copies*stored, mostPages*lancefile.PageBytes)
+	repeat := !p.task.Inputs[0].files.Type.ProvesCoverage && !p.task.Inputs[0].files.Type.UsuallyOnce
+	tallies := index.TallyBytes(uint64(rows), repeat)
+	if p.task.HoldsRowIDs() {
+		tallies += idRunBytes * rows
+	}
+	budget := w.jobMemory().Bytes()
+	return mem.Holding{
+		"index files": max(min(pages+least.Bytes(), budget), least.Bytes()),
+		"tallies":     min(tallies, budget),
+	}
+}
+
+// addressBytes is the size of a row's address.
+const addressBytes = 8
+
+// translationBytes is for dense tables, or else for the batches that take their place.
+func (w *writer) translationBytes(pieces []piece) int64 {
+	const denseRowBytes = 4
+	var rows int64
+	for _, record := range table.Downstream(w.records, heldBy(pieces)) {
+		for _, source := range record.Sources {
+			rows += int64(source.PhysicalRows)
+		}
+	}
+	return min(denseRowBytes*rows, w.memory.For(mem.Translation).Bytes())
+}
