@@ -3,9 +3,6 @@ package index
 // partitionRange is the partitions of an IVF or INVERTED segment from first up to end.
 type partitionRange struct{ first, end int }
 
-// wholeRewrite is the only part of a rewrite that is not split.
-var wholeRewrite = Part{Number: 0, Of: 1}
-
 // partitionsOf cuts partitions of uneven sizes into parts of about equal size. A partition
 // goes to the part that has its middle, so the parts next to a very large one may get none.
 func partitionsOf(part Part, sizes []int64) partitionRange {

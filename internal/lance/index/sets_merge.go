@@ -136,7 +136,7 @@ func (w *setsWriter) addWindow(ctx context.Context, window *keyWindow) error {
 // boundsOfPart cuts at the keys with which the parts of the largest input would start, were it rewritten alone.
 // If that has its keys in order, the parts are even. If not, those keys are a sample.
 func (w *setsWriter) boundsOfPart(ctx context.Context) (keyBounds, error) {
-	if w.part == wholeRewrite {
+	if w.part == Whole {
 		return keyBounds{}, nil
 	}
 	withKeys := slices.DeleteFunc(slices.Clone(w.sources), func(s *setSource) bool { return s.Rows == 0 })

@@ -13,7 +13,7 @@ import (
 var errGrown = errors.New("the file has grown")
 
 func (l setLayout) rewrite(ctx context.Context, job *Job) error {
-	return l.write(ctx, job, wholeRewrite, job.Output)
+	return l.write(ctx, job, Whole, job.Output)
 }
 
 // write makes a file with the keys of one part. Part 0 has the null lists as well.
@@ -200,7 +200,7 @@ func withLeeway(bytes int64) int64 { return bytes + bytes/20 }
 
 // replacedBytes is what the new file is measured against.
 func (w *setsWriter) replacedBytes() int64 {
-	if w.part == wholeRewrite {
+	if w.part == Whole {
 		return w.oldSize
 	}
 	// A file does not tell the stored size of some rows. It is at most their decoded size, and that of their pages.

@@ -37,7 +37,7 @@ func rewriteIVF(ctx context.Context, job *Job) error {
 		return err
 	}
 	defer opened.close()
-	r, err := newIVFRewrite(job, opened, wholeRewrite)
+	r, err := newIVFRewrite(job, opened, Whole)
 	if err != nil {
 		return err
 	}
