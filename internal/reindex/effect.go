@@ -62,9 +62,9 @@ func (c *Carry) Divide(ctx context.Context, effects []Effect, split Split) error
 func WarnOfRanges(kind engine.Kind, warn func(string)) {
 	for _, effect := range effectsIn(kind) {
 		if effect.BTreeRanges {
-			warn(fmt.Sprintf("--btree-ranges leaves index %q in a file for each range of its values. If all rows of one "+
-				"range are deleted and stock Lance (13 to 15) then compacts the table, each query that uses the index "+
-				"panics until it is rebuilt; compact with remap, or rebuild the index first", effect.Name))
+			warn(fmt.Sprintf("--btree-ranges leaves index %q in a file for each range of its values. If all rows "+
+				"of one range are deleted and stock Lance (13 to 15) then compacts the table, each query that uses "+
+				"the index panics until it is rebuilt; compact with remap, or rebuild the index first", effect.Name))
 		}
 	}
 }

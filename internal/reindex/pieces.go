@@ -35,7 +35,9 @@ func (p piece) addresses() int64 {
 	case !t.ProvesCoverage && !t.UsuallyOnce:
 		all = max(all, p.task.Bytes()) // a row has many entries, of about a byte each
 	}
-	return all / int64(p.part.Of)
+	// Parts are not quite equal, and a few addresses beyond a batch could cost another pass over the map.
+	const leeway = 1.125
+	return int64(leeway * float64(all) / float64(p.part.Of))
 }
 
 // mostParts keeps the list of a job's tasks short, however small they are asked to be.

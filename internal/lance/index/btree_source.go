@@ -84,7 +84,8 @@ func (r entryRange) scanValues(ctx context.Context, keepSymbols bool) (*lancefil
 		return nil, err
 	}
 	values.KeepSymbols = keepSymbols
-	return lancefile.NewScanner([]lancefile.Source{values}, []*array.Type{values.Type}, r.first, r.end, scanBytes/2), nil
+	sources, types := []lancefile.Source{values}, []*array.Type{values.Type}
+	return lancefile.NewScanner(sources, types, r.first, r.end, scanBytes/2), nil
 }
 
 func (s *btreeSource) addressesEnd() int64 { return s.addressesFrom + int64(s.addresses.Len) }

@@ -47,7 +47,9 @@ func sortedEntries(n int, fragments ...uint64) (entries []btreeEntry) {
 	return entries
 }
 
-func btreeFiles(keyType string, version lancefile.Version, parts ...[]btreeEntry) (lookup storedFile, entries []storedFile) {
+func btreeFiles(
+	keyType string, version lancefile.Version, parts ...[]btreeEntry,
+) (lookup storedFile, entries []storedFile) {
 	lookup = storedFile{version: version, metadata: map[string]string{"batch_size": fmt.Sprint(btreePageSize)}}
 	lookup.columns = emptyColumns("min " + keyType + " max " + keyType + " null_count uint32 page_idx uint32")
 	for _, part := range parts {
@@ -67,7 +69,9 @@ func btreeFiles(keyType string, version lancefile.Version, parts ...[]btreeEntry
 	return lookup, entries
 }
 
-func btreeSegment(t *testing.T, prefix, keyType string, version lancefile.Version, entries []btreeEntry) *index.Segment {
+func btreeSegment(
+	t *testing.T, prefix, keyType string, version lancefile.Version, entries []btreeEntry,
+) *index.Segment {
 	s := emptySegment(t, "BTREE")
 	lookup, files := btreeFiles(keyType, version, entries)
 	lookup.addTo(s, prefix+"page_lookup.lance")
@@ -77,7 +81,8 @@ func btreeSegment(t *testing.T, prefix, keyType string, version lancefile.Versio
 
 func sameColumns(a, b []*array.Array) bool {
 	return slices.EqualFunc(a, b, func(a, b *array.Array) bool {
-		return a.Len == b.Len && string(a.Data) == string(b.Data) && slices.Equal(a.Offsets, b.Offsets) && a.NullCount(0, a.Len) == b.NullCount(0, b.Len)
+		sameValues := string(a.Data) == string(b.Data) && slices.Equal(a.Offsets, b.Offsets)
+		return a.Len == b.Len && sameValues && a.NullCount(0, a.Len) == b.NullCount(0, b.Len)
 	})
 }
 
@@ -88,14 +93,16 @@ func wantBTree(t *testing.T, s *index.Segment, keyType string, move rowMove, old
 	keyOf := map[uint64]int{}
 	for _, entry := range old {
 		if address := move(entry.address); address != index.Dead {
-			entries, keyOf[address] = append(entries, btreeEntry{entry.key, address}), entry.key
+			entries = append(entries, btreeEntry{entry.key, address})
+			keyOf[address] = entry.key
 		}
 	}
 	slices.SortFunc(entries, func(a, b btreeEntry) int { return cmp.Compare(a.key, b.key) })
 	wantLookup, wantEntries := btreeFiles(keyType, lancefile.V22, entries)
 	lookup, got := readStored(t, s, "page_lookup.lance"), readStored(t, s, "page_data.lance")
 	if !sameColumns(got.columns[:1], wantEntries[0].columns[:1]) || !sameColumns(lookup.columns, wantLookup.columns) {
-		t.Fatalf("%d values in %d pages differ from the %d in %d that are wanted", got.columns[0].Len, lookup.columns[0].Len, len(entries), wantLookup.columns[0].Len)
+		t.Fatalf("%d values in %d pages differ from the %d in %d that are wanted",
+			got.columns[0].Len, lookup.columns[0].Len, len(entries), wantLookup.columns[0].Len)
 	}
 	if lookup.metadata["range_partitioned"] == "true" || lookup.metadata["batch_size"] != fmt.Sprint(btreePageSize) {
 		t.Errorf("the lookup file has the metadata %v", lookup.metadata)
@@ -113,13 +120,16 @@ func TestBTreesAreRewrittenAndMerged(t *testing.T) {
 	eachMoveAndBudget(t, func(t *testing.T, job index.Job, version lancefile.Version, move rowMove) {
 		for _, keyType := range []string{"int64", "string"} {
 			segments := []*index.Segment{
-				btreeSegment(t, "", keyType, version, first), btreeSegment(t, "part_7_", keyType, lancefile.V20, second),
-				btreeSegment(t, "", keyType, version, nil), btreeSegment(t, "", keyType, version, third),
+				btreeSegment(t, "", keyType, version, first),
+				btreeSegment(t, "part_7_", keyType, lancefile.V20, second),
+				btreeSegment(t, "", keyType, version, nil),
+				btreeSegment(t, "", keyType, version, third),
 			}
 			wantBTree(t, rewritten(t, job, version, move, segments[0]), keyType, move, first)
 			wantBTree(t, rewritten(t, job, version, move, segments[1]), keyType, move, second)
 			wantBTree(t, rewritten(t, job, version, move, segments[2]), keyType, move, nil)
-			wantBTree(t, rewritten(t, job, version, move, segments...), keyType, move, slices.Concat(first, second, third))
+			merged := rewritten(t, job, version, move, segments...)
+			wantBTree(t, merged, keyType, move, slices.Concat(first, second, third))
 		}
 	})
 }
@@ -139,7 +149,8 @@ func TestBTreeBuiltInRanges(t *testing.T) {
 	eachMoveAndBudget(t, func(t *testing.T, job index.Job, version lancefile.Version, move rowMove) {
 		s := emptySegment(t, "BTREE")
 		lookup, files := btreeFiles("int64", version, entries[:100], nil, entries[100:])
-		lookup.metadata["range_partitioned"], lookup.metadata["page_num_per_range_partition"] = "true", "[[2,2],[9,0],[10,22]]"
+		lookup.metadata["range_partitioned"] = "true"
+		lookup.metadata["page_num_per_range_partition"] = "[[2,2],[9,0],[10,22]]"
 		lookup.addTo(s, "page_lookup.lance")
 		for i, id := range []int{2, 9, 10} {
 			files[i].addTo(s, fmt.Sprintf("part_%d_page_data.lance", id))
@@ -168,9 +179,12 @@ func TestScanFindsWhatWouldMakeLookupsMiss(t *testing.T) {
 }
 
 func TestBTreesAreRefusedByName(t *testing.T) {
-	numbers, texts := btreeSegment(t, "", "int64", lancefile.V22, nil), btreeSegment(t, "", "string", lancefile.V22, nil)
+	numbers := btreeSegment(t, "", "int64", lancefile.V22, nil)
+	texts := btreeSegment(t, "", "string", lancefile.V22, nil)
 	testkit.WantError(t, index.Check(t.Context(), numbers, texts), index.ErrNotMergeable, "keys differ in type")
-	for _, columns := range []string{"values int64 ids uint32", "values int32 ids uint64", "ids uint64", "values int64 ids uint64 more bool"} {
+	for _, columns := range []string{
+		"values int64 ids uint32", "values int32 ids uint64", "ids uint64", "values int64 ids uint64 more bool",
+	} {
 		storedFile{columns: emptyColumns(columns)}.addTo(numbers, "page_data.lance")
 		testkit.WantError(t, index.Check(t.Context(), numbers), errs.ErrUnsupported, "page_data.lance")
 	}
@@ -178,7 +192,8 @@ func TestBTreesAreRefusedByName(t *testing.T) {
 		lookup, _ := btreeFiles("string", lancefile.V22)
 		lookup.metadata[key] = value
 		lookup.addTo(texts, "page_lookup.lance")
-		testkit.WantError(t, index.Check(t.Context(), texts), errs.ErrCorrupt, "page_lookup.lance", strings.Split(key, "_")[0])
+		err := index.Check(t.Context(), texts)
+		testkit.WantError(t, err, errs.ErrCorrupt, "page_lookup.lance", strings.Split(key, "_")[0])
 	}
 }
 
