@@ -189,6 +189,32 @@ def test_parts_do_not_outlive_an_update_in_place(path, then):
     check_indexes(path, NAMES, whole=then == "indexed_again")
 
 
+def test_parts_of_the_same_files_are_not_joined_if_they_cover_different_fragments(path):
+    names = ["btree", "bitmap"]
+    ds = lance.write_dataset(rows(0, 10_000), path)
+    for name in names:
+        add_index(ds, name)
+    ds.delete("id % 5 = 0")
+    ds.optimize.compact_files(target_rows_per_fragment=4000, defer_index_remap=True)
+    # These two come of one transition, so the segments hold the same addresses whichever of them they cover.
+    first, last = lance.dataset(path).get_fragments()
+    tasks = plan_small_parts(path, 4000, "--target-rows", 1000, "--fragments", first.fragment_id)
+    work_until_indexes(path)
+    remap("job", "work", path, *(f"--task={task}" for task in tasks[1:]))
+    assert parts_done(path) > len(names)
+    changed = last.to_table(columns=["id"])["id"].to_pylist()
+    update_in_place(path, min(changed), max(changed))
+    remap("job", "work", path)
+    remap("job", "commit", path)
+    assert not any(last.fragment_id in fragments for fragments in coverage(path).values())
+    check_indexes(path, names, whole=False)
+    # No part has left entries of that fragment, which only the coverage would hide.
+    stock_cleanup(path)
+    (entries,) = Path(path).glob("_indices/*/page_data.lance")
+    addresses = LanceFileReader(str(entries)).read_all().to_table()["ids"].to_numpy()
+    assert last.fragment_id not in addresses >> 32
+
+
 def test_every_type_in_parts_with_late_deletions_and_a_rebuilt_index(path):
     names = [*NAMES, "json"]
     make_small_table(path, names)
