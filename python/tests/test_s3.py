@@ -153,7 +153,7 @@ def test_bytes_read_grow_with_the_table_and_not_with_the_tasks(s3, tmp_path):
     def run(task_size, parallelism):
         arguments = {"task_size": task_size, "resources": Resources(parallelism=parallelism)}
         report = recluster(s3.upload(path), "key", target_rows=rows // 16, storage_options=s3.options, **arguments)
-        return sum(task.stage == "write" for task in report.job.tasks), report.storage.bytes_read / size
+        return sum(task.name.startswith("write-") for task in report.job.tasks), report.storage.bytes_read / size
 
     (few, read_by_few), (many, read_by_many) = run(size * 2 // 3, parallelism=1), run(size // 16, parallelism=100)
     assert (few, many) == (2, 16)
