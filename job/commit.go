@@ -92,7 +92,10 @@ type IndexReport struct {
 
 // begin opens the latest version, and refuses early what cannot be written.
 func (o CommitOptions) begin(ctx context.Context) (*table.Snapshot, commit.Options, error) {
-	options := commit.Options{DryRun: o.DryRun, V2: o.TransactionV2, Withdraw: o.Withdraw, Threads: o.Threads, Memory: o.memory(), Warn: o.warn, Lease: o.Lease}
+	options := commit.Options{
+		DryRun: o.DryRun, V2: o.TransactionV2, Withdraw: o.Withdraw, Lease: o.Lease,
+		Threads: o.Threads, Memory: o.memory(), Warn: o.warn,
+	}
 	switch {
 	case o.Lease < 0 || o.Lease > pin.MaxTTL:
 		return nil, options, errs.Usage("a lease lasts more than 0 and at most %s", pin.MaxTTL)
@@ -127,10 +130,14 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 	if d == nil {
 		return report, nil
 	}
-	if report.Transitions, report.TrimmedTransitions = len(d.History.Records), d.Trimmed; outcome.Status == commit.NothingToDo {
+	report.Transitions = len(d.History.Records)
+	report.TrimmedTransitions = d.Trimmed
+	if outcome.Status == commit.NothingToDo {
 		return report, nil
 	}
-	report.RecordedAs, report.FoldedDeletions, report.RemovedPins = txn.OperationName(d.Record), d.FoldedRows, d.RemovedPins()
+	report.RecordedAs = txn.OperationName(d.Record)
+	report.FoldedDeletions = d.FoldedRows
+	report.RemovedPins = d.RemovedPins()
 	report.Shipments = shipmentsOf(d)
 	report.AddedFragments = roaring.AndNot(d.After.Live, d.Before.Live).ToArray()
 	report.RemovedFragments = roaring.AndNot(d.Before.Live, d.After.Live).ToArray()
@@ -141,7 +148,11 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 			return cmp.Or(covered[name], roaring.New()).ToArray()
 		}
 		report.Indexes = append(report.Indexes, IndexReport{
-			name, ids(d.CoveredBefore), ids(d.CoveredAfter), segmentsOnlyIn(d.Before, d.After, name), segmentsOnlyIn(d.After, d.Before, name),
+			Name:            name,
+			Before:          ids(d.CoveredBefore),
+			After:           ids(d.CoveredAfter),
+			SegmentsRemoved: segmentsOnlyIn(d.Before, d.After, name),
+			SegmentsAdded:   segmentsOnlyIn(d.After, d.Before, name),
 		})
 	}
 	return report, nil
@@ -149,7 +160,8 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 
 func segmentsOnlyIn(one, other *table.Snapshot, name string) (n int) {
 	for _, entry := range one.Indices {
-		if entry.Name == name && !slices.ContainsFunc(other.Indices, func(e *pb.IndexMetadata) bool { return proto.Equal(e.Uuid, entry.Uuid) }) {
+		same := func(e *pb.IndexMetadata) bool { return proto.Equal(e.Uuid, entry.Uuid) }
+		if entry.Name == name && !slices.ContainsFunc(other.Indices, same) {
 			n++
 		}
 	}
@@ -218,7 +230,9 @@ func checkNoOwnKeys(operation *pb.CompositeOperation) error {
 }
 
 // openPlannedMap prefers the copy that an earlier run put in the table.
-func (o ApplyOptions) openPlannedMap(ctx context.Context, s *table.Snapshot, transactionID, id, path string) (store.OpenFile, error) {
+func (o ApplyOptions) openPlannedMap(
+	ctx context.Context, s *table.Snapshot, transactionID, id, path string,
+) (store.OpenFile, error) {
 	inTable, err := s.RowMapPath(&pb.StablePartition{MapId: id})
 	if err != nil {
 		return nil, err
@@ -231,10 +245,11 @@ func (o ApplyOptions) openPlannedMap(ctx context.Context, s *table.Snapshot, tra
 		return nil, fmt.Errorf("the row map of %s: %w; if it has moved, name it with --map", o.Plan, err)
 	}
 	digest, err := rewrite.Digest(ctx, file)
-	if err == nil && rewrite.MapID(transactionID, digest) != id {
-		err = errs.Invalid("%s is not the row map that %s was made with", file.Name(), o.Plan)
-	}
 	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	if rewrite.MapID(transactionID, digest) != id {
+		err := errs.Invalid("%s is not the row map that %s was made with", file.Name(), o.Plan)
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil

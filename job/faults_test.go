@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,8 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/internal/view"
 )
@@ -29,11 +32,16 @@ func ignoring[R any](_ R, err error) error { return err }
 func (s *scene) options() CommitOptions { return CommitOptions{Table: s.root} }
 
 func (s *scene) reclusterTiny(deferred bool) {
-	testkit.Must(Recluster(s.Context(), ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, TargetRows: 60, Defer: deferred}))
+	options := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, TargetRows: 60, Defer: deferred}
+	testkit.Must(Recluster(s.Context(), options))
 }
 
 func (s *scene) cleanup() *CleanupReport {
-	return testkit.Must(Cleanup(s.Context(), CleanupOptions{CommitOptions: s.options(), Delete: true, OlderThan: new(time.Duration(0))}))
+	return testkit.Must(Cleanup(s.Context(), deletingAll(s.options())))
+}
+
+func deletingAll(o CommitOptions) CleanupOptions {
+	return CleanupOptions{CommitOptions: o, Delete: true, OlderThan: new(time.Duration(0))}
 }
 
 func hasMoved(s *scene) bool { return s.head().Fragment(2) == nil }
@@ -61,13 +69,56 @@ func publishCase(deferred bool) faultCase {
 	}, hasMoved}
 }
 
+func partOfTiny(o CommitOptions) ReclusterOptions {
+	return ReclusterOptions{CommitOptions: o, By: []string{"key"}, TargetRows: 60, Fragments: []uint32{0, 2}}
+}
+
+// reclusterStageByStage cuts the row map in two, and runs the job as a batch script does.
+func reclusterStageByStage(ctx context.Context, o CommitOptions) error {
+	options := partOfTiny(o)
+	options.TaskBytes = 1 << 10
+	options.blockRows = 64
+	planned, err := PlanJob(ctx, options)
+	if err != nil || len(planned.Jobs) == 0 {
+		return err
+	}
+	if !slices.ContainsFunc(planned.Jobs[0].Tasks, func(task TaskReport) bool { return task.Name == "label-0-1" }) {
+		return fmt.Errorf("the map is not in parts: %v", planned.Jobs[0].Tasks)
+	}
+	job := JobOptions{CommitOptions: o, Job: planned.Jobs[0].ID}
+	for _, stage := range engine.Stages {
+		work := job
+		work.Stage = string(stage)
+		_, err := WorkJob(ctx, work)
+		if errors.Is(err, ErrConflict) {
+			break // the commit tells whether the job has landed already
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return ignoring(CommitJob(ctx, job))
+}
+
+// resumingCases are the commands that must go on from the segments of a run that failed.
+var resumingCases = []string{"indexes", "publish", "adopt"}
+
 var faultCases = map[string]faultCase{
 	"recluster": {func(*scene) func(context.Context, CommitOptions) error {
 		return func(ctx context.Context, o CommitOptions) error {
 			o.Pin = true
-			return ignoring(Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, TargetRows: 60, Fragments: []uint32{0, 2}}))
+			return ignoring(Recluster(ctx, partOfTiny(o)))
 		}
 	}, hasMoved},
+	"recluster in parts": {func(*scene) command { return reclusterStageByStage }, hasMoved},
+	"adopt": {func(s *scene) command {
+		testkit.Check(os.CopyFS(s.root, os.DirFS(testkit.Data("formats", "pins_v1"))))
+		id := s.pins()[0]
+		return func(ctx context.Context, o CommitOptions) error {
+			options := IndexesOptions{CommitOptions: o, Adopt: o.Table + "/second.json", Release: id}
+			return ignoring(Indexes(ctx, options))
+		}
+	}, func(s *scene) bool { return !hasKey(s, pin.KeyPrefix) }},
 	"view create":           viewCreateCase,
 	"recluster with a view": viewReclusterCase,
 	"view cleanup":          viewCleanupCase,
@@ -94,9 +145,10 @@ var faultCases = map[string]faultCase{
 		dead := ReclusterOptions{CommitOptions: s.options(), By: []string{"id"}, Defer: true}
 		dead.Pin, dead.Lease = true, time.Nanosecond
 		testkit.Must(PlanJob(s.Context(), dead))
-		testkit.Must(WorkJob(s.Context(), JobOptions{CommitOptions: CommitOptions{Table: s.root, Lease: time.Nanosecond}}))
+		dying := CommitOptions{Table: s.root, Lease: time.Nanosecond}
+		testkit.Must(WorkJob(s.Context(), JobOptions{CommitOptions: dying}))
 		return func(ctx context.Context, o CommitOptions) error {
-			return ignoring(Cleanup(ctx, CleanupOptions{CommitOptions: o, Delete: true, OlderThan: new(time.Duration(0))}))
+			return ignoring(Cleanup(ctx, deletingAll(o)))
 		}
 	}, func(s *scene) bool { return !hasKey(s, "remap.pin.") }},
 	"apply": {func(s *scene) func(context.Context, CommitOptions) error {
@@ -124,9 +176,14 @@ func TestEveryStorageStepCanFail(t *testing.T) {
 				for sweep.try(&faultyStore{kind: kind, at: steps*stride + 1}) {
 					steps++
 				}
-				if t.Logf("%s at %d steps, %d apart", kind, steps, stride); steps < 3 {
+				t.Logf("%s at %d steps, %d apart", kind, steps, stride)
+				if steps < 3 {
 					t.Error("too few steps")
 				}
+			}
+			t.Logf("%d reruns went on from finished segments", sweep.resumed)
+			if slices.Contains(resumingCases, name) && sweep.resumed == 0 {
+				t.Error("that is too few")
 			}
 		})
 	}
@@ -150,6 +207,8 @@ type faultSweep struct {
 	files    []string
 	// answer is that of the view, once there has been one.
 	answer string
+	// resumed counts the reruns that had finished segments to go on from.
+	resumed int
 }
 
 func newFaultSweep(t *testing.T, c faultCase) *faultSweep {
@@ -201,21 +260,35 @@ func (w *faultSweep) try(faults *faultyStore) bool {
 	}
 	want(err != nil || w.done(s), "the job claims a success that the table does not have")
 	// Cleanup goes on to delete after its commit, and may fail there.
-	want(err == nil || errors.Is(err, ErrOutcomeUnknown) || !w.done(s) || strings.HasSuffix(s.Name(), "cleanup"), "the job landed, but says %v", err)
+	mayHaveLanded := err == nil || errors.Is(err, ErrOutcomeUnknown) || strings.HasSuffix(s.Name(), "cleanup")
+	want(mayHaveLanded || !w.done(s), "the job landed, but says %v", err)
 	want(!errors.Is(err, ErrUsage) && !errors.Is(err, ErrUnsupported), "the fault is taken for the user's: %v", err)
-	want(s.verifyDeep().OK && slices.Equal(s.content(), w.rows), "the table is damaged: %v", s.verifyDeep().Err())
+	damage := s.verifyDeep().Err()
+	want(damage == nil && slices.Equal(s.content(), w.rows), "the table is damaged: %v", damage)
 	err = w.checkView(s, faults.at%4 == 1)
 	want(err == nil, "after the fault, %v", err)
+	finished := s.finishedSegments()
+	if len(finished) > 0 && !w.done(s) {
+		w.resumed++
+	}
 	err = w.run(s.Context(), s.options())
 	want(err == nil && w.done(s), "the rerun gives %v", err)
+	want(s.hasSegments(finished), "the rerun did not use the finished segments %v", finished)
 	s.endLeases()
 	s.cleanup()
-	want(s.verifyDeep().OK && slices.Equal(s.content(), w.rows), "the rerun or the cleanup damaged the table: %v", s.verifyDeep().Err())
-	litter := s.litter()
+	damage = s.verifyDeep().Err()
+	want(damage == nil && slices.Equal(s.content(), w.rows), "the rerun or the cleanup damaged the table: %v", damage)
+	litter := w.litter(s)
 	want(len(litter) == 0, "cleanup leaves %v", litter)
 	err = w.checkView(s, false)
 	want(err == nil, "after the cleanup, %v", err)
 	return reached
+}
+
+// litter leaves out the files of another engine's that a command is given.
+func (w *faultSweep) litter(s *scene) []string {
+	hasInputs := strings.HasSuffix(s.Name(), "publish") || strings.HasSuffix(s.Name(), "adopt")
+	return slices.DeleteFunc(s.litter(), func(file string) bool { return hasInputs && slices.Contains(w.files, file) })
 }
 
 // endLeases stands for the time that they take to expire.
@@ -251,5 +324,6 @@ func (s *scene) litter() []string {
 	for _, target := range s.targetsWithin() {
 		inTargets = append(inTargets, target.litter()...)
 	}
-	return append(inTargets, slices.DeleteFunc(s.files(), func(file string) bool { return named[file] || strings.HasPrefix(file, view.Dir+"/") })...)
+	isNeeded := func(file string) bool { return named[file] || strings.HasPrefix(file, view.Dir+"/") }
+	return append(inTargets, slices.DeleteFunc(s.files(), isNeeded)...)
 }

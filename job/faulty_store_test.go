@@ -81,9 +81,12 @@ func (f *faultyStore) step(op operation, run func(whole bool) error) error {
 	defer f.mu.Unlock()
 	if f.dead {
 		return errInjected
-	} else if !f.kind.strikes(op) {
+	}
+	if !f.kind.strikes(op) {
 		return run(true)
-	} else if f.steps++; f.steps != f.at {
+	}
+	f.steps++
+	if f.steps != f.at {
 		return run(true)
 	}
 	if f.kind == overtaken {

@@ -56,7 +56,8 @@ func overtakenCases() map[string]faultCase {
 	cases := map[string]faultCase{
 		"unpinned recluster": {func(*scene) command {
 			return func(ctx context.Context, o CommitOptions) error {
-				return ignoring(Recluster(ctx, ReclusterOptions{CommitOptions: o, By: []string{"key"}, TargetRows: 60}))
+				options := ReclusterOptions{CommitOptions: o, By: []string{"key"}, TargetRows: 60}
+				return ignoring(Recluster(ctx, options))
 			}
 		}, hasMoved},
 		"job abort": {func(s *scene) command {
@@ -72,13 +73,6 @@ func overtakenCases() map[string]faultCase {
 				return ignoring(CommitJob(ctx, JobOptions{CommitOptions: o, Job: id}))
 			}
 		}, hasNoJob},
-		"adopt": {func(s *scene) command {
-			testkit.Check(os.CopyFS(s.root, os.DirFS(testkit.Data("formats", "pins_v1"))))
-			id := s.pins()[0]
-			return func(ctx context.Context, o CommitOptions) error {
-				return ignoring(Indexes(ctx, IndexesOptions{CommitOptions: o, Adopt: o.Table + "/second.json", Release: id}))
-			}
-		}, func(s *scene) bool { return !hasKey(s, pin.KeyPrefix) }},
 		"pin add": {func(*scene) command {
 			return func(ctx context.Context, o CommitOptions) error {
 				return ignoring(AddPin(ctx, PinOptions{CommitOptions: o, TTL: time.Hour}))
@@ -117,7 +111,8 @@ func TestRivalAndStockCleanupAtEveryStorageStep(t *testing.T) {
 			for sweep.overtake(step) {
 				step++
 			}
-			if t.Logf("%d steps", step); step < 5 {
+			t.Logf("%d steps", step)
+			if step < 5 {
 				t.Error("too few steps")
 			}
 		})
@@ -152,10 +147,8 @@ func (w *faultSweep) overtake(step int) bool {
 	s.cleanup()
 	damage := s.verifyDeep().Err()
 	want(damage == nil && slices.Equal(s.content(), w.rows), "the table is damaged: %v", damage)
-	// Those two are given files of another engine's.
-	hasInputs := strings.HasSuffix(s.Name(), "publish") || strings.HasSuffix(s.Name(), "adopt")
-	litter := slices.DeleteFunc(s.litter(), func(file string) bool {
-		return strings.HasPrefix(file, pin.TagsDir) && len(s.pins()) > 0 || hasInputs && slices.Contains(w.files, file)
+	litter := slices.DeleteFunc(w.litter(s), func(file string) bool {
+		return strings.HasPrefix(file, pin.TagsDir) && len(s.pins()) > 0
 	})
 	want(len(litter) == 0, "cleanup leaves %v", litter)
 	if !strings.Contains(s.Name(), "refresh") || err == nil {

@@ -24,7 +24,8 @@ func FuzzSegment(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := waiting(testkit.Must(json.Marshal(w))); err != nil || !reflect.DeepEqual(again, []table.Waiting{w}) {
+		again, err := waiting(testkit.Must(json.Marshal(w)))
+		if err != nil || !reflect.DeepEqual(again, []table.Waiting{w}) {
 			t.Fatalf("%+v comes back as %+v, %v", w, again, err)
 		}
 	})

@@ -50,7 +50,9 @@ func valuesIn(s *table.Snapshot, fields []int32, memory mem.Budget) (valueSource
 		scans := s.NewScans(ctx, memory, batchBytes, len(live), func(i int) table.Span {
 			return table.Span{Fragment: live[i], End: int64(live[i].PhysicalRows), Columns: columns, Deletions: true}
 		})
-		return scans.Each(ctx, 1, func(_, i int, scan table.Scan) error { return readValues(ctx, live[i], scan, visit) })
+		return scans.Each(ctx, 1, func(_, i int, scan table.Scan) error {
+			return readValues(ctx, live[i], scan, visit)
+		})
 	}, nil
 }
 

@@ -63,7 +63,8 @@ func (a *adoption) leaveWaiting(ctx context.Context, w table.Waiting, edits map[
 	p := a.newest()
 	for _, file := range p.files.Entry.Files {
 		from := store.Join(p.files.Dir, file.Path)
-		if err := copyFile(ctx, a.head.Store, from, a.head.WaitingPath(w.ID.String(), segmentDir, file.Path)); err != nil {
+		to := a.head.WaitingPath(w.ID.String(), segmentDir, file.Path)
+		if err := copyFile(ctx, a.head.Store, from, to); err != nil {
 			return err
 		}
 	}

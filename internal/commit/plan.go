@@ -48,49 +48,78 @@ type Indexing struct {
 	Step *pb.UserStep
 }
 
+// planChange is a plan on its way through the commit loop.
 type planChange struct {
 	Options
 	Plan
 	namer
+	// read is the version of the transaction, and prepared that of Indexing, or else the same.
 	read, prepared *table.Snapshot
-	operation      *pb.CompositeOperation
+	// operation has the steps of both.
+	operation *pb.CompositeOperation
 	// footprint leaves Indexing out, and laterFootprint does not.
 	footprint, laterFootprint *txn.Footprint
 	// foldable are the sources whose later deletions can be carried to their destinations.
-	foldable               *roaring.Bitmap
-	deletedRows            map[uint64]uint64
-	dropped                map[int32]bool
-	maps                   *mapStore
-	folds                  map[int]*fold // by group
-	validated, landedInGap bool
+	foldable *roaring.Bitmap
+	// deletedRows has, by source, the counts that the manifest lacks.
+	deletedRows map[uint64]uint64
+	// dropped has the fields that other writers have dropped since read.
+	dropped map[int32]bool
+	maps    *mapStore
+	folds   map[int]*fold // by group
+	// validated says that an earlier attempt has made the checks that do not depend on the head.
+	validated bool
+	// landedInGap says that the plan was committed in a version that has been cleaned up.
+	landedInGap bool
 }
 
 // Apply commits a plan that was made on read.
 func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*Outcome, error) {
 	id, err := uuid.Parse(plan.Transaction.Uuid)
 	if err != nil {
-		return nil, errs.Invalid("the plan's uuid is %.50q; it needs one, so that running it twice commits it once", plan.Transaction.Uuid)
+		return nil, errs.Invalid("the plan's uuid is %.50q; it needs one, so that running it twice commits it once",
+			plan.Transaction.Uuid)
 	}
 	c := &planChange{
 		Options: o, Plan: plan, namer: newNamer(id), read: read,
 		foldable: roaring.New(), deletedRows: map[uint64]uint64{}, dropped: map[int32]bool{}, folds: map[int]*fold{},
 	}
 	defer c.closeFolds()
-	operation := plan.Transaction.GetCompositeOperation()
-	if c.footprint, err = txn.FootprintOf(operation, read.Manifest); err != nil {
+	if err := c.findFootprints(); err != nil {
 		return nil, err
 	}
-	c.prepared, c.operation, c.laterFootprint = read, operation, c.footprint
-	if plan.Indexing != nil {
-		c.prepared, c.operation = plan.Indexing.On, &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), plan.Indexing.Step)}
-		if c.laterFootprint, err = txn.FootprintOf(c.operation, c.prepared.Manifest); err != nil {
-			return nil, err
-		}
-	}
-	if c.maps, err = newMapStore(ctx, read, plan); err != nil {
+	c.maps, err = newMapStore(ctx, read, plan)
+	if err != nil {
 		return nil, err
 	}
-	for _, move := range plan.Moves {
+	if err := c.findSources(ctx); err != nil {
+		return nil, err
+	}
+	return o.run(ctx, plan.Transaction.Uuid, c.namer, read, c)
+}
+
+func withStep(operation *pb.CompositeOperation, step *pb.UserStep) *pb.CompositeOperation {
+	return &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), step)}
+}
+
+func (c *planChange) findFootprints() (err error) {
+	c.prepared = c.read
+	c.operation = c.Transaction.GetCompositeOperation()
+	c.footprint, err = txn.FootprintOf(c.operation, c.read.Manifest)
+	c.laterFootprint = c.footprint
+	if err != nil || c.Indexing == nil {
+		return err
+	}
+	c.prepared = c.Indexing.On
+	c.operation = withStep(c.operation, c.Indexing.Step)
+	c.laterFootprint, err = txn.FootprintOf(c.operation, c.prepared.Manifest)
+	return err
+}
+
+// findSources fills in foldable and deletedRows.
+func (c *planChange) findSources(ctx context.Context) error {
+	operation := c.Transaction.GetCompositeOperation()
+	for _, move := range c.Moves {
 		c.foldable.AddMany(table.IDs(move.Sources))
 	}
 	for _, transition := range txn.Actions[*pb.AppendFragReuseTransition](operation) {
@@ -99,22 +128,22 @@ func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*O
 		}
 	}
 	for _, removal := range txn.Actions[*pb.RemoveFragment](operation) {
-		source := read.Fragment(uint32(removal.Fragment.GetCommitted()))
+		source := c.read.Fragment(uint32(removal.Fragment.GetCommitted()))
 		if source == nil || !removal.DataUnchanged {
 			continue
 		}
-		if read.StableRowIDs() {
+		if c.read.StableRowIDs() {
 			c.foldable.Add(uint32(source.Id))
 		}
 		if source.DeletionFile != nil && source.DeletionFile.NumDeletedRows == 0 {
-			deleted, err := read.Deletions(ctx, source)
+			deleted, err := c.read.Deletions(ctx, source)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			c.deletedRows[source.Id] = deleted.GetCardinality()
 		}
 	}
-	return o.run(ctx, plan.Transaction.Uuid, c.namer, read, c)
+	return nil
 }
 
 func (c *planChange) stage(ctx context.Context) error { return c.maps.copyIn(ctx) }
@@ -124,46 +153,54 @@ func (c *planChange) follow(previous, next *table.Snapshot, record *pb.Transacti
 		return nil
 	}
 	gap := next.Version() != previous.Version()+1
-	what := fmt.Sprintf("%s (%s)", next, txn.OperationName(record))
-	var operation *pb.CompositeOperation
-	var err error
-	switch {
-	case gap && c.hasOurFiles(next):
+	if gap && c.hasOurFiles(next) {
 		c.landedInGap = true
-	case gap:
-		what = fmt.Sprintf("the changes from version %d to %s", previous.Version(), next)
-		operation, err = txn.Between(previous, next)
-	case record == nil:
-		err = errors.New("it left no record of what it did")
-	default:
-		operation, err = txn.ActionsOf(record, previous)
 	}
 	if c.landedInGap {
 		return nil
 	}
-	var theirs *txn.Footprint
-	if err == nil {
-		theirs, err = txn.FootprintOf(operation, previous.Manifest)
-	}
-	if err == nil {
-		theirs.ForgiveDeletions(c.foldable)
-		for _, id := range theirs.DroppedFields() {
-			c.dropped[id] = true
-		}
-		if next.Version() > c.prepared.Version() {
-			err = txn.Conflict(theirs, c.laterFootprint)
-		} else {
-			err = txn.Conflict(theirs, c.footprint)
-		}
-	}
+	err := c.checkAgainst(previous, next, record)
 	if err == nil {
 		return nil
 	}
+	what := fmt.Sprintf("%s (%s)", next, txn.OperationName(record))
 	hint := ""
-	if !gap && record.GetUpdate().GetUpdateMode() == pb.Update_REWRITE_COLUMNS && !c.foldable.IsEmpty() {
+	if gap {
+		what = fmt.Sprintf("the changes from version %d to %s", previous.Version(), next)
+	} else if record.GetUpdate().GetUpdateMode() == pb.Update_REWRITE_COLUMNS && !c.foldable.IsEmpty() {
 		hint = `. It updated columns in place; a merge_insert with write_mode("rewrite_rows") would not conflict`
 	}
 	return errs.Conflict("the plan of version %d conflicts with %s: %s%s", c.read.Version(), what, err.Error(), hint)
+}
+
+// checkAgainst says why the plan cannot come after what other writers did between two versions.
+func (c *planChange) checkAgainst(previous, next *table.Snapshot, record *pb.Transaction) error {
+	operation, err := actionsBetween(previous, next, record)
+	if err != nil {
+		return err
+	}
+	theirs, err := txn.FootprintOf(operation, previous.Manifest)
+	if err != nil {
+		return err
+	}
+	theirs.ForgiveDeletions(c.foldable)
+	for _, id := range theirs.DroppedFields() {
+		c.dropped[id] = true
+	}
+	if next.Version() > c.prepared.Version() {
+		return txn.Conflict(theirs, c.laterFootprint)
+	}
+	return txn.Conflict(theirs, c.footprint)
+}
+
+func actionsBetween(previous, next *table.Snapshot, record *pb.Transaction) (*pb.CompositeOperation, error) {
+	if next.Version() != previous.Version()+1 {
+		return txn.Between(previous, next)
+	}
+	if record == nil {
+		return nil, errors.New("it left no record of what it did")
+	}
+	return txn.ActionsOf(record, previous)
 }
 
 // onlyEdits is true of a plan that is worked out anew on each head, and so conflicts with nothing.
@@ -181,7 +218,9 @@ func (c *planChange) hasOurFiles(s *table.Snapshot) bool {
 	return slices.ContainsFunc(s.Manifest.Fragments, names) && !slices.ContainsFunc(c.read.Manifest.Fragments, names)
 }
 
-func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped map[int32]bool) (*pb.CompositeOperation, *txn.Result, error) {
+func (c *planChange) apply(
+	ctx context.Context, head *table.Snapshot, dropped map[int32]bool,
+) (*pb.CompositeOperation, *txn.Result, error) {
 	indexes, err := head.Indexes(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -192,17 +231,18 @@ func (c *planChange) apply(ctx context.Context, head *table.Snapshot, dropped ma
 		if err != nil {
 			return nil, nil, err
 		}
-		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), step)}
+		operation = withStep(operation, step)
 	}
 	keys, held, err := c.editKeys(ctx, head)
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(keys) > 0 {
-		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), keysStep(keys))}
+		operation = withStep(operation, keysStep(keys))
 	}
 	result, err := txn.Apply(operation, txn.Base{
-		Read: c.read, Prepared: c.prepared, Head: head, Indexes: indexes, DeletedRows: c.deletedRows, DroppedFields: dropped,
+		Read: c.read, Prepared: c.prepared, Head: head, Indexes: indexes,
+		DeletedRows: c.deletedRows, DroppedFields: dropped,
 		Now: uint64(time.Now().UnixMilli()), Held: held.Keeps, Mark: c.mark,
 		Lineage: func(fragment *pb.DataFragment, kind rowids.Kind) (rowids.Sequence, error) {
 			return head.Lineage(ctx, fragment, kind)
@@ -216,7 +256,8 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		return nil, nil
 	}
 	operation, result, err := c.apply(ctx, head, c.dropped)
-	if (errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrUnsupported)) && head.Version() != c.prepared.Version() && !c.onlyEdits() {
+	doesNotFit := errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrUnsupported)
+	if doesNotFit && head.Version() != c.prepared.Version() && !c.onlyEdits() {
 		// A plan that fits its own version was spoilt by another writer.
 		if _, _, ownErr := c.apply(ctx, c.prepared, nil); ownErr != nil {
 			return nil, ownErr
@@ -226,12 +267,16 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{Before: head, History: result.History, Applied: result, pending: map[string][]byte{}}
-	d.CoveredBefore, d.CoveredAfter = result.CoveredBefore, result.CoveredAfter
-	if d.After, err = c.maps.view(head.Table).NewSnapshot(result.Manifest, result.Indices); err != nil {
+	d := &Draft{
+		Before: head, History: result.History, Applied: result, pending: map[string][]byte{},
+		CoveredBefore: result.CoveredBefore, CoveredAfter: result.CoveredAfter,
+	}
+	d.After, err = c.maps.view(head.Table).NewSnapshot(result.Manifest, result.Indices)
+	if err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context, *Draft) error{c.checkLosses, c.validate, c.foldDeletions, c.recordMoves} {
+	steps := []func(context.Context, *Draft) error{c.checkLosses, c.validate, c.foldDeletions, c.recordMoves}
+	for _, step := range steps {
 		if err := step(ctx, d); err != nil {
 			return nil, err
 		}
@@ -243,22 +288,27 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		}
 		d.pending[path] = result.History.Content
 	}
-	if keys, err := c.finish(ctx, d); err != nil {
+	keys, err := c.finish(ctx, d)
+	if err != nil {
 		return nil, err
-	} else if len(keys) > 0 {
-		operation = &pb.CompositeOperation{Steps: append(slices.Clone(operation.Steps), keysStep(keys))}
+	}
+	if len(keys) > 0 {
+		operation = withStep(operation, keysStep(keys))
 	}
 	return d, c.record(d, operation)
 }
 
 func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {
 	d.Record = proto.CloneOf(&pb.Transaction{
-		ReadVersion: c.read.Version(), Uuid: c.Transaction.Uuid, Tag: c.Transaction.Tag, TransactionProperties: c.Transaction.TransactionProperties,
+		ReadVersion: c.read.Version(), Uuid: c.Transaction.Uuid, Tag: c.Transaction.Tag,
+		TransactionProperties: c.Transaction.TransactionProperties,
 	})
 	// These were for this commit, and may hold local paths.
-	maps.DeleteFunc(d.Record.TransactionProperties, func(key, _ string) bool { return strings.HasPrefix(key, table.OwnKeyPrefix) })
+	isOurs := func(key, _ string) bool { return strings.HasPrefix(key, table.OwnKeyPrefix) }
+	maps.DeleteFunc(d.Record.TransactionProperties, isOurs)
 	if slices.ContainsFunc(d.Applied.Groups, func(group txn.Group) bool { return group.Transition != nil }) {
-		d.warn("this deferred commit shuts out Lance older than 13 for good, and ordinary compaction fails until the history is trimmed")
+		d.warn("this deferred commit shuts out Lance older than 13 for good, " +
+			"and ordinary compaction fails until the history is trimmed")
 		for _, warning := range index.DeferredWarnings(d.After.Indices) {
 			d.warn("until remap indexes has run, " + warning)
 		}
@@ -271,6 +321,7 @@ func (c *planChange) record(d *Draft, operation *pb.CompositeOperation) error {
 		return txn.Record(d.Record, operation, d.Before, d.Applied)
 	}
 	d.Record.Operation = &pb.Transaction_CompositeOperation{CompositeOperation: operation}
-	d.warn("this commit is recorded as Transaction V2: a stock writer that started before it fails, and does not retry")
+	d.warn("this commit is recorded as Transaction V2: " +
+		"a stock writer that started before it fails, and does not retry")
 	return nil
 }

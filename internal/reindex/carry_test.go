@@ -11,7 +11,9 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
@@ -144,6 +146,9 @@ var choiceCases = map[string]choiceCase{
 		table: "indexed13", move: []uint32{4, 5}, withdraw: []string{"flag_idx"},
 		refusal: []string{`--withdraw "vec_idx"`},
 	},
+	"two indexes with an uncovered source": {
+		table: "indexed13", move: []uint32{4, 5}, refusal: []string{`--withdraw "flag_idx" --withdraw "vec_idx"`},
+	},
 	"after a deferred move": {table: "indexed13", overlay: "move_v1", want: `
 		cat_idx [0-5] rewritten for [0-4,6-7]
 		name_idx [0-5] rewritten for [0-4,6-7]
@@ -184,20 +189,45 @@ var choiceCases = map[string]choiceCase{
 		vec_idx [3-4] superseded`},
 }
 
+func (c choiceCase) check(t *testing.T, carry *Carry, err error) {
+	t.Helper()
+	if c.refusal != nil {
+		testkit.WantError(t, err, errs.ErrUnsupported, append(c.refusal, "coverage would be lost")...)
+		return
+	}
+	testkit.Check(err)
+	got := strings.Join(describeChoice(carry), "\n")
+	want := strings.TrimSpace(strings.ReplaceAll(c.want, "\t", ""))
+	if got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
 func TestChoiceForEachSegment(t *testing.T) {
 	for name, c := range choiceCases {
 		t.Run(name, func(t *testing.T) {
 			carry, err := PlanCarry(t.Context(), c.request(t))
-			if c.refusal != nil {
-				testkit.WantError(t, err, errs.ErrUnsupported, append(c.refusal, "coverage would be lost")...)
-				return
-			}
-			testkit.Check(err)
-			got := strings.Join(describeChoice(carry), "\n")
-			want := strings.TrimSpace(strings.ReplaceAll(c.want, "\t", ""))
-			if got != want {
-				t.Errorf("got\n%s\nwant\n%s", got, want)
-			}
+			c.check(t, carry, err)
+		})
+	}
+}
+
+// No stock table here has segments that cannot be merged, so the obstacle is given.
+func TestSegmentsThatCannotBeMerged(t *testing.T) {
+	for name, c := range map[string]choiceCase{
+		"the history goes on serving them": {overlay: "move_v1", want: "num_idx kept"},
+		"unless they may be withdrawn": {
+			overlay: "move_v1", withdraw: []string{"num_idx"}, want: "num_idx [0-5] withdrawn from [5-7]",
+		},
+		"a move would lose them":     {move: []uint32{0}, refusal: []string{"cannot be merged"}},
+		"a takeover would lose them": {takeover: "num_idx", taken: []uint32{0}, refusal: []string{"cannot be merged"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.table = "indexed13"
+			carry := testkit.Must(newCarry(t.Context(), c.request(t)))
+			obstacle := errs.Unsupported("%w", index.ErrNotMergeable)
+			carry.addIndexPlan(indexPlan{name: "num_idx", stale: carry.candidates["num_idx"], obstacle: obstacle})
+			c.check(t, carry, commit.CheckLosses(carry.losses, c.withdraw, false))
 		})
 	}
 }

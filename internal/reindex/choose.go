@@ -211,8 +211,9 @@ func proposedLosses(proposal coverage.Proposal) []txn.Loss {
 	var losses []txn.Loss
 	for _, finding := range proposal.Findings {
 		if finding.Loses {
-			untranslatable := finding.Kind == coverage.Untranslatable
-			losses = append(losses, txn.Loss{Index: finding.Index, Reason: finding.Message, Untranslatable: untranslatable})
+			losses = append(losses, txn.Loss{
+				Index: finding.Index, Reason: finding.Message, Untranslatable: finding.Kind == coverage.Untranslatable,
+			})
 		}
 	}
 	return losses

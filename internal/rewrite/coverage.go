@@ -33,8 +33,8 @@ func LocalRefs(n int) []coverage.Ref {
 func CoverageStep(indexes *table.Indexes, adjustments []coverage.Adjustment) *pb.UserStep {
 	step := &pb.UserStep{Description: "adjust index coverage"}
 	for _, adjustment := range adjustments {
-		entry := indexes.Segments[slices.IndexFunc(indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })].Entry
-		action := txn.EmptyAdjustment(entry)
+		at := slices.IndexFunc(indexes.Segments, func(s table.Segment) bool { return s.UUID == adjustment.UUID })
+		action := txn.EmptyAdjustment(indexes.Segments[at].Entry)
 		for _, ref := range adjustment.Add {
 			action.AddFragments = append(action.AddFragments, reindex.WireRef(ref))
 		}

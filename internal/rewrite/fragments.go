@@ -75,8 +75,10 @@ func (s *sequenceJSON) set(fragment *pb.DataFragment, kind rowids.Kind) {
 }
 
 var (
-	fragmentKeys = []string{"id", "files", "physical_rows", "row_id_meta", "created_at_version_meta", "last_updated_at_version_meta"}
-	fileKeys     = []string{
+	fragmentKeys = []string{
+		"id", "files", "physical_rows", "row_id_meta", "created_at_version_meta", "last_updated_at_version_meta",
+	}
+	fileKeys = []string{
 		"path", "fields", "column_indices", "file_major_version", "file_minor_version", "file_size_bytes", "base_id",
 		"file_metadata_size_bytes",
 	}
@@ -99,7 +101,8 @@ func ParseFragments(data []byte) ([]*pb.DataFragment, error) {
 	}
 	fragments := make([]*pb.DataFragment, len(entries))
 	for i, entry := range entries {
-		if fragments[i], err = parseFragment(entry); err != nil {
+		fragments[i], err = parseFragment(entry)
+		if err != nil {
 			return nil, errs.At(err, "entry %d", i)
 		}
 	}
@@ -115,7 +118,8 @@ func decodeKnown(data []byte, known []string, target any) error {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
-		empty := slices.Contains([]string{"null", "[]", "{}", "0"}, strings.Join(strings.Fields(string(object[key])), ""))
+		value := strings.Join(strings.Fields(string(object[key])), "")
+		empty := slices.Contains([]string{"null", "[]", "{}", "0"}, value)
 		if !empty && !slices.Contains(known, key) {
 			return errs.Unsupported("a new fragment with %q is not supported", key)
 		}
@@ -163,16 +167,21 @@ func inLabelOrder(fragments []*pb.DataFragment, totals []uint32) ([]*pb.DataFrag
 		filled += int(min(total, 1))
 	}
 	if len(fragments) != len(totals) && len(fragments) != filled {
-		return nil, errs.Invalid("%d fragments, but the map has %d destinations, %d of them with rows", len(fragments), len(totals), filled)
+		return nil, errs.Invalid("%d fragments, but the map has %d destinations, %d of them with rows",
+			len(fragments), len(totals), filled)
 	}
-	ordered, next := make([]*pb.DataFragment, len(totals)), 0
+	ordered := make([]*pb.DataFragment, len(totals))
+	next := 0
 	for label, total := range totals {
-		if ordered[label] = (&pb.DataFragment{}); total == 0 && len(fragments) != len(totals) {
+		ordered[label] = &pb.DataFragment{}
+		if total == 0 && len(fragments) != len(totals) {
 			continue
 		}
-		if rows := fragments[next].PhysicalRows; rows != uint64(total) {
+		rows := fragments[next].PhysicalRows
+		if rows != uint64(total) {
 			return nil, errs.Invalid("entry %d has %d rows, but the map gives label %d to %d", next, rows, label, total)
-		} else if rows > 0 {
+		}
+		if rows > 0 {
 			ordered[label] = fragments[next]
 		}
 		next++
@@ -180,45 +189,55 @@ func inLabelOrder(fragments []*pb.DataFragment, totals []uint32) ([]*pb.DataFrag
 	return ordered, nil
 }
 
-// checkFiles catches files that were written under other field ids than the
-// table's, whose columns readers would mix up. It fills in sizes that are missing.
+// checkFiles refuses data files that are not new, or do not fit the table. It fills in sizes that are missing.
 func checkFiles(ctx context.Context, s *table.Snapshot, fragments []*pb.DataFragment) error {
-	fields, used := map[int32]*pb.Field{}, map[string]bool{}
+	used := map[string]bool{}
+	for _, fragment := range s.Manifest.Fragments {
+		for _, file := range fragment.Files {
+			used[file.Path] = true
+		}
+	}
+	var files []*pb.DataFile
+	for _, fragment := range fragments {
+		for _, file := range fragment.Files {
+			if used[file.Path] {
+				return errs.Invalid("the data file %s is listed twice, or is in %s already", file.Path, s)
+			}
+			used[file.Path] = true
+			files = append(files, file)
+		}
+	}
+	fields := map[int32]*pb.Field{}
 	for _, field := range s.Manifest.Fields {
 		fields[field.Id] = field
 	}
-	var files []*pb.DataFile
-	for i, fragment := range slices.Concat(s.Manifest.Fragments, fragments) {
-		for _, file := range fragment.Files {
-			isNew := i >= len(s.Manifest.Fragments)
-			if isNew && used[file.Path] {
-				return errs.Invalid("the data file %s is listed twice, or is in %s already", file.Path, s)
-			} else if used[file.Path] = true; isNew {
-				files = append(files, file)
-			}
+	return parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
+		return checkFile(ctx, s, fields, files[i])
+	})
+}
+
+// checkFile catches one that was written under other field ids than the table's, whose columns readers would mix up.
+func checkFile(ctx context.Context, s *table.Snapshot, fields map[int32]*pb.Field, entry *pb.DataFile) error {
+	path, err := s.DataPath(entry)
+	if err != nil {
+		return err
+	}
+	file, source, err := lancefile.OpenAt(ctx, s.Store, path)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	entry.FileSizeBytes = cmp.Or(entry.FileSizeBytes, uint64(file.Size()))
+	for _, own := range file.Schema.Fields {
+		if rowids.IsField(own.Id) || !slices.Contains(entry.Fields, own.Id) {
+			continue
+		}
+		want := fields[own.Id]
+		if own.Name != want.GetName() || own.LogicalType != want.GetLogicalType() {
+			return errs.Invalid("%s has %q (%s) as field %d, but %s has %q (%s); "+
+				"write the fragments with the table's schema",
+				path, own.Name, own.LogicalType, own.Id, s, want.GetName(), want.GetLogicalType())
 		}
 	}
-	return parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
-		path, err := s.DataPath(files[i])
-		if err != nil {
-			return err
-		}
-		file, source, err := lancefile.OpenAt(ctx, s.Store, path)
-		if err != nil {
-			return err
-		}
-		defer source.Close()
-		files[i].FileSizeBytes = cmp.Or(files[i].FileSizeBytes, uint64(file.Size()))
-		for _, own := range file.Schema.Fields {
-			if rowids.IsField(own.Id) {
-				continue
-			}
-			want := fields[own.Id]
-			if slices.Contains(files[i].Fields, own.Id) && (own.Name != want.GetName() || own.LogicalType != want.GetLogicalType()) {
-				return errs.Invalid("%s has %q (%s) as field %d, but %s has %q (%s); write the fragments with the table's schema",
-					path, own.Name, own.LogicalType, own.Id, s, want.GetName(), want.GetLogicalType())
-			}
-		}
-		return nil
-	})
+	return nil
 }

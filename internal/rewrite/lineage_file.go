@@ -178,7 +178,8 @@ func writeLineage(
 	}
 	var encoder lancefile.Encoder
 	for c, values := range columns {
-		page, cursor := array.New(types[c]), values.Cursor()
+		page := array.New(types[c])
+		cursor := values.Cursor()
 		for left := values.Len(); left > 0; left -= min(left, pageRows) {
 			page.Reset()
 			for range min(left, pageRows) {

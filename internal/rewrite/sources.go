@@ -21,11 +21,15 @@ func SourcesOf(labels *rowmap.Reader, given []rowmap.Source) ([]rowmap.Source, e
 	placeholder := len(noted) == 1 && noted[0].ID == 0 && labels.TableVersion() == 0
 	same := slices.EqualFunc(given, noted, func(a, b rowmap.Source) bool { return a.ID == b.ID && a.Rows == b.Rows })
 	if noted != nil && !placeholder && !same {
-		return nil, errs.Invalid("%s was written for the sources %.200s, not %.200s", labels.Name(), rowmap.FormatSources(noted), rowmap.FormatSources(given))
+		return nil, errs.Invalid("%s was written for the sources %.200s, not %.200s",
+			labels.Name(), rowmap.FormatSources(noted), rowmap.FormatSources(given))
 	}
 	rows, err := rowmap.CheckSources(given)
-	if have := labels.Shape().Rows; err == nil && rows != have {
-		err = errs.Invalid("%s has %d rows, but the sources given have %d", labels.Name(), have, rows)
+	if err != nil {
+		return nil, err
 	}
-	return given, err
+	if have := labels.Shape().Rows; rows != have {
+		return nil, errs.Invalid("%s has %d rows, but the sources given have %d", labels.Name(), have, rows)
+	}
+	return given, nil
 }
