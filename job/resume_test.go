@@ -232,6 +232,15 @@ func TestAPublishThatNowConflictsLeavesNoEarlierJob(t *testing.T) {
 	}
 }
 
+func TestTheCommitOfAPublishJobShipsViews(t *testing.T) {
+	c := interruptedPublish(t)
+	testkit.Check(createTinyView(t.Context(), c.options()))
+	report := testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: c.options()}))
+	if _, answer := answerOf(c.scene, c.root); len(report.Shipments) == 0 || answer.ScannedFragments > 0 {
+		t.Errorf("the commit gives %+v, and the view %+v", report, answer)
+	}
+}
+
 func TestUnfinishedJobsOfFormat3GoOn(t *testing.T) {
 	for _, kind := range resumingCases {
 		t.Run(kind, func(t *testing.T) {
