@@ -776,11 +776,13 @@ def test_labels_that_do_not_fit_are_refused_by_place(path, tmp_path, name):
 
 
 def test_an_inverted_partition_that_does_not_fit_in_memory_is_refused_with_its_size(path):
-    """This one shows only once the data is written, so the job stays, to be resumed with more memory."""
+    """A planned job meets this only once the data is written, and stays, to be resumed with more memory."""
     text = [bytes.hex(np.random.default_rng(row).bytes(16 * 100), " ", 16) for row in range(2000)]
     ds = lance.write_dataset(numbered(0, 2000, text=text), path)
     ds.create_scalar_index("text", "INVERTED", name="i", stem=False, num_workers=1)
-    error = remap("recluster", path, "--by", "key", "--memory", "16MiB", code=4)["error"]
+    assert "needs --memory" in remap("recluster", path, "--by", "key", "--memory", "16MiB", code=4)["error"]
+    remap("job", "plan", path, "--by", "key")
+    error = remap("job", "work", path, "--memory", "16MiB", code=4)["error"]
     assert re.search('index "i".*needs [0-9]+ MiB', error)
     assert fragment_ids(lance.dataset(path)) == {0}
     assert remap("recluster", path, "--by", "key")["status"] == "committed"
@@ -793,7 +795,9 @@ def test_a_graph_that_does_not_fit_in_memory_is_refused_with_its_size(path):
     ds.create_index("vec", "IVF_HNSW_FLAT", name="i", num_partitions=1, m=4, ef_construction=10)
     ds.delete("id % 10 != 0")
     before = ds.to_table()
-    error = remap("recluster", path, "--by", "key", "--memory", "1MiB", code=4)["error"]
+    assert "needs --memory" in remap("recluster", path, "--by", "key", "--memory", "1MiB", code=4)["error"]
+    remap("job", "plan", path, "--by", "key")
+    error = remap("job", "work", path, "--memory", "1MiB", code=4)["error"]
     assert re.search('index "i".*takes 310400 bytes', error)
     assert fragment_ids(lance.dataset(path)) == {0}
     assert lance.dataset(path).to_table() == before
