@@ -24,9 +24,8 @@ type translation struct {
 	// whole goes through all the records, and steps through one each.
 	whole leg
 	steps []func() (leg, error)
-	// batch and jobMemory are for each task.
-	batch     int
-	jobMemory mem.Budget
+	// batch is for each task.
+	batch int
 }
 
 type translateFunc = func(ctx context.Context, addresses []uint64) error
@@ -53,7 +52,7 @@ func newPartTranslation(
 	load := sweep.Load{Callers: workers, Addresses: cmp.Or(uint64(addresses), rows)}
 	threads := max(parallel.Threads(r.Threads)/workers, 1)
 	memory := r.Memory.For(mem.Translation)
-	t := &translation{records: records, moves: moves, jobMemory: r.Memory.For(mem.IndexFiles).Split(workers)}
+	t := &translation{records: records, moves: moves}
 	t.whole, t.batch, err = newLeg(moves, threads, memory, load)
 	if err != nil {
 		return nil, errors.Join(err, moves.Close())
