@@ -94,7 +94,7 @@ type IndexReport struct {
 func (o CommitOptions) begin(ctx context.Context) (*table.Snapshot, commit.Options, error) {
 	options := commit.Options{
 		DryRun: o.DryRun, V2: o.TransactionV2, Withdraw: o.Withdraw, Lease: o.Lease,
-		Threads: o.Threads, Memory: o.memory(), Warn: o.warn,
+		Threads: o.Threads, Memory: o.memoryBeside(o.Table), Warn: o.warn,
 	}
 	switch {
 	case o.Lease < 0 || o.Lease > pin.MaxTTL:

@@ -6,7 +6,6 @@ import (
 
 	"github.com/rowremap/remap/internal/keystats"
 	"github.com/rowremap/remap/internal/recluster"
-	"github.com/rowremap/remap/internal/store"
 )
 
 // KeyReport says how well a table is clustered by a column.
@@ -33,7 +32,7 @@ func InspectKey(ctx context.Context, r Runtime, root string, version uint64, col
 	if err != nil {
 		return nil, err
 	}
-	spread, err := keystats.SpreadOf(ctx, s, key, r.Threads, store.MemoryBeside(s.Root, r.memory()))
+	spread, err := keystats.SpreadOf(ctx, s, key, r.Threads, r.memoryBeside(s.Root))
 	if err != nil {
 		return nil, err
 	}

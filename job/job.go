@@ -89,6 +89,15 @@ func (r Runtime) store() store.Store {
 
 func (r Runtime) memory() mem.Budget { return mem.Budget(cmp.Or(r.Memory, sweep.DefaultMemory)) }
 
+// memoryBeside is what the buffers of object storage leave to work on some locations, if any is in a bucket.
+func (r Runtime) memoryBeside(locations ...string) mem.Budget {
+	left := r.memory()
+	for _, location := range locations {
+		left = min(left, store.MemoryBeside(location, r.memory()))
+	}
+	return left
+}
+
 func (r Runtime) warn(message string) {
 	if r.Warn != nil {
 		r.Warn(message)

@@ -9,11 +9,11 @@ import (
 )
 
 // kinds has a line for each kind of job.
-func (r Runtime) kinds() engine.Kinds {
+func (o CommitOptions) kinds() engine.Kinds {
 	kinds := engine.Kinds{
-		recluster.KindName: recluster.Decoder(r.hooks()),
+		recluster.KindName: recluster.Decoder(o.hooks()),
 		reindex.KindName:   reindex.Decoder(reindex.CatchUpInputs{}),
-		rewrite.KindName:   reindex.Decoder(rewrite.Inputs{Watch: r.shipViews}),
+		rewrite.KindName:   reindex.Decoder(rewrite.Inputs{Watch: o.shipViews}),
 		adopt.KindName:     reindex.Decoder(adopt.Inputs{}),
 	}
 	// Before format 3 a plan had no kind, and that of an index job was one without a target.
@@ -30,13 +30,13 @@ func (r Runtime) kinds() engine.Kinds {
 	return kinds
 }
 
-func (r Runtime) hooks() recluster.Hooks {
+func (o CommitOptions) hooks() recluster.Hooks {
 	copying := func(done, total recluster.Amount) {
-		if r.Copying != nil {
-			r.Copying(Amount(done), Amount(total))
+		if o.Copying != nil {
+			o.Copying(Amount(done), Amount(total))
 		}
 	}
-	return recluster.Hooks{Observer: viewObserver{r.viewResources()}, Copying: copying}
+	return recluster.Hooks{Observer: viewObserver{o.viewResources(o.Table)}, Copying: copying}
 }
 
 func (r Runtime) jobResources() engine.Resources {

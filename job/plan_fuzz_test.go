@@ -17,7 +17,7 @@ func FuzzStoredPlan(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, stored []byte) {
-		kinds := Runtime{}.kinds()
+		kinds := CommitOptions{}.kinds()
 		kind, err := kinds.Decode(stored)
 		if err != nil {
 			if !engine.HasNoUsablePlan(err) {

@@ -72,7 +72,7 @@ func (o PublishOptions) publish(
 }
 
 // shipViews has a commit keep the table's views up to date, until done.
-func (r Runtime) shipViews(options *commit.Options) (done func()) { return r.ship(options).Close }
+func (o CommitOptions) shipViews(options *commit.Options) (done func()) { return o.ship(options).Close }
 
 func (o PublishOptions) warnOfGrowth(read *table.Snapshot, move *rewrite.Move) {
 	growth := rewrite.InlineLineageBytes(move.Destinations...)

@@ -286,7 +286,7 @@ func TestDamagedInputsOfAStoredPlanAreRefused(t *testing.T) {
 		pattern := testkit.Data("formats", c.kind+"_job_v3", "_remap/jobs/*/done")
 		folder := filepath.Dir(testkit.Must(filepath.Glob(pattern))[0])
 		stored := string(testkit.Must(os.ReadFile(filepath.Join(folder, "plan.json"))))
-		_, err := Runtime{}.kinds().Decode([]byte(strings.Replace(stored, c.old, c.new, 1)))
+		_, err := CommitOptions{}.kinds().Decode([]byte(strings.Replace(stored, c.old, c.new, 1)))
 		testkit.WantError(t, err, ErrCorrupt)
 	}
 }

@@ -62,7 +62,8 @@ func (t *Translator) open(ctx context.Context, o TranslatorOptions) (err error) 
 	if err != nil {
 		return err
 	}
-	t.translator, err = t.moves.Translator(sweep.Options{Threads: o.Threads, Memory: o.memory().Bytes()})
+	memory := o.memoryBeside(o.Map, o.Table)
+	t.translator, err = t.moves.Translator(sweep.Options{Threads: o.Threads, Memory: memory.Bytes()})
 	return err
 }
 

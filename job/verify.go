@@ -57,7 +57,9 @@ func Verify(ctx context.Context, o VerifyOptions) (*VerifyReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := verify.Table(ctx, snapshot, o.Deep, o.resources("checking"))
+	resources := o.resources("checking")
+	resources.Memory = o.memoryBeside(snapshot.Root)
+	found, err := verify.Table(ctx, snapshot, o.Deep, resources)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/rowremap/remap/internal/view"
 )
 
-func (r Runtime) viewResources() view.Resources {
+func (r Runtime) viewResources(root string) view.Resources {
 	var mu sync.Mutex
 	progress := r.progress("scanning for views")
 	report := func(done, total int64) {
@@ -23,12 +23,13 @@ func (r Runtime) viewResources() view.Resources {
 		defer mu.Unlock()
 		progress(done, total)
 	}
-	return view.Resources{Threads: parallel.Threads(r.Threads), Memory: r.memory(), Warn: r.warn, Progress: report}
+	memory := r.memoryBeside(root)
+	return view.Resources{Threads: parallel.Threads(r.Threads), Memory: memory, Warn: r.warn, Progress: report}
 }
 
 // ship has a commit bring the views along.
-func (r Runtime) ship(options *commit.Options) *view.Shipper {
-	shipper := &view.Shipper{Resources: r.viewResources()}
+func (o CommitOptions) ship(options *commit.Options) *view.Shipper {
+	shipper := &view.Shipper{Resources: o.viewResources(o.Table)}
 	options.Finish = shipper.Finish
 	return shipper
 }
@@ -111,7 +112,7 @@ func CreateView(ctx context.Context, o CreateViewOptions) (*ViewReport, error) {
 		return nil, err
 	}
 	create := func() (*commit.Outcome, error) {
-		return view.Create(ctx, latest, options, d, len(o.Targets) == 0, o.viewResources())
+		return view.Create(ctx, latest, options, d, len(o.Targets) == 0, o.viewResources(o.Table))
 	}
 	return o.report(o.holding(ctx, latest, options, uuid.New(), latest.Version(), "view create", create))
 }
@@ -130,7 +131,7 @@ func RefreshViews(ctx context.Context, o ViewOptions) (*ViewReport, error) {
 		return nil, err
 	}
 	refresh := func() (*commit.Outcome, error) {
-		return view.Refresh(ctx, latest, options, o.names(latest), o.viewResources())
+		return view.Refresh(ctx, latest, options, o.names(latest), o.viewResources(o.Table))
 	}
 	return o.report(o.holding(ctx, latest, options, uuid.New(), latest.Version(), "view refresh", refresh))
 }
@@ -281,7 +282,7 @@ type TargetUpkeep struct {
 func (r Runtime) tidyViews(
 	ctx context.Context, t *table.Table, options commit.Options, grace time.Duration,
 ) ([]TargetUpkeep, error) {
-	all, err := view.Tidy(ctx, t, options, grace, r.viewResources())
+	all, err := view.Tidy(ctx, t, options, grace, r.viewResources(t.Root))
 	targets := []TargetUpkeep{}
 	for _, u := range all {
 		if u.Err != nil {

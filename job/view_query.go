@@ -76,7 +76,7 @@ func QueryView(ctx context.Context, o QueryViewOptions) (*QueryReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer, err := v.Query(ctx, o.viewResources())
+	answer, err := v.Query(ctx, o.viewResources(o.Table))
 	if err != nil {
 		return nil, err
 	}

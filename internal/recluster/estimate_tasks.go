@@ -148,11 +148,3 @@ func (e *estimator) lane(state *groupState, l *lane, destinations int64) mem.Hol
 	}
 	return h
 }
-
-// fullPageBytes is the size at which a page is written.
-func (l *lane) fullPageBytes(kind array.Kind) int {
-	if kind == array.FixedList {
-		return min(l.pageBytes, largePageBytes)
-	}
-	return min(l.pageBytes, l.goodPageBytes)
-}

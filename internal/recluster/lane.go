@@ -191,10 +191,15 @@ func (l *lane) distribute(b *batch, from, to int) error {
 }
 
 func (l *lane) fills(page *array.Array) bool {
-	if page.Kind == array.FixedList {
-		return page.Size() >= min(l.pageBytes, largePageBytes)
+	return page.Size() >= l.fullPageBytes(page.Kind)
+}
+
+// fullPageBytes is the size at which a page is written.
+func (l *lane) fullPageBytes(kind array.Kind) int {
+	if kind == array.FixedList {
+		return min(l.pageBytes, largePageBytes)
 	}
-	return page.Size() >= min(l.pageBytes, l.goodPageBytes)
+	return min(l.pageBytes, l.goodPageBytes)
 }
 
 func (l *lane) writePage(i, k int) error {

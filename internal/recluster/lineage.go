@@ -15,6 +15,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // spillsLineage reports whether large sequences of row ids and versions go into data files.
@@ -32,6 +33,7 @@ type lineageResult struct {
 // lineage files writes them and records them as a result, which the others use.
 func (w *worker) giveLineage(ctx context.Context, group int, move *rewrite.Move) error {
 	resources := reindex.ResourcesOf(w.run)
+	resources.Memory = store.MemoryBeside(w.read.Root, resources.Memory)
 	if !w.Spec.spillsLineage(w.read) {
 		return move.GiveLineage(ctx, w.read, nil, resources)
 	}
