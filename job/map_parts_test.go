@@ -2,6 +2,8 @@ package job
 
 import (
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -102,4 +104,30 @@ func TestADamagedPartOfARowMapStopsTheJob(t *testing.T) {
 	if s.head().Version() != before {
 		t.Error("the table has changed")
 	}
+}
+
+func TestSpillsGoBeforeTheCommitAndComeBackIfRowsAreLost(t *testing.T) {
+	s := newScene(t)
+	want := s.content()
+	o := inParts(s.byKey())
+	planned := testkit.Must(PlanJob(t.Context(), o)).Jobs[0]
+	options := JobOptions{CommitOptions: o.CommitOptions}
+	testkit.Must(WorkJob(t.Context(), options))
+	if spills := testkit.Must(filepath.Glob(filepath.Join(s.root, "_remap/jobs/*/spill/*"))); len(spills) > 0 {
+		t.Errorf("%v are left", spills)
+	}
+	if again := testkit.Must(WorkJob(t.Context(), options)); again.Ran > 0 {
+		t.Errorf("%d tasks ran again", again.Ran)
+	}
+
+	mark := planned.ID[len(planned.ID)-12:]
+	testkit.Check(os.Remove(testkit.Must(filepath.Glob(filepath.Join(s.root, "data", "*-0-"+mark+".lance")))[0]))
+	_, err := WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Stage: "write"})
+	testkit.WantError(t, err, ErrInvalid, "task scatter-0-0", "files are gone")
+	workInShards(t, o.CommitOptions, 2)
+	testkit.Must(CommitJob(t.Context(), options))
+	if !slices.Equal(s.content(), want) {
+		t.Error("the rows differ")
+	}
+	testkit.Check(s.verifyDeep().Err())
 }

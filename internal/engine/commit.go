@@ -59,20 +59,32 @@ func (j *Job) commit(ctx context.Context, options commit.Options, resources Reso
 	}
 	defer worker.Close()
 
-	err = run.requireAll(ctx, beforeLastStage(j.Tasks))
-	if errors.Is(err, errs.ErrInvalid) {
-		// A task may be missing because it met a conflict, which doing it again would not help.
-		if conflict := worker.Check(ctx, j.Opened); errors.Is(conflict, errs.ErrConflict) {
-			return Outcome{}, conflict
-		}
-	}
-	if err != nil {
+	if err := run.requireWork(ctx, worker); err != nil {
 		return Outcome{}, err
 	}
 	if err := j.checkOpen(ctx); err != nil {
 		return Outcome{}, err
 	}
 	return worker.Commit(ctx)
+}
+
+// requireWork fails unless the stages before the last are done. It goes by the tasks that no other needs,
+// since the commit runs alone and should read little.
+func (r *Run) requireWork(ctx context.Context, worker Worker) error {
+	tasks := beforeLastStage(r.Tasks)
+	missing := r.requireAll(ctx, withoutNeeded(tasks))
+	if !errors.Is(missing, errs.ErrInvalid) {
+		return missing
+	}
+	// A task may be missing because it met a conflict, which doing it again would not help.
+	if conflict := worker.Check(ctx, r.Head); errors.Is(conflict, errs.ErrConflict) {
+		return conflict
+	}
+	// The first that is missing is the one to name.
+	if err := r.requireAll(ctx, tasks); err != nil {
+		return err
+	}
+	return missing
 }
 
 // guardAttempts returns what stops an attempt at the commit of an aborted job. The marker waits for

@@ -21,7 +21,12 @@ type Result interface{ output() *Output }
 // Output is the files that a task wrote. A task whose files are gone is not done.
 type Output struct {
 	Files []File `json:"files"`
+	// Scratch is read only by the tasks, before the last stage, that need this one.
+	// Once those are done it may be removed.
+	Scratch []File `json:"scratch,omitempty"`
 }
+
+func (o *Output) all() []File { return slices.Concat(o.Files, o.Scratch) }
 
 func (o *Output) output() *Output { return o }
 
@@ -67,7 +72,7 @@ func (j *Job) readResult(ctx context.Context, name string) (*storedResult, error
 	if err := Unmarshal(encoded, &stored.Output); err != nil {
 		return nil, errs.At(err, "%s", location)
 	}
-	for _, file := range stored.Files {
+	for _, file := range stored.all() {
 		// The mark keeps a damaged result from having any other file used or removed.
 		if store.CheckRelative(file.Path) != nil || !strings.Contains(file.Path, string(j.Mark())) {
 			return nil, errs.Corrupt("%s names %q, which is not a file of this job", location, file.Path)
@@ -84,21 +89,29 @@ func (j *Job) readIntact(ctx context.Context, name string) (*storedResult, error
 	if stored == nil || err != nil {
 		return nil, err
 	}
-	err = parallel.Do(ctx, parallel.IOConcurrency, len(stored.Files), func(_, i int) error {
-		file := stored.Files[i]
-		return table.StoredFile{Path: j.Locate(file), Size: uint64(file.Bytes)}.CheckSize(ctx, j.Table.Store)
-	})
-	if err == nil {
-		return stored, nil
-	}
-	if !errors.Is(err, errs.ErrCorrupt) {
+	intact, err := j.hasFiles(ctx, stored.Files)
+	if err != nil {
 		return nil, err
+	}
+	if intact {
+		return stored, nil
 	}
 	j.results.Delete(name)
 	if remembered {
 		return j.readIntact(ctx, name) // another attempt may have replaced it
 	}
 	return nil, nil
+}
+
+// hasFiles reports whether files are there, each with its size.
+func (j *Job) hasFiles(ctx context.Context, files []File) (bool, error) {
+	err := parallel.Do(ctx, parallel.IOConcurrency, len(files), func(_, i int) error {
+		return table.StoredFile{Path: j.Locate(files[i]), Size: uint64(files[i].Bytes)}.CheckSize(ctx, j.Table.Store)
+	})
+	if errors.Is(err, errs.ErrCorrupt) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func (j *Job) decodeResult(name string, stored *storedResult, into Result) error {
@@ -126,17 +139,6 @@ func (j *Job) LoadEvenIfGone(ctx context.Context, name string, into Result) (boo
 	return true, j.decodeResult(name, stored, into)
 }
 
-// Done reports, for each task, whether it has a result whose files are there.
-func (j *Job) Done(ctx context.Context, tasks []Task) ([]bool, error) {
-	done := make([]bool, len(tasks))
-	err := parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) error {
-		stored, err := j.readIntact(ctx, tasks[i].Name)
-		done[i] = stored != nil
-		return err
-	})
-	return done, err
-}
-
 // Record stores the result of an attempt. If another attempt was first, it removes this one's
 // files, and overwrites result with the one that counts.
 func (j *Job) Record(ctx context.Context, name string, result Result) error {
@@ -159,7 +161,7 @@ func (j *Job) offer(ctx context.Context, name string, attempt *storedResult) (*s
 	for {
 		err := j.checkOpen(ctx)
 		if errors.Is(err, errs.ErrConflict) {
-			remove(ctx, attempt.Files)
+			remove(ctx, attempt.all())
 		}
 		if err != nil {
 			return nil, err // else a commit may yet use the result, or the job's end removes the files
@@ -176,12 +178,12 @@ func (j *Job) offer(ctx context.Context, name string, attempt *storedResult) (*s
 		}
 
 		j.results.Delete(name)
-		winner, err := j.readIntact(ctx, name)
+		winner, err := (&doneCheck{job: j}).result(ctx, name)
 		if err != nil {
 			return nil, err
 		}
 		if winner != nil {
-			remove(ctx, filesOnlyIn(attempt.Files, winner.Files))
+			remove(ctx, filesOnlyIn(attempt.all(), winner.all()))
 			return winner, nil
 		}
 		// The earlier result has lost its files, so it gives way.
@@ -200,7 +202,7 @@ func filesOnlyIn(files, others []File) []File {
 	return slices.DeleteFunc(slices.Clone(files), func(file File) bool { return shared[file.Path] })
 }
 
-// RemoveFiles deletes files that no result names.
+// RemoveFiles deletes files that nothing needs.
 func (j *Job) RemoveFiles(ctx context.Context, files []File) {
 	for _, file := range files {
 		_ = j.Table.Store.Delete(context.WithoutCancel(ctx), j.Locate(file)) // what stays is only litter

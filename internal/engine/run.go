@@ -84,20 +84,6 @@ func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, re
 	return len(pending), nil
 }
 
-func (j *Job) notDone(ctx context.Context, tasks []Task) ([]Task, error) {
-	done, err := j.Done(ctx, tasks)
-	if err != nil {
-		return nil, err
-	}
-	var pending []Task
-	for i, task := range tasks {
-		if !done[i] {
-			pending = append(pending, task)
-		}
-	}
-	return pending, nil
-}
-
 func (r *Run) doStage(ctx context.Context, worker Worker, tasks []Task) error {
 	if len(tasks) == 0 {
 		return nil
@@ -148,7 +134,12 @@ func (r *Run) require(ctx context.Context, name string) (*storedResult, error) {
 	if err := r.checkOpen(ctx); err != nil {
 		return nil, err
 	}
-	return nil, errs.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it", name, r.ID)
+	return nil, r.NotDone(name)
+}
+
+// NotDone returns the error for a task that is needed and is missing, or whose scratch files are.
+func (r *Run) NotDone(name string) error {
+	return errs.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it", name, r.ID)
 }
 
 // SideBySide runs tasks on some goroutines, and records their results. Before each it looks for conflicts.
@@ -163,7 +154,11 @@ func (r *Run) SideBySide(ctx context.Context, workers int, tasks []Task, do func
 			return r.Record(ctx, tasks[i].Name, result)
 		}
 		if result != nil {
-			r.RemoveFiles(ctx, result.output().Files)
+			r.RemoveFiles(ctx, result.output().all())
+		}
+		// Another attempt may have finished the task, after which its input was removed.
+		if done, doneErr := r.Done(ctx, tasks[i:i+1]); doneErr == nil && done[0] {
+			return nil
 		}
 		return errs.At(err, "task %s", tasks[i].Name)
 	})

@@ -98,6 +98,19 @@ func beforeLastStage(tasks []Task) []Task {
 	return slices.DeleteFunc(slices.Clone(tasks), func(task Task) bool { return task.Stage == last })
 }
 
+// withoutNeeded returns those of some tasks that none of the others needs.
+func withoutNeeded(tasks []Task) []Task {
+	needed := map[string]bool{}
+	for _, task := range tasks {
+		for _, need := range task.Needs {
+			needed[need] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(tasks), func(task Task) bool {
+		return slices.ContainsFunc(task.families(), func(name string) bool { return needed[name] })
+	})
+}
+
 // Shard returns one of some even parts of a list. Neighbours stay together, as they share what they read.
 func Shard(tasks []Task, shard, shards int) []Task {
 	return tasks[shard*len(tasks)/shards : (shard+1)*len(tasks)/shards]

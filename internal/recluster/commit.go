@@ -20,14 +20,24 @@ func (w *worker) changeForIndexes(ctx context.Context) (reindex.Change, error) {
 		if err != nil {
 			return nil, err
 		}
-		if written.state.MapParts > 0 && !written.wasCut() {
-			written.move.Parts = w.locateParts(written.parts)
-		} else if err := w.attachMap(ctx, written); err != nil {
+		if err := w.attachMapOrParts(ctx, written); err != nil {
 			return nil, err
 		}
 		planned.Moves = append(planned.Moves, written.move)
 	}
 	return planned, nil
+}
+
+func (w *worker) attachMapOrParts(ctx context.Context, written *writtenGroup) error {
+	if written.state.MapParts == 0 || written.wasCut() {
+		return w.attachMap(ctx, written)
+	}
+	parts, err := w.loadParts(ctx, written.state)
+	if err != nil {
+		return err
+	}
+	written.move.Parts = w.locateParts(parts)
+	return nil
 }
 
 func (w *worker) newRewrite() *rewrite.Rewrite {

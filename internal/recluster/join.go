@@ -41,9 +41,13 @@ func (w *worker) joinMap(ctx context.Context, state *groupState, share share) (*
 
 // openPlannedMap returns the whole map with the plan's labels, which the caller releases. It joins the parts if
 // no task has.
-func (w *worker) openPlannedMap(ctx context.Context, state *groupState, parts []mapPart) (*openMap, error) {
+func (w *worker) openPlannedMap(ctx context.Context, state *groupState) (*openMap, error) {
 	if state.MapParts == 0 {
-		return w.openPart(ctx, state, parts[0])
+		whole, err := w.loadPart(ctx, state, 0)
+		if err != nil {
+			return nil, err
+		}
+		return w.openPart(ctx, state, whole)
 	}
 	joined, err := w.mapOnce(ctx, joinMapName(state.position), func() (*mapResult, error) {
 		return w.joinMap(ctx, state, share{w.run.Threads, w.run.Memory})

@@ -18,7 +18,6 @@ import (
 // writtenGroup is what a group's tasks wrote.
 type writtenGroup struct {
 	state   *groupState
-	parts   []mapPart
 	results []writeResult
 	// pieces has the fragments of each label: one, unless the destination was cut. That of an empty one has no files.
 	pieces [][]*pb.DataFragment
@@ -35,10 +34,6 @@ func (w *worker) collect(ctx context.Context, position int) (*writtenGroup, erro
 		return nil, err
 	}
 	g := &writtenGroup{state: state, pieces: make([][]*pb.DataFragment, state.Destinations)}
-	g.parts, err = w.loadParts(ctx, state)
-	if err != nil {
-		return nil, err
-	}
 	g.results = make([]writeResult, state.writeTasks())
 	err = parallel.Do(ctx, parallel.IOConcurrency, len(g.results), func(_, part int) (err error) {
 		g.results[part], err = w.loadWritten(ctx, state, part)
@@ -59,10 +54,6 @@ func (w *worker) collect(ctx context.Context, position int) (*writtenGroup, erro
 	}
 	for label, pieces := range g.pieces {
 		rows := rowsOf(pieces)
-		if want := rowsOfLabel(g.parts, label); rows != want {
-			return nil, errs.Corrupt("job %s wrote %d rows for label %d, but its row map has %d",
-				w.ID, rows, label, want)
-		}
 		if rows == 0 {
 			g.pieces[label] = []*pb.DataFragment{{}}
 		}
@@ -107,8 +98,12 @@ func (w *worker) attachMap(ctx context.Context, g *writtenGroup) error {
 			return err
 		}
 	}
-	final, err := w.openPlannedMap(ctx, g.state, g.parts)
+	final, err := w.openPlannedMap(ctx, g.state)
 	if err != nil {
+		return err
+	}
+	if err := w.checkTotals(g, final.Totals()); err != nil {
+		final.release()
 		return err
 	}
 	if g.wasCut() {
@@ -129,6 +124,17 @@ func (w *worker) attachMap(ctx context.Context, g *writtenGroup) error {
 	g.move.File = final.file
 	g.move.MapID = final.id
 	g.move.Checked = g.state.MapParts > 0 && !g.wasCut()
+	return nil
+}
+
+// checkTotals compares what was written with the rows that the map gives each label.
+func (w *worker) checkTotals(g *writtenGroup, totals []uint32) error {
+	for label, pieces := range g.pieces {
+		if rows := rowsOf(pieces); rows != int64(totals[label]) {
+			return errs.Corrupt("job %s wrote %d rows for label %d, but its row map has %d",
+				w.ID, rows, label, totals[label])
+		}
+	}
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/mem"
 )
 
@@ -16,7 +17,7 @@ import (
 // An index of u64 follows, for one bucket after the other: the checksum of each
 // column, and for each run where its labels and each column start, and where it ends.
 
-// scatterResult is what a scatter task leaves. Its first file is the spill. A task
+// scatterResult is what a scatter task leaves. The spill is its scratch file. A task
 // that has labelled its rows itself is a mapResult too.
 type scatterResult struct {
 	mapResult
@@ -50,7 +51,7 @@ func (w *worker) scatter(ctx context.Context, state *groupState, number int, sha
 	if err != nil {
 		return result, err
 	}
-	result.Files = slices.Insert(result.Files, 0, spill)
+	result.Scratch = []engine.File{spill}
 	return result, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
@@ -54,6 +55,20 @@ type spillFile struct {
 	Spill *spillIndex `json:"spill"`
 }
 
+// file returns the spill, which before format 3 was not marked as scratch.
+func (s spillFile) file() engine.File { return slices.Concat(s.Scratch, s.Files)[0] }
+
+// removeSpills frees a group's spills once its write tasks are done, so that the commit, which runs alone, need not.
+func (w *worker) removeSpills(ctx context.Context, state *groupState) {
+	spills, err := w.loadSpills(ctx, state)
+	if err != nil {
+		return // the job's end removes them
+	}
+	for _, spill := range spills {
+		w.run.RemoveFiles(ctx, spill.Scratch)
+	}
+}
+
 // loadSpills returns the results of a group's scatter tasks.
 func (w *worker) loadSpills(ctx context.Context, state *groupState) ([]spillFile, error) {
 	return state.spills.get(func() ([]spillFile, error) {
@@ -63,7 +78,7 @@ func (w *worker) loadSpills(ctx context.Context, state *groupState) ([]spillFile
 			if err := w.run.Require(ctx, name, &spills[number]); err != nil {
 				return nil, err
 			}
-			if len(spills[number].Files) == 0 || spills[number].Spill == nil {
+			if len(spills[number].Scratch)+len(spills[number].Files) == 0 || spills[number].Spill == nil {
 				return nil, errs.Corrupt("%s names no spill", w.run.ResultPath(name))
 			}
 		}
@@ -77,7 +92,10 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, number int) (*sp
 		return nil, err
 	}
 	// Each task needs only its own part of the index, so no tail is worth its bytes.
-	file, err := store.OpenEnd(ctx, w.read.Store, w.run.Locate(spills[number].Files[0]), 1)
+	file, err := store.OpenEnd(ctx, w.read.Store, w.run.Locate(spills[number].file()), 1)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, w.run.NotDone(partName(engine.Scatter, r.state.position, number))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ const (
 	opScatter = "scatter"
 	// opWrite writes and checks some destinations.
 	opWrite = "write"
-	// opJoinMap makes one row map of its parts.
+	// opJoinMap makes one row map of its parts. After the write stage it also removes the group's spills.
 	opJoinMap = "join-map"
 )
 
@@ -51,7 +51,7 @@ func (p *Plan) mapStage(g Group) engine.Stage {
 
 // listTasks fills in the engine's part of a plan that has its groups and its effects on indexes.
 func (p *Plan) listTasks() {
-	p.Tasks = reindex.Tasks(p.Indexes, string(engine.Label), string(engine.Write))
+	p.Tasks = reindex.Tasks(p.Indexes, string(engine.Write))
 	// Index tasks read the parts of a map as they are, so that they can run beside its join.
 	joinStage := engine.Write
 	if len(p.Tasks) > 0 {
@@ -106,6 +106,9 @@ func (p *Plan) tasksOf(position int, joinStage engine.Stage) []engine.Task {
 	if g.MapParts > 0 {
 		join := engine.Task{Name: joinMapName(position), Stage: joinStage, Op: opJoinMap, Group: position}
 		join.Needs = []string{maps}
+		if joinStage == engine.Index {
+			join.Needs = append(join.Needs, family(engine.Write, position))
+		}
 		tasks = append(tasks, join)
 	}
 	return tasks

@@ -92,6 +92,9 @@ func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
 		case opScatter:
 			return w.scatter(ctx, state, task.Part, each)
 		case opJoinMap:
+			if task.Stage == engine.Index {
+				defer w.removeSpills(ctx, state)
+			}
 			return w.joinMap(ctx, state, each)
 		default:
 			return w.write(ctx, state, task.Part, each)

@@ -52,11 +52,17 @@ func (s *Snapshot) ReadFooter(ctx context.Context, entry *pb.DataFile) (Footer, 
 	if err != nil {
 		return Footer{}, err
 	}
-	file, closer, err := lancefile.OpenAt(ctx, s.Store, path)
+	source, err := s.Store.Open(ctx, path)
 	if err != nil {
 		return Footer{}, err
 	}
-	defer closer.Close()
+	defer source.Close()
+	// A plan and a commit read every file's footer while nothing else runs, and none of its pages.
+	const tail = 8 << 10
+	file, err := lancefile.Open(ctx, source, tail)
+	if err != nil {
+		return Footer{}, err
+	}
 	fields, err := fieldsOfColumns(entry, file.StoredColumns())
 	if err != nil {
 		return Footer{}, errs.At(err, "%s", path)
