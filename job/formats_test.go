@@ -1,10 +1,14 @@
 package job
 
 import (
+	"encoding/json"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -48,4 +52,51 @@ func TestReclusterKeepsWhatLance15Wrote(t *testing.T) {
 	if verified.Entries != (indexes-1+labelsPerRow)*liveRows {
 		t.Errorf("the indexes have %d entries", verified.Entries)
 	}
+}
+
+// writeJobInParts adds a job to a table: all tasks are done but the join of the row map and one write task.
+func writeJobInParts(t *testing.T, fixture string) {
+	s := &scene{T: t, root: testkit.CopyTable(t, "events15")}
+	before := s.files()
+	o := ReclusterOptions{CommitOptions: s.options(), By: []string{"user"}, TargetRows: 1000, TaskBytes: 40 << 10}
+	o.blockRows = 2048
+	work := JobOptions{CommitOptions: s.options()}
+	for _, task := range testkit.Must(PlanJob(t.Context(), o)).Jobs[0].Tasks {
+		if task.Name != "map-0" {
+			work.Tasks = append(work.Tasks, task.Name)
+		}
+	}
+	testkit.Must(WorkJob(t.Context(), work))
+	var lost engine.Output
+	result := s.only("_remap/jobs/*/done/write-0-0.json")
+	testkit.Check(json.Unmarshal(testkit.Must(os.ReadFile(result)), &lost))
+	testkit.Check(os.Remove(result))
+	testkit.Check(os.Remove(filepath.Join(s.root, lost.Files[0].Path)))
+	for _, name := range s.files() {
+		if slices.Contains(before, name) || strings.HasPrefix(name, "_remap/leases") {
+			continue
+		}
+		copied := filepath.Join(fixture, name)
+		testkit.Check(os.MkdirAll(filepath.Dir(copied), 0o755))
+		testkit.Check(os.WriteFile(copied, testkit.Must(os.ReadFile(filepath.Join(s.root, name))), 0o644))
+	}
+}
+
+func TestJobInPartsOfFormat3GoesOn(t *testing.T) {
+	fixture := testkit.Data("formats", "job_v3")
+	if _, err := os.Stat(fixture); err != nil && *writeJobFixtures {
+		writeJobInParts(t, fixture)
+	}
+	s := &scene{T: t, root: testkit.CopyTable(t, "events15")}
+	testkit.Check(os.CopyFS(s.root, os.DirFS(fixture)))
+	want := s.content()
+	job := JobOptions{CommitOptions: s.options()}
+	if report := testkit.Must(WorkJob(t.Context(), job)); report.Ran != 2 {
+		t.Errorf("got %+v", report)
+	}
+	report := testkit.Must(CommitJob(t.Context(), job))
+	if report.Status != "committed" || !slices.Equal(s.content(), want) {
+		t.Errorf("the rows differ, or %+v", report)
+	}
+	testkit.Check(s.verifyDeep().Err())
 }

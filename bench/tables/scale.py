@@ -11,6 +11,7 @@ import os
 import shutil
 import statistics
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,11 +82,11 @@ class Sizes:
 Steps = dict[str, list[Cost]]
 
 
-def run_as_shards(table: Path, sizes: Sizes) -> Steps:
+def run_as_shards(table: Path, sizes: Sizes, flags: Sequence[str]) -> Steps:
     """Returns the cost of each process: of the plan, of each stage, of the join of the row map, and of the commit."""
     limits = ["--threads=1", f"--memory={MEMORY}"]
     options = [f"--by={BY}", f"--target-rows={sizes.target_rows}", f"--task-size={sizes.task_bytes}"]
-    cost, printed = harness.run("remap", "job", "plan", table, *options, *limits, "--json")
+    cost, printed = harness.run("remap", "job", "plan", table, *options, *flags, *limits, "--json")
     steps: Steps = {"plan": [cost]}
     tasks = json.loads(printed)["jobs"][0]["tasks"]
 
@@ -110,7 +111,8 @@ def cpu_of(steps: Steps) -> float:
 def print_steps(rows: int, steps: Steps, table_bytes: int) -> None:
     print(f"\n{rows:,} rows, {table_bytes / 1e9:.2f} GB")
     print(f"{'':10}{'tasks':>6}{'CPU s':>9}{'ns a row':>10}{'median s':>10}{'peak MiB':>10}{'read':>7}{'written':>9}")
-    for name, costs in (steps | {"all": [cost for costs in steps.values() for cost in costs]}).items():
+    together = [cost for costs in steps.values() for cost in costs]
+    for name, costs in (steps | {"all": together}).items():
         cpu = sum(cost.cpu for cost in costs)
         median = statistics.median(cost.cpu for cost in costs)
         peak = max(cost.peak for cost in costs) / MIB
@@ -139,26 +141,37 @@ def share_alone(small: Steps, large: Steps) -> float:
     return alone / (alone + sum(seconds[stage] for stage in STAGES))
 
 
-def shards(bench: Bench) -> None:
-    measured = {}
-    for full in (SMALL, LARGE):
-        rows = bench.rows(full)
-        original = build(bench, rows)
-        wanted = content(original)
-        turns = []
-        for _ in range(bench.turns):
-            table = harness.clone(original, "moved.lance")
-            os.sync()
-            turns.append(run_as_shards(table, Sizes.of(bench)))
-        check(table, wanted)
-        shutil.rmtree(table)
-        measured[full] = min(turns, key=cpu_of)
-        print_steps(rows, measured[full], harness.folder_bytes(original / "data"))
-    small, large = measured[SMALL], measured[LARGE]
-    bench.report.at_most("processor time at ten times the rows", cpu_of(large) / cpu_of(small), 11)
+def measure(bench: Bench, full: int, *flags: str) -> Steps:
+    """Returns the turn that took the least processor time."""
+    original = build(bench, bench.rows(full))
+    turns = []
+    for _ in range(bench.turns):
+        table = harness.clone(original, "moved.lance")
+        os.sync()
+        turns.append(run_as_shards(table, Sizes.of(bench), flags))
+    check(table, content(original))
+    shutil.rmtree(table)
+    best = min(turns, key=cpu_of)
+    print_steps(bench.rows(full), best, harness.folder_bytes(original / "data"))
+    return best
+
+
+def compare_sizes(bench: Bench, name: str, *flags: str) -> None:
+    print(f"\n== {name}")
+    small, large = (measure(bench, full, *flags) for full in (SMALL, LARGE))
     peak = max(cost.peak for costs in large.values() for cost in costs)
-    bench.report.at_most("highest peak / --memory", peak / MEMORY, 1)
-    bench.report.at_most("% of the time in which one task runs, at 1 billion rows", 100 * share_alone(small, large), 10)
+    alone = share_alone(small, large)
+    bench.report.at_most(f"{name}: processor time at ten times the rows", cpu_of(large) / cpu_of(small), 11)
+    bench.report.at_most(f"{name}: highest peak / --memory", peak / MEMORY, 1)
+    bench.report.at_most(f"{name}: % of the time with one task, at 1 billion rows", 100 * alone, 10)
+
+
+def shards(bench: Bench) -> None:
+    compare_sizes(bench, "shards")
+
+
+def ranges(bench: Bench) -> None:
+    compare_sizes(bench, "--btree-ranges", "--btree-ranges")
 
 
 def machine_cpu() -> float:
@@ -168,10 +181,9 @@ def machine_cpu() -> float:
 
 
 def on_ray(bench: Bench) -> None:
-    # The cluster's settings must be made before anything imports Ray.
-    from cluster import ray_cluster
-
+    # Only this part needs Ray and the wheel.
     import rowremap
+    from cluster import ray_cluster
 
     sizes, used = Sizes.of(bench), {}
     resources = rowremap.Resources(memory=MEMORY)
@@ -193,4 +205,4 @@ def on_ray(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(__doc__, [shards, on_ray])
+    harness.main(__doc__, [shards, ranges, on_ray])

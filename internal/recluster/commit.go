@@ -10,6 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // changeForIndexes returns the rewrite as far as index tasks need it: without row ids, and with maps in parts.
@@ -93,7 +94,9 @@ func (w *worker) completeMove(ctx context.Context, written *writtenGroup) error 
 	if !w.read.StableRowIDs() {
 		return nil
 	}
-	return w.giveLineage(ctx, written.state.position, written.move)
+	resources := reindex.ResourcesOf(w.run)
+	resources.Memory = store.MemoryBeside(w.read.Root, resources.Memory)
+	return w.giveLineage(ctx, written.state.position, written.move, resources)
 }
 
 func (w *worker) warnOfCrowdedDictionaries(results []writeResult) {

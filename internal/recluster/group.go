@@ -32,8 +32,8 @@ type groupState struct {
 	parts    lazy[[]mapPart]
 	spills   lazy[[]spillFile]
 	wholeMap lazy[*openMap]
-	// finalMap is the row map that the commit records. It is nil until the destinations are put together.
-	finalMap *openMap
+	// attached are the row maps that moves use, apart from wholeMap. They stay open until the run ends.
+	attached []*openMap
 }
 
 // lazy is a value that goroutines load once. After a failure the next one tries again.
@@ -60,7 +60,9 @@ func (l *lazy[T]) get(load func() (T, error)) (T, error) {
 
 func (s *groupState) close() {
 	s.wholeMap.value.close()
-	s.finalMap.close()
+	for _, m := range s.attached {
+		m.close()
+	}
 }
 
 // group returns a group's state, which it builds from the manifest.

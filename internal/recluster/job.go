@@ -80,7 +80,7 @@ func Decoder(hooks Hooks) func(stored []byte) (engine.Kind, error) {
 		}
 		if p.KindName == "" {
 			p.KindName = KindName
-			p.listTasks()
+			p.listTasks(false)
 		}
 		for _, task := range p.Tasks {
 			if !p.hasTask(task) {

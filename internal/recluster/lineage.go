@@ -15,7 +15,6 @@ import (
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
-	"github.com/rowremap/remap/internal/store"
 )
 
 // spillsLineage reports whether large sequences of row ids and versions go into data files.
@@ -29,11 +28,21 @@ type lineageResult struct {
 	Fragments []writtenFragment `json:"fragments"`
 }
 
+// writeLineage writes a group's lineage files ahead of the commit.
+func (w *worker) writeLineage(ctx context.Context, group int, share share) error {
+	written, err := w.collect(ctx, group)
+	if err != nil {
+		return err
+	}
+	if err := w.attachMap(ctx, written); err != nil {
+		return err
+	}
+	return w.giveLineage(ctx, group, written.move, reindex.Resources{Threads: share.threads, Memory: share.memory})
+}
+
 // giveLineage gives a group's destinations their row ids and versions. The first process to need
 // lineage files writes them and records them as a result, which the others use.
-func (w *worker) giveLineage(ctx context.Context, group int, move *rewrite.Move) error {
-	resources := reindex.ResourcesOf(w.run)
-	resources.Memory = store.MemoryBeside(w.read.Root, resources.Memory)
+func (w *worker) giveLineage(ctx context.Context, group int, move *rewrite.Move, resources reindex.Resources) error {
 	if !w.Spec.spillsLineage(w.read) {
 		return move.GiveLineage(ctx, w.read, nil, resources)
 	}
@@ -75,7 +84,7 @@ func (w *worker) giveLineage(ctx context.Context, group int, move *rewrite.Move)
 	for _, destination := range move.Destinations {
 		destination.Files = slices.DeleteFunc(destination.Files, table.IsLineageFile)
 	}
-	return w.giveLineage(ctx, group, move)
+	return w.giveLineage(ctx, group, move, resources)
 }
 
 func lineageResultOf(spiller *rewrite.Spiller, move *rewrite.Move) *lineageResult {

@@ -115,7 +115,9 @@ func (w *worker) attachMap(ctx context.Context, g *writtenGroup) error {
 		}
 	}
 	if !final.shared {
-		g.state.finalMap = final
+		w.mu.Lock()
+		g.state.attached = append(g.state.attached, final)
+		w.mu.Unlock()
 	}
 	if !slices.EqualFunc(final.Totals(), g.move.Destinations, hasRows) {
 		return errs.Corrupt("%s does not fit the fragments of job %s", final.Name(), w.ID)

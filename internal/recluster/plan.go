@@ -81,7 +81,7 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 	if err := p.planIndexes(ctx); err != nil {
 		return nil, err
 	}
-	p.plan.listTasks()
+	p.plan.listTasks(p.spillsLineage(s))
 	return p.plan, nil
 }
 

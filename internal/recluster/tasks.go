@@ -20,6 +20,8 @@ const (
 	opWrite = "write"
 	// opJoinMap makes one row map of its parts. After the write stage it also removes the group's spills.
 	opJoinMap = "join-map"
+	// opRowIDs writes the files with the stable row ids and versions of a group's destinations.
+	opRowIDs = "row-ids"
 )
 
 // samplesInParts reports whether a group is labelled in parts by ranges of a key.
@@ -50,11 +52,11 @@ func (p *Plan) mapStage(g Group) engine.Stage {
 }
 
 // listTasks fills in the engine's part of a plan that has its groups and its effects on indexes.
-func (p *Plan) listTasks() {
+func (p *Plan) listTasks(spillsLineage bool) {
 	p.Tasks = reindex.Tasks(p.Indexes, string(engine.Write))
-	// Index tasks read the parts of a map as they are, so that they can run beside its join.
+	// Index tasks read the parts of a map as they are, so that they can run beside its join. Row ids need it whole.
 	joinStage := engine.Write
-	if len(p.Tasks) > 0 {
+	if len(p.Tasks) > 0 && !spillsLineage {
 		joinStage = engine.Index
 	}
 	destinations := 0
@@ -64,6 +66,12 @@ func (p *Plan) listTasks() {
 	p.Tasks = append(p.Tasks, reindex.ReserveTasks(p.Indexes, destinations)...)
 	for position, g := range p.Groups {
 		p.Tasks = append(p.Tasks, p.tasksOf(position, joinStage)...)
+		if spillsLineage {
+			p.Tasks = append(p.Tasks, engine.Task{
+				Name: fmt.Sprint("rowids-", position), Stage: engine.Index, Op: opRowIDs, Group: position,
+				Needs: []string{family(engine.Write, position)},
+			})
+		}
 		if g.Base != nil {
 			if p.Folders == nil {
 				p.Folders = map[string]string{}
@@ -134,6 +142,8 @@ func (p *Plan) hasTask(task engine.Task) bool {
 		return task.Part < g.writeTasks()
 	case opJoinMap:
 		return g.MapParts > 0
+	case opRowIDs:
+		return true
 	}
 	return false
 }

@@ -91,6 +91,8 @@ func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
 			return w.sample(ctx, state, task.Part, each)
 		case opScatter:
 			return w.scatter(ctx, state, task.Part, each)
+		case opRowIDs:
+			return &engine.Output{}, w.writeLineage(ctx, state.position, each)
 		case opJoinMap:
 			if task.Stage == engine.Index {
 				defer w.removeSpills(ctx, state)

@@ -144,8 +144,3 @@ func MapTail(rows uint64, destinations int) int64 {
 	const perBlock = 512 // chunk words, a small dictionary and page metadata
 	return shape.Bytes() + perBlock*int64(shape.Blocks()) + DefaultTail/4
 }
-
-// OpenMap opens a row map's file so that the request for its size brings its MapTail.
-func OpenMap(ctx context.Context, s store.Store, path string, rows uint64, destinations int) (store.OpenFile, error) {
-	return store.OpenEnd(ctx, s, path, MapTail(rows, destinations)+alignment)
-}
