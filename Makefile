@@ -159,18 +159,21 @@ generate:
 	cd tools && $(GO) run ./protogen ../internal/lance/pb/proto ../internal/lance/pb
 
 # Each process may have FUZZ_MEMORY_KIB of data, so that a bomb is a failure.
-fuzz_each = ulimit -d $(FUZZ_MEMORY_KIB) && grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' $(FUZZ_IN) | \
-	sed 's|/[^/]*:func||' | sort | while read -r package target; do \
-		echo "$$package $$target"; \
-		$(GO_TEST) $$package $(1) -run '^$$' -fuzz "^$$target$$" -parallel 1 -fuzzminimizetime 20x || exit 1; \
-	done
+# One target that fails does not keep the others from running.
+fuzz_targets = $(sort $(shell grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' $(FUZZ_IN) | sed 's|/[^/]*:func |:|'))
+fuzz_each = $(if $(fuzz_targets),,$(error $(FUZZ_IN) has no fuzz target)) ulimit -d $(FUZZ_MEMORY_KIB) && failed= && \
+	for target in $(fuzz_targets); do \
+		echo "$$target"; \
+		$(GO_TEST) $${target%:*} -run '^$$' -fuzz "^$${target\#*:}$$" -parallel 1 -fuzzminimizetime 20x $(1) || failed="$$failed $$target"; \
+	done; [ -z "$$failed" ] || { echo "failed:$$failed"; exit 1; }
 
 fuzz:
 	@$(call fuzz_each,-fuzztime $(FUZZTIME))
 
-# A count of inputs, so that a busy machine tries as many as an idle one.
+# A count of inputs, so that a busy machine tries as many as an idle one. Cached inputs would count among them.
 fuzz-once:
-	@$(call fuzz_each,$(PLAIN_ARROW) -fuzztime 1000x)
+	@rm -rf build/fuzz-cache
+	@$(call fuzz_each,$(PLAIN_ARROW) -fuzztime 1000x -args -test.fuzzcachedir=$(CURDIR)/build/fuzz-cache)
 
 bench:
 	$(GO) test -run '^$$' -bench . -benchtime 3s ./bench

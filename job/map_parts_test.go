@@ -94,15 +94,18 @@ func TestTheNameOfAnUncutTaskStandsForItsParts(t *testing.T) {
 	}
 }
 
-func TestADamagedPartOfARowMapStopsTheJob(t *testing.T) {
-	s := newScene(t)
-	o := inParts(s.byKey())
-	before := s.head().Version()
-	o.storage = flippingStore{folder: "map"}
-	_, err := Recluster(t.Context(), o)
-	testkit.WantError(t, err, ErrCorrupt, "map")
-	if s.head().Version() != before {
-		t.Error("the table has changed")
+func TestADamagedPartOrJoinOfARowMapStopsTheJob(t *testing.T) {
+	for _, folder := range []string{"map", table.OwnMapsDir} {
+		s := newScene(t)
+		o := inParts(s.byKey())
+		o.Defer = true // so that no index task reads the map
+		before := s.head().Version()
+		o.storage = flippingStore{folder: folder}
+		_, err := Recluster(t.Context(), o)
+		testkit.WantError(t, err, ErrCorrupt, "/"+folder+"/")
+		if s.head().Version() != before {
+			t.Error("the table has changed")
+		}
 	}
 }
 

@@ -17,14 +17,16 @@ func CheckLosses(losses []txn.Loss, withdraw []string, deferred bool) error {
 	var reasons, flags []string
 	advice := ""
 	for _, loss := range losses {
-		flag := "--withdraw " + strconv.Quote(loss.Index)
-		if slices.Contains(withdraw, loss.Index) || slices.Contains(flags, flag) {
+		if slices.Contains(withdraw, loss.Index) {
 			continue
 		}
-		reasons = append(reasons, loss.Reason)
-		flags = append(flags, flag)
 		if loss.Untranslatable && deferred {
 			advice = "To keep the index, run without --defer, which rewrites its files if its type allows that. "
+		}
+		// One reason for each index is enough, however many segments it has.
+		if flag := "--withdraw " + strconv.Quote(loss.Index); !slices.Contains(flags, flag) {
+			reasons = append(reasons, loss.Reason)
+			flags = append(flags, flag)
 		}
 	}
 	if len(reasons) == 0 {
