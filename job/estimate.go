@@ -65,6 +65,19 @@ func (o CommitOptions) checkMemory(ctx context.Context, j *engine.Job, runsHere 
 	return report, nil
 }
 
+// estimateResumed refuses nothing, since the work that needs more memory may be done.
+func (o CommitOptions) estimateResumed(ctx context.Context, j *engine.Job, runsHere bool) (*MemoryEstimate, error) {
+	if runsHere && !o.DryRun {
+		return nil, nil
+	}
+	// The versions that a committed job read may have been cleaned up.
+	landed, err := j.Landed(ctx)
+	if landed != 0 || err != nil {
+		return nil, err
+	}
+	return o.checkMemory(ctx, j, false)
+}
+
 func readVersionOf(ctx context.Context, j *engine.Job) (*table.Snapshot, error) {
 	if j.Opened.Version() == j.ReadVersion {
 		return j.Opened, nil

@@ -134,3 +134,39 @@ func TestSpillsGoBeforeTheCommitAndComeBackIfRowsAreLost(t *testing.T) {
 	}
 	testkit.Check(s.verifyDeep().Err())
 }
+
+func TestADryRunOfTheCommitJoinsNoMapInTheTable(t *testing.T) {
+	s := newScene(t)
+	o := inParts(s.byKey())
+	testkit.Must(PlanJob(t.Context(), o))
+	for _, stage := range []string{"label", "scatter", "write"} {
+		testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: o.CommitOptions, Stage: stage}))
+	}
+	options := JobOptions{CommitOptions: o.CommitOptions}
+	before := s.files()
+	options.DryRun = true
+	if report := testkit.Must(CommitJob(t.Context(), options)); report.Status != "dry_run" {
+		t.Errorf("got %+v", report)
+	}
+	if after := s.files(); !slices.Equal(after, before) {
+		t.Errorf("there were %d files, and are %d", len(before), len(after))
+	}
+}
+
+func TestAJobThatWasKilledAfterItsCommitEndsWithoutItsReadVersion(t *testing.T) {
+	s := newScene(t)
+	o := s.byKey()
+	o.Memory = 64 << 20
+	read := s.head()
+	testkit.Must(PlanJob(t.Context(), o))
+	jobs, saved := filepath.Join(s.root, "_remap", "jobs"), filepath.Join(t.TempDir(), "jobs")
+	testkit.Check(os.CopyFS(saved, os.DirFS(jobs)))
+	testkit.Must(Recluster(t.Context(), o))
+	testkit.Check(os.CopyFS(jobs, os.DirFS(saved)))
+	testkit.Check(os.Remove(read.ManifestPath(read.Version())))
+
+	testkit.Must(PlanJob(t.Context(), o))
+	if report := testkit.Must(Recluster(t.Context(), o)); report.Status != "already_committed" {
+		t.Errorf("got %+v", report)
+	}
+}

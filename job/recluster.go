@@ -219,7 +219,7 @@ func (o ReclusterOptions) plan(
 		return plannedJob{}, err
 	}
 	if found != nil {
-		estimate, err := o.checkMemory(ctx, found, runsHere)
+		estimate, err := o.estimateResumed(ctx, found, runsHere)
 		return plannedJob{job: found, estimate: estimate}, err
 	}
 	plan, err := recluster.NewPlan(ctx, latest, request)

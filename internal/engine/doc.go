@@ -10,4 +10,10 @@
 //
 // A kind may keep more there. Data files, row maps and index segments are written to their final
 // places, under names with the job's mark, by which an abort finds them.
+//
+// A kind stores a result with [Job.Record], or has [Run.SideBySide] do that. It reads one with:
+//
+//	Run.Require           for a task that must be done; it is an error if it is not
+//	Job.Load              for a step that the first process to need it does
+//	Job.LoadEvenIfGone    to learn what such a step decided, although its files are lost
 package engine

@@ -46,6 +46,16 @@ func (c *doneCheck) result(ctx context.Context, name string) (*storedResult, err
 	if hasScratch {
 		return stored, nil
 	}
+	// Scratch files may be gone once nothing is left to read them.
+	unneeded, err := c.readersAreDone(ctx, name)
+	if !unneeded || err != nil {
+		return nil, err
+	}
+	return stored, nil
+}
+
+// readersAreDone reports whether all tasks before the last stage that need one have their results.
+func (c *doneCheck) readersAreDone(ctx context.Context, name string) (bool, error) {
 	families := Task{Name: name}.families()
 	for _, task := range beforeLastStage(c.job.Tasks) {
 		if !slices.ContainsFunc(task.Needs, func(need string) bool { return slices.Contains(families, need) }) {
@@ -53,10 +63,10 @@ func (c *doneCheck) result(ctx context.Context, name string) (*storedResult, err
 		}
 		reader, err := c.intact(ctx, task.Name)
 		if reader == nil || err != nil {
-			return nil, err
+			return false, err
 		}
 	}
-	return stored, nil
+	return true, nil
 }
 
 func (j *Job) notDone(ctx context.Context, tasks []Task) ([]Task, error) {

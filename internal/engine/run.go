@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"slices"
 	"sync"
 
@@ -78,10 +80,21 @@ func (j *Job) Work(ctx context.Context, tasks []Task, options commit.Options, re
 	}
 	for _, stage := range Stages {
 		if err := run.doStage(ctx, worker, InStage(pending, stage)); err != nil {
-			return 0, err
+			return 0, j.unlessEnded(ctx, err)
 		}
 	}
 	return len(pending), nil
+}
+
+// unlessEnded returns a task's failure, unless the job's end has taken away a file or a folder that it used.
+func (j *Job) unlessEnded(ctx context.Context, failure error) error {
+	if !errors.Is(failure, fs.ErrNotExist) {
+		return failure
+	}
+	if ended := j.checkOpen(ctx); errors.Is(ended, errs.ErrConflict) {
+		return ended
+	}
+	return failure
 }
 
 func (r *Run) doStage(ctx context.Context, worker Worker, tasks []Task) error {

@@ -80,7 +80,7 @@ func (e *estimator) labelling(state *groupState, share share) (mem.Holding, erro
 	}
 	h["samples"] = sampleBytes * (state.LiveRows / state.sampleStride())
 	if e.Spec.ByIndex != "" {
-		h["keys"] = min(partitionBytes*rows, share.memory.For(mem.LabelPartitions).Bytes())
+		h["keys"] = min(partitionBytes*state.Rows, share.memory.For(mem.LabelPartitions).Bytes())
 		h["translation"] = min(addressBytes*state.Rows, share.memory.For(mem.LabelTranslation).Bytes())
 	}
 	return h, nil

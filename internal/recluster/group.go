@@ -32,6 +32,8 @@ type groupState struct {
 	parts    lazy[[]mapPart]
 	spills   lazy[[]spillFile]
 	wholeMap lazy[*openMap]
+	// partitions is for a job by a vector index.
+	partitions sharedWindow
 	// attached are the row maps that moves use, apart from wholeMap. They stay open until the run ends.
 	attached []*openMap
 }

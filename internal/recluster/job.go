@@ -17,6 +17,7 @@ const KindName = "recluster"
 // Plan is all that the tasks of a job need to agree on. Besides the engine's files, its folder has:
 //
 //	labels.lance    the user's own labels, as a row map of all sources
+//	sample/         keys from each part of a large group
 //	map/            the parts of row maps
 //	spill/          the rows that scatter tasks wrote
 //	state/          what the Observer wrote

@@ -2,7 +2,9 @@ package recluster
 
 import (
 	"context"
+	"errors"
 	"io"
+	"os"
 
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
@@ -49,6 +51,9 @@ func (w *worker) openPlannedMap(ctx context.Context, state *groupState) (*openMa
 		}
 		return w.openPart(ctx, state, whole)
 	}
+	if w.run.Options.DryRun {
+		return w.joinInTemporaryFile(ctx, state)
+	}
 	joined, err := w.mapOnce(ctx, joinMapName(state.position), func() (*mapResult, error) {
 		return w.joinMap(ctx, state, share{w.run.Threads, w.run.Memory})
 	})
@@ -56,6 +61,31 @@ func (w *worker) openPlannedMap(ctx context.Context, state *groupState) (*openMa
 		return nil, err
 	}
 	return w.openRowMap(ctx, w.run.Locate(joined), table.MapSources(state.sources), state.Destinations)
+}
+
+// joinInTemporaryFile is for a dry run, which writes nothing to the table.
+func (w *worker) joinInTemporaryFile(ctx context.Context, state *groupState) (*openMap, error) {
+	parts, err := w.loadParts(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp("", "remap-map-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.Remove(file.Name()) }() // the open map goes on reading it
+	sources := table.MapSources(state.sources)
+	options := w.mapOptions(state, sources, state.Destinations)
+	_, err = table.JoinMap(ctx, w.read.Store, file, w.locateParts(parts), options)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	joined, err := w.openRowMap(ctx, file.Name(), sources, state.Destinations)
+	if err != nil {
+		return nil, err
+	}
+	joined.id = w.newID()
+	return joined, nil
 }
 
 // mapOnce returns the row map of a result, and writes it if no other process has.

@@ -15,30 +15,28 @@ import (
 
 var partitionType = array.Of("uint32")
 
-// partitions knows the IVF partition of each row, for as many sources at a time as memory allows.
-type partitions struct {
-	*mapWriter
-	follower *reindex.Follower
-	// lastSource is the last that has rows of the task.
-	lastSource int
+// partitionWindow has the IVF partitions of some consecutive sources' rows: by fragment, each row's
+// partition plus one, or 0 if the index does not have the row. It never changes once it is loaded.
+type partitionWindow map[uint32][]uint32
 
-	mu sync.Mutex
-	// loaded has, by fragment, each row's partition plus one, or 0 if the index does not have the row.
-	loaded map[uint32][]uint32
+// sharedWindow is the window that a group's tasks in this process loaded last. Loading one reads all
+// addresses of the index, so it is as large as memory allows, and the next tasks start from it.
+type sharedWindow struct {
+	mu     sync.Mutex
+	latest partitionWindow
 }
 
-func (m *mapWriter) partitionKeys(ctx context.Context) (keyReader, error) {
-	resources := reindex.Resources{Threads: m.share.threads, Memory: m.share.memory.For(mem.LabelTranslation)}
-	follower, err := reindex.Follow(ctx, m.read, resources)
-	if err != nil {
-		return keyReader{}, err
-	}
-	all := &partitions{mapWriter: m, follower: follower}
-	for source := range m.deleted {
-		all.lastSource = max(all.lastSource, source)
-	}
+// partitionReader gives one task the partitions of its rows.
+type partitionReader struct {
+	*mapWriter
+	// window is guarded by the mutex of the group's sharedWindow.
+	window partitionWindow
+}
+
+func (m *mapWriter) partitionKeys() keyReader {
+	reader := &partitionReader{mapWriter: m}
 	read := func(ctx context.Context, p piece, visit func(keyrange.Keys, int64)) error {
-		numbers, err := all.of(ctx, p.source)
+		numbers, err := reader.of(ctx, p.source)
 		if err != nil {
 			return errs.At(err, "index %q", m.Spec.ByIndex)
 		}
@@ -46,49 +44,87 @@ func (m *mapWriter) partitionKeys(ctx context.Context) (keyReader, error) {
 		visit(keyrange.Keys{{Type: partitionType, Len: len(numbers), Data: mem.Bytes(numbers)}}, p.first)
 		return nil
 	}
-	return keyReader{types: []*array.Type{partitionType}, read: read, close: func() { _ = follower.Close() }}, nil
+	release := func() {
+		if m.state.MapParts == 0 {
+			m.state.partitions.latest = nil // no other task needs it
+		}
+	}
+	return keyReader{types: []*array.Type{partitionType}, read: read, close: release}
 }
 
-// of returns the partitions of a source's rows, and loads those of the next sources with them.
-func (p *partitions) of(ctx context.Context, source int) ([]uint32, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// of returns the partitions of a source's rows.
+func (p *partitionReader) of(ctx context.Context, source int) ([]uint32, error) {
+	shared := &p.state.partitions
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
 	id := p.state.Sources[source]
-	if numbers, found := p.loaded[id]; found {
+	if numbers, found := p.window[id]; found {
 		return numbers, nil
+	}
+	if _, found := shared.latest[id]; !found {
+		// The old ones go first, to make room.
+		p.window, shared.latest = nil, nil
+		loaded, err := p.load(ctx, source, p.endOfWindow(source))
+		if err != nil {
+			return nil, err
+		}
+		shared.latest = loaded
+	}
+	p.window = shared.latest
+	return p.window[id], nil
+}
+
+// endOfWindow goes as far as memory allows, and as this process has tasks.
+func (p *partitionReader) endOfWindow(first int) int {
+	lastRow := p.rows.to
+	for _, task := range p.run.Pending {
+		if task.Group == p.state.position && (task.Op == opSample || task.Op == opScatter) && p.state.MapParts > 0 {
+			lastRow = max(lastRow, p.state.partRows(task.Part).to)
+		}
 	}
 	const bytesPerRow = 4
 	mostRows := p.share.memory.For(mem.LabelPartitions).Count(bytesPerRow)
-	end := source + 1
-	for end <= p.lastSource && p.state.starts[end+1]-p.state.starts[source] <= mostRows {
+	starts := p.state.starts
+	end := first + 1
+	for end < len(p.state.Sources) && starts[end] < lastRow && starts[end+1]-starts[first] <= mostRows {
 		end++
 	}
-	p.loaded = nil
-	loading := map[uint32][]uint32{}
-	for _, s := range p.state.sources[source:end] {
-		loading[s.ID] = make([]uint32, s.Rows)
+	return end
+}
+
+// load reads the window of the sources from first up to end.
+func (p *partitionReader) load(ctx context.Context, first, end int) (partitionWindow, error) {
+	resources := reindex.Resources{Threads: p.share.threads, Memory: p.share.memory.For(mem.LabelTranslation)}
+	follower, err := reindex.Follow(ctx, p.read, resources)
+	if err != nil {
+		return nil, err
 	}
+	defer follower.Close()
 	indexes, err := p.read.Indexes(ctx)
 	if err != nil {
 		return nil, err
 	}
+	window := partitionWindow{}
+	for _, source := range p.state.sources[first:end] {
+		window[source.ID] = make([]uint32, source.Rows)
+	}
+	fragments := p.state.Sources[first:end]
 	for position, served := range indexes.Coverage.Derive() {
-		if indexes.Segments[position].Index != p.Spec.ByIndex || served == nil || !served.Contains(id) {
+		if indexes.Segments[position].Index != p.Spec.ByIndex || served == nil || !served.Contains(fragments[0]) {
 			continue
 		}
-		if err := p.readSegment(ctx, position, p.state.Sources[source:end], loading); err != nil {
+		if err := window.readSegment(ctx, follower, position, fragments); err != nil {
 			return nil, err
 		}
 	}
-	p.loaded = loading
-	return loading[id], nil
+	return window, nil
 }
 
 // readSegment notes the partition of each row of some fragments.
-func (p *partitions) readSegment(
-	ctx context.Context, position int, fragments []uint32, into map[uint32][]uint32,
+func (w partitionWindow) readSegment(
+	ctx context.Context, follower *reindex.Follower, position int, fragments []uint32,
 ) error {
-	input, _, err := p.follower.Open(ctx, position, fragments)
+	input, _, err := follower.Open(ctx, position, fragments)
 	if err != nil {
 		return err
 	}
@@ -100,7 +136,7 @@ func (p *partitions) readSegment(
 		}
 		for i, address := range waiting {
 			id, offset := sweep.Split(address)
-			if rows := into[id]; int(offset) < len(rows) {
+			if rows := w[id]; int(offset) < len(rows) {
 				rows[offset] = numbers[i]
 			}
 		}
@@ -113,7 +149,7 @@ func (p *partitions) readSegment(
 		for range addresses {
 			numbers = append(numbers, uint32(partition+1))
 		}
-		if len(waiting) < p.follower.Batch() {
+		if len(waiting) < follower.Batch() {
 			return nil
 		}
 		return flush()

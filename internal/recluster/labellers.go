@@ -99,7 +99,7 @@ type keyReader struct {
 
 func (m *mapWriter) openKeys(ctx context.Context) (keyReader, error) {
 	if m.Spec.ByIndex != "" {
-		return m.partitionKeys(ctx)
+		return m.partitionKeys(), nil
 	}
 	return m.columnKeys(ctx)
 }

@@ -2,6 +2,10 @@ package recluster
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
@@ -9,20 +13,15 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // The ranges of a key come from a sample: one row of every so many, at a place that a hash picks. That
 // depends on the plan alone, so every attempt, and any number of parts, leads to the same labels.
 
-// sampleResult is the sample of one part.
-type sampleResult struct {
-	engine.Output
-	Sample keyrange.Encoded `json:"sample"`
-}
-
-// sample takes keys from the rows of one part.
-func (w *worker) sample(ctx context.Context, state *groupState, part int, share share) (*sampleResult, error) {
-	result := &sampleResult{}
+// sample writes keys of one part's rows to a scratch file.
+func (w *worker) sample(ctx context.Context, state *groupState, part int, share share) (*engine.Output, error) {
+	result := &engine.Output{}
 	m, err := w.newMapWriter(ctx, state, state.partRows(part), share)
 	if err != nil {
 		return result, err
@@ -36,7 +35,14 @@ func (w *worker) sample(ctx context.Context, state *groupState, part int, share 
 	if err != nil {
 		return result, err
 	}
-	result.Sample = sample.Encode()
+	file, err := w.writeFile(ctx, w.run.Path("sample", w.newID()), func(out io.Writer) (int64, error) {
+		n, err := out.Write(sample.AppendTo(nil))
+		return int64(n), err
+	})
+	if err != nil {
+		return result, err
+	}
+	result.Scratch = []engine.File{file}
 	return result, nil
 }
 
@@ -51,29 +57,75 @@ func (m *mapWriter) chooseRanges(ctx context.Context, keys keyReader) (*keyrange
 		return keyrange.NewLabeller(sample, m.state.Destinations, alongCurve), nil
 	}
 	return m.state.ranges.get(func() (*keyrange.Labeller, error) {
-		sample, err := m.loadSamples(ctx, keys.types)
-		if err != nil {
-			return nil, err
-		}
-		return keyrange.NewLabeller(sample, m.state.Destinations, alongCurve), nil
+		return m.rangesOfParts(ctx, keys.types, alongCurve)
 	})
 }
 
-func (m *mapWriter) loadSamples(ctx context.Context, types []*array.Type) (*keyrange.Sample, error) {
-	all := keyrange.NewSample(types)
-	for part := range m.state.MapParts {
-		name := partName(engine.Label, m.state.position, part)
-		var result sampleResult
-		if err := m.run.Require(ctx, name, &result); err != nil {
+// rangesResult spares the tasks that start later the samples of all parts.
+type rangesResult struct {
+	engine.Output
+	Ranges []byte `json:"ranges"`
+}
+
+func (m *mapWriter) rangesOfParts(
+	ctx context.Context, types []*array.Type, alongCurve bool,
+) (*keyrange.Labeller, error) {
+	name := fmt.Sprint("ranges-", m.state.position)
+	var result rangesResult
+	found, err := m.run.Load(ctx, name, &result)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
+		sample, err := m.readSamples(ctx, types)
+		if err != nil {
 			return nil, err
 		}
-		sample, err := result.Sample.Decode(types)
+		result.Ranges = keyrange.NewLabeller(sample, m.state.Destinations, alongCurve).Encode()
+		if err := m.run.Record(ctx, name, &result); err != nil {
+			return nil, err
+		}
+	}
+	ranges, err := keyrange.DecodeLabeller(result.Ranges, types, m.state.Destinations, alongCurve)
+	return ranges, errs.At(err, "%s", m.run.ResultPath(name))
+}
+
+// readSamples puts those of all parts together.
+func (m *mapWriter) readSamples(ctx context.Context, types []*array.Type) (*keyrange.Sample, error) {
+	depth := func(*keyrange.Sample) int { return m.read.FilesAhead(m.run.Memory, 0) }
+	read := func(part int) (*keyrange.Sample, error) { return m.readSample(ctx, part, types) }
+	samples := parallel.NewAhead(m.state.MapParts, depth, read)
+	defer samples.Close(func(*keyrange.Sample) {})
+	all := keyrange.NewSample(types)
+	for part := range m.state.MapParts {
+		sample, err := samples.Take(part)
 		if err != nil {
-			return nil, errs.At(err, "%s", m.run.ResultPath(name))
+			return nil, err
 		}
 		all.AddAll(sample)
 	}
 	return all, nil
+}
+
+func (m *mapWriter) readSample(ctx context.Context, part int, types []*array.Type) (*keyrange.Sample, error) {
+	name := partName(engine.Label, m.state.position, part)
+	var result engine.Output
+	if err := m.run.Require(ctx, name, &result); err != nil {
+		return nil, err
+	}
+	if len(result.Scratch) != 1 {
+		return nil, errs.Corrupt("%s names no sample", m.run.ResultPath(name))
+	}
+	location := m.run.Locate(result.Scratch[0])
+	stored, err := store.ReadAll(ctx, m.read.Store, location, result.Scratch[0].Bytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, m.run.NotDone(name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	sample, _, err := keyrange.DecodeSample(stored, types)
+	return sample, errs.At(err, "%s", location)
 }
 
 // sampleStride returns of how many rows one is taken.

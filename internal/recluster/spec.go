@@ -1,9 +1,16 @@
 // Package recluster rewrites a table's rows into new fragments, as a job of tasks
 // that may run anywhere, more than once, and after a crash.
 //
-// A plan splits the sources into groups. For each group, a label task writes the
-// row map, and write tasks move the rows as the map says. With many destinations,
-// scatter tasks first spill the rows by destination. Index tasks come last.
+// A plan splits the sources into groups. What each stage does for a group depends on its size:
+//
+//	group                     label             scatter                 write
+//	small                     the row map       nothing                 reads the sources
+//	with many destinations    the row map       spills rows             reads the spills
+//	large, by a key           samples a part    labels it, spills it    reads the spills
+//	large, with given labels  labels a part     spills it               reads the spills
+//	large, a compaction       labels a part     nothing                 reads some sources
+//
+// Index tasks come last, and beside them the parts of a row map are joined.
 package recluster
 
 import (

@@ -78,6 +78,9 @@ func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
 	if slices.ContainsFunc(tasks, func(task engine.Task) bool { return task.Op == opWrite }) {
 		w.writes = w.Hooks.Observer.Writing(ctx, w.run.Head, w.read)
 	}
+	if len(tasks) > 0 && tasks[0].Stage != engine.Label {
+		defer w.forgetPartitions()
+	}
 	workers, each := w.shareOut(tasks)
 	return w.run.SideBySide(ctx, workers, tasks, func(task engine.Task) (engine.Result, error) {
 		state, err := w.group(ctx, task.Group)
@@ -95,13 +98,20 @@ func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
 			return &engine.Output{}, w.writeLineage(ctx, state.position, each)
 		case opJoinMap:
 			if task.Stage == engine.Index {
-				defer w.removeSpills(ctx, state)
+				w.removeSpills(ctx, state)
 			}
 			return w.joinMap(ctx, state, each)
 		default:
 			return w.write(ctx, state, task.Part, each)
 		}
 	})
+}
+
+// forgetPartitions frees what labelling by a vector index has loaded.
+func (w *worker) forgetPartitions() {
+	for _, state := range w.groups {
+		state.partitions.latest = nil
+	}
 }
 
 // share is what one task may use.

@@ -8,32 +8,33 @@ import (
 	"github.com/rowremap/remap/internal/testkit"
 )
 
-func FuzzEncodedSample(f *testing.F) {
+func FuzzStoredLabeller(f *testing.F) {
+	const rows, ranges = 6, 3
 	types := []*array.Type{array.Of("int64"), array.Of("string")}
 	keys := Keys(array.NewAll(types))
-	array.Append(keys[0], uint64(7), uint64(3))
-	keys[1].AppendValue([]byte("seven"))
-	keys[1].AppendNulls(1)
 	sample := NewSample(types)
-	sample.Add(keys, 0, 10)
-	sample.Add(keys, 1, 20)
-	seed := sample.Encode()
-	if back := testkit.Must(seed.Decode(types)); compare(back.Keys, 1, keys, 1) != 0 || back.Positions[1] != 20 {
-		f.Fatalf("the sample comes back as %+v", back)
+	for row := range rows {
+		array.Append(keys[0], uint64(row*5%rows))
+		keys[1].AppendValue([]byte{'a' + byte(row)})
+		sample.Add(keys, row, uint64(row))
 	}
-	f.Add(seed.Positions, seed.Keys[0], seed.Keys[1])
-	f.Fuzz(func(t *testing.T, positions, numbers, texts []byte) {
-		decoded, err := Encoded{positions, [][]byte{numbers, texts}}.Decode(types)
-		if err != nil {
-			return
+	labelsOf := func(l *Labeller) []uint16 {
+		labels := make([]uint16, rows)
+		l.Label(labels, keys, 0, new([]uint64))
+		return labels
+	}
+	for _, alongCurve := range []bool{false, true} {
+		made := NewLabeller(sample, ranges, alongCurve)
+		decoded := testkit.Must(DecodeLabeller(made.Encode(), types, ranges, alongCurve))
+		if want := labelsOf(made); slices.Max(want) != ranges-1 || !slices.Equal(labelsOf(decoded), want) {
+			f.Fatalf("the labels are %v, and after storing %v", want, labelsOf(decoded))
 		}
-		all := NewSample(types)
-		all.AddAll(decoded)
-		const ranges = 3
-		labels := make([]uint16, 2)
-		NewLabeller(all, ranges, false).Label(labels, keys, 0, new([]uint64))
-		if slices.Max(labels) >= ranges {
-			t.Fatalf("got the labels %v", labels)
+		f.Add(made.Encode(), alongCurve)
+	}
+	f.Fuzz(func(t *testing.T, stored []byte, alongCurve bool) {
+		decoded, err := DecodeLabeller(stored, types, ranges, alongCurve)
+		if err == nil && slices.Max(labelsOf(decoded)) >= ranges {
+			t.Fatalf("got the labels %v", labelsOf(decoded))
 		}
 	})
 }

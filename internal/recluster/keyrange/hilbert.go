@@ -17,9 +17,12 @@ type Curve struct {
 
 var curveType = array.Of("uint64")
 
+// curveBits returns how many bits of each column count.
+func curveBits(columns int) int { return min(64/columns, 10) }
+
 // NewCurve takes its quantiles from a sample, and returns that with the keys of the curve.
 func NewCurve(s *Sample) (*Curve, *Sample) {
-	c := &Curve{bits: min(64/len(s.Keys), 10)}
+	c := &Curve{bits: curveBits(len(s.Keys))}
 	for _, column := range s.Keys {
 		one := &Sample{Keys: Keys{column}, Positions: s.Positions}
 		rows := one.sorted()

@@ -63,6 +63,14 @@ func (s *Sample) Add(keys Keys, row int, position uint64) {
 	s.Positions = append(s.Positions, position)
 }
 
+// AddAll takes the rows of a later sample.
+func (s *Sample) AddAll(later *Sample) {
+	for i, column := range later.Keys {
+		s.Keys[i].AppendRange(column, 0, column.Len)
+	}
+	s.Positions = append(s.Positions, later.Positions...)
+}
+
 // sorted returns the rows by key, and by position within a key.
 func (s *Sample) sorted() []int {
 	rows, ranks := make([]int, len(s.Positions)), ranksOf(nil, s.Keys[0])
