@@ -50,7 +50,7 @@ type estimator struct {
 	states   []*groupState
 }
 
-// Estimate takes the version that was planned on. It reads only metadata.
+// Estimate takes the version that was planned on. It reads metadata, and a few rows of each group.
 func (p *Plan) Estimate(
 	ctx context.Context, read *table.Snapshot, resources engine.Resources, observed bool,
 ) (Estimate, error) {
@@ -100,7 +100,12 @@ func (e *estimator) measureGroups(ctx context.Context) error {
 		defer reader.Close()
 		e.states[i] = state
 		for c, column := range state.columns {
-			e.rowBytes[i] = append(e.rowBytes[i], decodedBytes(column, reader.ColumnBytes[c], first.PhysicalRows))
+			bytes := decodedBytes(column, reader.ColumnBytes[c], first.PhysicalRows)
+			sampled, err := sampledBytes(ctx, reader.Sources[c], column, int64(first.PhysicalRows))
+			if err != nil {
+				return err
+			}
+			e.rowBytes[i] = append(e.rowBytes[i], max(bytes, sampled))
 		}
 		return nil
 	})
@@ -114,6 +119,22 @@ func decodedBytes(column *array.Type, stored int64, rows uint64) int64 {
 		return fixed
 	}
 	return fixed + max(usualCompression*stored/int64(max(rows, 1)), leastValueBytes)
+}
+
+// sampledBytes measures a row among a column's first, since values that repeat can be far larger than their file.
+func sampledBytes(ctx context.Context, source lancefile.Source, column *array.Type, rows int64) (int64, error) {
+	if column.Kind == array.Fixed || column.Kind == array.FixedList || rows == 0 {
+		return 0, nil
+	}
+	const mostRows, mostBytes = 1024, 256 << 10
+	rows = min(rows, mostRows, int64(source.RowsWithin(0, mostBytes)))
+	var bytes int64
+	scanner := lancefile.NewScanner([]lancefile.Source{source}, []*array.Type{column}, 0, rows, mostBytes)
+	err := scanner.Each(ctx, func() error {
+		bytes += int64(scanner.Batch[0].Size())
+		return nil
+	})
+	return bytes / max(rows, 1), err
 }
 
 func (e *estimator) indexDemand(ctx context.Context) (reindex.Demand, error) {
