@@ -18,7 +18,7 @@ import (
 
 // Work is a job that will commit.
 type Work struct {
-	// ID is that of its transaction. The commit with that id releases the job's pin.
+	// ID is that of the job, whose commit releases its pin.
 	ID uuid.UUID
 	// Version is what the job was planned on.
 	Version uint64

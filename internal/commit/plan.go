@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ import (
 // Plan is a transaction of actions, and what committing it needs besides.
 type Plan struct {
 	Transaction *pb.Transaction
+	// Job is the id of the job that commits, if that is not the transaction's. The commit gives its own
+	// files that job's mark, releases its pin, and keeps no history for its leases.
+	Job uuid.UUID
 	// Maps has, by id, the row maps that may not be in the table yet.
 	Maps map[string]store.File
 	// CheckedMaps has the ids of those that tasks have read back and compared with the deletions, each its own part.
@@ -81,7 +85,7 @@ func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*O
 			plan.Transaction.Uuid)
 	}
 	c := &planChange{
-		Options: o, Plan: plan, namer: newNamer(id), read: read,
+		Options: o, Plan: plan, namer: newNamer(cmp.Or(plan.Job, id)), read: read,
 		foldable: roaring.New(), deletedRows: map[uint64]uint64{}, dropped: map[int32]bool{}, folds: map[int]*fold{},
 	}
 	defer c.closeFolds()

@@ -28,6 +28,8 @@ type Plan struct {
 	Order   string           `json:"order"`
 	Groups  []Group          `json:"groups"`
 	Indexes []reindex.Effect `json:"indexes"`
+	// Split is what was asked for, and only for warnings. Plans before format 3 have none.
+	Split reindex.Split `json:"split,omitzero"`
 	// Explanation is only for reports. Plans before format 3 have none.
 	Explanation pick.Explanation `json:"explanation,omitempty"`
 

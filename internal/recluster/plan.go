@@ -132,6 +132,7 @@ func (p *planner) planIndexes(ctx context.Context) error {
 		return err
 	}
 	split := reindex.Split{TaskBytes: p.TaskBytes, BTreeRanges: p.BTreeRanges}
+	p.plan.Split = split
 	p.plan.Indexes, err = r.PlanEffects(ctx, p.Snapshot, p.Withdraw, split)
 	return err
 }
