@@ -69,6 +69,12 @@ func (j *partedJob) glob(pattern string) []string {
 func (j *partedJob) commit() map[string][]uint64 {
 	j.Helper()
 	testkit.Must(CommitJob(j.Context(), j.through(store.Local{})))
+	return j.entries()
+}
+
+// entries is commit for a job that has been committed.
+func (j *partedJob) entries() map[string][]uint64 {
+	j.Helper()
 	testkit.Check(j.verifyDeep().Err())
 	j.wantNoLitter()
 	head := j.head()

@@ -30,7 +30,7 @@ type IndexesOptions struct {
 	Release string
 	// TaskBytes is for [PlanIndexJob]: about the most that one task reads. Zero means [DefaultTaskBytes].
 	TaskBytes int64
-	// BTreeRanges is as in [ReclusterOptions].
+	// BTreeRanges is for [PlanIndexJob], and as in [ReclusterOptions].
 	BTreeRanges bool
 }
 
@@ -58,28 +58,8 @@ func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 	if o.Adopt != "" {
 		return o.adopt(ctx, latest, options, spec, released)
 	}
-	return o.report(o.catchUp(ctx, latest, options, spec))
-}
-
-func (o IndexesOptions) catchUp(
-	ctx context.Context, latest *table.Snapshot, options commit.Options, spec reindex.Spec,
-) (*commit.Outcome, error) {
-	j, err := o.kinds().Find(ctx, latest, reindex.CatchUpQuery(spec), options)
-	if err != nil {
-		return nil, err
-	}
-	if j != nil && !o.DryRun {
-		outcome, err := o.finishOrRemove(ctx, j, options)
-		if !errors.Is(err, ErrConflict) {
-			return outcome, err
-		}
-		o.warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %v", j.ID, err))
-		latest, err = j.Latest(ctx)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return o.commitPlan(ctx, latest, options, reindex.NewCatchUp(latest, spec), nil)
+	catchUp := func(latest *table.Snapshot) (*reindex.Plan, error) { return reindex.NewCatchUp(latest, spec), nil }
+	return o.report(o.resumeOrCommit(ctx, latest, options, catchUp))
 }
 
 // adopt takes the pin that is to be released, or nil if the table does not have it.
@@ -95,7 +75,7 @@ func (o IndexesOptions) adopt(
 		inputs.Transaction = released.Transaction
 	}
 	outcome, err := o.adoptOnLatest(ctx, latest, options, spec, inputs)
-	o.endEarlierJob(ctx, latest, options, inputs.ID(), err)
+	o.endOtherJobs(ctx, latest, options, inputs.ID(), err)
 	if err != nil {
 		return nil, errs.At(err, "segment %s of index %q", segment.Built, segment.Index)
 	}
@@ -121,6 +101,9 @@ func (o IndexesOptions) readSegment(ctx context.Context) (table.Waiting, error) 
 func (o IndexesOptions) adoptOnLatest(
 	ctx context.Context, latest *table.Snapshot, options commit.Options, spec reindex.Spec, inputs adopt.Inputs,
 ) (*commit.Outcome, error) {
+	newPlan := func(latest *table.Snapshot) (*reindex.Plan, error) {
+		return inputs.Plan(latest, spec, o.resources("rewriting indexes"))
+	}
 	const mostTries = 10
 	for tries := 1; ; tries++ {
 		version, err := commit.Landed(ctx, latest.Table, inputs.Segment.Version, inputs.ID().String())
@@ -130,12 +113,8 @@ func (o IndexesOptions) adoptOnLatest(
 		if version != 0 {
 			return &commit.Outcome{Status: commit.AlreadyCommitted, Version: version}, nil
 		}
-		plan, err := inputs.Plan(latest, spec, o.resources("rewriting indexes"))
-		if err != nil {
-			return nil, err
-		}
-		outcome, err := o.commitPlan(ctx, latest, options, plan, nil)
-		if !errors.Is(err, ErrConflict) || tries == mostTries {
+		outcome, err := o.resumeOrCommit(ctx, latest, options, newPlan)
+		if !conflictsWithTable(err) || tries == mostTries {
 			return outcome, err
 		}
 		latest, err = o.openTable(ctx, o.Table, 0)

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,8 @@ func PlanJob(ctx context.Context, o ReclusterOptions) (*JobsReport, error) {
 	}
 	report.Reasons = planned.reasons
 	if planned.job != nil {
+		o.warnOfOtherSplit(planned.job,
+			reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), BTreeRanges: o.BTreeRanges})
 		report.Jobs[0].MemoryEstimate = planned.estimate
 	}
 	return report, nil
@@ -108,6 +111,8 @@ func (o JobOptions) jobID(ctx context.Context, latest *table.Snapshot) (uuid.UUI
 
 // finishJob does all that is left of a job in this process, and holds what the job needs meanwhile.
 func (o CommitOptions) finishJob(ctx context.Context, j *engine.Job, options commit.Options) (engine.Outcome, error) {
+	// Ranges are a risk that only the job commands take, on the word of whoever planned the job.
+	reindex.DropRanges(j.Kind)
 	stop, err := o.holdJob(ctx, j, options)
 	if err != nil {
 		return engine.Outcome{}, err

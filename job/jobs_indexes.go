@@ -3,10 +3,12 @@ package job
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/recluster"
 	"github.com/rowremap/remap/internal/reindex"
 )
 
@@ -23,30 +25,64 @@ func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	j, err := o.kinds().Find(ctx, latest, reindex.CatchUpQuery(o.spec()), options)
+	plan := reindex.NewCatchUp(latest, o.spec())
+	j, err := o.kinds().Find(ctx, latest, plan.Query(), options)
 	if err != nil {
 		return nil, err
 	}
+	split := reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), BTreeRanges: o.BTreeRanges}
 	if j != nil {
-		return o.reportJob(ctx, j, options)
+		o.warnOfOtherSplit(j, split)
+		split = storedSplit(j)
 	}
-	plan := reindex.NewCatchUp(latest, o.spec())
 	trial := options
 	trial.DryRun = true
 	trial.Warn = func(string) {}
-	split := reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), BTreeRanges: o.BTreeRanges}
 	outcome, err := plan.Prepare(ctx, latest, trial, split)
 	if err != nil {
 		return nil, err
 	}
-	if outcome.Status == commit.NothingToDo {
-		return o.reportJob(ctx, nil, options)
+	shortage, err := plan.Shortage(ctx, o.resources("rewriting indexes"))
+	if err != nil {
+		return nil, err
+	}
+	if shortage != nil {
+		o.warn(fmt.Sprintf("the job's workers need more memory than this process has: %v", shortage))
+	}
+	if j != nil || outcome.Status == commit.NothingToDo {
+		return o.reportJob(ctx, j, options)
 	}
 	j = engine.NewJob(plan, latest)
 	if !o.DryRun {
-		if err := j.Save(ctx); err != nil {
+		if err := plan.Save(ctx, j); err != nil {
 			return nil, err
 		}
 	}
 	return o.reportJob(ctx, j, options)
+}
+
+// storedSplit is zero for a job that an older version planned, or a command that runs in one process.
+func storedSplit(j *engine.Job) reindex.Split {
+	switch plan := j.Kind.(type) {
+	case *recluster.Plan:
+		return plan.Split
+	case *reindex.Plan:
+		return plan.Split
+	}
+	return reindex.Split{}
+}
+
+// warnOfOtherSplit is for an unfinished job that is returned in place of a new one.
+func (o CommitOptions) warnOfOtherSplit(j *engine.Job, asked reindex.Split) {
+	const firstWithSplit = 3
+	stored := storedSplit(j)
+	if stored == asked || j.Format < firstWithSplit {
+		return
+	}
+	how := "without --task-size"
+	if stored.TaskBytes > 0 {
+		how = fmt.Sprintf("with --task-size %d and --btree-ranges=%t", stored.TaskBytes, stored.BTreeRanges)
+	}
+	o.warn(fmt.Sprintf("the unfinished job %s was planned %s, and keeps its tasks; "+
+		"to cut it otherwise, remove it with remap job abort and plan again", j.ID, how))
 }

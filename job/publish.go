@@ -7,6 +7,7 @@ import (
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/rowmap"
 )
@@ -40,7 +41,7 @@ func Publish(ctx context.Context, o PublishOptions) (*CommitReport, error) {
 	}
 	defer given.Close()
 	outcome, err := o.publish(ctx, latest, options, given)
-	o.endEarlierJob(ctx, latest, options, given.TransactionID(o.ReadVersion), err)
+	o.endOtherJobs(ctx, latest, options, given.TransactionID(o.ReadVersion), err)
 	return o.report(outcome, err)
 }
 
@@ -68,7 +69,8 @@ func (o PublishOptions) publish(
 		o.warnOfGrowth(read, move)
 	}
 	defer o.ship(&options).Close()
-	return o.commitPlan(ctx, latest, options, publication.Plan(o.spec()), publication.SaveInputs)
+	newPlan := func(*table.Snapshot) (*reindex.Plan, error) { return publication.Plan(o.spec()), nil }
+	return o.resumeOrCommit(ctx, latest, options, newPlan)
 }
 
 // shipViews has a commit keep the table's views up to date, until done.

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
@@ -27,6 +29,8 @@ import (
 type adoption struct {
 	reindex.NoMoves
 	Inputs
+	// job is zero for a commit without one.
+	job       uuid.UUID
 	head      *table.Snapshot
 	resources reindex.Resources
 
@@ -98,7 +102,7 @@ func (a *adoption) Land(
 	}
 	if !a.incomplete(len(a.parts) - 1).IsEmpty() {
 		w := a.Segment
-		w.ID = naming.MarkOf(a.ID()).NewID()
+		w.ID = naming.MarkOf(cmp.Or(a.job, a.ID())).NewID()
 		w.Made = time.Now().UTC()
 		defer func() {
 			if !options.DryRun && !commit.MayHaveCommitted(outcome, err) {
@@ -117,7 +121,7 @@ func (a *adoption) Land(
 
 	transaction := txn.NewPlan(a.head.Version(), carry.Step(made), a.addingStep(carry, made))
 	transaction.Uuid = a.ID().String()
-	outcome, err = options.Apply(ctx, a.head, commit.Plan{Transaction: transaction})
+	outcome, err = options.Apply(ctx, a.head, commit.Plan{Transaction: transaction, Job: a.job})
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ type Inputs struct {
 	HeadVersion uint64 `json:"head_version"`
 }
 
-// ID is that of the job and its commit, and the same each time that a segment is adopted.
+// ID is that of the commit, and the same each time that a segment is adopted.
 func (in Inputs) ID() uuid.UUID { return uuid.NewSHA1(in.Segment.Built, []byte("adopt")) }
 
 // Plan returns the job, which is yet to be prepared.
@@ -46,7 +46,7 @@ func (in Inputs) Plan(latest *table.Snapshot, spec reindex.Spec, resources reind
 	digest := sha256.Sum256(encoded)
 	spec.Given = hex.EncodeToString(digest[:])
 	in.HeadVersion = latest.Version()
-	base := engine.NewPlan(KindName, in.ID(), in.Segment.Version)
+	base := engine.NewPlanFor(KindName, in.ID(), in.Segment.Version)
 	return reindex.NewPlan(base, spec, &in, &adoption{Inputs: in, head: latest, resources: resources}), nil
 }
 
@@ -57,7 +57,7 @@ func (in Inputs) Check(plan *engine.Plan) error {
 		len(w.Fields) == 0 || len(w.Fragments) == 0 {
 		return errs.Corrupt("it does not describe a segment")
 	}
-	if plan.ID != in.ID() || plan.ReadVersion != w.Version || in.HeadVersion < w.Version {
+	if plan.Transaction != in.ID() || plan.ReadVersion != w.Version || in.HeadVersion < w.Version {
 		return errs.Corrupt("its id or its versions do not fit its segment")
 	}
 	return nil
@@ -73,5 +73,11 @@ func (in Inputs) Open(ctx context.Context, run *engine.Run) (reindex.Change, err
 	if err != nil {
 		return nil, err
 	}
-	return &adoption{Inputs: in, head: head, resources: reindex.ResourcesOf(run)}, nil
+	return &adoption{Inputs: in, job: run.ID, head: head, resources: reindex.ResourcesOf(run)}, nil
+}
+
+// BelongTo implements [reindex.Storable].
+func (a *adoption) BelongTo(_ context.Context, j *engine.Job) error {
+	a.job = j.ID
+	return nil
 }

@@ -17,7 +17,8 @@ var publishCommand = command{
 Commit fragments that another engine wrote in place of a row map's sources, so that the indexes
 go on serving their rows. Their files are rewritten in the same commit, unless --defer is given.
 Conflicts are checked from the read version, and rows deleted since then stay deleted. Running it
-again after it has landed changes nothing.`,
+again after it has landed changes nothing. After an interruption, the same command goes on from
+the segments that were finished.`,
 	example: "remap publish events.lance --map map.lance --new-fragments fragments.json --read-version 24",
 	define: func(c *call) func(context.Context) error {
 		var o job.PublishOptions

@@ -15,7 +15,8 @@ var indexesCommand = command{
 Rewrite each index segment that holds old row addresses, commit the new ones at once, and trim the
 history that nothing needs any more. Stock compaction then works on the table again. Running it
 again changes nothing. With --adopt, bring a segment that pylance built on an earlier version to
-the present, and commit it in place of what its index had for those rows.`,
+the present, and commit it in place of what its index had for those rows.
+After an interruption, the same command goes on from the segments that were finished.`,
 	example: "remap indexes events.lance --memory 4GiB",
 	define: func(c *call) func(context.Context) error {
 		var o job.IndexesOptions

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 
@@ -107,9 +106,7 @@ func (j *Job) guardAttempts() commit.Edit {
 func (j *Job) Finish(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
 	outcome, err := j.workAndCommit(ctx, options, resources)
 	if errors.Is(err, errs.ErrConflict) {
-		if _, abortErr := j.Abort(ctx, options); abortErr != nil {
-			options.Warn(fmt.Sprintf("job %s was not removed: %v", j.ID, abortErr))
-		}
+		j.AbortOrWarn(ctx, options)
 	}
 	return outcome, err
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/google/uuid"
+
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -52,6 +54,31 @@ func (kinds Kinds) Find(ctx context.Context, latest *table.Snapshot, q Query, op
 		}
 	}
 	return nil, nil
+}
+
+// EndJobsOf removes the unfinished jobs that were to commit a transaction which has landed, or which conflicts.
+func (kinds Kinds) EndJobsOf(
+	ctx context.Context, latest *table.Snapshot, transaction uuid.UUID, options commit.Options,
+) {
+	ids, err := List(ctx, latest.Table)
+	if err != nil {
+		return // they are left for cleanup
+	}
+	for _, id := range ids {
+		j, err := kinds.Open(ctx, latest, id)
+		if err != nil || j.TransactionID() != transaction {
+			continue
+		}
+		landed, err := j.Landed(ctx)
+		if err != nil {
+			continue
+		}
+		if landed == 0 {
+			j.AbortOrWarn(ctx, options)
+		} else {
+			j.end(ctx, options)
+		}
+	}
 }
 
 // sameJSON compares options as they are stored, where an empty list is the same as none.

@@ -117,9 +117,12 @@ func (j *Job) Latest(ctx context.Context) (*table.Snapshot, error) {
 	return table.Open(ctx, j.Table.Store, j.Table.Root, 0)
 }
 
-// Landed returns the version that has the job's commit, or 0.
+// Landed returns the version that has the job's transaction, or 0. Another job may have committed it.
 func (j *Job) Landed(ctx context.Context) (uint64, error) {
-	return commit.Landed(ctx, j.Table, j.ReadVersion, j.ID.String())
+	if j.Kind == nil {
+		return commit.JobLanded(ctx, j.Table, j.ID)
+	}
+	return commit.Landed(ctx, j.Table, j.ReadVersion, j.TransactionID().String())
 }
 
 // openReadVersion returns the version that the job was planned on.
@@ -132,6 +135,9 @@ func (j *Job) openReadVersion(ctx context.Context) (*table.Snapshot, error) {
 	return read, err
 }
 
+// ErrEnded is the conflict of a process whose job another has ended. It says nothing about the table.
+var ErrEnded = errors.New("has been committed or aborted meanwhile")
+
 // checkOpen fails for a job that has been committed or aborted meanwhile.
 func (j *Job) checkOpen(ctx context.Context) error {
 	// Removing the folder takes the plan before the rest, so one listing never shows the plan without its marker.
@@ -140,7 +146,7 @@ func (j *Job) checkOpen(ctx context.Context) error {
 		return err
 	}
 	if slices.Contains(names, abortedMarker) || !slices.Contains(names, planFile) {
-		return errs.Conflict("job %s has been committed or aborted meanwhile", j.ID)
+		return errs.Conflict("job %s %w", j.ID, ErrEnded)
 	}
 	return nil
 }

@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/naming"
 )
@@ -20,8 +22,10 @@ type Plan struct {
 	Format int `json:"format"`
 	// KindName is a key of [Kinds].
 	KindName string `json:"kind"`
-	// ID is also that of the job's transaction.
-	ID          uuid.UUID `json:"id"`
+	// ID is random. No two jobs share a mark, so removing one never touches the files of another.
+	ID uuid.UUID `json:"id"`
+	// Transaction is the id of the job's commit, or zero if that is ID.
+	Transaction uuid.UUID `json:"transaction,omitzero"`
 	Created     time.Time `json:"created"`
 	ReadVersion uint64    `json:"read_version"`
 	// Tasks come stage by stage.
@@ -34,6 +38,17 @@ type Plan struct {
 func NewPlan(kind string, id uuid.UUID, readVersion uint64) Plan {
 	return Plan{Format: Format, KindName: kind, ID: id, Created: time.Now().UTC(), ReadVersion: readVersion}
 }
+
+// NewPlanFor is for a transaction whose id follows from what the user gave, so that it is committed
+// once however many jobs try.
+func NewPlanFor(kind string, transaction uuid.UUID, readVersion uint64) Plan {
+	plan := NewPlan(kind, commit.NewJobID(transaction), readVersion)
+	plan.Transaction = transaction
+	return plan
+}
+
+// TransactionID is the id of the job's commit.
+func (p *Plan) TransactionID() uuid.UUID { return cmp.Or(p.Transaction, p.ID) }
 
 // Base makes a struct that embeds a Plan a [Kind].
 func (p *Plan) Base() *Plan { return p }

@@ -20,12 +20,19 @@ import (
 // errCommitted is why a job cannot be aborted.
 var errCommitted = errors.New("has been committed")
 
+// derivedVersion is that of a uuid that is made from content, which a job's never is.
+const derivedVersion = 5
+
 // Abort removes what the job wrote, and returns how many files and folders that was.
 // It refuses a job that has been committed.
 func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
 	hasFolder, err := store.Exists(ctx, j.Table.Store, j.Path("."))
 	if err != nil {
 		return 0, err
+	}
+	if !hasFolder && j.ID.Version() == derivedVersion {
+		// Its mark is that of a commit without a job, which no marker would stop.
+		return 0, errs.Invalid("%w: %s is the id of a transaction", ErrNoJob, j.ID)
 	}
 	if hasFolder && !options.DryRun {
 		if err := j.stopCommits(ctx, options); err != nil {
@@ -52,6 +59,13 @@ func (j *Job) Abort(ctx context.Context, options commit.Options) (int, error) {
 		return 0, err
 	}
 	return removed, j.removeFolder(ctx)
+}
+
+// AbortOrWarn is for a caller that has a failure of its own to report.
+func (j *Job) AbortOrWarn(ctx context.Context, options commit.Options) {
+	if _, err := j.Abort(ctx, options); err != nil {
+		options.Warn(fmt.Sprintf("job %s was not removed: %v", j.ID, err))
+	}
 }
 
 // stopCommits makes sure that no commit of the job lands after it has returned.

@@ -35,6 +35,8 @@ type Task struct {
 	Op    string `json:"op"`
 	Group int    `json:"group"`
 	Part  int    `json:"part"`
+	// Count is for an Op that makes a number of things.
+	Count int `json:"count,omitempty"`
 	// Needs are the tasks or families that must be done first.
 	Needs []string `json:"needs,omitempty"`
 }

@@ -23,15 +23,11 @@ func NewCatchUp(latest *table.Snapshot, spec Spec) *Plan {
 	return NewPlan(base, spec, &CatchUpInputs{}, &catchUp{id: base.ID, read: latest})
 }
 
-// CatchUpQuery finds an unfinished job that does the same.
-func CatchUpQuery(spec Spec) engine.Query {
-	outdated := func(read, latest *table.Snapshot) string {
-		if SameIndexes(read, latest) {
-			return ""
-		}
-		return "the indexes have changed"
+func whyCatchUpIsOutdated(read, latest *table.Snapshot) string {
+	if SameIndexes(read, latest) {
+		return ""
 	}
-	return engine.Query{Kind: KindName, Options: spec, Recurs: true, Outdated: outdated}
+	return "the indexes have changed"
 }
 
 // CatchUpInputs are none, since the table says what is to be done.

@@ -69,6 +69,15 @@ func WarnOfRanges(kind engine.Kind, warn func(string)) {
 	}
 }
 
+// DropRanges has this process write each BTREE of a job as one file, whatever was planned.
+// Parts that were written as ranges have another key, and are not used.
+func DropRanges(kind engine.Kind) {
+	effects := effectsIn(kind)
+	for i := range effects {
+		effects[i].BTreeRanges = false
+	}
+}
+
 // effectsIn returns those that a job's plan has stored.
 func effectsIn(kind engine.Kind) []Effect {
 	if plan, hasEffects := kind.(interface{ Effects() []Effect }); hasEffects {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/lancefile"
@@ -63,6 +64,34 @@ func (c *Carry) Demand(ctx context.Context, r Resources, effects []Effect) (Dema
 	}
 	demand.Holding["translation"] = w.translationBytes(pieces)
 	return demand, nil
+}
+
+// checkMemoryForRest refuses, as the commit of a job would, a segment that is still to be written and does not fit.
+func (c *Carry) checkMemoryForRest(ctx context.Context, run *engine.Run) error {
+	for _, task := range c.Tasks {
+		pieces, err := task.cut(ctx, splitOf(run, task.Index()))
+		if err != nil {
+			return err
+		}
+		least, err := c.leastMemory(ctx, task, len(pieces))
+		if err != nil {
+			return err
+		}
+		if least <= c.filesMemory(ResourcesOf(run)) {
+			continue
+		}
+		work, err := findPieces(ctx, run, c, pieces)
+		if err != nil {
+			return err
+		}
+		if len(work.missing) > 0 {
+			return c.shortage(task, least)
+		}
+	}
+	if c.Adopted != nil {
+		return c.Adopted.checkMemoryForRest(ctx, run)
+	}
+	return nil
 }
 
 func (c *Carry) shortage(task *SegmentTask, least mem.Budget) error {

@@ -20,6 +20,8 @@ type Plan struct {
 	Spec    Spec     `json:"spec"`
 	Inputs  Inputs   `json:"inputs"`
 	Indexes []Effect `json:"indexes"`
+	// Split is what was asked for, and only for warnings.
+	Split Split `json:"split,omitzero"`
 
 	// change is set only in the process that plans the job, and carry once that has prepared it.
 	change Change
@@ -50,6 +52,12 @@ type Inputs interface {
 	Check(plan *engine.Plan) error
 	// Open returns the change. If that has a method Close(), the worker calls it in the end.
 	Open(ctx context.Context, run *engine.Run) (Change, error)
+}
+
+// Storable is a [Change] whose transaction has another id than its job.
+type Storable interface {
+	// BelongTo comes before the plan is saved. From then on, all that the change writes has the job's mark.
+	BelongTo(ctx context.Context, j *engine.Job) error
 }
 
 // NewPlan returns one that has no tasks until it is prepared.
@@ -87,6 +95,16 @@ func Decoder[T any, Pointer interface {
 // Options implements [engine.Kind].
 func (p *Plan) Options() any { return p.Spec }
 
+// Query finds an unfinished job that does the same.
+func (p *Plan) Query() engine.Query {
+	query := engine.Query{Kind: p.KindName, Options: p.Spec}
+	if p.KindName == KindName {
+		query.Recurs = true
+		query.Outdated = whyCatchUpIsOutdated
+	}
+	return query
+}
+
 // Effects returns what the job does to each index.
 func (p *Plan) Effects() []Effect { return p.Indexes }
 
@@ -101,6 +119,7 @@ func (p *Plan) Prepare(
 		return p.change.Explain(ctx, latest, options, err)
 	}
 	p.carry = carry
+	p.Split = split
 	p.Indexes, err = carry.Effects(ctx, split)
 	if err != nil {
 		return nil, err
@@ -109,13 +128,40 @@ func (p *Plan) Prepare(
 	if !options.DryRun && !carry.WritesSegments() {
 		return nil, nil // the commit is all that is left, and makes its own checks
 	}
-	return rehearse(ctx, p.change, carry, options)
+	return rehearse(ctx, p.change, carry, options, false)
 }
 
 // WritesSegments is false of a prepared plan that has nothing to resume, and so need not be stored.
 func (p *Plan) WritesSegments() bool { return p.carry.WritesSegments() }
 
-// CommitUnstored commits such a plan.
+// Save stores a prepared plan as a job.
+func (p *Plan) Save(ctx context.Context, j *engine.Job) error {
+	if change, storable := p.change.(Storable); storable {
+		if err := change.BelongTo(ctx, j); err != nil {
+			return err
+		}
+	}
+	return j.Save(ctx)
+}
+
+// Shortage is as in [Demand], for a prepared plan.
+func (p *Plan) Shortage(ctx context.Context, r Resources) (shortage, err error) {
+	if p.carry == nil {
+		return nil, nil // the transaction had landed
+	}
+	for _, carry := range []*Carry{p.carry, p.carry.Adopted} {
+		if carry == nil {
+			continue
+		}
+		demand, err := carry.Demand(ctx, r, p.Indexes)
+		if err != nil || demand.Shortage != nil {
+			return demand.Shortage, err
+		}
+	}
+	return nil, nil
+}
+
+// CommitUnstored commits a plan that writes no segments. Its files and its pin have the transaction's mark.
 func (p *Plan) CommitUnstored(ctx context.Context, options commit.Options) (*commit.Outcome, error) {
 	return p.change.Land(ctx, p.Spec.addTo(options), p.carry, nil)
 }

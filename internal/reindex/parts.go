@@ -30,6 +30,8 @@ import (
 type partResult struct {
 	// Output has the scratch files, which are in one folder.
 	engine.Output
+	// Checksums has the CRC-32C of each scratch file, by its name.
+	Checksums map[string]uint32 `json:"checksums,omitempty"`
 	// Final has the names of the files in the segment's folder.
 	Final []string        `json:"final,omitempty"`
 	Note  json.RawMessage `json:"note,omitempty"`
@@ -124,7 +126,8 @@ func (s *partedSegment) writePart(ctx context.Context, w *writer, part index.Par
 		job.Tally = fingerprint.Tally()
 	}
 
-	scratch := &index.Output{Store: job.Output.Store, Version: job.Output.Version}
+	summing := &summingStore{Store: job.Output.Store, sums: map[string]uint32{}}
+	scratch := &index.Output{Store: summing, Version: job.Output.Version}
 	scratch.Dir = s.run.Path("index", s.run.Mark().NewID().String())
 	result := &partResult{}
 	result.Note, err = index.RewritePart(ctx, job, part, scratch)
@@ -133,6 +136,7 @@ func (s *partedSegment) writePart(ctx context.Context, w *writer, part index.Par
 		return err
 	}
 	result.Files = resultFiles(s.run.Table.Relative(scratch.Dir), scratch.Files)
+	result.Checksums = summing.sums
 	result.Final = fileNames(job.Output.Files)
 	if fingerprint != nil {
 		result.Balance = new(fingerprint.Balance(s.carry.fragments(s.task.Covered), part))

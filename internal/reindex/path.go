@@ -77,17 +77,25 @@ func Commit(ctx context.Context, run *engine.Run, change Change, latest *table.S
 func planAndRehearse(
 	ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot,
 ) (*commit.Outcome, error) {
-	change.UseIDs(0, nil)
-	carry, err := change.PlanCarry(ctx, latest, run.Options.Withdraw)
+	carry, reserved, err := planWithStoredIDs(ctx, run, change, latest)
 	if err != nil {
 		return explain(ctx, run, change, latest, err)
 	}
-	return rehearse(ctx, change, carry, run.Options)
+	outcome, err := rehearse(ctx, change, carry, run.Options, reserved)
+	if outcome == nil || outcome.Status != commit.DryRun {
+		return outcome, err
+	}
+	if err := carry.checkMemoryForRest(ctx, run); err != nil {
+		return nil, err
+	}
+	return outcome, nil
 }
 
-// rehearse makes every check of a commit whose ids are not reserved and whose segments are not
-// written. It returns neither result if the real commit is to follow.
-func rehearse(ctx context.Context, change Change, carry *Carry, options commit.Options) (*commit.Outcome, error) {
+// rehearse makes every check of a commit whose segments are not written.
+// It returns neither result if the real commit is to follow.
+func rehearse(
+	ctx context.Context, change Change, carry *Carry, options commit.Options, reserved bool,
+) (*commit.Outcome, error) {
 	var warnings []string
 	trial := options
 	trial.DryRun = true
@@ -105,7 +113,7 @@ func rehearse(ctx context.Context, change Change, carry *Carry, options commit.O
 	for _, warning := range warnings {
 		options.Warn(warning)
 	}
-	if outcome.Status == commit.DryRun && needsIDs(change, carry) {
+	if outcome.Status == commit.DryRun && needsIDs(change, carry) && !reserved {
 		outcome.Version++ // the reservation comes first
 	}
 	return outcome, nil

@@ -23,7 +23,7 @@ func (p piece) isWhole() bool { return p.part == index.Whole }
 
 func (p piece) isPartOfBTree() bool { return !p.isWhole() && index.HasRanges(p.task.Inputs[0].files) }
 
-// bytes is the piece's share of the old files.
+// bytes is about what the piece reads of the old files.
 func (p piece) bytes() int64 { return p.task.Bytes() / int64(p.part.Of) }
 
 // addresses estimates how many the piece translates.

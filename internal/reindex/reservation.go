@@ -19,20 +19,47 @@ func reserveAhead(ctx context.Context, run *engine.Run, task engine.Task) error 
 	if err != nil {
 		return err
 	}
-	_, _, err = reserveAs(ctx, run, task.Name, latest, task.Part)
+	_, _, err = reserveAs(ctx, run, task.Name, latest, task.Count)
 	return err
 }
 
 // reserve sets ids aside once for the whole job. It also returns a version in which they are reserved.
 func reserve(ctx context.Context, run *engine.Run, latest *table.Snapshot, n int) (uint32, *table.Snapshot, error) {
-	name := "reservation"
+	return reserveAs(ctx, run, reservationName(run, n), latest, n)
+}
+
+func reservationName(run *engine.Run, n int) string {
 	for _, task := range run.Tasks {
 		// Destinations that were cut into more than were planned need a reservation of their own.
-		if task.Op == opReserve && task.Part == n {
-			name = task.Name
+		if task.Op == opReserve && task.Count == n {
+			return task.Name
 		}
 	}
-	return reserveAs(ctx, run, name, latest, n)
+	return "reservation"
+}
+
+// planWithStoredIDs is planWithIDs for a job that is not to reserve any now. It reports whether it used a reservation.
+func planWithStoredIDs(
+	ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot,
+) (*Carry, bool, error) {
+	change.UseIDs(0, nil)
+	carry, err := change.PlanCarry(ctx, latest, run.Options.Withdraw)
+	if err != nil || !needsIDs(change, carry) {
+		return carry, false, err
+	}
+	var stored reservation
+	found, err := run.Load(ctx, reservationName(run, change.Destinations()), &stored)
+	if err != nil || !found {
+		return carry, false, err
+	}
+	// The reservation may be newer than the version that this process has opened.
+	reserved, err := run.Latest(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	change.UseIDs(stored.FirstID, reserved)
+	carry, err = change.PlanCarry(ctx, nil, run.Options.Withdraw)
+	return carry, true, err
 }
 
 // reserveAs takes the name of the result that all processes go by.

@@ -22,9 +22,9 @@ type segmentResult struct {
 // segmentWork is what is left to do for one segment, and the segment once there is none.
 type segmentWork struct {
 	task *SegmentTask
-	// slot names the result for a segment that is written whole, and parted is set for one that is not.
-	slot   string
-	parted *partedSegment
+	// resultName is for a segment that is written whole, and parted is set for one that is not.
+	resultName string
+	parted     *partedSegment
 	// missing has the pieces that no earlier attempt has written.
 	missing []piece
 	written *NewSegment
@@ -51,7 +51,7 @@ func writeSegments(
 			segment, fits := work.task.Fit(work.written)
 			if !fits {
 				return nil, errs.Corrupt("%s does not fit the plan; remap job abort removes the job",
-					run.ResultPath(work.slot))
+					run.ResultPath(work.resultName))
 			}
 			made[work.task] = segment
 		}
@@ -62,7 +62,7 @@ func writeSegments(
 func finishSegments(ctx context.Context, run *engine.Run, carry *Carry, tasks []*SegmentTask) ([]*segmentWork, error) {
 	works := make([]*segmentWork, len(tasks))
 	err := parallel.Do(ctx, parallel.IOConcurrency, len(tasks), func(_, i int) (err error) {
-		works[i], err = findSlot(ctx, run, carry, tasks[i])
+		works[i], err = findWhole(ctx, run, carry, tasks[i])
 		if err != nil || len(works[i].missing) == 0 {
 			return err
 		}
@@ -74,12 +74,15 @@ func finishSegments(ctx context.Context, run *engine.Run, carry *Carry, tasks []
 	if err := writeMissing(ctx, run, carry, works); err != nil {
 		return nil, err
 	}
+	if err := replaceDamagedParts(ctx, run, carry, works); err != nil {
+		return nil, err
+	}
 	return works, joinParts(ctx, run, carry, works)
 }
 
-// findSlot passes over outdated segments. A result is never replaced, so the
+// findWhole passes over outdated segments. A result is never replaced, so the
 // successor of such a segment is named after it, and all workers find the same one.
-func findSlot(ctx context.Context, run *engine.Run, carry *Carry, task *SegmentTask) (*segmentWork, error) {
+func findWhole(ctx context.Context, run *engine.Run, carry *Carry, task *SegmentTask) (*segmentWork, error) {
 	first := "segment-" + carry.Key(task)
 	for name := first; ; {
 		found := &segmentResult{}
@@ -88,10 +91,11 @@ func findSlot(ctx context.Context, run *engine.Run, carry *Carry, task *SegmentT
 			return nil, err
 		}
 		if !recorded {
-			return &segmentWork{task: task, slot: name, missing: []piece{{task: task, part: index.Whole}}}, nil
+			whole := piece{task: task, part: index.Whole}
+			return &segmentWork{task: task, resultName: name, missing: []piece{whole}}, nil
 		}
 		if !carry.Outdated(task, found.Segment) {
-			return &segmentWork{task: task, slot: name, written: found.Segment}, nil
+			return &segmentWork{task: task, resultName: name, written: found.Segment}, nil
 		}
 		next := first + "-after-" + found.Segment.UUID.String()
 		if next == name {
@@ -166,7 +170,7 @@ func writePieces(ctx context.Context, run *engine.Run, carry *Carry, pieces []pi
 
 // findPieces takes pieces of one segment.
 func findPieces(ctx context.Context, run *engine.Run, carry *Carry, pieces []piece) (*segmentWork, error) {
-	work, err := findSlot(ctx, run, carry, pieces[0].task)
+	work, err := findWhole(ctx, run, carry, pieces[0].task)
 	if err != nil || len(work.missing) == 0 || pieces[0].isWhole() {
 		return work, err
 	}
@@ -206,7 +210,7 @@ func writeMissing(ctx context.Context, run *engine.Run, carry *Carry, works []*s
 		}
 		result := &segmentResult{Segment: &segment}
 		result.Files = resultFiles(path.Join(table.IndicesDir, segment.UUID.String()), segment.Files)
-		if err := run.Record(ctx, work.slot, result); err != nil {
+		if err := run.Record(ctx, work.resultName, result); err != nil {
 			return err
 		}
 		work.written = result.Segment

@@ -13,12 +13,16 @@ import (
 	"github.com/rowremap/remap/internal/parallel"
 )
 
+// A SegmentTask stands for one new segment. A large one is cut into parts, which the commit joins. A piece is a
+// whole segment or a part: what one goroutine writes. An engine.Task, such as index-0-1, writes a range of the
+// pieces of one index. Results are stored by piece, so they serve whichever task or commit needs them.
+
 // What a task does.
 const (
-	// opSegments writes a share of the new segments of one index. The task's Group is a position in the plan's
-	// effects, and Part says which share. What is in it depends on the index as it is when the task runs.
+	// opSegments writes some of the pieces of one index. The task's Group is a position in the plan's
+	// effects, and Part says which of its tasks this is. Its pieces depend on the index as it is when it runs.
 	opSegments = "segments"
-	// opReserve reserves fragment ids, as many as the task's Part says.
+	// opReserve reserves fragment ids, as many as the task's Count says.
 	opReserve = "reserve"
 )
 
@@ -29,10 +33,10 @@ func Tasks(effects []Effect, needs ...string) []engine.Task {
 		if effect.Effect != Rewritten && effect.Effect != Rebuilt {
 			continue
 		}
-		for part := range effect.shares() {
+		for part := range effect.taskCount() {
 			task := engine.Task{Stage: engine.Index, Op: opSegments, Group: i, Part: part, Needs: needs}
 			task.Name = fmt.Sprint("index-", i)
-			if effect.shares() > 1 {
+			if effect.taskCount() > 1 {
 				task.Name += fmt.Sprint("-", part)
 			}
 			tasks = append(tasks, task)
@@ -41,28 +45,28 @@ func Tasks(effects []Effect, needs ...string) []engine.Task {
 	return tasks
 }
 
-func (e Effect) shares() int { return max(e.Tasks, 1) }
+func (e Effect) taskCount() int { return max(e.Tasks, 1) }
 
 // ReserveTasks returns the task that reserves the ids of a job's destinations beside the write tasks, if any index
 // has several tasks. Otherwise each of those would commit a reservation, of which only one counts.
 func ReserveTasks(effects []Effect, destinations int) []engine.Task {
-	if !slices.ContainsFunc(effects, func(effect Effect) bool { return effect.shares() > 1 }) {
+	if !slices.ContainsFunc(effects, func(effect Effect) bool { return effect.taskCount() > 1 }) {
 		return nil
 	}
-	return []engine.Task{{Name: "reserve", Stage: engine.Write, Op: opReserve, Part: destinations}}
+	return []engine.Task{{Name: "reserve", Stage: engine.Write, Op: opReserve, Count: destinations}}
 }
 
 // IsTask reports whether a stored task is one that Tasks or ReserveTasks could have returned.
 func IsTask(task engine.Task, effects []Effect) bool {
 	switch task.Op {
 	case opReserve:
-		return task.Stage == engine.Write && task.Part > 0 && task.Part <= math.MaxInt32
+		return task.Stage == engine.Write && task.Count > 0 && task.Count <= math.MaxInt32
 	case opSegments:
 		if task.Group < 0 || task.Group >= len(effects) {
 			return false
 		}
-		shares := effects[task.Group].shares()
-		return task.Stage == engine.Index && task.Part >= 0 && task.Part < shares && shares <= math.MaxInt32
+		count := effects[task.Group].taskCount()
+		return task.Stage == engine.Index && task.Part >= 0 && task.Part < count && count <= math.MaxInt32
 	}
 	return false
 }
@@ -85,7 +89,7 @@ func Do(
 	if err != nil {
 		return err
 	}
-	if err := writeShares(ctx, run, c, latest, effects, tasks); err != nil {
+	if err := writeTasks(ctx, run, c, latest, effects, tasks); err != nil {
 		_, err = explain(ctx, run, c, latest, err)
 		return err
 	}
@@ -94,7 +98,7 @@ func Do(
 	})
 }
 
-func writeShares(
+func writeTasks(
 	ctx context.Context, run *engine.Run, change Change, latest *table.Snapshot, effects []Effect, tasks []engine.Task,
 ) error {
 	carry, err := planWithIDs(ctx, run, change, latest)
@@ -113,7 +117,7 @@ func writeShares(
 			}
 			piecesOf[task.Group] = pieces
 		}
-		first, end := index.Part{Number: task.Part, Of: effect.shares()}.Range(int64(len(pieces)))
+		first, end := index.Part{Number: task.Part, Of: effect.taskCount()}.Range(int64(len(pieces)))
 		chosen = append(chosen, pieces[first:end]...)
 	}
 	return writePieces(ctx, run, carry, chosen)

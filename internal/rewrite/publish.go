@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -25,7 +26,7 @@ import (
 const KindName = "publish"
 
 // Inputs lead to the job's copies of what the user gave. The map is where the table keeps it after
-// the commit, and the fragments are in the job's folder, as fragments-MAP.json.
+// the commit, and the fragments are in the job's folder.
 type Inputs struct {
 	MapID   uuid.UUID `json:"map"`
 	Sources []Source  `json:"sources"`
@@ -40,9 +41,7 @@ type Source struct {
 	Rows uint32 `json:"rows"`
 }
 
-func (in *Inputs) fragmentsPath(j *engine.Job) string {
-	return j.Path("fragments-" + in.MapID.String() + ".json")
-}
+const fragmentsFile = "fragments.json"
 
 func (in *Inputs) mapSources() []rowmap.Source {
 	var sources []rowmap.Source
@@ -66,14 +65,14 @@ func (in *Inputs) Check(plan *engine.Plan) error {
 // Open implements [reindex.Inputs]. It checks the copies as the user's own files were checked.
 func (in *Inputs) Open(ctx context.Context, run *engine.Run) (reindex.Change, error) {
 	mapPath := run.Table.OwnMapPath(in.MapID.String())
-	given, err := OpenGiven(ctx, run.Table.Store, mapPath, in.mapSources(), in.fragmentsPath(run.Job))
+	given, err := OpenGiven(ctx, run.Table.Store, mapPath, in.mapSources(), run.Path(fragmentsFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errs.Corrupt("job %s has lost a file (%s); remap job abort removes the job", run.ID, err.Error())
 	}
 	if err != nil {
 		return nil, err
 	}
-	if given.TransactionID(run.ReadVersion) != run.ID {
+	if given.TransactionID(run.ReadVersion) != run.TransactionID() {
 		err := errs.Corrupt("%s and %s are not what job %s was planned with", mapPath, given.fragmentsPath, run.ID)
 		return nil, errors.Join(err, given.Close())
 	}
@@ -81,6 +80,7 @@ func (in *Inputs) Open(ctx context.Context, run *engine.Run) (reindex.Change, er
 	if err != nil {
 		return nil, errors.Join(err, given.Close())
 	}
+	p.Job = run.ID
 	p.Moves[0].MapID = in.MapID.String()
 	done := in.Watch(&run.Options)
 	p.release = func() {
@@ -120,27 +120,28 @@ func (p *Publication) id() uuid.UUID { return p.given.TransactionID(p.Read.Versi
 
 // Plan returns the job, which is yet to be prepared.
 func (p *Publication) Plan(spec reindex.Spec) *reindex.Plan {
-	// A job that follows an aborted one of the same id must share no file with it.
-	p.inputs = Inputs{MapID: naming.MarkOf(p.id()).NewID()}
+	base := engine.NewPlanFor(KindName, p.id(), p.Read.Version())
+	p.inputs = Inputs{MapID: base.Mark().NewID()}
 	for _, source := range p.given.sources {
 		p.inputs.Sources = append(p.inputs.Sources, Source{source.ID, source.Rows})
 	}
 	digest := sha256.New()
-	fmt.Fprintln(digest, p.ID, p.inputs.Sources)
+	fmt.Fprintln(digest, p.ID, p.Defer, p.inputs.Sources)
 	digest.Write(p.given.fragmentsJSON)
 	spec.Given = hex.EncodeToString(digest.Sum(nil))
-	return reindex.NewPlan(engine.NewPlan(KindName, p.id(), p.Read.Version()), spec, &p.inputs, p)
+	return reindex.NewPlan(base, spec, &p.inputs, p)
 }
 
-// SaveInputs comes before the plan is saved.
-func (p *Publication) SaveInputs(ctx context.Context, j *engine.Job) error {
+// BelongTo implements [reindex.Storable]. It makes the job's copies.
+func (p *Publication) BelongTo(ctx context.Context, j *engine.Job) error {
+	p.Job = j.ID
 	move := p.Moves[0]
 	move.MapID = p.inputs.MapID.String()
 	err := store.WriteCopy(ctx, j.Table.Store, j.Table.OwnMapPath(move.MapID), move.File)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return store.WriteAll(ctx, j.Table.Store, p.inputs.fragmentsPath(j), store.Replace, p.given.fragmentsJSON)
+	return store.WriteAll(ctx, j.Table.Store, j.Path(fragmentsFile), store.Replace, p.given.fragmentsJSON)
 }
 
 // Land first moves large sequences of row ids and versions into data files, if the table has opted in to that.
@@ -160,7 +161,7 @@ func (p *Publication) Land(
 }
 
 func (p *Publication) spillLineage(ctx context.Context) error {
-	spiller, err := p.Moves[0].NewSpiller(p.Read, naming.MarkOf(p.id()))
+	spiller, err := p.Moves[0].NewSpiller(p.Read, naming.MarkOf(cmp.Or(p.Job, p.id())))
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/coverage"
@@ -25,7 +26,9 @@ type Rewrite struct {
 	// Read is the version whose rows were moved.
 	Read *table.Snapshot
 	// ID is that of the transaction.
-	ID    string
+	ID string
+	// Job is as in [commit.Plan].
+	Job   uuid.UUID
 	Moves []*Move
 	// Defer leaves the index files as they are.
 	Defer bool
@@ -160,7 +163,7 @@ func (r *Rewrite) PlanEffects(
 func (r *Rewrite) Land(
 	ctx context.Context, options commit.Options, carry *reindex.Carry, made map[*reindex.SegmentTask]reindex.NewSegment,
 ) (*commit.Outcome, error) {
-	plan := commit.Plan{Transaction: r.Transaction(), Maps: map[string]store.File{}, Deferred: r.Defer}
+	plan := commit.Plan{Transaction: r.Transaction(), Job: r.Job, Maps: map[string]store.File{}, Deferred: r.Defer}
 	for _, move := range r.Moves {
 		plan.Maps[move.MapID] = move.File
 		if move.Checked {
