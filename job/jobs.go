@@ -102,7 +102,10 @@ func (o JobOptions) jobID(ctx context.Context, latest *table.Snapshot) (uuid.UUI
 	if err != nil {
 		return uuid.Nil, err
 	}
-	if len(ids) != 1 {
+	if len(ids) == 0 {
+		return uuid.Nil, errs.Usage("%s has no unfinished job; remap job plan makes one", o.Table)
+	}
+	if len(ids) > 1 {
 		return uuid.Nil, errs.Usage("%s has %d unfinished jobs, so name one by its id; remap job status lists them",
 			o.Table, len(ids))
 	}

@@ -67,8 +67,7 @@ func (in Inputs) Check(plan *engine.Plan) error {
 func (in Inputs) Open(ctx context.Context, run *engine.Run) (reindex.Change, error) {
 	head, err := run.Table.At(ctx, in.HeadVersion)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errs.Conflict("version %d of %s, which job %s was planned on, has been cleaned up",
-			in.HeadVersion, run.Table.Root, run.ID)
+		return nil, run.CleanedUp(in.HeadVersion)
 	}
 	if err != nil {
 		return nil, err

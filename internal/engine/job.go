@@ -129,10 +129,15 @@ func (j *Job) Landed(ctx context.Context) (uint64, error) {
 func (j *Job) openReadVersion(ctx context.Context) (*table.Snapshot, error) {
 	read, err := j.Table.At(ctx, j.ReadVersion)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errs.Conflict("version %d of %s, which job %s was planned on, has been cleaned up",
-			j.ReadVersion, j.Table.Root, j.ID)
+		return nil, j.CleanedUp(j.ReadVersion)
 	}
 	return read, err
+}
+
+// CleanedUp returns the conflict of a job that has lost a version which it was planned on.
+func (j *Job) CleanedUp(version uint64) error {
+	return errs.Conflict("version %d of %s, which job %s was planned on, has been cleaned up; "+
+		"plan it again, with --pin to keep its version from cleanup", version, j.Table.Root, j.ID)
 }
 
 // ErrEnded is the conflict of a process whose job another has ended. It says nothing about the table.

@@ -39,6 +39,8 @@ type Task struct {
 	Count int `json:"count,omitempty"`
 	// Needs are the tasks or families that must be done first.
 	Needs []string `json:"needs,omitempty"`
+	// Optional says that the task only saves later ones work. No commit needs it, and [Job.Finish] leaves it out.
+	Optional bool `json:"optional,omitempty"`
 }
 
 var taskName = regexp.MustCompile(`^[a-z]+(-[a-z0-9]+){0,8}$`)
@@ -97,7 +99,7 @@ func InStage(tasks []Task, stage Stage) []Task {
 // beforeLastStage returns the tasks that a commit needs, and does not do itself.
 func beforeLastStage(tasks []Task) []Task {
 	last := Stages[len(Stages)-1]
-	return slices.DeleteFunc(slices.Clone(tasks), func(task Task) bool { return task.Stage == last })
+	return slices.DeleteFunc(slices.Clone(tasks), func(task Task) bool { return task.Stage == last || task.Optional })
 }
 
 // withoutNeeded returns those of some tasks that none of the others needs.

@@ -2,13 +2,16 @@ package reindex
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 )
@@ -63,7 +66,7 @@ func (c *catchUp) Land(
 	transaction.Uuid = c.id.String()
 	outcome, err := options.Apply(ctx, c.read, commit.Plan{Transaction: transaction})
 	if err != nil {
-		return nil, err
+		return nil, carry.nameIndex(err)
 	}
 	for _, withdrawal := range carry.Withdrawn {
 		options.Warn(withdrawal.Reason)
@@ -72,4 +75,19 @@ func (c *catchUp) Land(
 		options.Warn(carry.whyKept(name))
 	}
 	return outcome, nil
+}
+
+// nameIndex adds the index to a conflict about one of the old segments, which knows that only by its uuid.
+func (c *Carry) nameIndex(failure error) error {
+	if !errors.Is(failure, errs.ErrConflict) {
+		return failure
+	}
+	for _, task := range c.Tasks {
+		for _, input := range task.Inputs {
+			if strings.Contains(failure.Error(), input.UUID) {
+				return errs.At(failure, "index %q", task.Index())
+			}
+		}
+	}
+	return failure
 }

@@ -19,6 +19,8 @@ type Effect struct {
 	Reason string `json:"reason,omitempty"`
 	// Tasks is how many share the writing of the new segments, or 0 if one does it.
 	Tasks int `json:"tasks,omitempty"`
+	// Parts is how many of those write a part of a segment.
+	Parts int `json:"parts,omitempty"`
 	// Split is set where there are several.
 	Split
 }
@@ -51,6 +53,7 @@ func (c *Carry) Divide(ctx context.Context, effects []Effect, split Split) error
 		}
 		if len(pieces) > 1 {
 			effect.Tasks = len(pieces)
+			effect.Parts = len(slices.DeleteFunc(slices.Clone(pieces), piece.isWhole))
 			effect.TaskBytes = split.TaskBytes
 			effect.BTreeRanges = split.BTreeRanges && slices.ContainsFunc(pieces, piece.isPartOfBTree)
 		}

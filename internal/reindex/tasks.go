@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
@@ -47,13 +46,19 @@ func Tasks(effects []Effect, needs ...string) []engine.Task {
 
 func (e Effect) taskCount() int { return max(e.Tasks, 1) }
 
-// ReserveTasks returns the task that reserves the ids of a job's destinations beside the write tasks, if any index
-// has several tasks. Otherwise each of those would commit a reservation, of which only one counts.
+// ReserveTasks returns the task that reserves the ids of a job's destinations beside the write tasks, if many tasks
+// write parts. Otherwise each of those that start together commits a reservation, of which only one counts.
+// A few are harmless, and better than an early commit, after which stock cleanup may take the job's read version.
 func ReserveTasks(effects []Effect, destinations int) []engine.Task {
-	if !slices.ContainsFunc(effects, func(effect Effect) bool { return effect.taskCount() > 1 }) {
+	const mostRacing = 8
+	parts := 0
+	for _, effect := range effects {
+		parts += effect.Parts
+	}
+	if parts <= mostRacing {
 		return nil
 	}
-	return []engine.Task{{Name: "reserve", Stage: engine.Write, Op: opReserve, Count: destinations}}
+	return []engine.Task{{Name: "reserve", Stage: engine.Write, Op: opReserve, Count: destinations, Optional: true}}
 }
 
 // IsTask reports whether a stored task is one that Tasks or ReserveTasks could have returned.

@@ -4,7 +4,6 @@ import contextlib
 import ipaddress
 import os
 import shutil
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -39,9 +38,12 @@ def test_recluster(path, tmp_path, monkeypatch):
     assert {index.name: index.covered_after for index in report.indexes} == dict.fromkeys(
         INDEXES, report.added_fragments
     )
-    planned = Counter(task.stage for task in report.job.tasks)
-    assert list(planned) == ["label", "scatter", "write", "index"]
-    assert {p.stage: (p.done, p.total) for p in seen} == {stage: (n, n) for stage, n in planned.items()}
+    assert {p.stage: (p.done, p.total) for p in seen} == {
+        "label": (1, 1),
+        "scatter": (1, 1),
+        "write": (2, 2),
+        "index": (4, 4),
+    }
     assert_same_as_a_local_run(ours, path, SPILLED_FLAGS)
     assert recluster(ours, **SPILLED).status == "nothing_to_do"
 
