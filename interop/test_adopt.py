@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from builder import CENTROIDS, SCRIPT, Builder
-from support import ROOT, Recluster, check_indexes, content, files, make_table, remap, rows, stock_cleanup
+from support import LANCE, ROOT, Recluster, check_indexes, content, files, make_table, remap, rows, stock_cleanup
 
 BY_KEY = ["--by", "key", "--target-rows", 400]
 
@@ -214,4 +214,6 @@ def test_an_updated_row_in_two_committed_segments_is_no_fault(path):
     make_table(path, ["btree"], enable_stable_row_ids=True).update({"num": "7"}, where="id < 300")
     lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=0)
     assert len(remap("inspect", path)["segments"]) == 2
-    check_indexes(path, ["btree"])
+    assert remap("verify", path, "--deep")["ok"]
+    if LANCE >= 14:  # 13 finds such a row by its old value too, on a table that remap has not touched
+        check_indexes(path, ["btree"])

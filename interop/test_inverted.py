@@ -22,7 +22,7 @@ from lance.query import (
     PhraseQuery,
 )
 
-from support import MOVES, content, remap
+from support import LANCE, MOVES, content, remap
 
 WORDS = np.array([f"w{i}" for i in range(400)])
 ODDS = 1 / np.arange(1, 401) / np.sum(1 / np.arange(1, 401))
@@ -163,7 +163,8 @@ def test_every_analyzer(tmp_path, analyzer):
     table.check()
 
 
-@pytest.mark.parametrize("mend", ["indexes", "optimize_indices"])
+# Lance 13 cannot open such an index to optimize it.
+@pytest.mark.parametrize("mend", ["indexes"] + ["optimize_indices"] * (LANCE >= 14))
 def test_a_deferred_index_is_hidden_once_it_covers_no_row(tmp_path, mend):
     """A stated cost of deferring. Readers of a tagged history leave out a segment that covers nothing."""
     table = Table(tmp_path, data=rows(0, 200))

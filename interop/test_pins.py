@@ -11,6 +11,7 @@ import pytest
 from support import (
     CONFLICTING,
     HARMLESS,
+    LANCE,
     check_indexes,
     content,
     files,
@@ -103,7 +104,8 @@ def test_the_commit_notices_files_that_stock_cleanup_took(path, lost):
     check_indexes(path, ["btree"])
 
 
-@pytest.mark.parametrize("keeper", ["version", "branch", "pin"])
+# Lance 13 cannot branch from a version with a tagged history.
+@pytest.mark.parametrize("keeper", ["version", "pin"] + ["branch"] * (LANCE >= 14))
 def test_a_map_stays_while_anything_refers_to_it(path, keeper):
     ds = make_table(path)
     pin = keeper == "pin" and remap("pin", "add", path, "--ttl", "1h")

@@ -49,8 +49,9 @@ type ReclusterOptions struct {
 	SpillRowIDs bool
 	// TaskBytes is about the most that one task reads; zero means [DefaultTaskBytes].
 	TaskBytes int64
-	// BTreeRanges leaves each part of a BTREE that is above TaskBytes in a file of its own, so that the commit does
-	// not copy them into one. Stock Lance 13 to 15 breaks such an index if it compacts away all rows of one file.
+	// BTreeRanges is for [PlanJob]. It leaves each part of a BTREE that is above TaskBytes in a file of its own,
+	// so that the commit does not copy them into one.
+	// Stock Lance 13 to 15 breaks such an index if it compacts away all rows of one file.
 	BTreeRanges bool
 }
 
@@ -89,7 +90,7 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 	outcome, err := o.finishJob(ctx, j, options)
 	// Labels on a stream cannot be read again, and would hardly fit the changed table.
 	wasResumed := j.ReadVersion < latest.Version()
-	if errors.Is(err, ErrConflict) && wasResumed && o.Labels.Path == "" && isRemoved(ctx, j) {
+	if conflictsWithTable(err) && wasResumed && o.Labels.Path == "" && isRemoved(ctx, j) {
 		o.warn(fmt.Sprintf("starting afresh, since job %s cannot go on: %v", j.ID, err))
 		return Recluster(ctx, o)
 	}
