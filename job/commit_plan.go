@@ -54,6 +54,14 @@ func (o CommitOptions) resumeOrCommit(
 	if err != nil {
 		return nil, err
 	}
+	// Another run may have committed the same transaction meanwhile, which a plan on this version would not see.
+	landed, err := j.Landed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if landed != 0 {
+		return &commit.Outcome{Status: commit.AlreadyCommitted, Version: landed}, nil
+	}
 	plan, err = newPlan(latest)
 	if err != nil {
 		return nil, err

@@ -100,3 +100,17 @@ func TestJobInPartsOfFormat3GoesOn(t *testing.T) {
 	}
 	testkit.Check(s.verifyDeep().Err())
 }
+
+func TestADryRunOfTheCommitWritesNoMapOfPieces(t *testing.T) {
+	folder := t.TempDir()
+	testkit.Check(os.CopyFS(folder, os.DirFS(testkit.Data("formats", "job_v2"))))
+	t.Chdir(folder) // the table's base has a relative path
+	s := &scene{T: t, root: "table.lance"}
+	testkit.Check(os.Remove(s.only("_remap/jobs/*/done/pieces-0.json")))
+	before := s.files()
+	job := JobOptions{CommitOptions: CommitOptions{Table: s.root, DryRun: true}}
+	report := testkit.Must(CommitJob(t.Context(), job))
+	if len(report.AddedFragments) != 2 || !slices.Equal(s.files(), before) {
+		t.Errorf("files were written, or %+v", report)
+	}
+}

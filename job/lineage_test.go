@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -55,12 +56,14 @@ func (s *scene) lineageFiles() []string {
 // stopAtLineage runs a job up to the point where its lineage files are recorded.
 func (s *scene) stopAtLineage(o ReclusterOptions) {
 	ctx, stop := context.WithCancel(s.Context())
-	recorded := false
+	var recorded atomic.Bool
 	o.storage = creatingStore{before: func(name string) {
-		if recorded {
+		if recorded.Load() {
 			stop()
 		}
-		recorded = filepath.Base(name) == "lineage-0.json"
+		if filepath.Base(name) == "lineage-0.json" {
+			recorded.Store(true)
+		}
 	}}
 	if _, err := Recluster(ctx, o); err == nil || len(s.lineageFiles()) == 0 {
 		s.Fatalf("got %v and the files %v", err, s.lineageFiles())

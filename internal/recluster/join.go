@@ -63,29 +63,37 @@ func (w *worker) openPlannedMap(ctx context.Context, state *groupState) (*openMa
 	return w.openRowMap(ctx, w.run.Locate(joined), table.MapSources(state.sources), state.Destinations)
 }
 
-// joinInTemporaryFile is for a dry run, which writes nothing to the table.
 func (w *worker) joinInTemporaryFile(ctx context.Context, state *groupState) (*openMap, error) {
 	parts, err := w.loadParts(ctx, state)
 	if err != nil {
 		return nil, err
 	}
+	options := w.mapOptions(state, table.MapSources(state.sources), state.Destinations)
+	return w.openTemporaryMap(ctx, options, func(out io.Writer) error {
+		_, err := table.JoinMap(ctx, w.read.Store, out, w.locateParts(parts), options)
+		return err
+	})
+}
+
+// openTemporaryMap is for a dry run, which writes nothing to the table.
+func (w *worker) openTemporaryMap(
+	ctx context.Context, options rowmap.Options, write func(io.Writer) error,
+) (*openMap, error) {
 	file, err := os.CreateTemp("", "remap-map-")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = os.Remove(file.Name()) }() // the open map goes on reading it
-	sources := table.MapSources(state.sources)
-	options := w.mapOptions(state, sources, state.Destinations)
-	_, err = table.JoinMap(ctx, w.read.Store, file, w.locateParts(parts), options)
+	err = write(file)
 	if err := errors.Join(err, file.Close()); err != nil {
 		return nil, err
 	}
-	joined, err := w.openRowMap(ctx, file.Name(), sources, state.Destinations)
+	m, err := w.openRowMap(ctx, file.Name(), options.Sources, options.Destinations)
 	if err != nil {
 		return nil, err
 	}
-	joined.id = w.newID()
-	return joined, nil
+	m.id = w.newID()
+	return m, nil
 }
 
 // mapOnce returns the row map of a result, and writes it if no other process has.

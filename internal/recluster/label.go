@@ -68,13 +68,18 @@ func (w *worker) mapOptions(state *groupState, sources []rowmap.Source, destinat
 	}
 }
 
-// writeWhole writes a map of all sources where a record of the move can name it.
-func (m *mapWriter) writeWhole(ctx context.Context, destinations int, label labeller) (*mapResult, error) {
+// wholeOptions are those of a map of all sources.
+func (m *mapWriter) wholeOptions(destinations int) rowmap.Options {
 	sources := table.MapSources(m.state.sources)
 	for i := range sources {
 		sources[i].Deleted = m.deleted[i]
 	}
-	return m.write(ctx, m.read.OwnMapPath(m.newID()), m.mapOptions(m.state, sources, destinations), label)
+	return m.mapOptions(m.state, sources, destinations)
+}
+
+// writeWhole writes a map of all sources where a record of the move can name it.
+func (m *mapWriter) writeWhole(ctx context.Context, destinations int, label labeller) (*mapResult, error) {
+	return m.write(ctx, m.read.OwnMapPath(m.newID()), m.wholeOptions(destinations), label)
 }
 
 // writePart also checks the part against the deletion files, which the commit then need not do for the whole map.
@@ -129,14 +134,8 @@ func (m *mapWriter) write(
 ) (*mapResult, error) {
 	result := &mapResult{}
 	file, err := m.writeFile(ctx, path, func(stream io.Writer) (int64, error) {
-		out, err := rowmap.NewWriter(stream, options)
+		out, err := m.encode(ctx, stream, options, label)
 		if err != nil {
-			return 0, err
-		}
-		if err := m.writeLabels(ctx, out, label); err != nil {
-			return 0, err
-		}
-		if err := out.Close(); err != nil {
 			return 0, err
 		}
 		result.Totals = slices.Clone(out.Counts().Totals())
@@ -147,6 +146,20 @@ func (m *mapWriter) write(
 	}
 	result.Files = []engine.File{file}
 	return result, nil
+}
+
+// encode returns a writer that is closed.
+func (m *mapWriter) encode(
+	ctx context.Context, stream io.Writer, options rowmap.Options, label labeller,
+) (*rowmap.Writer, error) {
+	out, err := rowmap.NewWriter(stream, options)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.writeLabels(ctx, out, label); err != nil {
+		return nil, err
+	}
+	return out, out.Close()
 }
 
 // writeLabels labels a piece on each thread, and writes those in order.

@@ -3,6 +3,7 @@ package recluster
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/rowremap/remap/counts"
@@ -169,11 +170,18 @@ func (w *worker) checkPieces(ctx context.Context, g *writtenGroup) error {
 // openMapOfPieces returns a row map with a label for each piece.
 func (w *worker) openMapOfPieces(ctx context.Context, g *writtenGroup, planned *openMap) (*openMap, error) {
 	labels := len(g.move.Destinations)
+	m, err := w.newMapWriter(ctx, g.state, span{0, g.state.Rows}, share{w.run.Threads, w.run.Memory})
+	if err != nil {
+		return nil, err
+	}
+	if w.run.Options.DryRun {
+		options := m.wholeOptions(labels)
+		return w.openTemporaryMap(ctx, options, func(out io.Writer) error {
+			_, err := m.encode(ctx, out, options, byPiece(g, planned))
+			return err
+		})
+	}
 	file, err := w.mapOnce(ctx, piecesName(g.state.position), func() (*mapResult, error) {
-		m, err := w.newMapWriter(ctx, g.state, span{0, g.state.Rows}, share{w.run.Threads, w.run.Memory})
-		if err != nil {
-			return &mapResult{}, err
-		}
 		return m.writeWhole(ctx, labels, byPiece(g, planned))
 	})
 	if err != nil {

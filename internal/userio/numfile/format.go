@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -111,15 +112,17 @@ func newDecompressor(stream *bufio.Reader) (io.ReadCloser, error) {
 // progressReader counts the bytes of the file as it is stored.
 type progressReader struct {
 	io.Reader
-	done, total int64
-	report      func(done, total int64) // may be nil
+	// done is read while a zstd decoder reads ahead on a goroutine of its own.
+	done   atomic.Int64
+	total  int64
+	report func(done, total int64) // may be nil
 }
 
 func (p *progressReader) Read(dst []byte) (int, error) {
 	n, err := p.Reader.Read(dst)
-	p.done += int64(n)
+	done := p.done.Add(int64(n))
 	if p.report != nil {
-		p.report(p.done, p.total)
+		p.report(done, p.total)
 	}
 	return n, err
 }

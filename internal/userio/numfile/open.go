@@ -97,7 +97,7 @@ func (b *boundedReader) Read(dst []byte) (int, error) {
 	const always, mostRatio = 256 << 20, 200
 	n, err := b.plain.Read(dst)
 	b.done += int64(n)
-	if b.done > always && b.done > mostRatio*b.packed.done {
+	if b.done > always && b.done > mostRatio*b.packed.done.Load() {
 		return n, errs.Unsupported("it unpacks to more than 256 MiB at over %d to 1, "+
 			"which is the limit for a compressed Parquet or Arrow file; unpack it first", mostRatio)
 	}
