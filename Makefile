@@ -73,7 +73,7 @@ PLAIN_ARROW = -gcflags='github.com/apache/arrow-go/...=-N -l -dwarf=false'
 
 # Without GORACE, each process that a test starts would wait a second before it exits.
 test-race:
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(PLAIN_ARROW) -race -timeout 30m $(CORE_PACKAGES)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) $(PLAIN_ARROW) -race -short -timeout 30m $(CORE_PACKAGES)
 
 # Needs qemu-user. The command tests are left out, as they start arm64 processes of their own, and so are the sweeps
 # of injected faults and the bombs, which do not depend on the processor.

@@ -177,12 +177,12 @@ func TestEveryStorageStepCanFail(t *testing.T) {
 					steps++
 				}
 				t.Logf("%s at %d steps, %d apart", kind, steps, stride)
-				if steps < 3 {
+				if steps < 3 && !testing.Short() {
 					t.Error("too few steps")
 				}
 			}
 			t.Logf("%d reruns went on from finished segments", sweep.resumed)
-			if slices.Contains(resumingCases, name) && sweep.resumed == 0 {
+			if slices.Contains(resumingCases, name) && sweep.resumed == 0 && !testing.Short() {
 				t.Error("that is too few")
 			}
 		})

@@ -54,7 +54,7 @@ func TestReclusterKeepsWhatLance15Wrote(t *testing.T) {
 	}
 }
 
-// writeJobInParts adds a job to a table: all tasks are done but the join of the row map and one write task.
+// writeJobInParts adds a job to a table: all tasks are done but those of the map and the spills, and one write task.
 func writeJobInParts(t *testing.T, fixture string) {
 	s := &scene{T: t, root: testkit.CopyTable(t, "events15")}
 	before := s.files()
@@ -62,7 +62,7 @@ func writeJobInParts(t *testing.T, fixture string) {
 	o.blockRows = 2048
 	work := JobOptions{CommitOptions: s.options()}
 	for _, task := range testkit.Must(PlanJob(t.Context(), o)).Jobs[0].Tasks {
-		if task.Name != "map-0" {
+		if task.Name != "map-0" && task.Name != "spills-0-0" {
 			work.Tasks = append(work.Tasks, task.Name)
 		}
 	}
@@ -91,7 +91,7 @@ func TestJobInPartsOfFormat3GoesOn(t *testing.T) {
 	testkit.Check(os.CopyFS(s.root, os.DirFS(fixture)))
 	want := s.content()
 	job := JobOptions{CommitOptions: s.options()}
-	if report := testkit.Must(WorkJob(t.Context(), job)); report.Ran != 2 {
+	if report := testkit.Must(WorkJob(t.Context(), job)); report.Ran != 3 {
 		t.Errorf("got %+v", report)
 	}
 	report := testkit.Must(CommitJob(t.Context(), job))

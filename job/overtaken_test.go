@@ -107,9 +107,12 @@ func TestRivalAndStockCleanupAtEveryStorageStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			sweep := newFaultSweep(t, c)
-			step := 1
+			step, stride := 1, 1
+			if testing.Short() {
+				stride = shortStride
+			}
 			for sweep.overtake(step) {
-				step++
+				step += stride
 			}
 			t.Logf("%d steps", step)
 			if step < 5 {

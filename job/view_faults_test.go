@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/rowremap/remap/internal/testkit"
@@ -18,8 +19,15 @@ import (
 var everyViewStep = flag.Bool("every-view-step", false,
 	"fail each storage step of the jobs with views, which have about 1,300")
 
+// shortStride is for -short, which the race detector runs with. It slows the sweeps eightfold,
+// and finds races by the code that runs, which a step shares with its neighbours.
+const shortStride = 4
+
 // strideOf says how far apart the steps are that a case fails.
 func strideOf(name string, kind faultKind) int {
+	if testing.Short() && !strings.Contains(name, "view") {
+		return shortStride
+	}
 	if *everyViewStep || !strings.Contains(name, "view") {
 		return 1
 	} else if kind == fails || kind == crashes || kind == writesShort {

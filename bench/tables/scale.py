@@ -1,7 +1,8 @@
 """One job at two sizes, with a process for each task, and what its costs mean for 1 billion rows on 256 workers.
 
-The table has five random 64-bit columns in fragments of 2^20 rows, 5% deleted, and one BTREE. Both sizes use the same
-task size, so a task's time differs only by what depends on the whole table. That is extended in a straight line.
+The table has five random 64-bit columns in fragments of 2^20 rows, 5% deleted, and one BTREE. For 1 billion rows,
+what one task does alone is extended in a straight line, and so is the cost of a row to the index tasks. A row costs
+the other stages what it does at the larger size, which if anything makes them too short.
 At full scale this needs 35 GB of disk.
 """
 
@@ -34,6 +35,7 @@ MEMORY = 512 * MIB
 # A billion rows have 256 of these.
 TASK_BYTES = 146 * MIB
 STAGES = ["label", "scatter", "write", "index"]
+# It runs beside the index tasks.
 JOIN = "map-0"
 
 
@@ -83,7 +85,7 @@ Steps = dict[str, list[Cost]]
 
 
 def run_as_shards(table: Path, sizes: Sizes, flags: Sequence[str]) -> Steps:
-    """Returns the cost of each process: of the plan, of each stage, of the join of the row map, and of the commit."""
+    """Returns the cost of each process: of the plan, of each stage, of each other kind of task, and of the commit."""
     limits = ["--threads=1", f"--memory={MEMORY}"]
     options = [f"--by={BY}", f"--target-rows={sizes.target_rows}", f"--task-size={sizes.task_bytes}"]
     cost, printed = harness.run("remap", "job", "plan", table, *options, *flags, *limits, "--json")
@@ -98,7 +100,7 @@ def run_as_shards(table: Path, sizes: Sizes, flags: Sequence[str]) -> Steps:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             running = [pool.submit(work, stage, shard, len(names)) for shard in range(len(names))]
         for name, shard in zip(names, running, strict=True):
-            step = name if name == JOIN else stage if name.startswith(stage) else "other"
+            step = JOIN if name == JOIN else name.split("-")[0]
             steps.setdefault(step, []).append(shard.result())
     steps["commit"] = [harness.remap("job", "commit", table, *limits)]
     return steps
@@ -125,40 +127,49 @@ def print_steps(rows: int, steps: Steps, table_bytes: int) -> None:
 def share_alone(small: Steps, large: Steps) -> float:
     """Returns the part of the goal's time in which only one task runs."""
 
-    def task_seconds(step: str) -> float:
-        at_small, at_large = (statistics.median(cost.cpu for cost in steps[step]) for steps in (small, large))
-        growth = max(at_large - at_small, 0) / (LARGE - SMALL)
-        return at_large + growth * (GOAL - LARGE)
+    def extended(at_small: float, at_large: float) -> float:
+        return at_large + max(at_large - at_small, 0) * (GOAL - LARGE) / (LARGE - SMALL)
 
-    print(f"\n{GOAL:,} rows on {WORKERS} workers\n{'':10}{'tasks':>6}{'s each':>9}{'s in all':>10}")
-    seconds = {}
-    for step in ["plan", *STAGES, JOIN, "commit"]:
-        tasks = len(large[step]) * GOAL // LARGE if step in STAGES else 1
-        # As if the work were spread evenly. A last wave that is not full would only make the job longer.
-        seconds[step] = task_seconds(step) * max(tasks / WORKERS, 1)
-        print(f"{step:10}{tasks:6}{task_seconds(step):9.2f}{seconds[step]:10.2f}")
-    alone = seconds["plan"] + seconds["commit"] + max(seconds[JOIN] - seconds["index"], 0)
-    return alone / (alone + sum(seconds[stage] for stage in STAGES))
+    def total(steps: Steps, step: str) -> float:
+        return sum(cost.cpu for cost in steps[step])
+
+    def in_parallel(step: str) -> float:
+        row_seconds = total(large, step) / LARGE
+        if step == "index":  # each of its tasks passes over the whole row map
+            row_seconds = extended(total(small, step) / SMALL, row_seconds)
+        tasks = len(large[step]) * GOAL // LARGE
+        return row_seconds * GOAL / min(tasks, WORKERS)
+
+    seconds = {stage: in_parallel(stage) for stage in [*STAGES, "spills"]}
+    seconds |= {step: extended(total(small, step), total(large, step)) for step in ["plan", JOIN, "commit"]}
+    print(f"\n{GOAL:,} rows on {WORKERS} workers, in seconds:")
+    print(", ".join(f"{step} {taken:.2f}" for step, taken in seconds.items()))
+    last_stage = max(seconds["index"], seconds["spills"])
+    alone = seconds["plan"] + max(seconds[JOIN] - last_stage, 0) + seconds["commit"]
+    return alone / (alone + last_stage + sum(seconds[stage] for stage in ["label", "scatter", "write"]))
 
 
-def measure(bench: Bench, full: int, *flags: str) -> Steps:
-    """Returns the turn that took the least processor time."""
+def run_once(bench: Bench, full: int, flags: Sequence[str], checked: bool) -> Steps:
     original = build(bench, bench.rows(full))
-    turns = []
-    for _ in range(bench.turns):
-        table = harness.clone(original, "moved.lance")
-        os.sync()
-        turns.append(run_as_shards(table, Sizes.of(bench), flags))
-    check(table, content(original))
+    table = harness.clone(original, "moved.lance")
+    os.sync()
+    steps = run_as_shards(table, Sizes.of(bench), flags)
+    if checked:
+        check(table, content(original))
     shutil.rmtree(table)
-    best = min(turns, key=cpu_of)
-    print_steps(bench.rows(full), best, harness.folder_bytes(original / "data"))
-    return best
+    return steps
 
 
 def compare_sizes(bench: Bench, name: str, *flags: str) -> None:
+    """The small job is at the mercy of noise, so it runs before and after the large one. The median counts."""
     print(f"\n== {name}")
-    small, large = (measure(bench, full, *flags) for full in (SMALL, LARGE))
+    turns: dict[int, list[Steps]] = {SMALL: [], LARGE: []}
+    for full in [SMALL, LARGE, SMALL] * bench.turns + [SMALL]:
+        turns[full].append(run_once(bench, full, flags, checked=not turns[full]))
+    small, large = (sorted(turns[full], key=cpu_of)[len(turns[full]) // 2] for full in (SMALL, LARGE))
+    for full, steps in ((SMALL, small), (LARGE, large)):
+        print_steps(bench.rows(full), steps, harness.folder_bytes(build(bench, bench.rows(full)) / "data"))
+        print("CPU s of each turn:", ", ".join(f"{cpu_of(turn):.1f}" for turn in turns[full]))
     peak = max(cost.peak for costs in large.values() for cost in costs)
     alone = share_alone(small, large)
     bench.report.at_most(f"{name}: processor time at ten times the rows", cpu_of(large) / cpu_of(small), 11)

@@ -1,6 +1,7 @@
 package recluster
 
 import (
+	"math"
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
@@ -26,9 +27,11 @@ func addToChecksums(sums, hashes, addresses []uint64, part, perTask int) {
 		sums[0] += sum
 		return
 	}
+	// Labels have 16 bits, so multiplying by this is dividing.
+	reciprocal := uint64(math.MaxUint32)/uint64(perTask) + 1
 	for row, address := range addresses {
 		if address != sweep.Deleted {
-			sums[uint32(address>>32)/uint32(perTask)] += array.HashAt(hashes[row], base+address)
+			sums[(address>>32)*reciprocal>>32] += array.HashAt(hashes[row], base+address)
 		}
 	}
 }

@@ -125,10 +125,9 @@ func (s *spillWriter) copy(ctx context.Context, source rowSource, progress *prog
 	}
 	batchBytes := min(s.runBytes/4, 1<<20)
 	err := source(ctx, columns, batchBytes, s.checksums, func(b *batch) error {
-		s.addresses = append(s.addresses, b.addresses...)
+		s.add(b)
 		size := bytesPerRow * len(s.addresses)
-		for c, column := range s.columns {
-			column.AppendRange(b.columns[c], 0, b.columns[c].Len)
+		for _, column := range s.columns {
 			size += column.Size()
 		}
 		if size >= s.runBytes {
@@ -141,6 +140,29 @@ func (s *spillWriter) copy(ctx context.Context, source rowSource, progress *prog
 	}
 	progress.copiedRows(s.state, s.writeRun(), len(columns))
 	return nil
+}
+
+// add appends a batch to the run. With many buckets, gathering one from the whole run would miss
+// the cache at every row, so the batch is sorted by bucket first, while it is in the cache.
+func (s *spillWriter) add(b *batch) {
+	const fewBuckets, leastRowsPerBucket = 8, 8
+	buckets := len(s.index)
+	if buckets <= fewBuckets || len(b.addresses) < leastRowsPerBucket*buckets {
+		s.addresses = append(s.addresses, b.addresses...)
+		for c, column := range s.columns {
+			column.AppendRange(b.columns[c], 0, b.columns[c].Len)
+		}
+		return
+	}
+	s.sorter.sort(b.addresses, 0, s.state.PerTask, buckets)
+	live := s.sorter.rows[:s.sorter.starts[buckets]]
+	addresses := mem.Extend(&s.addresses, len(live))
+	for i, row := range live {
+		addresses[i] = b.addresses[row]
+	}
+	for c, column := range s.columns {
+		column.AppendRows(b.columns[c], live)
+	}
 }
 
 // finish writes the index, and returns the size of the file.

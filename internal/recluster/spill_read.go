@@ -58,15 +58,16 @@ type spillFile struct {
 // file returns the spill, which before format 3 was not marked as scratch.
 func (s spillFile) file() engine.File { return slices.Concat(s.Scratch, s.Files)[0] }
 
-// removeSpills frees a group's spills once its write tasks are done, so that the commit, which runs alone, need not.
-func (w *worker) removeSpills(ctx context.Context, state *groupState) {
+func (w *worker) removeSpills(ctx context.Context, state *groupState, part int) error {
 	spills, err := w.loadSpills(ctx, state)
 	if err != nil {
-		return // the job's end removes them
+		return err
 	}
-	for _, spill := range spills {
+	first := part * spillsPerRemoval
+	for _, spill := range spills[first:min(first+spillsPerRemoval, len(spills))] {
 		w.run.RemoveFiles(ctx, spill.Scratch)
 	}
+	return nil
 }
 
 // loadSpills returns the results of a group's scatter tasks.

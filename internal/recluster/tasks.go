@@ -18,8 +18,10 @@ const (
 	opScatter = "scatter"
 	// opWrite writes and checks some destinations.
 	opWrite = "write"
-	// opJoinMap makes one row map of its parts. After the write stage it also removes the group's spills.
+	// opJoinMap makes one row map of its parts.
 	opJoinMap = "join-map"
+	// opRemoveSpills frees some of a large group's spills, so that the commit, which runs alone, need not.
+	opRemoveSpills = "remove-spills"
 	// opRowIDs writes the files with the stable row ids and versions of a group's destinations.
 	opRowIDs = "row-ids"
 )
@@ -32,6 +34,11 @@ func (p *Plan) labelsByRanges(g Group) bool {
 }
 
 func (g Group) writeTasks() int { return (g.Destinations + g.PerTask - 1) / g.PerTask }
+
+// spillsPerRemoval keeps a task that removes spills shorter than one that wrote a spill.
+const spillsPerRemoval = 32
+
+func (g Group) spillRemovals() int { return (g.Scatters + spillsPerRemoval - 1) / spillsPerRemoval }
 
 // family is the name of a group's tasks in a stage, such as "write-0".
 func family(stage engine.Stage, group int) string { return fmt.Sprint(stage, "-", group) }
@@ -114,10 +121,15 @@ func (p *Plan) tasksOf(position int, joinStage engine.Stage) []engine.Task {
 	if g.MapParts > 0 {
 		join := engine.Task{Name: joinMapName(position), Stage: joinStage, Op: opJoinMap, Group: position}
 		join.Needs = []string{maps}
-		if joinStage == engine.Index {
-			join.Needs = append(join.Needs, family(engine.Write, position))
-		}
 		tasks = append(tasks, join)
+	}
+	if g.MapParts > 0 && g.Scatters > 0 && joinStage == engine.Index {
+		for part := range g.spillRemovals() {
+			tasks = append(tasks, engine.Task{
+				Name: fmt.Sprint("spills-", position, "-", part), Stage: engine.Index, Op: opRemoveSpills,
+				Group: position, Part: part, Needs: []string{family(engine.Write, position)}, Optional: true,
+			})
+		}
 	}
 	return tasks
 }
@@ -142,6 +154,8 @@ func (p *Plan) hasTask(task engine.Task) bool {
 		return task.Part < g.writeTasks()
 	case opJoinMap:
 		return g.MapParts > 0
+	case opRemoveSpills:
+		return task.Part < g.spillRemovals()
 	case opRowIDs:
 		return true
 	}

@@ -96,10 +96,9 @@ func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
 			return w.scatter(ctx, state, task.Part, each)
 		case opRowIDs:
 			return &engine.Output{}, w.writeLineage(ctx, state.position, each)
+		case opRemoveSpills:
+			return &engine.Output{}, w.removeSpills(ctx, state, task.Part)
 		case opJoinMap:
-			if task.Stage == engine.Index {
-				w.removeSpills(ctx, state)
-			}
 			return w.joinMap(ctx, state, each)
 		default:
 			return w.write(ctx, state, task.Part, each)
