@@ -40,6 +40,8 @@ const (
 	DefaultTail = 64 << 10
 	// footerTail is one for a reader of no pages. A plan and a commit make it for each file while nothing else runs.
 	footerTail = 4 << 10
+	// largeFile is the size from which a file on a disk is always opened with a footerTail.
+	largeFile = 16 * DefaultTail
 )
 
 // span is a range of bytes that lies inside its file.
@@ -185,6 +187,10 @@ func openAt(ctx context.Context, s store.Store, path string, tail int64) (*File,
 	source, err := s.Open(ctx, path)
 	if err != nil {
 		return nil, nil, err
+	}
+	// On a disk a second read is cheap, and the end of a large file has few of the pages that will be wanted.
+	if !store.IsRemote(path) && source.Size() > largeFile {
+		tail = footerTail
 	}
 	file, err := Open(ctx, source, tail)
 	if err != nil {
