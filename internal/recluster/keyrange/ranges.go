@@ -36,8 +36,9 @@ func ranksOf(buffer []uint64, column *array.Array) []uint64 {
 type Ranges struct {
 	// A cut is the key and the position from which a destination starts.
 	cuts *Sample
-	// ranks has that of each cut's first column, and is filled up to a power of two.
+	// ranks has that of each cut's first column, and after them enough of the highest for a search to end on.
 	ranks []uint64
+	guide guide
 	// tieEnds has, for each of those, the end of the cuts with that rank.
 	tieEnds []int
 }
@@ -77,8 +78,9 @@ func NewRanges(s *Sample, n int) *Ranges {
 }
 
 func newRanges(cuts *Sample) *Ranges {
-	ranks := append(ranksOf(nil, cuts.Keys[0]), math.MaxUint64)
-	for bits.OnesCount(uint(len(ranks))) != 1 {
+	ranks := ranksOf(nil, cuts.Keys[0])
+	guide := newGuide(ranks)
+	for range guide.firstStep + 1 {
 		ranks = append(ranks, math.MaxUint64)
 	}
 	tieEnds := make([]int, len(ranks))
@@ -89,7 +91,7 @@ func newRanges(cuts *Sample) *Ranges {
 		}
 		tieEnds[i] = end
 	}
-	return &Ranges{cuts: cuts, ranks: ranks, tieEnds: tieEnds}
+	return &Ranges{cuts: cuts, ranks: ranks, guide: guide, tieEnds: tieEnds}
 }
 
 func typesOf(keys Keys) (types []*array.Type) {
@@ -102,11 +104,11 @@ func typesOf(keys Keys) (types []*array.Type) {
 // Label fills labels for consecutive rows, the first of which has the given position.
 func (r *Ranges) Label(labels []uint16, keys Keys, position uint64, scratch *[]uint64) {
 	*scratch = ranksOf(*scratch, keys[0])
-	ranks := r.ranks
+	ranks, guide := r.ranks, r.guide
 	for row, rank := range *scratch {
+		below := int(guide.before[guide.cellOf(rank)])
 		// Without a branch, since keys come at random.
-		below := 0
-		for step := len(ranks) / 2; step > 0; step /= 2 {
+		for step := guide.firstStep; step > 0; step /= 2 {
 			_, less := bits.Sub64(ranks[below+step-1], rank, 0)
 			below += step & -int(less)
 		}
