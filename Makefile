@@ -22,10 +22,6 @@ QUICK_TMP ?= $(shell grep -qs ' /dev/shm .*noexec' /proc/mounts || df -Pk /dev/s
 IN_MEMORY = $(if $(QUICK_TMP),TMPDIR=$(QUICK_TMP))
 PYTEST_FLAGS = -q -o tmp_path_retention_policy=failed
 
-# Three checks take a part of their tests, to fit the time of .ci/run. With WHOLE=1, as every night, they take all.
-WHOLE ?=
-unless_whole = $(if $(WHOLE),,$(1))
-
 GOLANGCI_LINT_VERSION = 2.12.2
 LANCE_CRATE_VERSION = 14.0.2
 PYLANCE_VERSIONS = 15.0.0 14.0.2 13.0.0
@@ -88,14 +84,16 @@ test-cpu-paths:
 # For checks that need a build of their own, much of which would go into optimizing Arrow.
 PLAIN_ARROW = -gcflags='github.com/apache/arrow-go/...=-N -l -dwarf=false'
 
+# Every test runs, but the fault sweeps take a sample of their steps unless RACE_FLAGS says otherwise, as it does every night.
+RACE_FLAGS ?= -short -timeout 30m
 # Without GORACE, each process that a test starts would wait a second before it exits.
 test-race:
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -race -timeout $(if $(WHOLE),3h,30m) $(call unless_whole,-short) $(CORE_PACKAGES)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -race $(RACE_FLAGS) $(CORE_PACKAGES)
 
 # Needs qemu-user. The command tests are left out, as they start arm64 processes of their own.
-ARM64_PACKAGES = $(if $(WHOLE),$(filter-out ./internal/cli,$(CORE_PACKAGES)),$(KERNEL_USERS) ./internal/array ./internal/mem)
+ARM64_PACKAGES = $(filter-out ./internal/cli,$(CORE_PACKAGES))
 test-arm64:
-	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64 -timeout $(if $(WHOLE),3h,30m) -short $(ARM64_PACKAGES)
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64 -timeout 30m -short $(ARM64_PACKAGES)
 
 interop-needs: build $(OLD_VENV)/ready $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
@@ -103,11 +101,9 @@ interop-needs: build $(OLD_VENV)/ready $(TOOLS)/lance-table-$(LANCE_CRATE_VERSIO
 pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) OLD_PYLANCE_PYTHON=$(OLD_VENV)/bin/python \
 	$(IN_MEMORY) $(1)/bin/pytest $(PYTEST_FLAGS) -n 2 --dist worksteal $(wildcard interop/test_*.py)
 
-# The oldest release gets one test in five.
 interop: interop-needs $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready)
 	for version in $(PYLANCE_VERSIONS); do \
-		sample=$$([ $$version = $(lastword $(PYLANCE_VERSIONS)) ] && echo $(call unless_whole,--sample=5)); \
-		echo "pylance $$version" && $(call pytest_of,$(call venv,$$version)) $$sample || exit 1; \
+		echo "pylance $$version" && $(call pytest_of,$(call venv,$$version)) || exit 1; \
 	done
 
 # One test in so many, on the newest pylance.

@@ -44,12 +44,8 @@ jobs:
       # The log shows the seed, with which the same command repeats the run.
       - run: make soak SOAK_OPERATIONS=2000 SOAK_SEED=${{ github.run_number }} KILLS=1000 ARGS=-rP
 
-  # All of what .ci/run takes in part.
-  whole:
-    strategy:
-      fail-fast: false
-      matrix:
-        target: [interop, test-race, test-arm64]
+  # Every step of the fault sweeps under the race detector.
+  race:
     runs-on: ubuntu-24.04
     timeout-minutes: 180
     steps:
@@ -57,6 +53,4 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
-      - if: matrix.target == 'test-arm64'
-        run: sudo apt-get update && sudo apt-get install -y qemu-user
-      - run: make ${{ matrix.target }} WHOLE=1
+      - run: make test-race RACE_FLAGS='-timeout 3h'
