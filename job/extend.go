@@ -158,9 +158,7 @@ func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap) []Uninde
 			continue
 		}
 		u := Unindexed{Name: name, Type: types[name].Name, Fragments: lacking.ToArray()}
-		for _, fragment := range s.FragmentsIn(lacking) {
-			u.Rows += int64(fragment.PhysicalRows - fragment.DeletionFile.GetNumDeletedRows())
-		}
+		u.Rows = reindex.LiveRows(s.FragmentsIn(lacking))
 		u.Pylance = pylanceCall(name, types[name], segments[name])
 		all = append(all, u)
 	}

@@ -80,7 +80,7 @@ func (r Request) KeyIndexes(s *table.Snapshot) (reindex.Choices, error) {
 		}
 		// The first name is the one that Lance would choose.
 		name := by[i] + "_idx"
-		for n := 2; hasIndexNamed(s, name) || choices.ByIndex[name].Creates != nil; n++ {
+		for n := 2; reindex.HasIndex(s, name) || choices.ByIndex[name].Creates != nil; n++ {
 			name = fmt.Sprint(by[i], "_idx_", n)
 		}
 		if _, err := index.NewZoneMap(key.Field); err != nil {
@@ -103,15 +103,6 @@ func KeyIsIndexed(s *table.Snapshot, by []string) bool {
 func prunesBy(s *table.Snapshot, key *table.FieldColumn) bool {
 	for _, entry := range s.Indices {
 		if len(entry.Fields) > 0 && entry.Fields[0] == key.Field.Field.Id && index.TypeOf(entry).FindsValues {
-			return true
-		}
-	}
-	return false
-}
-
-func hasIndexNamed(s *table.Snapshot, name string) bool {
-	for _, entry := range s.Indices {
-		if entry.Name == name {
 			return true
 		}
 	}

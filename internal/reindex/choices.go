@@ -12,6 +12,8 @@ import (
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // Choice is what a job does to an index beyond what its moves force. Its zero value is nothing.
@@ -77,7 +79,7 @@ func (c *Carry) uuidsOf(segments []int) []string {
 	return uuids
 }
 
-func (c *Carry) isBuilt(i int) bool { return c.built[c.indexes.Segments[i].UUID] != nil }
+func (c *Carry) isBuilt(segment table.Segment) bool { return c.built[segment.UUID] != nil }
 
 // movedShare is that of a segment's physical rows which are in the sources of the moves.
 func (c *Carry) movedShare(i int) float64 {
@@ -85,9 +87,19 @@ func (c *Carry) movedShare(i int) float64 {
 	return float64(moved) / float64(max(c.physicalRows(c.coveredNow[i]), 1))
 }
 
-func (c *Carry) physicalRows(fragments *roaring.Bitmap) (rows int64) {
-	for _, fragment := range c.fragments(fragments) {
+func (c *Carry) physicalRows(ids *roaring.Bitmap) int64 { return physicalRows(c.fragments(ids)) }
+
+func physicalRows(fragments []*pb.DataFragment) (rows int64) {
+	for _, fragment := range fragments {
 		rows += int64(fragment.GetPhysicalRows())
+	}
+	return rows
+}
+
+// LiveRows goes by the manifest, in which early releases of Lance did not count deleted rows.
+func LiveRows(fragments []*pb.DataFragment) (rows int64) {
+	for _, fragment := range fragments {
+		rows += int64(fragment.PhysicalRows - fragment.DeletionFile.GetNumDeletedRows())
 	}
 	return rows
 }
@@ -105,8 +117,12 @@ func (c *Carry) canSplit(i int) bool {
 	if len(c.Moves) == 0 || len(c.indexes.History.Records) > 0 || c.indexes.Coverage.Tagged {
 		return false
 	}
+	// The ids of its moved rows stay alive, and only a vector search goes by each segment's own fragments.
+	if segment.HoldsRowIDs && !index.TypeOf(segment.Entry).Partitioned {
+		return false
+	}
 	// A graph of the moved rows alone would have next to no edges.
-	if segment.Stored == nil || segment.NeedsEveryRow || c.isBuilt(i) {
+	if segment.Stored == nil || segment.NeedsEveryRow || c.isBuilt(segment) {
 		return false
 	}
 	for _, sibling := range c.segmentsOf(segment.Index) {
@@ -125,16 +141,11 @@ func (c *Carry) chooseKept(ctx context.Context, stale []int) ([]int, error) {
 		if !c.canSplit(i) || !c.movesLittle(i) {
 			continue
 		}
-		segment := c.indexes.Segments[i]
-		unmasked, err := c.hasUnmaskedEntries(ctx, segment, c.unmaskedByMoves(i))
-		if err != nil {
-			return nil, err
-		}
 		dead, err := c.deadShare(ctx, i)
 		if err != nil {
 			return nil, err
 		}
-		if !unmasked && keepingIsCheaper(entryBytes(segment.Entry), dead, c.Choices.segmentCost()) {
+		if keepingIsCheaper(entryBytes(c.indexes.Segments[i].Entry), dead, c.Choices.segmentCost()) {
 			kept = append(kept, i)
 		}
 	}
@@ -142,10 +153,16 @@ func (c *Carry) chooseKept(ctx context.Context, stale []int) ([]int, error) {
 }
 
 // deadShare returns that of the entries of a segment with addresses once the moves are made, if it keeps its files.
+// It is 1 if the moves would unmask any, so that the files cannot stay.
 // No manifest has the size of a fragment that is gone, so a segment that names any is read.
 func (c *Carry) deadShare(ctx context.Context, i int) (float64, error) {
 	segment := c.indexes.Segments[i]
+	suspects := c.unmaskedByMoves(i)
 	if roaring.AndNot(segment.Stored, c.Head.Live).IsEmpty() {
+		unmasked, err := c.hasEntriesIn(ctx, segment, suspects)
+		if err != nil || unmasked {
+			return 1, err
+		}
 		return c.movedShare(i), nil
 	}
 	files, err := c.Head.OpenSegment(ctx, segment.Entry, c.records)
@@ -158,7 +175,14 @@ func (c *Carry) deadShare(ctx context.Context, i int) (float64, error) {
 		return 1 - float64(staying.GetCardinality())/float64(segment.Stored.GetCardinality()), nil
 	}
 	staying := newFragmentSet(roaring.AndNot(c.coveredNow[i], sourcesOf(c.Moves)))
-	share, err := shareOfDead(ctx, files, staying.keepOnly)
+	unmasked := false
+	share, err := shareOfDead(ctx, files, func(addresses []uint64) {
+		unmasked = unmasked || index.AnyIn(addresses, suspects)
+		staying.keepOnly(addresses)
+	})
+	if err == nil && unmasked {
+		return 1, nil
+	}
 	return share, ignoreUnsupported(err)
 }
 

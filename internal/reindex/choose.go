@@ -178,7 +178,7 @@ func (c *Carry) addIndexPlan(p indexPlan) {
 	}
 	for _, i := range p.stale {
 		segment := c.indexes.Segments[i]
-		if c.isBuilt(i) {
+		if c.isBuilt(segment) {
 			continue
 		}
 		if segment.Stored == nil {

@@ -26,7 +26,7 @@ func NewCreation(s *table.Snapshot, field *table.FieldColumn, taskBytes int64) *
 	return &Creation{
 		Field:          field.Field.Field.Id,
 		FragmentsBelow: s.NextFragmentID(),
-		Segments:       segmentsFor(s, s.Live, valueBytes(field.Field), taskBytes),
+		Segments:       segmentsFor(s.Manifest.Fragments, valueBytes(field.Field), taskBytes),
 	}
 }
 
@@ -68,7 +68,7 @@ func (c *Carry) addCreation(ctx context.Context, name string, creation Creation)
 	all := c.after.Live.Clone()
 	all.RemoveRange(creation.FragmentsBelow, 1<<32)
 	all.AddMany(table.FragmentIDs(c.Fragments))
-	for _, fragments := range c.shareOut(all, segments) {
+	for _, fragments := range shareOut(c.fragments(all), segments) {
 		task, err := c.newBuild(ctx, model, files, roaring.BitmapOf(fragments...))
 		if err != nil {
 			return err

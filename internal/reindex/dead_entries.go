@@ -2,7 +2,6 @@ package reindex
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -25,7 +24,7 @@ import (
 func (c *Carry) planDeadEntries(ctx context.Context) error {
 	c.withoutDeadEntries = map[string]bool{}
 	for i, segment := range c.indexes.Segments {
-		if !segment.HoldsRowIDs || c.isBuilt(i) || c.carries(segment.UUID) || !c.mayHaveDeadEntries(i) {
+		if !segment.HoldsRowIDs || c.isBuilt(segment) || c.carries(segment.UUID) || !c.mayHaveDeadEntries(i) {
 			continue
 		}
 		if slices.Contains(c.Choices.ByIndex[segment.Index].Keeps, segment.UUID) {
@@ -34,44 +33,64 @@ func (c *Carry) planDeadEntries(ctx context.Context) error {
 		if slices.Contains(c.Withdraw, segment.Index) {
 			continue // its files are not even read, so that a damaged index cannot stop the move
 		}
-		task, err := c.deadEntriesTask(ctx, i)
-		switch {
-		case errors.Is(err, errs.ErrUnsupported):
-			// It keeps its files.
-		case err != nil:
+		// A segment that is not supported keeps its files.
+		if err := ignoreUnsupported(c.planDeadEntriesOf(ctx, i)); err != nil {
 			return errs.At(err, "index %q, which --withdraw %[1]q would leave as it is", segment.Index)
-		case task != nil:
-			if err := c.addOrKeep(ctx, i, task); err != nil {
-				return errs.At(err, "index %q", segment.Index)
-			}
-		default:
-			c.withoutDeadEntries[segment.UUID] = true
 		}
 	}
 	return nil
 }
 
-// addOrKeep adds the task that drops a segment's dead entries, unless masking them costs less.
-func (c *Carry) addOrKeep(ctx context.Context, i int, task *SegmentTask) error {
+// planDeadEntriesOf adds the task that drops a segment's dead entries, unless it has none or masking them costs less.
+func (c *Carry) planDeadEntriesOf(ctx context.Context, i int) error {
+	segment := c.indexes.Segments[i]
+	files, err := c.Head.OpenSegment(ctx, segment.Entry, nil)
+	if err != nil {
+		return err
+	}
+	files.Rows = noRows
+	found, keeps, err := c.weighDeadEntries(ctx, i, files)
+	switch {
+	case err != nil:
+		return err
+	case !found:
+		c.withoutDeadEntries[segment.UUID] = true
+	case keeps:
+		choice := c.Chosen().ByIndex[segment.Index]
+		choice.Keeps = append(slices.Clip(choice.Keeps), segment.UUID)
+		c.chosen[segment.Index] = choice
+	default:
+		input := &SegmentInput{
+			Segment: segment, files: files, held: roaring.New(), excluded: roaring.New(), covered: c.coveredNow[i],
+		}
+		c.Tasks = append(c.Tasks, &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.coveredAfter[i]})
+	}
+	return nil
+}
+
+// weighDeadEntries is findDeadEntry, and says whether masking costs less than a new segment.
+// It reads on after the first dead entry only if the segment could keep them.
+func (c *Carry) weighDeadEntries(ctx context.Context, i int, files *index.Segment) (found, keeps bool, err error) {
 	segment := c.indexes.Segments[i]
 	// Without moves, the dead entries are masked only if the bitmap names a fragment that is gone.
 	isMasked := len(c.Moves) == 0 && !roaring.AndNot(segment.Stored, c.Head.Live).IsEmpty()
-	keeps := false
-	if c.mayChoose(segment.Index) && (isMasked || c.movesLittle(i)) {
-		var err error
-		keeps, err = c.maskingIsCheaper(ctx, i, c.coveredNow[i])
-		if err != nil {
-			return err
-		}
+	if !c.mayChoose(segment.Index) || !isMasked && !c.movesLittle(i) {
+		found, err = c.findDeadEntry(ctx, files, c.coveredNow[i])
+		return found, false, err
 	}
-	if !keeps {
-		c.Tasks = append(c.Tasks, task)
-		return nil
+	anyDead, err := c.deadEntryTest(ctx, files, c.coveredNow[i])
+	if err != nil {
+		return false, false, err
 	}
-	choice := c.Chosen().ByIndex[segment.Index]
-	choice.Keeps = append(slices.Clip(choice.Keeps), segment.UUID)
-	c.chosen[segment.Index] = choice
-	return nil
+	live, err := idRows{head: c.Head, fragments: c.coveredNow[i], deletedIn: c.Head}.readIDs(ctx)
+	if err != nil {
+		return false, false, err
+	}
+	dead, err := shareOfDead(ctx, files, func(ids []uint64) {
+		found = found || anyDead(ids)
+		live.keepOnly(ids)
+	})
+	return found, keepingIsCheaper(entryBytes(segment.Entry), dead, c.Choices.segmentCost()), err
 }
 
 // mayHaveDeadEntries goes by metadata. Without moves any segment may, since stock compaction leaves no trace.
@@ -98,46 +117,33 @@ func (c *Carry) mayHaveDeadEntries(i int) bool {
 	return len(c.Moves) == 0 || dropsRows || touched && namesRetired
 }
 
-// deadEntriesTask returns nil for a segment that has none.
-func (c *Carry) deadEntriesTask(ctx context.Context, i int) (*SegmentTask, error) {
-	segment := c.indexes.Segments[i]
-	files, err := c.Head.OpenSegment(ctx, segment.Entry, nil)
-	if err != nil {
-		return nil, err
-	}
-	files.Rows = noRows
-	found, err := c.findDeadEntry(ctx, files, c.coveredNow[i])
-	if err != nil || !found {
-		return nil, err
-	}
-	input := &SegmentInput{
-		Segment: segment, files: files, held: roaring.New(), excluded: roaring.New(), covered: c.coveredNow[i],
-	}
-	return &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.coveredAfter[i]}, nil
-}
-
 // findDeadEntry looks for an id that none of some fragments has, or that the moves will purge from them.
 // A deleted row of a fragment that stays is masked as before, and so is no reason to write anything.
 func (c *Carry) findDeadEntry(ctx context.Context, files *index.Segment, fragments *roaring.Bitmap) (bool, error) {
-	if err := index.Check(ctx, files); err != nil {
+	anyDead, err := c.deadEntryTest(ctx, files, fragments)
+	if err != nil {
 		return false, err
+	}
+	return index.AnyAddresses(ctx, files, anyDead)
+}
+
+// deadEntryTest returns what tells whether a batch of ids has such a one. It makes those index.Dead.
+func (c *Carry) deadEntryTest(
+	ctx context.Context, files *index.Segment, fragments *roaring.Bitmap,
+) (func([]uint64) bool, error) {
+	// Files that cannot be read spare reading the ids of the rows.
+	if err := index.Check(ctx, files); err != nil {
+		return nil, err
 	}
 	rows := idRows{head: c.Head, fragments: fragments, deletedIn: c.Head, keepDeleted: c.after.Live}
 	known, err := rows.readIDs(ctx)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	err = index.Addresses(ctx, files, func(ids []uint64) error {
+	return func(ids []uint64) bool {
 		known.keepOnly(ids)
-		if slices.Contains(ids, index.Dead) {
-			return errFound
-		}
-		return nil
-	})
-	if errors.Is(err, errFound) {
-		return true, nil
-	}
-	return false, err
+		return slices.Contains(ids, index.Dead)
+	}, nil
 }
 
 // noRows is the Rows of a segment with row ids, which are in no fragment.

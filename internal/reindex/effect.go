@@ -43,8 +43,7 @@ const (
 
 // Outline says, for reports, what becomes of an index's segments.
 type Outline struct {
-	// Kept segments stay as they are although rows of theirs move. Of those, Split hand such rows to a new one.
-	Kept  int `json:"kept,omitempty"`
+	// Split segments keep their files, and hand the rows that move to a new one.
 	Split int `json:"split,omitempty"`
 	// Replaced segments give way to the Written ones.
 	Replaced int `json:"replaced,omitempty"`

@@ -11,7 +11,7 @@ import (
 // Spares, unless nil, says which of them stay.
 func (c *Carry) dropEmptySegments(spares func(table.Segment) bool) {
 	for i, segment := range c.indexes.Segments {
-		isLeftAlone := c.isBuilt(i) || slices.Contains(c.Withdraw, segment.Index) || spares != nil && spares(segment)
+		isLeftAlone := c.isBuilt(segment) || slices.Contains(c.Withdraw, segment.Index) || spares != nil && spares(segment)
 		if isLeftAlone || !c.coversNothing(i) || c.carries(segment.UUID) {
 			continue
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/mem"
@@ -95,34 +96,30 @@ func valueBytes(t *array.Type) int64 {
 // Choice returns the one that closes the gap in some fragments, with segments that each read about that many bytes.
 // With 0 there is one.
 func (g Gap) Choice(s *table.Snapshot, fragments *roaring.Bitmap, taskBytes int64) Choice {
-	lacking := roaring.And(g.Fragments, fragments)
-	if g.Obstacle != nil || lacking.IsEmpty() {
+	lacking := s.FragmentsIn(roaring.And(g.Fragments, fragments))
+	if g.Obstacle != nil || len(lacking) == 0 {
 		return Choice{}
 	}
-	return Choice{Covers: shareOut(s, lacking, segmentsFor(s, lacking, g.rowBytes, taskBytes))}
+	return Choice{Covers: shareOut(lacking, segmentsFor(lacking, g.rowBytes, taskBytes))}
 }
 
 // mostBuiltSegments bounds how many segments a job builds for an index, since a later merge has them all open.
 const mostBuiltSegments = 64
 
-func segmentsFor(s *table.Snapshot, fragments *roaring.Bitmap, rowBytes, taskBytes int64) int {
+func segmentsFor(fragments []*pb.DataFragment, rowBytes, taskBytes int64) int {
 	if taskBytes <= 0 {
 		return 1
 	}
-	bytes := rowBytes * EmptyCarry(CarryRequest{Head: s}).physicalRows(fragments)
+	bytes := rowBytes * physicalRows(fragments)
 	return int(min(max(bytes-1, 0)/taskBytes+1, mostBuiltSegments))
 }
 
 // shareOut cuts fragments into at most that many runs with about the same number of rows.
-func shareOut(s *table.Snapshot, fragments *roaring.Bitmap, runs int) [][]uint32 {
-	return EmptyCarry(CarryRequest{Head: s}).shareOut(fragments, runs)
-}
-
-func (c *Carry) shareOut(fragments *roaring.Bitmap, runs int) [][]uint32 {
-	perRun := c.physicalRows(fragments)/int64(runs) + 1
+func shareOut(fragments []*pb.DataFragment, runs int) [][]uint32 {
+	perRun := physicalRows(fragments)/int64(runs) + 1
 	shares := make([][]uint32, runs)
 	var before int64
-	for _, fragment := range c.fragments(fragments) {
+	for _, fragment := range fragments {
 		run := before / perRun
 		shares[run] = append(shares[run], uint32(fragment.Id))
 		before += int64(fragment.PhysicalRows)
@@ -175,6 +172,11 @@ func (c *Carry) newExtension(ctx context.Context, name string, fragments *roarin
 // isUntrained is true of a segment that only defines its index, and has not even a folder.
 func isUntrained(segment table.Segment) bool {
 	return segment.Stored != nil && segment.Stored.IsEmpty() && len(segment.Entry.Files) == 0
+}
+
+// HasIndex reports whether a version has an index of that name.
+func HasIndex(s *table.Snapshot, name string) bool {
+	return slices.ContainsFunc(s.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == name })
 }
 
 func lastSegment(ctx context.Context, s *table.Snapshot, name string) (_ table.Segment, found bool, _ error) {

@@ -97,11 +97,11 @@ func (e *Extension) tasksOf(name string) []*SegmentTask {
 // describe returns the segment of a task as if it were in the table, and its files.
 func (e *Extension) describe(task *SegmentTask) (table.Segment, *index.Segment) {
 	model := task.Inputs[0]
-	files := *model.files
+	files := new(*model.files)
 	made, written := e.made[task]
 	if written {
-		files.Dir = e.carry.Head.Path(table.IndicesDir, made.UUID.String())
-		files.Files = fileNames(made.Files)
+		dir := e.carry.Head.Path(table.IndicesDir, made.UUID.String())
+		files = files.Written(&index.Output{Store: e.carry.Head.Store, Dir: dir, Files: made.Files})
 	} else {
 		made.UUID = uuid.NewSHA1(uuid.Nil, fmt.Append(nil, task.Index(), task.Covered.ToArray()))
 		made.Files = []*pb.IndexFile{{SizeBytes: uint64(task.build.bytes)}}
@@ -116,7 +116,7 @@ func (e *Extension) describe(task *SegmentTask) (table.Segment, *index.Segment) 
 	segment.Entry.BaseId = nil
 	segment.Entry.DatasetVersion = e.carry.Head.Version()
 	files.Entry = segment.Entry
-	return segment, &files
+	return segment, files
 }
 
 // addBuilt puts the segments of the extension after those of the table. Other writers may have changed the index

@@ -30,7 +30,6 @@ func (c *Carry) Effects(ctx context.Context, split Split) ([]Effect, error) {
 	for name, choice := range c.Chosen().ByIndex {
 		if effect := byName[name]; effect != nil {
 			effect.Choice = choice
-			effect.Outline.Kept = len(choice.Keeps)
 		}
 	}
 	for _, withdrawal := range c.Withdrawn {
@@ -82,7 +81,7 @@ func (c *Carry) noteTasks(byName map[string]*Effect) {
 		effect.Outline.Written++
 		if task.build != nil {
 			effect.WriteBytes += task.build.bytes
-			effect.Outline.NewRows += c.liveRows(task.Covered)
+			effect.Outline.NewRows += LiveRows(c.fragments(task.Covered))
 			if effect.Effect == Untouched {
 				effect.Effect = Extended
 			}
@@ -106,20 +105,13 @@ func (c *Carry) noteInput(effect *Effect, input *SegmentInput) {
 		all := c.physicalRows(roaring.And(input.Stored, c.Head.Live))
 		moved := c.physicalRows(roaring.FastAnd(input.Stored, sourcesOf(c.Moves), c.Head.Live))
 		bytes = int64(float64(bytes) * float64(moved) / float64(max(all, 1)))
-	case c.Extension != nil && c.isBuiltInput(input):
-		effect.Outline.NewRows += c.liveRows(roaring.And(input.Stored, c.Head.Live))
+	case c.Extension != nil && c.isBuilt(input.Segment):
+		effect.Outline.NewRows += LiveRows(c.Head.FragmentsIn(input.Stored))
 		bytes *= 2 // it is written once as it is built
 	case !input.built:
 		effect.Outline.Replaced++
 	}
 	effect.WriteBytes += bytes
-}
-
-func (c *Carry) liveRows(fragments *roaring.Bitmap) (rows int64) {
-	for _, fragment := range c.fragments(fragments) {
-		rows += int64(fragment.PhysicalRows - fragment.DeletionFile.GetNumDeletedRows())
-	}
-	return rows
 }
 
 func (c *Carry) whyKept(name string) string {

@@ -15,6 +15,7 @@ import (
 type indexPlan struct {
 	name string
 	// stale has the segments that hold old addresses, or that a takeover takes fragments from.
+	// Of those with row ids, it has the ones that are built or would share a destination.
 	stale      []int
 	tasks      []*SegmentTask
 	superseded []table.Segment
@@ -45,14 +46,20 @@ func (c *Carry) planIndex(ctx context.Context, name string) (indexPlan, error) {
 			return p, err
 		}
 	}
-	groups, superseded := c.groupStale(union(p.stale, c.among(siblings, p.choice.Takes)), siblings)
-	tasks, err := c.mergedTasks(ctx, groups)
+	err := c.planTasks(ctx, &p, siblings)
 	if errors.Is(err, errs.ErrUnsupported) {
 		p.obstacle = err
 		return p, nil
 	}
+	return p, err
+}
+
+// planTasks follows the choice of an index whose stale segments are known.
+func (c *Carry) planTasks(ctx context.Context, p *indexPlan, siblings []int) error {
+	groups, superseded := c.groupStale(union(p.stale, c.among(siblings, p.choice.Takes)), siblings)
+	tasks, err := c.mergedTasks(ctx, groups)
 	if err != nil {
-		return p, err
+		return err
 	}
 	for _, i := range c.among(p.stale, p.choice.Keeps) {
 		if c.canSplit(i) {
@@ -61,7 +68,7 @@ func (c *Carry) planIndex(ctx context.Context, name string) (indexPlan, error) {
 	}
 	p.tasks = tasks
 	p.superseded = superseded
-	return p, nil
+	return nil
 }
 
 // chooseByCost settles the choice of an index whose stale segments are known.
@@ -170,10 +177,13 @@ func (c *Carry) newTask(ctx context.Context, group []int, covered []*roaring.Bit
 
 // newInput is describeInput with the segment's files.
 func (c *Carry) newInput(ctx context.Context, i int, later []int, covered []*roaring.Bitmap) (*SegmentInput, error) {
+	// Moves do not change which ids there are, so those are taken from where they are now.
+	idsMove := c.indexes.Segments[i].HoldsRowIDs && len(c.Moves) > 0
+	if idsMove {
+		covered = c.coveredNow
+	}
 	input := c.describeInput(i, later, covered[i])
-	if input.HoldsRowIDs && len(c.Moves) > 0 {
-		// Moves do not change which ids there are, so those are taken from where they are now.
-		input = c.describeInput(i, later, c.coveredNow[i])
+	if idsMove {
 		input.held = roaring.New()
 	}
 	input.files, input.built = c.built[input.UUID]

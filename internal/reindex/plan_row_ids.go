@@ -10,7 +10,6 @@ import (
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/index"
 )
 
 // Segments with stable row ids follow a move with the files that they have, unless they would share a destination.
@@ -46,51 +45,39 @@ func (c *Carry) rowIDMergesOf(ctx context.Context, name string, siblings []int) 
 	if err := c.checkCanFollow(siblings, siblings); err != nil {
 		return nil, err
 	}
-	var written []int
+	p := indexPlan{name: name, choice: c.Choices.ByIndex[name]}
 	for _, i := range siblings {
-		if c.isBuilt(i) || len(c.sharingDestinations(i, siblings)) > 1 {
-			written = append(written, i)
+		if c.isBuilt(c.indexes.Segments[i]) || len(c.sharingDestinations(i, siblings)) > 1 {
+			p.stale = append(p.stale, i)
 		}
 	}
-	choice := c.Choices.ByIndex[name]
 	if c.mayChoose(name) {
-		kept, err := c.chooseSplitRowIDs(ctx, written)
+		kept, err := c.chooseSplitRowIDs(ctx, p.stale)
 		if err != nil {
 			return nil, err
 		}
-		taken, err := c.chooseTakenRowIDs(ctx, siblings, written, coveredBy(choice))
+		taken, err := c.chooseTakenRowIDs(ctx, siblings, p.stale, coveredBy(p.choice))
 		if err != nil {
 			return nil, err
 		}
-		choice.Keeps = c.uuidsOf(kept)
-		choice.Takes = c.uuidsOf(taken)
-		c.chosen[name] = choice
+		p.choice.Keeps = c.uuidsOf(kept)
+		p.choice.Takes = c.uuidsOf(taken)
+		c.chosen[name] = p.choice
 	}
-	groups, _ := c.groupStale(union(written, c.among(siblings, choice.Takes)), siblings)
-	tasks, err := c.mergedTasks(ctx, groups)
-	if err != nil {
+	if err := c.planTasks(ctx, &p, siblings); err != nil {
 		return nil, err
 	}
-	for _, i := range c.among(written, choice.Keeps) {
-		if c.canSplitRowIDs(i) {
-			c.split(i, tasks)
-		}
-	}
-	return tasks, nil
-}
-
-func (c *Carry) canSplitRowIDs(i int) bool {
-	return index.TypeOf(c.indexes.Segments[i].Entry).Partitioned && c.canSplit(i)
+	return p.tasks, nil
 }
 
 // chooseSplitRowIDs returns those of some segments that cost less split than merged.
 func (c *Carry) chooseSplitRowIDs(ctx context.Context, written []int) ([]int, error) {
 	var kept []int
 	for _, i := range written {
-		if !c.canSplitRowIDs(i) || !c.movesLittle(i) {
+		if !c.canSplit(i) || !c.movesLittle(i) {
 			continue
 		}
-		cheaper, err := c.maskingIsCheaper(ctx, i, roaring.AndNot(c.coveredNow[i], sourcesOf(c.Moves)))
+		cheaper, err := c.splittingIsCheaper(ctx, i)
 		if err != nil {
 			return nil, err
 		}
@@ -101,15 +88,16 @@ func (c *Carry) chooseSplitRowIDs(ctx context.Context, written []int) ([]int, er
 	return kept, nil
 }
 
-// maskingIsCheaper reads a segment's ids. Those that are not of a live row in some fragments would be dead.
-func (c *Carry) maskingIsCheaper(ctx context.Context, i int, fragments *roaring.Bitmap) (bool, error) {
+// splittingIsCheaper reads a segment's ids. Those that are not of a live row in a fragment that stays would be dead.
+func (c *Carry) splittingIsCheaper(ctx context.Context, i int) (bool, error) {
 	entry := c.indexes.Segments[i].Entry
 	files, err := c.Head.OpenSegment(ctx, entry, nil)
 	if err != nil {
 		return false, err
 	}
 	files.Rows = noRows
-	live, err := idRows{head: c.Head, fragments: fragments, deletedIn: c.Head}.readIDs(ctx)
+	staying := roaring.AndNot(c.coveredNow[i], sourcesOf(c.Moves))
+	live, err := idRows{head: c.Head, fragments: staying, deletedIn: c.Head}.readIDs(ctx)
 	if err != nil {
 		return false, err
 	}

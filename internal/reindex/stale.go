@@ -2,7 +2,6 @@ package reindex
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -90,40 +89,29 @@ func builtBefore(segment table.Segment, record table.Record) bool {
 	return record.Legacy != nil && segment.Entry.DatasetVersion <= record.Legacy.DatasetVersion
 }
 
-var errFound = errors.New("found")
-
 // hidesOldAddresses reads a segment that by its version was built after its rows moved.
 func (c *Carry) hidesOldAddresses(ctx context.Context, segment table.Segment) (bool, error) {
 	retired := roaring.AndNot(c.origins(segment.Stored), segment.Stored)
 	return c.hasEntriesIn(ctx, segment, retired)
 }
 
+// hasEntriesIn says no for files that are not supported, so that their metadata counts.
 func (c *Carry) hasEntriesIn(ctx context.Context, segment table.Segment, fragments *roaring.Bitmap) (bool, error) {
 	if fragments.IsEmpty() {
 		return false, nil
 	}
-	err := c.findAddressIn(ctx, segment, fragments)
-	if errors.Is(err, errFound) {
-		return true, nil
-	}
-	if errors.Is(err, errs.ErrUnsupported) {
-		return false, nil // its files cannot be read, so its metadata counts
-	}
-	return false, err
-}
-
-// findAddressIn returns errFound if a segment has an entry in any of some fragments.
-func (c *Carry) findAddressIn(ctx context.Context, segment table.Segment, fragments *roaring.Bitmap) error {
 	files, err := c.Head.OpenSegment(ctx, segment.Entry, c.records)
 	if err != nil {
-		return err
+		return false, ignoreUnsupported(err)
 	}
-	set := newFragmentSet(fragments)
-	return index.Addresses(ctx, files, func(addresses []uint64) error {
-		set.keepOnly(addresses)
-		if slices.ContainsFunc(addresses, func(address uint64) bool { return address != index.Dead }) {
-			return errFound
-		}
-		return nil
-	})
+	found, err := index.AnyAddresses(ctx, files, anyKeptBy(newFragmentSet(fragments).keepOnly))
+	return found, ignoreUnsupported(err)
+}
+
+// anyKeptBy takes what makes some entries index.Dead. It returns what tells whether a batch has any other.
+func anyKeptBy(keepOnly func([]uint64)) func([]uint64) bool {
+	return func(entries []uint64) bool {
+		keepOnly(entries)
+		return slices.ContainsFunc(entries, func(entry uint64) bool { return entry != index.Dead })
+	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
 )
 
@@ -106,17 +107,7 @@ func (c *Carry) hasSupersededEntries(ctx context.Context, segment table.Segment,
 		}
 		keepSuspects = ids.keepOnly
 	}
-	err = index.Addresses(ctx, files, func(entries []uint64) error {
-		keepSuspects(entries)
-		if slices.ContainsFunc(entries, func(entry uint64) bool { return entry != index.Dead }) {
-			return errFound
-		}
-		return nil
-	})
-	if errors.Is(err, errFound) {
-		return true, nil
-	}
-	return false, err
+	return index.AnyAddresses(ctx, files, anyKeptBy(keepSuspects))
 }
 
 // olderThan returns those of some fragments that may have rows from before a segment was committed.
@@ -126,20 +117,19 @@ func (c *Carry) olderThan(ctx context.Context, segment table.Segment, of *roarin
 	if err != nil || then == nil {
 		return of, err
 	}
+	if !segment.HoldsRowIDs {
+		existed := roaring.New()
+		existed.AddRange(0, then.NextFragmentID())
+		return roaring.And(of, table.Reached(c.records, existed)), nil
+	}
+	isOlder := func(run rowids.Run) bool { return run.First < then.Manifest.NextRowId }
 	older := roaring.New()
 	for _, fragment := range c.fragments(of) {
-		isOlder := uint64(c.after.Origins(roaring.BitmapOf(uint32(fragment.Id))).Minimum()) < then.NextFragmentID()
-		if segment.HoldsRowIDs {
-			ids, err := c.Head.RowIDs(ctx, fragment)
-			if err != nil {
-				return nil, err
-			}
-			isOlder = false
-			for _, run := range ids {
-				isOlder = isOlder || run.First < then.Manifest.NextRowId
-			}
+		ids, err := c.Head.RowIDs(ctx, fragment)
+		if err != nil {
+			return nil, err
 		}
-		if isOlder {
+		if slices.ContainsFunc(ids, isOlder) {
 			older.Add(uint32(fragment.Id))
 		}
 	}
@@ -178,41 +168,4 @@ func (c *Carry) earlyVersionWith(ctx context.Context, segment table.Segment) (*t
 		}
 	}
 	return nil, nil
-}
-
-// checkNoneSuperseded is for a built segment with row ids, and the segments that other writers have added to its index
-// meanwhile. Neither writer saw the other's. So a row that was updated between their versions would be in both.
-func (c *Carry) checkNoneSuperseded(ctx context.Context, head *table.Snapshot, task *SegmentTask) error {
-	if task.build == nil || !task.HoldsRowIDs() || task.Inputs[0].Ranked {
-		return nil
-	}
-	indexes, err := head.Indexes(ctx)
-	if err != nil {
-		return err
-	}
-	known := c.uuidsOf(c.segmentsOf(task.Index()))
-	for _, other := range indexes.Segments {
-		version := other.Entry.DatasetVersion
-		if other.Index != task.Index() || slices.Contains(known, other.UUID) || version == c.Head.Version() {
-			continue
-		}
-		earlier := task.Covered
-		if version < c.Head.Version() {
-			earlier = other.Stored
-		}
-		if earlier == nil || hasLostRows(head, earlier) {
-			return errs.Conflict("another writer has extended index %q on version %d, and rows may have been "+
-				"updated between that and version %d", task.Index(), version, c.Head.Version())
-		}
-	}
-	return nil
-}
-
-func hasLostRows(s *table.Snapshot, fragments *roaring.Bitmap) bool {
-	for id := range roaring.Values(fragments) {
-		if fragment := s.Fragment(id); fragment == nil || fragment.DeletionFile != nil {
-			return true
-		}
-	}
-	return false
 }

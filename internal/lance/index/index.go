@@ -5,6 +5,9 @@ package index
 import (
 	"context"
 	"errors"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
@@ -151,6 +154,28 @@ func Addresses(ctx context.Context, s *Segment, visit func(addresses []uint64) e
 		return s.Type.scan(ctx, s, visit)
 	}
 	return s.Type.addresses(ctx, s, visit)
+}
+
+var errFound = errors.New("found")
+
+// AnyAddresses reads a segment's addresses until matches is true of a batch, which it may change.
+func AnyAddresses(ctx context.Context, s *Segment, matches func(addresses []uint64) bool) (bool, error) {
+	err := Addresses(ctx, s, func(addresses []uint64) error {
+		if matches(addresses) {
+			return errFound
+		}
+		return nil
+	})
+	if errors.Is(err, errFound) {
+		return true, nil
+	}
+	return false, err
+}
+
+// AnyIn reports whether any address is in one of some fragments.
+func AnyIn(addresses []uint64, fragments *roaring.Bitmap) bool {
+	isIn := func(address uint64) bool { return fragments.Contains(uint32(address >> 32)) }
+	return !fragments.IsEmpty() && slices.ContainsFunc(addresses, isIn)
 }
 
 // OccurrencesOf returns nil for a segment that must have every row exactly once.
