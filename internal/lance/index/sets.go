@@ -70,7 +70,26 @@ func (l setLayout) check(ctx context.Context, segments []*Segment) error {
 		}
 		keys += f.Rows
 	}
-	return checkKeysFit(first.columns[setKeysColumn], len(segments), keys)
+	keyType := first.columns[setKeysColumn]
+	if !needsValueCount(keyType, len(segments), keys) {
+		return nil
+	}
+	count := newValueCount(keyType.MostKeys())
+	for _, s := range segments {
+		if err := l.countKeys(ctx, s, count); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l setLayout) countKeys(ctx context.Context, s *Segment, count *valueCount) error {
+	f, err := l.open(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return count.add(ctx, f, setKeysColumn)
 }
 
 func (l setLayout) scan(ctx context.Context, s *Segment, visit func([]uint64) error) error {
