@@ -180,7 +180,7 @@ func TestDeepVerifyFinds(t *testing.T) {
 		"old BITMAP files":     {takeFilesOfVersion24("cat_idx"), "is there 0 times, expected 1"},
 		"old LABEL_LIST files": {takeFilesOfVersion24("tags_idx"), "is there 0 times"},
 		"old INVERTED files":   {takeFilesOfVersion24("text_idx"), "is there 0 times"},
-		"old vector files":     {takeFilesOfVersion24("vec_idx"), "neither a row nor known to be dead"},
+		"old vector files":     {takeFilesOfVersion24("vec_idx"), "is there 0 times"},
 		"a claim on rows that were never indexed": {func(s *scene) {
 			s.forge(func(next *table.Snapshot) {
 				entryNamed(next, "flag_idx").FragmentBitmap = rowset.AppendSorted(nil, next.Live.ToArray())

@@ -9,6 +9,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
@@ -46,7 +47,7 @@ func (c *checker) checkEntries(ctx context.Context) error {
 		e := byName[segment.Index]
 		if e == nil {
 			field := table.FindField(columns, segment.Entry.Fields[0])
-			e = &entryCheck{checker: c, follower: follower, covered: roaring.New(), field: field}
+			e = &entryCheck{checker: c, follower: follower, covered: roaring.New(), field: field, unmasked: roaring.New()}
 			byName[segment.Index] = e
 		}
 		e.segments = append(e.segments, segment)
@@ -76,6 +77,8 @@ type entryCheck struct {
 	positions []int
 	covered   *roaring.Bitmap
 	field     *table.FieldColumn
+	// unmasked has the fragments that are gone, and that a segment has entries of without naming them.
+	unmasked *roaring.Bitmap
 
 	tally *index.Tally
 	rule  index.Occurrences
@@ -92,6 +95,11 @@ func (e *entryCheck) run(ctx context.Context) error {
 		if err := e.compareAll(ctx, fragments); err != nil {
 			return err
 		}
+	}
+	// Stock Lance leaves this by itself, when a fragment goes that was updated in place. No row is missing.
+	if !e.unmasked.IsEmpty() {
+		e.note("index %q has entries of fragments %s, which are gone, so its top-k searches can come back short on "+
+			"Lance 13 and 14; remap indexes drops them", e.segments[0].Index, coverage.FormatIDs(e.unmasked.ToArray()))
 	}
 	return nil
 }
@@ -155,7 +163,7 @@ func (e *entryCheck) count(ctx context.Context, i int, fragments []uint32, first
 	return flush()
 }
 
-// rowCheck returns a function that refuses stored addresses which no row ever had.
+// rowCheck returns a function that refuses stored addresses which no row ever had, and fills in unmasked.
 func (e *entryCheck) rowCheck(segment table.Segment, files *index.Segment, held *roaring.Bitmap) func([]uint64) error {
 	if segment.HoldsRowIDs {
 		return func([]uint64) error { return nil }
@@ -167,10 +175,13 @@ func (e *entryCheck) rowCheck(segment table.Segment, files *index.Segment, held 
 			if offset < rows[id] {
 				continue
 			}
-			rows[id] = e.rowsKnown(files, held, id)
+			rows[id] = e.rowsKnown(files, id)
 			if offset >= rows[id] {
 				return errs.Corrupt("segment %s has the address %d:%d, which is neither a row nor known to be dead",
 					segment.UUID, id, offset)
+			}
+			if files.Type.MasksByCoverage && files.Rows(id) == 0 && !held.Contains(id) {
+				e.unmasked.Add(id)
 			}
 		}
 		return nil
@@ -178,16 +189,14 @@ func (e *entryCheck) rowCheck(segment table.Segment, files *index.Segment, held 
 }
 
 // rowsKnown returns how many rows of a fragment a segment may name.
-func (e *entryCheck) rowsKnown(files *index.Segment, held *roaring.Bitmap, id uint32) uint32 {
+func (e *entryCheck) rowsKnown(files *index.Segment, id uint32) uint32 {
 	if rows := files.Rows(id); rows > 0 {
 		return rows
 	}
-	neverExisted := uint64(id) >= e.NextFragmentID()
-	unmasked := files.Type.MasksByCoverage && !held.Contains(id)
-	if neverExisted || unmasked {
-		return 0
+	if uint64(id) >= e.NextFragmentID() {
+		return 0 // the fragment never existed
 	}
-	return math.MaxUint32 // the fragment is gone, and readers mask whatever it had
+	return math.MaxUint32 // it is gone, and nothing tells what it had
 }
 
 func (e *entryCheck) compareAll(ctx context.Context, ids []uint32) error {
