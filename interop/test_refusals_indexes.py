@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import uuid
 from pathlib import Path
 
 import lance
@@ -13,7 +14,7 @@ from lance.indices import IndexConfig
 
 import manifests
 from census import fragment_ids, numbered
-from refusals import Refusals, recommit_segment, write_indexed
+from refusals import Refusals, plan, recommit_segment, segment_of, uuid_message, write_indexed
 from support import ROOT, Recluster, make_table, remap
 
 refusal = Refusals()
@@ -155,6 +156,21 @@ def merging_graphs(path):
     parts = [ds.create_index_uncommitted("vec", "IVF_HNSW_FLAT", fragment_ids=ids, **options) for ids in [[0], [1, 2]]]
     ds.commit_existing_index_segments("i", "vec", parts)
     return ["publish", *Recluster(lance.dataset(path)).arguments()]
+
+
+@refusal('two segments of index "i" would claim fragments 1', code=1)
+def a_plan_that_claims_a_fragment_twice(path):
+    ds = write_indexed(path)
+    other = str(uuid.uuid4())
+    shutil.copytree(Path(path, "_indices", segment_of(ds).uuid), Path(path, "_indices", other))
+    segment = {
+        "uuid": uuid_message(other),
+        "name": "i",
+        "fields": [{"committed": 0}],
+        "index_details": {"type_url": "/lance.table.BitmapIndexDetails"},
+        "covered_fragments": {"fragments": [{"committed": 1}]},
+    }
+    return plan(ds, {"add_index_segment": segment})
 
 
 @pytest.mark.parametrize("name", refusal.cases)

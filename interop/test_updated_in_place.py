@@ -4,7 +4,7 @@ import lance
 import numpy as np
 import pytest
 
-from support import add_index, check_indexes, remap, rows
+from support import LANCE, add_index, check_indexes, remap, rows
 
 K = 30
 
@@ -63,3 +63,31 @@ def test_a_move_of_appended_rows_leaves_the_segment_alone(path):
     ds.insert(rows(300, 300))
     remap("recluster", path, "--by", "key", "--fragments", 1)
     assert lance.dataset(path).describe_indices()[0].segments[0].uuid == ds.describe_indices()[0].segments[0].uuid
+
+
+@pytest.mark.parametrize("name", ["ivf_flat", "inverted"])
+@pytest.mark.parametrize(("fragments", "warns"), [("0", True), ("1", False), ("0-2", False)])
+def test_a_deferred_move_warns_if_it_unmasks_them(path, name, fragments, warns):
+    write_updated(path, name, 0)
+    report = remap("recluster", path, "--by", "key", "--fragments", fragments, "--defer")
+    found = [w for w in report["warnings"] if f'remap indexes has run, top-k searches of index "{name}"' in w]
+    assert len(found) == warns
+    if not warns or LANCE >= 15:
+        assert_top_k_is_full(path, name)
+
+
+def test_a_deferred_move_of_a_fragment_that_was_never_indexed_gives_no_such_warning(path):
+    ds = lance.write_dataset(rows(0, 900), path, max_rows_per_file=300)
+    options = {"name": "i", "num_partitions": 1, "fragment_ids": [0, 2]}
+    ds.commit_existing_index_segments("i", "vec", [ds.create_index_uncommitted("vec", "IVF_FLAT", **options)])
+    report = remap("recluster", path, "--by", "key", "--fragments", 1, "--defer")
+    assert report["status"] == "committed" and "top-k" not in "".join(report["warnings"])
+
+
+def test_verify_names_the_remedy_for_what_stock_left(path):
+    write_updated(path, "ivf_flat", 0).update({"key": "key + 1"}, where="id < 300")
+    report = remap("verify", path, "--deep")
+    (note,) = report["notes"]
+    assert report["ok"] and '"ivf_flat" has entries of fragments 0' in note and "remap indexes" in note
+    remap("indexes", path)
+    assert remap("verify", path, "--deep")["notes"] == []

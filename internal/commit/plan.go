@@ -74,6 +74,8 @@ type planChange struct {
 	dropped map[int32]bool
 	maps    *mapStore
 	folds   map[int]*fold // by group
+	// unmasks says, by uuid, whether a segment that was read has entries that the plan unmasks.
+	unmasks map[string]bool
 	// validated says that an earlier attempt has made the checks that do not depend on the head.
 	validated bool
 	// landedInGap says that the plan was committed in a version that has been cleaned up.
@@ -90,6 +92,7 @@ func (o Options) Apply(ctx context.Context, read *table.Snapshot, plan Plan) (*O
 	c := &planChange{
 		Options: o, Plan: plan, namer: newNamer(cmp.Or(plan.Job, id)), read: read,
 		foldable: roaring.New(), deletedRows: map[uint64]uint64{}, dropped: map[int32]bool{}, folds: map[int]*fold{},
+		unmasks: map[string]bool{},
 	}
 	defer c.closeFolds()
 	if err := c.findFootprints(); err != nil {
@@ -283,7 +286,7 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 		return nil, err
 	}
 	steps := []func(context.Context, *Draft) error{
-		c.checkLosses, c.validate, c.foldDeletions, c.recordMoves, c.recordPastMoves,
+		c.checkLosses, c.validate, c.foldDeletions, c.recordMoves, c.recordPastMoves, c.warnOfUnmasked,
 	}
 	for _, step := range steps {
 		if err := step(ctx, d); err != nil {

@@ -13,8 +13,8 @@ import (
 )
 
 // Segments with stable row ids follow a move with the files that they have, unless they would share a destination.
-// Such segments are merged. Only a vector segment can be split instead. The ids of its moved rows stay alive, and
-// Lance 13 and 14 would find those rows twice in any other.
+// Such segments are merged. Only a vector segment is split instead. The ids of its moved rows stay alive, and
+// Lance 13 and 14 would find those rows twice in an INVERTED one.
 
 // planRowIDMerges adds the tasks that merge such segments, and those that the choices take.
 // What it cannot merge is left to the proposal, which reports the loss.

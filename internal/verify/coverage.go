@@ -14,6 +14,7 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 )
 
 // checkCoverage asks what each segment would cover if its bitmap named only the
@@ -27,7 +28,7 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 		return c.report("coverage", err)
 	}
 	c.Segments = len(indexes.Segments)
-	c.checkOverlaps(indexes.Segments)
+	c.checkOverlaps(indexes.Coverage.Segments)
 	held := indexes.Coverage
 	held.Segments = slices.Clone(held.Segments)
 	for i, segment := range indexes.Segments {
@@ -70,31 +71,18 @@ func (c *checker) checkCoverage(ctx context.Context, origins map[string]origin) 
 	return nil
 }
 
-// checkOverlaps goes by the stored bitmaps, as stock Lance's validate does. Segments that
-// share a fragment only through the history each have their own part of its rows.
-func (c *checker) checkOverlaps(segments []table.Segment) {
-	claimed, twice := map[string]*roaring.Bitmap{}, map[string]*roaring.Bitmap{}
+func (c *checker) checkOverlaps(segments []coverage.Segment) {
 	uuids := map[string]bool{}
 	for _, segment := range segments {
 		if uuids[segment.UUID] {
 			c.fault("coverage", "two segments have the uuid %s", segment.UUID)
 		}
 		uuids[segment.UUID] = true
-		if segment.Stored == nil {
-			continue
-		}
-		name := segment.Index
-		if claimed[name] == nil {
-			claimed[name], twice[name] = roaring.New(), roaring.New()
-		}
-		twice[name].Or(roaring.And(claimed[name], segment.Stored))
-		claimed[name].Or(segment.Stored)
 	}
-	for _, name := range slices.Sorted(maps.Keys(twice)) {
-		if !twice[name].IsEmpty() {
-			c.fault("coverage", "segments of index %q overlap in fragments %s; rebuild the index",
-				name, coverage.FormatIDs(twice[name].ToArray()))
-		}
+	overlaps := txn.Overlaps(segments)
+	for _, name := range slices.Sorted(maps.Keys(overlaps)) {
+		c.fault("coverage", "segments of index %q overlap in fragments %s; rebuild the index",
+			name, coverage.FormatIDs(overlaps[name].ToArray()))
 	}
 }
 

@@ -101,8 +101,12 @@ type Result struct {
 	Groups []Group
 	// Lost names the indexes that the rewrites cost coverage, with the reason.
 	Lost []Loss
+	// Suspects may have entries that the deferred rewrites unmask. Only their files tell.
+	Suspects []Suspect
 	// CoveredBefore and CoveredAfter are as CoveredByIndex gives them.
 	CoveredBefore, CoveredAfter map[string]*roaring.Bitmap
+	// SegmentsBefore are those of the head.
+	SegmentsBefore []table.Segment
 	// FragmentIDs are the ids that the tokens got.
 	FragmentIDs map[uint32]uint64
 }

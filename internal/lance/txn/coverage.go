@@ -98,6 +98,11 @@ func (s *state) finishCoverage() error {
 	if err := s.storeCoverage(after, entries); err != nil {
 		return err
 	}
+	if err := s.checkNoNewOverlap(after); err != nil {
+		return err
+	}
+	s.noteUnmasked(after, atHead)
+	s.SegmentsBefore = s.Indexes.Segments
 	s.CoveredBefore = CoveredByIndex(s.Indexes.Coverage, atHead)
 	s.CoveredAfter = CoveredByIndex(after, after.Derive())
 	return nil
@@ -190,6 +195,44 @@ func (s *state) checkUnmixed(after coverage.Table) error {
 		}
 	}
 	return nil
+}
+
+// checkNoNewOverlap refuses two claims on one live fragment: stock Lance finds its rows twice, and takes the table
+// for damaged. Rows that were claimed twice before may still be, so that an old overlap stops no other change.
+func (s *state) checkNoNewOverlap(after coverage.Table) error {
+	before := Overlaps(s.Indexes.Coverage.Segments)
+	overlaps := Overlaps(after.Segments)
+	for _, name := range slices.Sorted(maps.Keys(overlaps)) {
+		added := roaring.And(overlaps[name], after.Live)
+		if old := before[name]; old != nil {
+			added.AndNot(s.afterGroups(old, after.Live))
+		}
+		if !added.IsEmpty() {
+			return errs.Invalid("two segments of index %q would claim fragments %s",
+				name, coverage.FormatIDs(added.ToArray()))
+		}
+	}
+	return nil
+}
+
+// Overlaps returns, for each index that has any, the fragments that several of its segments name.
+// It goes by the stored bitmaps, as stock Lance's validate does. Segments that share a fragment
+// only through the history each have their own part of its rows.
+func Overlaps(segments []coverage.Segment) map[string]*roaring.Bitmap {
+	claimed, overlaps := map[string]*roaring.Bitmap{}, map[string]*roaring.Bitmap{}
+	for _, segment := range segments {
+		if segment.Stored == nil {
+			continue
+		}
+		name := segment.Index
+		if claimed[name] == nil {
+			claimed[name], overlaps[name] = roaring.New(), roaring.New()
+		}
+		overlaps[name].Or(roaring.And(claimed[name], segment.Stored))
+		claimed[name].Or(segment.Stored)
+	}
+	maps.DeleteFunc(overlaps, func(_ string, twice *roaring.Bitmap) bool { return twice.IsEmpty() })
+	return overlaps
 }
 
 // adjusted returns a segment's new stored bitmap. One that holds addresses never

@@ -81,13 +81,14 @@ const (
 	bareMove   = "add_fragment{id f1 physical_rows:3000 data_unchanged:true}; " +
 		"add_data_file{fragment f1 FILE COLUMNS data_unchanged:true}; " +
 		"remove_fragment{fragment F2 data_unchanged:true}"
-	move       = bareMove + "; append_frag_reuse_transition{sources F2 destinations f1 MAP}"
-	adjust     = `adjust_index_coverage{SEGMENT name:"num_idx" fields F2 `
-	addColumn  = `add_field{local:1 def{name:"x" logical_type:"int8" nullable:true}}`
-	newValues  = "tombstone_field_data{fragment F2 field_ids F2}; add_data_file{fragment F2 FILE field_ids F2}"
-	deleteRows = "set_deletion_file{fragment:2 deletion_file{id:1 num_deleted_rows:1}}"
-	newSegment = `add_index_segment{FRESH name:"k" fields F1 BTREE covered_fragments{fragments F2}}`
-	setKeyA    = `config_update{config{update_entries{key:"a" value:"1"}}}`
+	move        = bareMove + "; append_frag_reuse_transition{sources F2 destinations f1 MAP}"
+	adjust      = `adjust_index_coverage{SEGMENT name:"num_idx" fields F2 `
+	addColumn   = `add_field{local:1 def{name:"x" logical_type:"int8" nullable:true}}`
+	newValues   = "tombstone_field_data{fragment F2 field_ids F2}; add_data_file{fragment F2 FILE field_ids F2}"
+	deleteRows  = "set_deletion_file{fragment:2 deletion_file{id:1 num_deleted_rows:1}}"
+	newSegment  = `add_index_segment{FRESH name:"k" fields F1 BTREE covered_fragments{fragments F2}}`
+	secondClaim = `add_index_segment{FRESH name:"num_idx" fields F2 BTREE covered_fragments{fragments F2}}`
+	setKeyA     = `config_update{config{update_entries{key:"a" value:"1"}}}`
 )
 
 func TestEveryActionIsRegistered(t *testing.T) {
@@ -163,6 +164,24 @@ func TestApply(t *testing.T) {
 	}
 }
 
+func TestAnOldOverlapStopsNoOtherChange(t *testing.T) {
+	s := after(t, fixture(t, "indexed13"), adjust+"remove_fragments:2}; "+secondClaim)
+	// It now also claims the fragments of the first.
+	s.Indices[len(s.Indices)-1].FragmentBitmap = testkit.Must(s.Live.ToBytes())
+	if overlaps := Overlaps(testkit.Must(s.Indexes(t.Context())).Coverage.Segments); overlaps["num_idx"] == nil {
+		t.Fatalf("got %v", overlaps)
+	}
+	for _, text := range []string{appendRows, move} {
+		if _, err := applyTo(t, s, operationOf(t, text)); err != nil {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+	_, err := applyTo(t, s, operationOf(t, strings.Replace(secondClaim, "FRESH", "OTHER", 1)))
+	if !errors.Is(err, errs.ErrInvalid) {
+		t.Errorf("a further overlap gives %v", err)
+	}
+}
+
 func TestApplyRefuses(t *testing.T) {
 	base := fixture(t, "indexed13")
 	for _, c := range []struct{ text, want string }{
@@ -184,6 +203,8 @@ func TestApplyRefuses(t *testing.T) {
 		{`add_index_segment{FRESH name:"k" fields F1 dataset_version:25}`, "ahead of the read version"},
 		{`add_index_segment{FRESH name:"__lance_frag_reuse"}`, "changes only through"},
 		{`add_index_segment{FRESH name:"num_idx" fields F1 BTREE}`, "differ in their fields"},
+		{secondClaim, `two segments of index "num_idx" would claim fragments 2`},
+		{newSegment + "; " + strings.Replace(newSegment, "FRESH", "OTHER", 1), `index "k" would claim fragments 2`},
 		{`add_index_segment{FRESH name:"k" fields F1}; adjust_index_coverage{FRESH name:"k"}`, "no recorded coverage"},
 		{`adjust_index_coverage{SEGMENT name:"num_idx" fields F1}`, "lists the fields [1]"},
 		{appendRows + "; " + adjust + "add_fragments f1}", "no rewrite in this operation backs"},
