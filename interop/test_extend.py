@@ -1,14 +1,18 @@
 """Rows that an index lacks get into it: with `indexes --extend`, in a recluster, and for a new index on the key."""
 
+from pathlib import Path
+
 import lance
 import numpy as np
 import pyarrow as pa
 import pytest
+from lance.file import LanceFileReader
 from lance.indices import IndexConfig
 
 from support import (
     ADDING,
     HARMLESS,
+    LANCE,
     add_index,
     check_indexes,
     content,
@@ -83,6 +87,7 @@ def test_extending_adds_a_segment_and_keeps_the_others(path, stable):
 def test_the_report_names_the_call_that_covers_other_types(path, name, command):
     make_with_new_rows(path, ["btree", name])
     (left,) = remap(command[0], path, *command[1:])["unindexed"]
+    assert left["type"] == name.upper()
     assert (left["name"], left["rows"]) == (name, 630) and ("reason" in left) == (command[0] == "indexes")
     assert left["pylance"] in run("remap", command[0], path, *command[1:]).stdout
     exec(left["pylance"], {"ds": lance.dataset(path)})
@@ -335,6 +340,15 @@ def test_a_dictionary_key_gets_no_zone_map(path):
     assert 'leaves out column "key"' in report["warnings"][0] and segments(path) == {}
 
 
+def test_stock_cannot_use_a_zone_map_of_a_dictionary(path):
+    ds = lance.write_dataset(words(0, 50), path)
+    ds.create_scalar_index("key", IndexConfig("zonemap", {}))
+    (file,) = Path(path, "_indices").glob("*/*.lance")
+    (zone,) = LanceFileReader(str(file)).read_all().to_table().to_pylist()
+    assert zone["min"] is None and zone["max"] is None
+    assert len(ids(ds.scanner(["id"], "key LIKE 'w1%'"))) == (11 if LANCE >= 15 else 0)
+
+
 @pytest.mark.parametrize("kind", ["btree", "bitmap"])
 def test_values_that_outnumber_a_dictionary_stay_in_their_own_segments(path, kind):
     ds = lance.write_dataset(words(0, 100), path)
@@ -344,3 +358,32 @@ def test_values_that_outnumber_a_dictionary_stay_in_their_own_segments(path, kin
     ds.optimize.optimize_indices(num_indices_to_merge=0)
     assert remap("indexes", path)["status"] == "nothing_to_do"
     assert ids(lance.dataset(path).scanner(["id"], "key = 'w150'")) == [150]
+
+
+@pytest.mark.parametrize("version", ["2.0", "2.1"])
+@pytest.mark.parametrize(("kind", "most"), [("btree", 112), ("bitmap", 128)])
+@pytest.mark.parametrize("excess", [0, 1])
+def test_segments_merge_if_their_distinct_values_fit_the_dictionary(path, version, kind, most, excess):
+    """Null is one of those. The values are long, so that the new file has many pages."""
+
+    def word(number):
+        return f"w{number:03}" + "x" * 200
+
+    def table(first, numbers):
+        keys = pa.array(np.arange(6000) % len(numbers), pa.int8(), mask=np.arange(6000) % 997 == 0)
+        values = pa.DictionaryArray.from_arrays(keys, [word(number) for number in numbers])
+        return pa.table({"id": range(first, first + 6000), "key": values})
+
+    def check():
+        ds = lance.dataset(path)
+        for where in [f"key = '{word(70)}'", f"key = '{word(most - 2)}'", "key IS NULL"]:
+            assert ids(ds.scanner(["id"], where)) == ids(ds.scanner(["id"], where, use_scalar_index=False)) != []
+
+    ds = lance.write_dataset(table(0, range(80)), path, data_storage_version=version)
+    ds.create_scalar_index("key", IndexConfig(kind, {}), name="i")
+    ds.insert(table(6000, range(50, most - 1 + excess)))
+    ds.optimize.optimize_indices(num_indices_to_merge=0)
+    remap("indexes", path, "--memory", "16MiB")
+    assert len(segments(path)["i"]) == 1 + excess
+    check()
+    assert remap("verify", path, "--deep")["ok"]

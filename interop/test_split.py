@@ -1,5 +1,6 @@
 """A job that moves few rows leaves large segments their files, and gives the moved rows a small one."""
 
+import dataclasses
 import functools
 import shutil
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support import QUADRANTS, Recluster, ids, remap, run, stock_cleanup
+from support import LANCE, QUADRANTS, Recluster, ids, remap, run, stock_cleanup
 
 ROWS, FRAGMENT_ROWS = 200_000, 4_000
 FILTERS = {"btree": "num < 20000000", "bitmap": "cat = 7", "label_list": "array_has_any(tags, [11])"}
@@ -187,3 +188,63 @@ def test_new_rows_and_moved_rows_share_the_small_segment(make, path, stable):
     check(path, near)
     lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=3)
     check(path, near)
+
+
+def test_the_report_of_a_split_that_replaces_a_small_segment(make, path):
+    make(path)
+    remap("recluster", path, "--by", "key", "--fragments", 0)
+    printed = run("remap", "recluster", path, "--by", "num", "--fragments", "1,50").stdout
+    assert printed.count("1 new segment for 1, and 1 kept") == len(NAMES)
+    assert len(segments(path)["btree"]) == 2
+
+
+def write_with_two_inverted_segments(path):
+    """Both hold stable row ids. The first has fragments 0 and 1, and the second has fragment 2."""
+    ds = lance.write_dataset(rows(0, 20), path, max_rows_per_file=10, enable_stable_row_ids=True)
+    ds.create_scalar_index("text", "INVERTED", name="i")
+    ds.insert(rows(20, 10))
+    ds.optimize.optimize_indices(num_indices_to_merge=0)
+    return ds
+
+
+def found_by_any_word(path):
+    ds = lance.dataset(path)
+    words = " ".join(ds.to_table(columns=["text"])["text"].to_pylist()).split()
+    return ids(ds.scanner(columns=["id"], full_text_query=" ".join(set(words))))
+
+
+@pytest.mark.parametrize("small_segment_has_them", [True, False])
+def test_stock_misreads_a_split_inverted_segment_with_row_ids(path, small_segment_has_them):
+    """This is why remap merges them. Stock alone gives fragment 1 to a second segment, with or without its rows."""
+    ds = lance.write_dataset(rows(0, 20), path, max_rows_per_file=10, enable_stable_row_ids=True)
+
+    def build():
+        ds.create_scalar_index("text", "INVERTED", name="i", replace=True)
+        return ds.read_transaction(ds.version).operation.new_indices[0]
+
+    large = build()
+    ds.insert(rows(20, 10))
+    with_all_rows = ds.version
+    ds.delete("id < 10" if small_segment_has_them else "id < 20")
+    small = build()
+    ds.checkout_version(with_all_rows).restore()
+    split = [dataclasses.replace(large, fragment_ids={0}), dataclasses.replace(small, fragment_ids={1, 2})]
+    operation = lance.LanceOperation.CreateIndex(split, [large])
+    lance.LanceDataset.commit(path, operation, read_version=lance.dataset(path).version)
+
+    expected = list(range(30))
+    if small_segment_has_them and LANCE < 15:
+        expected = sorted([*range(30), *range(10, 20)])
+    if not small_segment_has_them and LANCE >= 15:
+        expected = [*range(10), *range(20, 30)]
+    assert found_by_any_word(path) == expected
+
+
+@pytest.mark.parametrize(("options", "choice", "groups"), [([], "merge", 1), (["--withdraw", "i"], "keep", 2)])
+def test_inverted_segments_with_row_ids_are_merged_or_moved_apart(path, options, choice, groups):
+    write_with_two_inverted_segments(path)
+    before = segments(path)
+    report = remap("recluster", path, "--by", "key", "--fragments", "1,2", *options)
+    assert choices(report) == {"i": choice} and len(report["job"]["groups"]) == groups
+    assert (segments(path) == before) == (choice == "keep") and "unindexed" not in report
+    assert found_by_any_word(path) == list(range(30))

@@ -96,6 +96,8 @@ type IndexReport struct {
 	// SegmentsRemoved gave way to SegmentsAdded, which have new files.
 	SegmentsRemoved int `json:"segments_removed"`
 	SegmentsAdded   int `json:"segments_added"`
+	// SegmentsKept have the files that they had.
+	SegmentsKept int `json:"segments_kept"`
 }
 
 // begin opens the latest version, and refuses early what cannot be written.
@@ -156,25 +158,34 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 		ids := func(covered map[string]*roaring.Bitmap) []uint32 {
 			return cmp.Or(covered[name], roaring.New()).ToArray()
 		}
+		removed, kept := countSegments(d.Before, d.After, name)
+		added, _ := countSegments(d.After, d.Before, name)
 		report.Indexes = append(report.Indexes, IndexReport{
 			Name:            name,
 			Before:          ids(d.CoveredBefore),
 			After:           ids(d.CoveredAfter),
-			SegmentsRemoved: segmentsOnlyIn(d.Before, d.After, name),
-			SegmentsAdded:   segmentsOnlyIn(d.After, d.Before, name),
+			SegmentsRemoved: removed,
+			SegmentsAdded:   added,
+			SegmentsKept:    kept,
 		})
 	}
 	return report, nil
 }
 
-func segmentsOnlyIn(one, other *table.Snapshot, name string) (n int) {
+// countSegments counts those that an index has in one version, by whether another version has them too.
+func countSegments(one, other *table.Snapshot, name string) (onlyInOne, inBoth int) {
 	for _, entry := range one.Indices {
+		if entry.Name != name {
+			continue
+		}
 		same := func(e *pb.IndexMetadata) bool { return proto.Equal(e.Uuid, entry.Uuid) }
-		if entry.Name == name && !slices.ContainsFunc(other.Indices, same) {
-			n++
+		if slices.ContainsFunc(other.Indices, same) {
+			inBoth++
+		} else {
+			onlyInOne++
 		}
 	}
-	return n
+	return onlyInOne, inBoth
 }
 
 // ApplyOptions configure [Apply].

@@ -115,7 +115,7 @@ func (o IndexesOptions) reportExtension(planned extension, outcome *commit.Outco
 	}
 	report.Effects = describeEffects(planned.plan.Indexes)
 	if outcome.Draft != nil {
-		report.Unindexed = unindexedIn(outcome.After, outcome.CoveredAfter)
+		report.Unindexed = unindexedAfter(outcome.Draft)
 	}
 	for i := range report.Unindexed {
 		left := &report.Unindexed[i]
@@ -140,11 +140,21 @@ func unindexedNow(ctx context.Context, s *table.Snapshot) ([]Unindexed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return unindexedIn(s, txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive())), nil
+	return unindexedIn(s, txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive()), indexes.Segments), nil
+}
+
+// unindexedAfter is unindexedIn for the version that a plan of actions has made.
+func unindexedAfter(d *commit.Draft) []Unindexed {
+	return unindexedIn(d.After, d.CoveredAfter, d.Applied.SegmentsBefore)
 }
 
 // unindexedIn takes the fragments of each index, and does no I/O.
-func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap) []Unindexed {
+// Described are segments whose files have told their type, since the manifest calls all vector indexes alike.
+func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap, described []table.Segment) []Unindexed {
+	typeNames := map[string]string{}
+	for _, segment := range described {
+		typeNames[segment.Index] = segment.Type
+	}
 	types := map[string]*index.Type{}
 	segments := map[string]int{}
 	for _, entry := range s.Indices {
@@ -157,7 +167,7 @@ func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap) []Uninde
 		if lacking.IsEmpty() || types[name] == nil {
 			continue
 		}
-		u := Unindexed{Name: name, Type: types[name].Name, Fragments: lacking.ToArray()}
+		u := Unindexed{Name: name, Type: cmp.Or(typeNames[name], types[name].Name), Fragments: lacking.ToArray()}
 		u.Rows = reindex.LiveRows(s.FragmentsIn(lacking))
 		u.Pylance = pylanceCall(name, types[name], segments[name])
 		all = append(all, u)

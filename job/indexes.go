@@ -31,7 +31,8 @@ type IndexesOptions struct {
 	// Match names the columns by which rows are found in FromVersion. Without any, that
 	// is the table's primary key, or else all columns that both versions have.
 	Match []string
-	// Extend adds a segment to each index for the fragments that it does not cover, and does nothing else.
+	// Extend adds a segment to each index for the fragments that it does not cover. It merges none, but rewrites
+	// a scalar segment with old entries of those rows, and drops some segments that cover nothing.
 	Extend bool
 	// Fragments are the only ones to extend over, unless it is nil.
 	Fragments []uint32

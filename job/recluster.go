@@ -158,7 +158,7 @@ func (o CommitOptions) reportCommit(j *engine.Job, outcome engine.Outcome) (*Rec
 	if j == nil || outcome.Draft == nil {
 		return report, nil
 	}
-	report.Unindexed = unindexedIn(outcome.After, outcome.CoveredAfter)
+	report.Unindexed = unindexedAfter(outcome.Draft)
 	if plan, movesRows := j.Kind.(*recluster.Plan); movesRows {
 		report.UnindexedKey = unindexedKey(outcome.After, plan.Spec.By)
 	}

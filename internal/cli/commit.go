@@ -213,21 +213,26 @@ func printCommit(out io.Writer, r *job.CommitReport) {
 	printShipments(out, r.Shipments)
 	rows := [][]any{{"index", "covered before", "covered after", "files"}}
 	for _, index := range r.Indexes {
-		files := "kept"
-		if index.SegmentsRemoved+index.SegmentsAdded > 0 {
-			files = fmt.Sprintf("%s for %d", counted(index.SegmentsAdded, "new segment"), index.SegmentsRemoved)
-		}
-		if index.SegmentsRemoved == 0 && index.SegmentsAdded > 0 {
-			files = counted(index.SegmentsAdded, "segment") + " added"
-		}
-		if index.SegmentsRemoved > 0 && index.SegmentsRemoved == index.SegmentsAdded {
-			files = "rewritten"
-		}
-		rows = append(rows, []any{index.Name, shortIDs(index.Before), shortIDs(index.After), files})
+		rows = append(rows, []any{index.Name, shortIDs(index.Before), shortIDs(index.After), whatBecameOfFiles(index)})
 	}
 	printTable(out, rows)
 	if r.Status == "dry_run" {
 		printEffects(out, r.Effects)
 	}
 	printUnindexed(out, r.Unindexed)
+}
+
+func whatBecameOfFiles(index job.IndexReport) string {
+	removed, added, kept := index.SegmentsRemoved, index.SegmentsAdded, index.SegmentsKept
+	switch {
+	case removed+added == 0:
+		return "kept"
+	case removed == 0:
+		return counted(added, "segment") + " added"
+	case kept > 0:
+		return fmt.Sprintf("%s for %d, and %d kept", counted(added, "new segment"), removed, kept)
+	case removed == added:
+		return "rewritten"
+	}
+	return fmt.Sprintf("%s for %d", counted(added, "new segment"), removed)
 }

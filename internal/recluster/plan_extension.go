@@ -14,7 +14,7 @@ import (
 )
 
 // findGaps fills in gaps. An index that is damaged, may be withdrawn or needs more memory keeps the coverage
-// that it has, so that extending it is never what stops a job.
+// that it has. A value that an index refuses, or damage beyond its metadata, shows only when the job runs.
 func (p *planner) findGaps(ctx context.Context) error {
 	if p.Defer {
 		return nil
