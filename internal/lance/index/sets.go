@@ -104,11 +104,45 @@ func (l setLayout) scan(ctx context.Context, s *Segment, visit func([]uint64) er
 	var scanner rowset.Scanner
 	buffer := make([]uint64, scanBytes/8)
 	return f.each(ctx, func(batch []*array.Array) error {
-		for row := range batch[0].Len {
-			if err := visitSet(&scanner, buffer, s, batch[0].Value(row), l.sized, visit); err != nil {
-				return errs.At(err, "%s", f.Name())
-			}
+		if err := l.visitSets(&scanner, buffer, s, batch[0], visit); err != nil {
+			return errs.At(err, "%s", f.Name())
 		}
 		return nil
 	}, setsColumn)
+}
+
+// visitSets hands over neighbouring sets of one address together, since a unique column has no others.
+func (l setLayout) visitSets(
+	scanner *rowset.Scanner, buffer []uint64, s *Segment, sets *array.Array, visit func([]uint64) error,
+) error {
+	for row := 0; row < sets.Len; {
+		singles := l.leadingSingles(buffer, sets, row)
+		var err error
+		if len(singles) > 0 {
+			err = visit(singles)
+		} else {
+			err = visitSet(scanner, buffer, s, sets.Value(row), l.sized, visit)
+		}
+		if err != nil {
+			return err
+		}
+		row += max(len(singles), 1)
+	}
+	return nil
+}
+
+// leadingSingles fills the buffer with the addresses of the sets from a row on, for as long as each has one.
+func (l setLayout) leadingSingles(buffer []uint64, sets *array.Array, from int) []uint64 {
+	if !l.sized {
+		return nil
+	}
+	buffer = buffer[:min(len(buffer), sets.Len-from)]
+	for i := range buffer {
+		address, isSingle := rowset.Single(sets.Value(from + i))
+		if !isSingle {
+			return buffer[:i]
+		}
+		buffer[i] = address
+	}
+	return buffer
 }

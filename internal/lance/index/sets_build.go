@@ -246,14 +246,22 @@ type keyBlock struct {
 
 type entrySpan struct{ start, end uint32 }
 
+func (c *setsCollector) span(key uint32) entrySpan {
+	// If each key has one entry, that spares a read which would miss the cache.
+	if len(c.ends) == len(c.entries) {
+		return entrySpan{key, key + 1}
+	}
+	if key == 0 {
+		return entrySpan{0, c.ends[0]}
+	}
+	return entrySpan{c.ends[key-1], c.ends[key]}
+}
+
 func (b *keyBlock) fetch(c *setsCollector, rows []uint32) {
 	b.keys.Reset().AppendRows(c.keys, rows)
 	b.spans = mem.Sized(b.spans, len(rows))
 	for i, row := range rows {
-		b.spans[i] = entrySpan{end: c.ends[row]}
-		if row > 0 {
-			b.spans[i].start = c.ends[row-1]
-		}
+		b.spans[i] = c.span(row)
 	}
 	for _, span := range b.spans {
 		b.touched += c.entries[span.start]

@@ -17,6 +17,11 @@ type setEncoder struct {
 func (e *setEncoder) add(entries []uint64) { e.parts = append(e.parts, entries) }
 
 func (e *setEncoder) appendTo(dst []byte, sized bool) []byte {
+	if sized && len(e.parts) == 1 && len(e.parts[0]) == 1 {
+		only := e.parts[0][0]
+		e.parts = e.parts[:0]
+		return rowset.AppendSingle(dst, only)
+	}
 	set := rowset.SetWriter{Data: dst, Sized: sized}
 	set.Begin()
 	if !e.addRising(&set) {
