@@ -155,5 +155,29 @@ def json_path(bench: Bench) -> None:
     )
 
 
+def one_common_key(rng: np.random.Generator, n: int) -> pa.Array:
+    return pa.array(np.where(rng.random(n) < 0.99, 7, rng.integers(0, 1 << 40, n)))
+
+
+def long_keys_first(rng: np.random.Generator, n: int) -> pa.Array:
+    long = pc.binary_join_element_wise(names(rng, n // 25), "x" * 2000, "")
+    return pa.concat_arrays([long, names(rng, n - len(long)).cast(long.type)])
+
+
+def memory(bench: Bench) -> None:
+    """A small budget may be exceeded by 72 MiB, half of which the program takes before it does anything."""
+    budget = 64
+    for rows, case in [
+        (8_000_000, Case("BITMAP with one key in 99% of the rows", "BITMAP", one_common_key)),
+        (1_000_000, Case("BITMAP of long keys, and then short ones", "BITMAP", long_keys_first)),
+    ]:
+        table = bench.folder / case.values.__name__
+        write_table(table, case, bench.rows(rows))
+        options = ["--extend", "--memory", f"{budget}MiB"]
+        peak = max(harness.remap("indexes", clone(table, "ours"), *options).peak for _ in range(bench.turns))
+        check(table.with_name("ours"), case)
+        bench.report.at_most(f"{case.title}: peak in MiB", peak / harness.MIB, budget + 72)
+
+
 if __name__ == "__main__":
-    harness.main(__doc__, [btree, bitmap, label_list, zonemap, bloomfilter, json_path])
+    harness.main(__doc__, [btree, bitmap, label_list, zonemap, bloomfilter, json_path, memory])

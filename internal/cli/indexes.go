@@ -44,8 +44,10 @@ After an interruption, the same command goes on from the segments that were fini
 		c.planFlags(&o.CommitOptions)
 		var report *job.CommitReport
 		run := func(ctx context.Context) (_ *job.CommitReport, err error) {
-			if o.Extend {
-				// Early collections take a tenth of a small extension's time; --memory still holds.
+			// Early collections take a tenth of a small extension's time. But without them garbage fills
+			// the heap up to its limit, which for a small --memory lies well above that.
+			const roomy = 256 << 20
+			if o.Extend && o.Memory >= roomy {
 				debug.SetGCPercent(400)
 			}
 			report, err = job.Indexes(ctx, o)
