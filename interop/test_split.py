@@ -190,6 +190,20 @@ def test_new_rows_and_moved_rows_share_the_small_segment(make, path, stable):
     check(path, near)
 
 
+@pytest.mark.parametrize("lost_a_fragment", [False, True])
+def test_a_segment_is_not_split_if_the_move_would_unmask_its_entries(make, path, lost_a_fragment):
+    ds = make(path)
+    near = vector_of(ds, 7)
+    ds.merge_insert("id").when_matched_update_all().write_mode("rewrite_columns").execute(
+        rows(1, 20).select(["id", "vec"])
+    )
+    if lost_a_fragment:
+        lance.dataset(path).delete(f"id >= {5 * FRAGMENT_ROWS} AND id < {6 * FRAGMENT_ROWS}")
+    made = choices(remap("recluster", path, "--by", "key", "--fragments", "0,1"))
+    assert made == dict.fromkeys(NAMES, "split") | {"ivf_flat": "rewrite"}
+    check(path, near)
+
+
 def test_the_report_of_a_split_that_replaces_a_small_segment(make, path):
     make(path)
     remap("recluster", path, "--by", "key", "--fragments", 0)

@@ -11,7 +11,8 @@ import (
 // Spares, unless nil, says which of them stay.
 func (c *Carry) dropEmptySegments(spares func(table.Segment) bool) {
 	for i, segment := range c.indexes.Segments {
-		isLeftAlone := c.isBuilt(segment) || slices.Contains(c.Withdraw, segment.Index) || spares != nil && spares(segment)
+		isSpared := spares != nil && spares(segment)
+		isLeftAlone := isSpared || c.isBuilt(segment) || slices.Contains(c.Withdraw, segment.Index)
 		if isLeftAlone || !c.coversNothing(i) || c.carries(segment.UUID) {
 			continue
 		}

@@ -47,7 +47,9 @@ func (c *checker) checkEntries(ctx context.Context) error {
 		e := byName[segment.Index]
 		if e == nil {
 			field := table.FindField(columns, segment.Entry.Fields[0])
-			e = &entryCheck{checker: c, follower: follower, covered: roaring.New(), field: field, unmasked: roaring.New()}
+			e = &entryCheck{
+				checker: c, follower: follower, field: field, covered: roaring.New(), unmasked: roaring.New(),
+			}
 			byName[segment.Index] = e
 		}
 		e.segments = append(e.segments, segment)
