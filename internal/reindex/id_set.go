@@ -59,6 +59,44 @@ func (r idRows) readIDs(ctx context.Context) (idSet, error) {
 	return builder.finish(), nil
 }
 
+// mostBytes bounds the result of readIDs: a bit for each id that was ever handed out, or four bytes for each row.
+func (r idRows) mostBytes() int64 {
+	rows := physicalRows(r.head.FragmentsIn(r.fragments))
+	return min(int64(r.head.Manifest.NextRowId/8), 4*rows)
+}
+
+// passBytes is what keepOnly takes for each id of a call, with the id itself.
+const passBytes = 16
+
+// keepOnly does what that of an idSet does, but passes over the fragments in place of holding their ids.
+func (r idRows) keepOnly(ctx context.Context, ids []uint64) error {
+	asked := &idSetBuilder{set: rowset.Union{}}
+	for _, id := range ids {
+		asked.addRange(id, 1)
+	}
+	unseen := asked.finish()
+	err := r.each(ctx, func(_ uint32, own rowids.Sequence, deleted *roaring.Bitmap) error {
+		live := &idSetBuilder{set: rowset.Union{}}
+		live.addLive(own, deleted)
+		for upper, lower := range live.finish() {
+			if unseen[upper] != nil {
+				unseen[upper].AndNot(lower)
+			}
+		}
+		return ctx.Err()
+	})
+	if err != nil {
+		return err
+	}
+	for i, id := range ids {
+		upper, lower := sweep.Split(id)
+		if unseen[upper] != nil && unseen[upper].Contains(lower) {
+			ids[i] = sweep.Deleted
+		}
+	}
+	return nil
+}
+
 // idSet has stable row ids by their upper half. Lance hands ids out in order, so however the rows have been
 // sorted since, it takes at most a bit for each id, and a large one four bytes for each gap if that is less.
 type idSet rowset.Union

@@ -6,9 +6,13 @@ import (
 	"testing"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/google/uuid"
 
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/rowset"
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/sweep"
 )
@@ -71,5 +75,43 @@ func TestScatteredIDsAreLookedUpInATable(t *testing.T) {
 	}
 	if lookUpScatteredIDs(append(runs, idRun{id: 1 << 40, address: 7, rows: 1})) != nil {
 		t.Error("a table was made for ids that lie far apart")
+	}
+}
+
+// idsAfterMove rewrites the segments of a table with stable row ids, and returns the ids that each index then has.
+func idsAfterMove(t *testing.T, memory mem.Budget, wantHeld bool) map[string][]uint64 {
+	// A table that has handed out many ids would need more than a bit for each of its rows.
+	manyIDs := func(s *table.Snapshot) { s.Manifest.NextRowId = 1 << 30 }
+	request := choiceCase{table: "stable13", move: []uint32{0, 2}, edit: manyIDs}.request(t)
+	carry := testkit.Must(PlanCarry(t.Context(), request))
+	w := carry.newWriter(t.Context(), Resources{Threads: 1, Memory: memory}, nil, 1)
+	defer w.close()
+	found := map[string][]uint64{}
+	for _, task := range carry.Tasks {
+		if w.holdsIDs(task.Inputs[0]) != wantHeld {
+			t.Fatalf("with %d bytes, holding the ids of %s is not %t", memory, task.Index(), wantHeld)
+		}
+		job := testkit.Must(w.newJob(task, uuid.New()))
+		job.Memory = 1 << 30
+		testkit.Check(w.rewriteAndCheck(t.Context(), task, job))
+		testkit.Check(index.Addresses(t.Context(), w.newFiles(task, job.Output), func(ids []uint64) error {
+			found[task.Index()] = append(found[task.Index()], ids...)
+			return nil
+		}))
+	}
+	return found
+}
+
+func TestIDsThatDoNotFitAreFilteredInPasses(t *testing.T) {
+	held := idsAfterMove(t, 1<<30, true)
+	passed := idsAfterMove(t, 16<<10, false)
+	const liveRows = 4737
+	if len(held) != 5 || len(held["num_idx"]) != liveRows {
+		t.Fatalf("%d indexes were rewritten, and one has %d ids", len(held), len(held["num_idx"]))
+	}
+	for name, ids := range held {
+		if !slices.Equal(passed[name], ids) {
+			t.Errorf("%s has other ids after passes: %d against %d", name, len(passed[name]), len(ids))
+		}
 	}
 }

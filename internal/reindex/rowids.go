@@ -12,6 +12,7 @@ import (
 
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -107,6 +108,9 @@ func (w *writer) rowIDFilter(
 		return rowIDFilterByAddress(ctx, w.Head, input)
 	}
 	rows := idRows{head: w.Head, fragments: input.covered, deletedIn: deletedIn}
+	if !w.holdsIDs(input) {
+		return rows.keepOnly, nil
+	}
 	read := sync.OnceValues(func() (idSet, error) { return rows.readIDs(ctx) })
 	shared, _ := w.idSets.LoadOrStore(fmt.Sprint(deletedIn.Version(), input.covered.ToArray()), read)
 	staying, err := shared.(func() (idSet, error))()
@@ -117,6 +121,17 @@ func (w *writer) rowIDFilter(
 		staying.keepOnly(ids)
 		return nil
 	}, nil
+}
+
+// holdsIDs reports whether the ids of an input's rows fit in memory. Otherwise each batch is a pass over them.
+func (w *writer) holdsIDs(input *SegmentInput) bool {
+	rows := idRows{head: w.Head, fragments: input.covered}
+	return w.memory.For(mem.Translation).Fits(rows.mostBytes())
+}
+
+// idBatch is how many ids a pass takes.
+func (w *writer) idBatch() int {
+	return int(max(w.memory.For(mem.Translation).Split(w.workers).Count(passBytes), 1))
 }
 
 func rowIDFilterByAddress(ctx context.Context, s *table.Snapshot, input *SegmentInput) (translateFunc, error) {

@@ -168,6 +168,9 @@ func (w *writer) addTranslation(
 	}
 	job.Batch = t.batch
 	for i, input := range task.Inputs {
+		if input.HoldsRowIDs && !w.holdsIDs(input) {
+			job.Batch = w.idBatch()
+		}
 		if input.HoldsRowIDs {
 			job.Inputs[i].Translate, err = w.rowIDFilter(ctx, input, deletedIn)
 		} else {
