@@ -129,3 +129,39 @@ def test_a_target_size_that_stock_compaction_would_undo_is_named(path):
 
     assert BYTES_KEY in warnings(LIMIT // 2)[0]
     assert not warnings(2 * LIMIT)
+
+
+def test_stock_compaction_has_nothing_to_join_across_a_pin(path):
+    write(path, shuffled(0, 2500))
+    remap("pin", "add", path, "--ttl", "1h")
+    for night in range(3):
+        write(path, shuffled(100 * night, 100 * night + 100))
+        assert remap("recluster", path, "--by", "key")["status"] == "committed"
+        assert stock_rewrites(path) == 0
+        assert_nothing_to_do(path, "--by", "key")
+
+
+@pytest.mark.skipif(LANCE < 15, reason="an older compaction joins all files under the table's limit")
+def test_deleted_rows_do_not_make_stock_compaction_undo_a_sort(path):
+    append_wide(path, shuffled(0, 3000) * 10)
+    remap("recluster", path, "--by", "key")
+    lance.dataset(path).delete("key % 1000 = 10")
+    # Stock compaction would join these in the order of the key.
+    assert_nothing_to_do(path, "--by", "key")
+    append_wide(path, shuffled(12_000, 12_400))
+    remap("recluster", path, "--by", "key")
+    lance.dataset(path).delete("key % 1000 = 20")
+    remap("recluster", path, "--by", "key")
+    assert stock_rewrites(path) > 0
+    assert_nothing_to_do(path, "--by", "key")
+    assert stock_rewrites(path) == 0
+
+
+@pytest.mark.skipif(LANCE >= 15, reason="a newer compaction knows the table's limit")
+def test_what_an_older_compaction_joins_under_the_tables_limit_stays(path):
+    append_wide(path, shuffled(0, 3000))
+    remap("recluster", path, "--by", "key")
+    assert stock_rewrites(path) > 0
+    for _ in range(3):
+        assert_nothing_to_do(path, "--by", "key")
+        stock_rewrites(path)

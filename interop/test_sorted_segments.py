@@ -8,6 +8,7 @@ import pytest
 
 from support import QUADRANTS, SCALAR, VECTOR, add_index, check_indexes, remap, rows, stock_cleanup
 from test_index_parts import plan_small_parts
+from test_sort_planning import ROWS_KEY, stock_rewrites
 
 GRAPHS = [name for name in VECTOR if "hnsw" in name]
 # Lance searches only one vector index of a column.
@@ -126,3 +127,31 @@ def test_segments_that_cannot_be_merged_are_named_on_every_run(path, write, stab
     exec(re.search(r"ds\.optimize.*\)", warning)[0], {"ds": lance.dataset(path)})
     assert remap("recluster", path, "--by", "key")["warnings"] == []
     assert len(lance.dataset(path).get_fragments()) == 1
+
+
+@pytest.mark.parametrize("target", [2000, 5000])
+@pytest.mark.parametrize("write", [with_graphs, with_other_centroids])
+def test_stock_compaction_does_not_join_the_rows_of_two_segments(path, write, target):
+    write(path, stable=False)
+    lance.dataset(path).update_config({ROWS_KEY: str(target)})
+    for status in ["committed", "nothing_to_do"]:
+        assert remap("recluster", path, "--by", "key")["status"] == status
+        assert stock_rewrites(path) == 0
+
+
+@pytest.mark.parametrize("name", ["inverted", "ngram", GRAPHS[0]])
+def test_an_index_that_lacks_rows_is_named_on_every_run(path, name):
+    ds = lance.write_dataset(rows(0, N), path)
+    add_index(ds, name)
+    add_index(ds, "btree")
+    ds.insert(rows(N, N))
+    assert remap("recluster", path, "--by", "key", "--fragments", "1", "--dry-run")["warnings"] == []
+    for status in ["committed", "nothing_to_do"]:
+        report = remap("recluster", path, "--by", "key")
+        (warning,) = report["warnings"]
+        assert report["status"] == status and f'the rows that index "{name}" lacks are sorted apart' in warning
+
+    exec(re.search(r"ds\.optimize.*\)", warning)[0], {"ds": lance.dataset(path)})
+    assert remap("recluster", path, "--by", "key")["warnings"] == []
+    assert len(lance.dataset(path).get_fragments()) == 1
+    check_indexes(path, [name, "btree"])

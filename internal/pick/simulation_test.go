@@ -17,11 +17,13 @@ type simulation struct {
 	nextID    uint32
 	// cuts says that some destinations turn out too large, and are written in pieces.
 	cuts bool
+	// pins is that of the rows that are added.
+	pins int
 }
 
-func (s *simulation) add(keys []byte, cluster string) {
+func (s *simulation) add(keys []byte, cluster string, pins int) {
 	s.fragments = append(s.fragments, Fragment{
-		ID: s.nextID, Rows: int64(len(keys)), Files: 1, Cluster: cluster,
+		ID: s.nextID, Rows: int64(len(keys)), Files: 1, Cluster: cluster, Pins: pins,
 		Keys: Keys{Sorted: slices.IsSorted(keys), Low: []byte{slices.Min(keys)}, High: []byte{slices.Max(keys)}},
 	})
 	s.keys[s.nextID] = keys
@@ -38,7 +40,7 @@ func (s *simulation) appendRows() {
 	if s.random.IntN(2) == 0 {
 		slices.Sort(keys)
 	}
-	s.add(keys, "")
+	s.add(keys, "", s.pins)
 }
 
 // run does a job, and returns how many groups it had.
@@ -55,7 +57,9 @@ func (s *simulation) run() int {
 		if s.options.Sort {
 			slices.Sort(keys)
 		}
-		s.fragments = slices.DeleteFunc(s.fragments, func(f Fragment) bool { return slices.Contains(g.Sources, f.ID) })
+		isSource := func(f Fragment) bool { return slices.Contains(g.Sources, f.ID) }
+		pins := s.fragments[slices.IndexFunc(s.fragments, isSource)].Pins
+		s.fragments = slices.DeleteFunc(s.fragments, isSource)
 		cluster := fmt.Sprint(s.nextID)
 		for destination := range slices.Chunk(keys, int(g.DestinationRows)) {
 			pieceRows := len(destination)
@@ -63,7 +67,7 @@ func (s *simulation) run() int {
 				pieceRows = 1 + s.random.IntN(2*pieceRows)
 			}
 			for piece := range slices.Chunk(destination, pieceRows) {
-				s.add(piece, cluster)
+				s.add(piece, cluster, pins)
 			}
 		}
 	}
@@ -117,5 +121,25 @@ func TestAJobLeavesNothingForTheNextOrForStockCompaction(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestASortLeavesStockCompactionNothingToJoinAcrossAPin(t *testing.T) {
+	options := Options{Goal: ByKey, Sort: true, KeysKnown: true, TargetRows: 10, StockRows: 10}
+	for seed := range uint64(1000) {
+		s := &simulation{T: t, options: options, keys: map[uint32][]byte{}, random: rand.New(rand.NewPCG(seed, 0))}
+		// Two sets that both fill no destination cannot be parted.
+		for liveRows(s.fragments) < options.TargetRows {
+			s.appendRows()
+		}
+		for night := range 6 {
+			s.run()
+			s.checkNotJoined()
+			if s.run() > 0 {
+				t.Fatalf("seed %d, night %d: a second run moves rows", seed, night)
+			}
+			s.pins = 1
+			s.appendRows()
+		}
 	}
 }

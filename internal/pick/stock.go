@@ -7,11 +7,49 @@ import (
 
 // Stock compaction joins fragments that are below its targets, have the same indexes, and follow each other
 // by id. New fragments get the highest ids. A job must not bring two such fragments together, or stock
-// compaction would rewrite them, and the next job would have to repair that.
+// compaction would rewrite them, and the next job would have to repair that. It knows nothing of pins and bases.
 
+// isBelowStock goes by rows alone for a fragment with even one deleted row, as stock compaction does.
 func (o Options) isBelowStock(f Fragment) bool {
-	hasTheBytes := o.StockBytes > 0 && f.Files == 1 && f.Bytes >= o.StockBytes
+	hasTheBytes := o.StockBytes > 0 && f.Files == 1 && f.Deleted == 0 && f.Bytes >= o.StockBytes
 	return f.Rows < o.StockRows && !hasTheBytes
+}
+
+// hasShrunk reports whether a fragment is below stock compaction's targets only for its deleted rows.
+func (o Options) hasShrunk(f Fragment) bool {
+	whole := f
+	whole.Deleted = 0
+	return o.isBelowStock(f) && !o.isBelowStock(whole)
+}
+
+// unsortingJoins returns a test for two fragments that stock compaction joins only for their deleted rows, and
+// that are no neighbours by key. The next sort would move the result. Neighbours stay sorted, so they are left to it.
+func (o Options) unsortingJoins(candidates []Fragment) func(first, second Fragment) bool {
+	ranks := map[uint32]int{}
+	for rank, f := range slices.SortedStableFunc(slices.Values(candidates), compareBounds) {
+		ranks[f.ID] = rank
+	}
+	return func(first, second Fragment) bool {
+		return (o.hasShrunk(first) || o.hasShrunk(second)) && ranks[second.ID] != ranks[first.ID]+1
+	}
+}
+
+// smallFirst puts the groups that fill no destination before the others, which end in a small one but start
+// with a full one.
+func (o Options) smallFirst(a, b []Fragment) int { return falseFirst(o.fillsOne(a), o.fillsOne(b)) }
+
+func (o Options) fillsOne(sources []Fragment) bool {
+	return liveRows(sources) >= o.destinationRows(sources)
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
 }
 
 // stockRowsFor returns the rows from which stock compaction leaves a destination of some sources alone.
@@ -50,7 +88,8 @@ func (o Options) avoidsJoins(candidates []Fragment) bool {
 }
 
 // joins is what stock compaction would join after a job: fragments that it would have left alone without
-// the job, and those of an earlier job that have got a new neighbour.
+// the job, those of an earlier job that have got a new neighbour, and those that it would take out of order
+// to drop their deleted rows.
 type joins struct {
 	// fragments were to stay, and one of each pair is enough to part it.
 	fragments []Fragment
@@ -69,6 +108,7 @@ func (o Options) joinsAfter(candidates []Fragment, groups [][]Fragment) joins {
 	byID := slices.SortedFunc(slices.Values(candidates), compareIDs)
 	isBelow := func(i int) bool { return i >= 0 && i < len(byID) && o.isBelowStock(byID[i]) }
 	wasAlone := func(i int) bool { return !isBelow(i-1) && !isBelow(i+1) }
+	joinUnsorts := o.unsortingJoins(candidates)
 
 	var j joins
 	previous := -1
@@ -82,7 +122,7 @@ func (o Options) joinsAfter(candidates []Fragment, groups [][]Fragment) joins {
 			if followsOurs && o.Goal == Compact { // alone, the appended rows would only be copied
 				j.fragments = append(j.fragments, byID[previous])
 			}
-			if wasAlone(i) || followsOurs || isOursAndMeets {
+			if wasAlone(i) || followsOurs || isOursAndMeets || joinUnsorts(byID[previous], f) {
 				j.fragments = append(j.fragments, f)
 				continue
 			}

@@ -3,11 +3,13 @@ package recluster
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/reindex"
@@ -25,21 +27,29 @@ func (p *planner) classify(ctx context.Context, fragments []pick.Fragment) error
 	if err != nil {
 		return err
 	}
+	classes := groupNumbers(future, p.selected)
 	for i, held := range pinned {
 		name := fmt.Sprint(pin.KeyPrefix, i)
 		segment := coverage.Segment{UUID: name, Index: name, Stored: roaring.And(held, p.Live)}
 		future.Segments = append(future.Segments, segment)
 	}
-	classes := make(map[uint32]int, len(fragments))
-	for class, ids := range future.Groups(p.selected) {
-		for _, id := range ids {
-			classes[id] = class
-		}
-	}
+	pins := groupNumbers(future, p.selected)
 	for i := range fragments {
 		fragments[i].Class = classes[fragments[i].ID]
+		fragments[i].Pins = pins[fragments[i].ID]
 	}
 	return nil
+}
+
+// groupNumbers gives one number to the fragments that the same segments cover.
+func groupNumbers(t coverage.Table, fragments []uint32) map[uint32]int {
+	numbers := make(map[uint32]int, len(fragments))
+	for number, ids := range t.Groups(fragments) {
+		for _, id := range ids {
+			numbers[id] = number
+		}
+	}
+	return numbers
 }
 
 // segmentsOnceMerged has one segment for each index whose own can be merged, with the gaps that the job can close.
@@ -94,4 +104,38 @@ func (p *planner) warnOfSegments() {
 				"In pylance, %[3]s makes them one", runs, index.Name, index.Mending()))
 		}
 	}
+	p.warnOfGaps(selected)
+}
+
+// warnOfGaps names the indexes that cover only some of the selected fragments, and that the job does not extend.
+func (p *planner) warnOfGaps(selected *roaring.Bitmap) {
+	covered := txn.CoveredByIndex(p.indexes.Coverage, p.indexes.Coverage.Derive())
+	for _, name := range slices.Sorted(maps.Keys(covered)) {
+		isExtended := slices.ContainsFunc(p.gaps, func(gap reindex.Gap) bool { return gap.Name == name })
+		// The rows that the index of the order lacks do not move, which has a warning of its own.
+		if isExtended || name == p.ByIndex || covered[name] == nil || !covered[name].Intersects(selected) {
+			continue
+		}
+		if lacking := roaring.AndNot(selected, covered[name]); !lacking.IsEmpty() {
+			p.Warn(fmt.Sprintf("the rows that index %q lacks are sorted apart from the others, since this job does "+
+				"not extend it: a lookup by the key reads a fragment of each. In pylance, %s brings them together",
+				name, p.mendingOf(name)))
+		}
+	}
+}
+
+// mendingOf returns the pylance call after which an index is one segment with all rows.
+func (p *planner) mendingOf(name string) string {
+	for _, index := range p.unmerged {
+		if index.Name == name {
+			return index.Mending()
+		}
+	}
+	segments := 0
+	for _, entry := range p.Indices {
+		if entry.Name == name {
+			segments++
+		}
+	}
+	return reindex.OptimizeCall(name, fmt.Sprint("num_indices_to_merge=", segments))
 }
