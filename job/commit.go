@@ -45,6 +45,9 @@ type CommitOptions struct {
 	// Lease is how long the lease and the pin of a job outlast its process. Zero means
 	// [DefaultLease], and for [PlanJob], which leaves no process, [DefaultPlanLease].
 	Lease time.Duration
+
+	// restoredVersion, unless zero, is a version whose indexes Withdraw may name too.
+	restoredVersion uint64
 }
 
 // The defaults of [CommitOptions.Lease].
@@ -122,6 +125,7 @@ func (o CommitOptions) begin(ctx context.Context) (*table.Snapshot, commit.Optio
 	if latest.HasOldGuard() {
 		o.warn(table.OldGuardAdvice)
 	}
+	o.warnOfUnknownIndexes(ctx, latest)
 	return latest, options, latest.CheckWritable()
 }
 

@@ -61,6 +61,7 @@ func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 	if err := o.checkExtend(); err != nil {
 		return nil, err
 	}
+	o.restoredVersion = o.FromVersion
 	latest, options, err := o.begin(ctx)
 	if err != nil {
 		return nil, err
