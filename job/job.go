@@ -126,7 +126,12 @@ func (r Runtime) openTable(ctx context.Context, root string, version uint64) (*t
 	if root == "" {
 		return nil, errs.Usage("no table is given")
 	}
-	return table.Open(ctx, r.store(), root, version)
+	s, err := table.Open(ctx, r.store(), root, version)
+	if err != nil {
+		return nil, err
+	}
+	s.Memory = r.memoryBeside(root)
+	return s, nil
 }
 
 // Input is a column of labels or addresses: Parquet, Arrow IPC, CSV or text,

@@ -26,3 +26,11 @@ func TestTakingLeavesLessForEachShare(t *testing.T) {
 		t.Errorf("a quarter is %d", budget.Split(4))
 	}
 }
+
+func TestOnlyASmallBudgetLetsTheHeapExceedIt(t *testing.T) {
+	for budget, want := range map[Budget]int64{16: 48, 48: 64, 64: 64, 96: 80, 1024: 1008} {
+		if got := (budget << 20).HeapLimit() >> 20; got != want {
+			t.Errorf("the heap may take %d MiB of %d, want %d", got, budget, want)
+		}
+	}
+}

@@ -8,9 +8,9 @@ const ProgramBytes = 16 << 20
 // HeapLimit is the limit that a process with this budget gives the garbage collector. Without
 // one, garbage may grow as large as all that is kept.
 func (b Budget) HeapLimit() int64 {
-	// A small budget still needs room for what any process holds.
-	const anyProcess, small = 32 << 20, 128 << 20
-	return max(min(b.Bytes()+anyProcess, small-ProgramBytes), b.Bytes()-ProgramBytes)
+	// A budget below small still needs room for what any process holds.
+	const anyProcess, small = 32 << 20, 64 << 20
+	return max(min(b.Bytes()+anyProcess, small), b.Bytes()-ProgramBytes)
 }
 
 // Collect is for the end of a step that has let go of about that many bytes. The next step then reuses them, where

@@ -119,6 +119,9 @@ var (
 	ComparedTranslation = share("comparison", 8)
 )
 
+// DistinctRows is a hash for each row of a stock compaction. They are gone before its rows are compared.
+var DistinctRows = share("telling columns", 16)
+
 // Rewriting index segments.
 var (
 	// Translation is the tables of the translator, or else the batches that take their place.
@@ -149,6 +152,9 @@ var (
 	// GraphRepair is the part of an HNSW graph that loses nodes.
 	GraphRepair = share("vector index", 24)
 )
+
+// MergedInputs is what a merge has read of all its segments.
+var MergedInputs = share("merge", 4)
 
 // Rewriting an index that has a set of rows for each key. What is left is for its pages.
 var (

@@ -242,7 +242,7 @@ func (r entryRange) countNulls(ctx context.Context, ends *array.Array, at int) (
 	if ends.IsNull(at + 1) {
 		return int(r.end - r.first), nil
 	}
-	values, err := r.scanValues(ctx, false)
+	values, err := r.scanValues(ctx, false, scanBytes)
 	if err != nil {
 		return 0, err
 	}

@@ -1,7 +1,6 @@
 package index_test
 
 import (
-	"context"
 	"fmt"
 	"runtime"
 	"slices"
@@ -100,12 +99,7 @@ func TestBTreeWhoseValuesDecodeToFarMoreThanIsStored(t *testing.T) {
 	entries.addTo(s, "page_data.lance")
 
 	job, _ := jobOf(t, index.Job{Memory: 1 << 20, Batch: rows}, lancefile.V22, nil, s)
-	job.Inputs[0].Translate = func(_ context.Context, addresses []uint64) error {
-		for i := range addresses {
-			addresses[i] = index.Dead
-		}
-		return nil
-	}
+	job.Inputs[0].Translate = dropAll
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	testkit.Check(index.Rewrite(t.Context(), job))

@@ -18,7 +18,8 @@ type entryRange struct {
 // btreeSource yields the entries of a BTREE that stay.
 type btreeSource struct {
 	input Input
-	batch int
+	// batch is the addresses that are translated at a time, and readBytes what is read at a time.
+	batch, readBytes int
 	// keepSymbols leaves strings compressed, which they can be only if they are compared with no others.
 	keepSymbols bool
 	// unread are the ranges that come after the current one.
@@ -46,6 +47,7 @@ func newBTreeSource(b *btree, input Input, job *Job, part Part) *btreeSource {
 	return &btreeSource{
 		input:       input,
 		batch:       max(job.Batch/len(job.Inputs), 1),
+		readBytes:   job.inputBytes(),
 		keepSymbols: len(job.Inputs) == 1,
 		unread:      b.rangesOf(part),
 		live:        array.New(ids),
@@ -61,7 +63,7 @@ func (s *btreeSource) startRange(ctx context.Context) (bool, error) {
 	next := s.unread[0]
 	s.unread = s.unread[1:]
 	var err error
-	s.scanner, err = next.scanValues(ctx, s.keepSymbols)
+	s.scanner, err = next.scanValues(ctx, s.keepSymbols, s.readBytes)
 	if err != nil {
 		return false, err
 	}
@@ -78,14 +80,14 @@ func (s *btreeSource) startRange(ctx context.Context) (bool, error) {
 }
 
 // scanValues bounds what a batch decodes to, which the stored size of repeated values does not.
-func (r entryRange) scanValues(ctx context.Context, keepSymbols bool) (*lancefile.Scanner, error) {
+func (r entryRange) scanValues(ctx context.Context, keepSymbols bool, bytes int) (*lancefile.Scanner, error) {
 	values, err := r.OpenColumn(ctx, r.columns, btreeValuesColumn)
 	if err != nil {
 		return nil, err
 	}
 	values.KeepSymbols = keepSymbols
 	sources, types := []lancefile.Source{values}, []*array.Type{values.Type}
-	return lancefile.NewScanner(sources, types, r.first, r.end, scanBytes/2), nil
+	return lancefile.NewScanner(sources, types, r.first, r.end, bytes/2), nil
 }
 
 func (s *btreeSource) addressesEnd() int64 { return s.addressesFrom + int64(s.addresses.Len) }
@@ -94,15 +96,15 @@ func (s *btreeSource) addressesEnd() int64 { return s.addressesFrom + int64(s.ad
 func (s *btreeSource) translateMore(ctx context.Context) error {
 	s.addressesFrom = s.addressesEnd()
 	n := int(min(int64(s.batch), s.end-s.addressesFrom))
-	if err := readAddresses(ctx, s.ids, s.addresses.Reset(), s.addressesFrom, n); err != nil {
+	if err := readAddresses(ctx, s.ids, s.addresses.Reset(), s.addressesFrom, n, s.readBytes); err != nil {
 		return err
 	}
 	return s.input.Translate(ctx, array.Values[uint64](s.addresses))
 }
 
 // readAddresses reads in pieces, so that the stored bytes of many are not in memory at once.
-func readAddresses(ctx context.Context, column *lancefile.Column, dst *array.Array, first int64, n int) error {
-	const piece = scanBytes / 8
+func readAddresses(ctx context.Context, column *lancefile.Column, dst *array.Array, first int64, n, bytes int) error {
+	piece := bytes / 8
 	dst.Data = slices.Grow(dst.Data, 8*n)
 	for done := 0; done < n; done += piece {
 		if err := column.Read(ctx, dst, first+int64(done), min(piece, n-done)); err != nil {

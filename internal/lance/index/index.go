@@ -68,6 +68,17 @@ type Job struct {
 	sortedKeys bool
 }
 
+// inputBytes is the batch of each input, all of which a merge reads side by side.
+func (j *Job) inputBytes() int {
+	// A batch is held as it was stored and as it decodes. A smaller one than the least would cost a read for few entries.
+	const copies, least = 2, 16 << 10
+	if len(j.Inputs) <= 1 {
+		return scanBytes
+	}
+	each := j.Memory.For(mem.MergedInputs).Split(copies * len(j.Inputs))
+	return int(min(max(each, least), scanBytes))
+}
+
 // Column hands visit the indexed values of one fragment, deleted rows included.
 type Column func(visit func(values *array.Array) error) error
 

@@ -40,7 +40,7 @@ func (q *cursorQueue) push(ctx context.Context, c *setCursor) error {
 func (w *setsWriter) addSorted(ctx context.Context) error {
 	var queue cursorQueue
 	for input, source := range w.sources {
-		scanner := scanBounded(rowRange{0, source.Rows}, source.keys, source.sets)
+		scanner := source.scan(rowRange{0, source.Rows}, source.keys, source.sets)
 		if err := queue.push(ctx, &setCursor{Scanner: scanner, input: input}); err != nil {
 			return err
 		}

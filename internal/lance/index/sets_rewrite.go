@@ -77,7 +77,7 @@ func (l setLayout) newWriter(
 	}
 	w.regrouper = newRegrouper(job, l.sized, w.addNewSet)
 	for _, f := range files {
-		source, err := newSetSource(ctx, f, largestSet(job.Memory))
+		source, err := newSetSource(ctx, f, job)
 		if err != nil {
 			return nil, err
 		}
@@ -127,7 +127,7 @@ func (f *newFile) noteSetCount(count int64) {
 func (w *setsWriter) addInOrder(ctx context.Context) error {
 	source := w.sources[0]
 	rows := rowRange{source.firstRowOf(w.part), source.firstRowOf(Part{w.part.Number + 1, w.part.Of})}
-	scanner := scanBounded(rows, source.keys, source.sets)
+	scanner := source.scan(rows, source.keys, source.sets)
 	return scanner.Each(ctx, func() error {
 		keys, sets := scanner.Batch[0], scanner.Batch[1]
 		for i := range keys.Len {

@@ -75,6 +75,7 @@ type setSource struct {
 	*file
 	keys, sets boundedColumn
 	pages      pageSizes // of the sets
+	batchBytes int
 
 	// read has the lowest and highest rows whose sets were used.
 	read rowRange
@@ -84,7 +85,8 @@ type setSource struct {
 	next   int64
 }
 
-func newSetSource(ctx context.Context, f *file, most int64) (*setSource, error) {
+func newSetSource(ctx context.Context, f *file, job *Job) (*setSource, error) {
+	most := largestSet(job.Memory)
 	keys, err := f.OpenColumn(ctx, f.columns, setKeysColumn)
 	if err != nil {
 		return nil, err
@@ -94,27 +96,28 @@ func newSetSource(ctx context.Context, f *file, most int64) (*setSource, error) 
 		return nil, err
 	}
 	return &setSource{
-		file:   f,
-		keys:   boundedColumn{keys, f.Name(), most},
-		sets:   boundedColumn{sets, f.Name(), most},
-		pages:  sets.PageSizes(),
-		single: array.New(sets.Type),
+		file:       f,
+		keys:       boundedColumn{keys, f.Name(), most},
+		sets:       boundedColumn{sets, f.Name(), most},
+		pages:      sets.PageSizes(),
+		batchBytes: job.inputBytes(),
+		single:     array.New(sets.Type),
 	}, nil
 }
 
-func scanBounded(rows rowRange, columns ...boundedColumn) *lancefile.Scanner {
+func (s *setSource) scan(rows rowRange, columns ...boundedColumn) *lancefile.Scanner {
 	var sources []lancefile.Source
 	var types []*array.Type
 	for _, column := range columns {
 		sources = append(sources, column)
 		types = append(types, column.Type)
 	}
-	return lancefile.NewScanner(sources, types, rows.first, rows.end, scanBytes)
+	return lancefile.NewScanner(sources, types, rows.first, rows.end, s.batchBytes)
 }
 
 // eachKeys hands visit all keys, in batches, with the row of the first.
 func (s *setSource) eachKeys(ctx context.Context, visit func(keys *array.Array, first int64)) error {
-	scanner := scanBounded(rowRange{0, s.Rows}, s.keys)
+	scanner := s.scan(rowRange{0, s.Rows}, s.keys)
 	return scanner.Each(ctx, func() error {
 		visit(scanner.Batch[0], scanner.First)
 		return nil
@@ -136,7 +139,7 @@ func (s *setSource) setAt(ctx context.Context, row int64) ([]byte, error) {
 		return s.single.Value(0), nil
 	}
 	if s.ahead == nil {
-		s.ahead = scanBounded(rowRange{row, s.Rows}, s.sets)
+		s.ahead = s.scan(rowRange{row, s.Rows}, s.sets)
 	}
 	if _, err := s.ahead.Next(ctx); err != nil {
 		return nil, err

@@ -19,11 +19,12 @@ const (
 	narrowRowBytes = 64
 	// smallColumnBytes is so little of a fragment that the column counts as narrow whatever its rows take.
 	smallColumnBytes = 1 << 20
-	// mostDistinctRows is how many rows may have a hash each in memory.
-	mostDistinctRows = 4 << 20
-	// compactionMemory is for comparing a compaction's rows. It is what the smallest job has.
-	compactionMemory mem.Budget = 128 << 20
 )
+
+func (c *compaction) memory() mem.Budget {
+	const smallJob = 64 << 20
+	return cmp.Or(c.next.Memory, smallJob)
+}
 
 // comparedCompactions has the *Difference of each compaction that this process has compared, by its digest.
 // A commit on a pinned table derives the same ones in every attempt.
@@ -70,7 +71,7 @@ func (c *compaction) firstDifference(ctx context.Context, exact []*array.Type) (
 	}
 	comparison := Comparison{
 		Snapshot: c.next, Sources: c.old, Destinations: c.destinations,
-		Transition: transition, Memory: compactionMemory,
+		Transition: transition, Memory: c.memory(),
 	}
 	return comparison.FirstDifference(ctx, columns)
 }
@@ -126,13 +127,14 @@ func (c *compaction) areDistinct(ctx context.Context, columns []*array.Type) (bo
 		starts = append(starts, starts[i]+destination.PhysicalRows)
 	}
 	rows := starts[len(c.destinations)]
-	if rows > mostDistinctRows {
+	const hashBytes = 8
+	if !c.memory().For(mem.DistinctRows).Fits(hashBytes * int64(rows)) {
 		return false, nil
 	}
 	hashes := make([]uint64, rows)
 	var values []uint64
 	for some := range slices.Chunk(columns, comparedColumns) {
-		scans := c.next.NewScans(ctx, compactionMemory, comparedBatchBytes, len(c.destinations), func(i int) Span {
+		scans := c.next.NewScans(ctx, c.memory(), comparedBatchBytes, len(c.destinations), func(i int) Span {
 			return Span{Fragment: c.destinations[i], End: int64(c.destinations[i].PhysicalRows), Columns: some}
 		})
 		err := scans.Each(ctx, 1, func(_, i int, scan Scan) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/rowmap"
 )
@@ -37,6 +38,19 @@ func TestOnlyRowsInOrderMakeACompaction(t *testing.T) {
 	testkit.WantError(t, err, errs.ErrUnsupported, "row 0 of fragment 0 and row 0 of fragment 2 have different values")
 	_, err = claim(s, []int{0, 2}, []int{0}).derive(t.Context(), 1)
 	testkit.WantError(t, err, errs.ErrUnsupported, "turned 80 rows into 40")
+}
+
+func TestRowsGetAHashEachOnlyWithinTheBudget(t *testing.T) {
+	s := fixture(t, "tiny14")
+	c := claim(s, []int{2, 0}, []int{2, 0})
+	testkit.Check(c.findDestinations())
+	columns := testkit.Must(s.Columns())
+	for memory, want := range map[mem.Budget]bool{1 << 20: true, 1 << 10: false} {
+		s.Memory = memory
+		if got := testkit.Must(c.areDistinct(t.Context(), columns)); got != want {
+			t.Errorf("in %d bytes, 80 rows count as distinct: %v", memory, got)
+		}
+	}
 }
 
 func TestLiveRowsAreFoundAmongDeletedOnes(t *testing.T) {

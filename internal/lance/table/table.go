@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -38,6 +39,8 @@ const (
 type Table struct {
 	Store store.Store
 	Root  string
+	// Memory is for checking the rows of stock compactions. If it is zero, they get what a small job has.
+	Memory mem.Budget
 	// inverted names hold 2^64-1 minus the version in 20 digits, so that the
 	// newest sorts first. The older scheme holds the version itself.
 	inverted bool
