@@ -39,6 +39,10 @@ var MapCounts = share("row tasks", 8)
 // It is below DictionaryKeys, since destinations turn out uneven.
 var SpilledDictionaryKeys = share("plan", 8)
 
+// PartTotals is what a plan lets the tasks after the scatter stage hold of the rows that each part gives each
+// destination. Both grow with the table, so a large one gets fewer parts than its bytes would ask for.
+var PartTotals = share("plan", 2)
+
 // A task that labels rows by the partitions of a vector index.
 var (
 	LabelTranslation = share("label task", 16)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // DeletionRule says how the rows without a position must relate to the deleted rows of some sources.
@@ -29,7 +30,7 @@ func Check(ctx context.Context, r *Reader, sources []Source, rule DeletionRule) 
 	unique := newBijection(r.info.Live, exactPositions)
 	described := newSourceRows(r.info.Sources)
 	var live uint64
-	err := r.eachBlock(ctx, sources, rule, func(first uint64, all, positions []uint64) error {
+	err := r.eachBlock(ctx, newSourceRows(sources), rule, func(first uint64, all, positions []uint64) error {
 		live += uint64(len(positions))
 		i := unique.add(positions)
 		if i < 0 {
@@ -63,8 +64,9 @@ func nthLive(positions []uint64, n int) int {
 // at other places. It fails unless the rows without a position are exactly the deleted ones of the options' sources.
 func Copy(ctx context.Context, out io.Writer, r *Reader, options Options) (size int64, err error) {
 	// Where the totals differ, a row differs too, and that makes the better message.
-	if newSourceRows(options.Sources).live != r.info.Live {
-		if err := r.eachBlock(ctx, options.Sources, ExactDeletions, nil); err != nil {
+	sources := options.sourceRows()
+	if options.DeletedOf == nil && sources.live != r.info.Live {
+		if err := r.eachBlock(ctx, sources, ExactDeletions, nil); err != nil {
 			return 0, err
 		}
 	}
@@ -74,7 +76,7 @@ func Copy(ctx context.Context, out io.Writer, r *Reader, options Options) (size 
 	}
 	defer w.Abort()
 	write := func(_ uint64, _, live []uint64) error { return w.Write(live) }
-	if err := r.eachBlock(ctx, options.Sources, ExactDeletions, write); err != nil {
+	if err := r.eachBlock(ctx, sources, ExactDeletions, write); err != nil {
 		return 0, err
 	}
 	if err := w.Close(); err != nil {
@@ -87,17 +89,16 @@ func Copy(ctx context.Context, out io.Writer, r *Reader, options Options) (size 
 type visitor func(first uint64, all, live []uint64) error
 
 // eachBlock compares each block with the sources, and then calls visit unless that is nil.
-func (r *Reader) eachBlock(ctx context.Context, sources []Source, rule DeletionRule, visit visitor) error {
-	return r.eachBlockOf(ctx, 0, r.info.Shape.Blocks(), sources, rule, visit)
+func (r *Reader) eachBlock(ctx context.Context, given sourceRows, rule DeletionRule, visit visitor) error {
+	return r.eachBlockOf(ctx, 0, r.info.Shape.Blocks(), given, rule, visit)
 }
 
 func (r *Reader) eachBlockOf(
-	ctx context.Context, firstBlock, endBlock int, sources []Source, rule DeletionRule, visit visitor,
+	ctx context.Context, firstBlock, endBlock int, given sourceRows, rule DeletionRule, visit visitor,
 ) error {
-	if err := r.compareSources(sources); err != nil {
+	if err := r.compareSources(given.sources); err != nil {
 		return err
 	}
-	given := newSourceRows(sources)
 	var b Block
 	var deleted, live []uint64
 	for block := firstBlock; block < endBlock; block++ {
@@ -108,22 +109,35 @@ func (r *Reader) eachBlockOf(
 			return err
 		}
 		first, rows := r.info.Shape.Block(block)
-		deleted = given.appendDeleted(deleted[:0], first, rows)
+		var err error
+		deleted, err = given.appendDeleted(deleted[:0], first, rows)
+		if err != nil {
+			return err
+		}
 		if i, fault := compareDeleted(&b, deleted, rule); fault != "" {
 			return errs.Invalid("%s: %s %s", r.info.Name, given.describe(first+uint64(i)), fault)
 		}
 		if visit == nil {
 			continue
 		}
-		live = append(live[:0], b.Positions...)
-		if b.live < rows {
-			live = slices.DeleteFunc(live, func(position uint64) bool { return position == NoPosition })
-		}
+		live = livePositions(live, b.Positions)
 		if err := visit(first, b.Positions, live); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// livePositions leaves out those of deleted rows, in the memory of buffer.
+func livePositions(buffer, positions []uint64) []uint64 {
+	buffer = mem.Sized(buffer, len(positions))
+	live := 0
+	// Without a branch, since rows are deleted at random. Only NoPosition has the highest bit.
+	for _, position := range positions {
+		buffer[live] = position
+		live += int(^position >> 63)
+	}
+	return buffer[:live]
 }
 
 // compareDeleted returns a row of a block that breaks the rule, and how. The fault is empty if there is none.

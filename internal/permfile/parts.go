@@ -39,17 +39,14 @@ func shareOf(total uint64, part, parts int) uint64 {
 	return total/uint64(parts)*uint64(part) + min(uint64(part), total%uint64(parts))
 }
 
-// RowsOfPart returns the source rows, from first up to end, of one of some even parts of the blocks.
-func (r *Reader) RowsOfPart(part, parts int) (first, end uint64) {
+// EndOfPart returns the source row before which one of some even parts of the blocks ends.
+func (r *Reader) EndOfPart(part, parts int) uint64 {
 	shape := r.info.Shape
-	start := func(part int) uint64 {
-		return min(shareOf(uint64(shape.Blocks()), part, parts)*uint64(shape.BlockRows), shape.Rows)
-	}
-	return start(part), start(part + 1)
+	return min(shareOf(uint64(shape.Blocks()), part+1, parts)*uint64(shape.BlockRows), shape.Rows)
 }
 
-// CopyPart is [Copy] for one such part. The options must not change the size of blocks, and need only the
-// deletions among the part's rows.
+// CopyPart is [Copy] for one such part. The options must not change the size of blocks. Only the
+// deletions among the part's rows are looked at.
 func CopyPart(ctx context.Context, out io.Writer, r *Reader, options Options, part, parts int) (Part, error) {
 	w, err := newWriter(out, options)
 	if err != nil {
@@ -66,9 +63,11 @@ func CopyPart(ctx context.Context, out io.Writer, r *Reader, options Options, pa
 	w.unique = summing(w.info.Live)
 	w.blocks = w.blocks[:end]
 	w.block = first
-	w.startBlock()
+	if err := w.startBlock(); err != nil {
+		return Part{}, err
+	}
 	write := func(_ uint64, _, live []uint64) error { return w.Write(live) }
-	if err := r.within(first, end).eachBlockOf(ctx, first, end, options.Sources, ExactDeletions, write); err != nil {
+	if err := r.within(first, end).eachBlockOf(ctx, first, end, w.sources, ExactDeletions, write); err != nil {
 		return Part{}, err
 	}
 	expected := w.unique.sumOf(shareOf(w.info.Live, part, parts), shareOf(w.info.Live, part+1, parts))
@@ -122,7 +121,7 @@ func CheckPart(ctx context.Context, r *Reader, stored store.File, part Part) err
 	blocks := append(make([]byte, extentSize*s.firstBlock), s.blocks...)
 	copied := newReader(info, &file{cached: store.Cached(stored), end: uint64(stored.Size()), blocks: blocks})
 	found := summing(info.Live)
-	err = copied.eachBlockOf(ctx, s.firstBlock, s.endBlock, info.Sources, AnyDeletions,
+	err = copied.eachBlockOf(ctx, s.firstBlock, s.endBlock, newSourceRows(info.Sources), AnyDeletions,
 		func(_ uint64, _, live []uint64) error {
 			found.add(live) // the reader has checked their range
 			return nil

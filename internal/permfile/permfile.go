@@ -71,6 +71,9 @@ func Sources[S ~struct {
 type Options struct {
 	// Sources are in scan order. Their bitmaps are only read.
 	Sources []Source
+	// DeletedOf, unless nil, takes the place of the sources' bitmaps, so that those need not all be in memory.
+	// It gets the position of a source, and mostly that of the last call or the next.
+	DeletedOf func(source int) (*roaring.Bitmap, error)
 	// DestinationRows has the rows of each destination, which add up to the live rows of the sources.
 	DestinationRows []uint32
 	// BlockRows is the number of source rows per block; zero means 65,536.
@@ -132,11 +135,22 @@ func (o Options) info() (Info, error) {
 type sourceRows struct {
 	sources []Source
 	before  []uint64 // the rows before each source, and after the last
-	live    uint64
+	// live is not known if deletedOf reads the bitmaps one by one.
+	live      uint64
+	deletedOf func(source int) (*roaring.Bitmap, error)
+}
+
+func (o Options) sourceRows() sourceRows {
+	s := newSourceRows(o.Sources)
+	if o.DeletedOf != nil {
+		s.deletedOf = o.DeletedOf
+	}
+	return s
 }
 
 func newSourceRows(sources []Source) sourceRows {
 	s := sourceRows{sources: sources, before: make([]uint64, len(sources)+1)}
+	s.deletedOf = func(source int) (*roaring.Bitmap, error) { return sources[source].Deleted, nil }
 	for i, source := range sources {
 		s.before[i+1] = s.before[i] + uint64(source.Rows)
 		s.live += uint64(source.Rows)
@@ -158,13 +172,17 @@ func (s sourceRows) describe(row uint64) string {
 }
 
 // appendDeleted appends those of some rows that are deleted, counted from the first.
-func (s sourceRows) appendDeleted(dst []uint64, first uint64, rows int) []uint64 {
+func (s sourceRows) appendDeleted(dst []uint64, first uint64, rows int) ([]uint64, error) {
 	end := first + uint64(rows)
 	for i := holder(s.before, first); s.before[i] < end; i++ {
-		if s.sources[i].Deleted == nil {
+		offsets, err := s.deletedOf(i)
+		if err != nil {
+			return nil, err
+		}
+		if offsets == nil {
 			continue
 		}
-		deleted := s.sources[i].Deleted.Iterator()
+		deleted := offsets.Iterator()
 		deleted.AdvanceIfNeeded(uint32(max(first, s.before[i]) - s.before[i]))
 		for deleted.HasNext() {
 			row := s.before[i] + uint64(deleted.Next())
@@ -174,5 +192,5 @@ func (s sourceRows) appendDeleted(dst []uint64, first uint64, rows int) []uint64
 			dst = append(dst, row-first)
 		}
 	}
-	return dst
+	return dst, nil
 }

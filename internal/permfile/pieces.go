@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/rowremap/remap/internal/errs"
@@ -214,11 +215,11 @@ func (p *pieced) fill(ctx context.Context, w *window, firstBlock int) error {
 }
 
 func (p *pieced) place(w *window, piece *listedPiece, rows, positions []uint64) error {
+	if i := w.firstTaken(rows); i >= 0 {
+		return errs.Corrupt("%s has %s, and so has another piece", piece.Path, p.sources.describe(rows[i]))
+	}
 	for i, row := range rows {
 		at := int(row - w.first)
-		if w.entry(at) != 0 {
-			return errs.Corrupt("%s has %s, and so has another piece", piece.Path, p.sources.describe(row))
-		}
 		entry := piece.first + positions[i] + 1
 		w.low[at] = uint32(entry)
 		if w.high != nil {
@@ -226,6 +227,20 @@ func (p *pieced) place(w *window, piece *listedPiece, rows, positions []uint64) 
 		}
 	}
 	return nil
+}
+
+// firstTaken returns the index of a row that has a position already, or -1.
+func (w *window) firstTaken(rows []uint64) int {
+	// The more pieces there are, the further apart their rows lie. In a loop this short the cache misses overlap.
+	low, first := w.low, w.first
+	var taken uint32
+	for _, row := range rows {
+		taken |= low[row-first]
+	}
+	if taken == 0 && w.high == nil {
+		return -1
+	}
+	return slices.IndexFunc(rows, func(row uint64) bool { return w.entry(int(row-first)) != 0 })
 }
 
 func (p *pieced) decode(_ context.Context, out *placement, b *Block, numbering *Numbering) error {

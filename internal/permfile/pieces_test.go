@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/mem"
@@ -129,6 +132,32 @@ func TestCopyCutsElsewhere(t *testing.T) {
 	if !bytes.Equal(out.Bytes(), m.write()) {
 		t.Error("the copy differs from a file that was written so")
 	}
+}
+
+func TestCopyTakesDeletionsOneSourceAtATime(t *testing.T) {
+	m := everyForm()
+	r := testkit.Must(open(m.write()))
+	options := m.Options
+	options.Sources = r.Info().Sources
+	options.DeletedOf = func(source int) (*roaring.Bitmap, error) { return m.Sources[source].Deleted, nil }
+	var out bytes.Buffer
+	testkit.Must(permfile.Copy(t.Context(), &out, r, options))
+	if !bytes.Equal(out.Bytes(), m.write()) {
+		t.Error("the copy differs from a file that was written whole")
+	}
+
+	tooMany := options
+	tooMany.DestinationRows = []uint32{uint32(len(m.live)) + 1}
+	_, err := permfile.Copy(t.Context(), io.Discard, r, tooMany)
+	testkit.WantError(t, err, errs.ErrInvalid, "live rows, but the destinations have")
+
+	options.DeletedOf = func(int) (*roaring.Bitmap, error) { return roaring.New(), nil }
+	_, err = permfile.Copy(t.Context(), io.Discard, r, options)
+	testkit.WantError(t, err, errs.ErrInvalid, "of fragment")
+
+	options.DeletedOf = func(int) (*roaring.Bitmap, error) { return nil, errs.Corrupt("a deletion file") }
+	_, err = permfile.Copy(t.Context(), io.Discard, r, options)
+	testkit.WantError(t, err, errs.ErrCorrupt, "a deletion file")
 }
 
 func TestManyPiecesAreCompactAndTakeFewReads(t *testing.T) {

@@ -21,6 +21,8 @@ type Writer struct {
 	err     error
 	// isPart says that candidates for a merge are only listed.
 	isPart bool
+	// added counts the positions so far.
+	added uint64
 
 	// The block being filled.
 	block     int
@@ -55,12 +57,11 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if live := w.sources.live; live != w.info.Live {
-		return nil, errs.Invalid("the sources have %d live rows, but the destinations have %d", live, w.info.Live)
+	if live := w.sources.live; options.DeletedOf == nil && live != w.info.Live {
+		return nil, w.otherLiveRows(live)
 	}
 	w.unique = newBijection(w.info.Live, exactPositions)
-	w.startBlock()
-	return w, nil
+	return w, w.startBlock()
 }
 
 func newWriter(out io.Writer, options Options) (*Writer, error) {
@@ -68,19 +69,24 @@ func newWriter(out io.Writer, options Options) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	sources := newSourceRows(options.Sources)
+	sources := options.sourceRows()
 	blocks := make([]extent, info.Shape.Blocks())
 	return &Writer{out: output{out: out}, info: info, sources: sources, blocks: blocks}, nil
 }
 
-func (w *Writer) startBlock() {
+func (w *Writer) otherLiveRows(live uint64) error {
+	return errs.Invalid("the sources have %d live rows, but the destinations have %d", live, w.info.Live)
+}
+
+func (w *Writer) startBlock() (err error) {
 	w.positions = w.positions[:0]
 	if w.block == len(w.blocks) {
-		return
+		return nil
 	}
 	first, rows := w.info.Shape.Block(w.block)
-	w.deleted = w.sources.appendDeleted(w.deleted[:0], first, rows)
+	w.deleted, err = w.sources.appendDeleted(w.deleted[:0], first, rows)
 	w.live = rows - len(w.deleted)
+	return err
 }
 
 // Write takes the positions of the next live rows.
@@ -100,6 +106,7 @@ func (w *Writer) add(positions []uint64) error {
 			return errs.Invalid("%s %s", w.describeLive(len(w.positions)+i), w.unique.fault(taken[i]))
 		}
 		w.positions = append(w.positions, taken...)
+		w.added += uint64(len(taken))
 		if len(w.positions) < w.live {
 			return nil
 		}
@@ -107,7 +114,9 @@ func (w *Writer) add(positions []uint64) error {
 			return err
 		}
 		w.block++
-		w.startBlock()
+		if err := w.startBlock(); err != nil {
+			return err
+		}
 	}
 	if len(positions) > 0 {
 		return errs.Invalid("too many positions: the sources have %d live rows", w.info.Live)
@@ -223,6 +232,9 @@ func (w *Writer) Close() error {
 func (w *Writer) finish() error {
 	if w.block < len(w.blocks) {
 		return errs.Invalid("too few positions: they end before %s", w.describeLive(len(w.positions)))
+	}
+	if w.added != w.info.Live {
+		return w.otherLiveRows(w.added)
 	}
 	if fault := w.unique.lateFault(); fault != "" {
 		return errs.Invalid("%s", fault)

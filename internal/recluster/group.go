@@ -181,3 +181,19 @@ func (w *worker) readDeletions(ctx context.Context, state *groupState, rows span
 	}
 	return deleted, nil
 }
+
+// streamDeletions returns what gives those of each source with rows before end. It holds them only for a window
+// of rows from that source on, which is wide enough for many files to be read side by side.
+func (w *worker) streamDeletions(ctx context.Context, state *groupState, end int64) func(int) (*roaring.Bitmap, error) {
+	const windowBlocks = 512
+	windowRows := windowBlocks * int64(state.mapShape().BlockRows)
+	var held deletions
+	return func(source int) (_ *roaring.Bitmap, err error) {
+		from := state.starts[source]
+		hasRows := from < state.starts[source+1]
+		if held[source] == nil && hasRows {
+			held, err = w.readDeletions(ctx, state, span{from, min(from+windowRows, end)})
+		}
+		return held[source], err
+	}
+}

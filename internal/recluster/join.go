@@ -49,7 +49,7 @@ func (w *worker) openPieces(ctx context.Context, state *groupState, share share)
 }
 
 func (w *worker) openPiecesOf(ctx context.Context, written *writtenGroup, memory mem.Budget) (*permfile.Reader, error) {
-	planned := w.plannedPermutation(written.state, nil)
+	planned := w.plannedPermutation(written.state)
 	return permfile.OpenPieces(
 		ctx, w.read.Store, w.locatePieces(written), planned.Sources, planned.DestinationRows, planned.BlockRows, memory)
 }
@@ -78,11 +78,8 @@ func (w *worker) locatePieces(written *writtenGroup) []permfile.Piece {
 func (w *worker) copyPermutation(
 	ctx context.Context, state *groupState, from *permfile.Reader, destinationRows []uint32, out io.Writer,
 ) (int64, error) {
-	deleted, err := w.readDeletions(ctx, state, span{0, state.Rows})
-	if err != nil {
-		return 0, err
-	}
-	options := w.plannedPermutation(state, deleted)
+	options := w.plannedPermutation(state)
+	options.DeletedOf = w.streamDeletions(ctx, state, state.Rows)
 	options.DestinationRows = destinationRows
 	return permfile.Copy(ctx, out, from, options)
 }

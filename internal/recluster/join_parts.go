@@ -45,12 +45,9 @@ func (w *worker) joinPart(
 		return result, err
 	}
 	defer pieces.Close()
-	first, end := pieces.RowsOfPart(task.Part, task.Count)
-	deleted, err := w.readDeletions(ctx, state, span{int64(first), int64(end)})
-	if err != nil {
-		return result, err
-	}
-	options := w.plannedPermutation(state, deleted)
+	end := pieces.EndOfPart(task.Part, task.Count)
+	options := w.plannedPermutation(state)
+	options.DeletedOf = w.streamDeletions(ctx, state, int64(end))
 	var part permfile.Part
 	sum := crc32.New(store.Castagnoli)
 	path := w.run.Path("map", w.newID()+".part")
@@ -72,12 +69,9 @@ func (w *worker) joinPart(
 	return result, permfile.CheckPart(ctx, pieces, stored, part)
 }
 
-// plannedPermutation has the given deletions, which may be nil.
-func (w *worker) plannedPermutation(state *groupState, deleted deletions) permfile.Options {
+// plannedPermutation has no deletions.
+func (w *worker) plannedPermutation(state *groupState) permfile.Options {
 	sources := permfile.Sources(table.MapSources(state.sources))
-	for position, offsets := range deleted {
-		sources[position].Deleted = offsets
-	}
 	return permfile.Options{
 		Sources: sources, DestinationRows: state.plannedRows(), BlockRows: state.BlockRows, TableVersion: w.ReadVersion,
 	}
@@ -172,7 +166,7 @@ func (w *worker) readJoinParts(ctx context.Context, state *groupState) (store.Fi
 	if err != nil || !parts.areAllDone() {
 		return nil, err
 	}
-	footer, err := permfile.JoinParts(ctx, w.plannedPermutation(state, nil), parts.summaries())
+	footer, err := permfile.JoinParts(ctx, w.plannedPermutation(state), parts.summaries())
 	if err != nil || footer == nil {
 		return nil, w.atJoinParts(err, state)
 	}
@@ -194,7 +188,7 @@ func (w *worker) layOutJoinParts(ctx context.Context, state *groupState, parts j
 	if !parts.areAllDone() {
 		return nil, nil
 	}
-	footer, err := permfile.JoinParts(ctx, w.plannedPermutation(state, nil), parts.summaries())
+	footer, err := permfile.JoinParts(ctx, w.plannedPermutation(state), parts.summaries())
 	if err != nil || footer == nil {
 		return nil, w.atJoinParts(err, state)
 	}
