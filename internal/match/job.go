@@ -128,7 +128,7 @@ func (c *change) Land(
 	// Segments of one name that cover different fragments are no conflict for the commit itself.
 	checkNamesFree := func(_ context.Context, head *table.Snapshot, _ map[string]*string) error {
 		for _, task := range carry.Tasks {
-			if hasIndex(head, task.Index()) {
+			if reindex.HasIndex(head, task.Index()) {
 				return errs.Conflict("another writer has made an index %q since %s", task.Index(), c.head)
 			}
 		}

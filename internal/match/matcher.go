@@ -52,10 +52,6 @@ type oldIndex struct {
 	unmerged error
 }
 
-func hasIndex(s *table.Snapshot, name string) bool {
-	return slices.ContainsFunc(s.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == name })
-}
-
 func (m *matcher) pairings() []*pairing {
 	var all []*pairing
 	for _, index := range m.indexes {
@@ -106,7 +102,8 @@ func (m *matcher) openIndexes(ctx context.Context, both schemas, withdraw []stri
 		if seen || table.IsSystemIndex(entry.Name) {
 			continue
 		}
-		index := &oldIndex{name: entry.Name, typeName: table.IndexType(entry), exists: hasIndex(m.head, entry.Name)}
+		index := &oldIndex{name: entry.Name, typeName: table.IndexType(entry)}
+		index.exists = reindex.HasIndex(m.head, entry.Name)
 		m.indexes = append(m.indexes, index)
 		if index.exists {
 			continue

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
