@@ -74,7 +74,7 @@ func (f framed) unpackBy(dst []uint64, plan *unpackPlan) {
 }
 
 // tile is as many numbers as stay in the first-level cache from one step to the next, beside a numbering's pages.
-type tile [512]uint64
+type tile [1024]uint64
 
 // unpackNumbered is unpack, and then n.apply.
 func (f framed) unpackNumbered(dst []uint64, n *Numbering, scratch *tile) bool {
@@ -195,6 +195,34 @@ func (x *bitIndexes) fillGo(words []uint64) (count int) {
 	}
 	return count
 }
+
+// sparseShare is the most of a bitmap that may be set for numberBits, which is slow for a byte with more than 4 bits.
+const sparseShare = 0.27
+
+// numberBitsRoom is how many numbers numberBits may store for some words.
+func numberBitsRoom(words int) int { return 64*words + 4 }
+
+// numberBits needs the vector kernels, and has fill and widen for its twin. It returns the number of bits, and may
+// overwrite the rest of dst. One pass takes a tenth less time than two on an AMD EPYC without AVX-512.
+func numberBits(dst, words []uint64, base uint64) int {
+	_ = dst[numberBitsRoom(len(words))-1]
+	return numberBitsVector(&dst[0], &words[0], len(words), base, bitsOfWord())
+}
+
+// bitLists has the bits that are set, for each byte of a word and each of its values.
+type bitLists [8][256][8]uint8
+
+var bitsOfWord = sync.OnceValue(func() *bitLists {
+	table := new(bitLists)
+	for at := range table {
+		for value, list := range &bitsOfByte {
+			for i, bit := range list {
+				table[at][value][i] = uint8(8*at) + uint8(bit)
+			}
+		}
+	}
+	return table
+})
 
 // addressing is a numbering's pages for a kernel that needs no second lookup. It serves row addresses in fragments
 // with consecutive ids, and positions below 2^31.

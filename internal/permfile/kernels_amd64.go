@@ -38,6 +38,12 @@ func listBitsVector(dst *uint16, words *uint64, n int, table *[256][8]uint16, ne
 //go:noescape
 func compressBitsVector(dst *uint16, words *uint64, n int, first *[32]uint16, next *uint64) int
 
+// numberBitsVector takes at least one word, stores base plus the index of each bit that is set, and returns how many
+// are. It stores up to 4 numbers more.
+//
+//go:noescape
+func numberBitsVector(dst, words *uint64, n int, base uint64, table *bitLists) int
+
 // selectVector takes a positive multiple of 4 words, each with two planes.
 //
 //go:noescape

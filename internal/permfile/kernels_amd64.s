@@ -277,6 +277,80 @@ loop:
 	VZEROUPPER
 	RET
 
+// FIRST_FOUR stores the numbers of the first four bits of a word's byte i. Y1 holds that of the word's lowest bit.
+#define FIRST_FOUR(i, byte, more, next) \
+	MOVBLZX   byte, AX;               \
+	POPCNTL   AX, R10;                \
+	VPMOVZXBQ (2048*i)(DX)(AX*8), Y0; \
+	VPADDQ    Y1, Y0, Y0;             \
+	VMOVDQU   Y0, (DI);               \
+	CMPL      R10, $4;                \
+	JA        more;                   \
+next:                                 \
+	LEAQ      (DI)(R10*8), DI
+
+#define LAST_FOUR(i, more, next) \
+more:                                   \
+	VPMOVZXBQ (2048*i+4)(DX)(AX*8), Y0; \
+	VPADDQ    Y1, Y0, Y0;               \
+	VMOVDQU   Y0, 32(DI);               \
+	JMP       next
+
+// func numberBitsVector(dst, words *uint64, n int, base uint64, table *bitLists) int
+TEXT ·numberBitsVector(SB), NOSPLIT, $0-48
+	MOVQ         dst+0(FP), DI
+	MOVQ         words+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VPBROADCASTQ base+24(FP), Y1
+	MOVQ         table+32(FP), DX
+	MOVL         $64, AX
+	VMOVQ        AX, X2
+	VPBROADCASTQ X2, Y2
+
+	// A load may have to wait until the places of all earlier stores are known, and those depend on the bits.
+	// So each word is loaded a turn ahead.
+	MOVQ (SI), R9
+
+loop:
+	MOVQ R9, BX
+	CMPQ CX, $1
+	JEQ  loaded
+	MOVQ 8(SI), R9
+
+loaded:
+	PREFETCHT0 4096(DI)
+	PREFETCHT0 4160(DI)
+	FIRST_FOUR(0, BL, more0, next0)
+	FIRST_FOUR(1, BH, more1, next1)
+	SHRQ $16, BX
+	FIRST_FOUR(2, BL, more2, next2)
+	FIRST_FOUR(3, BH, more3, next3)
+	SHRQ $16, BX
+	PREFETCHT0 4160(DI)
+	FIRST_FOUR(4, BL, more4, next4)
+	FIRST_FOUR(5, BH, more5, next5)
+	SHRQ $16, BX
+	FIRST_FOUR(6, BL, more6, next6)
+	FIRST_FOUR(7, BH, more7, next7)
+	VPADDQ Y2, Y1, Y1
+	ADDQ   $8, SI
+	DECQ   CX
+	JNZ    loop
+	SUBQ   dst+0(FP), DI
+	SHRQ   $3, DI
+	MOVQ   DI, ret+40(FP)
+	VZEROUPPER
+	RET
+
+	LAST_FOUR(0, more0, next0)
+	LAST_FOUR(1, more1, next1)
+	LAST_FOUR(2, more2, next2)
+	LAST_FOUR(3, more3, next3)
+	LAST_FOUR(4, more4, next4)
+	LAST_FOUR(5, more5, next5)
+	LAST_FOUR(6, more6, next6)
+	LAST_FOUR(7, more7, next7)
+
 // func selectVector(dst, planes *uint64, n int, invert *[2]uint64)
 TEXT ·selectVector(SB), NOSPLIT, $0-32
 	MOVQ           dst+0(FP), DI

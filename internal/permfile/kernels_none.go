@@ -10,6 +10,7 @@ func unpackNumberedVector(*uint64, *byte, int, int, *unpackPlan, *evenNumbering)
 
 func listBitsVector(*uint16, *uint64, int, *[256][8]uint16, *uint64) int { return 0 }
 func compressBitsVector(*uint16, *uint64, int, *[32]uint16, *uint64) int { return 0 }
+func numberBitsVector(*uint64, *uint64, int, uint64, *bitLists) int      { return 0 }
 func selectVector(*uint64, *uint64, int, *[2]uint64)                     {}
 func widenVector(*uint64, *uint16, int, uint64)                          {}
 func numberVector(*uint64, *uint64, int, *evenNumbering) bool            { return false }

@@ -73,8 +73,23 @@ func TestListBits(t *testing.T) {
 				if !slices.Equal(indexes[:indexes.fill(part, nil)], twin[:twin.fillGo(part)]) {
 					t.Fatalf("the twin's list of %d of %d bits differs", len(set), n)
 				}
+				if vectorized {
+					checkNumberBits(t, part, twin[:countBits(part)])
+				}
 			}
 		}
+	}
+}
+
+func checkNumberBits(t *testing.T, words []uint64, indexes []uint16) {
+	const base = 7<<32 - 1000
+	room := numberBitsRoom(len(words))
+	got, want := make([]uint64, room+1), make([]uint64, len(indexes))
+	for i, index := range indexes {
+		want[i] = base + uint64(index)
+	}
+	if listed := numberBits(got[:room], words, base); !slices.Equal(got[:listed], want) || got[room] != 0 {
+		t.Fatalf("the numbers of %d bits in %d words differ", len(indexes), len(words))
 	}
 }
 

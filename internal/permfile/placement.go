@@ -142,6 +142,7 @@ func (p *placement) finish() {
 func (x *bitIndexes) list(out *placement, count int, words []uint64, first uint64, n *Numbering) bool {
 	// Each turn takes bits of one destination, to all of which the numbering adds the same.
 	size := 64 * uint64(len(words))
+	isSparse := float64(count) <= sparseShare*float64(size)
 	for from := nextBit(words, 0); from < size; {
 		if first+from >= n.live() {
 			return false
@@ -150,18 +151,35 @@ func (x *bitIndexes) list(out *placement, count int, words []uint64, first uint6
 		start := from &^ 63
 		to := min(end-first, start+64*indexWords, size)
 		part := words[start/64 : (to+63)/64]
-		listed := x.fill(part, out.upcoming())
-		before := bits.OnesCount64(part[0] & (1<<(from%64) - 1))
-		after := bits.OnesCount64(part[len(part)-1] >> ((to - 1) % 64) >> 1)
-		indexes := x[before : listed-after]
-		if len(indexes) > count {
+		// The first and the last word may have bits of other turns.
+		head, tail := part[0], part[len(part)-1]
+		part[0] &= ^uint64(0) << (from % 64)
+		part[len(part)-1] &= ^uint64(0) >> (63 - (to-1)%64)
+		listed := x.putBits(out, count, part, first+start+shift, isSparse)
+		part[0], part[len(part)-1] = head, tail
+		if listed > count {
 			return false
 		}
-		out.put(indexes, first+start+shift)
-		count -= len(indexes)
+		count -= listed
 		from = nextBit(words, to)
 	}
 	return count == 0
+}
+
+// putBits puts base plus the index of each bit that is set, unless there are more than most. It returns how many
+// there are.
+func (x *bitIndexes) putBits(out *placement, most int, words []uint64, base uint64, isSparse bool) int {
+	next := out.upcoming()
+	if vectorized && !hasCompressKernel && isSparse && !out.isDirect() && len(next) >= numberBitsRoom(len(words)) {
+		listed := numberBits(next, words, base)
+		out.take(min(listed, most))
+		return listed
+	}
+	listed := x.fill(words, next)
+	if listed <= most {
+		out.put(x[:listed], base)
+	}
+	return listed
 }
 
 // nextBit returns the first bit that is set from one on, or the number of bits.
