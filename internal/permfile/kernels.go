@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"unsafe"
+
+	"github.com/rowremap/remap/internal/mem"
 )
 
 // Each function here hands the long middle of its work to a vector kernel, if there is one, and the rest to the
@@ -86,6 +88,11 @@ func (f framed) unpackNumbered(dst []uint64, n *Numbering, scratch *tile) bool {
 		f.fields = f.fields[steps*f.width:]
 		dst = dst[steps*unpackStep:]
 	}
+	if hasAddressKernel && n.addressing != nil {
+		done := f.unpackAddresses(dst, n.addressing, scratch)
+		f.fields = f.fields[done/unpackStep*f.width:]
+		dst = dst[done:]
+	}
 	for part := range slices.Chunk(dst, len(scratch)) {
 		positions := scratch[:len(part)]
 		f.unpackBy(positions, &plan)
@@ -95,6 +102,47 @@ func (f framed) unpackNumbered(dst []uint64, n *Numbering, scratch *tile) bool {
 		}
 	}
 	return true
+}
+
+// narrowPlan is an unpackPlan for lanes of 32 bits. The second four fields are loaded from the byte of their first bit.
+type narrowPlan struct {
+	bytes      [8][4]byte
+	shifts     [8]uint32
+	mask, base uint32
+}
+
+func (f framed) narrowPlan() narrowPlan {
+	plan := narrowPlan{mask: 1<<f.width - 1, base: uint32(f.base)}
+	for i := range unpackStep {
+		offset := (i &^ 3) * f.width / 8
+		plan.shifts[i] = uint32(i * f.width % 8)
+		for k := range plan.bytes[i] {
+			plan.bytes[i][k] = byte(i*f.width/8 - offset + k)
+		}
+	}
+	return plan
+}
+
+// unpackAddresses does the start of unpackNumbered in lanes of 32 bits, which takes half the steps. It returns how many
+// rows it has done, a multiple of unpackStep: it stops where pages do not settle a position.
+func (f framed) unpackAddresses(dst []uint64, a *addressing, scratch *tile) (done int) {
+	// A field may start at the last bit of a byte.
+	const widest = 32 - 7
+	if f.width > widest || f.base > 1<<31 {
+		return 0
+	}
+	plan := f.narrowPlan()
+	positions := mem.Cast[uint32](mem.Bytes(scratch[:]))
+	for part := range slices.Chunk(dst[:unpackStep*f.vectorSteps(len(dst))], len(positions)) {
+		fields := f.fields[done/unpackStep*f.width:]
+		unpackNarrowVector(&positions[0], &fields[0], len(part)/unpackStep, f.width, &plan)
+		numbered := addressNarrowVector(&part[0], &positions[0], len(part), a)
+		done += numbered
+		if numbered < len(part) {
+			break
+		}
+	}
+	return done
 }
 
 func (f framed) unpackGo(dst []uint64) {

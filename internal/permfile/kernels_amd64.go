@@ -72,6 +72,14 @@ func numberVector(dst, positions *uint64, n int, even *evenNumbering) bool
 //go:noescape
 func addressVector(dst, positions *uint64, n int, a *addressing) int
 
+// unpackNarrowVector and addressNarrowVector are unpackVector and addressVector for positions of 32 bits.
+//
+//go:noescape
+func unpackNarrowVector(dst *uint32, fields *byte, steps, width int, plan *narrowPlan)
+
+//go:noescape
+func addressNarrowVector(dst *uint64, positions *uint32, n int, a *addressing) int
+
 // spreadVector takes at least one word, and reads up to 4 live values more than it uses.
 //
 //go:noescape

@@ -117,20 +117,56 @@ loop:
 	VZEROUPPER
 	RET
 
-// PAGE loads the entry of one position's page into all of a register.
-#define PAGE(i, into) \
-	SHRXQ        DX, (8*i)(SI), AX; \
+// PAGE loads the entry of one position's page into all of a register. A position takes size bytes, of which the
+// upper four, if any, are zero.
+#define PAGE(size, i, into) \
+	SHRXL        DX, (size*i)(SI), AX; \
 	VPBROADCASTQ (R8)(AX*8), into
 
 // PAGES leaves the entries of four positions in a register. Loads and blends are quicker than a gather.
-#define PAGES(i, into) \
-	PAGE(i, into);                  \
-	PAGE((i+1), Y4);                \
-	PAGE((i+2), Y5);                \
-	PAGE((i+3), Y6);                \
+#define PAGES(size, i, into) \
+	PAGE(size, i, into);            \
+	PAGE(size, (i+1), Y4);          \
+	PAGE(size, (i+2), Y5);          \
+	PAGE(size, (i+3), Y6);          \
 	VPBLENDD $0x0C, Y4, into, into; \
 	VPBLENDD $0xC0, Y6, Y5, Y5;     \
 	VPBLENDD $0xF0, Y5, into, into
+
+// LOAD_ADDRESSING takes an addressing at AX.
+#define LOAD_ADDRESSING \
+	MOVQ         addressing_pages(AX), R8;     \
+	MOVL         addressing_pageBits(AX), DX;  \
+	VPBROADCASTD addressing_pageBits(AX), Y10; \
+	VPBROADCASTD addressing_inPage(AX), Y11;   \
+	VPBROADCASTD addressing_firstID(AX), Y12;  \
+	VPBROADCASTD addressing_lastDestination(AX), Y13
+
+// ADDRESSES stores those of the 8 positions at SI, or jumps to done. Y0 has them in lanes of 32 bits, in the order
+// 0, 1, 4, 5, 2, 3, 6, 7, which interleaving the halves of the addresses undoes.
+#define ADDRESSES(size) \
+	PAGES(size, 0, Y2);                                                       \
+	PAGES(size, 4, Y3);                                                       \
+	VSHUFPS    $0xDD, Y3, Y2, Y1;                                             \
+	VSHUFPS    $0x88, Y3, Y2, Y2;                                             \
+	VPADDD     Y0, Y1, Y1;     /* offsets in the page's first destination */  \
+	VPADDD     Y0, Y2, Y2;                                                    \
+	VPSRLVD    Y10, Y2, Y3;    /* destinations */                             \
+	VPCMPGTD   Y13, Y3, Y4;                                                   \
+	VPMOVMSKB  Y4, AX;                                                        \
+	TESTL      AX, AX;                                                        \
+	JNZ        done;                                                          \
+	VPAND      Y11, Y2, Y2;    /* offsets in the next destination */          \
+	VPAND      Y11, Y0, Y0;                                                   \
+	VPCMPGTD   Y2, Y0, Y0;     /* whether the sum carried */                  \
+	VBLENDVPS  Y0, Y2, Y1, Y1;                                                \
+	VPADDD     Y12, Y3, Y3;                                                   \
+	VPUNPCKLDQ Y3, Y1, Y0;                                                    \
+	VPUNPCKHDQ Y3, Y1, Y1;                                                    \
+	VMOVDQU    Y0, (DI);                                                      \
+	VMOVDQU    Y1, 32(DI);                                                    \
+	ADDQ       $(8*size), SI;                                                 \
+	ADDQ       $64, DI
 
 // func addressVector(dst, positions *uint64, n int, a *addressing) int
 TEXT ·addressVector(SB), NOSPLIT, $0-40
@@ -138,12 +174,7 @@ TEXT ·addressVector(SB), NOSPLIT, $0-40
 	MOVQ         positions+8(FP), SI
 	MOVQ         n+16(FP), CX
 	MOVQ         a+24(FP), AX
-	MOVQ         addressing_pages(AX), R8
-	MOVL         addressing_pageBits(AX), DX
-	VPBROADCASTD addressing_pageBits(AX), Y10
-	VPBROADCASTD addressing_inPage(AX), Y11
-	VPBROADCASTD addressing_firstID(AX), Y12
-	VPBROADCASTD addressing_lastDestination(AX), Y13
+	LOAD_ADDRESSING
 	VPBROADCASTQ addressing_beyondPages(AX), Y14
 
 loop:
@@ -153,31 +184,8 @@ loop:
 	VPOR       Y0, Y1, Y2
 	VPTEST     Y14, Y2
 	JNZ        done
-	PAGES(0, Y2)
-	PAGES(4, Y3)
-
-	// From here a lane has 32 bits. Interleaving the halves of the addresses restores the order.
-	VSHUFPS    $0x88, Y1, Y0, Y0 // positions
-	VSHUFPS    $0xDD, Y3, Y2, Y1
-	VSHUFPS    $0x88, Y3, Y2, Y2
-	VPADDD     Y0, Y1, Y1        // offsets in the page's first destination
-	VPADDD     Y0, Y2, Y2
-	VPSRLVD    Y10, Y2, Y3       // destinations
-	VPCMPGTD   Y13, Y3, Y4
-	VPMOVMSKB  Y4, AX
-	TESTL      AX, AX
-	JNZ        done
-	VPAND      Y11, Y2, Y2       // offsets in the next destination
-	VPAND      Y11, Y0, Y0
-	VPCMPGTD   Y2, Y0, Y0        // whether the sum carried
-	VBLENDVPS  Y0, Y2, Y1, Y1
-	VPADDD     Y12, Y3, Y3
-	VPUNPCKLDQ Y3, Y1, Y0
-	VPUNPCKHDQ Y3, Y1, Y1
-	VMOVDQU    Y0, (DI)
-	VMOVDQU    Y1, 32(DI)
-	ADDQ       $64, SI
-	ADDQ       $64, DI
+	VSHUFPS    $0x88, Y1, Y0, Y0
+	ADDRESSES(8)
 	SUBQ       $8, CX
 	JNZ        loop
 
@@ -185,6 +193,61 @@ done:
 	MOVQ n+16(FP), AX
 	SUBQ CX, AX
 	MOVQ AX, ret+32(FP)
+	VZEROUPPER
+	RET
+
+// func addressNarrowVector(dst *uint64, positions *uint32, n int, a *addressing) int
+TEXT ·addressNarrowVector(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), DI
+	MOVQ         positions+8(FP), SI
+	MOVQ         n+16(FP), CX
+	MOVQ         a+24(FP), AX
+	LOAD_ADDRESSING
+	VPBROADCASTQ addressing_beyondPages(AX), Y14
+	VPSHUFD      $0, Y14, Y14
+
+loop:
+	PREFETCHT0 2048(DI)
+	VPERMQ     $0xD8, (SI), Y0
+	VPTEST     Y14, Y0
+	JNZ        done
+	ADDRESSES(4)
+	SUBQ       $8, CX
+	JNZ        loop
+
+done:
+	MOVQ n+16(FP), AX
+	SUBQ CX, AX
+	MOVQ AX, ret+32(FP)
+	VZEROUPPER
+	RET
+
+// func unpackNarrowVector(dst *uint32, fields *byte, steps, width int, plan *narrowPlan)
+TEXT ·unpackNarrowVector(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), DI
+	MOVQ         fields+8(FP), SI
+	MOVQ         steps+16(FP), CX
+	MOVQ         width+24(FP), DX
+	MOVQ         plan+32(FP), AX
+	VMOVDQU      narrowPlan_bytes(AX), Y1
+	VMOVDQU      narrowPlan_shifts(AX), Y2
+	VPBROADCASTD narrowPlan_mask(AX), Y3
+	VPBROADCASTD narrowPlan_base(AX), Y4
+	MOVQ         DX, BX
+	SHRQ         $1, BX
+
+loop:
+	VMOVDQU     (SI), X0
+	VINSERTI128 $1, (SI)(BX*1), Y0, Y0
+	VPSHUFB     Y1, Y0, Y0
+	VPSRLVD     Y2, Y0, Y0
+	VPAND       Y3, Y0, Y0
+	VPADDD      Y4, Y0, Y0
+	VMOVDQU     Y0, (DI)
+	ADDQ        DX, SI
+	ADDQ        $32, DI
+	DECQ        CX
+	JNZ         loop
 	VZEROUPPER
 	RET
 

@@ -15,6 +15,8 @@ func selectVector(*uint64, *uint64, int, *[2]uint64)                     {}
 func widenVector(*uint64, *uint16, int, uint64)                          {}
 func numberVector(*uint64, *uint64, int, *evenNumbering) bool            { return false }
 func addressVector(*uint64, *uint64, int, *addressing) int               { return 0 }
+func unpackNarrowVector(*uint32, *byte, int, int, *narrowPlan)           {}
+func addressNarrowVector(*uint64, *uint32, int, *addressing) int         { return 0 }
 func spreadVector(*uint64, *uint64, *uint64, int, *spreadTable)          {}
 func narrowVector(*uint32, *uint64, int)                                 {}
 

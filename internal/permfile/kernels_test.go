@@ -93,6 +93,38 @@ func checkNumberBits(t *testing.T, words []uint64, indexes []uint16) {
 	}
 }
 
+func TestFieldsOfAnyWidthBecomeAddressesOfUnevenDestinations(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for width := 2; width <= 28; width++ {
+		const base = 5
+		half := uint64(1) << (width - 1)
+		// The second has several destinations that end in one page.
+		for _, totals := range [][]uint64{{half - 1, half + 1 + base}, {half - 1, 1, 1, half - 1 + base}} {
+			n := numberingOf(totals, 0)
+			for _, rows := range []int{63, 64, 65, 2*len(tile{}) + 9, 5000} {
+				fields := randomBelow(random, rows, 1<<width)
+				fields[rows*3/4] = half
+				f := framed{base: base, width: width, fields: appendFields(nil, fields, 0, width)}
+				got := make([]uint64, rows)
+				if !f.unpackNumbered(got, n, new(tile)) {
+					t.Fatalf("%d fields of %d bits are refused", rows, width)
+				}
+				for i, field := range fields {
+					destination, offset := n.Locate(base + field)
+					if want := n.starts[destination] + uint64(offset); got[i] != want {
+						t.Fatalf("field %d of %d bits gives %x, want %x", i, width, got[i], want)
+					}
+				}
+				for _, f.base = range []uint64{base + half, 1 << 31, 1 << 32} {
+					if f.unpackNumbered(got, n, new(tile)) {
+						t.Fatalf("fields of %d bits above %d are taken, though they are out of range", width, f.base)
+					}
+				}
+			}
+		}
+	}
+}
+
 func TestSelectRun(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for width := 1; width <= maxMergeWidth; width++ {
