@@ -117,20 +117,56 @@ loop:
 	VZEROUPPER
 	RET
 
-// PAGE loads the entry of one position's page into all of a register.
-#define PAGE(i, into) \
-	SHRXQ        DX, (8*i)(SI), AX; \
+// PAGE loads the entry of one position's page into all of a register. A position takes size bytes, of which the
+// upper four, if any, are zero.
+#define PAGE(size, i, into) \
+	SHRXL        DX, (size*i)(SI), AX; \
 	VPBROADCASTQ (R8)(AX*8), into
 
 // PAGES leaves the entries of four positions in a register. Loads and blends are quicker than a gather.
-#define PAGES(i, into) \
-	PAGE(i, into);                  \
-	PAGE((i+1), Y4);                \
-	PAGE((i+2), Y5);                \
-	PAGE((i+3), Y6);                \
+#define PAGES(size, i, into) \
+	PAGE(size, i, into);            \
+	PAGE(size, (i+1), Y4);          \
+	PAGE(size, (i+2), Y5);          \
+	PAGE(size, (i+3), Y6);          \
 	VPBLENDD $0x0C, Y4, into, into; \
 	VPBLENDD $0xC0, Y6, Y5, Y5;     \
 	VPBLENDD $0xF0, Y5, into, into
+
+// LOAD_ADDRESSING takes an addressing at AX.
+#define LOAD_ADDRESSING \
+	MOVQ         addressing_pages(AX), R8;     \
+	MOVL         addressing_pageBits(AX), DX;  \
+	VPBROADCASTD addressing_pageBits(AX), Y10; \
+	VPBROADCASTD addressing_inPage(AX), Y11;   \
+	VPBROADCASTD addressing_firstID(AX), Y12;  \
+	VPBROADCASTD addressing_lastDestination(AX), Y13
+
+// ADDRESSES stores those of the 8 positions at SI, or jumps to done. Y0 has them in lanes of 32 bits, in the order
+// 0, 1, 4, 5, 2, 3, 6, 7, which interleaving the halves of the addresses undoes.
+#define ADDRESSES(size) \
+	PAGES(size, 0, Y2);                                                       \
+	PAGES(size, 4, Y3);                                                       \
+	VSHUFPS    $0xDD, Y3, Y2, Y1;                                             \
+	VSHUFPS    $0x88, Y3, Y2, Y2;                                             \
+	VPADDD     Y0, Y1, Y1;     /* offsets in the page's first destination */  \
+	VPADDD     Y0, Y2, Y2;                                                    \
+	VPSRLVD    Y10, Y2, Y3;    /* destinations */                             \
+	VPCMPGTD   Y13, Y3, Y4;                                                   \
+	VPMOVMSKB  Y4, AX;                                                        \
+	TESTL      AX, AX;                                                        \
+	JNZ        done;                                                          \
+	VPAND      Y11, Y2, Y2;    /* offsets in the next destination */          \
+	VPAND      Y11, Y0, Y0;                                                   \
+	VPCMPGTD   Y2, Y0, Y0;     /* whether the sum carried */                  \
+	VBLENDVPS  Y0, Y2, Y1, Y1;                                                \
+	VPADDD     Y12, Y3, Y3;                                                   \
+	VPUNPCKLDQ Y3, Y1, Y0;                                                    \
+	VPUNPCKHDQ Y3, Y1, Y1;                                                    \
+	VMOVDQU    Y0, (DI);                                                      \
+	VMOVDQU    Y1, 32(DI);                                                    \
+	ADDQ       $(8*size), SI;                                                 \
+	ADDQ       $64, DI
 
 // func addressVector(dst, positions *uint64, n int, a *addressing) int
 TEXT ·addressVector(SB), NOSPLIT, $0-40
@@ -138,12 +174,7 @@ TEXT ·addressVector(SB), NOSPLIT, $0-40
 	MOVQ         positions+8(FP), SI
 	MOVQ         n+16(FP), CX
 	MOVQ         a+24(FP), AX
-	MOVQ         addressing_pages(AX), R8
-	MOVL         addressing_pageBits(AX), DX
-	VPBROADCASTD addressing_pageBits(AX), Y10
-	VPBROADCASTD addressing_inPage(AX), Y11
-	VPBROADCASTD addressing_firstID(AX), Y12
-	VPBROADCASTD addressing_lastDestination(AX), Y13
+	LOAD_ADDRESSING
 	VPBROADCASTQ addressing_beyondPages(AX), Y14
 
 loop:
@@ -153,31 +184,8 @@ loop:
 	VPOR       Y0, Y1, Y2
 	VPTEST     Y14, Y2
 	JNZ        done
-	PAGES(0, Y2)
-	PAGES(4, Y3)
-
-	// From here a lane has 32 bits. Interleaving the halves of the addresses restores the order.
-	VSHUFPS    $0x88, Y1, Y0, Y0 // positions
-	VSHUFPS    $0xDD, Y3, Y2, Y1
-	VSHUFPS    $0x88, Y3, Y2, Y2
-	VPADDD     Y0, Y1, Y1        // offsets in the page's first destination
-	VPADDD     Y0, Y2, Y2
-	VPSRLVD    Y10, Y2, Y3       // destinations
-	VPCMPGTD   Y13, Y3, Y4
-	VPMOVMSKB  Y4, AX
-	TESTL      AX, AX
-	JNZ        done
-	VPAND      Y11, Y2, Y2       // offsets in the next destination
-	VPAND      Y11, Y0, Y0
-	VPCMPGTD   Y2, Y0, Y0        // whether the sum carried
-	VBLENDVPS  Y0, Y2, Y1, Y1
-	VPADDD     Y12, Y3, Y3
-	VPUNPCKLDQ Y3, Y1, Y0
-	VPUNPCKHDQ Y3, Y1, Y1
-	VMOVDQU    Y0, (DI)
-	VMOVDQU    Y1, 32(DI)
-	ADDQ       $64, SI
-	ADDQ       $64, DI
+	VSHUFPS    $0x88, Y1, Y0, Y0
+	ADDRESSES(8)
 	SUBQ       $8, CX
 	JNZ        loop
 
@@ -185,6 +193,61 @@ done:
 	MOVQ n+16(FP), AX
 	SUBQ CX, AX
 	MOVQ AX, ret+32(FP)
+	VZEROUPPER
+	RET
+
+// func addressNarrowVector(dst *uint64, positions *uint32, n int, a *addressing) int
+TEXT ·addressNarrowVector(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), DI
+	MOVQ         positions+8(FP), SI
+	MOVQ         n+16(FP), CX
+	MOVQ         a+24(FP), AX
+	LOAD_ADDRESSING
+	VPBROADCASTQ addressing_beyondPages(AX), Y14
+	VPSHUFD      $0, Y14, Y14
+
+loop:
+	PREFETCHT0 2048(DI)
+	VPERMQ     $0xD8, (SI), Y0
+	VPTEST     Y14, Y0
+	JNZ        done
+	ADDRESSES(4)
+	SUBQ       $8, CX
+	JNZ        loop
+
+done:
+	MOVQ n+16(FP), AX
+	SUBQ CX, AX
+	MOVQ AX, ret+32(FP)
+	VZEROUPPER
+	RET
+
+// func unpackNarrowVector(dst *uint32, fields *byte, steps, width int, plan *narrowPlan)
+TEXT ·unpackNarrowVector(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), DI
+	MOVQ         fields+8(FP), SI
+	MOVQ         steps+16(FP), CX
+	MOVQ         width+24(FP), DX
+	MOVQ         plan+32(FP), AX
+	VMOVDQU      narrowPlan_bytes(AX), Y1
+	VMOVDQU      narrowPlan_shifts(AX), Y2
+	VPBROADCASTD narrowPlan_mask(AX), Y3
+	VPBROADCASTD narrowPlan_base(AX), Y4
+	MOVQ         DX, BX
+	SHRQ         $1, BX
+
+loop:
+	VMOVDQU     (SI), X0
+	VINSERTI128 $1, (SI)(BX*1), Y0, Y0
+	VPSHUFB     Y1, Y0, Y0
+	VPSRLVD     Y2, Y0, Y0
+	VPAND       Y3, Y0, Y0
+	VPADDD      Y4, Y0, Y0
+	VMOVDQU     Y0, (DI)
+	ADDQ        DX, SI
+	ADDQ        $32, DI
+	DECQ        CX
+	JNZ         loop
 	VZEROUPPER
 	RET
 
@@ -276,6 +339,80 @@ loop:
 	MOVQ DI, ret+40(FP)
 	VZEROUPPER
 	RET
+
+// FIRST_FOUR stores the numbers of the first four bits of a word's byte i. Y1 holds that of the word's lowest bit.
+#define FIRST_FOUR(i, byte, more, next) \
+	MOVBLZX   byte, AX;               \
+	POPCNTL   AX, R10;                \
+	VPMOVZXBQ (2048*i)(DX)(AX*8), Y0; \
+	VPADDQ    Y1, Y0, Y0;             \
+	VMOVDQU   Y0, (DI);               \
+	CMPL      R10, $4;                \
+	JA        more;                   \
+next:                                 \
+	LEAQ      (DI)(R10*8), DI
+
+#define LAST_FOUR(i, more, next) \
+more:                                   \
+	VPMOVZXBQ (2048*i+4)(DX)(AX*8), Y0; \
+	VPADDQ    Y1, Y0, Y0;               \
+	VMOVDQU   Y0, 32(DI);               \
+	JMP       next
+
+// func numberBitsVector(dst, words *uint64, n int, base uint64, table *bitLists) int
+TEXT ·numberBitsVector(SB), NOSPLIT, $0-48
+	MOVQ         dst+0(FP), DI
+	MOVQ         words+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VPBROADCASTQ base+24(FP), Y1
+	MOVQ         table+32(FP), DX
+	MOVL         $64, AX
+	VMOVQ        AX, X2
+	VPBROADCASTQ X2, Y2
+
+	// A load may have to wait until the places of all earlier stores are known, and those depend on the bits.
+	// So each word is loaded a turn ahead.
+	MOVQ (SI), R9
+
+loop:
+	MOVQ R9, BX
+	CMPQ CX, $1
+	JEQ  loaded
+	MOVQ 8(SI), R9
+
+loaded:
+	PREFETCHT0 4096(DI)
+	PREFETCHT0 4160(DI)
+	FIRST_FOUR(0, BL, more0, next0)
+	FIRST_FOUR(1, BH, more1, next1)
+	SHRQ $16, BX
+	FIRST_FOUR(2, BL, more2, next2)
+	FIRST_FOUR(3, BH, more3, next3)
+	SHRQ $16, BX
+	PREFETCHT0 4160(DI)
+	FIRST_FOUR(4, BL, more4, next4)
+	FIRST_FOUR(5, BH, more5, next5)
+	SHRQ $16, BX
+	FIRST_FOUR(6, BL, more6, next6)
+	FIRST_FOUR(7, BH, more7, next7)
+	VPADDQ Y2, Y1, Y1
+	ADDQ   $8, SI
+	DECQ   CX
+	JNZ    loop
+	SUBQ   dst+0(FP), DI
+	SHRQ   $3, DI
+	MOVQ   DI, ret+40(FP)
+	VZEROUPPER
+	RET
+
+	LAST_FOUR(0, more0, next0)
+	LAST_FOUR(1, more1, next1)
+	LAST_FOUR(2, more2, next2)
+	LAST_FOUR(3, more3, next3)
+	LAST_FOUR(4, more4, next4)
+	LAST_FOUR(5, more5, next5)
+	LAST_FOUR(6, more6, next6)
+	LAST_FOUR(7, more7, next7)
 
 // func selectVector(dst, planes *uint64, n int, invert *[2]uint64)
 TEXT ·selectVector(SB), NOSPLIT, $0-32
