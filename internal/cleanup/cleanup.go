@@ -127,7 +127,7 @@ func (c *cleaner) keepNeeded(ctx context.Context, leases []pin.Lease) error {
 	if err := c.references.catchUp(ctx); err != nil {
 		return err
 	}
-	head, err := table.Open(ctx, c.Store, c.Root, 0)
+	head, err := c.Reopen(ctx)
 	if err != nil {
 		return err
 	}

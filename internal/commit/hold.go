@@ -56,7 +56,7 @@ func (o Options) Hold(ctx context.Context, latest *table.Snapshot, w Work) (stop
 }
 
 func (o Options) renewJobPin(ctx context.Context, t *table.Table, w Work) error {
-	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	latest, err := t.Reopen(ctx)
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (o Options) ReleaseJobHolds(ctx context.Context, t *table.Table, job uuid.U
 }
 
 func (o Options) releaseJobPins(ctx context.Context, t *table.Table, job uuid.UUID) error {
-	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	latest, err := t.Reopen(ctx)
 	if err != nil {
 		return err
 	}

@@ -160,6 +160,25 @@ func TestATaskWhoseFilesAreGoneIsDoneAgain(t *testing.T) {
 	}
 }
 
+func TestResultsThatAreNotKeptAreReadAgain(t *testing.T) {
+	engine.KeepNoResults(t)
+	j := savedJob(t)
+	testkit.Must(work(t, j, "file"))
+	testkit.Must(work(t, j, "sum"))
+	var total sum
+	if found := testkit.Must(j.Load(t.Context(), "sum", &total)); !found || total.Bytes != 1+2+3 {
+		t.Errorf("the sum is %+v", total)
+	}
+	testkit.Check(os.Remove(j.ResultPath("sum")))
+	if found, err := j.Load(t.Context(), "sum", &total); found || err != nil {
+		t.Errorf("a result that is gone gives %t and %v", found, err)
+	}
+	testkit.Must(work(t, j, "file-0"))
+	testkit.Check(os.Remove(j.ResultPath("file-0")))
+	_, err := work(t, j, "sum")
+	testkit.WantError(t, err, errs.ErrInvalid, "task file-0", "not done")
+}
+
 func TestTheFirstAttemptCounts(t *testing.T) {
 	j := savedJob(t)
 	first := writeFile(t.Context(), j, 5)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/uuid"
 
@@ -31,6 +32,8 @@ type Job struct {
 	Opened *table.Snapshot
 	// results has, by name, each *storedResult that has been written or read.
 	results sync.Map
+	// keptBytes is the size of their texts, with those that were not kept.
+	keptBytes atomic.Int64
 }
 
 // NewJob takes a plan for a table.
@@ -114,7 +117,7 @@ func List(ctx context.Context, t *table.Table) ([]uuid.UUID, error) {
 
 // Latest opens the table's newest version.
 func (j *Job) Latest(ctx context.Context) (*table.Snapshot, error) {
-	return table.Open(ctx, j.Table.Store, j.Table.Root, 0)
+	return j.Table.Reopen(ctx)
 }
 
 // Landed returns the version that has the job's transaction, or 0. Another job may have committed it.

@@ -40,8 +40,13 @@ type File struct {
 // storedResult is a file under done/. It is replaced only once the files that it names are gone.
 type storedResult struct {
 	Output
+	// encoded is nil if there was no room to keep it.
 	encoded []byte
 }
+
+// mostKeptBytes bounds the texts of results that a process keeps. A task may need a result of each of an
+// earlier stage, with a number for each of its own stage, which together grow with the square of the table.
+var mostKeptBytes int64 = 4 << 20
 
 // Locate returns where a file lies.
 func (j *Job) Locate(file File) string {
@@ -60,6 +65,23 @@ func (j *Job) readResult(ctx context.Context, name string) (*storedResult, error
 	if known, found := j.results.Load(name); found {
 		return known.(*storedResult), nil
 	}
+	stored, err := j.fetchResult(ctx, name)
+	if stored == nil || err != nil {
+		return nil, err
+	}
+	j.remember(name, stored)
+	return stored, nil
+}
+
+func (j *Job) remember(name string, stored *storedResult) {
+	if j.keptBytes.Add(int64(len(stored.encoded))) > mostKeptBytes {
+		stored.encoded = nil
+	}
+	j.results.Store(name, stored)
+}
+
+// fetchResult is readResult from storage.
+func (j *Job) fetchResult(ctx context.Context, name string) (*storedResult, error) {
 	location := j.ResultPath(name)
 	encoded, err := store.ReadAll(ctx, j.Table.Store, location, maxFileBytes)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -78,7 +100,6 @@ func (j *Job) readResult(ctx context.Context, name string) (*storedResult, error
 			return nil, errs.Corrupt("%s names %q, which is not a file of this job", location, file.Path)
 		}
 	}
-	j.results.Store(name, stored)
 	return stored, nil
 }
 
@@ -114,10 +135,36 @@ func (j *Job) hasFiles(ctx context.Context, files []File) (bool, error) {
 	return err == nil, err
 }
 
-func (j *Job) decodeResult(name string, stored *storedResult, into Result) error {
+// decodeResult reports whether the result is there. One that was not kept may have gone since.
+func (j *Job) decodeResult(ctx context.Context, name string, stored *storedResult, into Result) (bool, error) {
+	if stored.encoded == nil {
+		var err error
+		stored, err = j.fetchResult(ctx, name)
+		if stored == nil || err != nil {
+			j.results.Delete(name)
+			return false, err
+		}
+	}
 	// Decoding keeps the fields that the JSON leaves out.
 	reflect.ValueOf(into).Elem().SetZero()
-	return errs.At(Unmarshal(stored.encoded, into), "%s", j.ResultPath(name))
+	return true, errs.At(Unmarshal(stored.encoded, into), "%s", j.ResultPath(name))
+}
+
+// decodeRequired is decodeResult for a result that must be there.
+func (j *Job) decodeRequired(ctx context.Context, name string, stored *storedResult, into Result) error {
+	found, err := j.decodeResult(ctx, name, stored, into)
+	if found || err != nil {
+		return err
+	}
+	return j.whyMissing(ctx, name)
+}
+
+// whyMissing returns the error for a result that should be there.
+func (j *Job) whyMissing(ctx context.Context, name string) error {
+	if err := j.checkOpen(ctx); err != nil {
+		return err
+	}
+	return j.NotDone(name)
 }
 
 // Load reads a result, and reports whether it is there with all of its files. Besides its tasks,
@@ -127,7 +174,7 @@ func (j *Job) Load(ctx context.Context, name string, into Result) (bool, error) 
 	if stored == nil || err != nil {
 		return false, err
 	}
-	return true, j.decodeResult(name, stored, into)
+	return j.decodeResult(ctx, name, stored, into)
 }
 
 // LoadEvenIfGone is Load without a look at the files.
@@ -136,7 +183,7 @@ func (j *Job) LoadEvenIfGone(ctx context.Context, name string, into Result) (boo
 	if stored == nil || err != nil {
 		return false, err
 	}
-	return true, j.decodeResult(name, stored, into)
+	return j.decodeResult(ctx, name, stored, into)
 }
 
 // Record stores the result of an attempt. If another attempt was first, it removes this one's
@@ -151,7 +198,7 @@ func (j *Job) Record(ctx context.Context, name string, result Result) error {
 	if err != nil || winner == attempt {
 		return err
 	}
-	return j.decodeResult(name, winner, result)
+	return j.decodeRequired(ctx, name, winner, result)
 }
 
 // offer returns the result that counts.
@@ -170,7 +217,7 @@ func (j *Job) offer(ctx context.Context, name string, attempt *storedResult) (*s
 		remove = j.removeOffered
 		err = store.WriteAll(ctx, j.Table.Store, j.ResultPath(name), store.Exclusive, attempt.encoded)
 		if err == nil {
-			j.results.Store(name, attempt)
+			j.remember(name, attempt)
 			return attempt, nil
 		}
 		if !errors.Is(err, fs.ErrExist) {

@@ -129,7 +129,7 @@ func (r *Run) Require(ctx context.Context, name string, into Result) error {
 	if err != nil {
 		return err
 	}
-	return r.decodeResult(name, stored, into)
+	return r.decodeRequired(ctx, name, stored, into)
 }
 
 func (r *Run) require(ctx context.Context, name string) (*storedResult, error) {
@@ -141,15 +141,12 @@ func (r *Run) require(ctx context.Context, name string) (*storedResult, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.checkOpen(ctx); err != nil {
-		return nil, err
-	}
-	return nil, r.NotDone(name)
+	return nil, r.whyMissing(ctx, name)
 }
 
 // NotDone returns the error for a task that is needed and is missing, or whose scratch files are.
-func (r *Run) NotDone(name string) error {
-	return errs.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it", name, r.ID)
+func (j *Job) NotDone(name string) error {
+	return errs.Invalid("task %s of job %s is not done, or its files are gone; remap job work does it", name, j.ID)
 }
 
 // SideBySide runs tasks on some goroutines, and records their results. Before each it looks for conflicts.

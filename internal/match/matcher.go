@@ -196,8 +196,7 @@ func (m *matcher) revive() (*reindex.Carry, error) {
 			})
 		}
 	}
-	// The tables of partners take one half of what index tasks have for translation, and the old history the other.
 	resources := m.resources
-	resources.Memory = m.memory().Split(2)
+	resources.Memory = m.memory().For(mem.RevivedHistory)
 	return reindex.Revive(m.head, revivals, resources)
 }

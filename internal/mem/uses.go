@@ -39,10 +39,6 @@ var MapCounts = share("row tasks", 8)
 // It is below DictionaryKeys, since destinations turn out uneven.
 var SpilledDictionaryKeys = share("plan", 8)
 
-// PartTotals is what a plan lets the tasks after the scatter stage hold of the rows that each part gives each
-// destination. Both grow with the table, so a large one gets fewer parts than its bytes would ask for.
-var PartTotals = share("plan", 2)
-
 // A task that labels rows by the partitions of a vector index.
 var (
 	LabelTranslation = share("label task", 16)
@@ -149,12 +145,19 @@ var (
 	PartnerTables = share("match", 8)
 )
 
+// RevivedHistory is the budget with which those segments go through their old history, so that it takes the other half.
+var RevivedHistory = share("revival", 16)
+
 // The code of an index type.
 var (
 	// DeadVectors is the most that a bit for each vector may take. What they do take is drawn before GraphRepair.
 	DeadVectors = share("vector rewrite", 24)
 	// GraphRepair is the part of an HNSW graph that loses nodes.
 	GraphRepair = share("vector index", 24)
+	// OutboundEdges is that of the dead nodes, of what the nodes leave of GraphRepair. The rest is for inbound ones.
+	OutboundEdges = share("graph edges", 16)
+	// BuiltPage is one page of a segment that is made from rows.
+	BuiltPage = share("index build", 2)
 )
 
 // MergedInputs is what a merge has read of all its segments.

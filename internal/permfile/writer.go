@@ -61,7 +61,10 @@ func NewWriter(out io.Writer, options Options) (*Writer, error) {
 		return nil, w.otherLiveRows(live)
 	}
 	w.unique = newBijection(w.info.Live, exactPositions)
-	return w, w.startBlock()
+	if err := w.startBlock(); err != nil {
+		return nil, err
+	}
+	return w, nil
 }
 
 func newWriter(out io.Writer, options Options) (*Writer, error) {

@@ -71,8 +71,7 @@ func Divide(g Group, goal Goal, l Limits) Division {
 		d.Scatters = l.scatters(g)
 	}
 	if d.MapParts > 0 && d.Scatters > 0 {
-		scatters := min(int64(d.Scatters), l.mostParts(g.Destinations))
-		d.MapParts = min(max(d.MapParts, int(scatters)), shape.Blocks())
+		d.MapParts = min(max(d.MapParts, d.Scatters), shape.Blocks())
 		d.Scatters = d.MapParts
 	}
 	return d
@@ -86,26 +85,16 @@ func (l Limits) divideSort(g Group, shape counts.Shape) Division {
 	if l.fitsOneTask(g) && g.LiveRows <= mostTaskRows {
 		return Division{PerTask: g.Destinations}
 	}
+	blocks := int64(shape.Blocks())
+	parts := max(int64(l.scatters(g)), g.Bytes/l.TaskBytes+1, leastParts(shape))
 	byRows := max(mostTaskRows/max(g.DestinationRows, 1), 1)
-	d := Division{PerTask: int(min(int64(l.perSpill(g)), byRows))}
+	d := Division{MapParts: int(min(parts, blocks, MostTasks)), PerTask: int(min(int64(l.perSpill(g)), byRows))}
+	d.Scatters = d.MapParts
 	// A bucket at the end of a task's rows is read by its neighbour too, so several make up one task.
 	const bucketsPerTask = 4
 	tasks := divideUp(int64(g.Destinations), int64(d.PerTask))
 	d.Buckets = int(min(bucketsPerTask*tasks, counts.MaxDestinations))
-
-	parts := max(int64(l.scatters(g)), g.Bytes/l.TaskBytes+1)
-	parts = max(min(parts, l.mostParts(d.Buckets)), leastParts(shape))
-	d.MapParts = int(min(parts, int64(shape.Blocks()), MostTasks))
-	d.Scatters = d.MapParts
 	return d
-}
-
-// totalBytes is what a task holds for one number in another's result: its text, and the number.
-const totalBytes = 12
-
-// mostParts is for parts that each count their rows for that many labels. Every later task reads those of all.
-func (l Limits) mostParts(labels int) int64 {
-	return max(l.Memory.For(mem.PartTotals).Count(totalBytes*int64(labels)), enoughTasks)
 }
 
 // leastParts keeps each part below 2^32 rows, since its offsets have 32 bits.
@@ -118,7 +107,7 @@ func (l Limits) mapParts(g Group, shape counts.Shape) int {
 	blocks := int64(shape.Blocks())
 	parts := int64(1)
 	if g.Bytes > l.TaskBytes {
-		parts = min(g.Bytes/l.TaskBytes+1, l.mostParts(g.Destinations))
+		parts = g.Bytes/l.TaskBytes + 1
 	}
 	if !l.Counts.Fits(shape.Bytes()) {
 		// The counts of several parts should fit, so that their tasks can run side by side.

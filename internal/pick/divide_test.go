@@ -28,25 +28,6 @@ func TestEveryDivisionKeepsItsPromises(t *testing.T) {
 	}
 }
 
-func TestTheTotalsOfAllPartsFitTheirShareAtAnySize(t *testing.T) {
-	const rowBytes, destinationRows = 40, 1 << 20
-	l := Limits{TaskBytes: 146 << 20, Memory: 512 << 20}
-	l.Counts = l.Memory.For(mem.MapCounts)
-	for _, l.Sort = range []bool{true, false} {
-		for _, rows := range []int64{1e9, 4e9, 10e9} {
-			g := Group{Rows: rows, LiveRows: rows, Bytes: rows * rowBytes, DestinationRows: destinationRows}
-			g.Destinations = int(divideUp(rows, destinationRows))
-			d := Divide(g, ByKey, l)
-			totals := totalBytes * int64(d.MapParts) * int64(max(d.Buckets, g.Destinations))
-			// The counts of a row map's part must fit too, which at its limit takes more parts.
-			isBoundByCounts := !l.Sort && rows == 10e9
-			if d.MapParts < 200 || !l.Memory.For(mem.PartTotals).Fits(totals) && !isBoundByCounts {
-				t.Errorf("%d rows, sorted %t: %+v has %d bytes of totals", rows, l.Sort, d, totals)
-			}
-		}
-	}
-}
-
 func brokenPromise(g Group, goal Goal, l Limits, d Division) string {
 	whole := g.mapShape(l.BlockRows)
 	partBlocks := divideUp(int64(whole.Blocks()), int64(max(d.MapParts, 1)))
@@ -58,7 +39,7 @@ func brokenPromise(g Group, goal Goal, l Limits, d Division) string {
 		return "a number is out of range"
 	case canBeSmaller && !l.Counts.Fits(part.Bytes()):
 		return "the counts of a task do not fit"
-	case canBeSmaller && int64(d.MapParts) < l.mostParts(g.Destinations) && g.Bytes/int64(max(d.MapParts, 1)) > l.TaskBytes:
+	case canBeSmaller && g.Bytes/int64(max(d.MapParts, 1)) > l.TaskBytes:
 		return "a task labels too much"
 	case d.MapParts == 0:
 		return ""

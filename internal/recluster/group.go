@@ -35,7 +35,7 @@ type groupState struct {
 	// Each of these is loaded by the first task that needs it.
 	ranges   lazy[*keyrange.Labeller]
 	parts    lazy[[]mapPart]
-	spills   lazy[[]spillFile]
+	spills   lazy[*spills]
 	wholeMap lazy[*openMap]
 	// partitions is for a job by a vector index.
 	partitions sharedWindow
@@ -183,16 +183,18 @@ func (w *worker) readDeletions(ctx context.Context, state *groupState, rows span
 }
 
 // streamDeletions returns what gives those of each source with rows before end. It holds them only for a window
-// of rows from that source on, which is wide enough for many files to be read side by side.
+// of rows around that source, which is wide enough for many files to be read side by side.
 func (w *worker) streamDeletions(ctx context.Context, state *groupState, end int64) func(int) (*roaring.Bitmap, error) {
 	const windowBlocks = 512
-	windowRows := windowBlocks * int64(state.mapShape().BlockRows)
+	blockRows := int64(state.mapShape().BlockRows)
 	var held deletions
 	return func(source int) (_ *roaring.Bitmap, err error) {
 		from := state.starts[source]
 		hasRows := from < state.starts[source+1]
 		if held[source] == nil && hasRows {
-			held, err = w.readDeletions(ctx, state, span{from, min(from+windowRows, end)})
+			// The sources of the block in hand are asked for again.
+			window := span{max(from-blockRows, 0), min(from+windowBlocks*blockRows, end)}
+			held, err = w.readDeletions(ctx, state, window)
 		}
 		return held[source], err
 	}

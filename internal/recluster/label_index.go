@@ -97,6 +97,9 @@ func (p *partitionReader) endOfWindow(first int) int {
 	}
 	const bytesPerRow = 4
 	mostRows := p.share.memory.For(mem.LabelPartitions).Count(bytesPerRow)
+	if p.read.StableRowIDs() {
+		mostRows = min(mostRows, p.share.memory.For(mem.LabelTranslation).Count(reindex.IDRunBytes))
+	}
 	starts := p.state.starts
 	end := first + 1
 	for end < len(p.state.Sources) && starts[end] < lastRow && starts[end+1]-starts[first] <= mostRows {

@@ -52,13 +52,8 @@ func (r *rankedSpills) findBuckets(ctx context.Context) error {
 		return err
 	}
 	before := make([]int64, r.state.Buckets+1)
-	for _, spill := range spills {
-		for bucket, rows := range spill.Totals {
-			before[bucket+1] += int64(rows)
-		}
-	}
-	for bucket := range r.state.Buckets {
-		before[bucket+1] += before[bucket]
+	for bucket, rows := range spills.rows {
+		before[bucket+1] = before[bucket] + rows
 	}
 	if spilled := before[r.state.Buckets]; spilled != r.state.LiveRows {
 		return errs.Corrupt("job %s spilled %d rows of group %d, which has %d",

@@ -57,8 +57,13 @@ type spill struct {
 type spillFile struct {
 	engine.Output
 	Spill *spillIndex `json:"spill"`
-	// Totals are, in a sort, the rows of each bucket.
-	Totals []uint32 `json:"totals"`
+}
+
+// spills is what the scatter tasks of a group left.
+type spills struct {
+	files []spillFile
+	// rows has, in a sort, those of each bucket in all files.
+	rows []int64
 }
 
 // file returns the spill, which before format 3 was not marked as scratch.
@@ -70,30 +75,49 @@ func (w *worker) removeSpills(ctx context.Context, state *groupState, part int) 
 		return err
 	}
 	first := part * spillsPerRemoval
-	for _, spill := range spills[first:min(first+spillsPerRemoval, len(spills))] {
+	for _, spill := range spills.files[first:min(first+spillsPerRemoval, state.Scatters)] {
 		w.run.RemoveFiles(ctx, spill.Scratch)
 	}
 	return nil
 }
 
 // loadSpills returns the results of a group's scatter tasks.
-func (w *worker) loadSpills(ctx context.Context, state *groupState) ([]spillFile, error) {
-	return state.spills.get(func() ([]spillFile, error) {
-		spills := make([]spillFile, state.Scatters)
-		for number := range spills {
-			name := partName(engine.Scatter, state.position, number)
-			if err := w.run.Require(ctx, name, &spills[number]); err != nil {
+func (w *worker) loadSpills(ctx context.Context, state *groupState) (*spills, error) {
+	return state.spills.get(func() (*spills, error) {
+		all := &spills{rows: make([]int64, state.Buckets)}
+		for number := range state.Scatters {
+			if err := w.addSpill(ctx, state, number, all); err != nil {
 				return nil, err
 			}
-			if len(spills[number].Scratch)+len(spills[number].Files) == 0 || spills[number].Spill == nil {
-				return nil, errs.Corrupt("%s names no spill", w.run.ResultPath(name))
-			}
-			if state.sorted && len(spills[number].Totals) != state.Buckets {
-				return nil, errs.Corrupt("%s does not fit the plan", w.run.ResultPath(name))
-			}
 		}
-		return spills, nil
+		return all, nil
 	})
+}
+
+// addSpill keeps only the sums of the totals, since those of all spills grow with the square of the table.
+func (w *worker) addSpill(ctx context.Context, state *groupState, number int, to *spills) error {
+	var result struct {
+		spillFile
+		Totals []uint32 `json:"totals"`
+	}
+	name := partName(engine.Scatter, state.position, number)
+	if err := w.run.Require(ctx, name, &result); err != nil {
+		return err
+	}
+	if len(result.Scratch)+len(result.Files) == 0 || result.Spill == nil {
+		return errs.Corrupt("%s names no spill", w.run.ResultPath(name))
+	}
+	to.files = append(to.files, result.spillFile)
+	if !state.sorted {
+		return nil
+	}
+	if len(result.Totals) != state.Buckets {
+		return errs.Corrupt("%s does not fit the plan", w.run.ResultPath(name))
+	}
+	for bucket, rows := range result.Totals {
+		to.rows[bucket] += int64(rows)
+	}
+	return nil
 }
 
 func (w *worker) openSpill(ctx context.Context, r *spillReader, number int) (*spill, error) {
@@ -102,7 +126,7 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, number int) (*sp
 		return nil, err
 	}
 	// Each task needs only its own part of the index, so no tail is worth its bytes.
-	file, err := store.OpenEnd(ctx, w.read.Store, w.run.Locate(spills[number].file()), 1)
+	file, err := store.OpenEnd(ctx, w.read.Store, w.run.Locate(spills.files[number].file()), 1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, w.run.NotDone(partName(engine.Scatter, r.state.position, number))
 	}
@@ -111,7 +135,7 @@ func (w *worker) openSpill(ctx context.Context, r *spillReader, number int) (*sp
 	}
 	s := &spill{Closer: file, file: file}
 	columns := len(r.state.spilled.columns)
-	if err := s.readIndex(ctx, spills[number].Spill, r.buckets, columns); err != nil {
+	if err := s.readIndex(ctx, spills.files[number].Spill, r.buckets, columns); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	var ranges []store.Range

@@ -175,15 +175,19 @@ func (c *Carry) deadShare(ctx context.Context, i int) (float64, error) {
 		return 1 - float64(staying.GetCardinality())/float64(segment.Stored.GetCardinality()), nil
 	}
 	staying := newFragmentSet(roaring.AndNot(c.coveredNow[i], sourcesOf(c.Moves)))
-	unmasked := false
-	share, err := shareOfDead(ctx, files, func(addresses []uint64) {
-		unmasked = unmasked || index.AnyIn(addresses, suspects)
+	var count deadCount
+	unmasked, err := index.AnyAddresses(ctx, files, func(addresses []uint64) bool {
+		if index.AnyIn(addresses, suspects) {
+			return true
+		}
 		staying.keepOnly(addresses)
+		count.add(addresses)
+		return false
 	})
-	if err == nil && unmasked {
+	if unmasked {
 		return 1, nil
 	}
-	return share, ignoreUnsupported(err)
+	return count.share(), ignoreUnsupported(err)
 }
 
 // ignoreUnsupported is for a segment whose files are not read, and which planning refuses elsewhere if it must.
@@ -194,21 +198,19 @@ func ignoreUnsupported(err error) error {
 	return err
 }
 
-// shareOfDead takes what makes the entries that do not stay index.Dead.
-func shareOfDead(ctx context.Context, files *index.Segment, keepLive func([]uint64)) (float64, error) {
-	var dead, all int64
-	err := index.Addresses(ctx, files, func(entries []uint64) error {
-		keepLive(entries)
-		for _, entry := range entries {
-			if entry == index.Dead {
-				dead++
-			}
+// deadCount counts a segment's entries, and those that are index.Dead.
+type deadCount struct{ dead, all int64 }
+
+func (c *deadCount) add(entries []uint64) {
+	for _, entry := range entries {
+		if entry == index.Dead {
+			c.dead++
 		}
-		all += int64(len(entries))
-		return nil
-	})
-	return float64(dead) / float64(max(all, 1)), err
+	}
+	c.all += int64(len(entries))
 }
+
+func (c *deadCount) share() float64 { return float64(c.dead) / float64(max(c.all, 1)) }
 
 // idle returns those of an index's segments that cover any fragment, and are not among some others.
 func (c *Carry) idle(siblings, others []int) []int {

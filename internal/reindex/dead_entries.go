@@ -49,48 +49,41 @@ func (c *Carry) planDeadEntriesOf(ctx context.Context, i int) error {
 		return err
 	}
 	files.Rows = noRows
-	found, keeps, err := c.weighDeadEntries(ctx, i, files)
-	switch {
-	case err != nil:
+	found, err := c.findDeadEntry(ctx, files, c.coveredNow[i])
+	if err != nil {
 		return err
-	case !found:
+	}
+	if !found {
 		c.withoutDeadEntries[segment.UUID] = true
-	case keeps:
+		return nil
+	}
+	keeps, err := c.maskingIsCheaper(ctx, i, files)
+	if err != nil {
+		return err
+	}
+	if keeps {
 		choice := c.Chosen().ByIndex[segment.Index]
 		choice.Keeps = append(slices.Clip(choice.Keeps), segment.UUID)
 		c.chosen[segment.Index] = choice
-	default:
-		input := &SegmentInput{
-			Segment: segment, files: files, held: roaring.New(), excluded: roaring.New(), covered: c.coveredNow[i],
-		}
-		c.Tasks = append(c.Tasks, &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.coveredAfter[i]})
+		return nil
 	}
+	input := &SegmentInput{
+		Segment: segment, files: files, held: roaring.New(), excluded: roaring.New(), covered: c.coveredNow[i],
+	}
+	c.Tasks = append(c.Tasks, &SegmentTask{Inputs: []*SegmentInput{input}, Covered: c.coveredAfter[i]})
 	return nil
 }
 
-// weighDeadEntries is findDeadEntry, and says whether masking costs less than a new segment.
-// It reads on after the first dead entry only if the segment could keep them.
-func (c *Carry) weighDeadEntries(ctx context.Context, i int, files *index.Segment) (found, keeps bool, err error) {
+// maskingIsCheaper reports whether a segment with dead entries is to keep its files.
+func (c *Carry) maskingIsCheaper(ctx context.Context, i int, files *index.Segment) (bool, error) {
 	segment := c.indexes.Segments[i]
 	// Without moves, the dead entries are masked only if the bitmap names a fragment that is gone.
 	isMasked := len(c.Moves) == 0 && !roaring.AndNot(segment.Stored, c.Head.Live).IsEmpty()
 	if !c.mayChoose(segment.Index) || !isMasked && !c.movesLittle(i) {
-		found, err = c.findDeadEntry(ctx, files, c.coveredNow[i])
-		return found, false, err
+		return false, nil
 	}
-	anyDead, err := c.deadEntryTest(ctx, files, c.coveredNow[i])
-	if err != nil {
-		return false, false, err
-	}
-	live, err := idRows{head: c.Head, fragments: c.coveredNow[i], deletedIn: c.Head}.readIDs(ctx)
-	if err != nil {
-		return false, false, err
-	}
-	dead, err := shareOfDead(ctx, files, func(ids []uint64) {
-		found = found || anyDead(ids)
-		live.keepOnly(ids)
-	})
-	return found, keepingIsCheaper(entryBytes(segment.Entry), dead, c.Choices.segmentCost()), err
+	dead, err := idRows{head: c.Head, fragments: c.coveredNow[i], deletedIn: c.Head}.deadShare(ctx, files)
+	return keepingIsCheaper(entryBytes(segment.Entry), dead, c.Choices.segmentCost()), err
 }
 
 // mayHaveDeadEntries goes by metadata. Without moves any segment may, since stock compaction leaves no trace.
@@ -120,30 +113,12 @@ func (c *Carry) mayHaveDeadEntries(i int) bool {
 // findDeadEntry looks for an id that none of some fragments has, or that the moves will purge from them.
 // A deleted row of a fragment that stays is masked as before, and so is no reason to write anything.
 func (c *Carry) findDeadEntry(ctx context.Context, files *index.Segment, fragments *roaring.Bitmap) (bool, error) {
-	anyDead, err := c.deadEntryTest(ctx, files, fragments)
-	if err != nil {
-		return false, err
-	}
-	return index.AnyAddresses(ctx, files, anyDead)
-}
-
-// deadEntryTest returns what tells whether a batch of ids has such a one. It makes those index.Dead.
-func (c *Carry) deadEntryTest(
-	ctx context.Context, files *index.Segment, fragments *roaring.Bitmap,
-) (func([]uint64) bool, error) {
 	// Files that cannot be read spare reading the ids of the rows.
 	if err := index.Check(ctx, files); err != nil {
-		return nil, err
+		return false, err
 	}
-	rows := idRows{head: c.Head, fragments: fragments, deletedIn: c.Head, keepDeleted: c.after.Live}
-	known, err := rows.readIDs(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return func(ids []uint64) bool {
-		known.keepOnly(ids)
-		return slices.Contains(ids, index.Dead)
-	}, nil
+	known := idRows{head: c.Head, fragments: fragments, deletedIn: c.Head, keepDeleted: c.after.Live}
+	return known.anyFiltered(ctx, files, func(ids []uint64) bool { return slices.Contains(ids, index.Dead) })
 }
 
 // noRows is the Rows of a segment with row ids, which are in no fragment.

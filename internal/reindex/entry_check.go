@@ -80,7 +80,7 @@ func (e *entryCheck) planPasses() {
 	if e.task.HoldsRowIDs() {
 		// Moves do not change which ids there are, so those are looked up where they are now.
 		ids = roaring.New()
-		lookupBytes = idRunBytes
+		lookupBytes = IDRunBytes
 		for _, input := range e.task.Inputs {
 			ids.Or(input.covered)
 		}

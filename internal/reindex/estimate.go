@@ -142,7 +142,7 @@ func (w *writer) holdingOf(p piece, least mem.Budget) mem.Holding {
 	repeat := !p.task.Inputs[0].files.Type.ProvesCoverage && !p.task.Inputs[0].files.Type.UsuallyOnce
 	tallies := index.TallyBytes(uint64(rows), repeat)
 	if p.task.HoldsRowIDs() {
-		tallies += idRunBytes * rows
+		tallies += IDRunBytes * rows
 	}
 	budget := w.jobMemory().Bytes()
 	return mem.Holding{
@@ -164,7 +164,7 @@ func (w *writer) holdingOfBuild(b *build, t *index.Type) mem.Holding {
 // addressBytes is the size of a row's address.
 const addressBytes = 8
 
-// translationBytes is for dense tables, or else for the batches that take their place.
+// translationBytes is for dense tables and sets of row ids, or else for the batches that take their place.
 func (w *writer) translationBytes(pieces []piece) int64 {
 	const denseRowBytes = 4
 	var rows int64
@@ -173,5 +173,5 @@ func (w *writer) translationBytes(pieces []piece) int64 {
 			rows += int64(source.PhysicalRows)
 		}
 	}
-	return min(denseRowBytes*rows, w.memory.For(mem.Translation).Bytes())
+	return min(denseRowBytes*rows+w.idBytes, w.memory.For(mem.Translation).Bytes())
 }

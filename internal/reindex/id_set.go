@@ -5,10 +5,12 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -70,6 +72,9 @@ const passBytes = 16
 
 // keepOnly does what that of an idSet does, but passes over the fragments in place of holding their ids.
 func (r idRows) keepOnly(ctx context.Context, ids []uint64) error {
+	if len(ids) == 0 {
+		return nil
+	}
 	asked := &idSetBuilder{set: rowset.Union{}}
 	for _, id := range ids {
 		asked.addRange(id, 1)
@@ -95,6 +100,57 @@ func (r idRows) keepOnly(ctx context.Context, ids []uint64) error {
 		}
 	}
 	return nil
+}
+
+// anyFiltered is [index.AnyAddresses] for a segment's ids, of which those of other rows come as index.Dead.
+func (r idRows) anyFiltered(ctx context.Context, files *index.Segment, matches func([]uint64) bool) (bool, error) {
+	memory := r.head.Budget().For(mem.Translation)
+	if !memory.Fits(r.mostBytes()) {
+		return r.anyFilteredInPasses(ctx, files, int(memory.Count(passBytes)), matches)
+	}
+	held, err := r.readIDs(ctx)
+	if err != nil {
+		return false, err
+	}
+	return index.AnyAddresses(ctx, files, func(ids []uint64) bool {
+		held.keepOnly(ids)
+		return matches(ids)
+	})
+}
+
+func (r idRows) anyFilteredInPasses(
+	ctx context.Context, files *index.Segment, batchSize int, matches func([]uint64) bool,
+) (bool, error) {
+	var batch []uint64
+	var found bool
+	var failure error
+	pass := func() (done bool) {
+		failure = r.keepOnly(ctx, batch)
+		found = failure == nil && matches(batch)
+		batch = batch[:0]
+		return found || failure != nil
+	}
+	done, err := index.AnyAddresses(ctx, files, func(ids []uint64) bool {
+		batch = append(batch, ids...)
+		return len(batch) >= batchSize && pass()
+	})
+	if err != nil {
+		return false, err
+	}
+	if !done {
+		pass()
+	}
+	return found, failure
+}
+
+// deadShare returns that of a segment's ids which are not of the rows.
+func (r idRows) deadShare(ctx context.Context, files *index.Segment) (float64, error) {
+	var count deadCount
+	_, err := r.anyFiltered(ctx, files, func(ids []uint64) bool {
+		count.add(ids)
+		return false
+	})
+	return count.share(), err
 }
 
 // idSet has stable row ids by their upper half. Lance hands ids out in order, so however the rows have been

@@ -1,6 +1,7 @@
 package reindex
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -81,19 +83,29 @@ func TestScatteredIDsAreLookedUpInATable(t *testing.T) {
 // idsAfterMove rewrites the segments of a table with stable row ids, and returns the ids that each index then has.
 func idsAfterMove(t *testing.T, memory mem.Budget, wantHeld bool) map[string][]uint64 {
 	// A table that has handed out many ids would need more than a bit for each of its rows.
-	manyIDs := func(s *table.Snapshot) { s.Manifest.NextRowId = 1 << 30 }
+	manyIDs := func(s *table.Snapshot) {
+		s.Manifest.NextRowId = 1 << 30
+		s.Memory = memory
+	}
 	request := choiceCase{table: "stable13", move: []uint32{0, 2}, edit: manyIDs}.request(t)
 	carry := testkit.Must(PlanCarry(t.Context(), request))
-	w := carry.newWriter(t.Context(), Resources{Threads: 1, Memory: memory}, nil, 1)
+	var pieces []piece
+	for _, task := range carry.Tasks {
+		pieces = append(pieces, piece{task: task, part: index.Whole})
+	}
+	w := carry.newWriter(t.Context(), Resources{Threads: 1, Memory: memory}, pieces, 1)
 	defer w.close()
+	if w.holdsIDs() != wantHeld {
+		t.Fatalf("with %d bytes, holding the ids is not %t", memory, wantHeld)
+	}
 	found := map[string][]uint64{}
 	for _, task := range carry.Tasks {
-		if w.holdsIDs(task.Inputs[0]) != wantHeld {
-			t.Fatalf("with %d bytes, holding the ids of %s is not %t", memory, task.Index(), wantHeld)
-		}
 		job := testkit.Must(w.newJob(task, uuid.New()))
 		job.Memory = 1 << 30
 		testkit.Check(w.rewriteAndCheck(t.Context(), task, job))
+		if !wantHeld && int64(job.Batch) != memory.For(mem.Translation).Count(passBytes) {
+			t.Errorf("a pass over the ids is made for each %d entries", job.Batch)
+		}
 		testkit.Check(index.Addresses(t.Context(), w.newFiles(task, job.Output), func(ids []uint64) error {
 			found[task.Index()] = append(found[task.Index()], ids...)
 			return nil
@@ -112,6 +124,22 @@ func TestIDsThatDoNotFitAreFilteredInPasses(t *testing.T) {
 	for name, ids := range held {
 		if !slices.Equal(passed[name], ids) {
 			t.Errorf("%s has other ids after passes: %d against %d", name, len(passed[name]), len(ids))
+		}
+	}
+}
+
+func TestDeadIDsAreCountedAlikeInPasses(t *testing.T) {
+	head := choiceCase{table: "stable13"}.request(t).Head
+	head.Manifest.NextRowId = 1 << 30
+	at := slices.IndexFunc(head.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == "num_idx" })
+	files := testkit.Must(head.OpenSegment(t.Context(), head.Indices[at], nil))
+	files.Rows = noRows
+	// Fragments 0 and 2 have 3,283 live rows, and the index has an entry for each of the 5,000 in fragments 0 to 3.
+	const want = 1 - 3283.0/5000
+	for _, head.Memory = range []mem.Budget{1 << 30, 16 << 10} {
+		rows := idRows{head: head, fragments: roaring.BitmapOf(0, 2), deletedIn: head}
+		if got := testkit.Must(rows.deadShare(t.Context(), files)); math.Abs(got-want) > 1e-9 {
+			t.Errorf("with %d bytes, %f of the entries are dead, want %f", head.Memory, got, want)
 		}
 	}
 }

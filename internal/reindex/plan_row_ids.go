@@ -97,11 +97,7 @@ func (c *Carry) splittingIsCheaper(ctx context.Context, i int) (bool, error) {
 	}
 	files.Rows = noRows
 	staying := roaring.AndNot(c.coveredNow[i], sourcesOf(c.Moves))
-	live, err := idRows{head: c.Head, fragments: staying, deletedIn: c.Head}.readIDs(ctx)
-	if err != nil {
-		return false, err
-	}
-	dead, err := shareOfDead(ctx, files, live.keepOnly)
+	dead, err := idRows{head: c.Head, fragments: staying, deletedIn: c.Head}.deadShare(ctx, files)
 	if err != nil {
 		return false, err
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/rowremap/remap/sweep"
 )
 
-// idRunBytes is the most memory that rowIDTranslator takes for a row.
-const idRunBytes = 40
+// IDRunBytes is the most memory that finding the addresses of stable row ids takes for a row.
+const IDRunBytes = 40
 
 // idRun is rows whose ids and addresses both rise by one.
 type idRun struct{ id, address, rows uint64 }
@@ -108,7 +108,7 @@ func (w *writer) rowIDFilter(
 		return rowIDFilterByAddress(ctx, w.Head, input)
 	}
 	rows := idRows{head: w.Head, fragments: input.covered, deletedIn: deletedIn}
-	if !w.holdsIDs(input) {
+	if !w.holdsIDs() {
 		return rows.keepOnly, nil
 	}
 	read := sync.OnceValues(func() (idSet, error) { return rows.readIDs(ctx) })
@@ -123,11 +123,23 @@ func (w *writer) rowIDFilter(
 	}, nil
 }
 
-// holdsIDs reports whether the ids of an input's rows fit in memory. Otherwise each batch is a pass over them.
-func (w *writer) holdsIDs(input *SegmentInput) bool {
-	rows := idRows{head: w.Head, fragments: input.covered}
-	return w.memory.For(mem.Translation).Fits(rows.mostBytes())
+// idSetsBytes is the most that the ids take which the filters of some pieces hold.
+func (c *Carry) idSetsBytes(pieces []piece) (bytes int64) {
+	var counted []*roaring.Bitmap
+	for _, p := range pieces {
+		for _, input := range p.task.Inputs {
+			isCounted := func(fragments *roaring.Bitmap) bool { return fragments.Equals(input.covered) }
+			if input.HoldsRowIDs && p.task.build == nil && !slices.ContainsFunc(counted, isCounted) {
+				counted = append(counted, input.covered)
+				bytes += idRows{head: c.Head, fragments: input.covered}.mostBytes()
+			}
+		}
+	}
+	return bytes
 }
+
+// holdsIDs reports whether those fit in memory. Otherwise each batch is a pass over them.
+func (w *writer) holdsIDs() bool { return w.memory.For(mem.Translation).Fits(w.idBytes) }
 
 // idBatch is how many ids a pass takes.
 func (w *writer) idBatch() int {

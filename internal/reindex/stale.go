@@ -112,6 +112,10 @@ func (c *Carry) hasEntriesIn(ctx context.Context, segment table.Segment, fragmen
 func anyKeptBy(keepOnly func([]uint64)) func([]uint64) bool {
 	return func(entries []uint64) bool {
 		keepOnly(entries)
-		return slices.ContainsFunc(entries, func(entry uint64) bool { return entry != index.Dead })
+		return anyLive(entries)
 	}
+}
+
+func anyLive(entries []uint64) bool {
+	return slices.ContainsFunc(entries, func(entry uint64) bool { return entry != index.Dead })
 }

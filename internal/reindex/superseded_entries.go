@@ -97,17 +97,12 @@ func (c *Carry) hasSupersededEntries(ctx context.Context, segment table.Segment,
 	if err != nil || suspects.IsEmpty() {
 		return false, err
 	}
-	// Readers take an address through the history, so it counts where it ends.
-	keepSuspects := newFragmentSet(c.after.Origins(suspects)).keepOnly
 	if segment.HoldsRowIDs {
 		files.Rows = noRows
-		ids, err := idRows{head: c.Head, fragments: suspects, deletedIn: c.Head}.readIDs(ctx)
-		if err != nil {
-			return false, err
-		}
-		keepSuspects = ids.keepOnly
+		return idRows{head: c.Head, fragments: suspects, deletedIn: c.Head}.anyFiltered(ctx, files, anyLive)
 	}
-	return index.AnyAddresses(ctx, files, anyKeptBy(keepSuspects))
+	// Readers take an address through the history, so it counts where it ends.
+	return index.AnyAddresses(ctx, files, anyKeptBy(newFragmentSet(c.after.Origins(suspects)).keepOnly))
 }
 
 // olderThan returns those of some fragments that may have rows from before a segment was committed.

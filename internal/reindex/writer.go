@@ -31,11 +31,13 @@ type writer struct {
 	opened      *translation
 	// idSets has what reads the row ids that stay, once for all pieces with the same fragments.
 	idSets sync.Map
+	// idBytes is the most that those would take.
+	idBytes int64
 }
 
 // newWriter returns one that the caller closes.
 func (c *Carry) newWriter(ctx context.Context, r Resources, pieces []piece, workers int) *writer {
-	w := &writer{Carry: c, workers: workers, threads: r.Threads, memory: r.Memory}
+	w := &writer{Carry: c, workers: workers, threads: r.Threads, memory: r.Memory, idBytes: c.idSetsBytes(pieces)}
 	w.translation = sync.OnceValues(func() (_ *translation, err error) {
 		records := table.Downstream(c.records, heldBy(pieces))
 		w.opened, err = newPartTranslation(ctx, c.Head, records, r, workers, addressesOf(pieces))
@@ -168,7 +170,7 @@ func (w *writer) addTranslation(
 	}
 	job.Batch = t.batch
 	for i, input := range task.Inputs {
-		if input.HoldsRowIDs && !w.holdsIDs(input) {
+		if input.HoldsRowIDs && !w.holdsIDs() {
 			job.Batch = w.idBatch()
 		}
 		if input.HoldsRowIDs {

@@ -34,7 +34,7 @@ func (k *keeper) sweep(ctx context.Context, t *table.Table, u *Upkeep) error {
 	if err != nil {
 		return err
 	}
-	latest, err := table.Open(ctx, t.Store, t.Root, 0)
+	latest, err := t.Reopen(ctx)
 	if err != nil {
 		return err
 	}
@@ -174,7 +174,7 @@ func (k *keeper) removeDropped(ctx context.Context, only string) (all []Upkeep, 
 	if err != nil {
 		return nil, err
 	}
-	head, err := table.Open(ctx, k.latest.Store, k.latest.Root, 0)
+	head, err := k.latest.Reopen(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -111,7 +111,7 @@ func (k *keeper) load(ctx context.Context, t *table.Table) (views []*needs, err 
 	if k.running, err = readRunning(ctx, t); err != nil {
 		return nil, err
 	}
-	if k.latest, err = table.Open(ctx, t.Store, t.Root, 0); err != nil {
+	if k.latest, err = t.Reopen(ctx); err != nil {
 		return nil, err
 	}
 	return k.readNeeds(ctx)

@@ -274,7 +274,9 @@ func (o *Output) copy(ctx context.Context, name string, from *Segment, fromName 
 
 // pageBytes is the size of the pages that a job can afford, with that many columns in memory.
 func (j *Job) pageBytes(columns int) int {
-	return max(min(int(j.Memory.Split(6*columns)), lancefile.PageBytes/2), 64<<10)
+	// A page is held as stored, decoded and encoded again, and each of those may have grown by doubling.
+	const copies = 6
+	return max(min(int(j.Memory.Split(copies*columns)), lancefile.PageBytes/2), 64<<10)
 }
 
 // addressLimit is the MostPerRow that keeps a column of addresses within the size of its old one.

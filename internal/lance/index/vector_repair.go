@@ -122,7 +122,7 @@ func (g *graphRepair) start(dead deadVectors, first int64, n, m int) error {
 func (g *graphRepair) allocate(n, live int) {
 	// Positions in lists and inbound have 32 bits.
 	room := min(g.memory-mem.Budget(n*graphNodeBytes), math.MaxUint32)
-	affordable := int(room.Split(2).Count(graphEdgeBytes)) / g.dead
+	affordable := int(room.For(mem.OutboundEdges).Count(graphEdgeBytes)) / g.dead
 	g.listLimit = max(min(3*g.m, affordable, math.MaxUint16), shortestList)
 	lists := g.dead * g.listLimit
 

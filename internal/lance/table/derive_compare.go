@@ -21,11 +21,6 @@ const (
 	smallColumnBytes = 1 << 20
 )
 
-func (c *compaction) memory() mem.Budget {
-	const smallJob = 64 << 20
-	return cmp.Or(c.next.Memory, smallJob)
-}
-
 // comparedCompactions has the *Difference of each compaction that this process has compared, by its digest.
 // A commit on a pinned table derives the same ones in every attempt.
 var comparedCompactions sync.Map
@@ -71,7 +66,7 @@ func (c *compaction) firstDifference(ctx context.Context, exact []*array.Type) (
 	}
 	comparison := Comparison{
 		Snapshot: c.next, Sources: c.old, Destinations: c.destinations,
-		Transition: transition, Memory: c.memory(),
+		Transition: transition, Memory: c.next.Budget(),
 	}
 	return comparison.FirstDifference(ctx, columns)
 }
@@ -128,13 +123,13 @@ func (c *compaction) areDistinct(ctx context.Context, columns []*array.Type) (bo
 	}
 	rows := starts[len(c.destinations)]
 	const hashBytes = 8
-	if !c.memory().For(mem.DistinctRows).Fits(hashBytes * int64(rows)) {
+	if !c.next.Budget().For(mem.DistinctRows).Fits(hashBytes * int64(rows)) {
 		return false, nil
 	}
 	hashes := make([]uint64, rows)
 	var values []uint64
 	for some := range slices.Chunk(columns, comparedColumns) {
-		scans := c.next.NewScans(ctx, c.memory(), comparedBatchBytes, len(c.destinations), func(i int) Span {
+		scans := c.next.NewScans(ctx, c.next.Budget(), comparedBatchBytes, len(c.destinations), func(i int) Span {
 			return Span{Fragment: c.destinations[i], End: int64(c.destinations[i].PhysicalRows), Columns: some}
 		})
 		err := scans.Each(ctx, 1, func(_, i int, scan Scan) error {

@@ -3,6 +3,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ const (
 type Table struct {
 	Store store.Store
 	Root  string
-	// Memory is for checking the rows of stock compactions. If it is zero, they get what a small job has.
+	// Memory is the budget of the process, for the checks that planning makes. It may be zero; see Budget.
 	Memory mem.Budget
 	// inverted names hold 2^64-1 minus the version in 20 digits, so that the
 	// newest sorts first. The older scheme holds the version itself.
@@ -71,6 +72,22 @@ func Open(ctx context.Context, s store.Store, root string, version uint64) (*Sna
 			root, version, versions[0], versions[len(versions)-1])
 	}
 	return t.At(ctx, version)
+}
+
+// Budget returns Memory, or else what a small job has.
+func (t *Table) Budget() mem.Budget {
+	const smallJob = 64 << 20
+	return cmp.Or(t.Memory, smallJob)
+}
+
+// Reopen returns the version that is now the latest.
+func (t *Table) Reopen(ctx context.Context) (*Snapshot, error) {
+	latest, err := Open(ctx, t.Store, t.Root, 0)
+	if err != nil {
+		return nil, err
+	}
+	latest.Memory = t.Memory
+	return latest, nil
 }
 
 // Superseded reports whether a version that was the latest is no longer, and so may have been cleaned up.

@@ -1,0 +1,10 @@
+package engine
+
+import "testing"
+
+// KeepNoResults has a process read a result again each time that it is needed, until the test ends.
+func KeepNoResults(t *testing.T) {
+	usual := mostKeptBytes
+	mostKeptBytes = 0
+	t.Cleanup(func() { mostKeptBytes = usual })
+}
