@@ -70,7 +70,7 @@ type Job struct {
 
 // inputBytes is the batch of each input, all of which a merge reads side by side.
 func (j *Job) inputBytes() int {
-	// A batch is held as it was stored and as it decodes. A smaller one than the least would cost a read for few entries.
+	// A batch is held as it was stored and as it decodes. Below the least, reads would bring too few entries.
 	const copies, least = 2, 16 << 10
 	if len(j.Inputs) <= 1 {
 		return scanBytes
