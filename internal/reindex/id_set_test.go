@@ -134,7 +134,7 @@ func TestDeadIDsAreCountedAlikeInPasses(t *testing.T) {
 	at := slices.IndexFunc(head.Indices, func(entry *pb.IndexMetadata) bool { return entry.Name == "num_idx" })
 	files := testkit.Must(head.OpenSegment(t.Context(), head.Indices[at], nil))
 	files.Rows = noRows
-	// Fragments 0 and 2 have 3,283 live rows, and the index has an entry for each of the 5,000 in fragments 0 to 3.
+	// Fragments 0 and 2 have 3,283 live rows, and the index has 5,000 entries.
 	const want = 1 - 3283.0/5000
 	for _, head.Memory = range []mem.Budget{1 << 30, 16 << 10} {
 		rows := idRows{head: head, fragments: roaring.BitmapOf(0, 2), deletedIn: head}
