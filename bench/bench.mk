@@ -5,13 +5,13 @@ BENCHSTAT_VERSION = v0.0.0-20260929162123-406019bb8b68
 ACTIONLINT = $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)/bin/actionlint
 BENCHSTAT = $(TOOLS)/benchstat-$(BENCHSTAT_VERSION)/benchstat
 
-# The revision that bench-compare measures against, and how many turns each side gets.
+# The revision that bench-compare and bench-commands measure against, and how many turns each side gets.
 BASE ?= main
 TURNS ?= 6
 UPSTREAM_TARGET ?= $(TOOLS)/upstream
 
 .PHONY: lint-workflows lint-bench bench-compare bench-peers bench-oracle bench-report bench-uneven bench-upserts bench-uneven-once upstream
-.PHONY: bench-memory bench-sorting bench-overwrite bench-extend bench-extend-vectors bench-split
+.PHONY: bench-memory bench-sorting bench-overwrite bench-extend bench-extend-vectors bench-split bench-commands
 
 $(ACTIONLINT):
 	$(call install_tool,actionlint,$(ACTIONLINT_VERSION),github.com/rhysd/actionlint/cmd/actionlint)
@@ -63,6 +63,14 @@ bench-compare: $(BENCHSTAT)
 		$$program -test.run '^$$' -test.bench 'Workload|Bitmap|Kernel' -test.benchtime 100ms >> $$side.txt || exit 1; \
 	done; done; done
 	cd build/compare && $(BENCHSTAT) -filter '.unit:(ns/op OR ns/item)' base.txt change.txt > summary.txt && cat summary.txt
+
+bench-commands: build $(NEWEST_VENV)/ready
+	rm -rf build/commands
+	mkdir -p build/commands/_base
+	git archive $(BASE) | tar -x -C build/commands/_base
+	cd build/commands/_base && $(GO) build -o .. ./cmd/remap
+	rm -rf build/commands/_base
+	BASE_REMAP=$(CURDIR)/build/commands/remap $(NEWEST_VENV)/bin/python bench/tables/revisions.py $(ARGS)
 
 # Needs cargo and protoc. The first build takes about half an hour of processor time.
 upstream:
