@@ -157,6 +157,32 @@ def test_deleted_rows_do_not_make_stock_compaction_undo_a_sort(path):
     assert stock_rewrites(path) == 0
 
 
+def test_files_that_come_out_small_after_a_deleted_row_are_not_sorted_again(path):
+    rng = np.random.default_rng(0)
+
+    def append(keys):
+        vectors = pa.FixedSizeListArray.from_arrays(rng.random(len(keys) * 40, dtype="f4"), 40)
+        smaller_once_sorted = {f"c{i}": np.sin(keys // 20 + i) for i in range(16)}
+        rows = pa.table({"key": keys, "vector": vectors, **smaller_once_sorted})
+        return lance.write_dataset(rows, path, mode="append")
+
+    append(np.arange(10_000, 20_000)).update_config({BYTES_KEY: str(LIMIT)})
+    remap("recluster", path, "--by", "key")
+    ds = lance.dataset(path)
+    last_full = ds.get_fragments()[-2]
+    ds.delete(f"key = {last_full.to_table(columns=['key'])['key'][5]}")
+    append(shuffled(0, 6000))
+    append(shuffled(20_000, 26_000))
+    assert remap("recluster", path, "--by", "key")["status"] == "committed"
+    assert_nothing_to_do(path, "--by", "key")
+    if LANCE >= 15:
+        assert stock_rewrites(path) > 0
+        remap("recluster", path, "--by", "key")
+        stock_rewrites(path)
+        assert_nothing_to_do(path, "--by", "key")
+        assert stock_rewrites(path) == 0
+
+
 @pytest.mark.skipif(LANCE >= 15, reason="a newer compaction knows the table's limit")
 def test_what_an_older_compaction_joins_under_the_tables_limit_stays(path):
     append_wide(path, shuffled(0, 3000))

@@ -19,13 +19,21 @@ type simulation struct {
 	cuts bool
 	// pins is that of the rows that are added.
 	pins int
+	// rowBytes is what a row takes in a fragment that is not sorted, and sortedRowBytes in one that is.
+	rowBytes, sortedRowBytes int64
+}
+
+func keysOf(keys []byte) Keys {
+	return Keys{Sorted: slices.IsSorted(keys), Low: []byte{slices.Min(keys)}, High: []byte{slices.Max(keys)}}
 }
 
 func (s *simulation) add(keys []byte, cluster string, pins int) {
-	s.fragments = append(s.fragments, Fragment{
-		ID: s.nextID, Rows: int64(len(keys)), Files: 1, Cluster: cluster, Pins: pins,
-		Keys: Keys{Sorted: slices.IsSorted(keys), Low: []byte{slices.Min(keys)}, High: []byte{slices.Max(keys)}},
-	})
+	f := Fragment{ID: s.nextID, Rows: int64(len(keys)), Files: 1, Cluster: cluster, Pins: pins, Keys: keysOf(keys)}
+	f.Bytes = f.Rows * s.rowBytes
+	if f.Keys.Sorted {
+		f.Bytes = f.Rows * s.sortedRowBytes
+	}
+	s.fragments = append(s.fragments, f)
 	s.keys[s.nextID] = keys
 	s.nextID++
 }

@@ -25,13 +25,33 @@ func (o Options) hasShrunk(f Fragment) bool {
 // unsortingJoins returns a test for two fragments that stock compaction joins only for their deleted rows, and
 // that are no neighbours by key. The next sort would move the result. Neighbours stay sorted, so they are left to it.
 func (o Options) unsortingJoins(candidates []Fragment) func(first, second Fragment) bool {
-	ranks := map[uint32]int{}
-	for rank, f := range slices.SortedStableFunc(slices.Values(candidates), compareBounds) {
-		ranks[f.ID] = rank
-	}
+	ranks := keyRanks(candidates)
 	return func(first, second Fragment) bool {
-		return (o.hasShrunk(first) || o.hasShrunk(second)) && ranks[second.ID] != ranks[first.ID]+1
+		// The last job may have written the second, and a second run must have nothing to do.
+		if !isUnclustered(second) && second.Deleted == 0 {
+			return false
+		}
+		step := ranks[second.ID] - ranks[first.ID]
+		areNeighbours := first.Pins == second.Pins && first.Base == second.Base && (step == 0 || step == 1)
+		return (o.hasShrunk(first) || o.hasShrunk(second)) && !areNeighbours
 	}
+}
+
+// keyRanks returns, by id, the place of each fragment in the order of its own set's keys. Equal bounds share a
+// place, so that neighbours remain so when a job writes one more fragment of a frequent key.
+func keyRanks(fragments []Fragment) map[uint32]int {
+	ranks := map[uint32]int{}
+	for _, set := range splitApart(fragments) {
+		byKey := slices.SortedFunc(slices.Values(set), compareBounds)
+		rank := 0
+		for i, f := range byKey {
+			if i > 0 && compareBounds(byKey[i-1], f) != 0 {
+				rank++
+			}
+			ranks[f.ID] = rank
+		}
+	}
+	return ranks
 }
 
 // smallFirst puts the groups that fill no destination before the others, which end in a small one but start
