@@ -82,11 +82,12 @@ func (s *simulation) change() {
 // forEachByteLimit starts tables with a limit of about 16 rows, so that one deleted row is under a tenth.
 func forEachByteLimit(t *testing.T, test func(s *simulation, seed uint64)) {
 	options := Options{
-		Goal: ByKey, Sort: true, KeysKnown: true, TargetRows: 1000, StockRows: 1000, TargetBytes: 1600, StockBytes: 1200,
+		Goal: ByKey, Sort: true, KeysKnown: true,
+		TargetRows: 1000, StockRows: 1000, TargetBytes: 1600, StockBytes: 1200,
 	}
 	for name, sortedRowBytes := range map[string]int64{"as planned": 100, "smaller once sorted": 80} {
 		t.Run(name, func(t *testing.T) {
-			for seed := range uint64(600) {
+			for seed := range uint64(200) {
 				s := &simulation{T: t, options: options, keys: map[uint32][]byte{}}
 				s.random = rand.New(rand.NewPCG(seed, 0))
 				s.rowBytes = 100

@@ -7,7 +7,8 @@ import (
 
 func TestASortMovesWhatStockCompactionWouldTakeOutOfOrder(t *testing.T) {
 	options := Options{
-		Goal: ByKey, Sort: true, KeysKnown: true, TargetRows: 1000, StockRows: 1000, TargetBytes: 2000, StockBytes: 1500,
+		Goal: ByKey, Sort: true, KeysKnown: true,
+		TargetRows: 1000, StockRows: 1000, TargetBytes: 2000, StockBytes: 1500,
 	}
 	full := func(keys string) Fragment {
 		return Fragment{Rows: 17, Bytes: 1700, Files: 1, Cluster: "earlier", Keys: keysOf([]byte(keys))}
