@@ -32,6 +32,7 @@ from support import (
     run,
     stock_cleanup,
 )
+from test_from_version import check_after_stock_maintenance, check_top_k
 
 
 class Sort:
@@ -88,12 +89,56 @@ def test_an_index_follows_a_sort(path, name, stable):
     before = content(path)
     sort = Sort(path)
     assert sort.publish()["status"] == "committed"
+    check_top_k(path, [name])
     stock_cleanup(path)
     assert lance.dataset(path).to_table(columns=["id"])["id"].to_pylist() == sort.ids
     assert content(path) == before
     check_indexes(path, [name])
     assert sort.publish()["status"] == "already_committed"
     assert remap("inspect", path)["history_version"] is None
+    check_after_stock_maintenance(path, [name])
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 4), (["--defer"], 3)], ids=["eager", "deferred"])
+def test_a_new_index_that_cannot_follow_stops_it_until_it_is_withdrawn(path, flags, code):
+    ds = make_table(path)
+    sort, before = Sort(path, by="id"), addresses(path)
+    add_index(ds, "fm")
+    assert '"fm"' in sort.publish(*flags, code=code)["error"]
+    assert addresses(path) == before
+    check_indexes(path, ["btree", "fm"])
+    assert sort.publish(*flags, "--withdraw", "fm")["status"] == "committed"
+    check_indexes(path, ["btree"])
+
+
+def test_a_column_that_cannot_be_compared_is_named(path):
+    blob = pa.field("picture", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
+    data = pa.table({"id": [2, 0, 1], "picture": [b"c", b"a", b"b"]}, pa.schema([("id", pa.int64()), blob]))
+    ds = lance.write_dataset(data, path, data_storage_version="2.1")
+    fragment = LanceFragment.create(path, data.take([1, 2, 0]), data_storage_version="2.1")
+    old, new = Path(path).with_name("old.txt"), Path(path).with_name("new.json")
+    old.write_text("1\n2\n0\n")
+    new.write_text(json.dumps([fragment.to_json()]))
+    report = remap("publish", path, "--old-addresses", old, "--new-fragments", new, "--read-version", ds.version)
+    assert report["status"] == "committed"
+    [warning] = report["warnings"]
+    assert "moved rows were not compared with their sources" in warning and '"picture"' in warning
+
+
+@pytest.mark.parametrize(
+    ("count", "spill", "warns"), [(350_000, False, True), (350_000, True, False), (99, False, False)]
+)
+def test_row_ids_and_versions_that_swell_the_manifest_get_a_warning(path, count, spill, warns):
+    # The sort takes rows from two commits in turn, so each has versions of its own.
+    for first in [0, count]:
+        data = pa.table({"id": np.arange(first, first + count), "key": np.arange(count)})
+        ds = lance.write_dataset(data, path, mode="append", enable_stable_row_ids=True)
+    if spill:
+        ds.update_config({"lance.row_lineage.spill": "true"})
+    report = Sort(path, size=count).publish()
+    assert report["status"] == "committed"
+    assert any("MiB of row ids and versions" in warning for warning in report["warnings"]) == warns
+    assert (max(file.stat().st_size for file in Path(path, "_versions").iterdir()) > 16 << 20) == warns
 
 
 def test_rows_deleted_meanwhile_stay_deleted_and_restore_undoes_it(path):
