@@ -199,31 +199,7 @@ func checkBTrees(ctx context.Context, segments []*Segment) error {
 			rows += entries.Rows
 		}
 	}
-	if !needsValueCount(first, len(segments), rows) {
-		return nil
-	}
-	// A value can end one page and begin the next, and Lance may then count it twice. So some keys stay spare.
-	count := newValueCount(first.MostKeys() - first.MostKeys()/8)
-	for _, s := range segments {
-		if err := countBTreeValues(ctx, s, count); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func countBTreeValues(ctx context.Context, s *Segment, count *valueCount) error {
-	b, err := openBTree(ctx, s)
-	if err != nil {
-		return err
-	}
-	defer b.close()
-	for _, entries := range b.entries {
-		if err := count.add(ctx, entries, btreeValuesColumn); err != nil {
-			return err
-		}
-	}
-	return nil
+	return checkKeysFit(first, len(segments), rows)
 }
 
 func btreeAddresses(ctx context.Context, s *Segment, visit func([]uint64) error) error {

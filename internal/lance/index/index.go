@@ -90,11 +90,18 @@ var ErrNotMergeable = errors.New("its segments cannot be merged exactly")
 
 func notMergeable(why string) error { return errs.Unsupported("%w: %s", ErrNotMergeable, why) }
 
+// checkKeysFit refuses to merge files that together have more values than their dictionary is sure to hold.
+func checkKeysFit(values *array.Type, segments int, rows int64) error {
+	if segments > 1 && values.HasNarrowKeys() && rows > int64(values.MostKeys()) {
+		return notMergeable("their values could outnumber the keys of their dictionary")
+	}
+	return nil
+}
+
 // Occurrences says how often a live row's address may be in a segment.
 type Occurrences func(values *array.Array, row int) (least, most int)
 
 // Check refuses segments of one index that Rewrite cannot make into one.
-// It goes by metadata, but reads the values of several that have a dictionary with narrow keys.
 func Check(ctx context.Context, segments ...*Segment) error {
 	t := segments[0].Type
 	if t.check == nil {

@@ -70,26 +70,7 @@ func (l setLayout) check(ctx context.Context, segments []*Segment) error {
 		}
 		keys += f.Rows
 	}
-	keyType := first.columns[setKeysColumn]
-	if !needsValueCount(keyType, len(segments), keys) {
-		return nil
-	}
-	count := newValueCount(keyType.MostKeys())
-	for _, s := range segments {
-		if err := l.countKeys(ctx, s, count); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l setLayout) countKeys(ctx context.Context, s *Segment, count *valueCount) error {
-	f, err := l.open(ctx, s)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return count.add(ctx, f, setKeysColumn)
+	return checkKeysFit(first.columns[setKeysColumn], len(segments), keys)
 }
 
 func (l setLayout) scan(ctx context.Context, s *Segment, visit func([]uint64) error) error {

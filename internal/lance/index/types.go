@@ -83,7 +83,7 @@ type Type struct {
 
 	// inspect, if set, reads what only the files tell. The segment's Files are not listed.
 	inspect func(ctx context.Context, s *Segment) (Layout, error)
-	// check refuses segments that rewrite could not make into one.
+	// check refuses, from metadata alone, segments that rewrite could not make into one.
 	// It is nil, like all below, for a type whose files are not supported.
 	check   func(ctx context.Context, segments []*Segment) error
 	rewrite func(ctx context.Context, job *Job) error
