@@ -110,7 +110,7 @@ func (c *Carry) split(i int, tasks []*SegmentTask) {
 // mergedTasks returns one task for some groups of an index's segments if that is exact, since it costs no more.
 func (c *Carry) mergedTasks(ctx context.Context, groups [][]int) ([]*SegmentTask, error) {
 	if len(groups) > 1 && c.Takeover == nil {
-		merged, err := c.newTask(ctx, union(groups...), c.coveredAfter)
+		merged, err := c.newOptionalTask(ctx, union(groups...), c.coveredAfter)
 		if err == nil {
 			return []*SegmentTask{merged}, nil
 		}
@@ -155,6 +155,17 @@ func (c *Carry) tasksOf(ctx context.Context, group []int) ([]*SegmentTask, error
 
 // newTask checks that a group's files can become one segment. Covered has, by segment, its part of the new one.
 func (c *Carry) newTask(ctx context.Context, group []int, covered []*roaring.Bitmap) (*SegmentTask, error) {
+	return c.newCheckedTask(ctx, group, covered, index.Check)
+}
+
+// newOptionalTask is newTask for segments that no move forces together.
+func (c *Carry) newOptionalTask(ctx context.Context, group []int, covered []*roaring.Bitmap) (*SegmentTask, error) {
+	return c.newCheckedTask(ctx, group, covered, index.CheckOptional)
+}
+
+func (c *Carry) newCheckedTask(
+	ctx context.Context, group []int, covered []*roaring.Bitmap, check func(context.Context, ...*index.Segment) error,
+) (*SegmentTask, error) {
 	task := &SegmentTask{Covered: roaring.New()}
 	var files []*index.Segment
 	for at, i := range group {
@@ -166,7 +177,7 @@ func (c *Carry) newTask(ctx context.Context, group []int, covered []*roaring.Bit
 		task.Covered.Or(covered[i])
 		files = append(files, input.files)
 	}
-	if err := index.Check(ctx, files...); err != nil {
+	if err := check(ctx, files...); err != nil {
 		return nil, err
 	}
 	if task.Rebuilds() {

@@ -98,7 +98,7 @@ func (c *Carry) differInCentroids(ctx context.Context, segments []int) bool {
 
 // canMerge says no for damaged files, which stop only a job that needs them.
 func (c *Carry) canMerge(ctx context.Context, segments []int) (bool, error) {
-	_, err := c.newTask(ctx, segments, c.coveredAfter)
+	_, err := c.newOptionalTask(ctx, segments, c.coveredAfter)
 	if errors.Is(err, errs.ErrUnsupported) || errors.Is(err, errs.ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}

@@ -199,7 +199,7 @@ func checkBTrees(ctx context.Context, segments []*Segment) error {
 			rows += entries.Rows
 		}
 	}
-	return checkKeysFit(first, len(segments), rows)
+	return checkKeysFit(first, segments, rows)
 }
 
 func btreeAddresses(ctx context.Context, s *Segment, visit func([]uint64) error) error {

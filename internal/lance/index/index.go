@@ -35,6 +35,8 @@ type Segment struct {
 	Rows func(fragment uint32) uint32
 	// MergesGraphs allows a merge of HNSW segments. That inserts vectors, which is far slower than translating them.
 	MergesGraphs bool
+	// mergeIsOptional is set by CheckOptional, on the first of its segments.
+	mergeIsOptional bool
 	// valuesType, unless empty, is the logical type that indexed values are read as. ChangeOffsets sets it.
 	valuesType string
 	// onlyFile, unless nil, is the content of the one file of a model that is in no store.
@@ -91,8 +93,12 @@ var ErrNotMergeable = errors.New("its segments cannot be merged exactly")
 func notMergeable(why string) error { return errs.Unsupported("%w: %s", ErrNotMergeable, why) }
 
 // checkKeysFit refuses to merge files that together have more values than their dictionary is sure to hold.
-func checkKeysFit(values *array.Type, segments int, rows int64) error {
-	if segments > 1 && values.HasNarrowKeys() && rows > int64(values.MostKeys()) {
+// It refuses any optional merge too: stock Lance adds new values to the last segment, and fails if its keys run out.
+func checkKeysFit(values *array.Type, segments []*Segment, rows int64) error {
+	if len(segments) == 1 || !values.HasNarrowKeys() {
+		return nil
+	}
+	if segments[0].mergeIsOptional || rows > int64(values.MostKeys()) {
 		return notMergeable("their values could outnumber the keys of their dictionary")
 	}
 	return nil
@@ -115,6 +121,13 @@ func Check(ctx context.Context, segments ...*Segment) error {
 		}
 	}
 	return t.check(ctx, segments)
+}
+
+// CheckOptional is Check for segments that could also stay apart. It refuses what would hinder later writers too.
+func CheckOptional(ctx context.Context, segments ...*Segment) error {
+	first := *segments[0]
+	first.mergeIsOptional = true
+	return Check(ctx, append([]*Segment{&first}, segments[1:]...)...)
 }
 
 // Rewrite writes the files of the new segment. The inputs must have passed Check.

@@ -70,7 +70,7 @@ func (l setLayout) check(ctx context.Context, segments []*Segment) error {
 		}
 		keys += f.Rows
 	}
-	return checkKeysFit(first.columns[setKeysColumn], len(segments), keys)
+	return checkKeysFit(first.columns[setKeysColumn], segments, keys)
 }
 
 func (l setLayout) scan(ctx context.Context, s *Segment, visit func([]uint64) error) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -42,6 +43,7 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 	if entry.BaseId, err = s.baseID(a.Base); err != nil {
 		return err
 	}
+	hasOldEntries := a.DataUnchanged
 	if a.CoveredFragments != nil {
 		covered, err := s.fragmentSet(a.CoveredFragments.Fragments)
 		if err != nil {
@@ -50,10 +52,49 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 		if entry.FragmentBitmap, err = covered.ToBytes(); err != nil {
 			return err
 		}
+		// Fragments that come with the plan have its moved rows.
+		hasOldEntries = hasOldEntries || !roaring.AndNot(covered, s.Head.Live).IsEmpty()
 	}
 	s.inheritMetadata(entry)
-	s.Indices = append(s.Indices, proto.CloneOf(entry))
+	at := len(s.Indices)
+	if hasOldEntries && s.hasNarrowKeys(entry) {
+		at = s.beforeLastSegment(entry.Name)
+	}
+	s.Indices = slices.Insert(s.Indices, at, proto.CloneOf(entry))
 	return nil
+}
+
+// hasNarrowKeys reports whether a segment's values are of a dictionary whose keys can run out.
+func (s *state) hasNarrowKeys(entry *pb.IndexMetadata) bool {
+	columns, err := s.Head.Columns()
+	if err != nil || len(entry.Fields) == 0 {
+		return false // no segment is rewritten without its column's type
+	}
+	field := table.FindField(columns, entry.Fields[0])
+	if field == nil {
+		return false
+	}
+	values := field.Field
+	if values.Kind == array.List {
+		values = values.Children[0]
+	}
+	return values.HasNarrowKeys()
+}
+
+// beforeLastSegment returns the position of an index's last segment at the head, or the end if that has been removed.
+// Stock Lance adds new values to the last one, and another in its place might have no keys left for them.
+func (s *state) beforeLastSegment(name string) int {
+	for _, last := range slices.Backward(s.Head.Indices) {
+		if last.Name != name {
+			continue
+		}
+		at := slices.IndexFunc(s.Indices, func(entry *pb.IndexMetadata) bool { return equal(entry.Uuid, last.Uuid) })
+		if at >= 0 {
+			return at
+		}
+		break
+	}
+	return len(s.Indices)
 }
 
 // inheritMetadata follows stock Lance. A segment that replaces just one other, with its data
