@@ -29,8 +29,12 @@ def run(program, *args, code=0):
     return done
 
 
-def remap(*args, code=0):
-    return json.loads(run("remap", *args, "--json", code=code).stdout)
+def remap(*args, code=0, unmasked=False):
+    """`verify` must note unmasked entries only if the test expects them. They are no fault, since stock leaves some."""
+    report = json.loads(run("remap", *args, "--json", code=code).stdout)
+    if args[0] == "verify" and code == 0:
+        assert any("has entries of fragments" in note for note in report["notes"]) == unmasked, report["notes"]
+    return report
 
 
 def start(*args, under=()):
@@ -248,7 +252,7 @@ def ids(scanner):
     return sorted(scanner.to_table()["id"].to_pylist())
 
 
-def check_indexes(path, names, whole=True):
+def check_indexes(path, names, whole=True, unmasked=False):
     """Each index answers as a scan does, and is in the query plan. With whole, it also covers every fragment."""
     ds = lance.dataset(path)
     covered = {d.name: set().union(*(s.fragment_ids for s in d.segments)) for d in ds.describe_indices()}
@@ -268,7 +272,7 @@ def check_indexes(path, names, whole=True):
         assert scanned and ids(indexed) == scanned, name
         assert marker in indexed.explain_plan(), name
     ds.validate()
-    assert remap("verify", path, "--deep")["ok"]
+    assert remap("verify", path, "--deep", unmasked=unmasked)["ok"]
 
 
 def upsert(ds, wanted):

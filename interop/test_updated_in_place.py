@@ -23,14 +23,14 @@ def write_updated(path, name, fragment):
     return ds
 
 
-def assert_top_k_is_full(path, name):
+def assert_top_k_is_full(path, name, unmasked=False):
     if name == "inverted":
         query = {"full_text_query": "word7", "limit": K}
     else:
         query = {"nearest": {"column": "vec", "q": np.full(16, 0.5), "k": K, "nprobes": 4}}
     found = lance.dataset(path).to_table(columns=["id"], disable_scoring_autoprojection=True, **query)
     assert len(set(found["id"].to_pylist())) == K
-    check_indexes(path, [name])
+    check_indexes(path, [name], unmasked=unmasked)
 
 
 @pytest.mark.parametrize("name", ["ivf_flat", "inverted"])
@@ -72,8 +72,10 @@ def test_a_deferred_move_warns_if_it_unmasks_them(path, name, fragments, warns):
     report = remap("recluster", path, "--by", "key", "--fragments", fragments, "--defer")
     found = [w for w in report["warnings"] if f'remap indexes has run, top-k searches of index "{name}"' in w]
     assert len(found) == warns
+    noted = warns and name == "ivf_flat"
+    assert remap("verify", path, "--deep", unmasked=noted)["ok"]
     if not warns or LANCE >= 15:
-        assert_top_k_is_full(path, name)
+        assert_top_k_is_full(path, name, unmasked=noted)
 
 
 def test_a_deferred_move_of_a_fragment_that_was_never_indexed_gives_no_such_warning(path):
@@ -86,7 +88,7 @@ def test_a_deferred_move_of_a_fragment_that_was_never_indexed_gives_no_such_warn
 
 def test_verify_names_the_remedy_for_what_stock_left(path):
     write_updated(path, "ivf_flat", 0).update({"key": "key + 1"}, where="id < 300")
-    report = remap("verify", path, "--deep")
+    report = remap("verify", path, "--deep", unmasked=True)
     (note,) = report["notes"]
     assert report["ok"] and '"ivf_flat" has entries of fragments 0' in note and "remap indexes" in note
     remap("indexes", path)

@@ -43,8 +43,16 @@ func liveRows(t testing.TB, s *table.Snapshot) map[uint64]uint64 {
 
 func (s *scene) content() []uint64 { return slices.Sorted(maps.Values(liveRows(s, s.head()))) }
 
+// verifyDeep fails on unmasked entries. They are only a note, since stock Lance leaves them too.
 func (s *scene) verifyDeep() *VerifyReport {
-	return testkit.Must(Verify(s.Context(), VerifyOptions{Table: s.root, Deep: true}))
+	s.Helper()
+	report := testkit.Must(Verify(s.Context(), VerifyOptions{Table: s.root, Deep: true}))
+	for _, note := range report.Notes {
+		if strings.Contains(note, "has entries of fragments") {
+			s.Error(note)
+		}
+	}
+	return report
 }
 
 func (s *scene) byKey() ReclusterOptions {

@@ -49,6 +49,7 @@ func (c *checker) checkEntries(ctx context.Context) error {
 			field := table.FindField(columns, segment.Entry.Fields[0])
 			e = &entryCheck{
 				checker: c, follower: follower, field: field, covered: roaring.New(), unmasked: roaring.New(),
+				translates: indexes.Coverage.Translates,
 			}
 			byName[segment.Index] = e
 		}
@@ -81,6 +82,8 @@ type entryCheck struct {
 	field     *table.FieldColumn
 	// unmasked has the fragments that are gone, and that a segment has entries of without naming them.
 	unmasked *roaring.Bitmap
+	// translates is [coverage.Table.Translates] of the version.
+	translates func(stored *roaring.Bitmap) bool
 
 	tally *index.Tally
 	rule  index.Occurrences
@@ -170,6 +173,11 @@ func (e *entryCheck) rowCheck(segment table.Segment, files *index.Segment, held 
 	if segment.HoldsRowIDs {
 		return func([]uint64) error { return nil }
 	}
+	isGone := func(id uint32) bool { return e.Fragment(id) == nil }
+	if e.translates(segment.Stored) {
+		// Readers drop its entries of the history's sources, whose rows are known.
+		isGone = func(id uint32) bool { return files.Rows(id) == 0 }
+	}
 	rows := map[uint32]uint32{}
 	return func(addresses []uint64) error {
 		for _, address := range addresses {
@@ -182,7 +190,7 @@ func (e *entryCheck) rowCheck(segment table.Segment, files *index.Segment, held 
 				return errs.Corrupt("segment %s has the address %d:%d, which is neither a row nor known to be dead",
 					segment.UUID, id, offset)
 			}
-			if files.Type.MasksByCoverage && files.Rows(id) == 0 && !held.Contains(id) {
+			if files.Type.MasksByCoverage && isGone(id) && !held.Contains(id) {
 				e.unmasked.Add(id)
 			}
 		}
