@@ -141,11 +141,11 @@ func (c *Carry) chooseKept(ctx context.Context, stale []int) ([]int, error) {
 		if !c.canSplit(i) || !c.movesLittle(i) {
 			continue
 		}
-		dead, err := c.deadShare(ctx, i)
+		dead, unmasks, err := c.deadShare(ctx, i)
 		if err != nil {
 			return nil, err
 		}
-		if keepingIsCheaper(entryBytes(c.indexes.Segments[i].Entry), dead, c.Choices.segmentCost()) {
+		if !unmasks && keepingIsCheaper(entryBytes(c.indexes.Segments[i].Entry), dead, c.Choices.segmentCost()) {
 			kept = append(kept, i)
 		}
 	}
@@ -153,30 +153,27 @@ func (c *Carry) chooseKept(ctx context.Context, stale []int) ([]int, error) {
 }
 
 // deadShare returns that of the entries of a segment with addresses once the moves are made, if it keeps its files.
-// It is 1 if the moves would unmask any, so that the files cannot stay.
+// If the moves would unmask any, the files cannot stay at any cost, and the share means nothing.
 // No manifest has the size of a fragment that is gone, so a segment that names any is read.
-func (c *Carry) deadShare(ctx context.Context, i int) (float64, error) {
+func (c *Carry) deadShare(ctx context.Context, i int) (share float64, unmasks bool, err error) {
 	segment := c.indexes.Segments[i]
 	suspects := c.unmaskedByMoves(i)
 	if roaring.AndNot(segment.Stored, c.Head.Live).IsEmpty() {
-		unmasked, err := c.hasEntriesIn(ctx, segment, suspects)
-		if err != nil || unmasked {
-			return 1, err
-		}
-		return c.movedShare(i), nil
+		unmasks, err = c.hasEntriesIn(ctx, segment, suspects)
+		return c.movedShare(i), unmasks, err
 	}
 	files, err := c.Head.OpenSegment(ctx, segment.Entry, c.records)
 	if err != nil {
-		return 0, ignoreUnsupported(err)
+		return 0, false, ignoreUnsupported(err)
 	}
 	if files.Type.Summarizes {
 		// The zones of a fragment that is gone have no known size, so each such fragment counts as an average one.
 		staying := roaring.AndNot(c.coveredNow[i], sourcesOf(c.Moves))
-		return 1 - float64(staying.GetCardinality())/float64(segment.Stored.GetCardinality()), nil
+		return 1 - float64(staying.GetCardinality())/float64(segment.Stored.GetCardinality()), false, nil
 	}
 	staying := newFragmentSet(roaring.AndNot(c.coveredNow[i], sourcesOf(c.Moves)))
 	var count deadCount
-	unmasked, err := index.AnyAddresses(ctx, files, func(addresses []uint64) bool {
+	unmasks, err = index.AnyAddresses(ctx, files, func(addresses []uint64) bool {
 		if index.AnyIn(addresses, suspects) {
 			return true
 		}
@@ -184,10 +181,7 @@ func (c *Carry) deadShare(ctx context.Context, i int) (float64, error) {
 		count.add(addresses)
 		return false
 	})
-	if unmasked {
-		return 1, nil
-	}
-	return count.share(), ignoreUnsupported(err)
+	return count.share(), unmasks, ignoreUnsupported(err)
 }
 
 // ignoreUnsupported is for a segment whose files are not read, and which planning refuses elsewhere if it must.
@@ -227,7 +221,8 @@ func (c *Carry) chooseSpent(ctx context.Context, idle []int) ([]int, error) {
 	}
 	var spent []int
 	for _, i := range idle {
-		dead, err := c.deadShare(ctx, i)
+		// Without moves, nothing is unmasked.
+		dead, _, err := c.deadShare(ctx, i)
 		if err != nil {
 			return nil, err
 		}
