@@ -442,3 +442,9 @@ def test_the_example_runs(path):
     subprocess.run([sys.executable, script, path, "key", "id"], env=environment, check=True)
     assert lance.dataset(path).to_table() == wanted.sort_by([("key", "ascending"), ("id", "ascending")])
     check_indexes(path, SOME)
+
+
+def test_the_report_names_the_type_of_a_vector_index(path):
+    make_table(path, ["btree", "ivf_flat"])
+    _, found = restore(path, overwrite(path))
+    assert {name: index["type"] for name, index in found.items()} == {"btree": "BTREE", "ivf_flat": "IVF_FLAT"}

@@ -229,6 +229,10 @@ func whatBecameOfFiles(index job.IndexReport) string {
 		return "kept"
 	case removed == 0:
 		return counted(added, "segment") + " added"
+	case added == 0 && kept > 0:
+		return fmt.Sprintf("%s dropped, and %d kept", counted(removed, "segment"), kept)
+	case added == 0:
+		return counted(removed, "segment") + " dropped"
 	case kept > 0:
 		return fmt.Sprintf("%s for %d, and %d kept", counted(added, "new segment"), removed, kept)
 	case removed == added:

@@ -102,7 +102,7 @@ func (m *matcher) openIndexes(ctx context.Context, both schemas, withdraw []stri
 		if seen || table.IsSystemIndex(entry.Name) {
 			continue
 		}
-		index := &oldIndex{name: entry.Name, typeName: table.IndexType(entry)}
+		index := &oldIndex{name: entry.Name, typeName: m.typeName(ctx, entry)}
 		index.exists = reindex.HasIndex(m.head, entry.Name)
 		m.indexes = append(m.indexes, index)
 		if index.exists {
@@ -126,6 +126,18 @@ func (m *matcher) openIndexes(ctx context.Context, both schemas, withdraw []stri
 		}
 	}
 	return nil
+}
+
+// typeName asks the files of a segment, since the manifest calls all vector indexes alike.
+// The name is only for the report, so files that cannot be read leave the manifest's.
+func (m *matcher) typeName(ctx context.Context, entry *pb.IndexMetadata) string {
+	only := *m.old
+	only.Indices = []*pb.IndexMetadata{entry}
+	indexes, err := only.Indexes(ctx)
+	if err != nil {
+		return table.IndexType(entry)
+	}
+	return indexes.Segments[0].Type
 }
 
 // isLoss reports whether a failure may be due to a file that is gone.
