@@ -1,5 +1,6 @@
 """Rows that an index lacks get into it: with `indexes --extend`, in a recluster, and for a new index on the key."""
 
+import json
 from pathlib import Path
 
 import lance
@@ -9,11 +10,13 @@ import pytest
 from lance.file import LanceFileReader
 from lance.indices import IndexConfig
 
+from refusals import beside, uuid_message
 from support import (
     ADDING,
     HARMLESS,
     LANCE,
     add_index,
+    apply,
     check_indexes,
     content,
     ids,
@@ -360,30 +363,120 @@ def test_values_that_outnumber_a_dictionary_stay_in_their_own_segments(path, kin
     assert ids(lance.dataset(path).scanner(["id"], "key = 'w150'")) == [150]
 
 
-@pytest.mark.parametrize("version", ["2.0", "2.1"])
-@pytest.mark.parametrize(("kind", "most"), [("btree", 112), ("bitmap", 128)])
-@pytest.mark.parametrize("excess", [0, 1])
-def test_segments_merge_if_their_distinct_values_fit_the_dictionary(path, version, kind, most, excess):
-    """Null is one of those. The values are long, so that the new file has many pages."""
-
-    def word(number):
-        return f"w{number:03}" + "x" * 200
-
-    def table(first, numbers):
-        keys = pa.array(np.arange(6000) % len(numbers), pa.int8(), mask=np.arange(6000) % 997 == 0)
-        values = pa.DictionaryArray.from_arrays(keys, [word(number) for number in numbers])
-        return pa.table({"id": range(first, first + 6000), "key": values})
-
-    def check():
-        ds = lance.dataset(path)
-        for where in [f"key = '{word(70)}'", f"key = '{word(most - 2)}'", "key IS NULL"]:
-            assert ids(ds.scanner(["id"], where)) == ids(ds.scanner(["id"], where, use_scalar_index=False)) != []
-
-    ds = lance.write_dataset(table(0, range(80)), path, data_storage_version=version)
+def make_with_two_dictionaries(path, kind, first, second):
+    """Fragments 0 and 1 have so many values of their own, and a segment each."""
+    ds = lance.write_dataset(words(0, first).append_column("rank", pa.array(range(first, 0, -1))), path)
     ds.create_scalar_index("key", IndexConfig(kind, {}), name="i")
-    ds.insert(table(6000, range(50, most - 1 + excess)))
+    ds.insert(words(first, second).append_column("rank", pa.array(range(second, 0, -1))))
     ds.optimize.optimize_indices(num_indices_to_merge=0)
-    remap("indexes", path, "--memory", "16MiB")
-    assert len(segments(path)["i"]) == 1 + excess
-    check()
+    return lance.dataset(path)
+
+
+def check_words(path, numbers):
+    for number in numbers:
+        scanner = lance.dataset(path).scanner(["id"], f"key = 'w{number}'")
+        assert ids(scanner) == [number] and "@i" in scanner.explain_plan()
+    assert remap("verify", path, "--deep")["ok"]
+
+
+@pytest.mark.parametrize("kind", ["btree", "bitmap"])
+@pytest.mark.parametrize(
+    "command", [["indexes"], ["recluster", "--by", "rank"], ["recluster", "--by", "rank", "--fragments", "0"]], ids=str
+)
+def test_stock_still_has_keys_for_new_values_of_a_dictionary(path, kind, command):
+    """The two segments would fit into one. But stock adds the new values to the last, and those would not fit."""
+    make_with_two_dictionaries(path, kind, 100, 10)
+    remap(command[0], path, *command[1:])
+    assert len(segments(path)["i"]) == 2
+    lance.dataset(path).insert(words(200, 40).append_column("rank", pa.array(range(40))))
+    lance.dataset(path).optimize.optimize_indices()
+    check_words(path, [5, 105, 205])
+
+
+@pytest.mark.parametrize("kind", ["btree", "bitmap"])
+@pytest.mark.parametrize("fits", [True, False])
+def test_another_engine_forces_dictionaries_together_only_if_they_fit(path, kind, fits):
+    ds = make_with_two_dictionaries(path, kind, 100, 10 if fits else 40)
+    # Each destination has rows of both sources, and few enough values for its own dictionary.
+    old = ds.to_table(columns=["id"], with_row_address=True)
+    halves = [old.filter(old["id"].to_numpy() % 2 == half) for half in [0, 1]]
+    fragments = []
+    for half in halves:
+        rows_of_half = [ds.take([row]).to_pylist()[0] for row in half["id"].to_pylist()]
+        table = pa.Table.from_pylist(rows_of_half, ds.schema)
+        fragments.append(lance.LanceFragment.create(path, table).to_json())
+    addresses = "\n".join(str(address) for half in halves for address in half["_rowaddr"].to_pylist())
+    report = remap(
+        *("publish", path, "--old-addresses", beside(path, "old.txt", addresses), "--read-version", ds.version),
+        *("--new-fragments", beside(path, "new.json", json.dumps(fragments))),
+        code=0 if fits else 4,
+    )
+    assert fits or "could outnumber" in report["error"]
+    assert len(segments(path)["i"]) == (1 if fits else 2)
+    check_words(path, [5, 105])
+
+
+def update_new_rows_in_place(ds):
+    update = ds.merge_insert("id").when_matched_update_all().write_mode("rewrite_columns")
+    update.execute(pa.table({"id": [3001, 4001], "num": [111, 112]}))
+
+
+OUTDATES_AN_EXTENSION = {
+    "extends": lambda ds: ds.optimize.optimize_indices(num_indices_to_merge=0),
+    "rebuilds": lambda ds: add_index(ds, "btree", replace=True),
+    "drops": lambda ds: ds.drop_index("btree"),
+    "compacts": lambda ds: ds.optimize.compact_files(),
+    "updates_in_place": update_new_rows_in_place,
+}
+
+
+def outdate_an_extension(path, other):
+    """Returns the indexes that are left."""
+    make_with_new_rows(path, ["btree", "bitmap"])
+    remap("job", "plan", path, "--indexes", "--extend")
+    remap("job", "work", path)
+    OUTDATES_AN_EXTENSION[other](lance.dataset(path))
+    return ["bitmap"] if other == "drops" else ["bitmap", "btree"]
+
+
+@pytest.mark.parametrize("other", OUTDATES_AN_EXTENSION)
+def test_an_outdated_extension_is_planned_again(path, other):
+    names = outdate_an_extension(path, other)
+    assert "unindexed" not in remap("indexes", path, "--extend")
+    assert sorted(segments(path)) == names and remap("job", "status", path)["jobs"] == []
+    check_indexes(path, names)
+
+
+@pytest.mark.parametrize("other", OUTDATES_AN_EXTENSION)
+def test_the_commit_of_an_outdated_extension_is_a_conflict(path, other):
+    names = outdate_an_extension(path, other)
+    before = segments(path)
+    remap("job", "commit", path, code=3)
+    assert segments(path) == before
+    check_indexes(path, names, whole=False)
+
+
+@pytest.mark.parametrize("saw_it", [False, True])
+def test_a_plan_whose_segment_overlaps_another_writers(path, saw_it):
+    ds = make_with_new_rows(path, ["btree"])
+    ours = ds.create_index_uncommitted("num", "BTREE", name="btree", replace=True, fragment_ids=[4])
+    lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=0)
+    segment = {"uuid": uuid_message(ours.uuid), "name": "btree", "fields": [{"committed": ours.fields[0]}]}
+    segment["covered_fragments"] = {"fragments": [{"committed": 4}]}
+    before = segments(path)
+    report = apply(lance.dataset(path) if saw_it else ds, {"add_index_segment": segment}, code=1 if saw_it else 3)
+    assert "btree" in report["error"] and segments(path) == before
+    check_indexes(path, ["btree"])
+
+
+@stable_or_not
+def test_another_writers_index_on_the_key_serves_in_place_of_ours(path, stable):
+    make_table(path, [], enable_stable_row_ids=stable)
+    remap("job", "plan", path, "--by", "key", "--index-key")
+    remap("job", "work", path)
+    lance.dataset(path).create_scalar_index("key", "BTREE", name="key_idx")
+    assert "unindexed" not in remap("job", "commit", path)
+    (index,) = lance.dataset(path).describe_indices()
+    assert index.index_type.upper() == "BTREE" and len(index.segments) == 1
+    check_key_index(path)
     assert remap("verify", path, "--deep")["ok"]

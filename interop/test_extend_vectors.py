@@ -268,3 +268,31 @@ def test_graphs_and_rotations_are_left_to_stock(path, kind):
     done = run("remap", "indexes", path, "--extend")
     assert kind in done.stdout + done.stderr
     assert lance.dataset(path).version == version
+
+
+@pytest.mark.parametrize("kind", ["IVF_FLAT", "IVF_SQ", "IVF_PQ"])
+def test_a_vector_whose_distances_all_overflow_is_left_out(path, kind):
+    case = Case(kind, "l2")
+    lance.write_dataset(case.rows(0, OLD, gaps=False), path)
+    case.create_index(path)
+    ds = lance.dataset(path)
+    ds.insert(pa.table({"id": [OLD, OLD + 1], "key": [0, 0], "vec": [[1e30] * DIM, [1.0] * DIM]}, ds.schema))
+    extend(path)
+    assert sorted(entries(path)) == sorted(distances(path, case)) == [*range(OLD), OLD + 1]
+
+
+def test_vectors_that_exceed_the_memory_give_the_same_entries(path):
+    case, count, memory = Case("IVF_FLAT", "l2", "f8"), 60_000, 10 << 20
+    lance.write_dataset(case.rows(0, OLD, gaps=False), path)
+    case.create_index(path)
+    lance.dataset(path).insert(case.rows(OLD, count, gaps=False))
+    roomy = shutil.copytree(path, f"{path}.roomy")
+    extend(roomy)
+    remap("indexes", path, "--extend", "--memory", memory)
+    folder = Path(path, "_indices", str(segments(path)[-1].uuid))
+    assert sorted(file.name for file in folder.iterdir()) == ["auxiliary.idx", "index.idx"]
+    assert (folder / "auxiliary.idx").stat().st_size > memory
+    found = entries(path)
+    assert len(found) == OLD + count and found == entries(roomy)
+    assert distances(path, case) == distances(roomy, case)
+    assert remap("verify", path, "--deep")["ok"]

@@ -2,14 +2,17 @@ package job
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/testkit"
 )
 
@@ -105,28 +108,107 @@ func TestASplittingJobOfFormat4GoesOn(t *testing.T) {
 	testkit.Check(s.verifyDeep().Err())
 }
 
-// Both segments would get the destination, and stock Lance fails on segments that overlap.
-func TestAnExtensionJustBeforeTheCommitOfAReclusterTakesThePlaceOfItsOwn(t *testing.T) {
-	s := &scene{T: t, root: testkit.CopyTable(t, "stable13")}
-	s.forge(func(next *table.Snapshot) {
-		entryNamed(next, "vec_idx").FragmentBitmap = rowset.AppendSorted(nil, []uint32{0, 1, 2, 3})
-	})
-	before := len(s.head().Indices)
-	o := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, Fragments: []uint32{4}}
-	manifests := 0
-	o.storage = creatingStore{before: func(name string) {
+// beforeTheCommit has something happen before a recluster's second manifest, since the first only reserves ids.
+func beforeTheCommit(manifests *int, event func()) creatingStore {
+	return creatingStore{before: func(name string) {
 		if !strings.HasSuffix(name, ".manifest") {
 			return
 		}
-		manifests++
-		// The first only reserves ids.
-		if manifests == 2 {
-			testkit.Must(Indexes(t.Context(), IndexesOptions{CommitOptions: s.options(), Extend: true}))
+		*manifests++
+		if *manifests == 2 {
+			event()
 		}
 	}}
-	report := testkit.Must(Recluster(t.Context(), o))
-	if manifests < 3 || len(report.Unindexed) > 0 || len(s.head().Indices) != before+1 {
-		t.Errorf("%d segments after %d manifests, and %+v", len(s.head().Indices), manifests, report)
+}
+
+// With one source, both segments would get the destination, and stock Lance fails on segments that overlap.
+// With two, the other writer's would not get it, and would go on holding the ids of its rows.
+func TestAnExtensionJustBeforeTheCommitOfAReclusterTakesThePlaceOfItsOwn(t *testing.T) {
+	for _, sources := range [][]uint32{{4}, {3, 4}} {
+		s := &scene{T: t, root: testkit.CopyTable(t, "stable13")}
+		s.forge(func(next *table.Snapshot) {
+			covered := []uint32{0, 1, 2, 3}[:sources[0]]
+			entryNamed(next, "vec_idx").FragmentBitmap = rowset.AppendSorted(nil, covered)
+		})
+		before := len(s.head().Indices)
+		o := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, Fragments: sources}
+		manifests := 0
+		o.storage = beforeTheCommit(&manifests, func() {
+			other := IndexesOptions{CommitOptions: s.options(), Extend: true, Fragments: []uint32{4}}
+			testkit.Must(Indexes(t.Context(), other))
+		})
+		report := testkit.Must(Recluster(t.Context(), o))
+		if manifests < 3 || len(report.Unindexed) > 0 || len(s.head().Indices) != before+1 {
+			t.Errorf("%v: %d segments after %d manifests, and %+v", sources, len(s.head().Indices), manifests, report)
+		}
+		testkit.Check(s.verifyDeep().Err())
+	}
+}
+
+func TestAnIndexOnTheKeyJustBeforeTheCommitTakesThePlaceOfItsOwn(t *testing.T) {
+	s := &scene{T: t, root: testkit.CopyTable(t, "tiny14")}
+	s.prepareSplit()
+	o := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, IndexKey: true, Fragments: []uint32{3}}
+	other := o
+	other.Fragments = []uint32{4}
+	manifests := 0
+	o.storage = beforeTheCommit(&manifests, func() { testkit.Must(Recluster(t.Context(), other)) })
+	testkit.Must(Recluster(t.Context(), o))
+	if manifests < 3 || s.head().Fragment(3) != nil || !reindex.HasIndex(s.head(), "key_idx") {
+		t.Errorf("after %d manifests, the indexes are %v", manifests, s.head().Indices)
+	}
+	testkit.Check(s.verifyDeep().Err())
+}
+
+func TestAnExtensionThatLosesARacePlansAgainUnlessItsFragmentsAreGiven(t *testing.T) {
+	for name, other := range map[string]func(s *scene){
+		"extends": func(s *scene) {
+			testkit.Must(Indexes(s.Context(), IndexesOptions{CommitOptions: s.options(), Extend: true}))
+		},
+		"drops": func(s *scene) {
+			removal := &pb.RemoveIndexSegment{Uuid: entryNamed(s.head(), "id_idx").Uuid, Name: "id_idx"}
+			testkit.Must(Apply(s.Context(), s.plan(removal)))
+		},
+		"moves": func(s *scene) {
+			o := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, Fragments: []uint32{2}}
+			o.Withdraw = []string{"id_idx"}
+			testkit.Must(Recluster(s.Context(), o))
+		},
+	} {
+		for _, fragments := range [][]uint32{nil, {2}} {
+			t.Run(fmt.Sprint(name, fragments), func(t *testing.T) {
+				s := &scene{T: t, root: testkit.CopyTable(t, "tiny14")}
+				s.uncover(2)
+				o := IndexesOptions{CommitOptions: s.options(), Extend: true, Fragments: fragments}
+				o.storage = onceBefore(".manifest", func() { other(s) })
+				report, err := Indexes(t.Context(), o)
+				if fragments != nil {
+					testkit.WantError(t, err, ErrConflict, "")
+				} else if err != nil || len(report.Unindexed) > 0 {
+					t.Errorf("got %+v, %v", report, err)
+				}
+				if reindex.HasIndex(s.head(), "id_idx") == (name == "drops") {
+					t.Errorf("the indexes are %v", s.head().Indices)
+				}
+				testkit.Check(s.verifyDeep().Err())
+			})
+		}
+	}
+}
+
+func TestAnExtensionAddsAtMost64Segments(t *testing.T) {
+	s := &scene{T: t, root: testkit.CopyTable(t, "tiny14")}
+	testkit.Must(Recluster(t.Context(), ReclusterOptions{CommitOptions: s.options(), TargetRows: 1}))
+	s.forge(func(next *table.Snapshot) {
+		entryNamed(next, "id_idx").FragmentBitmap = rowset.AppendSorted(nil, []uint32{next.Live.Minimum()})
+	})
+	if lacking := s.head().Live.GetCardinality() - 1; lacking <= 64 {
+		t.Fatalf("only %d fragments are not covered", lacking)
+	}
+	testkit.Must(PlanIndexJob(t.Context(), IndexesOptions{CommitOptions: s.options(), Extend: true, TaskBytes: 1}))
+	report := testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: s.options()}))
+	if added := report.Indexes[0].SegmentsAdded; added < 32 || added > 64 || len(report.Unindexed) > 0 {
+		t.Errorf("got %+v", report)
 	}
 	testkit.Check(s.verifyDeep().Err())
 }
