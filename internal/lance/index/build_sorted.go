@@ -52,7 +52,9 @@ func runBytes(job *BuildJob, entries, bytes int) int64 {
 }
 
 // buildPageBytes keeps pages small enough to stay in a cache between being filled and being encoded.
-func buildPageBytes(job *BuildJob) int { return max(min(int(job.Memory.For(mem.BuiltPage)), 1<<20), 64<<10) }
+func buildPageBytes(job *BuildJob) int {
+	return max(min(int(job.Memory.For(mem.BuiltPage)), 1<<20), 64<<10)
+}
 
 // allowNulls is for the models of early releases, whose columns were nullable only if the table's then was.
 func allowNulls(columns ...*array.Type) {
