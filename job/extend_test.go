@@ -8,10 +8,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
+
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/testkit"
 )
@@ -160,6 +163,38 @@ func TestAnIndexOnTheKeyJustBeforeTheCommitTakesThePlaceOfItsOwn(t *testing.T) {
 	testkit.Check(s.verifyDeep().Err())
 }
 
+// rebuildIndex gives the tiny table's index a new segment for all fragments, with a copy of its files.
+func (s *scene) rebuildIndex() {
+	head := s.head()
+	old := entryNamed(head, "id_idx")
+	var covered []*pb.Ref
+	for _, id := range head.Live.ToArray() {
+		covered = append(covered, txn.Committed(uint64(id)))
+	}
+	id := uuid.New()
+	rebuilt := txn.SegmentAction(old, covered)
+	rebuilt.Uuid = &pb.UUID{Uuid: id[:]}
+	files := os.DirFS(head.Path(table.IndicesDir, table.UUIDText(old.Uuid)))
+	testkit.Check(os.CopyFS(head.Path(table.IndicesDir, id.String()), files))
+	testkit.Must(Apply(s.Context(), s.plan(&pb.RemoveIndexSegment{Uuid: old.Uuid, Name: old.Name}, rebuilt)))
+}
+
+// updateInPlace gives the indexed column of the tiny table's fragment 2 a new file, which is a copy of the old one.
+func (s *scene) updateInPlace() {
+	head := s.head()
+	field := entryNamed(head, "id_idx").Fields[0]
+	file := head.Fragment(2).Files[0]
+	content := testkit.Must(os.ReadFile(head.Path("data", file.Path)))
+	file.Path = "updated.lance"
+	file.ColumnIndices = []int32{file.ColumnIndices[slices.Index(file.Fields, field)]}
+	file.Fields = nil
+	testkit.Check(os.WriteFile(head.Path("data", file.Path), content, 0o644))
+	testkit.Must(Apply(s.Context(), s.plan(
+		&pb.TombstoneFieldData{Fragment: txn.Committed(2), FieldIds: txn.CommittedFields(field)},
+		&pb.AddDataFile{Fragment: txn.Committed(2), FieldIds: txn.CommittedFields(field), File: file},
+	)))
+}
+
 func TestAnExtensionThatLosesARacePlansAgainUnlessItsFragmentsAreGiven(t *testing.T) {
 	for name, other := range map[string]func(s *scene){
 		"extends": func(s *scene) {
@@ -169,6 +204,8 @@ func TestAnExtensionThatLosesARacePlansAgainUnlessItsFragmentsAreGiven(t *testin
 			removal := &pb.RemoveIndexSegment{Uuid: entryNamed(s.head(), "id_idx").Uuid, Name: "id_idx"}
 			testkit.Must(Apply(s.Context(), s.plan(removal)))
 		},
+		"rebuilds":         (*scene).rebuildIndex,
+		"updates in place": (*scene).updateInPlace,
 		"moves": func(s *scene) {
 			o := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, Fragments: []uint32{2}}
 			o.Withdraw = []string{"id_idx"}
