@@ -142,17 +142,18 @@ def test_stock_compaction_has_nothing_to_join_across_a_pin(path):
 
 
 @pytest.mark.skipif(LANCE < 15, reason="an older compaction joins all files under the table's limit")
-def test_deleted_rows_do_not_make_stock_compaction_undo_a_sort(path):
+def test_deleted_rows_under_a_byte_limit_start_no_endless_rewrites(path):
     append_wide(path, shuffled(0, 3000) * 10)
     remap("recluster", path, "--by", "key")
     lance.dataset(path).delete("key % 1000 = 10")
-    # Stock compaction would join these in the order of the key.
     assert_nothing_to_do(path, "--by", "key")
     append_wide(path, shuffled(12_000, 12_400))
     remap("recluster", path, "--by", "key")
     lance.dataset(path).delete("key % 1000 = 20")
-    remap("recluster", path, "--by", "key")
+    assert_nothing_to_do(path, "--by", "key")
     assert stock_rewrites(path) > 0
+    remap("recluster", path, "--by", "key")
+    stock_rewrites(path)
     assert_nothing_to_do(path, "--by", "key")
     assert stock_rewrites(path) == 0
 

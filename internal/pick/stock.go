@@ -9,49 +9,11 @@ import (
 // by id. New fragments get the highest ids. A job must not bring two such fragments together, or stock
 // compaction would rewrite them, and the next job would have to repair that. It knows nothing of pins and bases.
 
-// isBelowStock goes by rows alone for a fragment with even one deleted row, as stock compaction does.
+// isBelowStock disregards that stock compaction goes by rows alone for a fragment with even one deleted row.
+// Forestalling that would rewrite much of a sorted table after a few deletes, though stock compaction may never run.
 func (o Options) isBelowStock(f Fragment) bool {
-	hasTheBytes := o.StockBytes > 0 && f.Files == 1 && f.Deleted == 0 && f.Bytes >= o.StockBytes
+	hasTheBytes := o.StockBytes > 0 && f.Files == 1 && f.Bytes >= o.StockBytes
 	return f.Rows < o.StockRows && !hasTheBytes
-}
-
-// hasShrunk reports whether a fragment is below stock compaction's targets only for its deleted rows.
-func (o Options) hasShrunk(f Fragment) bool {
-	whole := f
-	whole.Deleted = 0
-	return o.isBelowStock(f) && !o.isBelowStock(whole)
-}
-
-// unsortingJoins returns a test for two fragments that stock compaction joins only for their deleted rows, and
-// that are no neighbours by key. The next sort would move the result. Neighbours stay sorted, so they are left to it.
-func (o Options) unsortingJoins(candidates []Fragment) func(first, second Fragment) bool {
-	ranks := keyRanks(candidates)
-	return func(first, second Fragment) bool {
-		// The last job may have written the second, and a second run must have nothing to do.
-		if !isUnclustered(second) && second.Deleted == 0 {
-			return false
-		}
-		step := ranks[second.ID] - ranks[first.ID]
-		areNeighbours := first.Pins == second.Pins && first.Base == second.Base && (step == 0 || step == 1)
-		return (o.hasShrunk(first) || o.hasShrunk(second)) && !areNeighbours
-	}
-}
-
-// keyRanks returns, by id, the place of each fragment in the order of its own set's keys. Equal bounds share a
-// place, so that neighbours remain so when a job writes one more fragment of a frequent key.
-func keyRanks(fragments []Fragment) map[uint32]int {
-	ranks := map[uint32]int{}
-	for _, set := range splitApart(fragments) {
-		byKey := slices.SortedFunc(slices.Values(set), compareBounds)
-		rank := 0
-		for i, f := range byKey {
-			if i > 0 && compareBounds(byKey[i-1], f) != 0 {
-				rank++
-			}
-			ranks[f.ID] = rank
-		}
-	}
-	return ranks
 }
 
 // smallFirst puts the groups that fill no destination before the others, which end in a small one but start
@@ -108,8 +70,7 @@ func (o Options) avoidsJoins(candidates []Fragment) bool {
 }
 
 // joins is what stock compaction would join after a job: fragments that it would have left alone without
-// the job, those of an earlier job that have got a new neighbour, and those that it would take out of order
-// to drop their deleted rows.
+// the job, and those of an earlier job that have got a new neighbour.
 type joins struct {
 	// fragments were to stay, and one of each pair is enough to part it.
 	fragments []Fragment
@@ -128,7 +89,6 @@ func (o Options) joinsAfter(candidates []Fragment, groups [][]Fragment) joins {
 	byID := slices.SortedFunc(slices.Values(candidates), compareIDs)
 	isBelow := func(i int) bool { return i >= 0 && i < len(byID) && o.isBelowStock(byID[i]) }
 	wasAlone := func(i int) bool { return !isBelow(i-1) && !isBelow(i+1) }
-	joinUnsorts := o.unsortingJoins(candidates)
 
 	var j joins
 	previous := -1
@@ -142,7 +102,7 @@ func (o Options) joinsAfter(candidates []Fragment, groups [][]Fragment) joins {
 			if followsOurs && o.Goal == Compact { // alone, the appended rows would only be copied
 				j.fragments = append(j.fragments, byID[previous])
 			}
-			if wasAlone(i) || followsOurs || isOursAndMeets || joinUnsorts(byID[previous], f) {
+			if wasAlone(i) || followsOurs || isOursAndMeets {
 				j.fragments = append(j.fragments, f)
 				continue
 			}
