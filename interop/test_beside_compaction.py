@@ -131,13 +131,15 @@ def test_a_target_size_that_stock_compaction_would_undo_is_named(path):
     assert not warnings(2 * LIMIT)
 
 
-def test_stock_compaction_has_nothing_to_join_across_a_pin(path):
+def test_rows_after_a_pin_move_no_pinned_fragment(path):
     write(path, shuffled(0, 2500))
+    remap("recluster", path, "--by", "key")
+    pinned = {f.fragment_id for f in lance.dataset(path).get_fragments()}
     remap("pin", "add", path, "--ttl", "1h")
     for night in range(3):
-        write(path, shuffled(100 * night, 100 * night + 100))
+        write(path, shuffled(3000 + 100 * night, 3100 + 100 * night))
         assert remap("recluster", path, "--by", "key")["status"] == "committed"
-        assert stock_rewrites(path) == 0
+        assert pinned < {f.fragment_id for f in lance.dataset(path).get_fragments()}
         assert_nothing_to_do(path, "--by", "key")
 
 

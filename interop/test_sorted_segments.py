@@ -150,6 +150,7 @@ def test_an_index_that_lacks_rows_is_named_on_every_run(path, name):
         report = remap("recluster", path, "--by", "key")
         (warning,) = report["warnings"]
         assert report["status"] == status and f'the rows that index "{name}" lacks are sorted apart' in warning
+        assert name in GRAPHS or report["unindexed"][0]["reason"] == f"remap does not build {name.upper()} segments"
 
     exec(re.search(r"ds\.optimize.*\)", warning)[0], {"ds": lance.dataset(path)})
     assert remap("recluster", path, "--by", "key")["warnings"] == []

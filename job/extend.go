@@ -24,7 +24,7 @@ type Unindexed struct {
 	Type      string   `json:"type"`
 	Rows      int64    `json:"rows"`
 	Fragments []uint32 `json:"fragments"`
-	// Reason is set by [Indexes] with Extend, for an index that it cannot extend.
+	// Reason says why remap cannot extend the index. Only [Indexes] with Extend looks further than its type.
 	// The words may change between releases.
 	Reason string `json:"reason,omitempty"`
 	// Pylance is the call on a dataset ds that covers those rows. It is empty if the Reason is a value,
@@ -170,6 +170,9 @@ func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap, describe
 		u := Unindexed{Name: name, Type: cmp.Or(typeNames[name], types[name].Name), Fragments: lacking.ToArray()}
 		u.Rows = reindex.LiveRows(s.FragmentsIn(lacking))
 		u.Pylance = pylanceCall(name, types[name], segments[name])
+		if err := types[name].CheckBuilds(); err != nil {
+			u.Reason = err.Error()
+		}
 		all = append(all, u)
 	}
 	return all

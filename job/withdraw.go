@@ -29,13 +29,13 @@ func (o CommitOptions) warnOfUnknownIndexes(ctx context.Context, latest *table.S
 		}
 	}
 	slices.Sort(names)
-	known := "it has none"
+	known := "there are none"
 	if len(names) > 0 {
-		known = fmt.Sprintf("its indexes are %q", slices.Compact(names))
+		known = fmt.Sprintf("there are %q", slices.Compact(names))
 	}
 	for _, name := range o.Withdraw {
 		if !slices.Contains(names, name) {
-			o.warn(fmt.Sprintf("--withdraw %q names no index of the table; %s", name, known))
+			o.warn(fmt.Sprintf("--withdraw %q names no index; %s", name, known))
 		}
 	}
 }

@@ -62,7 +62,7 @@ func printUnindexed(out io.Writer, indexes []job.Unindexed) {
 		fmt.Fprintf(out, "  index %q (%s) lacks %s, in fragments %s%s\n",
 			index.Name, index.Type, counted(index.Rows, "row"), shortIDs(index.Fragments), why)
 		if index.Reason == "" {
-			fmt.Fprintln(out, "    remap indexes --extend covers them, if remap builds that type")
+			fmt.Fprintln(out, "    remap indexes --extend covers them, or says why it cannot")
 		}
 		if index.Pylance != "" {
 			fmt.Fprintf(out, "    pylance covers them with %s\n", printable(index.Pylance))

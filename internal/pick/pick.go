@@ -32,10 +32,8 @@ type Fragment struct {
 	// Cluster is the same for fragments that an earlier job with the same goal and target wrote as
 	// one group. It is empty for all others.
 	Cluster string
-	// Class is the same for fragments that the same index segments cover. Stock compaction joins no others.
+	// Class is the same for fragments that the same index segments cover, and that the same pins hold.
 	Class int
-	// Pins is the same for fragments that the same pins hold.
-	Pins int
 	// Base stands for the place where its rows must stay. The table's root is 0.
 	Base int64
 	// Uncovered says that the index of [ByIndex] does not cover it.
@@ -86,8 +84,7 @@ type Options struct {
 	Destinations int
 }
 
-// Group is fragments that move together. They have one class, so no index loses coverage,
-// and the same pins and base.
+// Group is fragments that move together. They have one class and one base, so no index loses coverage.
 type Group struct {
 	Sources               []uint32
 	Rows, LiveRows, Bytes int64
@@ -107,8 +104,11 @@ type Choice struct {
 // for one move.
 func Choose(fragments []Fragment, o Options) (Choice, error) {
 	p := &picker{Options: o}
-	for _, class := range splitBy(p.eligible(fragments), classOf) {
-		for _, sources := range p.groupsOf(class) {
+	for _, candidates := range splitApart(p.eligible(fragments)) {
+		for _, sources := range p.worthMoving(candidates) {
+			if len(sources) == 0 {
+				continue
+			}
 			group, err := p.newGroup(sources)
 			if err != nil {
 				return Choice{}, err
@@ -124,34 +124,31 @@ type picker struct {
 	choice Choice
 }
 
-func classOf(f Fragment) int  { return f.Class }
-func pinsOf(f Fragment) int   { return f.Pins }
-func baseOf(f Fragment) int64 { return f.Base }
-
-// splitBy returns the fragments that have each value, in their order. Values come as they first appear.
-func splitBy[T comparable](fragments []Fragment, valueOf func(Fragment) T) (sets [][]Fragment) {
-	positions := map[T]int{}
+// splitApart returns the fragments of each class and base, in their order. Classes come as they first
+// appear, and within one the bases rise.
+func splitApart(fragments []Fragment) [][]Fragment {
+	type kind struct {
+		class int
+		base  int64
+	}
+	classRanks := map[int]int{}
+	positions := map[kind]int{}
+	var sets [][]Fragment
 	for _, f := range fragments {
-		at, seen := positions[valueOf(f)]
+		if _, seen := classRanks[f.Class]; !seen {
+			classRanks[f.Class] = len(classRanks)
+		}
+		at, seen := positions[kind{f.Class, f.Base}]
 		if !seen {
 			at = len(sets)
-			positions[valueOf(f)] = at
+			positions[kind{f.Class, f.Base}] = at
 			sets = append(sets, nil)
 		}
 		sets[at] = append(sets[at], f)
 	}
-	return sets
-}
-
-// splitApart returns the sets of fragments that may move together. Within a class and its pins, the bases rise.
-func splitApart(fragments []Fragment) (sets [][]Fragment) {
-	for _, class := range splitBy(fragments, classOf) {
-		for _, pinned := range splitBy(class, pinsOf) {
-			bases := splitBy(pinned, baseOf)
-			slices.SortFunc(bases, func(a, b []Fragment) int { return cmp.Compare(a[0].Base, b[0].Base) })
-			sets = append(sets, bases...)
-		}
-	}
+	slices.SortFunc(sets, func(a, b []Fragment) int {
+		return cmp.Or(cmp.Compare(classRanks[a[0].Class], classRanks[b[0].Class]), cmp.Compare(a[0].Base, b[0].Base))
+	})
 	return sets
 }
 

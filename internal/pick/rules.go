@@ -66,36 +66,19 @@ func (p *picker) eligible(fragments []Fragment) []Fragment {
 	return eligible
 }
 
-// groupsOf takes the fragments of a class, and returns those that the job would improve, by group.
-func (p *picker) groupsOf(class []Fragment) (groups [][]Fragment) {
-	sets := splitApart(class)
-	for i, candidates := range sets {
-		sets[i] = p.withoutUnfinished(candidates)
-	}
-	if p.Sort && p.KeysKnown {
-		return p.worthSorting(sets)
-	}
-	for _, candidates := range sets {
-		if sources := p.worthMoving(candidates); len(sources) > 0 {
-			groups = append(groups, sources)
-		}
-	}
-	if p.Sort {
-		slices.SortStableFunc(groups, p.smallFirst)
-	}
-	return groups
-}
-
-// worthMoving takes fragments that may move together, and returns those that do.
-func (p *picker) worthMoving(candidates []Fragment) []Fragment {
-	switch p.Goal {
-	case Compact:
-		return p.worthCompacting(candidates)
-	case ByLabels:
+// worthMoving takes fragments that may move together, and returns those that the job would improve, by group.
+func (p *picker) worthMoving(candidates []Fragment) [][]Fragment {
+	candidates = p.withoutUnfinished(candidates)
+	switch {
+	case p.Goal == Compact:
+		return [][]Fragment{p.worthCompacting(candidates)}
+	case p.Goal == ByLabels:
 		p.move(labelled, candidates...)
-		return candidates
+		return [][]Fragment{candidates}
+	case p.Sort && p.KeysKnown:
+		return p.worthSorting(candidates)
 	default:
-		return p.worthClustering(candidates)
+		return [][]Fragment{p.worthClustering(candidates)}
 	}
 }
 

@@ -125,7 +125,6 @@ func (s *script) parseFragments(ids string) (fragments []Fragment) {
 		Files:    int(s.number("files", 1)),
 		MostRows: s.number("most-rows", 0),
 		Class:    int(s.number("class", 0)),
-		Pins:     int(s.number("pins", 0)),
 		Base:     s.number("base", 0),
 	}
 	f.Bytes = s.number("bytes", 32*f.Rows)

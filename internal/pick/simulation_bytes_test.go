@@ -51,7 +51,7 @@ func (s *simulation) compact() bool {
 			s.fragments = slices.DeleteFunc(s.fragments, func(other Fragment) bool { return other.ID == f.ID })
 		}
 		for piece := range slices.Chunk(keys, int(divideUp(s.options.TargetBytes, s.sortedRowBytes))) {
-			s.add(piece, "", bin[0].Pins)
+			s.add(piece, "")
 			s.fragments[len(s.fragments)-1].Compacted = true
 		}
 	}
@@ -105,9 +105,6 @@ func TestASecondSortHasNothingToDoUnderAByteLimit(t *testing.T) {
 	forEachByteLimit(t, func(s *simulation, seed uint64) {
 		for night := range 6 {
 			s.runTwice(fmt.Sprintf("seed %d, night %d", seed, night))
-			if seed%2 == 1 {
-				s.pins += s.random.IntN(2)
-			}
 			s.change()
 		}
 	})

@@ -17,8 +17,6 @@ type simulation struct {
 	nextID    uint32
 	// cuts says that some destinations turn out too large, and are written in pieces.
 	cuts bool
-	// pins is that of the rows that are added.
-	pins int
 	// rowBytes is what a row takes in a fragment that is not sorted, and sortedRowBytes in one that is.
 	rowBytes, sortedRowBytes int64
 }
@@ -27,8 +25,8 @@ func keysOf(keys []byte) Keys {
 	return Keys{Sorted: slices.IsSorted(keys), Low: []byte{slices.Min(keys)}, High: []byte{slices.Max(keys)}}
 }
 
-func (s *simulation) add(keys []byte, cluster string, pins int) {
-	f := Fragment{ID: s.nextID, Rows: int64(len(keys)), Files: 1, Cluster: cluster, Pins: pins, Keys: keysOf(keys)}
+func (s *simulation) add(keys []byte, cluster string) {
+	f := Fragment{ID: s.nextID, Rows: int64(len(keys)), Files: 1, Cluster: cluster, Keys: keysOf(keys)}
 	f.Bytes = f.Rows * s.rowBytes
 	if f.Keys.Sorted {
 		f.Bytes = f.Rows * s.sortedRowBytes
@@ -48,7 +46,7 @@ func (s *simulation) appendRows() {
 	if s.random.IntN(2) == 0 {
 		slices.Sort(keys)
 	}
-	s.add(keys, "", s.pins)
+	s.add(keys, "")
 }
 
 // run does a job, and returns how many groups it had.
@@ -65,9 +63,7 @@ func (s *simulation) run() int {
 		if s.options.Sort {
 			slices.Sort(keys)
 		}
-		isSource := func(f Fragment) bool { return slices.Contains(g.Sources, f.ID) }
-		pins := s.fragments[slices.IndexFunc(s.fragments, isSource)].Pins
-		s.fragments = slices.DeleteFunc(s.fragments, isSource)
+		s.fragments = slices.DeleteFunc(s.fragments, func(f Fragment) bool { return slices.Contains(g.Sources, f.ID) })
 		cluster := fmt.Sprint(s.nextID)
 		for destination := range slices.Chunk(keys, int(g.DestinationRows)) {
 			pieceRows := len(destination)
@@ -75,7 +71,7 @@ func (s *simulation) run() int {
 				pieceRows = 1 + s.random.IntN(2*pieceRows)
 			}
 			for piece := range slices.Chunk(destination, pieceRows) {
-				s.add(piece, cluster, pins)
+				s.add(piece, cluster)
 			}
 		}
 	}
@@ -129,25 +125,5 @@ func TestAJobLeavesNothingForTheNextOrForStockCompaction(t *testing.T) {
 				}
 			}
 		})
-	}
-}
-
-func TestASortLeavesStockCompactionNothingToJoinAcrossAPin(t *testing.T) {
-	options := Options{Goal: ByKey, Sort: true, KeysKnown: true, TargetRows: 10, StockRows: 10}
-	for seed := range uint64(1000) {
-		s := &simulation{T: t, options: options, keys: map[uint32][]byte{}, random: rand.New(rand.NewPCG(seed, 0))}
-		// Two sets that both fill no destination cannot be parted.
-		for liveRows(s.fragments) < options.TargetRows {
-			s.appendRows()
-		}
-		for night := range 6 {
-			s.run()
-			s.checkNotJoined()
-			if s.run() > 0 {
-				t.Fatalf("seed %d, night %d: a second run moves rows", seed, night)
-			}
-			s.pins = 1
-			s.appendRows()
-		}
 	}
 }

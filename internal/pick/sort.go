@@ -175,41 +175,19 @@ func areApart(fragments []Fragment) bool {
 	return true
 }
 
+// movingGaps has first those that fill no destination. The others end in a small one, but start with a full one.
 func (l *layout) movingGaps() []gap {
-	return slices.DeleteFunc(l.gaps(), func(g gap) bool { return l.whyGapStays(g) != "" })
-}
-
-// classLayout has a layout for each set of a class. Their new fragments follow each other, so stock compaction
-// could join those of two sets.
-type classLayout struct {
-	Options
-	layouts []*layout
-	// layoutOf goes by a fragment's id.
-	layoutOf map[uint32]*layout
-}
-
-func (o Options) newClassLayout(sets [][]Fragment) classLayout {
-	c := classLayout{Options: o, layoutOf: map[uint32]*layout{}}
-	for _, candidates := range sets {
-		l := o.newLayout(candidates)
-		c.layouts = append(c.layouts, l)
-		for _, f := range candidates {
-			c.layoutOf[f.ID] = l
+	var small, large []gap
+	for _, g := range l.gaps() {
+		switch {
+		case l.whyGapStays(g) != "":
+		case liveRows(g.fragments) < l.destinationRows(g.fragments):
+			small = append(small, g)
+		default:
+			large = append(large, g)
 		}
 	}
-	return c
-}
-
-// movingGaps are in the order in which they get their ids. Those without a neighbour to take in go early.
-func (c classLayout) movingGaps() (gaps []gap) {
-	for _, l := range c.layouts {
-		gaps = append(gaps, l.movingGaps()...)
-	}
-	slices.SortStableFunc(gaps, func(a, b gap) int {
-		byBorders := falseFirst(len(a.borders) > 0, len(b.borders) > 0)
-		return cmp.Or(c.smallFirst(a.fragments, b.fragments), byBorders)
-	})
-	return gaps
+	return append(small, large...)
 }
 
 func compareRows(a, b Fragment) int { return cmp.Compare(a.Rows, b.Rows) }
@@ -223,46 +201,33 @@ func sourcesOf(gaps []gap) [][]Fragment {
 }
 
 // partSmallFragments moves more fragments until stock compaction would find nothing new to join. A group
-// that is too small takes in a neighbour, and so starts with a full destination. If it has none, the small
-// fragment before it makes way, provided that its own set can fill a destination.
-func (c classLayout) partSmallFragments(candidates []Fragment) {
+// that is too small takes in a neighbour, and so starts with a full destination.
+func (l *layout) partSmallFragments() {
 	for {
-		gaps := c.movingGaps()
-		joins := c.joinsAfter(candidates, sourcesOf(gaps))
+		gaps := l.movingGaps()
+		joins := l.joinsAfter(l.candidates, sourcesOf(gaps))
 		more := joins.fragments
 		for _, at := range joins.groups {
 			if borders := gaps[at].borders; len(borders) > 0 {
 				more = append(more, slices.MinFunc(borders, compareRows))
-			} else if at == 0 && c.canGrow(joins.last) {
-				more = append(more, joins.last)
 			}
 		}
 		if len(more) == 0 {
 			return
 		}
 		for _, f := range more {
-			c.layoutOf[f.ID].flaws[f.ID] = wouldBeJoined
+			l.flaws[f.ID] = wouldBeJoined
 		}
 	}
 }
 
-// canGrow reports whether the set of a fragment fills a destination.
-func (c classLayout) canGrow(f Fragment) bool { return c.fillsOne(c.layoutOf[f.ID].candidates) }
-
-// worthSorting takes the sets of a class, and returns the sources of each group.
-func (p *picker) worthSorting(sets [][]Fragment) [][]Fragment {
-	c := p.newClassLayout(sets)
-	if candidates := slices.Concat(sets...); p.avoidsJoins(candidates) {
-		c.partSmallFragments(candidates)
+// worthSorting takes fragments that may move together, and returns the sources of each group.
+func (p *picker) worthSorting(candidates []Fragment) [][]Fragment {
+	l := p.newLayout(candidates)
+	if p.avoidsJoins(candidates) {
+		l.partSmallFragments()
 	}
-	for _, l := range c.layouts {
-		p.explainLayout(l)
-	}
-	return sourcesOf(c.movingGaps())
-}
-
-func (p *picker) explainLayout(l *layout) {
-	for _, f := range l.candidates {
+	for _, f := range candidates {
 		if l.flaws[f.ID] == "" {
 			p.stay(sortedAndApart, f)
 		}
@@ -276,4 +241,5 @@ func (p *picker) explainLayout(l *layout) {
 			p.move(l.flaws[f.ID], f)
 		}
 	}
+	return sourcesOf(l.movingGaps())
 }

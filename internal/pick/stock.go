@@ -7,31 +7,13 @@ import (
 
 // Stock compaction joins fragments that are below its targets, have the same indexes, and follow each other
 // by id. New fragments get the highest ids. A job must not bring two such fragments together, or stock
-// compaction would rewrite them, and the next job would have to repair that. It knows nothing of pins and bases.
+// compaction would rewrite them, and the next job would have to repair that.
 
 // isBelowStock disregards that stock compaction goes by rows alone for a fragment with even one deleted row.
 // Forestalling that would rewrite much of a sorted table after a few deletes, though stock compaction may never run.
 func (o Options) isBelowStock(f Fragment) bool {
 	hasTheBytes := o.StockBytes > 0 && f.Files == 1 && f.Bytes >= o.StockBytes
 	return f.Rows < o.StockRows && !hasTheBytes
-}
-
-// smallFirst puts the groups that fill no destination before the others, which end in a small one but start
-// with a full one.
-func (o Options) smallFirst(a, b []Fragment) int { return falseFirst(o.fillsOne(a), o.fillsOne(b)) }
-
-func (o Options) fillsOne(sources []Fragment) bool {
-	return liveRows(sources) >= o.destinationRows(sources)
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }
 
 // stockRowsFor returns the rows from which stock compaction leaves a destination of some sources alone.

@@ -27,29 +27,21 @@ func (p *planner) classify(ctx context.Context, fragments []pick.Fragment) error
 	if err != nil {
 		return err
 	}
-	classes := groupNumbers(future, p.selected)
 	for i, held := range pinned {
 		name := fmt.Sprint(pin.KeyPrefix, i)
 		segment := coverage.Segment{UUID: name, Index: name, Stored: roaring.And(held, p.Live)}
 		future.Segments = append(future.Segments, segment)
 	}
-	pins := groupNumbers(future, p.selected)
-	for i := range fragments {
-		fragments[i].Class = classes[fragments[i].ID]
-		fragments[i].Pins = pins[fragments[i].ID]
-	}
-	return nil
-}
-
-// groupNumbers gives one number to the fragments that the same segments cover.
-func groupNumbers(t coverage.Table, fragments []uint32) map[uint32]int {
-	numbers := make(map[uint32]int, len(fragments))
-	for number, ids := range t.Groups(fragments) {
+	classes := make(map[uint32]int, len(fragments))
+	for class, ids := range future.Groups(p.selected) {
 		for _, id := range ids {
-			numbers[id] = number
+			classes[id] = class
 		}
 	}
-	return numbers
+	for i := range fragments {
+		fragments[i].Class = classes[fragments[i].ID]
+	}
+	return nil
 }
 
 // segmentsOnceMerged has one segment for each index whose own can be merged, with the gaps that the job can close.
@@ -118,8 +110,8 @@ func (p *planner) warnOfGaps(selected *roaring.Bitmap) {
 		}
 		if lacking := roaring.AndNot(selected, covered[name]); !lacking.IsEmpty() {
 			p.Warn(fmt.Sprintf("the rows that index %q lacks are sorted apart from the others, since this job does "+
-				"not extend it: a lookup by the key reads a fragment of each. In pylance, %s brings them together",
-				name, p.mendingOf(name)))
+				"not extend it: a lookup by the key reads a fragment of each. After %s in pylance, "+
+				"the next sort brings them together", name, p.mendingOf(name)))
 		}
 	}
 }

@@ -39,8 +39,8 @@ type Batch struct {
 // CheckBuild refuses, from metadata alone, a model of which Build cannot make a segment over a field of that type.
 // It returns the least BuildJob.Memory that Build needs.
 func CheckBuild(ctx context.Context, model *Segment, field *array.Type) (mem.Budget, error) {
-	if model.Type.build == nil {
-		return 0, errs.Unsupported("remap does not build %s segments", model.Type)
+	if err := model.Type.CheckBuilds(); err != nil {
+		return 0, err
 	}
 	if err := Check(ctx, model); err != nil {
 		return 0, err
@@ -79,4 +79,12 @@ func wantListed(stored, values *array.Type) error {
 			stored.Key.Arrow)
 	}
 	return wantValues(stored, values)
+}
+
+// CheckBuilds refuses a type of which no segment is ever made from rows.
+func (t *Type) CheckBuilds() error {
+	if t.build == nil {
+		return errs.Unsupported("remap does not build %s segments", t)
+	}
+	return nil
 }
