@@ -91,7 +91,9 @@ def test_the_report_names_the_call_that_covers_other_types(path, name, command):
     make_with_new_rows(path, ["btree", name])
     (left,) = remap(command[0], path, *command[1:])["unindexed"]
     assert left["type"] == name.upper()
-    assert (left["name"], left["rows"]) == (name, 630) and ("reason" in left) == (command[0] == "indexes")
+    assert (left["name"], left["rows"]) == (name, 630)
+    # Only the files of a vector index say whether remap builds it.
+    assert ("reason" in left) == (command[0] == "indexes" or not name.startswith("ivf"))
     assert left["pylance"] in run("remap", command[0], path, *command[1:]).stdout
     exec(left["pylance"], {"ds": lance.dataset(path)})
     check_indexes(path, ["btree", name])
@@ -361,6 +363,28 @@ def test_values_that_outnumber_a_dictionary_stay_in_their_own_segments(path, kin
     ds.optimize.optimize_indices(num_indices_to_merge=0)
     assert remap("indexes", path)["status"] == "nothing_to_do"
     assert ids(lance.dataset(path).scanner(["id"], "key = 'w150'")) == [150]
+    (warning,) = remap("recluster", path, "--by", "id", "--dry-run")["warnings"]
+    assert warning.endswith("unless the values outnumber the keys of their dictionary")
+
+    ds.insert(words(200, 5))
+    exec(remap("indexes", path, "--extend")["unindexed"][0]["pylance"], {"ds": lance.dataset(path)})
+    assert not remap("indexes", path, "--extend").get("unindexed")
+
+
+def test_a_dry_run_knows_about_what_new_segments_take(path):
+    def numbers(first):
+        return pa.table({name: np.random.default_rng(first).permutation(50_000) + first for name in ["id", "key"]})
+
+    ds = lance.write_dataset(numbers(0), path)
+    ds.create_scalar_index("id", "BITMAP")
+    ds.insert(numbers(50_000))
+    for name, command in [("id_idx", ["indexes", "--extend"]), ("key_idx", ["recluster", "--by=key", "--index-key"])]:
+        plan = remap(command[0], path, *command[1:], "--dry-run")
+        (effect,) = (e for e in plan.get("index_effects") or plan["job"]["indexes"] if e["name"] == name)
+        remap(command[0], path, *command[1:])
+        (index,) = (d for d in lance.dataset(path).describe_indices() if d.name == name)
+        written = sum(file.stat().st_size for file in Path(path, "_indices", index.segments[-1].uuid).iterdir())
+        assert written / 2 < effect["write_bytes"] < 2 * written
 
 
 def make_with_two_dictionaries(path, kind, first, second):

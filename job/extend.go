@@ -13,6 +13,7 @@ import (
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/reindex"
@@ -155,22 +156,23 @@ func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap, describe
 	for _, segment := range described {
 		typeNames[segment.Index] = segment.Type
 	}
-	types := map[string]*index.Type{}
+	last := map[string]*pb.IndexMetadata{}
 	segments := map[string]int{}
 	for _, entry := range s.Indices {
-		types[entry.Name] = index.TypeOf(entry)
+		last[entry.Name] = entry
 		segments[entry.Name]++
 	}
 	var all []Unindexed
 	for _, name := range slices.Sorted(maps.Keys(covered)) {
 		lacking := roaring.AndNot(s.Live, cmp.Or(covered[name], s.Live))
-		if lacking.IsEmpty() || types[name] == nil {
+		if lacking.IsEmpty() || last[name] == nil {
 			continue
 		}
-		u := Unindexed{Name: name, Type: cmp.Or(typeNames[name], types[name].Name), Fragments: lacking.ToArray()}
+		t := index.TypeOf(last[name])
+		u := Unindexed{Name: name, Type: cmp.Or(typeNames[name], t.Name), Fragments: lacking.ToArray()}
 		u.Rows = reindex.LiveRows(s.FragmentsIn(lacking))
-		u.Pylance = pylanceCall(name, types[name], segments[name])
-		if err := types[name].CheckBuilds(); err != nil {
+		u.Pylance = pylanceCall(s, last[name], segments[name])
+		if err := t.CheckBuilds(); err != nil {
 			u.Reason = err.Error()
 		}
 		all = append(all, u)
@@ -179,10 +181,11 @@ func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap, describe
 }
 
 // pylanceCall merges all segments, since Lance would find an updated row in its old one too. A vector search does
-// not, and the last segment is enough to keep the new rows out of a graph of their own.
-func pylanceCall(name string, t *index.Type, segments int) string {
-	if t.Partitioned {
+// not, and the last segment is enough to keep the new rows out of a graph of their own. The values of all
+// segments could outnumber the keys of a narrow dictionary, on which Lance panics.
+func pylanceCall(s *table.Snapshot, last *pb.IndexMetadata, segments int) string {
+	if index.TypeOf(last).Partitioned || s.HasNarrowKeys(last) {
 		segments = 1
 	}
-	return reindex.OptimizeCall(name, fmt.Sprint("num_indices_to_merge=", segments))
+	return reindex.OptimizeCall(last.Name, fmt.Sprint("num_indices_to_merge=", segments))
 }

@@ -93,7 +93,7 @@ func (p *planner) warnOfSegments() {
 		if runs := len(slices.DeleteFunc(index.Covered, isApart)); runs > 1 {
 			p.Warn(fmt.Sprintf("the rows of %d segments of index %q are sorted apart, since remap cannot merge those: "+
 				"the depth is up to %[1]d, so a lookup by the key reads that many fragments in place of one. "+
-				"In pylance, %[3]s makes them one", runs, index.Name, index.Mending()))
+				"In pylance, %[3]s makes them one%[4]s", runs, index.Name, index.Mending(), p.provisoOf(index.Name)))
 		}
 	}
 	p.warnOfGaps(selected)
@@ -111,9 +111,19 @@ func (p *planner) warnOfGaps(selected *roaring.Bitmap) {
 		if lacking := roaring.AndNot(selected, covered[name]); !lacking.IsEmpty() {
 			p.Warn(fmt.Sprintf("the rows that index %q lacks are sorted apart from the others, since this job does "+
 				"not extend it: a lookup by the key reads a fragment of each. After %s in pylance, "+
-				"the next sort brings them together", name, p.mendingOf(name)))
+				"the next sort brings them together%s", name, p.mendingOf(name), p.provisoOf(name)))
 		}
 	}
+}
+
+// provisoOf returns the end of a sentence that advises merging all segments of an index.
+func (p *planner) provisoOf(name string) string {
+	for _, entry := range p.Indices {
+		if entry.Name == name && p.HasNarrowKeys(entry) {
+			return ", unless the values outnumber the keys of their dictionary"
+		}
+	}
+	return ""
 }
 
 // mendingOf returns the pylance call after which an index is one segment with all rows.

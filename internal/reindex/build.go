@@ -65,14 +65,20 @@ func (c *Carry) newBuild(
 // estimateBuild goes by the model's bytes for a row. A small model says little, since its fixed parts dominate.
 func (c *Carry) estimateBuild(task *SegmentTask) int64 {
 	model, b := task.Inputs[0], task.build
-	most := b.rows * (valueBytes(b.field.Field) + addressBytes)
+	value := valueBytes(b.field.Field)
 	if model.Stored == nil {
-		return 0 // a new zone map is small beside all else
+		// A new zone map has two values and five numbers for each zone.
+		const footerBytes, zoneRows, numbersBytes = 1 << 10, 8192, 40
+		zones := b.rows/zoneRows + int64(task.Covered.GetCardinality())
+		return footerBytes + zones*(2*value+numbersBytes)
 	}
 	modelRows := c.physicalRows(roaring.And(model.Stored, c.Head.Live))
 	if modelRows == 0 {
-		return most
+		return b.rows * (value + addressBytes)
 	}
+	// No type takes more for a row than a BITMAP of distinct values, with a set for each.
+	const setBytes = 32
+	most := b.rows * (value + setBytes)
 	return min(int64(float64(entryBytes(model.Entry))*float64(b.rows)/float64(modelRows)), most)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
@@ -199,4 +200,21 @@ func (s *Snapshot) rowsOf(records []Record) func(uint32) uint32 {
 		}
 	}
 	return func(id uint32) uint32 { return cmp.Or(uint32(s.Fragment(id).GetPhysicalRows()), rows[id]) }
+}
+
+// HasNarrowKeys reports whether a segment's values are of a dictionary whose keys can run out.
+func (s *Snapshot) HasNarrowKeys(entry *pb.IndexMetadata) bool {
+	columns, err := s.Columns()
+	if err != nil || len(entry.Fields) == 0 {
+		return false // no segment is rewritten without its column's type
+	}
+	field := FindField(columns, entry.Fields[0])
+	if field == nil {
+		return false
+	}
+	values := field.Field
+	if values.Kind == array.List {
+		values = values.Children[0]
+	}
+	return values.HasNarrowKeys()
 }

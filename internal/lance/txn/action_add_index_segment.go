@@ -7,7 +7,6 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -57,28 +56,11 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 	}
 	s.inheritMetadata(entry)
 	at := len(s.Indices)
-	if hasOldEntries && s.hasNarrowKeys(entry) {
+	if hasOldEntries && s.Head.HasNarrowKeys(entry) {
 		at = s.beforeLastSegment(entry.Name)
 	}
 	s.Indices = slices.Insert(s.Indices, at, proto.CloneOf(entry))
 	return nil
-}
-
-// hasNarrowKeys reports whether a segment's values are of a dictionary whose keys can run out.
-func (s *state) hasNarrowKeys(entry *pb.IndexMetadata) bool {
-	columns, err := s.Head.Columns()
-	if err != nil || len(entry.Fields) == 0 {
-		return false // no segment is rewritten without its column's type
-	}
-	field := table.FindField(columns, entry.Fields[0])
-	if field == nil {
-		return false
-	}
-	values := field.Field
-	if values.Kind == array.List {
-		values = values.Children[0]
-	}
-	return values.HasNarrowKeys()
 }
 
 // beforeLastSegment returns the position of an index's last segment at the head, or the end if that has been removed.
