@@ -40,6 +40,19 @@ func TestEstimateAddsUpAndFollowsTheBudget(t *testing.T) {
 	}
 }
 
+func TestEstimateOfTheCommitGrowsWithTheDestinations(t *testing.T) {
+	o := newScene(t).byKey()
+	o.DryRun = true
+	committing := func(targetRows int64) int64 {
+		o.TargetRows = targetRows
+		stages := testkit.Must(Recluster(t.Context(), o)).Job.MemoryEstimate.Stages
+		return stages[len(stages)-1].PeakBytes
+	}
+	if few, many := committing(5000), committing(2); many < few+8<<20 {
+		t.Errorf("a few destinations take %d bytes, and thousands %d", few, many)
+	}
+}
+
 func TestDryRunsOfJobsThatWriteOnlySegmentsHaveAnEstimate(t *testing.T) {
 	type reporting = func(context.Context, CommitOptions) (*CommitReport, error)
 	for name, prepare := range map[string]func(*scene) reporting{

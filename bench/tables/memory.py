@@ -6,6 +6,10 @@ The estimate should be an upper bound, and within about a factor of two.
 import json
 from pathlib import Path
 
+import lance
+import numpy as np
+import pyarrow as pa
+
 from harness import MIB, Bench, clone, main, run, scalar_table, search_table
 
 BUDGETS = ["128MiB", "1GiB", "8GiB"]
@@ -54,6 +58,21 @@ def indexes(bench: Bench) -> None:
     compare(bench, "three indexes, brought up to date", table, command="indexes")
 
 
+def numbers(table: Path, rows: int, columns: int) -> Path:
+    rng = np.random.default_rng(0)
+    values = {f"c{i}": rng.integers(0, 1 << 15, rows, dtype="i2") for i in range(columns)}
+    lance.write_dataset(pa.table(values), table, max_rows_per_file=rows // 2)
+    return table
+
+
+def metadata(bench: Bench) -> None:
+    """Here the descriptions of columns and fragments take more than the rows."""
+    wide = numbers(bench.folder / "wide", 1500, 5000)
+    compare(bench, "5,000 columns", wide, "--by", "c0", "--target-rows", 700)
+    table = numbers(bench.folder / "table", 12_000, 150)
+    compare(bench, "150 columns, 1,500 destinations", table, "--by", "c0", "--target-rows", 8)
+
+
 def least(bench: Bench) -> None:
     """A small budget is exceeded by what any process holds, as docs/limits.md says."""
     rows = bench.rows(2_000_000)
@@ -66,4 +85,4 @@ def least(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, [small, narrow, vectors, btree, indexes, least])
+    main(__doc__, [small, narrow, vectors, btree, indexes, metadata, least])

@@ -61,6 +61,9 @@ func (p *Plan) Estimate(
 		if stage == engine.Index {
 			holding.Add(demand.Holding, 1)
 		}
+		if stage == engine.Index || stage == engine.Join {
+			holding["new fragments"] = e.newFragmentBytes()
+		}
 		estimate.Stages = append(estimate.Stages, process.Stage(string(stage), holding))
 	}
 	estimate.Stages = append(estimate.Stages, process.Stage("commit", e.committing()))
@@ -163,6 +166,11 @@ func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Hold
 		if err != nil {
 			return nil, err
 		}
+		if task.Op == opScatter || task.Op == opWrite {
+			// Each has a reader, a writer and their metadata, however few its rows are.
+			const columnBytes = 6 << 10
+			holding["columns"] = columnBytes * int64(len(e.states[task.Group].columns))
+		}
 		holdings[i] = holding
 	}
 	slices.SortStableFunc(holdings, func(a, b mem.Holding) int { return cmp.Compare(b.Total(), a.Total()) })
@@ -172,9 +180,18 @@ func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Hold
 	return all, nil
 }
 
+// newFragmentBytes is for the entries of all destinations, in the actions, the transaction and the manifest.
+func (e *estimator) newFragmentBytes() (bytes int64) {
+	const fragmentBytes, columnBytes = 3 << 10, 200
+	for _, state := range e.states {
+		bytes += int64(state.Destinations) * (fragmentBytes + columnBytes*int64(len(state.columns)))
+	}
+	return bytes
+}
+
 // committing is for checking the maps, and for giving rows their ids.
 func (e *estimator) committing() mem.Holding {
-	all := mem.Holding{}
+	all := mem.Holding{"new fragments": e.newFragmentBytes()}
 	for _, state := range e.states {
 		all.Add(mem.Holding{"row maps": openMapBytes(state.Group), "deletions": deletionBytes(state, state.Rows)}, 1)
 		files := min(max(len(state.Sources), state.Destinations), parallel.IOConcurrency)
