@@ -404,13 +404,13 @@ def check_words(path, numbers):
 
 
 @pytest.mark.parametrize("kind", ["btree", "bitmap"])
-@pytest.mark.parametrize(
-    "command", [["indexes"], ["recluster", "--by", "rank"], ["recluster", "--by", "rank", "--fragments", "0"]], ids=str
-)
-def test_stock_still_has_keys_for_new_values_of_a_dictionary(path, kind, command):
+@pytest.mark.parametrize("flags", [None, [], ["--fragments=0"], ["--fragments=0", "--defer"]], ids=str)
+def test_stock_still_has_keys_for_new_values_of_a_dictionary(path, kind, flags):
     """The two segments would fit into one. But stock adds the new values to the last, and those would not fit."""
     make_with_two_dictionaries(path, kind, 100, 10)
-    remap(command[0], path, *command[1:])
+    if flags is not None:
+        assert remap("recluster", path, "--by", "rank", *flags)["status"] == "committed"
+    remap("indexes", path)
     assert len(segments(path)["i"]) == 2
     lance.dataset(path).insert(words(200, 40).append_column("rank", pa.array(range(40))))
     lance.dataset(path).optimize.optimize_indices()

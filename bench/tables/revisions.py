@@ -12,7 +12,7 @@ from harness import Bench, Cost, best_of, clone
 from indexes import deferred
 
 OURS, BASE = "this checkout", "the base"
-PROGRAMS = {OURS: "remap", BASE: os.environ.get("BASE_REMAP", "remap")}
+PROGRAMS = {OURS: "remap", BASE: os.environ["BASE_REMAP"]}
 
 
 def keeping_order(program: str) -> list[str]:

@@ -4,7 +4,7 @@ import "testing"
 
 // KeepNoResults has a process read a result again each time that it is needed, until the test ends.
 func KeepNoResults(t *testing.T) {
-	usual := mostKeptBytes
-	mostKeptBytes = 0
-	t.Cleanup(func() { mostKeptBytes = usual })
+	most, short := mostKeptBytes, shortBytes
+	mostKeptBytes, shortBytes = 0, 0
+	t.Cleanup(func() { mostKeptBytes, shortBytes = most, short })
 }

@@ -32,7 +32,7 @@ type Job struct {
 	Opened *table.Snapshot
 	// results has, by name, each *storedResult that has been written or read.
 	results sync.Map
-	// keptBytes is the size of their texts, with those that were not kept.
+	// keptBytes is the size of their long texts, with those that were not kept.
 	keptBytes atomic.Int64
 }
 

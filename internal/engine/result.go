@@ -44,9 +44,9 @@ type storedResult struct {
 	encoded []byte
 }
 
-// mostKeptBytes bounds the texts of results that a process keeps. A task may need a result of each of an
-// earlier stage, with a number for each of its own stage, which together grow with the square of the table.
-var mostKeptBytes int64 = 4 << 20
+// mostKeptBytes bounds the texts above shortBytes of the results that a process keeps. A task may need a result of
+// each of an earlier stage, with a number for each of its own stage, which together grow with the square of the table.
+var mostKeptBytes, shortBytes int64 = 4 << 20, 2 << 10
 
 // Locate returns where a file lies.
 func (j *Job) Locate(file File) string {
@@ -74,7 +74,9 @@ func (j *Job) readResult(ctx context.Context, name string) (*storedResult, error
 }
 
 func (j *Job) remember(name string, stored *storedResult) {
-	if j.keptBytes.Add(int64(len(stored.encoded))) > mostKeptBytes {
+	size := int64(len(stored.encoded))
+	// A short one takes no more than its task does in the plan, and costs as much to read again as a long one.
+	if size > shortBytes && j.keptBytes.Add(size) > mostKeptBytes {
 		stored.encoded = nil
 	}
 	j.results.Store(name, stored)

@@ -182,7 +182,7 @@ func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Hold
 
 // newFragmentBytes is for the entries of all destinations, in the actions, the transaction and the manifest.
 func (e *estimator) newFragmentBytes() (bytes int64) {
-	const fragmentBytes, columnBytes = 3 << 10, 200
+	const fragmentBytes, columnBytes = 3 << 10, 330
 	for _, state := range e.states {
 		bytes += int64(state.Destinations) * (fragmentBytes + columnBytes*int64(len(state.columns)))
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"sync/atomic"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
@@ -84,13 +85,10 @@ func (w *worker) removeSpills(ctx context.Context, state *groupState, part int) 
 // loadSpills returns the results of a group's scatter tasks.
 func (w *worker) loadSpills(ctx context.Context, state *groupState) (*spills, error) {
 	return state.spills.get(func() (*spills, error) {
-		all := &spills{rows: make([]int64, state.Buckets)}
-		for number := range state.Scatters {
-			if err := w.addSpill(ctx, state, number, all); err != nil {
-				return nil, err
-			}
-		}
-		return all, nil
+		all := &spills{files: make([]spillFile, state.Scatters), rows: make([]int64, state.Buckets)}
+		return all, parallel.Do(ctx, w.read.SideBySide(), state.Scatters, func(_, number int) error {
+			return w.addSpill(ctx, state, number, all)
+		})
 	})
 }
 
@@ -107,7 +105,7 @@ func (w *worker) addSpill(ctx context.Context, state *groupState, number int, to
 	if len(result.Scratch)+len(result.Files) == 0 || result.Spill == nil {
 		return errs.Corrupt("%s names no spill", w.run.ResultPath(name))
 	}
-	to.files = append(to.files, result.spillFile)
+	to.files[number] = result.spillFile
 	if !state.sorted {
 		return nil
 	}
@@ -115,7 +113,7 @@ func (w *worker) addSpill(ctx context.Context, state *groupState, number int, to
 		return errs.Corrupt("%s does not fit the plan", w.run.ResultPath(name))
 	}
 	for bucket, rows := range result.Totals {
-		to.rows[bucket] += int64(rows)
+		atomic.AddInt64(&to.rows[bucket], int64(rows))
 	}
 	return nil
 }

@@ -84,6 +84,8 @@ func (c *Carry) groupStale(stale, siblings []int) (groups [][]int, superseded []
 			groups = append(groups, group)
 		}
 	}
+	// Stock Lance adds new rows to the last segment, so the successor of that one comes last.
+	slices.SortFunc(groups, func(a, b []int) int { return cmp.Compare(slices.Max(a), slices.Max(b)) })
 	return groups, superseded
 }
 

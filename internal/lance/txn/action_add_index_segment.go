@@ -42,7 +42,8 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 	if entry.BaseId, err = s.baseID(a.Base); err != nil {
 		return err
 	}
-	hasOldEntries := a.DataUnchanged
+	isSibling := func(old *pb.IndexMetadata) bool { return old.Name == a.Name }
+	hasOldEntries := a.DataUnchanged || slices.ContainsFunc(s.replaced, isSibling)
 	if a.CoveredFragments != nil {
 		covered, err := s.fragmentSet(a.CoveredFragments.Fragments)
 		if err != nil {
