@@ -28,7 +28,7 @@ var layers = []string{
 	"internal/sorting", "internal/array",
 	"internal/lance/fsst", "counts", "internal/countsfmt", "simd",
 	"internal/userio/numfile", "internal/lance/rowids", "internal/lance/rowset", "internal/store", "internal/lance/pb",
-	"internal/naming", "internal/parallel", "internal/mem", "internal/errs",
+	"internal/depth", "internal/naming", "internal/parallel", "internal/mem", "internal/errs",
 }
 
 func TestImportsPointDown(t *testing.T) {
