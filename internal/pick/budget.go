@@ -1,0 +1,105 @@
+package pick
+
+import "slices"
+
+// FragmentsPerBudget is how many destinations a budget should have room for. Sorting within a budget is a merge
+// sort with that many ways.
+const FragmentsPerBudget = 8
+
+// settleWithinBudget takes the units as they were settled without regard to the budget. If any has a fragment that
+// no run could move, it notes that in the agenda, and settles again around all such fragments.
+func (p Policy) settleWithinBudget(units []*unit, fragments []Fragment, agenda *Agenda) []*unit {
+	for _, u := range units {
+		for _, source := range u.sources {
+			if u.need != 0 && source.cost > p.Budget {
+				agenda.AboveBudget = append(agenda.AboveBudget, source.newest)
+				agenda.LeastBudget = max(agenda.LeastBudget, source.cost)
+			}
+		}
+	}
+	if len(agenda.AboveBudget) == 0 {
+		return units
+	}
+	slices.Sort(agenda.AboveBudget)
+	units = p.newUnits(fragments)
+	for _, u := range units {
+		if u.cost > p.Budget {
+			u.kind = unitKind{fixed: true}
+			u.need = 0
+		}
+	}
+	return p.settle(units)
+}
+
+// affordable takes units by their use, and returns those that fit some room, or parts of them.
+func (p Policy) affordable(units []*unit, room int64) []*unit {
+	if p.Budget == 0 {
+		return units
+	}
+	var fitting []*unit
+	for _, u := range units {
+		if u.cost > room {
+			// A part that is much smaller than the budget gains too little for its bytes.
+			if room < p.Budget/4 {
+				continue
+			}
+			u = p.partOf(u, room)
+			if u == nil {
+				continue
+			}
+		}
+		fitting = append(fitting, u)
+		room -= u.cost
+	}
+	return fitting
+}
+
+// partOf returns some of a unit's fragments that fit the room and bring the end nearer, or nil.
+func (p Policy) partOf(u *unit, room int64) *unit {
+	sources := slices.SortedFunc(slices.Values(u.sources), compareSpans)
+	flawed, sound := partition(sources, func(source *unit) bool { return source.need != 0 })
+	if part := fitting(flawed, room); len(part) > 0 {
+		return join(part, 0)
+	}
+	// Runs are merged from the lowest key on. What a part leaves of a wide fragment is taken up by the next.
+	for len(sound) > 1 && !p.belongTogether(sound[0], sound[1]) {
+		sound = sound[1:]
+	}
+	if len(sound) < 2 {
+		return nil
+	}
+	if sound[0].cost+sound[1].cost <= room {
+		return join(leading(sound, room), u.need&(NeedsMerging|NeedsJoining))
+	}
+	// Fragments from before the budget may be too large to be merged, until they have been cut.
+	for _, source := range sound[:2] {
+		if source.cost <= room && source.cost > p.Budget/2 && source.fill > 1 {
+			return join([]*unit{source}, NeedsCutting)
+		}
+	}
+	return nil
+}
+
+func (p Policy) belongTogether(a, b *unit) bool {
+	return p.Goal != Compact && a.span.Overlaps(b.span) || a.isSmall() && b.isSmall()
+}
+
+// leading returns the first units that fit the room together.
+func leading(units []*unit, room int64) []*unit {
+	for i, u := range units {
+		room -= u.cost
+		if room < 0 {
+			return units[:i]
+		}
+	}
+	return units
+}
+
+// fitting is leading from the first unit that fits at all.
+func fitting(units []*unit, room int64) []*unit {
+	first := slices.IndexFunc(units, func(u *unit) bool { return u.cost <= room })
+	if first < 0 {
+		return nil
+	}
+	return leading(units[first:], room)
+}
