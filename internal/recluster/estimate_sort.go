@@ -6,9 +6,9 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/permfile"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
 // sortTask returns the most that one task of a sort holds.

@@ -8,11 +8,11 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/mapfile"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/pick"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
 // task returns the most that one task holds.

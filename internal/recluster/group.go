@@ -11,9 +11,9 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
 // groupState is what the tasks of a group share in one process.

@@ -7,7 +7,7 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
+	"github.com/rowremap/remap/internal/keyrange"
 )
 
 // newLabeller returns what the job's options choose. The caller calls release after the last label.

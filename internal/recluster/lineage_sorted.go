@@ -6,7 +6,7 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
+	"github.com/rowremap/remap/internal/keyrange"
 )
 
 // sampleSortedLineage estimates the lineage of a sorted group from stretches of its keys.

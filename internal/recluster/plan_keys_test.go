@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )

@@ -11,8 +11,8 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/store"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/sorting"
 	"github.com/rowremap/remap/internal/store"
 )

@@ -6,8 +6,8 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/sorting"
 	"github.com/rowremap/remap/rowmap"
 )

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/sweep"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/permfile"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/sorting"
 	"github.com/rowremap/remap/sweep"
 )
