@@ -67,6 +67,8 @@ type ReclusterOptions struct {
 
 	// unextended has the indexes that an earlier try found to refuse a value.
 	unextended []string
+	// curveFile is as in [recluster.Spec].
+	curveFile string
 }
 
 // ReclusterReport says what a recluster, or the commit of a job, did.
@@ -217,6 +219,7 @@ func (o ReclusterOptions) request(targets *Targets) (recluster.Request, error) {
 		Spec: recluster.Spec{
 			By:          orNil(o.By),
 			Curve:       o.Curve,
+			CurveFile:   o.curveFile,
 			ByIndex:     o.ByIndex,
 			Labels:      o.Labels.Path,
 			TargetRows:  DefaultTargetRows,

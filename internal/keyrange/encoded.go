@@ -106,7 +106,7 @@ func decodeLabeller(stored []byte, types []*array.Type, n int, alongCurve, whole
 			l.curve.quantiles = append(l.curve.quantiles, newRanges(cuts))
 			stored = rest
 		}
-		types = []*array.Type{curveType}
+		types = PositionTypes()
 	}
 	cuts, rest, err := DecodeSample(stored, types)
 	if err != nil {

@@ -11,13 +11,16 @@ import (
 const MostCurveColumns = 16
 
 // Curve turns several columns into one key, a position along a Hilbert curve. Each
-// column counts by its quantile, so that all weigh the same whatever their type.
+// column counts by its quantile, so that all weigh the same whatever their type. It may be shared between goroutines.
 type Curve struct {
 	quantiles []*Ranges
 	bits      int
 }
 
 var curveType = array.Of("uint64")
+
+// PositionTypes returns those of the keys that a curve gives.
+func PositionTypes() []*array.Type { return []*array.Type{curveType} }
 
 // curveBits returns how many bits of each column count.
 func curveBits(columns int) int { return min(64/columns, 10) }
@@ -43,7 +46,13 @@ func NewCurve(s *Sample) (*Curve, *Sample) {
 		}
 		c.quantiles = append(c.quantiles, newRanges(cuts))
 	}
-	return c, s.with(c.Keys(s.Keys, new([]uint64)), s.Positions)
+	return c, c.Place(s)
+}
+
+// Place returns a sample's rows with the keys of the curve.
+func (c *Curve) Place(s *Sample) *Sample {
+	s.thin()
+	return s.with(c.Keys(s.Keys, new([]uint64)), s.Positions)
 }
 
 // Keys returns the position of each row.

@@ -18,6 +18,15 @@ func NewLabeller(sample *Sample, n int, alongCurve bool) *Labeller {
 	return l
 }
 
+// Along returns a labeller that puts keys on a curve first. The ranges must be of positions on that curve.
+// With nil it returns l.
+func (l *Labeller) Along(curve *Curve) *Labeller {
+	if curve == nil {
+		return l
+	}
+	return &Labeller{curve: curve, ranges: l.ranges}
+}
+
 // Label fills labels for consecutive rows, the first of which has the given position.
 func (l *Labeller) Label(labels []uint16, keys Keys, position uint64, scratch *[]uint64) {
 	l.ranges.Label(labels, l.Keys(keys, scratch), position, scratch)

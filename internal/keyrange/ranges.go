@@ -10,8 +10,9 @@ import (
 	"github.com/rowremap/remap/internal/mem"
 )
 
-// ranksOf gives a null the lowest rank, which a value may have too.
-func ranksOf(buffer []uint64, column *array.Array) []uint64 {
+// RanksOf returns the [array.Type.Rank] of each row, in the memory of buffer. It gives a null the lowest rank, which
+// a value may have too.
+func RanksOf(buffer []uint64, column *array.Array) []uint64 {
 	ranks := mem.Sized(buffer, column.Len)
 	if column.Width == 8 && column.Order == array.Signed {
 		for row, value := range array.Values[uint64](column) {
@@ -78,7 +79,7 @@ func NewRanges(s *Sample, n int) *Ranges {
 }
 
 func newRanges(cuts *Sample) *Ranges {
-	ranks := ranksOf(nil, cuts.Keys[0])
+	ranks := RanksOf(nil, cuts.Keys[0])
 	guide := newGuide(ranks)
 	for range guide.firstStep + 1 {
 		ranks = append(ranks, math.MaxUint64)
@@ -103,7 +104,7 @@ func typesOf(keys Keys) (types []*array.Type) {
 
 // Label fills labels for consecutive rows, the first of which has the given position.
 func (r *Ranges) Label(labels []uint16, keys Keys, position uint64, scratch *[]uint64) {
-	*scratch = ranksOf(*scratch, keys[0])
+	*scratch = RanksOf(*scratch, keys[0])
 	ranks, guide := r.ranks, r.guide
 	for row, rank := range *scratch {
 		below := int(guide.before[guide.cellOf(rank)])

@@ -155,7 +155,7 @@ func (s *Sample) with(keys Keys, positions []uint64) *Sample {
 
 // sorted returns the rows by key, and by position within a key.
 func (s *Sample) sorted() []int {
-	rows, ranks := make([]int, len(s.Positions)), ranksOf(nil, s.Keys[0])
+	rows, ranks := make([]int, len(s.Positions)), RanksOf(nil, s.Keys[0])
 	for i := range rows {
 		rows[i] = i
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
@@ -35,23 +36,25 @@ const (
 	IfSorted
 	// Extremes reads all keys, and leaves Sorted false.
 	Extremes
+	// Whole reads all keys, and gives both their bounds and whether they are sorted.
+	Whole
 )
 
 // Reader reads the bounds of a table's fragments.
 type Reader struct {
 	Snapshot *table.Snapshot
 	Keys     []*table.FieldColumn
-	Threads  int
-	Memory   mem.Budget
+	// Curve, unless nil, makes a row's position on it the key that Read goes by.
+	Curve   *keyrange.Curve
+	Threads int
+	Memory  mem.Budget
 }
 
 // Read answers a question for each of some fragments. Those of a kind that cannot be read get bounds that
-// enclose every key.
+// enclose every key. The deleted rows are those that the given fragments name, whatever the snapshot has.
 func (r Reader) Read(ctx context.Context, fragments []*pb.DataFragment, question Question) ([]Bounds, error) {
 	bounds := make([]Bounds, len(fragments))
-	threads := scansAtOnce(r.Threads, r.Memory.Split(len(r.Keys)))
-	threads += r.Snapshot.FilesAhead(r.Memory, r.largestScan(fragments))
-	err := parallel.Do(ctx, threads, len(fragments), func(_, i int) (err error) {
+	err := parallel.Do(ctx, r.threadsFor(fragments), len(fragments), func(_, i int) (err error) {
 		bounds[i], err = r.readOne(ctx, fragments[i], question)
 		if errors.Is(err, errs.ErrUnsupported) {
 			bounds[i] = unbounded()
@@ -60,6 +63,12 @@ func (r Reader) Read(ctx context.Context, fragments []*pb.DataFragment, question
 		return err
 	})
 	return bounds, err
+}
+
+// threadsFor is how many of the fragments to read at a time.
+func (r Reader) threadsFor(fragments []*pb.DataFragment) int {
+	threads := scansAtOnce(r.Threads, r.Memory.Split(len(r.Keys)))
+	return threads + r.Snapshot.FilesAhead(r.Memory, r.largestScan(fragments))
 }
 
 // largestScan is the most that reading one fragment's keys holds. Small files can be read many at a time.
@@ -85,12 +94,16 @@ func unbounded() Bounds { return Bounds{High: []byte{0xFF}} }
 // errFell ends a scan at the first key that is below the one before it.
 var errFell = errors.New("the keys are not sorted")
 
-func (r Reader) readOne(ctx context.Context, fragment *pb.DataFragment, question Question) (Bounds, error) {
+func (r Reader) open(ctx context.Context, fragment *pb.DataFragment) (*table.FragmentReader, error) {
 	var columns []*array.Type
 	for _, key := range r.Keys {
 		columns = append(columns, key.Column)
 	}
-	reader, err := r.Snapshot.OpenFragment(ctx, fragment, columns...)
+	return r.Snapshot.OpenFragment(ctx, fragment, columns...)
+}
+
+func (r Reader) readOne(ctx context.Context, fragment *pb.DataFragment, question Question) (Bounds, error) {
+	reader, err := r.open(ctx, fragment)
 	if err != nil {
 		return Bounds{}, err
 	}
@@ -105,16 +118,17 @@ func (r Reader) readOne(ctx context.Context, fragment *pb.DataFragment, question
 	if err != nil {
 		return Bounds{}, err
 	}
-	rows, err := r.Snapshot.RowCounts(ctx, []uint32{uint32(fragment.Id)})
+	rows, err := r.Snapshot.PhysicalRows(ctx, fragment)
 	if err != nil {
 		return Bounds{}, err
 	}
-	first, last := liveEnds(deleted, int64(rows[0].Rows))
+	first, last := liveEnds(deleted, int64(rows))
 	if first > last {
 		return Bounds{Sorted: question != Extremes}, nil
 	}
 
-	s := &boundsScan{keys: r.Keys, reader: reader, deleted: deleted, mustRise: question != Extremes}
+	mustRise := question == Ends || question == IfSorted
+	s := &boundsScan{keys: r.Keys, curve: r.Curve, reader: reader, deleted: deleted, mustRise: mustRise}
 	for _, span := range spansFor(question, first, last) {
 		err := s.read(ctx, span[0], span[1])
 		if errors.Is(err, errFell) {
@@ -129,7 +143,7 @@ func (r Reader) readOne(ctx context.Context, fragment *pb.DataFragment, question
 	most := int(max(room.Bytes(), leastRoom))
 	low := shortenLow(s.low.encode(), most)
 	high := shortenHigh(s.high.encode(), most)
-	return Bounds{Sorted: s.mustRise, Low: low, High: high}, nil
+	return Bounds{Sorted: !s.fell && question != Extremes, Low: low, High: high}, nil
 }
 
 // liveEnds returns the offsets of the first and the last live row. Without any, first is above last.
@@ -228,50 +242,73 @@ func shortenHigh(encoded []byte, most int) []byte {
 
 // boundsScan follows the lowest and the highest key of one fragment.
 type boundsScan struct {
-	keys     []*table.FieldColumn
+	keys []*table.FieldColumn
+	// curve is nil if the keys count as they are.
+	curve    *keyrange.Curve
 	reader   *table.FragmentReader
 	deleted  *roaring.Bitmap
 	mustRise bool
+
 	// low and high have no columns before the first live row.
 	low, high key
+	fell      bool
+	scratch   []uint64
 }
 
+const batchBytes = 256 << 10
+
 func (s *boundsScan) read(ctx context.Context, first, end int64) error {
-	const batchBytes = 256 << 10
 	scanner := s.reader.Scanner(first, end, batchBytes)
 	deleted := s.deleted.Iterator()
 	deleted.AdvanceIfNeeded(uint32(first))
 	columns := make([]*array.Array, len(s.keys))
+	kept := array.NewAll(typesOf(s.keys))
+	var live []uint32
 	return scanner.Each(ctx, func() error {
 		for c, field := range s.keys {
 			columns[c] = field.Values(scanner.Batch[c])
 		}
+		if !deleted.HasNext() || int64(deleted.PeekNext()) >= scanner.First+int64(scanner.Rows) {
+			return s.add(columns)
+		}
+		live = live[:0]
 		for row := range scanner.Rows {
 			if deleted.HasNext() && int64(deleted.PeekNext()) == scanner.First+int64(row) {
 				deleted.Next()
 				continue
 			}
-			if err := s.add(key{columns, row}); err != nil {
-				return err
-			}
+			live = append(live, uint32(row))
 		}
-		s.low = s.low.clone()
-		s.high = s.high.clone()
-		return nil
+		for c, column := range columns {
+			kept[c].Reset().AppendRows(column, live)
+		}
+		return s.add(kept)
 	})
 }
 
-func (s *boundsScan) add(k key) error {
-	switch {
-	case s.low.columns == nil:
-		s.low = k
-		s.high = k
-	case k.compare(s.high) >= 0:
-		s.high = k
-	case s.mustRise:
+// add takes the next live rows.
+func (s *boundsScan) add(columns []*array.Array) error {
+	if columns[0].Len == 0 {
+		return nil
+	}
+	if s.curve != nil {
+		columns = s.curve.Keys(columns, &s.scratch)
+	}
+	batch := summarize(columns, &s.scratch)
+	low := key{columns, batch.low}
+	high := key{columns, batch.high}
+	isFirst := s.low.columns == nil
+	if !batch.sorted || !isFirst && low.compare(s.high) < 0 {
+		s.fell = true
+	}
+	if s.fell && s.mustRise {
 		return errFell
-	case k.compare(s.low) < 0:
-		s.low = k
+	}
+	if isFirst || low.compare(s.low) < 0 {
+		s.low = low.clone()
+	}
+	if isFirst || high.compare(s.high) > 0 {
+		s.high = high.clone()
 	}
 	return nil
 }

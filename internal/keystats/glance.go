@@ -25,7 +25,7 @@ func (r Reader) fallsAtOnce(
 	if err != nil || deleted == nil {
 		return false, err
 	}
-	s := &boundsScan{keys: r.Keys, reader: reader, deleted: deleted, mustRise: true}
+	s := &boundsScan{keys: r.Keys, curve: r.Curve, reader: reader, deleted: deleted, mustRise: true}
 	err = s.read(ctx, 0, glanceRows)
 	if errors.Is(err, errFell) {
 		return true, nil

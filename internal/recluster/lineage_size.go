@@ -237,7 +237,7 @@ func (p *planner) sampleCuts(ctx context.Context, g Group) (int64, error) {
 	positions := sample.Positions
 	var curve *keyrange.Curve
 	if p.Curve != "" {
-		curve, sample = keyrange.NewCurve(sample)
+		curve, sample = p.curveFor(sample)
 	}
 	ranges := keyrange.NewRanges(sample, g.Destinations)
 	labels := make([]uint16, len(positions))

@@ -16,7 +16,7 @@ func (p *planner) sampleSortedLineage(ctx context.Context, g Group) (int64, erro
 		return 0, err
 	}
 	if p.Curve != "" {
-		_, sample = keyrange.NewCurve(sample)
+		_, sample = p.curveFor(sample)
 	}
 	ends := make([]uint64, len(g.Sources))
 	var end uint64

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -48,6 +49,8 @@ type planner struct {
 	plan    *Plan
 	indexes *table.Indexes
 	keys    []*table.FieldColumn
+	// storedCurve is nil unless the spec has a CurveFile.
+	storedCurve *keyrange.Curve
 	// inSchema has the ids of the fields that have not been dropped.
 	inSchema map[int32]bool
 	// sortedOrder is the plan's Order if the job sorts, and else what it would be.

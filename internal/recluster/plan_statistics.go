@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/rowremap/remap/internal/keystats"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
@@ -48,6 +49,10 @@ func (p *planner) readMetadata(ctx context.Context) error {
 	return parallel.All(ctx,
 		func() (err error) {
 			p.keys, err = findKeys(p.Snapshot, p.By)
+			if err != nil || p.CurveFile == "" {
+				return err
+			}
+			p.storedCurve, err = keystats.LoadCurve(ctx, p.Snapshot, p.keys, p.CurveFile)
 			return err
 		},
 		func() (err error) {
@@ -87,6 +92,9 @@ func (p *planner) orderDigest(sorted bool) string {
 	// These come only where they apply, so that the names of files from earlier releases still match.
 	if p.TargetBytes > 0 {
 		order = append(order, "bytes", p.TargetBytes)
+	}
+	if p.CurveFile != "" {
+		order = append(order, "curve", p.CurveFile)
 	}
 	if sorted {
 		order = append(order, "sorted")

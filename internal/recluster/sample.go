@@ -51,11 +51,23 @@ func (m *mapWriter) chooseRanges(ctx context.Context, keys keyReader) (*keyrange
 	if m.state.MapParts > 0 {
 		return m.sharedRanges(ctx, m.state, keys.types)
 	}
+	curve, err := m.storedCurve(ctx)
+	if err != nil {
+		return nil, err
+	}
 	sample, err := m.takeSample(ctx, keys)
 	if err != nil {
 		return nil, err
 	}
-	return keyrange.NewLabeller(sample, m.state.keyRanges(), m.Spec.Curve != ""), nil
+	return m.cutSample(m.state, sample, curve).Along(curve), nil
+}
+
+// cutSample takes the stored curve or nil. With one, the result labels positions on it, and not keys.
+func (p *Plan) cutSample(state *groupState, sample *keyrange.Sample, stored *keyrange.Curve) *keyrange.Labeller {
+	if stored != nil {
+		sample = stored.Place(sample)
+	}
+	return keyrange.NewLabeller(sample, state.keyRanges(), p.Spec.fitsCurve())
 }
 
 // keyRanges is the number of ranges that the sample is cut into.
@@ -66,9 +78,14 @@ func (s *groupState) keyRanges() int {
 	return s.Destinations
 }
 
-// newSample returns an empty one. Only a sort goes by whole keys.
-func (s *groupState) newSample(types []*array.Type) *keyrange.Sample {
-	if s.sorted {
+// samplesWholeKeys reports whether all bytes of a long key count, as they do in a sort and on a stored curve.
+func (p *Plan) samplesWholeKeys(state *groupState) bool {
+	return state.sorted || p.Spec.CurveFile != ""
+}
+
+// newSample returns an empty one.
+func (p *Plan) newSample(state *groupState, types []*array.Type) *keyrange.Sample {
+	if p.samplesWholeKeys(state) {
 		return keyrange.NewWholeSample(types)
 	}
 	return keyrange.NewSample(types)
@@ -88,7 +105,10 @@ type rangesResult struct {
 func (w *worker) rangesOfParts(
 	ctx context.Context, state *groupState, types []*array.Type,
 ) (*keyrange.Labeller, error) {
-	alongCurve := w.Spec.Curve != ""
+	curve, err := w.storedCurve(ctx)
+	if err != nil {
+		return nil, err
+	}
 	name := fmt.Sprint("ranges-", state.position)
 	var result rangesResult
 	found, err := w.run.Load(ctx, name, &result)
@@ -100,17 +120,23 @@ func (w *worker) rangesOfParts(
 		if err != nil {
 			return nil, err
 		}
-		result.Ranges = keyrange.NewLabeller(sample, state.keyRanges(), alongCurve).Encode()
+		result.Ranges = w.cutSample(state, sample, curve).Encode()
 		if err := w.run.Record(ctx, name, &result); err != nil {
 			return nil, err
 		}
 	}
 	decode := keyrange.DecodeLabeller
-	if state.sorted {
+	if w.samplesWholeKeys(state) {
 		decode = keyrange.DecodeWholeLabeller
 	}
-	ranges, err := decode(result.Ranges, types, state.keyRanges(), alongCurve)
-	return ranges, errs.At(err, "%s", w.run.ResultPath(name))
+	if curve != nil {
+		types = keyrange.PositionTypes()
+	}
+	ranges, err := decode(result.Ranges, types, state.keyRanges(), w.Spec.fitsCurve())
+	if err != nil {
+		return nil, errs.At(err, "%s", w.run.ResultPath(name))
+	}
+	return ranges.Along(curve), nil
 }
 
 // readSamples puts those of all parts together.
@@ -119,7 +145,7 @@ func (w *worker) readSamples(ctx context.Context, state *groupState, types []*ar
 	read := func(part int) (*keyrange.Sample, error) { return w.readSample(ctx, state, part, types) }
 	samples := parallel.NewAhead(state.MapParts, depth, read)
 	defer samples.Close(func(*keyrange.Sample) {})
-	all := state.newSample(types)
+	all := w.newSample(state, types)
 	for part := range state.MapParts {
 		sample, err := samples.Take(part)
 		if err != nil {
@@ -150,7 +176,7 @@ func (w *worker) readSample(
 		return nil, err
 	}
 	decode := keyrange.DecodeSample
-	if state.sorted {
+	if w.samplesWholeKeys(state) {
 		decode = keyrange.DecodeWholeSample
 	}
 	sample, _, err := decode(stored, types)
@@ -167,7 +193,7 @@ func (g Group) sampleStride() int64 {
 }
 
 func (m *mapWriter) takeSample(ctx context.Context, keys keyReader) (*keyrange.Sample, error) {
-	all := m.state.newSample(keys.types)
+	all := m.newSample(m.state, keys.types)
 	for wave := range slices.Chunk(m.state.pieces(m.rows, labelPiece), m.share.threads) {
 		samples := make([]*keyrange.Sample, len(wave))
 		err := parallel.Do(ctx, m.share.threads, len(wave), func(_, i int) (err error) {
@@ -185,7 +211,7 @@ func (m *mapWriter) takeSample(ctx context.Context, keys keyReader) (*keyrange.S
 }
 
 func (m *mapWriter) samplePiece(ctx context.Context, keys keyReader, p piece) (*keyrange.Sample, error) {
-	sample := m.state.newSample(keys.types)
+	sample := m.newSample(m.state, keys.types)
 	stride := m.state.sampleStride()
 	start := m.state.starts[p.source]
 	deleted := m.deleted[p.source]

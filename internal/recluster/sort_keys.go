@@ -70,32 +70,42 @@ func (g Group) plannedRows() []uint32 {
 
 // keyOrder turns keys into what is compared: their place on a curve, or else themselves. It belongs to one goroutine.
 type keyOrder struct {
-	// curve is nil unless the job has one.
-	curve   *keyrange.Labeller
+	// onCurve is nil unless the job has a curve.
+	onCurve func(keys keyrange.Keys, scratch *[]uint64) keyrange.Keys
 	types   []*array.Type
 	scratch []uint64
 }
 
-// newKeyOrder calls ranges only for a curve, whose axes come from the same sample.
-func (w *worker) newKeyOrder(state *groupState, ranges func() (*keyrange.Labeller, error)) (*keyOrder, error) {
+// newKeyOrder calls ranges only for a curve that is not stored, whose axes come from the same sample.
+func (w *worker) newKeyOrder(
+	ctx context.Context, state *groupState, ranges func() (*keyrange.Labeller, error),
+) (*keyOrder, error) {
 	o := &keyOrder{types: state.typesOf(state.keyColumns())}
 	if w.Spec.Curve == "" {
 		return o, nil
 	}
-	curve, err := ranges()
+	o.types = keyrange.PositionTypes()
+	if w.Spec.fitsCurve() {
+		fitted, err := ranges()
+		if err != nil {
+			return nil, err
+		}
+		o.onCurve = fitted.Keys
+		return o, nil
+	}
+	stored, err := w.storedCurve(ctx)
 	if err != nil {
 		return nil, err
 	}
-	o.curve = curve
-	o.types = []*array.Type{array.Of("uint64")}
+	o.onCurve = stored.Keys
 	return o, nil
 }
 
 func (o *keyOrder) of(keys keyrange.Keys) keyrange.Keys {
-	if o.curve == nil {
+	if o.onCurve == nil {
 		return keys
 	}
-	return o.curve.Keys(keys, &o.scratch)
+	return o.onCurve(keys, &o.scratch)
 }
 
 // scratchDir is where a sort keeps what its memory cannot. That may be as large as the task, so it lies

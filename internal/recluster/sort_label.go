@@ -43,7 +43,7 @@ func (m *mapWriter) rankSources(ctx context.Context) (*sorting.Ranks, error) {
 		return nil, err
 	}
 	defer keys.close()
-	order, err := m.newKeyOrder(m.state, func() (*keyrange.Labeller, error) { return m.chooseRanges(ctx, keys) })
+	order, err := m.newKeyOrder(ctx, m.state, func() (*keyrange.Labeller, error) { return m.chooseRanges(ctx, keys) })
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func (t *writeTask) rankSpills(ctx context.Context) (*rankedSpills, error) {
 		return nil, err
 	}
 	columns := t.state.keyColumns()
-	order, err := t.newKeyOrder(t.state, func() (*keyrange.Labeller, error) {
+	order, err := t.newKeyOrder(ctx, t.state, func() (*keyrange.Labeller, error) {
 		return t.sharedRanges(ctx, t.state, t.state.typesOf(columns))
 	})
 	if err != nil {

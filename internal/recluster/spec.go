@@ -31,6 +31,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pick"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // Spec is what a job is to do.
@@ -39,6 +40,9 @@ type Spec struct {
 	By      []string `json:"by,omitempty"`
 	Curve   string   `json:"curve,omitempty"`
 	ByIndex string   `json:"by_index,omitempty"`
+	// CurveFile, unless empty, is the path within the table of a curve from [keystats.Reader.FitCurve]. The job goes
+	// by that one and fits none of its own. Its name stands for the order, so its content must never change.
+	CurveFile string `json:"curve_file,omitempty"`
 	// Labels is a digest of the user's own.
 	Labels     string `json:"labels,omitempty"`
 	TargetRows int64  `json:"target_rows"`
@@ -71,6 +75,8 @@ func (s Spec) Check() error {
 		return errs.Usage("the curve %q is not known; there is only hilbert", s.Curve)
 	case s.Curve != "" && (len(s.By) < 2 || len(s.By) > keyrange.MostCurveColumns):
 		return errs.Usage("a curve takes 2 to %d key columns", keyrange.MostCurveColumns)
+	case s.CurveFile != "" && s.Curve == "":
+		return errs.Usage("the file %q is given for a curve, but the key has none", s.CurveFile)
 	case s.TargetRows < 1 || s.TargetRows > MostTargetRows:
 		return errs.Usage("%d target rows, expected 1 to %d", s.TargetRows, MostTargetRows)
 	case s.TargetBytes < 0:
@@ -81,6 +87,8 @@ func (s Spec) Check() error {
 		return errs.Usage("--index-key does not go with --defer, which writes no index files")
 	case s.Sort && (s.Defer || len(s.By) == 0 && s.ByIndex == ""):
 		return errs.Usage("a sort needs key columns or an index, and cannot be deferred")
+	case s.CurveFile != "":
+		return store.CheckRelative(s.CurveFile)
 	}
 	return nil
 }

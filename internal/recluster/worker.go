@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/reindex"
@@ -24,6 +25,8 @@ type worker struct {
 	// extension does not know which of its segments are written.
 	extension *reindex.Extension
 	progress  *progress
+	// curve is that of the spec's CurveFile.
+	curve lazy[*keyrange.Curve]
 	// writes is set before any write task runs.
 	writes WriteObserver
 
