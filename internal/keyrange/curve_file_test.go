@@ -73,7 +73,8 @@ func TestAStoredCurveGivesThePositionsOfTheFittedOne(t *testing.T) {
 }
 
 func TestADamagedCurveIsRefused(t *testing.T) {
-	stored, types := curveFixture(), typesOf(curveKeys())
+	stored := curveFixture()
+	types := typesOf(curveKeys())
 	for i := range stored {
 		flipped := slices.Clone(stored)
 		flipped[i] ^= 4
@@ -86,7 +87,8 @@ func TestADamagedCurveIsRefused(t *testing.T) {
 }
 
 func TestACurveForOtherColumnsOrALaterReleaseIsRefused(t *testing.T) {
-	stored, types := curveFixture(), typesOf(curveKeys())
+	stored := curveFixture()
+	types := typesOf(curveKeys())
 	_, err := DecodeCurve(stored, types[:2])
 	testkit.WantError(t, err, errs.ErrCorrupt, "has 3 columns, but the key has 2")
 	_, err = DecodeCurve(stored, []*array.Type{types[0], types[1], array.Of("int32")})

@@ -14,15 +14,25 @@ import (
 // a value may have too.
 func RanksOf(buffer []uint64, column *array.Array) []uint64 {
 	ranks := mem.Sized(buffer, column.Len)
-	if column.Width == 8 && column.Order == array.Signed {
+	// All bits of a negative float are flipped, and else only the sign of a number that has one.
+	var sign, ofNegative uint64
+	switch column.Order {
+	case array.Float:
+		sign, ofNegative = 1<<63, math.MaxUint64
+	case array.Signed:
+		sign = 1 << 63
+	}
+	rankOf := func(word uint64) uint64 { return word ^ (sign | uint64(int64(word)>>63)&ofNegative) }
+	switch isNumber := column.Order != array.Bytewise; {
+	case isNumber && column.Width == 8:
 		for row, value := range array.Values[uint64](column) {
-			ranks[row] = value ^ 1<<63
+			ranks[row] = rankOf(value)
 		}
-	} else if column.Width == 4 && column.Order == array.Signed {
+	case isNumber && column.Width == 4:
 		for row, value := range array.Values[uint32](column) {
-			ranks[row] = uint64(value^1<<31) << 32
+			ranks[row] = rankOf(uint64(value) << 32)
 		}
-	} else {
+	default:
 		for row := range ranks {
 			ranks[row] = column.Rank(column.Value(row))
 		}

@@ -12,7 +12,7 @@ func TestBatchesGiveTheBoundsAndOrderOfTheirRows(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, names := range [][]string{
 		{"string"}, {"fixed_size_binary:2"}, {"uint8"}, {"int8"}, {"int32"}, {"int64"}, {"float"}, {"double"},
-		{"decimal:128:20:2"}, {"uint8", "string"},
+		{"uint32"}, {"uint64"}, {"decimal:128:20:2"}, {"uint8", "string"},
 	} {
 		for range 2000 {
 			rows := 1 + random.IntN(6)
