@@ -6,7 +6,7 @@ import (
 	"sort"
 
 	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
+	"github.com/rowremap/remap/internal/keyrange"
 )
 
 // sampleSortedLineage estimates the lineage of a sorted group from stretches of its keys.
@@ -16,7 +16,7 @@ func (p *planner) sampleSortedLineage(ctx context.Context, g Group) (int64, erro
 		return 0, err
 	}
 	if p.Curve != "" {
-		_, sample = keyrange.NewCurve(sample)
+		_, sample = p.curveFor(sample)
 	}
 	ends := make([]uint64, len(g.Sources))
 	var end uint64

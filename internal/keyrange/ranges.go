@@ -10,18 +10,29 @@ import (
 	"github.com/rowremap/remap/internal/mem"
 )
 
-// ranksOf gives a null the lowest rank, which a value may have too.
-func ranksOf(buffer []uint64, column *array.Array) []uint64 {
+// RanksOf returns the [array.Type.Rank] of each row, in the memory of buffer. It gives a null the lowest rank, which
+// a value may have too.
+func RanksOf(buffer []uint64, column *array.Array) []uint64 {
 	ranks := mem.Sized(buffer, column.Len)
-	if column.Width == 8 && column.Order == array.Signed {
+	// All bits of a negative float are flipped, and else only the sign of a number that has one.
+	var sign, ofNegative uint64
+	switch column.Order {
+	case array.Float:
+		sign, ofNegative = 1<<63, math.MaxUint64
+	case array.Signed:
+		sign = 1 << 63
+	}
+	rankOf := func(word uint64) uint64 { return word ^ (sign | uint64(int64(word)>>63)&ofNegative) }
+	switch isNumber := column.Order != array.Bytewise; {
+	case isNumber && column.Width == 8:
 		for row, value := range array.Values[uint64](column) {
-			ranks[row] = value ^ 1<<63
+			ranks[row] = rankOf(value)
 		}
-	} else if column.Width == 4 && column.Order == array.Signed {
+	case isNumber && column.Width == 4:
 		for row, value := range array.Values[uint32](column) {
-			ranks[row] = uint64(value^1<<31) << 32
+			ranks[row] = rankOf(uint64(value) << 32)
 		}
-	} else {
+	default:
 		for row := range ranks {
 			ranks[row] = column.Rank(column.Value(row))
 		}
@@ -78,7 +89,7 @@ func NewRanges(s *Sample, n int) *Ranges {
 }
 
 func newRanges(cuts *Sample) *Ranges {
-	ranks := ranksOf(nil, cuts.Keys[0])
+	ranks := RanksOf(nil, cuts.Keys[0])
 	guide := newGuide(ranks)
 	for range guide.firstStep + 1 {
 		ranks = append(ranks, math.MaxUint64)
@@ -103,7 +114,7 @@ func typesOf(keys Keys) (types []*array.Type) {
 
 // Label fills labels for consecutive rows, the first of which has the given position.
 func (r *Ranges) Label(labels []uint16, keys Keys, position uint64, scratch *[]uint64) {
-	*scratch = ranksOf(*scratch, keys[0])
+	*scratch = RanksOf(*scratch, keys[0])
 	ranks, guide := r.ranks, r.guide
 	for row, rank := range *scratch {
 		below := int(guide.before[guide.cellOf(rank)])
