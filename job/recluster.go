@@ -48,7 +48,8 @@ type ReclusterOptions struct {
 	// TargetBytes bounds a destination's data file, beside TargetRows. Zero means the table's
 	// lance.compaction.max_bytes_per_file, which a file may exceed by a quarter, or else no limit.
 	TargetBytes int64
-	// Fragments are the ones to move: all if it is nil, and none if it is otherwise empty.
+	// Fragments are the ones to move: all if it is nil, and none if it is otherwise empty. A compaction takes
+	// one that is named here for any deleted row, and others only if over a tenth of their rows are deleted.
 	Fragments []uint32
 	// Defer is as in [PublishOptions]. It keeps the order, and warns of that unless KeepOrder is set.
 	Defer bool

@@ -22,9 +22,10 @@ var reclusterCommand = command{
 	about: `
 Sort a table's rows by a key into new fragments, carry the indexes over, check, and commit once.
 Moved rows that an index lacks are added to it. Fragments that are in order already stay. With no
-key, compact the fragments that are small or have deletions. Appends, deletes and upserts by other
-writers meanwhile are kept. After an interruption the same command goes on from the finished tasks,
-and with no new data it changes nothing.`,
+key, compact the fragments that are small. Either way a fragment moves if over a tenth of its rows
+are deleted; a compaction with --fragments drops every deleted row of those. Appends, deletes and
+upserts by other writers meanwhile are kept. After an interruption the same command goes on from the
+finished tasks, and with no new data it changes nothing.`,
 	example: "remap recluster events.lance --by region,day",
 	define: func(c *call) func(context.Context) error {
 		var o job.ReclusterOptions

@@ -32,6 +32,8 @@ type Fragment struct {
 	// Cluster is the same for fragments that an earlier job with the same goal and target wrote as
 	// one group. It is empty for all others.
 	Cluster string
+	// FromSort says that the job of its Cluster was a sort.
+	FromSort bool
 	// Class is the same for fragments that the same index segments cover, and that the same pins hold.
 	Class int
 	// Base stands for the place where its rows must stay. The table's root is 0.
@@ -67,6 +69,8 @@ type Options struct {
 	// KeysKnown says that the fragments have their Keys, as far as [Options.NeedsOrder] and
 	// [Options.NeedsBounds] ask for them. Without it only their Cluster tells what is left to do.
 	KeysKnown bool
+	// Named says that the user named the fragments. A compaction then takes one for any deleted row.
+	Named bool
 	// TargetRows is about the rows of a destination. It is above 0.
 	TargetRows int64
 	// TargetBytes is the most that a destination may take, or 0 if that is no limit.

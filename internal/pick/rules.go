@@ -15,6 +15,7 @@ const (
 	mayOverlap    = "clustered this way, but may overlap other fragments of the group"
 	tooManyBytes  = "above the target in bytes"
 	muchDeleted   = "over a tenth of the rows are deleted"
+	besideDeleted = "clustered this way, but together with a fragment that moves for its deleted rows"
 	notSorted     = "not sorted by the key"
 	overlaps      = "sorted, but the range of keys overlaps that of another fragment"
 	wouldBeJoined = "stock compaction would otherwise find small fragments side by side, and rewrite them"
@@ -24,6 +25,7 @@ const (
 // Why a fragment stays.
 const (
 	inGoodShape    = "of a good size, in one file and without deleted rows"
+	fewDeleted     = "at most a tenth of the rows are deleted; to drop them, compact with --fragments"
 	asFullAsCan    = "small, but as full as stock Lance can read"
 	hasNoPartner   = "small, but no other fragment with the same indexes, pins and base needs compacting"
 	clustered      = "already clustered this way"
@@ -78,14 +80,27 @@ func (p *picker) worthMoving(candidates []Fragment) [][]Fragment {
 	case p.Sort && p.KeysKnown:
 		return p.worthSorting(candidates)
 	default:
-		return [][]Fragment{p.worthClustering(candidates)}
+		return p.worthClustering(candidates)
 	}
 }
 
 // worthClustering takes all or none, since only fragments that were written together are known not to overlap.
-func (p *picker) worthClustering(candidates []Fragment) []Fragment {
-	isSorted := p.KeysKnown && len(p.newLayout(candidates).movingGaps()) == 0
-	if isSorted || isOneCluster(candidates) {
+// The exception is deleted rows among sorted fragments, whose keys tell which others must move along.
+func (p *picker) worthClustering(candidates []Fragment) [][]Fragment {
+	if p.KeysKnown {
+		groups := p.newLayout(candidates).unclusteredGaps()
+		staying := without(candidates, slices.Concat(groups...))
+		// The next job looks at the keys only if it finds a fragment that a sort wrote.
+		staysKnown := slices.ContainsFunc(staying, func(f Fragment) bool { return f.FromSort })
+		if len(groups) == 0 || staysKnown && !slices.ContainsFunc(groups, hasFewDeleted) {
+			p.stay(clustered, staying...)
+			for _, sources := range groups {
+				p.moveToCluster(sources)
+			}
+			return groups
+		}
+	}
+	if isWellClustered(candidates) {
 		p.stay(clustered, candidates...)
 		return nil
 	}
@@ -94,14 +109,40 @@ func (p *picker) worthClustering(candidates []Fragment) []Fragment {
 		p.stay(onlyCopied, candidates...)
 		return nil
 	}
-	for _, f := range candidates {
-		if isUnclustered(f) {
+	p.moveToCluster(candidates)
+	return [][]Fragment{candidates}
+}
+
+// hasFewDeleted reports whether no fragment is worth moving for its deleted rows.
+func hasFewDeleted(fragments []Fragment) bool { return !slices.ContainsFunc(fragments, isMuchDeleted) }
+
+func isWellClustered(fragments []Fragment) bool {
+	return isOneCluster(fragments) && hasFewDeleted(fragments)
+}
+
+func without(fragments, others []Fragment) []Fragment {
+	ids := map[uint32]bool{}
+	for _, f := range others {
+		ids[f.ID] = true
+	}
+	return slices.DeleteFunc(slices.Clone(fragments), func(f Fragment) bool { return ids[f.ID] })
+}
+
+// moveToCluster says why each source of a group moves.
+func (p *picker) moveToCluster(sources []Fragment) {
+	wereTogether := isOneCluster(sources)
+	for _, f := range sources {
+		switch {
+		case isUnclustered(f):
 			p.move(notClustered, f)
-		} else {
+		case isMuchDeleted(f):
+			p.move(muchDeleted, f)
+		case wereTogether:
+			p.move(besideDeleted, f)
+		default:
 			p.move(mayOverlap, f)
 		}
 	}
-	return candidates
 }
 
 func (p *picker) worthCompacting(candidates []Fragment) []Fragment {
@@ -131,21 +172,32 @@ func (p *picker) worthCompacting(candidates []Fragment) []Fragment {
 		switch {
 		case flaws[f.ID] != "":
 		case p.flawOf(f) == "":
-			p.stay(inGoodShape, f)
+			p.stayUncompacted(inGoodShape, f)
 		case f.Compacted:
-			p.stay(justCompacted, f)
+			p.stayUncompacted(justCompacted, f)
 		default:
-			p.stay(asFullAsCan, f)
+			p.stayUncompacted(asFullAsCan, f)
 		}
 	}
 	if whyNot != "" {
-		p.stay(whyNot, sources...)
+		p.stayUncompacted(whyNot, sources...)
 		return nil
 	}
 	for _, f := range sources {
 		p.move(flaws[f.ID], f)
 	}
 	return sources
+}
+
+// stayUncompacted puts deleted rows before any other reason, since the user may count on their being dropped.
+func (p *picker) stayUncompacted(why string, fragments ...Fragment) {
+	for _, f := range fragments {
+		if f.Deleted > 0 {
+			p.stay(fewDeleted, f)
+		} else {
+			p.stay(why, f)
+		}
+	}
 }
 
 func flawed(fragments []Fragment, flaws map[uint32]string) []Fragment {
@@ -190,7 +242,9 @@ func (o Options) addJoined(candidates []Fragment, flaws map[uint32]string) []Fra
 // flawOf returns what a compaction would mend, or "". Smallness comes last, as only it needs other fragments.
 func (o Options) flawOf(f Fragment) string {
 	switch {
-	case f.Deleted > 0:
+	case isMuchDeleted(f):
+		return muchDeleted
+	case o.Named && f.Deleted > 0:
 		return hasDeletions
 	case o.excessOf(f) != "":
 		return o.excessOf(f)

@@ -130,6 +130,7 @@ func (s *script) parseFragments(ids string) (fragments []Fragment) {
 	f.Bytes = s.number("bytes", 32*f.Rows)
 	f.WastedBytes = s.number("wasted", 0)
 	f.Cluster, _ = s.take("cluster")
+	_, f.FromSort = s.take("from-sort")
 	_, f.Full = s.take("full")
 	_, f.Uncovered = s.take("uncovered")
 	_, f.Keys.Sorted = s.take("sorted")
@@ -154,6 +155,7 @@ func (s *script) choose(goal Goal) string {
 	options.StockRows = s.number("stock", 0)
 	_, options.Sort = s.take("sort")
 	_, options.InsteadOfSort = s.take("instead-of-sort")
+	_, options.Named = s.take("named")
 	_, options.KeysKnown = s.take("keys")
 	limits := Limits{
 		Sort:               options.Sort,

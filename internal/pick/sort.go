@@ -190,6 +190,12 @@ func (l *layout) movingGaps() []gap {
 	return append(small, large...)
 }
 
+// unclusteredGaps returns the fragments of each moving gap, for a job that keeps the order. It leaves out a gap that
+// one job wrote, which is clustered even if it is not sorted, unless that has too many deleted rows.
+func (l *layout) unclusteredGaps() [][]Fragment {
+	return slices.DeleteFunc(sourcesOf(l.movingGaps()), isWellClustered)
+}
+
 func compareRows(a, b Fragment) int { return cmp.Compare(a.Rows, b.Rows) }
 
 func sourcesOf(gaps []gap) [][]Fragment {

@@ -108,6 +108,7 @@ func (p *planner) choose(ctx context.Context, fragments []pick.Fragment) (pick.C
 		Goal:          p.goal(),
 		Sort:          p.Sort,
 		KeysKnown:     p.needsKeys(fragments),
+		Named:         len(p.Fragments) > 0,
 		TargetRows:    p.TargetRows,
 		TargetBytes:   p.TargetBytes,
 		StockRows:     stockRows(p.Snapshot),

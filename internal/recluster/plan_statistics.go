@@ -112,6 +112,7 @@ func (p *planner) describe(fragment *pb.DataFragment) pick.Fragment {
 	f.Uncovered = p.ByIndex != "" && p.byCentroids[f.ID] == ""
 	// Sorted rows are clustered too.
 	f.Cluster = clusterOf(fragment, cmp.Or(p.byCentroids[f.ID], p.sortedOrder), p.keys)
+	f.FromSort = f.Cluster != ""
 	if f.Cluster == "" && !p.Sort {
 		f.Cluster = clusterOf(fragment, p.plan.Order, p.keys)
 	}
