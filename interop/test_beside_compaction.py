@@ -76,7 +76,7 @@ def test_a_small_fragment_of_stock_compaction_stays_until_rows_come(path, flags)
 
 def test_it_also_stays_while_deleted_rows_of_others_are_dropped(path):
     compact_apart_from_a_small_fragment(path)
-    lance.dataset(path).delete("key = 5 OR key = 1005")
+    lance.dataset(path).delete("key <= 100 OR key >= 1000 AND key <= 1100")
     assert remap("recluster", path)["removed_fragments"] == [0, 1, 2]
     assert stock_rewrites(path) == 0
     assert_nothing_to_do(path)

@@ -10,7 +10,8 @@ import (
 func TestAConflictIsNoticedBetweenTasks(t *testing.T) {
 	s := newScene(t)
 	o, written := s.byKey(), 0
-	o.By, o.TargetRows, o.Threads = nil, 1000, 1 // a compaction has a task for each destination
+	compactAll(&o)
+	o.TargetRows, o.Threads = 1000, 1 // a compaction has a task for each destination
 	o.storage = creatingStore{before: func(name string) {
 		if filepath.Base(filepath.Dir(name)) != "data" {
 			return

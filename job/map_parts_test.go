@@ -53,7 +53,7 @@ func TestRowsGoToTheSamePlacesHoweverAJobIsCut(t *testing.T) {
 		"kept order":      func(o *ReclusterOptions) { o.KeepOrder = true },
 		"kept by index":   func(o *ReclusterOptions) { o.By, o.ByIndex, o.KeepOrder = nil, "vec_idx", true },
 		"deferred":        func(o *ReclusterOptions) { o.Defer = true },
-		"compaction":      func(o *ReclusterOptions) { o.By = nil },
+		"compaction":      compactAll,
 		"labels": func(o *ReclusterOptions) {
 			o.By, o.TargetRows, o.Labels.Path = nil, 0, testkit.Data("tables", "indexed13.labels.parquet")
 		},

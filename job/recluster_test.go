@@ -59,6 +59,12 @@ func (s *scene) byKey() ReclusterOptions {
 	return ReclusterOptions{CommitOptions: CommitOptions{Table: s.root}, By: []string{"key"}, TargetRows: 4000}
 }
 
+// compactAll names the fragments of indexed13, since most have too few deleted rows to be compacted otherwise.
+func compactAll(o *ReclusterOptions) {
+	o.By = nil
+	o.Fragments = []uint32{0, 1, 2, 3, 4, 5}
+}
+
 func TestReclusterKeepsRowsAndIndexes(t *testing.T) {
 	for name, edit := range map[string]func(*ReclusterOptions){
 		"key":        func(*ReclusterOptions) {},
@@ -71,7 +77,7 @@ func TestReclusterKeepsRowsAndIndexes(t *testing.T) {
 			o.TargetRows, o.Memory = 500, 16<<20
 		},
 		"deferred":   func(o *ReclusterOptions) { o.Defer = true },
-		"compaction": func(o *ReclusterOptions) { o.By = nil },
+		"compaction": compactAll,
 		"labels": func(o *ReclusterOptions) {
 			o.By, o.TargetRows, o.Labels.Path = nil, 0, testkit.Data("tables", "indexed13.labels.parquet")
 		},

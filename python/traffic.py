@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--task-sizes", nargs="+", default=["256MiB", "32MiB"])
     parser.add_argument("--compact", action="store_true")
     args = parser.parse_args()
-    flags = [] if args.compact else ["--by=key"]
+    flags = [f"--fragments=0-{args.fragments - 1}"] if args.compact else ["--by=key"]
     flags.append(f"--target-rows={args.rows // args.destinations}")
     for turn, size in enumerate(args.task_sizes):
         with s3_server() as server:

@@ -182,6 +182,11 @@ def build_indexes(table: Path, indexes: Mapping[str, str]) -> None:
             ds.create_scalar_index(column, kind, name=column, replace=True)
 
 
+def all_fragments(table: Path) -> list[str]:
+    """The flag that names each fragment, with which a compaction drops even a few deleted rows."""
+    return ["--fragments", ",".join(str(f.fragment_id) for f in lance.dataset(table).get_fragments())]
+
+
 def build_table(
     table: Path, make: Callable[[int, int], pa.RecordBatch], rows: int, fragments: int, indexes: Mapping[str, str]
 ) -> Path:

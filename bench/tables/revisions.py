@@ -38,7 +38,7 @@ def compare(bench: Bench, title: str, command: str, table: Path, *flags: str, by
 
 
 def moves(bench: Bench, table: Path) -> None:
-    compare(bench, f"{table.name}, compaction", "recluster", table)
+    compare(bench, f"{table.name}, compaction", "recluster", table, *harness.all_fragments(table))
     compare(bench, f"{table.name}, recluster", "recluster", table, by_key=True)
 
 

@@ -81,7 +81,7 @@ def empty_then_long_lists(large: int) -> Iterator[pa.Array]:
 
 
 def write(table: Path, shape: Shape, large: int, version: Any, hints: Mapping[str, str]) -> None:
-    """Adds a random key, and deletes a row so that a compaction has something to do."""
+    """Adds a random key, and deletes a row so that a compaction of named fragments has something to do."""
     schema = pa.schema([("key", pa.int64()), pa.field("value", next(shape(2)).type, metadata=hints)])
     rng = np.random.default_rng(0)
     batches = (pa.record_batch([rng.integers(0, 1 << 40, len(v)), v], schema=schema) for v in shape(large))
@@ -116,13 +116,12 @@ def stock_compaction(table: Path) -> Cost:
 
 def measure(bench: Bench, shape: Shape, hints: Mapping[str, str]) -> None:
     large, table = max(int(LARGE_ROWS * bench.scale), 4), bench.folder / "table"
-    compaction = partial(recluster, table)
     for version in VERSIONS:
         title = f"{shape.__name__}, format {version}"
         stock(write, table, shape, large, version, hints)
         by_key, rows = partial(recluster, table, "--by", "key", "--target-rows"), lance.dataset(table).count_rows()
         sides = {
-            "compaction": compaction,
+            "compaction": partial(recluster, table, *harness.all_fragments(table)),
             "8 destinations": partial(by_key, rows // 8 + 1),
             "100 destinations": partial(by_key, rows // 100 + 1),
             "300 destinations, spilled": partial(by_key, rows // 300 + 1),

@@ -61,6 +61,7 @@ func countTasks(p *Plan) (counts [4]int) {
 }
 
 func TestPlans(t *testing.T) {
+	all := []uint32{0, 1, 2, 3, 4, 5}
 	onCurve := Spec{By: []string{"key", "num"}, Curve: "hilbert", TargetRows: 4000, Fragments: []uint32{4, 1, 0}}
 	deferred := byKey(4000)
 	deferred.Defer = true
@@ -78,11 +79,15 @@ func TestPlans(t *testing.T) {
 			"0-5 to 1 by 1", [4]int{3, 0, 1, 7},
 		},
 		{
-			"indexed13", Request{Spec: Spec{TargetRows: 1000}},
+			"indexed13", Request{Spec: Spec{TargetRows: 1000, Fragments: all}},
 			"0-5 to 21 by 1", [4]int{3, 0, 21, 7},
 		},
 		{
 			"indexed13", Request{Spec: Spec{TargetRows: 4000}},
+			"1 to 2 by 1", [4]int{1, 0, 2, 7},
+		},
+		{
+			"indexed13", Request{Spec: Spec{TargetRows: 4000, Fragments: all}},
 			"0-1,3-5 to 5 by 1", [4]int{3, 0, 5, 7},
 		},
 		{
