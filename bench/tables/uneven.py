@@ -107,6 +107,10 @@ def recluster(table: Path, *args: object) -> Cost:
     return cost
 
 
+def compaction_of(table: Path) -> partial[Cost]:
+    return partial(recluster, table, *harness.all_fragments(table))
+
+
 def stock_compaction(table: Path) -> Cost:
     copy = clone(table, "stock")
     cost = stock(compact, copy)
@@ -121,7 +125,7 @@ def measure(bench: Bench, shape: Shape, hints: Mapping[str, str]) -> None:
         stock(write, table, shape, large, version, hints)
         by_key, rows = partial(recluster, table, "--by", "key", "--target-rows"), lance.dataset(table).count_rows()
         sides = {
-            "compaction": partial(recluster, table, *harness.all_fragments(table)),
+            "compaction": compaction_of(table),
             "8 destinations": partial(by_key, rows // 8 + 1),
             "100 destinations": partial(by_key, rows // 100 + 1),
             "300 destinations, spilled": partial(by_key, rows // 300 + 1),
@@ -133,7 +137,7 @@ def measure(bench: Bench, shape: Shape, hints: Mapping[str, str]) -> None:
         ours = best_of(bench.turns, sides)
         shutil.rmtree(table)
         stock(write, table, shape, 2 * large, version, hints)
-        ours |= best_of(bench.turns, {"compaction of twice the bytes": compaction})
+        ours |= best_of(bench.turns, {"compaction of twice the bytes": compaction_of(table)})
         shutil.rmtree(table)
 
         bench.report.costs(title, theirs | ours)
