@@ -8,34 +8,28 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keystats"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
-	"github.com/rowremap/remap/internal/reindex"
-	"github.com/rowremap/remap/sweep"
 )
 
 var partitionType = array.Of("uint32")
-
-// partitionWindow has the IVF partitions of some consecutive sources' rows: by fragment, each row's
-// partition plus one, or 0 if the index does not have the row. It never changes once it is loaded.
-// For a sort, partitions are numbered anew so that those near each other in space are near each other.
-type partitionWindow map[uint32][]uint32
 
 // sharedWindow is the window that a group's tasks in this process loaded last. Loading one reads all
 // addresses of the index, so it is as large as memory allows, and the next tasks start from it.
 type sharedWindow struct {
 	mu     sync.Mutex
-	latest partitionWindow
-	// orders has, by the position of a segment, the new number of each partition.
-	orders map[int][]uint32
+	latest keystats.PartitionWindow
+	// orders is nil unless the job sorts.
+	orders keystats.PartitionOrders
 }
 
 // partitionReader gives one task the partitions of its rows.
 type partitionReader struct {
 	*mapWriter
 	// window is guarded by the mutex of the group's sharedWindow.
-	window partitionWindow
+	window keystats.PartitionWindow
 }
 
 func (m *mapWriter) partitionKeys() keyReader {
@@ -95,11 +89,7 @@ func (p *partitionReader) endOfWindow(first int) int {
 			lastRow = max(lastRow, p.state.partRows(task.Part).to)
 		}
 	}
-	const bytesPerRow = 4
-	mostRows := p.share.memory.For(mem.LabelPartitions).Count(bytesPerRow)
-	if p.read.StableRowIDs() {
-		mostRows = min(mostRows, p.share.memory.For(mem.LabelTranslation).Count(reindex.IDRunBytes))
-	}
+	mostRows := keystats.MostWindowRows(p.read, p.share.memory)
 	starts := p.state.starts
 	end := first + 1
 	for end < len(p.state.Sources) && starts[end] < lastRow && starts[end+1]-starts[first] <= mostRows {
@@ -108,99 +98,23 @@ func (p *partitionReader) endOfWindow(first int) int {
 	return end
 }
 
-// load reads the window of the sources from first up to end.
-func (p *partitionReader) load(ctx context.Context, first, end int) (partitionWindow, error) {
-	resources := reindex.Resources{Threads: p.share.threads, Memory: p.share.memory.For(mem.LabelTranslation)}
-	follower, err := reindex.Follow(ctx, p.read, resources)
-	if err != nil {
-		return nil, err
-	}
-	defer follower.Close()
-	indexes, err := p.read.Indexes(ctx)
-	if err != nil {
-		return nil, err
-	}
-	window := partitionWindow{}
-	for _, source := range p.state.sources[first:end] {
-		window[source.ID] = make([]uint32, source.Rows)
+// load reads the window of the sources from first up to end. The caller holds the mutex of the sharedWindow.
+func (p *partitionReader) load(ctx context.Context, first, end int) (keystats.PartitionWindow, error) {
+	shared := &p.state.partitions
+	if p.state.sorted && shared.orders == nil {
+		shared.orders = keystats.PartitionOrders{}
 	}
 	sources := roaring.BitmapOf(p.state.Sources[first:end]...)
-	// Those of one group have the same centroids.
-	for position, served := range indexes.Coverage.Derive() {
-		if indexes.Segments[position].Index != p.Spec.ByIndex || served == nil || !served.Intersects(sources) {
-			continue
-		}
-		fragments := roaring.And(served, sources).ToArray()
-		input, _, err := follower.Open(ctx, position, fragments)
-		if err != nil {
-			return nil, err
-		}
-		if err := p.readSegment(ctx, window, input, position, follower.Batch()); err != nil {
-			return nil, err
-		}
+	// The segments of one group have the same centroids.
+	loader := keystats.PartitionLoader{
+		Snapshot: p.read,
+		Index:    p.Spec.ByIndex,
+		Threads:  p.share.threads,
+		Memory:   p.share.memory,
+		Orders:   shared.orders,
+		Extension: func(visit func(index.Input) error) error {
+			return p.extension.Each(ctx, p.run, p.Spec.ByIndex, sources, visit)
+		},
 	}
-	const positionOfExtension = -1
-	return window, p.extension.Each(ctx, p.run, p.Spec.ByIndex, sources, func(input index.Input) error {
-		return p.readSegment(ctx, window, input, positionOfExtension, follower.Batch())
-	})
-}
-
-// orderOf returns nil unless the job sorts. The caller holds the mutex of the sharedWindow.
-func (p *partitionReader) orderOf(ctx context.Context, position int, segment *index.Segment) ([]uint32, error) {
-	shared := &p.state.partitions
-	if order, found := shared.orders[position]; found || !p.state.sorted {
-		return order, nil
-	}
-	order, err := index.PartitionOrder(ctx, segment)
-	if err != nil {
-		return nil, err
-	}
-	if shared.orders == nil {
-		shared.orders = map[int][]uint32{}
-	}
-	shared.orders[position] = order
-	return order, nil
-}
-
-// readSegment notes the partition of each of a segment's rows in the window. It translates that many at a time.
-func (p *partitionReader) readSegment(
-	ctx context.Context, w partitionWindow, input index.Input, position, batch int,
-) error {
-	order, err := p.orderOf(ctx, position, input.Segment)
-	if err != nil {
-		return err
-	}
-	var waiting []uint64
-	var numbers []uint32
-	flush := func() error {
-		if err := input.Translate(ctx, waiting); err != nil {
-			return err
-		}
-		for i, address := range waiting {
-			id, offset := sweep.Split(address)
-			if rows := w[id]; int(offset) < len(rows) {
-				rows[offset] = numbers[i]
-			}
-		}
-		waiting = waiting[:0]
-		numbers = numbers[:0]
-		return nil
-	}
-	err = index.Partitions(ctx, input.Segment, func(partition int, addresses []uint64) error {
-		if order != nil {
-			partition = int(order[partition])
-		}
-		waiting = append(waiting, addresses...)
-		for range addresses {
-			numbers = append(numbers, uint32(partition+1))
-		}
-		if len(waiting) < batch {
-			return nil
-		}
-		return flush()
-	})
-	if err != nil {
-		return err
-	}
-	return flush()
+	return loader.Load(ctx, p.state.sources[first:end])
 }
