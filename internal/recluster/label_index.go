@@ -8,10 +8,10 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/keystats"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 )
 
 var partitionType = array.Of("uint32")

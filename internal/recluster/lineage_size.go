@@ -8,9 +8,9 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/rewrite"
 )
 
@@ -237,7 +237,7 @@ func (p *planner) sampleCuts(ctx context.Context, g Group) (int64, error) {
 	positions := sample.Positions
 	var curve *keyrange.Curve
 	if p.Curve != "" {
-		curve, sample = keyrange.NewCurve(sample)
+		curve, sample = p.curveFor(sample)
 	}
 	ranges := keyrange.NewRanges(sample, g.Destinations)
 	labels := make([]uint16, len(positions))

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/permfile"
-	"github.com/rowremap/remap/internal/recluster/keyrange"
 	"github.com/rowremap/remap/internal/sorting"
 	"github.com/rowremap/remap/sweep"
 )
@@ -32,7 +32,7 @@ func (t *writeTask) rankSpills(ctx context.Context) (*rankedSpills, error) {
 		return nil, err
 	}
 	columns := t.state.keyColumns()
-	order, err := t.newKeyOrder(t.state, func() (*keyrange.Labeller, error) {
+	order, err := t.newKeyOrder(ctx, t.state, func() (*keyrange.Labeller, error) {
 		return t.sharedRanges(ctx, t.state, t.state.typesOf(columns))
 	})
 	if err != nil {
