@@ -15,7 +15,7 @@ import (
 
 var inspectCommand = command{
 	name: "inspect", summary: "describe a row map, a permutation, a table or a plan",
-	usage: []string{"remap inspect MAP | TABLE | PLAN", "remap inspect TABLE --key COLUMN"},
+	usage: []string{"remap inspect MAP | TABLE | PLAN", "remap inspect TABLE --key COLUMNS"},
 	about: `
 Describe a row map, a permutation, a table's indexes against its fragments, or a plan.
 MAP is a row map or a permutation, of which every block is checked.`,
@@ -26,8 +26,9 @@ MAP is a row map or a permutation, of which every block is checked.`,
 func defineInspect(c *call) func(context.Context) error {
 	var version uint64
 	flagOf(c, &version, parseVersion, "version", "the version `V` of a table (default the latest)")
-	var key string
-	flagOf(c, &key, notEmpty, "key", "say how many fragments of a table a lookup of one value in `COLUMN` touches")
+	var key []string
+	flagOf(c, &key, parseNames, "key",
+		"say how well a table is clustered by the key `COLUMNS`, such as region,day, or by a vector index of that name")
 	c.resourceFlags()
 	return func(ctx context.Context) error {
 		args, err := c.arguments("MAP, TABLE or PLAN")
@@ -35,8 +36,8 @@ func defineInspect(c *call) func(context.Context) error {
 			return err
 		}
 		var report any
-		if key != "" {
-			report, err = job.InspectKey(ctx, c.start(), args[0], version, key)
+		if key != nil {
+			report, err = job.InspectKeys(ctx, c.start(), args[0], version, key)
 		} else {
 			report, err = job.Inspect(ctx, c.start(), args[0], version)
 		}
@@ -56,14 +57,6 @@ func defineInspect(c *call) func(context.Context) error {
 			}
 		})
 	}
-}
-
-func printKey(out io.Writer, r *job.KeyReport) {
-	fmt.Fprintf(out, "version %d of %s: a lookup by %s touches %.1f of %s fragments on average, with %s of %s rows\n",
-		r.Version, r.Path, r.Column, r.FragmentsPerLookup, number(r.Fragments),
-		number(r.RowsPerLookup), number(r.LiveRows))
-	fmt.Fprintf(out, "  with a zone map (zones of %s rows) it reads %s of %s rows\n",
-		number(r.ZoneRows), number(r.RowsReadPerLookup), number(r.LiveRows))
 }
 
 func printMap(out io.Writer, r *job.MapReport) {

@@ -7,176 +7,208 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/rowremap/remap/internal/array"
-	"github.com/rowremap/remap/internal/lance/lancefile"
-	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/depth"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/internal/parallel"
 )
 
-// Spread is how well a table is clustered by a column. A lookup touches the fragments
-// whose lowest and highest values enclose the value that it looks for.
+// Spread is how well a table is clustered by a key. A lookup touches the fragments
+// whose lowest and highest keys enclose the one that it looks for.
 type Spread struct {
 	LiveRows int64
-	// The averages are over lookups of the values of live rows, nulls aside.
+	// The averages are over lookups of the keys of live rows, except those whose first column is null.
 	Fragments, Rows float64
 	// ZoneRows is the live rows of the zones that a lookup touches. A zone is ZoneSize consecutive
 	// rows of a fragment, so this also shows the order within fragments.
 	ZoneRows float64
 	ZoneSize int64
+	// SortedZoneRows estimates ZoneRows after a sort.
+	SortedZoneRows float64
+
+	// WorstDepth is that of package depth, over the bounds of the fragments that have live rows.
+	WorstDepth int
+	// Depths has, for each depth up to the worst, the share of the lookups that meet it.
+	Depths []float64
+	// InOrder is 1 if every fragment is sorted, and near 0 if their rows lie at random.
+	InOrder float64
+	// Ranges has the fragments with live rows, in the table's order.
+	Ranges []FragmentRange
 }
 
-// SpreadOf reads one column of a table. Long values count only as far as the memory has room for them.
-func SpreadOf(
-	ctx context.Context, s *table.Snapshot, key *table.FieldColumn, threads int, memory mem.Budget,
-) (Spread, error) {
-	fragments := s.Manifest.Fragments
-	room := roomOf(memory.For(mem.KeySamples).Split(len(fragments)))
-	room.zoneSize, room.zoneValueBytes = zonesWithin(memory.For(mem.KeyBounds), fragments)
+// FragmentRange is where a fragment's keys lie among those of the table.
+type FragmentRange struct {
+	ID       uint32
+	LiveRows int64
+	// Low is the share of the table's rows below its lowest key, and High that of those up to its highest.
+	Low, High float64
+	Sorted    bool
+	// OutsideIndex says that the index does not cover the fragment, so that it counts as having every key.
+	OutsideIndex bool
+}
+
+// Spread reads the key of every row: its partition in the named vector index, or without a name the reader's Keys.
+// Long keys count only as far as the memory has room for them.
+func (r Reader) Spread(ctx context.Context, index string) (Spread, error) {
+	fragments := r.Snapshot.Manifest.Fragments
+	sizes, err := r.Snapshot.RowCounts(ctx, table.FragmentIDs(fragments))
+	if err != nil {
+		return Spread{}, err
+	}
+	room := roomOf(r.Memory.For(mem.KeySamples).Split(len(fragments)), samplesWanted(len(fragments)))
+	room.zoneSize, room.zoneValueBytes = zonesWithin(r.Memory.For(mem.KeyBounds), fragments)
+	room.zoneValueBytes = min(room.zoneValueBytes, room.valueBytes)
 	extents := make([]extent, len(fragments))
-	scans := s.ScanFragments(ctx, memory, fragments, key, true)
-	err := scans.Each(ctx, scansAtOnce(threads, memory), func(_, i int, scan table.Scan) error {
-		return extents[i].read(ctx, scan, fragments[i].PhysicalRows, key, room)
+	for i, size := range sizes {
+		extents[i] = extent{size: size, bounds: unbounded(), whole: zone{liveRows: int64(size.LiveRows())}}
+	}
+	scans := make([]extentScan, len(fragments))
+	err = pieceReader{Reader: r, index: index, blockRows: room.zoneSize}.each(ctx, fragments, func(p piece) error {
+		return extents[p.fragment].add(p, &scans[p.fragment], room)
 	})
 	if err != nil {
 		return Spread{}, err
 	}
-	return spreadOver(extents, room, key.Field.CompareValues), nil
+	extents = slices.DeleteFunc(extents, func(e extent) bool { return e.whole.liveRows == 0 })
+	return spreadOver(extents, room), nil
 }
 
-// scanBytes is what a scan of one column holds: a stored page, what that decompresses to, and a batch.
-const scanBytes = 3 * lancefile.PageBytes
-
-func scansAtOnce(threads int, memory mem.Budget) int {
-	return int(max(min(int64(parallel.Threads(threads)), memory.For(mem.KeyScans).Count(scanBytes)), 1))
+// sample has rising encoded keys, each of which stands for some rows.
+type sample struct {
+	values [][]byte
+	// rowsBefore has one more element, for the end.
+	rowsBefore []float64
 }
 
-// room is what may be kept of one fragment.
-type room struct {
-	samples, valueBytes      int64
-	zoneSize, zoneValueBytes int64
-}
-
-const leastValueBytes = 64
-
-// zonesWithin starts from the zones of a stock ZONEMAP, and makes them larger if they are too many.
-func zonesWithin(memory mem.Budget, fragments []*pb.DataFragment) (size, valueBytes int64) {
-	const stockSize, zoneBytes, bounds = 8192, 64, 2
-	var rows int64
-	for _, fragment := range fragments {
-		rows += int64(fragment.PhysicalRows)
+func sampleOf(extents []extent) sample {
+	type weighted struct {
+		value []byte
+		rows  float64
 	}
-	most := max(memory.Count(zoneBytes+bounds*leastValueBytes), 1)
-	size = stockSize * (rows/stockSize/most + 1)
-	zones := rows/size + int64(len(fragments)) + 1
-	return size, max((memory.Count(zones)-zoneBytes)/bounds, leastValueBytes)
-}
-
-// roomOf shortens values first, and then takes fewer.
-func roomOf(memory mem.Budget) room {
-	// Besides its bytes, a sample has a slice in its extent, a lookup and a sum.
-	const mostSamples, sampleBytes, bounds = 64, 64, 2
-	samples := min(max(memory.Count(leastValueBytes+sampleBytes)-bounds, 1), mostSamples)
-	return room{samples: samples, valueBytes: max(memory.Count(samples+bounds)-sampleBytes, leastValueBytes)}
-}
-
-// zone is some rows and the lowest and highest of their values, which are nil if all are null.
-type zone struct {
-	low, high []byte
-	liveRows  int64
-}
-
-// add keeps that many bytes of a value. No number is as long as the least room, and the beginning of a
-// string is ordered as the whole is.
-func (z *zone) add(t *array.Type, value []byte, most int64) {
-	value = value[:min(int64(len(value)), most)]
-	switch {
-	case z.low == nil:
-		z.low = append([]byte{}, value...)
-		z.high = append([]byte{}, value...)
-	case t.CompareValues(value, z.low) < 0:
-		z.low = append(z.low[:0], value...)
-	case t.CompareValues(value, z.high) > 0:
-		z.high = append(z.high[:0], value...)
-	}
-}
-
-// extent is what one fragment has of a column.
-type extent struct {
-	whole zone
-	zones []zone
-	// sample has the values of some of the rows that have one, evenly spaced.
-	sample [][]byte
-	values int64
-}
-
-func (e *extent) read(ctx context.Context, scan table.Scan, rows uint64, key *table.FieldColumn, room room) error {
-	e.whole.liveRows = int64(rows - scan.Deleted.GetCardinality())
-	e.zones = make([]zone, int64(rows)/room.zoneSize+1)
-	stride := e.whole.liveRows/room.samples + 1
-	return scan.EachValues(ctx, key, func(values *array.Array) error {
-		for row := range values.Len {
-			offset := scan.First + int64(row)
-			if scan.Deleted.Contains(uint32(offset)) {
-				continue
-			}
-			z := &e.zones[offset/room.zoneSize]
-			z.liveRows++
-			if values.IsNull(row) {
-				continue
-			}
-			value := values.Value(row)
-			e.whole.add(values.Type, value, room.valueBytes)
-			z.add(values.Type, value, min(room.valueBytes, room.zoneValueBytes))
-			if e.values == stride*int64(len(e.sample)) {
-				e.sample = append(e.sample, bytes.Clone(value[:min(int64(len(value)), room.valueBytes)]))
-			}
-			e.values++
-		}
-		return nil
-	})
-}
-
-// lookup is a sampled value, and the number of rows that it stands for.
-type lookup struct {
-	value  []byte
-	weight float64
-}
-
-func spreadOver(extents []extent, room room, compare func(a, b []byte) int) Spread {
-	var lookups []lookup
+	var all []weighted
 	for _, e := range extents {
 		for _, value := range e.sample {
-			lookups = append(lookups, lookup{value, float64(e.values) / float64(len(e.sample))})
+			all = append(all, weighted{value, float64(e.whole.liveRows) / float64(len(e.sample))})
 		}
 	}
-	slices.SortFunc(lookups, func(a, b lookup) int { return compare(a.value, b.value) })
-	weightBefore := make([]float64, len(lookups)+1)
-	for i, l := range lookups {
-		weightBefore[i+1] = weightBefore[i] + l.weight
+	slices.SortFunc(all, func(a, b weighted) int { return bytes.Compare(a.value, b.value) })
+	s := sample{values: make([][]byte, len(all)), rowsBefore: make([]float64, len(all)+1)}
+	for i, w := range all {
+		s.values[i] = w.value
+		s.rowsBefore[i+1] = s.rowsBefore[i] + w.rows
 	}
+	return s
+}
 
-	// touching returns the share of the lookups that touch a zone whose bounds have at most that many bytes.
-	touching := func(z zone, most int64) float64 {
-		if z.low == nil {
-			return 0
-		}
-		valueOf := func(i int) []byte { return lookups[i].value[:min(int64(len(lookups[i].value)), most)] }
-		first := sort.Search(len(lookups), func(i int) bool { return compare(valueOf(i), z.low) >= 0 })
-		end := sort.Search(len(lookups), func(i int) bool { return compare(valueOf(i), z.high) > 0 })
-		return (weightBefore[end] - weightBefore[first]) / weightBefore[len(lookups)]
+// lookups leaves out the keys whose first column is null.
+func (s sample) lookups() sample {
+	nulls := sort.Search(len(s.values), func(i int) bool { return s.values[i][0] != 0 })
+	return sample{s.values[nulls:], s.rowsBefore[nulls:]}
+}
+
+func (s sample) rows(first, end int) float64 { return s.rowsBefore[end] - s.rowsBefore[first] }
+
+// share is 0 in an empty sample.
+func (s sample) share(first, end int) float64 {
+	if first >= end {
+		return 0
 	}
+	return s.rows(first, end) / s.rows(0, len(s.values))
+}
 
-	spread := Spread{ZoneSize: room.zoneSize}
+// between finds the rising values whose first so many bytes lie from low to high.
+func between(values [][]byte, low, high []byte, most int64) (first, end int) {
+	first = sort.Search(len(values), func(i int) bool { return bytes.Compare(prefix(values[i], most), low) >= 0 })
+	end = sort.Search(len(values), func(i int) bool { return bytes.Compare(prefix(values[i], most), high) > 0 })
+	return first, end
+}
+
+// touching returns the share of the lookups that touch a zone whose bounds have at most that many bytes.
+func (s sample) touching(z zone, most int64) float64 {
+	return s.share(between(s.values, z.low, z.high, most))
+}
+
+// rowsPerKey estimates how many rows a lookup finds.
+func (s sample) rowsPerKey() (mean float64) {
+	for i, value := range s.values {
+		first, end := between(s.values, value, value, int64(len(value))+1)
+		// A sampled row is no evidence for more rows with its own key.
+		mean += s.share(i, i+1) * (1 + s.rows(first, end) - s.rows(i, i+1))
+	}
+	return mean
+}
+
+// spreadOver takes those of the fragments that have live rows.
+func spreadOver(extents []extent, room room) Spread {
+	all := sampleOf(extents)
+	lookups := all.lookups()
+	spread := Spread{ZoneSize: room.zoneSize, InOrder: 1}
+	var rowsInOrder float64
 	for _, e := range extents {
+		rows := float64(e.whole.liveRows)
 		spread.LiveRows += e.whole.liveRows
-		share := touching(e.whole, room.valueBytes)
-		spread.Fragments += share
-		spread.Rows += share * float64(e.whole.liveRows)
-		for _, z := range e.zones {
-			spread.ZoneRows += touching(z, room.zoneValueBytes) * float64(z.liveRows)
+		rowsInOrder += rows * e.inOrder()
+		spread.Ranges = append(spread.Ranges, e.rangeIn(all, room))
+		share := lookups.touching(e.whole, room.valueBytes)
+		if e.isOutsideIndex() {
+			share = 1
+			spread.ZoneRows += rows
 		}
+		spread.Fragments += share
+		spread.Rows += share * rows
+		for _, z := range e.zones {
+			spread.ZoneRows += lookups.touching(z, room.zoneValueBytes) * float64(z.liveRows)
+		}
+	}
+	if spread.LiveRows > 0 {
+		spread.InOrder = rowsInOrder / float64(spread.LiveRows)
+	}
+	spread.WorstDepth, spread.Depths = depthsOf(extents, lookups)
+	spread.SortedZoneRows = spread.ZoneRows
+	if spread.InOrder < 1 || spread.WorstDepth > 1 {
+		// The rows of one key may begin anywhere in a zone.
+		spread.SortedZoneRows = min(lookups.rowsPerKey()+float64(room.zoneSize-1), spread.ZoneRows)
 	}
 	return spread
+}
+
+func (e *extent) rangeIn(all sample, room room) FragmentRange {
+	r := FragmentRange{ID: e.size.ID, LiveRows: e.whole.liveRows, Sorted: e.bounds.Sorted}
+	if e.isOutsideIndex() {
+		r.OutsideIndex = true
+		r.High = 1
+		return r
+	}
+	first, end := between(all.values, e.bounds.Low, e.bounds.High, room.valueBytes)
+	r.Low = all.share(0, first)
+	r.High = all.share(0, end)
+	return r
+}
+
+// depthsOf gives a lookup of a key at which ranges end the greater of the depths on its two sides.
+func depthsOf(extents []extent, lookups sample) (worst int, shares []float64) {
+	ranges := make([]depth.Range, len(extents))
+	for i, e := range extents {
+		ranges[i] = depth.Range{Low: e.bounds.Low, High: e.bounds.High}
+	}
+	spans := depth.Spans(ranges)
+	profile := depth.ProfileOf(spans)
+	ends := make([][]byte, len(profile))
+	for i, span := range spans {
+		ends[span.Low] = ranges[i].Low
+		ends[span.High] = ranges[i].High
+	}
+	worst = profile.Worst()
+	shares = make([]float64, worst+1)
+	for i, value := range lookups.values {
+		at, isEnd := slices.BinarySearchFunc(ends, value, bytes.Compare)
+		met := 1
+		if at > 0 {
+			met = max(met, profile[at-1])
+		}
+		if isEnd {
+			met = max(met, profile[at])
+		}
+		shares[met] += lookups.share(i, i+1)
+	}
+	return worst, shares
 }

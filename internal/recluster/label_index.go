@@ -14,7 +14,7 @@ import (
 	"github.com/rowremap/remap/internal/mem"
 )
 
-var partitionType = array.Of("uint32")
+var partitionType = keystats.PartitionType
 
 // sharedWindow is the window that a group's tasks in this process loaded last. Loading one reads all
 // addresses of the index, so it is as large as memory allows, and the next tasks start from it.

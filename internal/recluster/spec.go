@@ -140,6 +140,14 @@ func FindKey(s *table.Snapshot, name string) (*table.FieldColumn, error) {
 	return keys[0], nil
 }
 
+// FindKeys is FindKey for the columns of one key.
+func FindKeys(s *table.Snapshot, names []string) ([]*table.FieldColumn, error) {
+	return findKeys(s, names)
+}
+
+// HasColumn takes a name as FindKey does.
+func HasColumn(columns []*array.Type, name string) bool { return findPath(columns, name) != nil }
+
 // findKeys takes the names of columns, or paths to members of structs such as "a.b".
 func findKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err error) {
 	columns, err := s.Columns()

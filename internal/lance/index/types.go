@@ -74,6 +74,8 @@ type Type struct {
 	// Summarizes says that a segment describes ranges of rows and has no entry for each.
 	// Where rows move it is made anew from the column.
 	Summarizes bool
+	// KeepsBounds says that it knows only the lowest and highest value of each of those ranges.
+	KeepsBounds bool
 	// anyOffsets says that the type serves a column whatever the width of its offsets, as long as the
 	// valueColumns of its files, which hold indexed values, have that width too.
 	anyOffsets   bool

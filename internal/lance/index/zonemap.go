@@ -38,6 +38,7 @@ var zoneMapType = &Type{
 	Translated:       true,
 	FindsValues:      true,
 	Summarizes:       true,
+	KeepsBounds:      true,
 	anyOffsets:       true,
 	valueColumns:     []string{"min", "max"},
 
