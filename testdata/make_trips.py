@@ -2,13 +2,14 @@
 
 import shutil
 from pathlib import Path
+from typing import Literal
 
 import lance
 import numpy as np
 import pyarrow as pa
 
 ROWS = 150_000
-INDEXES = {
+INDEXES: dict[str, Literal["BTREE", "BITMAP", "ZONEMAP", "BLOOMFILTER"]] = {
     "id": "BTREE",
     "day": "BTREE",
     "region": "BITMAP",
