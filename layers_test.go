@@ -13,7 +13,7 @@ import (
 var layers = []string{
 	"bench", "interop/parity", "interop/codec", "cmd/remap", "cmd/rowmapgen",
 	"internal/cli", "cloud", "internal/testkit", "job",
-	"internal/recluster", "internal/pick", "internal/keystats", "internal/keyrange",
+	"internal/maintain", "internal/recluster", "internal/pick", "internal/keystats", "internal/keyrange",
 	"internal/view", "internal/view/aggregate",
 	"internal/userio/export",
 	"internal/match",

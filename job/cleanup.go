@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/cleanup"
+	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // DefaultGrace is how long cleanup leaves a new file alone.
@@ -60,6 +62,12 @@ func Cleanup(ctx context.Context, o CleanupOptions) (*CleanupReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	return o.cleanUp(ctx, latest, options, grace)
+}
+
+func (o CommitOptions) cleanUp(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, grace time.Duration,
+) (*CleanupReport, error) {
 	result, err := cleanup.Run(ctx, latest, options, grace)
 	if err != nil {
 		return nil, err

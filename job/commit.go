@@ -20,6 +20,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/pin"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -76,6 +77,8 @@ type CommitReport struct {
 	// read version, and so are deleted in the destinations.
 	FoldedDeletions uint64        `json:"folded_deletions"`
 	Indexes         []IndexReport `json:"indexes"`
+	// IndexBytesWritten is the size of the segments that a commit added.
+	IndexBytesWritten int64 `json:"index_bytes_written,omitempty"`
 	// TrimmedTransitions left the history, and Transitions are in it afterwards.
 	TrimmedTransitions int `json:"trimmed_transitions"`
 	Transitions        int `json:"transitions"`
@@ -152,6 +155,9 @@ func (o CommitOptions) report(outcome *commit.Outcome, err error) (*CommitReport
 	}
 	report.RecordedAs = txn.OperationName(d.Record)
 	report.FoldedDeletions = d.FoldedRows
+	if outcome.Status == commit.Committed && d.Record.GetRestore() == nil {
+		report.IndexBytesWritten = reindex.NewBytes(d.Before, d.After)
+	}
 	report.RemovedPins = d.RemovedPins()
 	report.Shipments = shipmentsOf(d)
 	report.AddedFragments = roaring.AndNot(d.After.Live, d.Before.Live).ToArray()

@@ -141,7 +141,11 @@ func unindexedNow(ctx context.Context, s *table.Snapshot) ([]Unindexed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return unindexedIn(s, txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive()), indexes.Segments), nil
+	return unindexedOf(s, indexes), nil
+}
+
+func unindexedOf(s *table.Snapshot, indexes *table.Indexes) []Unindexed {
+	return unindexedIn(s, txn.CoveredByIndex(indexes.Coverage, indexes.Coverage.Derive()), indexes.Segments)
 }
 
 // unindexedAfter is unindexedIn for the version that a plan of actions has made.

@@ -88,12 +88,28 @@ func Indexes(ctx context.Context, o IndexesOptions) (*CommitReport, error) {
 	if o.Extend {
 		return o.extend(ctx, latest, options, spec)
 	}
+	return o.catchUp(ctx, latest, options, spec, nil)
+}
+
+// catchUp takes nil unless the table is being maintained.
+func (o CommitOptions) catchUp(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, spec reindex.Spec, upkeep *reindex.Upkeep,
+) (*CommitReport, error) {
+	return o.commitAndReport(ctx, latest, options, func(latest *table.Snapshot) *reindex.Plan {
+		return reindex.NewCatchUp(latest, spec, upkeep)
+	})
+}
+
+// commitAndReport is resumeOrCommit with a report that has the plan's effects.
+func (o CommitOptions) commitAndReport(
+	ctx context.Context, latest *table.Snapshot, options commit.Options, newPlan func(*table.Snapshot) *reindex.Plan,
+) (*CommitReport, error) {
 	var plan *reindex.Plan
-	catchUp := func(latest *table.Snapshot) (*reindex.Plan, error) {
-		plan = reindex.NewCatchUp(latest, spec)
+	keepPlan := func(latest *table.Snapshot) (*reindex.Plan, error) {
+		plan = newPlan(latest)
 		return plan, nil
 	}
-	report, err := o.report(o.resumeOrCommit(ctx, latest, options, catchUp))
+	report, err := o.report(o.resumeOrCommit(ctx, latest, options, keepPlan))
 	if err != nil {
 		return nil, err
 	}
@@ -198,6 +214,10 @@ func Trim(ctx context.Context, o TrimOptions) (*TrimReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	return o.trim(ctx, latest, options)
+}
+
+func (o TrimOptions) trim(ctx context.Context, latest *table.Snapshot, options commit.Options) (*TrimReport, error) {
 	if err := reindex.CheckTrim(ctx, latest); err != nil {
 		return nil, err
 	}

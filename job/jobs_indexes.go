@@ -33,7 +33,7 @@ func PlanIndexJob(ctx context.Context, o IndexesOptions) (*JobsReport, error) {
 		return nil, err
 	}
 	split := reindex.Split{TaskBytes: cmp.Or(o.TaskBytes, DefaultTaskBytes), BTreeRanges: o.BTreeRanges}
-	plan := reindex.NewCatchUp(latest, o.spec())
+	plan := reindex.NewCatchUp(latest, o.spec(), nil)
 	if o.Extend {
 		extension, err := o.planExtension(ctx, latest, o.spec(), split.TaskBytes)
 		if err != nil {

@@ -44,7 +44,7 @@ func blocksOf(t *testing.T, s *table.Snapshot, field *table.FieldColumn, size in
 
 // measureLookups looks up the value of every row of a column of trips15, and returns the mean of the rows read.
 func measureLookups(t *testing.T, s *table.Snapshot, name string) float64 {
-	field := testkit.Must(recluster.FindKey(s, name))
+	field := testkit.Must(recluster.FindKeys(s, []string{name}))[0]
 	byBounds := slices.Contains([]string{"destination", "week", "far.miles"}, name)
 	size := 1024
 	if byBounds || name == "batch" {

@@ -328,6 +328,9 @@ func (o ReclusterOptions) findOrPlan(
 		estimate, err := o.estimateResumed(ctx, found, runsHere)
 		return plannedJob{job: found, estimate: estimate}, err
 	}
+	if err := o.heedPolicy(ctx, latest, &request); err != nil {
+		return plannedJob{}, err
+	}
 	plan, err := recluster.NewPlan(ctx, latest, request)
 	if err != nil {
 		return plannedJob{}, err
@@ -337,6 +340,14 @@ func (o ReclusterOptions) findOrPlan(
 		planned.reasons = plan.Explanation.Lines()
 		return planned, err
 	}
+	return o.newJob(ctx, latest, plan, spool, options, runsHere)
+}
+
+// newJob checks a plan that has groups, and stores it unless this is a dry run. Spool may be nil.
+func (o ReclusterOptions) newJob(
+	ctx context.Context, latest *table.Snapshot, plan *recluster.Plan, spool *labels.Spool, options commit.Options,
+	runsHere bool,
+) (plannedJob, error) {
 	plan.Hooks = o.hooks()
 	for _, problem := range view.NewSet(ctx, latest, latest).Check(ctx) {
 		o.warn(fmt.Sprintf("the job cannot commit while this lasts: %v", problem))

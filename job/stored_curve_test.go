@@ -24,9 +24,7 @@ const testCurveFile = "_remap/maintain/test.curve"
 func newCurveScene(t *testing.T, by ...string) (*scene, ReclusterOptions, keystats.Reader) {
 	s := &scene{T: t, root: testkit.CopyTable(t, "points15")}
 	r := keystats.Reader{Snapshot: s.head(), Memory: 1 << 30}
-	for _, name := range by {
-		r.Keys = append(r.Keys, testkit.Must(recluster.FindKey(r.Snapshot, name)))
-	}
+	r.Keys = testkit.Must(recluster.FindKeys(r.Snapshot, by))
 	s.storeCurve(testCurveFile, testkit.Must(r.FitCurve(t.Context())))
 	r.Curve = testkit.Must(keystats.LoadCurve(t.Context(), r.Snapshot, r.Keys, testCurveFile))
 	o := ReclusterOptions{CommitOptions: s.options(), By: by, Curve: "hilbert", TargetRows: 700}

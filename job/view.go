@@ -130,6 +130,10 @@ func RefreshViews(ctx context.Context, o ViewOptions) (*ViewReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	return o.refresh(ctx, latest, options)
+}
+
+func (o ViewOptions) refresh(ctx context.Context, latest *table.Snapshot, options commit.Options) (*ViewReport, error) {
 	refresh := func() (*commit.Outcome, error) {
 		return view.Refresh(ctx, latest, options, o.names(latest), o.viewResources(o.Table))
 	}

@@ -83,6 +83,9 @@ func leaseName(entry string) (string, naming.Mark, bool) {
 	return id, "", ours && slices.Contains(pin.Kinds, pin.Kind(kind))
 }
 
+// noItem is for a folder in which only temporary files are litter.
+func noItem(string) (string, naming.Mark, bool) { return "", "", false }
+
 var places = map[string]place{
 	table.DataDir:         {Data, amongLances},
 	table.IndicesDir:      {Index, amongLances},
@@ -96,6 +99,8 @@ var places = map[string]place{
 	path.Join(table.OwnDir, table.WaitingDir): {Index, uuidBetween("", "")},
 	path.Join(table.OwnDir, table.JobsDir):    {Job, uuidBetween("", "")},
 	path.Join(table.OwnDir, pin.LeasesDir):    {Lease, leaseName},
+
+	path.Join(table.OwnDir, table.MaintainDir): {Temporary, noItem},
 }
 
 // topFolders are walked whole, since a walk from further down would follow a link above it.

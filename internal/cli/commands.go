@@ -2,8 +2,8 @@ package cli
 
 // commands are in the order of the overview.
 var commands = []command{
-	reclusterCommand, indexesCommand, publishCommand, inspectCommand, verifyCommand, translateCommand,
-	coverageCommand, applyCommand, trimCommand, restoreCommand, cleanupCommand,
+	maintainCommand, reclusterCommand, indexesCommand, publishCommand, inspectCommand, verifyCommand,
+	translateCommand, coverageCommand, applyCommand, trimCommand, restoreCommand, cleanupCommand,
 	pinAddCommand, pinRenewCommand, pinReleaseCommand, pinListCommand,
 	viewCreateCommand, viewQueryCommand, viewRefreshCommand, viewListCommand, viewDropCommand,
 	jobPlanCommand, jobWorkCommand, jobCommitCommand, jobStatusCommand, jobAbortCommand,

@@ -17,17 +17,20 @@ var jobPlanCommand = command{
 	usage: []string{
 		"remap job plan TABLE [--by COLUMNS | --by-index NAME | --labels FILE] [--defer]",
 		"remap job plan TABLE --indexes [--extend [--fragments IDS]]",
+		"remap job plan TABLE --maintain",
 	},
 	about: `
 Store the plan of a recluster beside the table, and print its id and its tasks. It takes the
 options of 'remap recluster'. An unfinished job with the same options is printed in its place.
-With --indexes, plan the work of 'remap indexes' instead.`,
+With --indexes, plan the work of 'remap indexes' instead. With --maintain, plan the most useful
+move of rows that is due under the policy of 'remap maintain'.`,
 	example: "remap job plan events.lance --by region --task-size 1GiB",
 	define: func(c *call) func(context.Context) error {
 		var o job.ReclusterOptions
 		c.reclusterFlags(&o)
 		onlyIndexes := c.flags.Bool("indexes", false, "move no rows, and bring index files up to date")
 		extend := c.flags.Bool("extend", false, "with --indexes, index the rows that no segment covers")
+		maintains := c.flags.Bool("maintain", false, "plan the next move that is due under the table's policy")
 		c.flags.BoolVar(&o.BTreeRanges, "btree-ranges", false,
 			"leave the parts of a large BTREE as separate files; a stock compaction can break such an index")
 		c.withdrawFlag(&o.Withdraw)
@@ -35,6 +38,9 @@ With --indexes, plan the work of 'remap indexes' instead.`,
 		plan := func(ctx context.Context) (*job.JobsReport, error) {
 			if *extend && !*onlyIndexes {
 				return nil, errs.Usage("--extend needs --indexes; a recluster covers the rows that it moves anyway")
+			}
+			if *maintains {
+				return planMaintenance(ctx, c, o)
 			}
 			if !*onlyIndexes {
 				return job.PlanJob(ctx, o)
@@ -52,6 +58,17 @@ With --indexes, plan the work of 'remap indexes' instead.`,
 		return onTable(c, &o.CommitOptions, []string{"TABLE"}, nil, plan,
 			func(out io.Writer, r *job.JobsReport) { printJobs(out, r, "nothing to do") })
 	},
+}
+
+func planMaintenance(ctx context.Context, c *call, o job.ReclusterOptions) (*job.JobsReport, error) {
+	err := c.forbid("maintain", "by", "curve", "by-index", "labels", "column", "input-format", "blank-lines",
+		"keep-order", "target-rows", "target-size", "fragments", "defer", "index-key", "indexes", "btree-ranges")
+	if err != nil {
+		return nil, err
+	}
+	return job.PlanMaintainJob(ctx, job.MaintainOptions{
+		CommitOptions: o.CommitOptions, TaskBytes: o.TaskBytes, SpillRowIDs: o.SpillRowIDs,
+	})
 }
 
 var jobWorkCommand = command{

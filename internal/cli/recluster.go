@@ -36,12 +36,21 @@ finished tasks, and with no new data it changes nothing.`,
 	},
 }
 
+func (c *call) keyFlags(by *[]string, curve, byIndex *string) {
+	flagOf(c, by, parseNames, "by", "sort the rows by the key `COLUMNS`, such as region,day")
+	c.flags.StringVar(curve, "curve", "", "order the key along the `CURVE` hilbert, so that its columns weigh the same")
+	flagOf(c, byIndex, notEmpty, "by-index", "sort the rows by their partition in the vector index `NAME`")
+}
+
+func (c *call) moveFlags(taskBytes *int64, indexKey, spillRowIDs *bool) {
+	flagOf(c, taskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most (default 16GiB)")
+	c.flags.BoolVar(indexKey, "index-key", false, "add a zone map on each key column that has no index")
+	c.flags.BoolVar(spillRowIDs, "spill-row-ids", false,
+		"keep stable row ids in data files, not in the manifest; shuts out Lance before 14")
+}
+
 func (c *call) reclusterFlags(o *job.ReclusterOptions) {
-	flagOf(c, &o.By, parseNames, "by", "sort the rows by the key `COLUMNS`, such as region,day")
-	c.flags.StringVar(&o.Curve, "curve", "",
-		"order the key along the `CURVE` hilbert, so that its columns weigh the same")
-	flagOf(c, &o.ByIndex, notEmpty, "by-index",
-		"sort the rows by their partition in the vector index `NAME`")
+	c.keyFlags(&o.By, &o.Curve, &o.ByIndex)
 	flagOf(c, &o.Labels.Path, notEmpty, "labels", "take each row's destination from `FILE`, as rowmapgen does")
 	c.inputFlags(&o.Labels, "label")
 	c.flags.BoolVar(&o.KeepOrder, "keep-order", false,
@@ -51,11 +60,8 @@ func (c *call) reclusterFlags(o *job.ReclusterOptions) {
 	flagOf(c, &o.TargetBytes, parseFileSize, "target-size",
 		"end a destination before its file exceeds `SIZE` (default from the table's config, or no limit)")
 	flagOf(c, &o.Fragments, parseIDs, "fragments", "move only the fragments `IDS`, such as 3,7,10-19")
-	flagOf(c, &o.TaskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most (default 16GiB)")
-	c.flags.BoolVar(&o.IndexKey, "index-key", false, "add a zone map on each key column that has no index")
+	c.moveFlags(&o.TaskBytes, &o.IndexKey, &o.SpillRowIDs)
 	c.deferFlag(&o.Defer)
-	c.flags.BoolVar(&o.SpillRowIDs, "spill-row-ids", false,
-		"keep stable row ids in data files, not in the manifest; shuts out Lance before 14")
 	c.holdFlags(&o.CommitOptions)
 }
 

@@ -13,9 +13,10 @@ import (
 	"github.com/rowremap/remap/internal/naming"
 )
 
-// Format is the version of a job's files. Format 3 is format 4 without sorts and exact sizes of destinations.
+// Format is the version of a job's files. Format 4 is format 5 without the pieces of maintenance and their curves.
+// Format 3 also lacks sorts and exact sizes of destinations.
 // Format 2 also lacks a kind, a list of tasks and work in parts, and format 1 bases, pieces and lineage files.
-const Format = 4
+const Format = 5
 
 // Plan is what all jobs store.
 type Plan struct {

@@ -23,6 +23,8 @@ type Policy struct {
 	Budget int64
 	// IndexRowBytes is what a row takes in all indexes.
 	IndexRowBytes float64
+	// SortGrowth is by how much unsorted rows have been found to exceed their estimate, or 0.
+	SortGrowth float64
 }
 
 // Need is a set of reasons to rewrite fragments. A lower one is more urgent.
@@ -63,6 +65,9 @@ type Piece struct {
 	Bytes int64
 }
 
+// Sources returns those of all groups, by id.
+func (p Piece) Sources() []uint32 { return slices.Sorted(slices.Values(slices.Concat(p.Groups...))) }
+
 // Agenda is what is due.
 type Agenda struct {
 	// Pieces fit the room that was given, and have the most useful first. No two share a fragment.
@@ -70,6 +75,9 @@ type Agenda struct {
 	Pieces []Piece
 	// DueBytes estimates all that is due, whatever the room, without the fragments above the budget.
 	DueBytes int64
+	// Need has the reasons for that work. It sorts the Unsorted rows, and drops the Deleted ones.
+	Need              Need
+	Unsorted, Deleted int64
 	// Depth is that of the table now, and DepthAfter that once all that is due has been done.
 	Depth, DepthAfter int
 	// AboveBudget has the fragments that are due but that no run can move. LeastBudget would move any of them.
@@ -79,6 +87,17 @@ type Agenda struct {
 
 // IsEmpty reports whether nothing is due.
 func (a Agenda) IsEmpty() bool { return a.DueBytes == 0 && len(a.AboveBudget) == 0 }
+
+func (a *Agenda) add(u *unit) {
+	a.DueBytes += u.cost
+	a.Need |= u.need
+	a.Deleted += u.deleted
+	for _, source := range u.sources {
+		if source.need&NeedsSorting != 0 {
+			a.Unsorted += source.rows
+		}
+	}
+}
 
 // Due takes all of a table's fragments that can be put in order. Room is what is left of the budget, if there is one.
 func Due(fragments []Fragment, p Policy, room int64) Agenda {
@@ -91,7 +110,7 @@ func Due(fragments []Fragment, p Policy, room int64) Agenda {
 	agenda.DepthAfter = p.depthOf(units)
 	units = slices.DeleteFunc(units, func(u *unit) bool { return u.need == 0 })
 	for _, u := range units {
-		agenda.DueBytes += u.cost
+		agenda.add(u)
 	}
 	slices.SortStableFunc(units, compareUse)
 	agenda.Pieces = batch(p.affordable(units, room))
@@ -158,10 +177,7 @@ func (p Piece) takes(u *unit) bool {
 
 // Given returns the choice that moves the groups of a piece.
 func Given(fragments []Fragment, piece Piece, o Options) (Choice, error) {
-	byID := make(map[uint32]Fragment, len(fragments))
-	for _, f := range fragments {
-		byID[f.ID] = f
-	}
+	byID := indexByID(fragments)
 	p := &picker{Options: o}
 	for _, ids := range piece.Groups {
 		sources := make([]Fragment, len(ids))

@@ -86,6 +86,9 @@ func (p Policy) newUnit(f Fragment, span depth.Span) *unit {
 // costOf estimates the bytes that moving a fragment writes. It is above 0.
 func (p Policy) costOf(f Fragment) int64 {
 	rowBytes := float64(f.Bytes)/float64(max(f.Rows, 1)) + p.IndexRowBytes
+	if !f.Keys.Sorted {
+		rowBytes *= max(p.SortGrowth, 1)
+	}
 	return int64(rowBytes*float64(f.LiveRows())) + 1
 }
 

@@ -39,10 +39,12 @@ const (
 	ForCommit Kind = "commit"
 	// ForCleanup names what is about to be deleted, which no commit may then use.
 	ForCleanup Kind = "cleanup"
+	// ForMaintenance is the [Lock] of a run that maintains the table.
+	ForMaintenance Kind = "maintain"
 )
 
 // Kinds lists them all.
-var Kinds = []Kind{ForJob, ForCommit, ForCleanup}
+var Kinds = []Kind{ForJob, ForCommit, ForCleanup, ForMaintenance}
 
 // Lease is the word of a process that is taken to run until the lease expires.
 type Lease struct {

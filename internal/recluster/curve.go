@@ -13,7 +13,7 @@ func (w *worker) storedCurve(ctx context.Context) (*keyrange.Curve, error) {
 		return nil, nil
 	}
 	return w.curve.get(func() (*keyrange.Curve, error) {
-		keys, err := findKeys(w.read, w.Spec.By)
+		keys, err := FindKeys(w.read, w.Spec.By)
 		if err != nil {
 			return nil, err
 		}

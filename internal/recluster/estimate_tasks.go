@@ -68,7 +68,7 @@ func (e *estimator) labelling(state *groupState, share share) (mem.Holding, erro
 		return h, nil
 	}
 
-	keys, err := findKeys(e.read, e.Spec.By)
+	keys, err := FindKeys(e.read, e.Spec.By)
 	if err != nil {
 		return nil, err
 	}

@@ -109,7 +109,7 @@ func (m *mapWriter) openKeys(ctx context.Context) (keyReader, error) {
 }
 
 func (m *mapWriter) columnKeys(ctx context.Context) (keyReader, error) {
-	fields, err := findKeys(m.read, m.Spec.By)
+	fields, err := FindKeys(m.read, m.Spec.By)
 	if err != nil {
 		return keyReader{}, err
 	}

@@ -61,16 +61,26 @@ func (p *planner) planLineage(ctx context.Context) error {
 		_, err := p.InlineLineageLimit()
 		return err
 	}
-	growth, err := p.manifestGrowth(ctx, rewrite.MostManifestGrowth)
+	limit := p.mostGrowth()
+	growth, err := p.manifestGrowth(ctx, limit)
 	if err != nil {
 		return err
 	}
-	if growth > rewrite.MostManifestGrowth {
+	if growth > limit {
 		return errs.Unsupported("%s has stable row ids, and moving its rows would add %w. %s. "+
 			"Fewer destinations (a higher --target-rows) or fewer rows (--fragments) add less",
 			p.Snapshot, GrowthError(growth), SpillAdvice)
 	}
 	return nil
+}
+
+// mostGrowth has the sorts of a maintained table share the limit, which would never stop any one of them.
+func (p *planner) mostGrowth() int64 {
+	if !p.Maintains || !p.Sort {
+		return rewrite.MostManifestGrowth
+	}
+	const forIDsInRuns = 16 << 10
+	return max(rewrite.MostManifestGrowth-rewrite.InlineLineageBytes(p.Manifest.Fragments...), forIDsInRuns)
 }
 
 // manifestGrowth estimates the bytes that the job adds to the manifest if all lineage stays there.

@@ -39,7 +39,13 @@ type Request struct {
 	Unextended []string
 	// SegmentCost is as in [reindex.Choices].
 	SegmentCost int64
-	Warn        func(string)
+	// Piece has the groups of a job that Maintains, whose Fragments are their sources.
+	Piece pick.Piece
+	// Sets, unless nil, has all fragments of a compaction: those of a set in their order, and apart from others.
+	Sets [][]uint32
+	// Centroids, unless nil, remembers a digest of those of each segment, by its uuid.
+	Centroids map[string]uint64
+	Warn      func(string)
 }
 
 // planner gathers statistics, lets the picker choose, and checks that the job can do what it chose.
@@ -57,6 +63,8 @@ type planner struct {
 	sortedOrder string
 	// byCentroids takes the place of sortedOrder for each fragment that the index of the spec covers.
 	byCentroids map[uint32]string
+	// centroidsOf has, for the same fragments, the digest of the centroids alone.
+	centroidsOf map[uint32]uint64
 	// gaps are those in the selected fragments that the job can close.
 	gaps []reindex.Gap
 	// unmerged are the indexes whose segments keep rows apart.
@@ -107,18 +115,15 @@ func NewPlan(ctx context.Context, s *table.Snapshot, r Request) (*Plan, error) {
 }
 
 func (p *planner) choose(ctx context.Context, fragments []pick.Fragment) (pick.Choice, error) {
-	options := pick.Options{
-		Goal:          p.goal(),
-		Sort:          p.Sort,
-		KeysKnown:     p.needsKeys(fragments),
-		Named:         len(p.Fragments) > 0,
-		TargetRows:    p.TargetRows,
-		TargetBytes:   p.TargetBytes,
-		StockRows:     stockRows(p.Snapshot),
-		Destinations:  p.Destinations,
-		InsteadOfSort: p.InsteadOfSort,
+	options := p.PickOptions(p.Snapshot)
+	if p.Maintains {
+		return pick.Given(fragments, p.Piece, options)
 	}
-	if err := p.allowForStock(ctx, fragments, &options); err != nil {
+	if p.Sets != nil {
+		fragments = pick.InSets(fragments, p.Sets)
+	}
+	options.KeysKnown = p.needsKeys(fragments)
+	if err := p.allowForStock(ctx, fragments, options); err != nil {
 		return pick.Choice{}, err
 	}
 	if options.KeysKnown {
@@ -127,6 +132,24 @@ func (p *planner) choose(ctx context.Context, fragments []pick.Fragment) (pick.C
 		}
 	}
 	return pick.Choose(fragments, options)
+}
+
+// PickOptions returns what the picker needs to know of a request.
+func (r Request) PickOptions(s *table.Snapshot) pick.Options {
+	options := pick.Options{
+		Goal:          r.goal(),
+		Sort:          r.Sort,
+		Named:         len(r.Fragments) > 0,
+		TargetRows:    r.TargetRows,
+		TargetBytes:   r.TargetBytes,
+		StockRows:     stockRows(s),
+		Destinations:  r.Destinations,
+		InsteadOfSort: r.InsteadOfSort,
+	}
+	if r.SoftBytes {
+		options.StockBytes = stockBytes(s, r.TargetBytes)
+	}
+	return options
 }
 
 // explainMissing accounts for the fragments that were asked for, and that the table no longer has.

@@ -18,6 +18,12 @@ import (
 // classify says which fragments may move together. It keeps pinned rows apart from later ones, as it does
 // indexed rows from others, since an index that is being built on the pinned version has only those.
 func (p *planner) classify(ctx context.Context, fragments []pick.Fragment) error {
+	// A sort by an index has needed the gaps already.
+	if p.ByIndex == "" {
+		if err := p.findGaps(ctx); err != nil {
+			return err
+		}
+	}
 	pinned, err := pin.Descendants(ctx, p.Snapshot)
 	if err != nil {
 		return err

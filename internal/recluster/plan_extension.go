@@ -51,6 +51,9 @@ func (p *planner) chooseBuilds() (reindex.Choices, error) {
 		}
 	}
 	choices.SegmentCost = p.SegmentCost
+	if p.Maintains {
+		choices.Upkeep = &reindex.Upkeep{}
+	}
 	sources := roaring.New()
 	for _, g := range p.plan.Groups {
 		sources.AddMany(g.Sources)
@@ -65,7 +68,7 @@ func (p *planner) chooseBuilds() (reindex.Choices, error) {
 func (r Request) KeyIndexes(s *table.Snapshot) (reindex.Choices, error) {
 	by := r.By
 	choices := reindex.Choices{ByIndex: map[string]reindex.Choice{}}
-	keys, err := findKeys(s, by)
+	keys, err := FindKeys(s, by)
 	if err != nil {
 		return choices, err
 	}
@@ -93,7 +96,7 @@ func (r Request) KeyIndexes(s *table.Snapshot) (reindex.Choices, error) {
 
 // KeyIsIndexed reports whether Lance can prune by any column of a key. It is true of one that the table no longer has.
 func KeyIsIndexed(s *table.Snapshot, by []string) bool {
-	keys, err := findKeys(s, by)
+	keys, err := FindKeys(s, by)
 	if err != nil {
 		return true
 	}

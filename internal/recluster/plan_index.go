@@ -10,7 +10,7 @@ import (
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
-	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // readCentroids fills in byCentroids. It refuses an index whose partitions cannot be read.
@@ -26,17 +26,21 @@ func (p *planner) readCentroids(ctx context.Context) error {
 		}
 		if p.byCentroids == nil {
 			p.byCentroids = map[uint32]string{}
+			p.centroidsOf = map[uint32]uint64{}
 		}
 		served = p.withGaps(segment.UUID, served)
 		if served.IsEmpty() {
 			continue
 		}
-		order, err := p.orderBySegment(ctx, segment.Entry)
+		centroids, err := p.centroidsDigest(ctx, segment)
 		if err != nil {
 			return errs.At(err, "index %q", p.ByIndex)
 		}
+		// The order changes with the centroids, so that rows are sorted again once those have.
+		order := digest([]any{p.sortedOrder, centroids})
 		for id := range roaring.Values(served) {
 			p.byCentroids[id] = order
+			p.centroidsOf[id] = centroids
 		}
 	}
 	if p.byCentroids == nil {
@@ -61,18 +65,23 @@ func (p *planner) partitioned() (names []string) {
 	return names
 }
 
-// orderBySegment returns a digest that changes with the centroids, so that rows are sorted again once those have.
-func (p *planner) orderBySegment(ctx context.Context, entry *pb.IndexMetadata) (string, error) {
-	files, err := p.OpenSegment(ctx, entry, nil)
+func (p *planner) centroidsDigest(ctx context.Context, segment table.Segment) (uint64, error) {
+	if centroids, known := p.Centroids[segment.UUID]; known {
+		return centroids, nil
+	}
+	files, err := p.OpenSegment(ctx, segment.Entry, nil)
 	if err != nil {
-		return "", err
+		return 0, err
 	}
 	if err := index.Check(ctx, files); err != nil {
-		return "", err
+		return 0, err
 	}
 	centroids, err := index.CentroidsDigest(ctx, files)
 	if err != nil {
-		return "", err
+		return 0, err
 	}
-	return digest([]any{p.sortedOrder, centroids}), nil
+	if p.Centroids != nil {
+		p.Centroids[segment.UUID] = centroids
+	}
+	return centroids, nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/keystats"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/pick"
 )
 
@@ -37,12 +38,25 @@ func (p *planner) readKeys(ctx context.Context, fragments []pick.Fragment, optio
 }
 
 func (p *planner) askKeys(ctx context.Context, fragments []*pick.Fragment, question keystats.Question) error {
+	return p.fillKeys(fragments, func(r keystats.Reader, stored []*pb.DataFragment) ([]keystats.Bounds, error) {
+		return r.Read(ctx, stored, question)
+	})
+}
+
+func (p *planner) fillKeys(
+	fragments []*pick.Fragment, read func(keystats.Reader, []*pb.DataFragment) ([]keystats.Bounds, error),
+) error {
+	if len(fragments) == 0 {
+		return nil
+	}
 	ids := make([]uint32, len(fragments))
 	for i, f := range fragments {
 		ids[i] = f.ID
 	}
-	reader := keystats.Reader{Snapshot: p.Snapshot, Keys: p.keys, Threads: p.Threads, Memory: p.Memory}
-	bounds, err := reader.Read(ctx, fragmentsOf(p.Snapshot, ids), question)
+	reader := keystats.Reader{
+		Snapshot: p.Snapshot, Keys: p.keys, Curve: p.storedCurve, Threads: p.Threads, Memory: p.Memory,
+	}
+	bounds, err := read(reader, fragmentsOf(p.Snapshot, ids))
 	if err != nil {
 		return err
 	}

@@ -15,22 +15,8 @@ import (
 // gather returns what the picker needs to know of the selected fragments. It goes by the
 // manifest, and reads files only for large rows and for what old writers left out.
 func (p *planner) gather(ctx context.Context) ([]pick.Fragment, error) {
-	if err := p.readMetadata(ctx); err != nil {
+	if err := p.readOrder(ctx); err != nil {
 		return nil, err
-	}
-	p.plan.Order = p.orderDigest(p.Sort)
-	p.sortedOrder = p.orderDigest(true)
-	p.inSchema = map[int32]bool{}
-	for _, field := range p.Manifest.Fields {
-		p.inSchema[field.Id] = true
-	}
-	if err := p.findGaps(ctx); err != nil {
-		return nil, err
-	}
-	if p.ByIndex != "" {
-		if err := p.readCentroids(ctx); err != nil {
-			return nil, err
-		}
 	}
 	fragments := make([]pick.Fragment, len(p.selected))
 	for i, id := range p.selected {
@@ -45,10 +31,30 @@ func (p *planner) gather(ctx context.Context) ([]pick.Fragment, error) {
 	return fragments, p.classify(ctx, fragments)
 }
 
+// readOrder finds the fragments, and what they are to be ordered by.
+func (p *planner) readOrder(ctx context.Context) error {
+	if err := p.readMetadata(ctx); err != nil {
+		return err
+	}
+	p.plan.Order = p.orderDigest(p.Sort)
+	p.sortedOrder = p.orderDigest(true)
+	p.inSchema = map[int32]bool{}
+	for _, field := range p.Manifest.Fields {
+		p.inSchema[field.Id] = true
+	}
+	if p.ByIndex == "" {
+		return nil
+	}
+	if err := p.findGaps(ctx); err != nil {
+		return err
+	}
+	return p.readCentroids(ctx)
+}
+
 func (p *planner) readMetadata(ctx context.Context) error {
 	return parallel.All(ctx,
 		func() (err error) {
-			p.keys, err = findKeys(p.Snapshot, p.By)
+			p.keys, err = FindKeys(p.Snapshot, p.By)
 			if err != nil || p.CurveFile == "" {
 				return err
 			}

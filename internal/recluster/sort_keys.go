@@ -24,7 +24,7 @@ type sortKey struct {
 
 // prepareSort finds the keys. One that is not a whole column of the destinations gets its own in the spills.
 func (w *worker) prepareSort(state *groupState) error {
-	fields, err := findKeys(w.read, w.Spec.By)
+	fields, err := FindKeys(w.read, w.Spec.By)
 	if err != nil {
 		return err
 	}

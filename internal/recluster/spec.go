@@ -61,6 +61,8 @@ type Spec struct {
 	IndexKey bool `json:"index_key,omitempty"`
 	// SpillRowIDs opts the table in to row ids and versions in data files.
 	SpillRowIDs bool `json:"spill_row_ids,omitempty"`
+	// Maintains says that the job is a piece of a table's maintenance, which a later run finishes or removes.
+	Maintains bool `json:"maintains,omitempty"`
 }
 
 // MostTargetRows leaves a destination room to be larger than its target.
@@ -131,25 +133,11 @@ func clusterOf(fragment *pb.DataFragment, order string, keys []*table.FieldColum
 	return ""
 }
 
-// FindKey returns one column, or member of a struct, that rows can be clustered by.
-func FindKey(s *table.Snapshot, name string) (*table.FieldColumn, error) {
-	keys, err := findKeys(s, []string{name})
-	if err != nil {
-		return nil, err
-	}
-	return keys[0], nil
-}
-
-// FindKeys is FindKey for the columns of one key.
-func FindKeys(s *table.Snapshot, names []string) ([]*table.FieldColumn, error) {
-	return findKeys(s, names)
-}
-
-// HasColumn takes a name as FindKey does.
+// HasColumn takes a name as FindKeys does.
 func HasColumn(columns []*array.Type, name string) bool { return findPath(columns, name) != nil }
 
-// findKeys takes the names of columns, or paths to members of structs such as "a.b".
-func findKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err error) {
+// FindKeys takes the names of columns, or paths to members of structs such as "a.b".
+func FindKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err error) {
 	columns, err := s.Columns()
 	if err != nil {
 		return nil, err

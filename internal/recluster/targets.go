@@ -17,7 +17,7 @@ import (
 const (
 	TargetRowsKey  = "lance.compaction.target_rows_per_fragment"
 	TargetBytesKey = "lance.compaction.max_bytes_per_file"
-	leastBytesKey  = "lance.compaction.min_bytes_per_file"
+	LeastBytesKey  = "lance.compaction.min_bytes_per_file"
 )
 
 // DefaultTargetRows is stock compaction's too.
@@ -85,7 +85,7 @@ func (s Spec) pieceBytes(inMemory, stored int64) int64 {
 
 // stockBytes returns the size from which the compaction of Lance 15 takes a fragment for full.
 func stockBytes(s *table.Snapshot, limit int64) int64 {
-	least, err := configured(s, leastBytesKey, mostTargetBytes, "")
+	least, err := configured(s, LeastBytesKey, mostTargetBytes, "")
 	if err != nil || least == 0 || least > limit {
 		return limit - limit/20
 	}
@@ -93,10 +93,7 @@ func stockBytes(s *table.Snapshot, limit int64) int64 {
 }
 
 // allowForStock keeps a job that has the table's own targets from rewriting what stock compaction wrote.
-func (p *planner) allowForStock(ctx context.Context, fragments []pick.Fragment, options *pick.Options) error {
-	if p.SoftBytes {
-		options.StockBytes = stockBytes(p.Snapshot, p.TargetBytes)
-	}
+func (p *planner) allowForStock(ctx context.Context, fragments []pick.Fragment, options pick.Options) error {
 	hasOwnTargets := p.TargetRows != options.StockRows || p.TargetBytes > 0 && !p.SoftBytes
 	if hasOwnTargets || len(p.Fragments) > 0 || len(fragments) < 2 && !p.SoftBytes {
 		return nil

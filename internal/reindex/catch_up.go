@@ -20,10 +20,10 @@ import (
 // All of its tasks work on the read version, and the commit checks for conflicts from there.
 const KindName = "indexes"
 
-// NewCatchUp returns such a job, which is yet to be prepared.
-func NewCatchUp(latest *table.Snapshot, spec Spec) *Plan {
+// NewCatchUp returns such a job, which is yet to be prepared. Upkeep may be nil.
+func NewCatchUp(latest *table.Snapshot, spec Spec, upkeep *Upkeep) *Plan {
 	base := engine.NewPlan(KindName, uuid.New(), latest.Version())
-	return NewPlan(base, spec, &CatchUpInputs{}, &catchUp{id: base.ID, read: latest})
+	return NewPlan(base, spec, &CatchUpInputs{}, &catchUp{id: base.ID, read: latest, choices: Choices{Upkeep: upkeep}})
 }
 
 func whyCatchUpIsOutdated(read, latest *table.Snapshot) string {

@@ -36,6 +36,8 @@ type Choices struct {
 	Settled bool
 	// SegmentCost is for tests, whose indexes are too small to be split. Zero means [DefaultSegmentCost].
 	SegmentCost int64
+	// Upkeep is nil unless the job maintains the table.
+	Upkeep *Upkeep
 }
 
 // ChoicesIn returns those that a plan has stored.
@@ -107,7 +109,7 @@ func LiveRows(fragments []*pb.DataFragment) (rows int64) {
 // movesLittle goes by metadata, which gives the least share of dead entries that a segment would be left with.
 func (c *Carry) movesLittle(i int) bool {
 	bytes := entryBytes(c.indexes.Segments[i].Entry)
-	return len(c.Moves) > 0 && keepingIsCheaper(bytes, c.movedShare(i), c.Choices.segmentCost())
+	return len(c.Moves) > 0 && c.prefersKeeping(bytes, c.movedShare(i))
 }
 
 // canSplit reports whether a segment can keep its files, and hand its moved rows to a new one.
@@ -145,7 +147,7 @@ func (c *Carry) chooseKept(ctx context.Context, stale []int) ([]int, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !unmasks && keepingIsCheaper(entryBytes(c.indexes.Segments[i].Entry), dead, c.Choices.segmentCost()) {
+		if !unmasks && c.prefersKeeping(c.bytesOf(i), dead) {
 			kept = append(kept, i)
 		}
 	}
@@ -237,7 +239,7 @@ func (c *Carry) chooseSpent(ctx context.Context, idle []int) ([]int, error) {
 			spent = append(spent, i)
 		}
 	}
-	return spent, nil
+	return union(c.affordable(spent, nil)), nil
 }
 
 // chooseMerged returns those of some idle segments that are worth merging with the ones that are written anyway.
@@ -246,18 +248,7 @@ func (c *Carry) chooseMerged(ctx context.Context, idle, written []int) ([]int, e
 	if len(c.Moves) > 0 {
 		return nil, nil
 	}
-	var newBytes int64
-	for _, i := range written {
-		newBytes += entryBytes(c.indexes.Segments[i].Entry)
-	}
-	var sized []sizedSegment
-	for _, i := range idle {
-		// Early releases of Lance did not record the size.
-		if bytes := entryBytes(c.indexes.Segments[i].Entry); bytes > 0 {
-			sized = append(sized, sizedSegment{i, bytes})
-		}
-	}
-	merged := worthMerging(sized, newBytes, c.Choices.segmentCost())
+	merged := c.toMerge(idle, written)
 	if len(merged) == 0 || len(written)+len(merged) < 2 {
 		return nil, nil
 	}
@@ -266,6 +257,20 @@ func (c *Carry) chooseMerged(ctx context.Context, idle, written []int) ([]int, e
 		return nil, err
 	}
 	return merged, nil
+}
+
+func (c *Carry) toMerge(idle, written []int) []int {
+	if c.Choices.Upkeep != nil {
+		return c.surplus(idle, written)
+	}
+	var sized []sizedSegment
+	for _, i := range idle {
+		// Early releases of Lance did not record the size.
+		if bytes := c.bytesOf(i); bytes > 0 {
+			sized = append(sized, sizedSegment{i, bytes})
+		}
+	}
+	return worthMerging(sized, c.bytesOf(written...), c.Choices.segmentCost())
 }
 
 // union returns the positions of some lists in order, each once.

@@ -83,7 +83,7 @@ func (c *Carry) maskingIsCheaper(ctx context.Context, i int, files *index.Segmen
 		return false, nil
 	}
 	dead, err := idRows{head: c.Head, fragments: c.coveredNow[i], deletedIn: c.Head}.deadShare(ctx, files)
-	return keepingIsCheaper(entryBytes(segment.Entry), dead, c.Choices.segmentCost()), err
+	return c.prefersKeeping(entryBytes(segment.Entry), dead), err
 }
 
 // mayHaveDeadEntries goes by metadata. Without moves any segment may, since stock compaction leaves no trace.

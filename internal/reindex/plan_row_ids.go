@@ -101,7 +101,7 @@ func (c *Carry) splittingIsCheaper(ctx context.Context, i int) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return keepingIsCheaper(entryBytes(entry), dead, c.Choices.segmentCost()), nil
+	return c.prefersKeeping(entryBytes(entry), dead), nil
 }
 
 // chooseTakenRowIDs takes the fragments that the job builds segments for.

@@ -31,6 +31,7 @@ const (
 	OwnDir        = "_remap"
 	OwnMapsDir    = "maps"
 	MovesDir      = "moves"
+	MaintainDir   = "maintain"
 	JobsDir       = "jobs"
 	MoveKeyPrefix = OwnKeyPrefix + "move."
 

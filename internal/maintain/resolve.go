@@ -1,0 +1,70 @@
+package maintain
+
+import (
+	"cmp"
+
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/table"
+)
+
+// Wishes are the user's changes to a policy. A zero field leaves its setting as it is.
+type Wishes struct {
+	By                      []string
+	Curve, ByIndex          string
+	MaxDepth                int
+	TargetRows, TargetBytes int64
+	// Budget is negative to remove it.
+	Budget int64
+}
+
+// Any reports whether there is any wish.
+func (w Wishes) Any() bool {
+	hasNumbers := w.MaxDepth != 0 || w.TargetRows != 0 || w.TargetBytes != 0 || w.Budget != 0
+	return len(w.By) > 0 || w.Curve != "" || w.ByIndex != "" || hasNumbers
+}
+
+// Where a policy came from.
+const (
+	FromOptions       = "option"
+	FromTable         = "table"
+	FromClusteringKey = "clustering_key"
+	FromDefault       = "default"
+)
+
+// resolve returns the policy that holds on a version, and where it came from. Stored may be nil.
+func (w Wishes) resolve(s *table.Snapshot, stored *Policy) (p Policy, from string, err error) {
+	from = FromDefault
+	if stored != nil {
+		p = *stored
+		from = FromTable
+	}
+	switch {
+	case len(w.By) > 0 || w.ByIndex != "":
+		p.By, err = FindColumns(s, w.By)
+		p.ByIndex = w.ByIndex
+		p.Curve = ""
+	case len(p.By) > 0:
+		p.By, err = followColumns(s, p.By)
+	case p.ByIndex == "":
+		p.By, err = FindColumns(s, clusteringKey(s))
+		err = errs.At(err, "the table's clustering key, in whose place --by takes another")
+		if len(p.By) > 0 && stored == nil {
+			from = FromClusteringKey
+		}
+	}
+	if err != nil {
+		return p, from, err
+	}
+	p.Curve = cmp.Or(w.Curve, p.Curve)
+	p.MaxDepth = cmp.Or(w.MaxDepth, p.MaxDepth)
+	p.TargetRows = cmp.Or(w.TargetRows, p.TargetRows)
+	p.TargetBytes = cmp.Or(w.TargetBytes, p.TargetBytes)
+	p.Budget = max(cmp.Or(w.Budget, p.Budget), 0)
+	if stored == nil || !p.SameKey(*stored) {
+		p.Fitted = FittedCurve{}
+	}
+	if w.Any() {
+		from = FromOptions
+	}
+	return p, from, p.Check()
+}

@@ -1,0 +1,140 @@
+package maintain
+
+import (
+	"cmp"
+	"strconv"
+
+	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/pick"
+	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/reindex"
+)
+
+// DefaultTargetBytes keeps the fragments of wide rows small enough to be rewritten one at a time.
+const DefaultTargetBytes = 512 << 20
+
+// Sizes are those that a policy comes to on one version.
+type Sizes struct {
+	// Rows and Bytes bound what is written. Hard says that the user asked that no file exceed Bytes.
+	Rows, Bytes int64
+	Hard        bool
+	// askedBytes is the user's target, or 0. Only that makes a fragment too large.
+	askedBytes int64
+	// rowBytes and indexRowBytes are what an average row takes in data files and in all indexes, or 0 if unknown.
+	rowBytes, indexRowBytes float64
+}
+
+// owns reports whether a key of the config has the value that remap gave it.
+func (p Policy) owns(s *table.Snapshot, key string) bool {
+	value, set := s.Manifest.Config[key]
+	return set && value == p.Config[key]
+}
+
+func (p Policy) sizes(s *table.Snapshot) (Sizes, error) {
+	rows, err := p.asked(s, p.TargetRows, recluster.TargetRowsKey, recluster.ConfiguredRows)
+	if err != nil {
+		return Sizes{}, err
+	}
+	bytes, err := p.asked(s, p.TargetBytes, recluster.TargetBytesKey, recluster.ConfiguredBytes)
+	if err != nil {
+		return Sizes{}, err
+	}
+	sizes := Sizes{
+		Rows: cmp.Or(rows, recluster.DefaultTargetRows), Bytes: cmp.Or(bytes, DefaultTargetBytes),
+		Hard: p.TargetBytes > 0, askedBytes: bytes,
+	}
+	sizes.rowBytes, sizes.indexRowBytes = averageRow(s)
+	if p.Budget > 0 && sizes.budgetBytes(p.Budget) < sizes.Bytes {
+		sizes.Bytes = sizes.budgetBytes(p.Budget)
+		sizes.Hard = sizes.Hard && sizes.Bytes > p.TargetBytes/2
+	}
+	return sizes, nil
+}
+
+// asked returns the policy's target, or else the user's own in the config, or else 0.
+func (p Policy) asked(
+	s *table.Snapshot, target int64, key string, configured func(*table.Snapshot) (int64, error),
+) (int64, error) {
+	if target > 0 || p.owns(s, key) {
+		return target, nil
+	}
+	return configured(s)
+}
+
+// budgetBytes is the size of a data file of which a budget has room for several, with their index entries.
+// It goes in steps, so that it seldom changes.
+func (z Sizes) budgetBytes(budget int64) int64 {
+	bytes := budget / pick.FragmentsPerBudget
+	for covered := z.rowBytes; covered > 0 && z.indexRowBytes > covered; covered *= 2 {
+		bytes /= 2
+	}
+	return max(bytes, 1)
+}
+
+// averageRow goes by the sizes in the manifest, which early releases of Lance left out.
+func averageRow(s *table.Snapshot) (dataBytes, indexBytes float64) {
+	var rows, bytes uint64
+	for _, fragment := range s.Manifest.Fragments {
+		rows += fragment.PhysicalRows
+		for _, file := range fragment.Files {
+			bytes += file.FileSizeBytes
+		}
+	}
+	if rows == 0 {
+		return 0, 0
+	}
+	return float64(bytes) / float64(rows), reindex.RowBytes(s)
+}
+
+// withConfig gives a policy the sizes for stock compaction that the user has not set, and returns the entries that
+// change. Unless it is being changed anyway, it only follows the width of the rows.
+func (p Policy) withConfig(s *table.Snapshot, z Sizes, isChanged bool) (Policy, map[string]*string) {
+	wanted := map[string]int64{
+		recluster.TargetRowsKey:  z.stockRows(s, !isChanged && p.owns(s, recluster.TargetRowsKey)),
+		recluster.TargetBytesKey: z.Bytes,
+		// Lance 15 then takes for full whatever is of a good size to remap.
+		recluster.LeastBytesKey: max(z.Bytes/2, 1),
+	}
+	if _, set := s.Manifest.Config[recluster.TargetBytesKey]; set && !p.owns(s, recluster.TargetBytesKey) {
+		delete(wanted, recluster.LeastBytesKey) // it could be above the user's limit
+	}
+	config := map[string]string{}
+	entries := map[string]*string{}
+	for _, key := range []string{recluster.TargetRowsKey, recluster.TargetBytesKey, recluster.LeastBytesKey} {
+		now, set := s.Manifest.Config[key]
+		value, isWanted := wanted[key]
+		switch {
+		case !p.owns(s, key) && (set || !isChanged || !isWanted):
+		case !isWanted:
+			entries[key] = nil
+		default:
+			config[key] = strconv.FormatInt(value, 10)
+			if config[key] != now {
+				entries[key] = new(config[key])
+			}
+		}
+	}
+	if isChanged || len(entries) > 0 {
+		p.Config = config
+	}
+	return p, entries
+}
+
+// stockRows returns a target at which stock compaction leaves full destinations alone, since Lance before 15 goes by
+// rows only. With mayStay, it is the present one while that is near enough.
+func (z Sizes) stockRows(s *table.Snapshot, mayStay bool) int64 {
+	fullRows := float64(z.Rows)
+	if z.rowBytes > 0 {
+		const planned = 7.0 / 8
+		fullRows = max(min(fullRows, planned*float64(z.Bytes)/z.rowBytes), 1)
+	}
+	now, err := recluster.ConfiguredRows(s)
+	if mayStay && err == nil && float64(now) <= fullRows && float64(now) >= fullRows/4 {
+		return now
+	}
+	if int64(fullRows) == z.Rows {
+		return z.Rows
+	}
+	// Rows differ in width, and compress otherwise once they are sorted.
+	return max(int64(fullRows/2), 1)
+}

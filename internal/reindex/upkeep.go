@@ -1,0 +1,113 @@
+package reindex
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/internal/depth"
+	"github.com/rowremap/remap/internal/lance/table"
+)
+
+// Upkeep takes the place of the cost in cost.go on a table that is maintained. A move then always gives its rows a
+// segment of their own, so that segments follow the runs of the data, are written as seldom as those, and keep
+// stock compaction from joining two runs. A job that moves nothing merges segments only if they are too many.
+type Upkeep struct {
+	MostSegments int
+	// MostBytes bounds what a job that moves nothing chooses to write, unless it is 0.
+	MostBytes int64
+}
+
+// prefersKeeping reports whether a segment of that size, with that share of dead entries, is to keep its files.
+func (c *Carry) prefersKeeping(bytes int64, dead float64) bool {
+	if c.Choices.Upkeep != nil && len(c.Moves) > 0 {
+		return true
+	}
+	return keepingIsCheaper(bytes, dead, c.Choices.segmentCost())
+}
+
+// affordable returns as many of an index's segments, from the smallest, as its share of the bytes has room for
+// beside those that are written anyway.
+func (c *Carry) affordable(segments, written []int) []int {
+	if c.Choices.Upkeep == nil || c.Choices.Upkeep.MostBytes == 0 || len(segments) == 0 {
+		return segments
+	}
+	var all int64
+	for _, segment := range c.indexes.Segments {
+		all += entryBytes(segment.Entry)
+	}
+	own := c.bytesOf(c.segmentsOf(c.indexes.Segments[segments[0]].Index)...)
+	room := int64(float64(c.Choices.Upkeep.MostBytes)*float64(own)/float64(max(all, 1))) - c.bytesOf(written...)
+	segments = slices.SortedFunc(slices.Values(segments), func(a, b int) int {
+		return cmp.Compare(c.bytesOf(a), c.bytesOf(b))
+	})
+	for n, i := range segments {
+		room -= c.bytesOf(i)
+		if room < 0 {
+			return segments[:n]
+		}
+	}
+	return segments
+}
+
+func (c *Carry) bytesOf(segments ...int) (bytes int64) {
+	for _, i := range segments {
+		bytes += entryBytes(c.indexes.Segments[i].Entry)
+	}
+	return bytes
+}
+
+// surplus returns those of some idle segments that join the ones that are written anyway, so that few enough are left.
+func (c *Carry) surplus(idle, written []int) []int {
+	most := c.Choices.Upkeep.MostSegments
+	if len(idle)+min(len(written), 1) <= most {
+		return nil
+	}
+	rowsOf := func(i int) int64 { return c.physicalRows(c.coveredNow[i]) }
+	idle = slices.SortedStableFunc(slices.Values(idle), func(a, b int) int { return cmp.Compare(rowsOf(b), rowsOf(a)) })
+	var sizes []int64
+	for _, i := range idle {
+		sizes = append(sizes, rowsOf(i))
+	}
+	staying := most - 1
+	if len(written) == 0 {
+		staying = depth.Keep(sizes, most)
+	}
+	return union(c.affordable(idle[staying:], written))
+}
+
+// RowBytes is about what a row takes in all indexes, once each has it. It goes by the manifest.
+func RowBytes(s *table.Snapshot) (total float64) {
+	bytes := map[string]int64{}
+	rows := map[string]int64{}
+	for _, entry := range s.Indices {
+		stored, err := table.StoredCoverage(entry)
+		if err != nil || stored == nil || table.IsSystemIndex(entry.Name) {
+			continue // what is damaged is reported where it is needed
+		}
+		// The size of a segment with dead entries says too little about its live ones.
+		if live := roaring.And(stored, s.Live); 2*live.GetCardinality() > stored.GetCardinality() {
+			bytes[entry.Name] += entryBytes(entry)
+			rows[entry.Name] += physicalRows(s.FragmentsIn(live))
+		}
+	}
+	for name := range bytes {
+		total += float64(bytes[name]) / float64(max(rows[name], 1))
+	}
+	return total
+}
+
+// NewBytes is the size of the segments that one version has, and an earlier one has not.
+func NewBytes(before, after *table.Snapshot) (bytes int64) {
+	old := map[string]bool{}
+	for _, entry := range before.Indices {
+		old[table.UUIDText(entry.Uuid)] = true
+	}
+	for _, entry := range after.Indices {
+		if !old[table.UUIDText(entry.Uuid)] {
+			bytes += entryBytes(entry)
+		}
+	}
+	return bytes
+}

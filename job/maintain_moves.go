@@ -1,0 +1,289 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/rowremap/remap/coverage"
+	"github.com/rowremap/remap/internal/commit"
+	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/pick"
+	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/reindex"
+)
+
+// PlanMaintainJob stores the most useful move of rows that is due under a table's policy as a job, for [WorkJob]
+// and [CommitJob]. It lists no job if none is due. The options must not change the policy.
+func PlanMaintainJob(ctx context.Context, o MaintainOptions) (*JobsReport, error) {
+	if o.wishes().Any() || o.Forget || o.IndexKey {
+		return nil, errs.Usage("a job follows the stored policy, which only Maintain changes")
+	}
+	m, latest, err := o.beginMaintenance(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.judgeFirst(ctx, latest); err != nil {
+		return nil, err
+	}
+	if m.now.NeedsCurve() {
+		return nil, errs.Unsupported("the policy's curve is to be fitted again, which remap maintain does")
+	}
+	if !o.DryRun {
+		defer m.saveNotes(ctx)
+	}
+	moves := m.newMoves()
+	for {
+		piece, found := moves.next()
+		if !found {
+			return m.reportJob(ctx, nil, m.options)
+		}
+		planned, err := moves.plan(ctx, piece, false)
+		if err != nil {
+			return nil, err
+		}
+		if planned != nil {
+			return m.reportJob(ctx, planned, m.options)
+		}
+	}
+}
+
+// moves chooses the pieces of a run, one after the other.
+type moves struct {
+	*maintenance
+	// left has the fragments that this run does not try again.
+	left *roaring.Bitmap
+	// share is how much of the budget's rest the next piece is chosen for.
+	share float64
+}
+
+func (m *maintenance) newMoves() *moves { return &moves{maintenance: m, left: roaring.New(), share: 1} }
+
+func (m *moves) next() (pick.Piece, bool) {
+	room := int64(m.share * float64(m.budgetLeft()))
+	// Rows may take far more room once they are sorted. Until that is known, a sort takes only half of the budget.
+	if m.now.Budget > 0 && m.notes.SortGrowth == 0 {
+		if piece, found := m.firstWithin(room / 2); found && piece.Need&pick.NeedsSorting != 0 {
+			return piece, true
+		}
+	}
+	return m.firstWithin(room)
+}
+
+func (m *moves) firstWithin(room int64) (pick.Piece, bool) {
+	for _, piece := range m.now.Agenda(room).Pieces {
+		if !slices.ContainsFunc(piece.Sources(), m.left.Contains) {
+			return piece, true
+		}
+	}
+	return pick.Piece{}, false
+}
+
+func (m *maintenance) moveRows(ctx context.Context) error {
+	// Pieces lead to others, and conflicts to the same again, but other writers must not keep a run going for ever.
+	const morePieces, mostConflicts = 12, 2
+	most := len(m.now.Agenda(m.budgetLeft()).Pieces) + morePieces
+	conflicts := map[uint32]int{}
+	moves := m.newMoves()
+	for tried := 0; tried < most; {
+		piece, found := moves.next()
+		if !found {
+			return nil
+		}
+		j, err := moves.plan(ctx, piece, true)
+		if j == nil && err == nil {
+			continue
+		}
+		tried++
+		step := m.describePiece(piece)
+		var done *CommitReport
+		if err == nil {
+			done, err = m.finishMove(ctx, j, &step)
+		}
+		if err == nil && piece.Need&pick.NeedsSorting != 0 {
+			m.noteGrowth(piece, step.BytesWritten+done.IndexBytesWritten)
+		}
+		if refusal, isRefused := errors.AsType[*reindex.BuildRefusal](err); isRefused {
+			m.warn(fmt.Sprintf("index %q does not get the rows that it lacks: %v", refusal.Index, refusal.Cause))
+			m.judge.Base.Unextended = append(m.judge.Base.Unextended, refusal.Index)
+			if err := m.judgeAgain(ctx); err != nil {
+				return err
+			}
+			continue
+		}
+		for _, id := range step.Fragments {
+			if conflictsWithTable(err) {
+				conflicts[id]++
+			}
+			if isRefusal(err) || conflicts[id] >= mostConflicts {
+				moves.left.Add(id)
+			}
+		}
+		if err := m.record(ctx, step, done, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// noteGrowth learns from a sort that was large enough to tell.
+func (m *maintenance) noteGrowth(piece pick.Piece, written int64) {
+	if m.now.Budget > 0 && piece.Bytes > m.now.Budget/pick.FragmentsPerBudget {
+		expected := float64(piece.Bytes) / max(m.notes.SortGrowth, 1)
+		m.notes.SortGrowth = float64(written) / expected
+	}
+}
+
+func (m *maintenance) describePiece(piece pick.Piece) MaintainStep {
+	step := MaintainStep{
+		Kind: "compact", Why: piece.Need.String(), Fragments: piece.Sources(), Rows: piece.LiveRows,
+	}
+	if m.now.HasKey() {
+		step.Kind = "sort"
+	}
+	return step
+}
+
+// plan returns neither a job nor an error if another piece is to be chosen.
+func (m *moves) plan(ctx context.Context, piece pick.Piece, runsHere bool) (*engine.Job, error) {
+	latest := m.now.Snapshot
+	request := m.now.RequestFor(piece)
+	found, err := m.kinds().Find(ctx, latest, request.Query(), m.options)
+	if found != nil || err != nil {
+		return found, err
+	}
+	plan, err := recluster.NewPlan(ctx, latest, request)
+	if _, tooLarge := errors.AsType[recluster.GrowthError](err); tooLarge && request.Sort {
+		if !m.DryRun && m.now.GiveUpSorting(piece) {
+			return nil, nil
+		}
+		// Ids that stay in order within each destination take far less room, and the ranges still come apart.
+		request.Sort = false
+		request.InsteadOfSort = true
+		plan, err = recluster.NewPlan(ctx, latest, request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if bytes := m.describeJob(engine.NewJob(plan, latest)).WriteBytes; !m.canAfford(bytes) {
+		m.passOver(piece, bytes)
+		return nil, nil
+	}
+	jobOptions := ReclusterOptions{CommitOptions: m.CommitOptions}
+	planned, err := jobOptions.newJob(ctx, latest, plan, nil, m.options, runsHere)
+	return planned.job, err
+}
+
+// passOver is for a piece whose plan writes more than the picker expected, as when a graph must be rewritten whole.
+func (m *moves) passOver(piece pick.Piece, bytes int64) {
+	const leastShare, shrink = 0.4, 0.75
+	if m.share > leastShare && bytes < 2*m.budgetLeft() {
+		m.share *= shrink
+		return
+	}
+	m.left.AddMany(piece.Sources())
+	if bytes > m.now.Budget {
+		m.obstacles = append(m.obstacles, fmt.Sprintf("moving fragments %s writes about %s with their indexes, "+
+			"which is above the budget", coverage.FormatIDs(piece.Sources()), byteSize(bytes)))
+	}
+}
+
+// finishMove gives the step the bytes of the data files. A job that cannot commit is removed.
+func (m *maintenance) finishMove(ctx context.Context, j *engine.Job, step *MaintainStep) (*CommitReport, error) {
+	outcome, err := m.finishJob(ctx, j, m.options)
+	if isRefusal(err) {
+		j.AbortOrWarn(ctx, m.options)
+	}
+	done, err := m.CommitOptions.report(outcome.Outcome, err)
+	if conflictsWithTable(err) {
+		m.rewritten += m.describeJob(j).WriteBytes // for all that is known, it has written them
+	}
+	if err != nil {
+		return nil, err
+	}
+	step.BytesWritten = outcome.BytesWritten
+	m.rewritten += outcome.BytesWritten + done.IndexBytesWritten
+	return done, nil
+}
+
+// finishEarlierJobs goes on with the moves that a run left unfinished, and removes those of another policy.
+func (m *maintenance) finishEarlierJobs(ctx context.Context) error {
+	ids, err := engine.List(ctx, m.now.Snapshot.Table)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		j, err := m.kinds().Open(ctx, m.now.Snapshot, id)
+		if engine.HasNoUsablePlan(err) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if plan, movesRows := j.Kind.(*recluster.Plan); movesRows && plan.Spec.Maintains {
+			if err := m.finishEarlierJob(ctx, j, plan.Spec); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m *maintenance) finishEarlierJob(ctx context.Context, j *engine.Job, spec recluster.Spec) error {
+	planned := m.describeJob(j)
+	query := spec.Query()
+	query.Recurs = true
+	j, err := m.kinds().Find(ctx, m.now.Snapshot, query, m.options)
+	if j == nil || err != nil {
+		return err
+	}
+	if !m.now.HasOrderOf(spec) || !m.canAfford(planned.WriteBytes) {
+		j.AbortOrWarn(ctx, m.options)
+		return nil
+	}
+	step := m.describePiece(pick.Piece{Groups: [][]uint32{spec.Fragments}})
+	step.Why = "an earlier run began to move them"
+	for _, group := range planned.Groups {
+		step.Rows += group.LiveRows
+	}
+	done, err := m.finishMove(ctx, j, &step)
+	if _, refusesValue := errors.AsType[*reindex.BuildRefusal](err); refusesValue {
+		return nil // the piece is planned again, and then without that index
+	}
+	return m.record(ctx, step, done, err)
+}
+
+// rehearseMoves plans each piece on the present version. Those along a curve that is yet to be fitted are
+// planned along one of their own, which costs the same.
+func (m *maintenance) rehearseMoves(ctx context.Context) error {
+	moves := m.newMoves()
+	for _, piece := range m.now.Agenda(m.budgetLeft()).Pieces {
+		step := m.describePiece(piece)
+		j, err := moves.plan(ctx, piece, true)
+		if j == nil && err == nil {
+			continue
+		}
+		done := &CommitReport{Status: string(commit.DryRun)}
+		if err == nil {
+			planned := m.describeJob(j)
+			done.Effects = planned.Indexes
+			step.BytesWritten = planned.WriteBytes - writeBytes(planned.Indexes)
+			m.rewritten += planned.WriteBytes
+		}
+		if err := m.record(ctx, step, done, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeBytes(effects []IndexEffect) (bytes int64) {
+	for _, effect := range effects {
+		bytes += effect.WriteBytes
+	}
+	return bytes
+}
