@@ -20,7 +20,10 @@ import (
 )
 
 // newJoinJob is a sort of indexed13 whose segments and permutation are in parts, with only its join stage left.
-func newJoinJob(t *testing.T) *partedJob {
+func newJoinJob(t *testing.T) *partedJob { return planJoinJob(t, false) }
+
+// planJoinJob has a row map in place of the permutation, if it keeps the order.
+func planJoinJob(t *testing.T, keepOrder bool) *partedJob {
 	j := &partedJob{scene: &scene{T: t, root: filepath.Join(quickFolder(t), "indexed13.lance")}}
 	testkit.Check(os.CopyFS(j.root, os.DirFS(tablePath("indexed13"))))
 	// The entries of these rows are dropped, so the parts of a BTREE do not end with its pages.
@@ -28,6 +31,7 @@ func newJoinJob(t *testing.T) *partedJob {
 	o := inParts(j.byKey())
 	o.Fragments = []uint32{0, 1, 2}
 	o.TaskBytes = 48 << 10
+	o.KeepOrder = keepOrder
 	for _, task := range testkit.Must(PlanJob(t.Context(), o)).Jobs[0].Tasks {
 		if task.Stage == "join" {
 			j.tasks = append(j.tasks, task.Name)
@@ -272,8 +276,14 @@ func TestJoinTaskThatOutlivesItsJobChangesNoFile(t *testing.T) {
 
 // The table of TestEveryStorageStepCanFail is too small for parts that have whole blocks, and its index for any.
 func TestEveryStepOfAJoinCanFail(t *testing.T) {
-	planned := newJoinJob(t)
-	swept := []string{"join-map-0-0", "join-index-0-0"}
+	sweepJoinTasks(t, newJoinJob(t), "join-map-0-0", "join-index-0-0")
+}
+
+func TestEveryStepOfARowMapsJoinCanFail(t *testing.T) {
+	sweepJoinTasks(t, planJoinJob(t, true), "join-map-0-0")
+}
+
+func sweepJoinTasks(t *testing.T, planned *partedJob, swept ...string) {
 	alone := planned.fork(t)
 	alone.commit()
 	want := alone.joinedFiles()

@@ -35,8 +35,9 @@ MEMORY = 512 * MIB
 # A billion rows have 256 of these.
 TASK_BYTES = 146 * MIB
 STAGES = ["label", "scatter", "write", "index", "join"]
-# The one task that joins a map, and the step of the many that share a large sort's. They run beside the index tasks.
+# The one task that joins a small map, and the step of the many that share a large one. They run beside the index tasks.
 MAP, SHARED_MAP = "map-0", "map"
+MOST_MAP_TASKS = 64
 
 
 def make_rows(first: int, n: int) -> pa.RecordBatch:
@@ -144,7 +145,7 @@ def share_alone(small: Steps, large: Steps) -> float:
         if step == "index":  # each of its tasks passes over the whole row map
             row_seconds = extended(total(small, step) / SMALL, row_seconds)
         tasks = len(large[step]) * GOAL // LARGE
-        return row_seconds * GOAL / min(tasks, WORKERS)
+        return row_seconds * GOAL / min(tasks, MOST_MAP_TASKS if step == SHARED_MAP else WORKERS)
 
     of_index_stage = [step for step in ["index", "spills", SHARED_MAP] if step in large]
     # A job with no parts to copy has no tasks in the join stage.

@@ -242,6 +242,11 @@ func (f *file) decode(ctx context.Context, block int, b *Block) (*lancefile.Runs
 	if err := f.readCounts(ctx, block, b); err != nil {
 		return nil, err
 	}
+	return f.decodeLabels(ctx, block, b)
+}
+
+// decodeLabels is decode for a block that has its counts.
+func (f *file) decodeLabels(ctx context.Context, block int, b *Block) (*lancefile.Runs, error) {
 	first, rows := f.Shape.Block(block)
 	b.reset(rows)
 	c, work := &b.counts, b.work

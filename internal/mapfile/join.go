@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/rowremap/remap/internal/countsfmt"
 	"github.com/rowremap/remap/internal/errs"
@@ -14,70 +15,91 @@ import (
 	"github.com/rowremap/remap/internal/store"
 )
 
-// Join writes the one map that parts make, and returns its size. It copies the labels as they are encoded, so
-// damage to them shows when the result is read. It passes over the parts twice: for the labels, then for the counts.
-func Join(ctx context.Context, s store.Store, out io.Writer, parts []Part, destinations, blockRows int, note Note) (
-	size int64, err error,
-) {
-	shape := countsfmt.Shape{Destinations: destinations, BlockRows: blockRows, Rows: note.rows()}
-	header, err := shape.Header()
+// Whole describes the one map that parts make.
+type Whole struct {
+	Destinations, BlockRows int
+	Note                    Note
+}
+
+func (m Whole) shape() countsfmt.Shape {
+	return countsfmt.Shape{Destinations: m.Destinations, BlockRows: m.BlockRows, Rows: m.Note.rows()}
+}
+
+// checkParts fails unless they make the map.
+func (m Whole) checkParts(parts []Part) error {
+	if _, err := m.shape().Header(); err != nil {
+		return err
+	}
+	rows, _, err := addUp(parts, m.Destinations, m.BlockRows)
+	if err != nil {
+		return err
+	}
+	if rows != m.Note.rows() {
+		return errs.Invalid("the parts of a row map have %d rows, but its sources have %d", rows, m.Note.rows())
+	}
+	return nil
+}
+
+// finish writes all that follows the labels. Counts adds their rows to the global buffer that it finds started.
+func (m Whole) finish(file *lancefile.Writer, counts func() error) error {
+	header, err := m.shape().Header()
+	if err != nil {
+		return err
+	}
+	countsBuffer := file.StartGlobalBuffer()
+	if err := file.ExtendGlobalBuffer(header); err != nil {
+		return err
+	}
+	if err := counts(); err != nil {
+		return err
+	}
+	return file.Finish(Schema(countsBuffer, m.Note), int64(m.Note.rows()))
+}
+
+// writeBufferBytes gathers the many short writes of a join.
+const writeBufferBytes = 64 << 10
+
+// Join writes the map, and returns its size. It copies the labels as they are encoded, so damage to them shows when
+// the result is read. It passes over the parts twice: for the labels, then for the counts.
+func (m Whole) Join(ctx context.Context, s store.Store, out io.Writer, parts []Part) (size int64, err error) {
+	all, err := m.Section(s, parts, 0, 1)
 	if err != nil {
 		return 0, err
 	}
-	rows, _, err := addUp(parts, destinations, blockRows)
-	if err != nil {
+	buffered := bufio.NewWriterSize(out, writeBufferBytes)
+	file := lancefile.NewWriter(buffered, lancefile.V21, 1)
+	if err := all.copyLabels(ctx, file); err != nil {
 		return 0, err
 	}
-	if rows != shape.Rows {
-		return 0, errs.Invalid("the parts of a row map have %d rows, but its sources have %d", rows, shape.Rows)
-	}
-	buffered := bufio.NewWriterSize(out, 64<<10)
-	j := joiner{store: s, parts: parts, shape: shape, out: lancefile.NewWriter(buffered, lancefile.V21, 1)}
-	if err := j.copyLabels(ctx); err != nil {
+	if err := m.finish(file, func() error { return all.copyCounts(ctx, file.ExtendGlobalBuffer) }); err != nil {
 		return 0, err
 	}
-	countsBuffer := j.out.StartGlobalBuffer()
-	if err := j.out.ExtendGlobalBuffer(header); err != nil {
-		return 0, err
-	}
-	if err := j.copyCounts(ctx); err != nil {
-		return 0, err
-	}
-	if err := j.out.Finish(Schema(countsBuffer, note), int64(rows)); err != nil {
-		return 0, err
-	}
-	return j.out.Size(), buffered.Flush()
+	return file.Size(), buffered.Flush()
 }
 
-type joiner struct {
-	store store.Store
-	parts []Part
-	shape countsfmt.Shape
-	out   *lancefile.Writer
-}
-
-func (j *joiner) copyLabels(ctx context.Context) error {
+func (s *Section) copyLabels(ctx context.Context, out *lancefile.Writer) error {
 	// With this tail, the request that opens a part of a million rows brings all of it.
 	const tail = 2 << 20
-	column := lancefile.NewLabelJoiner(j.out)
-	if err := j.eachPart(ctx, tail, func(f *file) error { return column.Append(ctx, f.lance) }); err != nil {
+	column := lancefile.NewLabelJoiner(out)
+	if err := s.eachPart(ctx, tail, func(f *file) error { return column.Append(ctx, f.lance) }); err != nil {
 		return err
 	}
 	column.Finish()
 	return nil
 }
 
-func (j *joiner) copyCounts(ctx context.Context) error {
-	before := make([]uint32, j.shape.Destinations)
-	through := make([]uint32, j.shape.Destinations)
+// copyCounts hands write those of each block, as they are in the whole map.
+func (s *Section) copyCounts(ctx context.Context, write func(row []byte) error) error {
+	before := slices.Clone(s.before)
+	through := make([]uint32, len(before))
 	var b Block
-	return j.eachPart(ctx, 0, func(f *file) error {
+	return s.eachPart(ctx, 0, func(f *file) error {
 		for block := range f.Shape.Blocks() {
 			if err := f.readCounts(ctx, block, &b); err != nil {
 				return err
 			}
 			add(through, before, b.counts.through)
-			if err := j.out.ExtendGlobalBuffer(mem.Bytes(through)); err != nil {
+			if err := write(mem.Bytes(through)); err != nil {
 				return err
 			}
 		}
@@ -87,23 +109,23 @@ func (j *joiner) copyCounts(ctx context.Context) error {
 }
 
 // eachPart visits the parts in order. It opens distant ones ahead, with at least that much of their ends.
-func (j *joiner) eachPart(ctx context.Context, tail int64, visit func(*file) error) error {
+func (s *Section) eachPart(ctx context.Context, tail int64, visit func(*file) error) error {
 	depth := func(f *file) int {
 		if store.Distant(f.source) {
 			return 8
 		}
 		return 0
 	}
-	ahead := parallel.NewAhead(len(j.parts), depth, func(i int) (*file, error) {
-		part := j.parts[i]
-		source, err := store.OpenEnd(ctx, j.store, part.Path, max(tail, part.options().requestedTail()))
+	ahead := parallel.NewAhead(len(s.parts), depth, func(i int) (*file, error) {
+		part := s.parts[i]
+		source, err := store.OpenEnd(ctx, s.store, part.Path, max(tail, part.options().requestedTail()))
 		if err != nil {
 			return nil, err
 		}
-		return part.read(ctx, source, j.shape.BlockRows)
+		return part.read(ctx, source, s.blockRows)
 	})
 	defer ahead.Close(func(f *file) { _ = f.Close() })
-	for i := range j.parts {
+	for i := range s.parts {
 		f, err := ahead.Take(i)
 		if err != nil {
 			return err

@@ -37,9 +37,13 @@ func Schema(countsBuffer int, note Note) *pb.Schema {
 		text += ";" + strconv.FormatUint(note.TableVersion, 10)
 	}
 	return &pb.Schema{
-		Fields:   []*pb.Field{{Name: labelColumn, ParentId: -1, LogicalType: "uint16", Nullable: true, Encoding: 1}},
+		Fields:   labelFields(),
 		Metadata: map[string][]byte{countsKey: []byte(strconv.Itoa(countsBuffer)), noteKey: []byte(text)},
 	}
+}
+
+func labelFields() []*pb.Field {
+	return []*pb.Field{{Name: labelColumn, ParentId: -1, LogicalType: "uint16", Nullable: true, Encoding: 1}}
 }
 
 // parseNote takes the note of a map that has that many rows.

@@ -18,10 +18,13 @@ import (
 type mapContent func(out io.Writer) (int64, error)
 
 // joinMap makes a group's row map of its parts, or its permutation of its pieces. A task with a count
-// makes one of that many parts of the permutation.
+// makes one of that many parts of the whole.
 func (w *worker) joinMap(ctx context.Context, state *groupState, task engine.Task, share share) (engine.Result, error) {
-	if task.Count > 0 {
+	if task.Count > 0 && state.sorted {
 		return w.joinPart(ctx, state, task, share)
+	}
+	if task.Count > 0 {
+		return w.joinSection(ctx, state, task)
 	}
 	return w.storeMap(ctx, state, state.Destinations, w.joined(ctx, state, share), share.threads)
 }
@@ -84,15 +87,20 @@ func (w *worker) copyPermutation(
 	return permfile.Copy(ctx, out, from, options)
 }
 
-// storeMap writes a map where a record of the move can name it, and reads it back.
+// newMapPath returns one that a record of the move can name.
+func (w *worker) newMapPath(state *groupState) string {
+	if state.sorted {
+		return w.read.OwnPermutationPath(w.newID())
+	}
+	return w.read.OwnMapPath(w.newID())
+}
+
+// storeMap writes a group's whole map, and reads it back.
 func (w *worker) storeMap(
 	ctx context.Context, state *groupState, destinations int, content mapContent, threads int,
 ) (*mapResult, error) {
 	result := &mapResult{}
-	path := w.read.OwnMapPath(w.newID())
-	if state.sorted {
-		path = w.read.OwnPermutationPath(w.newID())
-	}
+	path := w.newMapPath(state)
 	file, err := w.writeFile(ctx, path, content)
 	if err != nil {
 		return result, err

@@ -2,8 +2,8 @@ package recluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"math/rand/v2"
 	"slices"
@@ -19,7 +19,8 @@ import (
 // The pieces of a large sort are joined by several tasks, each of which copies some blocks of source rows to a part.
 // Index tasks read those, and write any that are missing. The parts and a footer, end to end, are the whole file.
 
-// joinTasks is how many tasks join a group's pieces. They are few, since each reads a little of every piece.
+// joinTasks is how many tasks join a group's pieces, or the parts of its row map. They are few, since each reads a
+// little of every piece, or the totals of every part.
 func (g Group) joinTasks() int {
 	const most = 64
 	return min(max(g.MapParts/2, 1), most)
@@ -27,12 +28,15 @@ func (g Group) joinTasks() int {
 
 func joinPartName(group, part int) string { return fmt.Sprint(joinMapName(group), "-", part) }
 
-// joinPartResult is what such a task leaves. The part is its only file.
+// joinPartResult is what such a task leaves. Its files are a part of a permutation, or the labels and the counts of
+// a section of a row map.
 type joinPartResult struct {
 	engine.Output
-	Summary []byte `json:"summary"`
-	// Checksum is the file's CRC-32C.
-	Checksum uint32 `json:"checksum"`
+	// Summary is that of a permutation's part.
+	Summary []byte `json:"summary,omitempty"`
+	// Checksum is the CRC-32C of the first file, and CountsChecksum that of the second.
+	Checksum       uint32 `json:"checksum"`
+	CountsChecksum uint32 `json:"counts_checksum,omitempty"`
 }
 
 // joinPart writes one part, and reads it back.
@@ -49,19 +53,16 @@ func (w *worker) joinPart(
 	options := w.plannedPermutation(state)
 	options.DeletedOf = w.streamDeletions(ctx, state, int64(end))
 	var part permfile.Part
-	sum := crc32.New(store.Castagnoli)
-	path := w.run.Path("map", w.newID()+".part")
-	file, err := w.writeFile(ctx, path, func(out io.Writer) (_ int64, err error) {
-		part, err = permfile.CopyPart(ctx, io.MultiWriter(out, sum), pieces, options, task.Part, task.Count)
+	copyPart := func(ctx context.Context, out io.Writer) (_ int64, err error) {
+		part, err = permfile.CopyPart(ctx, out, pieces, options, task.Part, task.Count)
 		return part.Bytes, err
-	})
+	}
+	result.Checksum, err = w.addFile(ctx, result, ".part", copyPart)
 	if err != nil {
 		return result, err
 	}
-	result.Files = []engine.File{file}
 	result.Summary = part.Summary
-	result.Checksum = sum.Sum32()
-	stored, err := w.read.Store.Open(ctx, path)
+	stored, err := w.read.Store.Open(ctx, w.run.Locate(result.Files[0]))
 	if err != nil {
 		return result, err
 	}
@@ -77,7 +78,7 @@ func (w *worker) plannedPermutation(state *groupState) permfile.Options {
 	}
 }
 
-// joinPartTasks returns none if one task joins all of a group's pieces.
+// joinPartTasks returns none if one task does a group's whole join.
 func (w *worker) joinPartTasks(state *groupState) []engine.Task {
 	isOther := func(t engine.Task) bool { return t.Op != opJoinMap || t.Group != state.position || t.Count == 0 }
 	return slices.DeleteFunc(slices.Clone(w.Tasks), isOther)
@@ -99,19 +100,22 @@ func (p joinParts) summaries() []permfile.Part {
 func (w *worker) loadJoinParts(ctx context.Context, state *groupState) (joinParts, error) {
 	parts := make(joinParts, len(w.joinPartTasks(state)))
 	return parts, parallel.Do(ctx, parallel.IOConcurrency, len(parts), func(_, i int) (err error) {
-		parts[i], err = w.loadJoinPart(ctx, joinPartName(state.position, i))
+		parts[i], err = w.loadJoinPart(ctx, state, joinPartName(state.position, i))
 		return err
 	})
 }
 
-func (w *worker) loadJoinPart(ctx context.Context, name string) (*joinPartResult, error) {
+func (w *worker) loadJoinPart(ctx context.Context, state *groupState, name string) (*joinPartResult, error) {
 	result := &joinPartResult{}
 	done, err := w.run.Load(ctx, name, result)
 	if err != nil || !done {
 		return nil, err
 	}
-	if len(result.Files) != 1 {
+	if state.sorted && len(result.Files) != 1 {
 		return nil, errs.Corrupt("%s names no part of the permutation", w.run.ResultPath(name))
+	}
+	if !state.sorted && len(result.Files) != 2 {
+		return nil, errs.Corrupt("%s names no section of the row map", w.run.ResultPath(name))
 	}
 	return result, nil
 }
@@ -129,23 +133,23 @@ func (w *worker) loadOrWriteJoinParts(ctx context.Context, state *groupState) (j
 	write := func(task engine.Task) (engine.Result, error) { return w.joinPart(ctx, state, task, each) }
 	return parts, parallel.Do(ctx, workers, len(tasks), func(_, turn int) (err error) {
 		i := (first + turn) % len(tasks)
-		parts[i], err = w.loadJoinPart(ctx, tasks[i].Name)
+		parts[i], err = w.loadJoinPart(ctx, state, tasks[i].Name)
 		if err != nil || parts[i] != nil {
 			return err
 		}
 		if err := w.run.SideBySide(ctx, 1, tasks[i:i+1], write); err != nil {
 			return err
 		}
-		parts[i], err = w.loadJoinPart(ctx, tasks[i].Name)
+		parts[i], err = w.loadJoinPart(ctx, state, tasks[i].Name)
 		return err
 	})
 }
 
-// openJoinParts returns files that the group closes.
-func (w *worker) openJoinParts(ctx context.Context, state *groupState, parts joinParts) ([]store.File, error) {
+// openJoinParts returns the file that each result has at a position. The group closes them.
+func (w *worker) openJoinParts(ctx context.Context, state *groupState, parts joinParts, at int) ([]store.File, error) {
 	files := make([]store.File, len(parts))
 	return files, parallel.Do(ctx, parallel.IOConcurrency, len(parts), func(_, i int) error {
-		written := parts[i].Files[0]
+		written := parts[i].Files[at]
 		location := w.run.Locate(written)
 		file, err := store.OpenEnd(ctx, store.Reopening(w.read.Store, location), location, 1)
 		if err != nil {
@@ -170,7 +174,7 @@ func (w *worker) readJoinParts(ctx context.Context, state *groupState) (store.Fi
 	if err != nil || footer == nil {
 		return nil, w.atJoinParts(err, state)
 	}
-	files, err := w.openJoinParts(ctx, state, parts)
+	files, err := w.openJoinParts(ctx, state, parts, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -188,11 +192,14 @@ func (w *worker) layOutJoinParts(ctx context.Context, state *groupState, parts j
 	if !parts.areAllDone() {
 		return nil, nil
 	}
+	if !state.sorted {
+		return w.layOutSections(ctx, state, parts)
+	}
 	footer, err := permfile.JoinParts(ctx, w.plannedPermutation(state), parts.summaries())
 	if err != nil || footer == nil {
 		return nil, w.atJoinParts(err, state)
 	}
-	files, err := w.openJoinParts(ctx, state, parts)
+	files, err := w.openJoinParts(ctx, state, parts, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -218,11 +225,19 @@ func (w *worker) copyMapPart(ctx context.Context, state *groupState, part int) e
 	if err != nil || joined == nil {
 		return err
 	}
-	own := w.run.Locate(parts[part].Files[0])
-	if _, err := w.run.CopyShare(ctx, 1, *joined, []string{own}); err != nil {
+	var own []string
+	for _, file := range parts[part].Files {
+		own = append(own, w.run.Locate(file))
+	}
+	if _, err := w.run.CopyShare(ctx, 1, *joined, own); err != nil {
 		return err
 	}
-	store.Evict(own)
+	for _, location := range own {
+		store.Evict(location)
+	}
+	if !state.sorted {
+		return w.evictSection(ctx, state, part, len(parts))
+	}
 	for writer := part; writer < state.writeTasks(); writer += len(parts) {
 		written, err := w.loadWritten(ctx, state, writer)
 		if err != nil {
@@ -233,10 +248,10 @@ func (w *worker) copyMapPart(ctx context.Context, state *groupState, part int) e
 	return nil
 }
 
-// concatenateParts records the permutation as the result of the join, unless there is one. It leaves the work to
-// one copy of all pieces if the parts cannot be joined.
+// concatenateParts records the permutation or the row map as the result of the join, unless there is one. It leaves
+// the work to one copy of all if the files of the tasks cannot be joined.
 func (w *worker) concatenateParts(ctx context.Context, state *groupState) error {
-	if !state.sorted || w.run.Options.DryRun {
+	if len(w.joinPartTasks(state)) == 0 || w.run.Options.DryRun {
 		return nil
 	}
 	name := joinMapName(state.position)
@@ -249,14 +264,21 @@ func (w *worker) concatenateParts(ctx context.Context, state *groupState) error 
 		return err
 	}
 	joined, err := w.layOutJoinParts(ctx, state, parts)
+	if errors.Is(err, errs.ErrCorrupt) && !state.sorted {
+		w.run.Options.Warn(fmt.Sprintf("%v, so the row map is joined again from its parts", err))
+		return nil
+	}
 	if err != nil || joined == nil {
 		return err
 	}
-	path := w.read.OwnPermutationPath(w.newID())
+	path := w.newMapPath(state)
 	if err := w.run.CreateJoined(ctx, *joined, path); err != nil {
 		return err
 	}
-	result := &mapResult{Totals: state.plannedRows()}
+	result := &mapResult{}
+	if state.sorted {
+		result.Totals = state.plannedRows()
+	}
 	result.Files = []engine.File{{Path: w.read.Relative(path), Bytes: joined.Size()}}
 	return w.run.Record(ctx, name, result)
 }

@@ -62,7 +62,7 @@ func (w *worker) label(ctx context.Context, state *groupState, part int, share s
 	if state.MapParts == 0 {
 		return m.write(ctx, m.read.OwnMapPath(m.newID()), m.wholeOptions(state.Destinations), label)
 	}
-	return m.writePart(ctx, part, label)
+	return m.writePart(ctx, m.run.Path("map", m.newID()+".lance"), state.Destinations, label)
 }
 
 func (w *worker) mapOptions(state *groupState, sources []rowmap.Source, destinations int) rowmap.Options {
@@ -86,18 +86,18 @@ func (m *mapWriter) sourcesWithDeletions() []rowmap.Source {
 }
 
 // writePart also checks the part against the deletion files, which the commit then need not do for the whole map.
-func (m *mapWriter) writePart(ctx context.Context, number int, label labeller) (*mapResult, error) {
+func (m *mapWriter) writePart(ctx context.Context, path string, destinations int, label labeller) (*mapResult, error) {
 	source := rowmap.Source{Rows: uint32(m.rows.count()), Deleted: roaring.New()}
 	for position, deleted := range m.deleted {
 		source.Deleted.Or(roaring.AddOffset64(deleted, m.state.starts[position]-m.rows.from))
 	}
 	source.Deleted.RemoveRange(uint64(source.Rows), 1<<32)
-	options := m.mapOptions(m.state, []rowmap.Source{source}, m.state.Destinations)
-	result, err := m.write(ctx, m.run.Path("map", m.newID()+".lance"), options, label)
+	options := m.mapOptions(m.state, []rowmap.Source{source}, destinations)
+	result, err := m.write(ctx, path, options, label)
 	if err != nil {
 		return result, err
 	}
-	stored, err := m.openPart(ctx, m.state, mapPart{number: number, rows: m.rows, file: result.Files[0]})
+	stored, err := m.openPartAt(ctx, path, mapPart{rows: m.rows}, destinations)
 	if err != nil {
 		return result, err
 	}

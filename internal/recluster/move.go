@@ -4,15 +4,18 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/rowremap/remap/counts"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/permfile"
 	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -111,7 +114,7 @@ func (w *worker) attachMap(ctx context.Context, g *writtenGroup) error {
 	g.move.Permutation = final.Permutation
 	g.move.File = final.File
 	g.move.MapID = final.MapID
-	g.move.Checked = (g.state.MapParts > 0 || g.state.sorted) && !g.wasCut()
+	g.move.Checked = g.state.MapParts > 0 || g.state.sorted
 	return nil
 }
 
@@ -182,6 +185,9 @@ func (w *worker) writeMapOfPieces(ctx context.Context, g *writtenGroup, out io.W
 	if g.state.sorted {
 		return w.copyPermutation(ctx, g.state, (*permfile.Reader)(planned.Permutation), g.destinationRows(), out)
 	}
+	if g.state.MapParts > 0 {
+		return w.writeMapInParts(ctx, g.state, len(g.move.Destinations), byPiece(g, planned), out)
+	}
 	m, err := w.newMapWriter(ctx, g.state, span{0, g.state.Rows}, share{w.run.Threads, w.run.Memory})
 	if err != nil {
 		return 0, err
@@ -191,6 +197,40 @@ func (w *worker) writeMapOfPieces(ctx context.Context, g *writtenGroup, out io.W
 		return 0, err
 	}
 	return written.Size(), nil
+}
+
+// writeMapInParts writes one part after another and joins them, so it holds the counts and deletions of only one.
+func (w *worker) writeMapInParts(
+	ctx context.Context, state *groupState, destinations int, label labeller, out io.Writer,
+) (int64, error) {
+	folder, err := w.newScratchFolder()
+	if err != nil {
+		return 0, err
+	}
+	defer store.RemoveFolder(context.WithoutCancel(ctx), w.read.Store, folder)
+	parts := make([]table.MapPart, state.MapParts)
+	for i := range parts {
+		m, err := w.newMapWriter(ctx, state, state.partRows(i), share{w.run.Threads, w.run.Memory})
+		if err != nil {
+			return 0, err
+		}
+		path := store.Join(folder, fmt.Sprint(i, ".lance"))
+		written, err := m.writePart(ctx, path, destinations, label)
+		if err != nil {
+			return 0, err
+		}
+		parts[i] = table.MapPart{Path: path, Rows: m.rows.count(), Totals: written.Totals}
+	}
+	options := w.mapOptions(state, table.MapSources(state.sources), destinations)
+	return table.JoinMap(ctx, w.read.Store, out, parts, options)
+}
+
+// newScratchFolder returns one within the job's, except in a dry run, which writes nothing to the table.
+func (w *worker) newScratchFolder() (string, error) {
+	if w.run.Options.DryRun {
+		return os.MkdirTemp("", "remap-map-")
+	}
+	return w.run.Path("map", w.newID()), nil
 }
 
 // byPiece numbers the pieces of all labels in one sequence.

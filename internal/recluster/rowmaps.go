@@ -150,7 +150,12 @@ func (w *worker) openPart(ctx context.Context, state *groupState, part mapPart) 
 			return m, nil
 		})
 	}
-	m, err := w.openRowMap(ctx, location, []rowmap.Source{{Rows: uint32(part.rows.count())}}, state.Destinations)
+	return w.openPartAt(ctx, location, part, state.Destinations)
+}
+
+// openPartAt is for a map that is in parts.
+func (w *worker) openPartAt(ctx context.Context, location string, part mapPart, destinations int) (*openMap, error) {
+	m, err := w.openRowMap(ctx, location, []rowmap.Source{{Rows: uint32(part.rows.count())}}, destinations)
 	if err != nil {
 		return nil, err
 	}

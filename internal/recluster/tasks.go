@@ -20,9 +20,9 @@ const (
 	// opWrite writes and checks some destinations.
 	opWrite = "write"
 	// opJoinMap makes one row map of its parts, or one permutation of the write tasks' pieces. With a Count,
-	// it makes one of that many parts of the permutation.
+	// it makes one of that many parts of the permutation, or sections of the row map.
 	opJoinMap = "join-map"
-	// opCopyMapPart copies one of those parts to its place in the whole permutation.
+	// opCopyMapPart copies one of those to its place in the whole.
 	opCopyMapPart = "copy-map-part"
 	// opRemoveSpills frees some of a large group's spills, so that the commit, which runs alone, need not.
 	opRemoveSpills = "remove-spills"
@@ -137,8 +137,9 @@ func (p *Plan) tasksOf(position int, joinStage engine.Stage, spillsLineage bool)
 			join.Stage = engine.Index
 			join.Needs = []string{family(engine.Write, position)}
 		}
-		// The task that writes row ids needs the permutation whole, so parts would be in vain.
-		if p.sorts(g) && g.joinTasks() > 1 && !spillsLineage {
+		// The task that writes row ids needs the map whole, so parts would be in vain.
+		if g.joinTasks() > 1 && !spillsLineage {
+			join.Stage = engine.Index // the commit can do without a part that the join stage finds damaged
 			tasks = append(tasks, inParts(join, g.joinTasks())...)
 			tasks = append(tasks, copiesOfParts(position, g.joinTasks())...)
 		} else {
@@ -202,10 +203,10 @@ func (p *Plan) hasTask(task engine.Task) bool {
 	case opWrite:
 		return task.Part < g.writeTasks()
 	case opJoinMap:
-		isPart := p.sorts(g) && task.Part < task.Count && task.Count <= g.MapParts
+		isPart := task.Part < task.Count && task.Count <= g.MapParts
 		return g.MapParts > 0 && (task.Count == 0 || isPart)
 	case opCopyMapPart:
-		return p.sorts(g) && task.Part < g.MapParts
+		return task.Part < g.MapParts
 	case opRemoveSpills:
 		return task.Part < g.spillRemovals()
 	case opRowIDs:

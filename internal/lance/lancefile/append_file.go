@@ -23,7 +23,10 @@ func joinAlignment(size int64) int64 {
 
 // PadForJoin makes the file so long that the next can follow it without new bytes between them.
 // A bucket cannot copy a file that follows a few such bytes.
-func (w *FileWriter) PadForJoin() { w.file.padsForJoin = true }
+func (w *FileWriter) PadForJoin() { w.file.PadForJoin() }
+
+// PadForJoin is as [FileWriter.PadForJoin].
+func (w *Writer) PadForJoin() { w.padsForJoin = true }
 
 // Joiner writes a file that has the rows of others, which it does not read.
 type Joiner struct {
@@ -36,7 +39,17 @@ func NewJoiner(file *FileWriter, out *store.Concatenation) *Joiner { return &Joi
 
 // AppendFile adds all rows of a file with the same version and columns.
 func (j *Joiner) AppendFile(ctx context.Context, from *File) error {
-	w := j.file
+	if err := j.file.AppendFile(ctx, from, j.out); err != nil {
+		return err
+	}
+	for column := range j.rows {
+		j.rows[column] += from.Rows
+	}
+	return nil
+}
+
+// AppendFile is as [Joiner.AppendFile], for a writer whose file goes to out.
+func (w *Writer) AppendFile(ctx context.Context, from *File, out *store.Concatenation) error {
 	if from.Version != w.version || len(from.columns) != len(w.columns) {
 		return errs.Corrupt("%s has %d columns in format %s, expected %d in format %s",
 			from.Name(), len(from.columns), from.Version, len(w.columns), w.version)
@@ -54,10 +67,14 @@ func (j *Joiner) AppendFile(ctx context.Context, from *File) error {
 			w.addEncodedPage(column, p.rows, p.encoding, p.buffers)
 		}
 	}
-	j.out.AppendFile(from.source)
+	out.AppendFile(from.source)
 	w.position += from.Size()
-	for column := range j.rows {
-		j.rows[column] += from.Rows
-	}
 	return w.Err()
+}
+
+// AppendToGlobalBuffer is [Writer.ExtendGlobalBuffer] with all bytes of a file, for a writer whose own goes to out.
+func (w *Writer) AppendToGlobalBuffer(from store.File, out *store.Concatenation) {
+	out.AppendFile(from)
+	w.position += from.Size()
+	w.globals[len(w.globals)-1].size += from.Size()
 }

@@ -62,15 +62,24 @@ func OpenMapParts(ctx context.Context, s store.Store, parts []MapPart) (*rowmap.
 func JoinMap(
 	ctx context.Context, s store.Store, out io.Writer, parts []MapPart, options rowmap.Options,
 ) (size int64, err error) {
-	if _, err := rowmap.CheckSources(options.Sources); err != nil {
+	whole, err := WholeMap(options)
+	if err != nil {
 		return 0, err
+	}
+	return whole.Join(ctx, s, out, parts)
+}
+
+// WholeMap describes the row map that parts make, for a join that several processes share.
+func WholeMap(options rowmap.Options) (mapfile.Whole, error) {
+	if _, err := rowmap.CheckSources(options.Sources); err != nil {
+		return mapfile.Whole{}, err
 	}
 	note := mapfile.Note{TableVersion: options.TableVersion}
 	for _, source := range options.Sources {
 		note.Sources = append(note.Sources, mapfile.Fragment{ID: source.ID, Rows: source.Rows})
 	}
 	blockRows := cmp.Or(options.BlockRows, counts.DefaultBlockRows)
-	return mapfile.Join(ctx, s, out, parts, options.Destinations, blockRows, note)
+	return mapfile.Whole{Destinations: options.Destinations, BlockRows: blockRows, Note: note}, nil
 }
 
 // RowsOfLabels returns the source rows, in whole blocks, outside of which none has a label from first up to end.

@@ -7,11 +7,14 @@ import (
 	"io"
 	"io/fs"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
@@ -156,6 +159,31 @@ func (m *partedMove) join(ctx context.Context) (*rowmap.Reader, error) {
 	return rowmap.NewReader(ctx, rowmap.InMemory("joined", out.Bytes()[:size]), rowmap.ReadOptions{})
 }
 
+// joinInSections writes their files to a folder, and returns the map that those make.
+func (m *partedMove) joinInSections(ctx context.Context, folder string, sections int) *rowmap.Reader {
+	save := func(name string, write func(context.Context, io.Writer) (int64, error)) store.File {
+		var out bytes.Buffer
+		size := testkit.Must(write(ctx, &out))
+		file := store.Bytes{Location: filepath.Join(folder, name), Data: out.Bytes()[:size]}
+		testkit.Check(os.WriteFile(file.Location, file.Data, 0o600))
+		return file
+	}
+	whole := testkit.Must(WholeMap(m.options))
+	var labels []*lancefile.File
+	var counts []store.File
+	for number := range sections {
+		section := testkit.Must(whole.Section(m.store, m.parts, number, sections))
+		file := save(fmt.Sprint("labels", number), section.WriteLabels)
+		testkit.Check(section.CheckLabels(ctx, file))
+		labels = append(labels, testkit.Must(lancefile.Open(ctx, file, lancefile.DefaultTail)))
+		counts = append(counts, save(fmt.Sprint("counts", number), section.WriteCounts))
+	}
+	path := filepath.Join(folder, "joined")
+	testkit.Check(testkit.Must(whole.LayOut(ctx, labels, counts)).Create(ctx, store.Local{}, path))
+	joined := rowmap.InMemory(path, testkit.Must(os.ReadFile(path)))
+	return testkit.Must(rowmap.NewReader(ctx, joined, rowmap.ReadOptions{}))
+}
+
 func (m *partedMove) sweepJoined(ctx context.Context, record Record) ([]uint64, error) {
 	joined, err := m.join(ctx)
 	if err != nil {
@@ -194,10 +222,16 @@ func TestPartsAndTheirJoinEqualTheWholeMap(t *testing.T) {
 		}
 		data, _ := m.write(m.options, 0, len(want))
 		whole := testkit.Must(rowmap.NewReader(ctx, rowmap.InMemory("whole", data), rowmap.ReadOptions{}))
-		joined := testkit.Must(m.join(ctx))
-		sameNote := slices.Equal(joined.Sources(), whole.Sources()) && joined.TableVersion() == 7
-		if !sameNote || !bytes.Equal(joined.Counts().Bytes(), whole.Counts().Bytes()) {
-			t.Fatalf("round %d: the joined map has another note or other counts", round)
+		ofSections := m.joinInSections(ctx, t.TempDir(), 1+round%len(m.parts))
+		partition := testkit.Must(sweep.Partition(ofSections, nil, IDs(record.Destinations)))
+		if !slices.Equal(testkit.Must(m.sweep(ctx, partition)), want) {
+			t.Fatalf("round %d: the map of sections gives other addresses", round)
+		}
+		for _, joined := range []*rowmap.Reader{testkit.Must(m.join(ctx)), ofSections} {
+			sameNote := slices.Equal(joined.Sources(), whole.Sources()) && joined.TableVersion() == 7
+			if !sameNote || !bytes.Equal(joined.Counts().Bytes(), whole.Counts().Bytes()) {
+				t.Fatalf("round %d: the joined map has another note or other counts", round)
+			}
 		}
 		checkLookups(t, random, m, record, want)
 		if m.store.open != 0 {
