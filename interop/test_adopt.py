@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lance
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from builder import CENTROIDS, SCRIPT, Builder
-from support import LANCE, ROOT, Recluster, check_indexes, content, files, make_table, remap, rows, stock_cleanup
+from support import LANCE, ROOT, Recluster, check_indexes, content, files, ids, make_table, remap, rows, stock_cleanup
 
 BY_KEY = ["--by", "key", "--target-rows", 400]
 
@@ -214,6 +215,27 @@ def test_a_row_that_was_updated_between_two_builds_is_indexed_once(path):
     assert "it waits" in second.adopt().stderr
     first.adopt()
     check_indexes(path, ["btree"])
+
+
+def test_updated_rows_are_followed_a_few_fragments_at_a_time(path):
+    """With 1 MiB, a million rows are followed at once."""
+    row = np.arange(1_200_000)
+    table = pa.table({"id": row, "key": row % 101, "num": row + 10})
+    lance.write_dataset(table, path, max_rows_per_file=300_000, enable_stable_row_ids=True)
+    first = Builder(path, "btree", [0, 1])
+    ds = lance.dataset(path)
+    ds.update({"num": "7"}, where="id % 1000 = 0")
+    second = Builder(path, "btree", [2, 3, 4])
+    remap("pin", "release", path, first.pin)
+    remap("recluster", path, "--by", "key", "--target-rows", 300_000)
+    assert "it waits" in second.adopt().stderr
+    first.adopt("--memory", "1MiB")
+
+    ds = lance.dataset(path)
+    assert covered(path, "btree") == {fragment.fragment_id for fragment in ds.get_fragments()}
+    assert ids(ds.scanner(columns=["id"], filter="num = 7")) == list(row[::1000])
+    assert ids(ds.scanner(columns=["id"], filter="num IN (10, 11, 1010, 1200009)")) == [1, 1_199_999]
+    remap("verify", path, "--deep")
 
 
 def test_an_updated_row_in_two_committed_segments_is_no_fault(path):

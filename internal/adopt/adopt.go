@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/google/uuid"
 
 	"github.com/rowremap/remap/coverage"
@@ -44,7 +43,7 @@ type adoption struct {
 	// records lead from the fragments of all parts to the head.
 	records []table.Record
 	// traced has, by part, where its rows are now. It is nil unless parts with stable row ids are merged.
-	traced map[int]*roaring64.Bitmap
+	traced *reindex.TracedRows
 	// carry says what becomes of the index's segments, and of the new one unless its files can stay.
 	carry *reindex.Carry
 	// doneWaiting has the segments that the commit takes off the waiting list.
@@ -255,7 +254,10 @@ func (a *adoption) findClaim(ctx context.Context) (claim, stale *roaring.Bitmap,
 	if a.set.HoldsRowIDs() && len(a.parts) > 1 {
 		// Only following every row tells which part has the present value of an id.
 		same = roaring.New()
-		a.traced = map[int]*roaring64.Bitmap{}
+		a.traced, err = reindex.NewTracedRows()
+		if err != nil {
+			return nil, nil, err
+		}
 	}
 	if same.Equals(covered) {
 		return covered, roaring.New(), nil

@@ -8,12 +8,12 @@ import (
 	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
@@ -175,9 +175,11 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 	if err != nil {
 		return nil, err
 	}
-	built, err := a.builtChecksums(ctx, fragments)
-	if err != nil {
-		return nil, err
+	built := checksums{}
+	for _, window := range windowsOf(a.head.FragmentsIn(fragments), a.resources.Memory) {
+		if err := a.addBuilt(ctx, built, window); err != nil {
+			return nil, err
+		}
 	}
 	now := checksums{}
 	if err := current(ctx, fragments, now.add); err != nil {
@@ -192,20 +194,36 @@ func (a *adoption) changed(ctx context.Context, fragments *roaring.Bitmap) (*roa
 	return differing, nil
 }
 
-// builtChecksums follows the parts' rows into some fragments of the head. It fills in traced, if that is wanted.
-func (a *adoption) builtChecksums(ctx context.Context, fragments *roaring.Bitmap) (checksums, error) {
+// windowsOf cuts fragments into as many as can be followed at a time. Each window is a pass over the parts' values.
+func windowsOf(fragments []*pb.DataFragment, memory mem.Budget) []*roaring.Bitmap {
+	// A bit says whether a row is deleted, and another whether it is of the part in hand.
+	const rowsPerByte = 4
+	var windows []*roaring.Bitmap
+	var room int64
+	for _, fragment := range fragments {
+		bytes := int64(fragment.PhysicalRows) / rowsPerByte
+		if len(windows) == 0 || bytes > room {
+			windows = append(windows, roaring.New())
+			room = memory.For(mem.FollowedRows).Bytes()
+		}
+		windows[len(windows)-1].Add(uint32(fragment.Id))
+		room -= bytes
+	}
+	return windows
+}
+
+// addBuilt follows the parts' rows into some fragments of the head. It fills in traced, if that is wanted.
+func (a *adoption) addBuilt(ctx context.Context, sums checksums, fragments *roaring.Bitmap) error {
 	present, _, err := a.head.Since(ctx, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	sums := checksums{}
+	var grouper rowset.Grouper
 	follow := func(i, batch int, translate func(context.Context, []uint64) error) error {
-		if a.traced != nil {
-			a.traced[i] = roaring64.New()
-		}
+		found := rowset.Union{}
 		sources := a.parts[i].fragments()
 		sources.AndNot(roaring.AndNot(a.head.Live, fragments))
-		return a.parts[i].values.inBatches(ctx, sources, batch/2, func(addresses, hashes []uint64) error {
+		err := a.parts[i].values.inBatches(ctx, sources, batch/2, func(addresses, hashes []uint64) error {
 			if err := translate(ctx, addresses); err != nil {
 				return err
 			}
@@ -213,12 +231,17 @@ func (a *adoption) builtChecksums(ctx context.Context, fragments *roaring.Bitmap
 				return err
 			}
 			if a.traced != nil {
-				a.traced[i].AddMany(addresses)
+				grouper.Add(addresses)
+				grouper.Drain(found.Add)
 			}
 			return sums.add(addresses, hashes)
 		})
+		if err != nil || a.traced == nil {
+			return err
+		}
+		return a.traced.Add(i, found)
 	}
-	return sums, a.set.Trace(ctx, a.resources, fragments, follow)
+	return a.set.Trace(ctx, a.resources, fragments, follow)
 }
 
 // inBatches gives visit at least some number of rows at once, except for the last time.

@@ -134,6 +134,9 @@ var (
 	PermutationPieces = share("index tasks", 4)
 )
 
+// FollowedRows is what an adoption knows of each row of the fragments that it follows a segment's rows into.
+var FollowedRows = share("adoption", 8)
+
 // BuiltEntries is for building segments from rows, where none is translated beside them.
 var BuiltEntries = share("index builds", 20)
 

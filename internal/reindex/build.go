@@ -68,8 +68,8 @@ func (c *Carry) estimateBuild(task *SegmentTask) int64 {
 	value := valueBytes(b.field.Field)
 	if model.Stored == nil {
 		// A new zone map has two values and five numbers for each zone.
-		const footerBytes, zoneRows, numbersBytes = 1 << 10, 8192, 40
-		zones := b.rows/zoneRows + int64(task.Covered.GetCardinality())
+		const footerBytes, numbersBytes = 1 << 10, 40
+		zones := b.rows/index.DefaultZoneRows + int64(task.Covered.GetCardinality())
 		return footerBytes + zones*(2*value+numbersBytes)
 	}
 	modelRows := c.physicalRows(roaring.And(model.Stored, c.Head.Live))

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/errs"
@@ -125,16 +124,17 @@ func (b *BuiltSet) Trace(
 }
 
 // Adopt adds a task to the carry of a takeover, which makes one new segment of the set for the takeover's
-// fragments. Rows may give, by segment, the present addresses of its rows: an updated row keeps its
-// stable id, and so can be in two.
-func (c *Carry) Adopt(ctx context.Context, set *BuiltSet, rows map[int]*roaring64.Bitmap) error {
+// fragments. Traced, unless nil, says which rows are whose: an updated row keeps its stable id, and so can be in two.
+func (c *Carry) Adopt(ctx context.Context, set *BuiltSet, traced *TracedRows) error {
 	group, parts := set.within(c.Takeover.Fragments)
 	task, err := set.carry.newTask(ctx, group, parts)
 	if err != nil {
 		return err
 	}
-	for at, i := range group {
-		task.Inputs[at].rows = rows[i]
+	if traced != nil {
+		for at, i := range group {
+			task.Inputs[at].rows = traced.of(i)
+		}
 	}
 	c.Adopted = set.carry
 	c.Adopted.Tasks = []*SegmentTask{task}

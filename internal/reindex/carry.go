@@ -12,7 +12,6 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
@@ -130,8 +129,8 @@ type SegmentInput struct {
 	excluded *roaring.Bitmap
 	// covered has the fragments in which an entry must end in order to stay.
 	covered *roaring.Bitmap
-	// rows, unless nil, has the present addresses of the only rows whose stable ids stay.
-	rows *roaring64.Bitmap
+	// rows, unless nil, gives the only rows of each present fragment whose stable ids stay.
+	rows offsetsFunc
 }
 
 // PlanCarry is where every kind of job has its loss of coverage judged. It writes nothing. It reads

@@ -22,6 +22,8 @@ type idRows struct {
 	deletedIn *table.Snapshot
 	// keepDeleted, unless nil, has the fragments whose deletions do not count.
 	keepDeleted *roaring.Bitmap
+	// only, unless nil, gives the offsets in a fragment outside of which no row counts.
+	only offsetsFunc
 }
 
 // each hands visit the ids of all physical rows of each fragment, and the offsets of those that do not count.
@@ -34,7 +36,15 @@ func (r idRows) each(
 		if err != nil {
 			return err
 		}
-		return visit(id, ids, deleted)
+		if r.only == nil {
+			return visit(id, ids, deleted)
+		}
+		others, err := r.only(id)
+		if err != nil {
+			return err
+		}
+		others.Flip(0, fragment.PhysicalRows)
+		return visit(id, ids, roaring.Or(deleted, others))
 	}
 	masked := roaring.FastAnd(r.fragments, r.head.Live, r.deletedIn.Live)
 	if r.keepDeleted != nil {
@@ -70,6 +80,23 @@ func (r idRows) mostBytes() int64 {
 // passBytes is what keepOnly takes for each id of a call, with the id itself.
 const passBytes = 16
 
+// idPasses says how ids are looked up among some rows.
+type idPasses struct {
+	// batch is how many ids a pass over the rows takes, or 0 if the rows' ids are held instead.
+	batch int
+}
+
+// chooseIDPasses takes the most bytes that the held ids would need, and the goroutines that would each make passes.
+func chooseIDPasses(memory mem.Budget, heldBytes int64, workers int) idPasses {
+	memory = memory.For(mem.Translation)
+	if memory.Fits(heldBytes) {
+		return idPasses{}
+	}
+	return idPasses{batch: int(max(memory.Split(workers).Count(passBytes), 1))}
+}
+
+func (p idPasses) areNeeded() bool { return p.batch > 0 }
+
 // keepOnly does what that of an idSet does, but passes over the fragments in place of holding their ids.
 func (r idRows) keepOnly(ctx context.Context, ids []uint64) error {
 	if len(ids) == 0 {
@@ -104,9 +131,8 @@ func (r idRows) keepOnly(ctx context.Context, ids []uint64) error {
 
 // anyFiltered is [index.AnyAddresses] for a segment's ids, of which those of other rows come as index.Dead.
 func (r idRows) anyFiltered(ctx context.Context, files *index.Segment, matches func([]uint64) bool) (bool, error) {
-	memory := r.head.Budget().For(mem.Translation)
-	if !memory.Fits(r.mostBytes()) {
-		return r.anyFilteredInPasses(ctx, files, int(memory.Count(passBytes)), matches)
+	if passes := chooseIDPasses(r.head.Budget(), r.mostBytes(), 1); passes.areNeeded() {
+		return r.anyFilteredInPasses(ctx, files, passes.batch, matches)
 	}
 	held, err := r.readIDs(ctx)
 	if err != nil {

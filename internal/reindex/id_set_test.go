@@ -95,7 +95,7 @@ func idsAfterMove(t *testing.T, memory mem.Budget, wantHeld bool) map[string][]u
 	}
 	w := carry.newWriter(t.Context(), Resources{Threads: 1, Memory: memory}, pieces, 1)
 	defer w.close()
-	if w.holdsIDs() != wantHeld {
+	if w.idPasses.areNeeded() == wantHeld {
 		t.Fatalf("with %d bytes, holding the ids is not %t", memory, wantHeld)
 	}
 	found := map[string][]uint64{}
@@ -141,5 +141,36 @@ func TestDeadIDsAreCountedAlikeInPasses(t *testing.T) {
 		if got := testkit.Must(rows.deadShare(t.Context(), files)); math.Abs(got-want) > 1e-9 {
 			t.Errorf("with %d bytes, %f of the entries are dead, want %f", head.Memory, got, want)
 		}
+	}
+}
+
+func TestOnlyTheIDsOfTracedRowsStay(t *testing.T) {
+	head := choiceCase{table: "stable13"}.request(t).Head
+	traced := testkit.Must(NewTracedRows())
+	testkit.Check(traced.Add(0, rowset.Union{2: roaring.BitmapOf(3)}))
+	own := roaring.New()
+	own.AddRange(100, 900)
+	testkit.Check(traced.Add(1, rowset.Union{0: own}))
+
+	var asked, want []uint64
+	for _, fragment := range head.Manifest.Fragments {
+		deleted := testkit.Must(head.Deletions(t.Context(), fragment))
+		for offset, id := range testkit.Must(head.RowIDs(t.Context(), fragment)).All() {
+			if deleted.Contains(offset) {
+				continue // an update may have given its id to another row
+			}
+			asked = append(asked, id)
+			if fragment.Id != 0 || !own.Contains(offset) {
+				id = sweep.Deleted
+			}
+			want = append(want, id)
+		}
+	}
+	rows := idRows{head: head, fragments: roaring.BitmapOf(0, 2), deletedIn: head, only: traced.of(1)}
+	held, passed := slices.Clone(asked), slices.Clone(asked)
+	testkit.Must(rows.readIDs(t.Context())).keepOnly(held)
+	testkit.Check(rows.keepOnly(t.Context(), passed))
+	if !slices.Equal(held, want) || !slices.Equal(passed, want) || slices.Min(want) == sweep.Deleted {
+		t.Error("other ids stay")
 	}
 }

@@ -155,19 +155,7 @@ func (c *Carry) tasksOf(ctx context.Context, group []int) ([]*SegmentTask, error
 
 // newTask checks that a group's files can become one segment. Covered has, by segment, its part of the new one.
 func (c *Carry) newTask(ctx context.Context, group []int, covered []*roaring.Bitmap) (*SegmentTask, error) {
-	return c.newCheckedTask(ctx, group, covered, index.Check)
-}
-
-// newOptionalTask is newTask for segments that no move forces together.
-func (c *Carry) newOptionalTask(ctx context.Context, group []int, covered []*roaring.Bitmap) (*SegmentTask, error) {
-	return c.newCheckedTask(ctx, group, covered, index.CheckOptional)
-}
-
-func (c *Carry) newCheckedTask(
-	ctx context.Context, group []int, covered []*roaring.Bitmap, check func(context.Context, ...*index.Segment) error,
-) (*SegmentTask, error) {
 	task := &SegmentTask{Covered: roaring.New()}
-	var files []*index.Segment
 	for at, i := range group {
 		input, err := c.newInput(ctx, i, group[at+1:], covered)
 		if err != nil {
@@ -175,15 +163,31 @@ func (c *Carry) newCheckedTask(
 		}
 		task.Inputs = append(task.Inputs, input)
 		task.Covered.Or(covered[i])
-		files = append(files, input.files)
 	}
-	if err := check(ctx, files...); err != nil {
+	if err := index.Check(ctx, task.inputFiles()...); err != nil {
 		return nil, err
 	}
 	if task.Rebuilds() {
 		return task, c.checkColumn(task)
 	}
 	return task, nil
+}
+
+// newOptionalTask is newTask for segments that no move forces together.
+func (c *Carry) newOptionalTask(ctx context.Context, group []int, covered []*roaring.Bitmap) (*SegmentTask, error) {
+	task, err := c.newTask(ctx, group, covered)
+	if err != nil {
+		return nil, err
+	}
+	return task, index.CheckOptional(ctx, task.inputFiles()...)
+}
+
+func (t *SegmentTask) inputFiles() []*index.Segment {
+	var files []*index.Segment
+	for _, input := range t.Inputs {
+		files = append(files, input.files)
+	}
+	return files
 }
 
 // newInput is describeInput with the segment's files.

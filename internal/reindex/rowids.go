@@ -12,7 +12,6 @@ import (
 
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -104,15 +103,12 @@ func lookUpScatteredIDs(runs []idRun) translateFunc {
 func (w *writer) rowIDFilter(
 	ctx context.Context, input *SegmentInput, deletedIn *table.Snapshot,
 ) (translateFunc, error) {
-	if input.rows != nil {
-		return rowIDFilterByAddress(ctx, w.Head, input)
-	}
-	rows := idRows{head: w.Head, fragments: input.covered, deletedIn: deletedIn}
-	if !w.holdsIDs() {
+	rows := idRows{head: w.Head, fragments: input.covered, deletedIn: deletedIn, only: input.rows}
+	if w.idPasses.areNeeded() {
 		return rows.keepOnly, nil
 	}
 	read := sync.OnceValues(func() (idSet, error) { return rows.readIDs(ctx) })
-	shared, _ := w.idSets.LoadOrStore(fmt.Sprint(deletedIn.Version(), input.covered.ToArray()), read)
+	shared, _ := w.idSets.LoadOrStore(fmt.Sprint(deletedIn.Version(), " ", input.idSetKey()), read)
 	staying, err := shared.(func() (idSet, error))()
 	if err != nil {
 		return nil, err
@@ -123,44 +119,25 @@ func (w *writer) rowIDFilter(
 	}, nil
 }
 
+// idSetKey is equal for inputs that keep the same ids.
+func (i *SegmentInput) idSetKey() string {
+	if i.rows != nil {
+		return i.UUID
+	}
+	return fmt.Sprint(i.covered.ToArray())
+}
+
 // idSetsBytes is the most that the ids take which the filters of some pieces hold.
 func (c *Carry) idSetsBytes(pieces []piece) (bytes int64) {
-	var counted []*roaring.Bitmap
-	for _, p := range pieces {
-		for _, input := range p.task.Inputs {
-			isCounted := func(fragments *roaring.Bitmap) bool { return fragments.Equals(input.covered) }
-			if input.HoldsRowIDs && p.task.build == nil && !slices.ContainsFunc(counted, isCounted) {
-				counted = append(counted, input.covered)
+	counted := map[string]bool{}
+	for _, own := range bySegment(pieces) {
+		task := own[0].task
+		for _, input := range task.Inputs {
+			if input.HoldsRowIDs && task.build == nil && !counted[input.idSetKey()] {
+				counted[input.idSetKey()] = true
 				bytes += idRows{head: c.Head, fragments: input.covered}.mostBytes()
 			}
 		}
 	}
 	return bytes
-}
-
-// holdsIDs reports whether those fit in memory. Otherwise each batch is a pass over them.
-func (w *writer) holdsIDs() bool { return w.memory.For(mem.Translation).Fits(w.idBytes) }
-
-// idBatch is how many ids a pass takes.
-func (w *writer) idBatch() int {
-	return int(max(w.memory.For(mem.Translation).Split(w.workers).Count(passBytes), 1))
-}
-
-func rowIDFilterByAddress(ctx context.Context, s *table.Snapshot, input *SegmentInput) (translateFunc, error) {
-	translate, err := rowIDTranslator(ctx, s, input.covered)
-	if err != nil {
-		return nil, err
-	}
-	return func(ctx context.Context, ids []uint64) error {
-		addresses := slices.Clone(ids)
-		if err := translate(ctx, addresses); err != nil {
-			return err
-		}
-		for i, address := range addresses {
-			if address == sweep.Deleted || !input.rows.Contains(address) {
-				ids[i] = sweep.Deleted
-			}
-		}
-		return nil
-	}, nil
 }

@@ -32,12 +32,14 @@ type writer struct {
 	// idSets has what reads the row ids that stay, once for all pieces with the same fragments.
 	idSets sync.Map
 	// idBytes is the most that those would take.
-	idBytes int64
+	idBytes  int64
+	idPasses idPasses
 }
 
 // newWriter returns one that the caller closes.
 func (c *Carry) newWriter(ctx context.Context, r Resources, pieces []piece, workers int) *writer {
 	w := &writer{Carry: c, workers: workers, threads: r.Threads, memory: r.Memory, idBytes: c.idSetsBytes(pieces)}
+	w.idPasses = chooseIDPasses(w.memory, w.idBytes, workers)
 	w.translation = sync.OnceValues(func() (_ *translation, err error) {
 		records := table.Downstream(c.records, heldBy(pieces))
 		w.opened, err = newPartTranslation(ctx, c.Head, records, r, workers, addressesOf(pieces))
@@ -170,8 +172,8 @@ func (w *writer) addTranslation(
 	}
 	job.Batch = t.batch
 	for i, input := range task.Inputs {
-		if input.HoldsRowIDs && !w.holdsIDs() {
-			job.Batch = w.idBatch()
+		if input.HoldsRowIDs && w.idPasses.areNeeded() {
+			job.Batch = w.idPasses.batch
 		}
 		if input.HoldsRowIDs {
 			job.Inputs[i].Translate, err = w.rowIDFilter(ctx, input, deletedIn)

@@ -13,6 +13,7 @@ var bitmapType = &Type{
 	valueColumns:     []string{"keys"},
 
 	check:       bitmapSets.check,
+	keyType:     bitmapSets.keyType,
 	rewrite:     bitmapSets.rewrite,
 	scan:        bitmapSets.scan,
 	split:       bitmapSets.splitter(),

@@ -59,6 +59,7 @@ var btreeType = &Type{
 	valueColumns:   []string{"values", "min", "max"},
 
 	check:     checkBTrees,
+	keyType:   btreeKeyType,
 	rewrite:   rewriteBTree,
 	scan:      scanBTree,
 	addresses: btreeAddresses,
@@ -180,6 +181,15 @@ func (b *btree) entryFiles(prefix string) ([]string, error) {
 		names = append(names, rangeFile(part[0]))
 	}
 	return names, nil
+}
+
+func btreeKeyType(ctx context.Context, s *Segment) (*array.Type, error) {
+	b, err := openBTree(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	defer b.close()
+	return b.keyType(), nil
 }
 
 func checkBTrees(ctx context.Context, segments []*Segment) error {

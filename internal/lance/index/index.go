@@ -35,8 +35,6 @@ type Segment struct {
 	Rows func(fragment uint32) uint32
 	// MergesGraphs allows a merge of HNSW segments. That inserts vectors, which is far slower than translating them.
 	MergesGraphs bool
-	// mergeIsOptional is set by CheckOptional, on the first of its segments.
-	mergeIsOptional bool
 	// valuesType, unless empty, is the logical type that indexed values are read as. ChangeOffsets sets it.
 	valuesType string
 	// onlyFile, unless nil, is the content of the one file of a model that is in no store.
@@ -93,16 +91,14 @@ var ErrNotMergeable = errors.New("its segments cannot be merged exactly")
 func notMergeable(why string) error { return errs.Unsupported("%w: %s", ErrNotMergeable, why) }
 
 // checkKeysFit refuses to merge files that together have more values than their dictionary is sure to hold.
-// It refuses any optional merge too: stock Lance adds new values to the last segment, and fails if its keys run out.
 func checkKeysFit(values *array.Type, segments []*Segment, rows int64) error {
-	if len(segments) == 1 || !values.HasNarrowKeys() {
-		return nil
-	}
-	if segments[0].mergeIsOptional || rows > int64(values.MostKeys()) {
-		return notMergeable("their values could outnumber the keys of their dictionary")
+	if len(segments) > 1 && values.HasNarrowKeys() && rows > int64(values.MostKeys()) {
+		return errKeysRunOut
 	}
 	return nil
 }
+
+var errKeysRunOut = notMergeable("their values could outnumber the keys of their dictionary")
 
 // Occurrences says how often a live row's address may be in a segment.
 type Occurrences func(values *array.Array, row int) (least, most int)
@@ -123,11 +119,21 @@ func Check(ctx context.Context, segments ...*Segment) error {
 	return t.check(ctx, segments)
 }
 
-// CheckOptional is Check for segments that could also stay apart. It refuses what would hinder later writers too.
+// CheckOptional takes segments that have passed Check, and could also stay apart. It refuses a merge that would
+// hinder later writers: stock Lance adds new values to the last segment, and fails if its keys run out.
 func CheckOptional(ctx context.Context, segments ...*Segment) error {
-	first := *segments[0]
-	first.mergeIsOptional = true
-	return Check(ctx, append([]*Segment{&first}, segments[1:]...)...)
+	t := segments[0].Type
+	if len(segments) == 1 || t.keyType == nil {
+		return nil
+	}
+	keys, err := t.keyType(ctx, segments[0])
+	if err != nil {
+		return err
+	}
+	if keys.HasNarrowKeys() {
+		return errKeysRunOut
+	}
+	return nil
 }
 
 // Rewrite writes the files of the new segment. The inputs must have passed Check.

@@ -25,6 +25,7 @@ var labelListType = &Type{
 	valueColumns:     []string{"keys"},
 
 	check:       bitmapSets.check,
+	keyType:     bitmapSets.keyType,
 	rewrite:     bitmapSets.rewrite,
 	scan:        bitmapSets.scan,
 	split:       bitmapSets.splitter(),

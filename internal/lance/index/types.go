@@ -87,6 +87,8 @@ type Type struct {
 	// It is nil, like all below, for a type whose files are not supported.
 	check   func(ctx context.Context, segments []*Segment) error
 	rewrite func(ctx context.Context, job *Job) error
+	// keyType is set for a type that stores the values themselves, which may then be a dictionary.
+	keyType func(ctx context.Context, s *Segment) (*array.Type, error)
 	// scan hands visit every stored address, in batches that it may change. It also
 	// checks what else a lookup relies on, such as bounds and positions.
 	scan func(ctx context.Context, s *Segment, visit func(addresses []uint64) error) error

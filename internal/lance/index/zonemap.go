@@ -25,8 +25,9 @@ const (
 )
 
 const (
-	zoneRowsKey     = "rows_per_zone"
-	defaultZoneRows = 8192
+	zoneRowsKey = "rows_per_zone"
+	// DefaultZoneRows is the rows of a zone in a zone map that has no model.
+	DefaultZoneRows = 8192
 )
 
 var zoneMapType = &Type{
@@ -62,7 +63,7 @@ var zoneMapZones = zoneLayout{
 }
 
 func startZoneMap(f *file) (int, summary, error) {
-	rows, err := f.positive(zoneRowsKey, strconv.Itoa(defaultZoneRows))
+	rows, err := f.positive(zoneRowsKey, strconv.Itoa(DefaultZoneRows))
 	if err != nil {
 		return 0, nil, err
 	}

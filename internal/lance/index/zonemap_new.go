@@ -62,7 +62,7 @@ func emptyZoneMap(field *array.Type) ([]byte, error) {
 		return nil, err
 	}
 	out := &newFile{FileWriter: writer, metadata: map[string][]byte{}}
-	out.metadata[zoneRowsKey] = strconv.AppendInt(nil, defaultZoneRows, 10)
+	out.metadata[zoneRowsKey] = strconv.AppendInt(nil, DefaultZoneRows, 10)
 	out.addGlobalSet(nullRowsKey, unionAsSet(nil))
 	if _, err := out.Finish(out.metadata); err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func zoneMapDetails(field *array.Type) []byte {
 	}
 	// With seeds, Lance's writers put zones into new data files. It asks for that where values are slow to scan.
 	isWide := field.Key == nil && (field.Kind != array.Fixed || field.Width > 8)
-	add(rowsPerZone, defaultZoneRows)
+	add(rowsPerZone, DefaultZoneRows)
 	add(useSeeds, protowire.EncodeBool(isWide))
 	add(hasNullBitmap, protowire.EncodeBool(true))
 	return details
