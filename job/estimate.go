@@ -40,7 +40,7 @@ type StageMemory struct {
 // here and would fail. It returns no estimate for a small job that is about to run.
 func (o CommitOptions) checkMemory(ctx context.Context, j *engine.Job, runsHere bool) (*MemoryEstimate, error) {
 	plan, movesRows := j.Kind.(*recluster.Plan)
-	if !movesRows || runsHere && !o.DryRun && o.isSmall(plan) {
+	if !movesRows || runsHere && !o.DryRun && o.isSmall(plan, len(j.Opened.Manifest.Fields)) {
 		return nil, nil
 	}
 	read, err := j.OpenReadVersion(ctx)
@@ -59,6 +59,9 @@ func (o CommitOptions) checkMemory(ctx context.Context, j *engine.Job, runsHere 
 		return nil, estimate.Shortage
 	case estimate.Shortage != nil:
 		o.warn(fmt.Sprintf("the job's workers need more memory than this process has: %v", estimate.Shortage))
+	case estimate.MostMetadata() > o.memory().HeapLimit():
+		o.warn(fmt.Sprintf("the job cannot keep to --memory, and may take up to %d MiB, of which %d MiB is metadata "+
+			"of its columns and fragments", estimate.Peak()>>20, estimate.MostMetadata()>>20))
 	case estimate.Peak() > margin*(o.memory().HeapLimit()+mem.ProgramBytes):
 		o.warn(fmt.Sprintf("the job cannot keep to --memory, and may take up to %d MiB", estimate.Peak()>>20))
 	}
@@ -150,9 +153,9 @@ func (o CommitOptions) estimateResumed(ctx context.Context, j *engine.Job, runsH
 
 // isSmall reports whether a job fits the budget however well its files are compressed, or nearly so.
 // An estimate would add a noticeable part to its time.
-func (r Runtime) isSmall(plan *recluster.Plan) bool {
+func (r Runtime) isSmall(plan *recluster.Plan, columns int) bool {
 	const mostExpansion, mostRowBytes = 32, 64
-	bytes := mostExpansion * plan.StoredBytes()
+	bytes := mostExpansion*plan.StoredBytes() + plan.MostColumnsBytes(columns)
 	for _, g := range plan.Groups {
 		bytes += mostRowBytes * g.Rows
 	}

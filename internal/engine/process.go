@@ -36,7 +36,7 @@ func (p Process) Stage(name string, work mem.Holding) mem.StageEstimate {
 	const codeBytes = 38 << 20
 	all := mem.Holding{}
 	all.Add(work, 1)
-	all["metadata"] = manifests*decodedPerStored*int64(proto.Size(p.Read.Manifest)) + taskBytes*int64(p.Tasks)
+	all[mem.Metadata] = manifests*decodedPerStored*int64(proto.Size(p.Read.Manifest)) + taskBytes*int64(p.Tasks)
 	buffers := p.Memory - store.MemoryBeside(p.Read.Root, p.Memory)
 	// All that is read passes through them, and all that is written.
 	all.Add(mem.Holding{"object storage": min(buffers.Bytes(), 2*p.StoredBytes)}, 1)

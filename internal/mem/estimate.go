@@ -3,6 +3,13 @@ package mem
 // Holding is the most bytes that some work holds at once, by what they are for.
 type Holding map[string]int64
 
+// The uses that depend on the table's columns and fragments, and that no budget makes smaller.
+const (
+	Metadata     = "metadata"
+	Columns      = "columns"
+	NewFragments = "new fragments"
+)
+
 // Total adds up all uses.
 func (h Holding) Total() (total int64) {
 	for _, bytes := range h {
@@ -48,4 +55,13 @@ func (e Estimate) Peak() (peak int64) {
 		peak = max(peak, stage.Holding.Total())
 	}
 	return peak
+}
+
+// MostMetadata is the most that a stage holds of the uses that no budget makes smaller. Unlike the peak, it is
+// counted rather than bounded.
+func (e Estimate) MostMetadata() (most int64) {
+	for _, stage := range e.Stages {
+		most = max(most, stage.Holding[Metadata]+stage.Holding[Columns]+stage.Holding[NewFragments])
+	}
+	return most
 }

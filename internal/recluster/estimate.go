@@ -62,7 +62,7 @@ func (p *Plan) Estimate(
 			holding.Add(demand.Holding, 1)
 		}
 		if stage == engine.Index || stage == engine.Join {
-			holding["new fragments"] = e.newFragmentBytes()
+			holding[mem.NewFragments] = e.newFragmentBytes()
 		}
 		estimate.Stages = append(estimate.Stages, process.Stage(string(stage), holding))
 	}
@@ -167,9 +167,12 @@ func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Hold
 			return nil, err
 		}
 		if task.Op == opScatter || task.Op == opWrite {
-			// Each has a reader, a writer and their metadata, however few its rows are.
-			const columnBytes = 6 << 10
-			holding["columns"] = columnBytes * int64(len(e.states[task.Group].columns))
+			state := e.states[task.Group]
+			files := 0
+			if task.Op == opWrite {
+				files = min(state.PerTask, state.Destinations)
+			}
+			holding[mem.Columns] = columnsBytes(len(state.columns), files)
 		}
 		holdings[i] = holding
 	}
@@ -178,6 +181,20 @@ func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Hold
 		all.Add(holding, 1)
 	}
 	return all, nil
+}
+
+// columnsBytes is for the readers of a task, and the writers of its data files, however few its rows are.
+func columnsBytes(columns, files int) int64 {
+	const readBytes, writtenBytes = 6 << 10, 600
+	return int64(columns) * (readBytes + writtenBytes*int64(files))
+}
+
+// MostColumnsBytes bounds what a table of that many columns adds to the tasks of one process, without any I/O.
+func (p *Plan) MostColumnsBytes(columns int) (bytes int64) {
+	for _, g := range p.Groups {
+		bytes += columnsBytes(columns, g.Destinations)
+	}
+	return bytes
 }
 
 // newFragmentBytes is for the entries of all destinations, in the actions, the transaction and the manifest.
@@ -191,7 +208,7 @@ func (e *estimator) newFragmentBytes() (bytes int64) {
 
 // committing is for checking the maps, and for giving rows their ids.
 func (e *estimator) committing() mem.Holding {
-	all := mem.Holding{"new fragments": e.newFragmentBytes()}
+	all := mem.Holding{mem.NewFragments: e.newFragmentBytes()}
 	for _, state := range e.states {
 		all.Add(mem.Holding{"row maps": openMapBytes(state.Group), "deletions": deletionBytes(state, state.Rows)}, 1)
 		files := min(max(len(state.Sources), state.Destinations), parallel.IOConcurrency)
