@@ -63,20 +63,13 @@ func nthLive(positions []uint64, n int) int {
 // Copy writes a permutation as one file, and returns its size. The options may cut the destinations and the blocks
 // at other places. It fails unless the rows without a position are exactly the deleted ones of the options' sources.
 func Copy(ctx context.Context, out io.Writer, r *Reader, options Options) (size int64, err error) {
-	// Where the totals differ, a row differs too, and that makes the better message.
-	sources := options.sourceRows()
-	if options.DeletedOf == nil && sources.live != r.info.Live {
-		if err := r.eachBlock(ctx, sources, ExactDeletions, nil); err != nil {
-			return 0, err
-		}
-	}
 	w, err := NewWriter(out, options)
 	if err != nil {
 		return 0, err
 	}
 	defer w.Abort()
 	write := func(_ uint64, _, live []uint64) error { return w.Write(live) }
-	if err := r.eachBlock(ctx, sources, ExactDeletions, write); err != nil {
+	if err := r.eachBlock(ctx, options.sourceRows(), ExactDeletions, write); err != nil {
 		return 0, err
 	}
 	if err := w.Close(); err != nil {

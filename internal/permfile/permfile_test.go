@@ -240,10 +240,9 @@ func TestCheckComparesDeletions(t *testing.T) {
 	testkit.WantError(t, err, errs.ErrInvalid, "row 1 of fragment 9 is live, but has no position")
 	err = permfile.Check(ctx, r, with(1)[:1], permfile.AnyDeletions)
 	testkit.WantError(t, err, errs.ErrInvalid, "has 2 sources, expected 1")
-	m.Sources = with()
-	m.DestinationRows = []uint32{5}
+	m.Sources = with(2)
 	_, err = permfile.Copy(ctx, new(bytes.Buffer), r, m.Options)
-	testkit.WantError(t, err, errs.ErrInvalid, "row 1 of fragment 9 is live, but has no position")
+	testkit.WantError(t, err, errs.ErrInvalid, "row 2 of fragment 9 is deleted, but has a position")
 }
 
 // everyForm is the move of the fixture. Its positions follow from arithmetic alone, so they never change. Block by
