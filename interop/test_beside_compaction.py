@@ -143,7 +143,6 @@ def test_rows_after_a_pin_move_no_pinned_fragment(path):
         assert_nothing_to_do(path, "--by", "key")
 
 
-@pytest.mark.skipif(LANCE < 15, reason="an older compaction joins all files under the table's limit")
 def test_deleted_rows_under_a_byte_limit_start_no_endless_rewrites(path):
     append_wide(path, shuffled(0, 3000) * 10)
     remap("recluster", path, "--by", "key")
@@ -155,7 +154,9 @@ def test_deleted_rows_under_a_byte_limit_start_no_endless_rewrites(path):
     assert_nothing_to_do(path, "--by", "key")
     assert stock_rewrites(path) > 0
     remap("recluster", path, "--by", "key")
-    stock_rewrites(path)
+    # An older compaction goes by rows alone, and so joins these files once more.
+    assert (stock_rewrites(path) > 0) == (LANCE < 15)
+    assert (max(file_sizes(path)) > LIMIT) == (LANCE < 15)
     assert_nothing_to_do(path, "--by", "key")
     assert stock_rewrites(path) == 0
 
@@ -186,11 +187,10 @@ def test_files_that_come_out_small_after_a_deleted_row_are_not_sorted_again(path
         assert stock_rewrites(path) == 0
 
 
-@pytest.mark.skipif(LANCE >= 15, reason="a newer compaction knows the table's limit")
-def test_what_an_older_compaction_joins_under_the_tables_limit_stays(path):
+def test_only_an_older_compaction_joins_files_at_the_tables_limit_and_its_work_stays(path):
     append_wide(path, shuffled(0, 3000))
     remap("recluster", path, "--by", "key")
-    assert stock_rewrites(path) > 0
+    assert (stock_rewrites(path) > 0) == (LANCE < 15)
     for _ in range(3):
         assert_nothing_to_do(path, "--by", "key")
         stock_rewrites(path)
