@@ -137,6 +137,10 @@ var (
 // BuiltEntries is for building segments from rows, where none is translated beside them.
 var BuiltEntries = share("index builds", 20)
 
+// FedEntries is for those that a scatter or write task builds from the rows that it scans. It comes out of the
+// task's budget before any other share.
+var FedEntries = share("hosting task", 8)
+
 // Matching the rows of two versions.
 var (
 	MatchScans = share("match", 8)

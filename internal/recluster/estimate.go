@@ -31,7 +31,12 @@ func (p *Plan) Estimate(
 ) (mem.Estimate, error) {
 	process := engine.Process{Read: read, Tasks: len(p.Tasks), StoredBytes: p.StoredBytes(), Memory: resources.Memory}
 	resources = resources.ForWork(read.Root)
-	w := &worker{Plan: p, run: &engine.Run{Resources: resources}, read: read, groups: map[int]*groupState{}}
+	extension, err := reindex.NewExtension(ctx, read, reindex.ChoicesIn(p.Indexes))
+	if err != nil {
+		return mem.Estimate{}, err
+	}
+	run := &engine.Run{Resources: resources}
+	w := &worker{Plan: p, run: run, read: read, extension: extension, groups: map[int]*groupState{}}
 	e := &estimator{worker: w, observed: observed}
 	if err := e.measureGroups(ctx); err != nil {
 		return mem.Estimate{}, err
@@ -40,7 +45,7 @@ func (p *Plan) Estimate(
 	if err != nil {
 		return mem.Estimate{}, err
 	}
-	covering, err := e.coverDemand(ctx)
+	covering, err := extension.Demand(ctx, reindex.Resources{Threads: run.Threads, Memory: run.Memory}, p.Indexes)
 	if err != nil {
 		return mem.Estimate{}, err
 	}
@@ -124,14 +129,6 @@ func sampledBytes(ctx context.Context, source lancefile.Source, column *array.Ty
 	return bytes / max(rows, 1), err
 }
 
-func (e *estimator) coverDemand(ctx context.Context) (reindex.Demand, error) {
-	extension, err := reindex.NewExtension(ctx, e.read, reindex.ChoicesIn(e.Indexes))
-	if err != nil {
-		return reindex.Demand{}, err
-	}
-	return extension.Demand(ctx, reindex.Resources{Threads: e.run.Threads, Memory: e.run.Memory}, e.Indexes)
-}
-
 func (e *estimator) indexDemand(ctx context.Context) (reindex.Demand, error) {
 	if !slices.ContainsFunc(e.Tasks, func(task engine.Task) bool { return reindex.IsTask(task, e.Indexes) }) {
 		return reindex.Demand{}, nil
@@ -157,14 +154,23 @@ func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Hold
 	workers, each := e.shareOut(tasks)
 	holdings := make([]mem.Holding, len(tasks))
 	for i, task := range tasks {
-		// The tasks of a group are alike.
-		if i > 0 && task.Group == tasks[i-1].Group && task.Op == tasks[i-1].Op {
+		// The tasks of a group are alike, but for the segments that they build.
+		hosts := e.extension.LeastToFeed(task.Name) > 0
+		if i > 0 && task.Group == tasks[i-1].Group && task.Op == tasks[i-1].Op && !hosts {
 			holdings[i] = holdings[i-1]
 			continue
 		}
-		holding, err := e.task(ctx, task, each)
+		own := each
+		if hosts {
+			own.memory = each.memory.Without(mem.FedEntries)
+		}
+		holding, err := e.task(ctx, task, own)
 		if err != nil {
 			return nil, err
+		}
+		if hosts {
+			resources := reindex.Resources{Threads: each.threads, Memory: each.memory}
+			holding["new index entries"] = e.extension.FedBytes(ctx, task.Name, resources)
 		}
 		if task.Op == opScatter || task.Op == opWrite {
 			// Each has a reader, a writer and their metadata, however few its rows are.

@@ -90,10 +90,7 @@ func (w *worker) group(ctx context.Context, position int) (*groupState, error) {
 	if err != nil {
 		return nil, err
 	}
-	starts := []int64{0}
-	for i, source := range sources {
-		starts = append(starts, starts[i]+int64(source.Rows))
-	}
+	starts := startsOf(sources)
 	if rows := starts[len(sources)]; rows != g.Rows {
 		return nil, errs.Corrupt("the plan of job %s has %d rows in group %d, but its sources have %d",
 			w.ID, g.Rows, position, rows)
@@ -117,6 +114,14 @@ func (w *worker) group(ctx context.Context, position int) (*groupState, error) {
 	}
 	w.groups[position] = state
 	return state, nil
+}
+
+func startsOf(sources []table.RowCount) []int64 {
+	starts := []int64{0}
+	for i, source := range sources {
+		starts = append(starts, starts[i]+int64(source.Rows))
+	}
+	return starts
 }
 
 // span is some rows of a group, by their positions: the physical rows of its sources laid end to end.

@@ -55,7 +55,7 @@ func (t *writeTask) rowSource(ctx context.Context) rowSource {
 	parts := slices.DeleteFunc(slices.Clone(t.parts), func(part mapPart) bool {
 		return slices.Max(part.totals[labels.first:labels.end]) == 0
 	})
-	return t.fromSources(t.state, parts, labels, func(part mapPart, m *openMap) (span, error) {
+	return t.fromSources(t.state, parts, labels, t.feed, func(part mapPart, m *openMap) (span, error) {
 		from, to, err := table.RowsOfLabels(ctx, m.Map, labels.first, labels.end)
 		return span{part.rows.from + from, part.rows.from + to}, err
 	})

@@ -171,7 +171,7 @@ func (p *planner) addGroup(ctx context.Context, chosen pick.Group) error {
 
 // planIndexes refuses now what the commit would refuse after all the work.
 func (p *planner) planIndexes(ctx context.Context) error {
-	choices, err := p.chooseBuilds()
+	choices, err := p.chooseBuilds(ctx)
 	if err != nil {
 		return err
 	}

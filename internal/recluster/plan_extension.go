@@ -3,10 +3,12 @@ package recluster
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -41,7 +43,7 @@ func (p *planner) withGaps(segment string, covered *roaring.Bitmap) *roaring.Bit
 }
 
 // chooseBuilds returns the choices that cover the sources of the plan's groups, and index the key.
-func (p *planner) chooseBuilds() (reindex.Choices, error) {
+func (p *planner) chooseBuilds(ctx context.Context) (reindex.Choices, error) {
 	choices := reindex.Choices{ByIndex: map[string]reindex.Choice{}}
 	if p.IndexKey {
 		var err error
@@ -55,10 +57,61 @@ func (p *planner) chooseBuilds() (reindex.Choices, error) {
 	for _, g := range p.plan.Groups {
 		sources.AddMany(g.Sources)
 	}
+	if len(p.gaps) == 0 {
+		return choices, nil
+	}
+	hosts, err := p.hosts(ctx)
+	if err != nil {
+		return choices, err
+	}
 	for _, gap := range p.gaps {
-		choices.ByIndex[gap.Name] = gap.Choice(p.Snapshot, sources, p.TaskBytes)
+		// The labels go by the partitions of these segments, so no row moves before they are built.
+		if gap.Name == p.ByIndex {
+			choices.ByIndex[gap.Name] = gap.Choice(p.Snapshot, sources, p.TaskBytes)
+		} else {
+			choices.ByIndex[gap.Name] = gap.HostedChoice(p.Snapshot, sources, p.TaskBytes, hosts, p.Memory)
+		}
 	}
 	return choices, nil
+}
+
+// hosts shares out the rows of all sources among the tasks that scan their columns.
+func (p *planner) hosts(ctx context.Context) ([]reindex.TaskRows, error) {
+	var hosts []reindex.TaskRows
+	for position, g := range p.plan.Groups {
+		sources, err := p.RowCounts(ctx, g.Sources)
+		if err != nil {
+			return nil, err
+		}
+		state := &groupState{Group: g, starts: startsOf(sources)}
+		stage, tasks, rowsOf := engine.Write, g.writeTasks(), g.sourceRowsOf
+		if g.Scatters > 0 {
+			stage, tasks, rowsOf = engine.Scatter, g.Scatters, g.scatteredRows
+		}
+		for part := range tasks {
+			host := reindex.TaskRows{Task: partName(stage, position, part)}
+			for _, rows := range state.pieces(rowsOf(part), math.MaxUint32) {
+				fragment := p.Fragment(g.Sources[rows.source])
+				host.Rows = append(host.Rows, reindex.Stretch{Fragment: fragment, First: rows.first, End: rows.end})
+			}
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts, nil
+}
+
+// sourceRowsOf returns about those that a write task of a compaction scans. That of any other job scans about all.
+func (g Group) sourceRowsOf(part int) span {
+	perDestination := max(g.DestinationRows, g.rowsPerDestination())
+	bound := func(label int) int64 {
+		live := int64(label) * perDestination
+		if live >= g.LiveRows && label > 0 {
+			return g.Rows
+		}
+		return int64(float64(live) * float64(g.Rows) / float64(max(g.LiveRows, 1)))
+	}
+	labels := g.labelsOf(part)
+	return span{bound(labels.first), bound(labels.end)}
 }
 
 // KeyIndexes returns the choices that give a zone map to each column of a key that has no index to prune by.

@@ -95,16 +95,15 @@ var errFetchingIsSlow = errors.New("reading single rows is slow")
 func (l *sortedLane) fetch(ctx context.Context, source rowSource, checksums [][]uint64, memory mem.Budget) error {
 	numbers := l.newPlacer([]*array.Type{rowNumberType}, memory.For(mem.FetchedNumbers))
 	defer numbers.Close()
-	started := time.Now()
-	if err := l.placeNumbers(ctx, source, checksums, numbers); err != nil {
+	scan, err := l.placeNumbers(ctx, source, checksums, numbers)
+	if err != nil {
 		return err
 	}
-	scan := time.Since(started)
 
 	f := &fetcher{sortedLane: l, column: l.state.columns[l.columns[0]], allowed: fetchHeadStart + scan}
 	f.stretch = array.New(f.column)
 	f.perRow = fetchPatience * float64(scan) / float64(l.positions.count())
-	err := f.copyRows(ctx, numbers, int(fetchedRows(f.column, memory)))
+	err = f.copyRows(ctx, numbers, int(fetchedRows(f.column, memory)))
 	if errors.Is(err, errFetchingIsSlow) {
 		return nil
 	}
@@ -112,12 +111,16 @@ func (l *sortedLane) fetch(ctx context.Context, source rowSource, checksums [][]
 }
 
 // placeNumbers scans the sources, and places each row's number in the group instead of its value.
+// It returns how long that took, apart from making index entries.
 func (l *sortedLane) placeNumbers(
 	ctx context.Context, source rowSource, checksums [][]uint64, placer *sorting.Placer,
-) error {
+) (time.Duration, error) {
 	numbers := array.New(rowNumberType)
 	var positions []uint64
-	return source(ctx, l.columns, l.pager.batchBytes(), checksums, func(b *batch) error {
+	var indexing time.Duration
+	started := time.Now()
+	err := source(ctx, l.columns, l.pager.batchBytes(), checksums, func(b *batch) error {
+		indexing += b.indexing
 		values := mem.Cast[uint64](numbers.Reset().Extend(len(b.addresses)))
 		for i := range values {
 			values[i] = uint64(b.first) + uint64(i)
@@ -125,6 +128,7 @@ func (l *sortedLane) placeNumbers(
 		positions = l.positionsOf(b, positions)
 		return placer.Add(ctx, []*array.Array{numbers}, positions)
 	})
+	return time.Since(started) - indexing, err
 }
 
 // copyRows reads one step while it writes the one before.

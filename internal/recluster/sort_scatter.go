@@ -9,11 +9,14 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/recluster/keyrange"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/sweep"
 )
 
 // scatterByKey is the scatter task of a large sort. It spills its rows by ranges of the key, and counts those of each.
-func (w *worker) scatterByKey(ctx context.Context, state *groupState, part int, share share) (*scatterResult, error) {
+func (w *worker) scatterByKey(
+	ctx context.Context, state *groupState, part int, share share, feed *reindex.Feed,
+) (*scatterResult, error) {
 	result := &scatterResult{}
 	m, err := w.newMapWriter(ctx, state, state.partRows(part), share)
 	if err != nil {
@@ -24,7 +27,7 @@ func (w *worker) scatterByKey(ctx context.Context, state *groupState, part int, 
 		return result, err
 	}
 	result.Totals = make([]uint32, state.Buckets)
-	b := &bucketer{mapWriter: m, part: part, ranges: ranges, totals: result.Totals}
+	b := &bucketer{mapWriter: m, part: part, ranges: ranges, totals: result.Totals, feed: feed}
 	b.partitions.mapWriter = m
 	return result, w.writeSpill(ctx, state, b.read, share, result)
 }
@@ -36,6 +39,7 @@ type bucketer struct {
 	ranges     *keyrange.Labeller
 	partitions partitionReader
 	totals     []uint32
+	feed       *reindex.Feed
 
 	batch           batch
 	keys            keyrange.Keys
@@ -55,6 +59,9 @@ func (b *bucketer) read(ctx context.Context, _ []int, bytes int, checksums [][]u
 	return b.scansOf(ctx, b.state, pieces, scanned, bytes).Each(ctx, 1, func(_, i int, scan table.Scan) error {
 		return scan.Each(ctx, func() error {
 			rows := piece{pieces[i].source, scan.First, scan.First + int64(scan.Rows)}
+			if err := b.feed.Offer(b.state.Sources[rows.source], rows.first, scan.Batch); err != nil {
+				return err
+			}
 			if err := b.takeColumns(ctx, scan.Batch, rows); err != nil {
 				return err
 			}

@@ -58,7 +58,7 @@ func (s *groupState) sortedCopyMemory(task mem.Budget) mem.Budget {
 // fromPermutation reads all sources of a small sort.
 func (t *writeTask) fromPermutation() rowSource {
 	all := func(part mapPart, _ *openMap) (span, error) { return part.rows, nil }
-	return t.fromSources(t.state, t.parts, t.state.labelsOf(t.part), all)
+	return t.fromSources(t.state, t.parts, t.state.labelsOf(t.part), t.feed, all)
 }
 
 // sortedLane moves some columns to their destinations, which it fills one after the other.

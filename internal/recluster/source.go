@@ -3,11 +3,13 @@ package recluster
 import (
 	"context"
 	"math"
+	"time"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/sweep"
 )
 
@@ -18,6 +20,8 @@ type batch struct {
 	addresses []uint64
 	// For rows from a source, first is the number of the first in the group.
 	first int64
+	// indexing is how long it took to make index entries of those rows.
+	indexing time.Duration
 	// For rows from a spill, part is the scatter task that wrote it, and run counts the runs of all spills so far.
 	part, run int
 }
@@ -33,11 +37,13 @@ type labelRange struct{ first, end int }
 const sweepRows = 1 << 17
 
 // fromSources reads the rows of some parts whose labels lie in a range. Within says which rows of a part to read.
+// The feed is offered all of those.
 func (w *worker) fromSources(
-	state *groupState, parts []mapPart, labels labelRange, within func(mapPart, *openMap) (span, error),
+	state *groupState, parts []mapPart, labels labelRange, feed *reindex.Feed,
+	within func(mapPart, *openMap) (span, error),
 ) rowSource {
 	return func(ctx context.Context, columns []int, bytes int, checksums [][]uint64, visit func(*batch) error) error {
-		r := &sourceReader{state: state, checksums: checksums, labels: labels, visit: visit}
+		r := &sourceReader{state: state, checksums: checksums, labels: labels, feed: feed, visit: visit}
 		types := state.typesOf(columns)
 		readPart := func(part mapPart) (err error) {
 			r.part = part.number
@@ -86,6 +92,7 @@ type sourceReader struct {
 	state     *groupState
 	checksums [][]uint64
 	labels    labelRange
+	feed      *reindex.Feed
 	visit     func(*batch) error
 
 	// part is the one being read, and rowMap its map.
@@ -118,6 +125,11 @@ func (r *sourceReader) read(ctx context.Context, scanner *lancefile.Scanner, p p
 			r.hashes = column.Hashes(r.hashes)
 			addToChecksums(r.checksums[c], r.hashes, b.addresses, r.part, r.state.spilled.perBucket)
 		}
+		started := time.Now()
+		if err := r.feed.Offer(r.state.Sources[p.source], scanner.First, b.columns); err != nil {
+			return err
+		}
+		b.indexing = time.Since(started)
 		return r.visit(b)
 	})
 }

@@ -10,7 +10,7 @@
 //	large, with given labels  labels a part     spills it               reads the spills
 //	large, a compaction       labels a part     nothing                 reads some sources
 //
-// Beside the labels, segments are built for the sources that an index does not cover. Index tasks come last,
+// The tasks that read the sources also build segments for the rows that an index lacks. Index tasks come last,
 // and beside them the parts of a row map are joined.
 package recluster
 

@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
 // A spill is runs of rows, each cut by bucket: the labels of one write task, or in a sort a range of the key.
@@ -41,9 +42,11 @@ type spillIndex struct {
 }
 
 // scatter spills some of a group's rows.
-func (w *worker) scatter(ctx context.Context, state *groupState, number int, share share) (*scatterResult, error) {
+func (w *worker) scatter(
+	ctx context.Context, state *groupState, number int, share share, feed *reindex.Feed,
+) (*scatterResult, error) {
 	if state.sorted {
-		return w.scatterByKey(ctx, state, number, share)
+		return w.scatterByKey(ctx, state, number, share, feed)
 	}
 	result := &scatterResult{}
 	part, rows, err := w.partToScatter(ctx, state, number, share, &result.mapResult)
@@ -52,7 +55,8 @@ func (w *worker) scatter(ctx context.Context, state *groupState, number int, sha
 	}
 	allLabels := labelRange{0, state.Destinations}
 	within := func(mapPart, *openMap) (span, error) { return rows, nil }
-	return result, w.writeSpill(ctx, state, w.fromSources(state, []mapPart{part}, allLabels, within), share, result)
+	source := w.fromSources(state, []mapPart{part}, allLabels, feed, within)
+	return result, w.writeSpill(ctx, state, source, share, result)
 }
 
 // writeSpill adds the file to result.
@@ -74,20 +78,27 @@ func (w *worker) writeSpill(
 	return nil
 }
 
+// scatteredRows returns those of a scatter task.
+func (g Group) scatteredRows(number int) span {
+	if g.MapParts > 0 {
+		return g.partRows(number)
+	}
+	each := g.Rows / int64(g.Scatters)
+	if number+1 == g.Scatters {
+		return span{each * int64(number), g.Rows}
+	}
+	return span{each * int64(number), each * int64(number+1)}
+}
+
 // partToScatter returns a task's rows and their map. If no label task could write that, it does, and fills in labelled.
 func (w *worker) partToScatter(
 	ctx context.Context, state *groupState, number int, share share, labelled *mapResult,
 ) (mapPart, span, error) {
+	rows := state.scatteredRows(number)
 	if state.MapParts == 0 {
-		each := state.Rows / int64(state.Scatters)
-		rows := span{each * int64(number), each * int64(number+1)}
-		if number+1 == state.Scatters {
-			rows.to = state.Rows
-		}
 		whole, err := w.loadPart(ctx, state, 0)
 		return whole, rows, err
 	}
-	rows := state.partRows(number)
 	if !w.samplesInParts(state.Group) {
 		part, err := w.loadPart(ctx, state, number)
 		return part, rows, err

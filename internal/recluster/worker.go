@@ -107,8 +107,6 @@ func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
 			return w.label(ctx, state, task.Part, each)
 		case opSample:
 			return w.sample(ctx, state, task.Part, each)
-		case opScatter:
-			return w.scatter(ctx, state, task.Part, each)
 		case opRowIDs:
 			return &engine.Output{}, w.writeLineage(ctx, state.position, each)
 		case opRemoveSpills:
@@ -118,9 +116,29 @@ func (w *worker) doRowTasks(ctx context.Context, tasks []engine.Task) error {
 		case opCopyMapPart:
 			return &engine.Output{}, w.run.LeaveToCommit(ctx, w.copyMapPart(ctx, state, task.Part))
 		default:
-			return w.write(ctx, state, task.Part, each)
+			return w.moveRows(ctx, state, task, each)
 		}
 	})
+}
+
+// moveRows does a scatter or a write task, and builds the segments of the extension that it hosts.
+func (w *worker) moveRows(ctx context.Context, state *groupState, task engine.Task, s share) (engine.Result, error) {
+	feed, err := w.extension.Feed(ctx, w.run, task.Name, reindex.Resources{Threads: s.threads, Memory: s.memory})
+	if err != nil {
+		return nil, err
+	}
+	defer feed.Close()
+	s.memory = feed.Memory
+	var result engine.Result
+	if task.Op == opScatter {
+		result, err = w.scatter(ctx, state, task.Part, s, feed)
+	} else {
+		result, err = w.write(ctx, state, task.Part, s, feed)
+	}
+	if err != nil {
+		return result, err
+	}
+	return result, feed.Finish()
 }
 
 // forgetPartitions frees what labelling by a vector index has loaded.
@@ -140,9 +158,10 @@ type share struct {
 func (w *worker) shareOut(tasks []engine.Task) (workers int, each share) {
 	const otherFiles, filesPerLane = 32, 6
 	filesPerTask := filesPerLane
-	var mapBytes int64
+	var mapBytes, entryBytes int64
 	for _, task := range tasks {
 		g := w.Groups[task.Group]
+		entryBytes = max(entryBytes, w.extension.LeastToFeed(task.Name).Bytes())
 		if task.Op == opWrite {
 			filesPerTask = max(filesPerTask, g.PerTask+filesPerLane)
 		}
@@ -156,7 +175,8 @@ func (w *worker) shareOut(tasks []engine.Task) (workers int, each share) {
 	}
 	memory := w.run.Memory
 	threads := w.threadsWithinMemory()
-	workers = max(min(threads, len(tasks), files/filesPerTask, int(memory.For(mem.MapCounts).Count(mapBytes))), 1)
+	fitting := min(memory.For(mem.MapCounts).Count(mapBytes), memory.For(mem.FedEntries).Count(entryBytes))
+	workers = max(min(threads, len(tasks), files/filesPerTask, int(fitting)), 1)
 
 	each.threads = max(min(threads/workers, (files/workers-filesPerTask)/filesPerLane), 1)
 	each.memory = memory.Split(workers)

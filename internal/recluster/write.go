@@ -13,6 +13,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -53,6 +54,7 @@ type writeTask struct {
 	state *groupState
 	part  int
 	share share
+	feed  *reindex.Feed
 	// parts are those of the group's row map.
 	parts  []mapPart
 	result *writeResult
@@ -72,13 +74,15 @@ type destination struct {
 	file   *lancefile.FileWriter
 }
 
-func (w *worker) write(ctx context.Context, state *groupState, part int, share share) (*writeResult, error) {
+func (w *worker) write(
+	ctx context.Context, state *groupState, part int, share share, feed *reindex.Feed,
+) (*writeResult, error) {
 	result := &writeResult{}
 	parts, err := w.loadParts(ctx, state)
 	if err != nil {
 		return result, err
 	}
-	t := &writeTask{worker: w, state: state, part: part, share: share, parts: parts, result: result}
+	t := &writeTask{worker: w, state: state, part: part, share: share, feed: feed, parts: parts, result: result}
 	defer t.removeReplaced(ctx)
 	if err := t.writeAndCheck(ctx); err != nil {
 		return result, err

@@ -10,27 +10,30 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
-	"github.com/rowremap/remap/internal/lance/pb"
-	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/sweep"
 )
 
 // build is that of a task whose segment is made from rows. The task's only input is the model, none of whose entries
 // are read.
 type build struct {
 	field *table.FieldColumn
-	rows  int64
+	// stretches has the rows that the segment gets, and rows counts them.
+	stretches []Stretch
+	rows      int64
 	// bytes is about the size of the new segment, and least the memory that making it needs.
 	bytes int64
 	least mem.Budget
 	// creates says that the model is in no table, since the index is new.
 	creates bool
+	// host is nil unless a task that scans the rows builds the segment.
+	host *Host
+	// checkedOnceMerged is set for a segment of an extension that may lack rows of its fragments. Only the entries
+	// of the segment that is made of it can be counted.
+	checkedOnceMerged bool
 }
 
 // newBuild returns a task that makes a segment like a model, for fragments of the table or of the moves.
@@ -58,6 +61,7 @@ func (c *Carry) newBuild(
 		return nil, err
 	}
 	task.build = &build{field: field, rows: c.physicalRows(fragments), least: least}
+	task.build.stretches = wholeFragments(c.fragments(fragments))
 	task.build.bytes = c.estimateBuild(task)
 	return task, nil
 }
@@ -86,6 +90,9 @@ func (c *Carry) estimateBuild(task *SegmentTask) int64 {
 func (c *Carry) buildKey(task *SegmentTask) string {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "built %q %s %d\n", task.Index(), task.Inputs[0].UUID, task.build.field.Field.Field.Id)
+	if host := task.build.host; host != nil {
+		fmt.Fprintln(hash, *host)
+	}
 	for _, fragment := range c.fragments(task.Covered) {
 		fmt.Fprintln(hash, fragment.Id)
 		for _, file := range fragment.Files {
@@ -99,24 +106,36 @@ func (c *Carry) buildKey(task *SegmentTask) string {
 
 // buildAndCheck takes a job that has the folder and the fragments of the new segment.
 func (w *writer) buildAndCheck(ctx context.Context, task *SegmentTask, job *index.Job) error {
+	read := func(ctx context.Context, rows *batcher) error { return rows.read(ctx, task.build.stretches) }
+	if err := w.buildFrom(ctx, task, job, w.buildMemory(), read); err != nil {
+		return err
+	}
+	if task.build.checkedOnceMerged {
+		return nil
+	}
+	return w.checkEntries(ctx, task, job.Output)
+}
+
+// buildFrom writes the segment of the rows that read hands to a batcher.
+func (w *writer) buildFrom(
+	ctx context.Context, task *SegmentTask, job *index.Job, memory mem.Budget,
+	read func(context.Context, *batcher) error,
+) error {
 	err := index.Build(ctx, &index.BuildJob{
 		Model:   task.Inputs[0].files,
 		Output:  job.Output,
-		Memory:  w.buildMemory(),
+		Memory:  memory,
 		Threads: parallel.Threads(w.threads),
 		Covered: job.Covered,
 		Rows:    task.build.rows,
 		Read: func(ctx context.Context, visit func(index.Batch) error) error {
-			return w.readRows(ctx, task, visit)
+			return read(ctx, &batcher{writer: w, task: task, visit: visit})
 		},
 	})
 	if errors.Is(err, errs.ErrUnsupported) && !task.build.creates {
 		return &BuildRefusal{Index: task.Index(), Cause: err}
 	}
-	if err != nil {
-		return err
-	}
-	return w.checkEntries(ctx, task, job.Output)
+	return err
 }
 
 // BuildRefusal says that an index cannot take the value of some row, which only building its segment shows.
@@ -137,56 +156,4 @@ func (w *writer) buildMemory() mem.Budget {
 		return w.jobMemory()
 	}
 	return w.memory.For(mem.BuiltEntries).Split(w.workers)
-}
-
-func (w *writer) readRows(ctx context.Context, task *SegmentTask, visit func(index.Batch) error) error {
-	field := task.build.field
-	fragments := w.fragments(task.Covered)
-	var entries []uint64
-	scans := w.Head.ScanFragments(ctx, w.memory.Split(w.workers), fragments, field, true)
-	return scans.Each(ctx, 1, func(_, i int, scan table.Scan) error {
-		fragment := fragments[i]
-		all, err := w.entriesOf(ctx, task, fragment)
-		if err != nil {
-			return err
-		}
-		cursor := all.Cursor()
-		deleted := scan.Deleted.Iterator()
-		batch := index.Batch{Fragment: uint32(fragment.Id)}
-		return scan.EachValues(ctx, field, func(values *array.Array) error {
-			end := uint64(batch.First) + uint64(values.Len)
-			if end > fragment.PhysicalRows {
-				return errs.Corrupt("fragment %d has more values than its %d rows", fragment.Id, fragment.PhysicalRows)
-			}
-			entries = slices.Grow(entries[:0], values.Len)[:values.Len]
-			cursor.Fill(entries)
-			for deleted.HasNext() && uint64(deleted.PeekNext()) < end {
-				entries[deleted.Next()-batch.First] = index.Dead
-			}
-			batch.Values = values
-			batch.Entries = entries
-			if err := visit(batch); err != nil {
-				return err
-			}
-			batch.First = uint32(end)
-			return nil
-		})
-	})
-}
-
-// entriesOf returns what a segment stores for each physical row of a fragment.
-func (c *Carry) entriesOf(ctx context.Context, task *SegmentTask, fragment *pb.DataFragment) (rowids.Sequence, error) {
-	if !task.HoldsRowIDs() {
-		first := sweep.Address(uint32(fragment.Id), 0)
-		return rowids.Sequence{{First: first, Rows: uint32(fragment.PhysicalRows), Step: 1}}, nil
-	}
-	ids, err := c.Head.RowIDs(ctx, fragment)
-	if err != nil {
-		return nil, err
-	}
-	if ids.Len() != fragment.PhysicalRows {
-		return nil, errs.Corrupt("fragment %d has %d row ids for %d rows",
-			fragment.Id, ids.Len(), fragment.PhysicalRows)
-	}
-	return ids, nil
 }

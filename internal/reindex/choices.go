@@ -24,6 +24,8 @@ type Choice struct {
 	Takes []string `json:"takes,omitempty"`
 	// Covers has the fragments of each segment that is built from rows.
 	Covers [][]uint32 `json:"covers,omitempty"`
+	// Hosts is empty, or has an entry for each of Covers, whose fragments are then in the order of the host's scan.
+	Hosts []Host `json:"hosts,omitempty"`
 	// Creates is set for a new index.
 	Creates *Creation `json:"creates,omitempty"`
 }

@@ -138,7 +138,9 @@ func (c *Carry) describeInput(i int, later []int, covered *roaring.Bitmap) *Segm
 	input := &SegmentInput{Segment: c.indexes.Segments[i], excluded: roaring.New()}
 	for _, sibling := range c.candidates[input.Index] {
 		stored := c.after.Segments[sibling].Stored
-		if slices.Contains(later, sibling) {
+		// The segments of an extension that name the same fragment each have some of its rows.
+		shareRows := c.Extension != nil && c.isBuilt(input.Segment) && c.isBuilt(c.indexes.Segments[sibling])
+		if slices.Contains(later, sibling) && !shareRows {
 			input.excluded.Or(stored)
 		} else if stored != nil {
 			input.excluded.Or(roaring.AndNot(stored, input.Stored))

@@ -35,6 +35,8 @@ type Gap struct {
 	least mem.Budget
 	// rowBytes is about the size of an indexed value.
 	rowBytes int64
+	// summarizes says that the index has zones, which are made of whole fragments.
+	summarizes bool
 }
 
 // Gaps returns, by name, those of the indexes that lack any of some fragments. It reads the metadata of their files.
@@ -72,6 +74,7 @@ func (g *Gap) inspect(ctx context.Context, s *table.Snapshot) error {
 	g.Model = task.Inputs[0].UUID
 	g.least = task.build.least
 	g.rowBytes = valueBytes(task.build.field.Field)
+	g.summarizes = task.Inputs[0].files.Type.Summarizes
 	return nil
 }
 
@@ -130,13 +133,28 @@ func shareOut(fragments []*pb.DataFragment, runs int) [][]uint32 {
 // addExtensions adds a task for each segment that the choices cover.
 func (c *Carry) addExtensions(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(c.Choices.ByIndex)) {
-		for _, fragments := range c.Choices.ByIndex[name].Covers {
-			task, err := c.newExtension(ctx, name, roaring.BitmapOf(fragments...))
-			if err != nil {
-				return errs.At(err, "index %q", name)
-			}
-			c.Tasks = append(c.Tasks, task)
+		if err := c.addExtensionsOf(ctx, name, c.Choices.ByIndex[name]); err != nil {
+			return errs.At(err, "index %q", name)
 		}
+	}
+	return nil
+}
+
+func (c *Carry) addExtensionsOf(ctx context.Context, name string, choice Choice) error {
+	if len(choice.Hosts) > 0 && len(choice.Hosts) != len(choice.Covers) {
+		return errs.Corrupt("the plan has %d tasks for %d new segments", len(choice.Hosts), len(choice.Covers))
+	}
+	for i, fragments := range choice.Covers {
+		task, err := c.newExtension(ctx, name, roaring.BitmapOf(fragments...))
+		if err != nil {
+			return err
+		}
+		if len(choice.Hosts) > 0 {
+			if err := c.giveToHost(task, fragments, choice.Hosts[i]); err != nil {
+				return err
+			}
+		}
+		c.Tasks = append(c.Tasks, task)
 	}
 	return nil
 }

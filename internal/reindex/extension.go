@@ -23,13 +23,30 @@ type Extension struct {
 	carry *Carry
 	// made lacks the segments that are not known to be written. Their models stand in for them.
 	made map[*SegmentTask]NewSegment
+	// byHost has the tasks of each [Host].
+	byHost map[string][]*SegmentTask
 }
 
 // NewExtension returns that of some choices, with nothing written.
 func NewExtension(ctx context.Context, read *table.Snapshot, choices Choices) (*Extension, error) {
 	c := EmptyCarry(CarryRequest{Head: read, Choices: choices})
 	c.after.Live = read.Live
-	return &Extension{carry: c}, c.addExtensions(ctx)
+	if err := c.addExtensions(ctx); err != nil {
+		return nil, err
+	}
+	e := &Extension{carry: c, byHost: map[string][]*SegmentTask{}}
+	for _, task := range c.Tasks {
+		b := task.build
+		if b.host != nil {
+			e.byHost[b.host.Task] = append(e.byHost[b.host.Task], task)
+		}
+		// The carry makes such zones anew from the destinations, so an empty segment serves as well.
+		if index.ReadsColumn(task.Inputs[0].files) {
+			b.stretches = nil
+			b.checkedOnceMerged = true
+		}
+	}
+	return e, nil
 }
 
 // Written returns the extension with all its segments. It builds those that no task has, unless the run is a dry one.
@@ -56,9 +73,10 @@ func (e *Extension) found(ctx context.Context, run *engine.Run) (*Extension, err
 	return found, nil
 }
 
-// Demand is the memory that one process needs to build all its segments.
+// Demand is the memory that one process needs to do all cover tasks.
 func (e *Extension) Demand(ctx context.Context, r Resources, effects []Effect) (Demand, error) {
-	return e.carry.Demand(ctx, r, effects)
+	isHosted := func(effect Effect) bool { return len(effect.Hosts) > 0 }
+	return e.carry.Demand(ctx, r, slices.DeleteFunc(slices.Clone(effects), isHosted))
 }
 
 // Each builds, unless a task has, the segments of an index that have any of some fragments.
@@ -103,7 +121,7 @@ func (e *Extension) describe(task *SegmentTask) (table.Segment, *index.Segment) 
 		dir := e.carry.Head.Path(table.IndicesDir, made.UUID.String())
 		files = files.Written(&index.Output{Store: e.carry.Head.Store, Dir: dir, Files: made.Files})
 	} else {
-		made.UUID = uuid.NewSHA1(uuid.Nil, fmt.Append(nil, task.Index(), task.Covered.ToArray()))
+		made.UUID = uuid.NewSHA1(uuid.Nil, []byte(e.carry.buildKey(task)))
 		made.Files = []*pb.IndexFile{{SizeBytes: uint64(task.build.bytes)}}
 	}
 	segment := model.Segment
@@ -161,11 +179,13 @@ func (c *Carry) addBuilt(ctx context.Context) error {
 // and its Part one in that effect's Covers.
 const opCover = "cover"
 
-// CoverTasks returns those that build the extension of a job that moves rows. They need no other task.
+func (e Effect) coverTasks() int { return len(e.Covers) - len(e.Hosts) }
+
+// CoverTasks returns those that build the segments of an extension which have no host. They need no other task.
 func CoverTasks(effects []Effect) []engine.Task {
 	var tasks []engine.Task
 	for i, effect := range effects {
-		for part := range effect.Covers {
+		for part := range effect.coverTasks() {
 			name := fmt.Sprint("cover-", i, "-", part)
 			tasks = append(tasks, engine.Task{Name: name, Stage: engine.Label, Op: opCover, Group: i, Part: part})
 		}
@@ -174,10 +194,11 @@ func CoverTasks(effects []Effect) []engine.Task {
 }
 
 // NeedCovers makes each task that writes segments wait for the extension, since planning any carry takes all of it.
+// They wait for the hosts already.
 func NeedCovers(tasks []engine.Task, effects []Effect) {
 	var families []string
 	for i, effect := range effects {
-		if len(effect.Covers) > 0 {
+		if effect.coverTasks() > 0 {
 			families = append(families, fmt.Sprint("cover-", i))
 		}
 	}
@@ -193,7 +214,7 @@ func IsCoverTask(task engine.Task, effects []Effect) bool {
 	if task.Op != opCover || task.Stage != engine.Label || task.Group < 0 || task.Group >= len(effects) {
 		return false
 	}
-	return task.Part >= 0 && task.Part < len(effects[task.Group].Covers)
+	return task.Part >= 0 && task.Part < effects[task.Group].coverTasks()
 }
 
 // Do does such tasks.

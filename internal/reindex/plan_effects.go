@@ -91,9 +91,14 @@ func (c *Carry) noteTasks(byName map[string]*Effect) {
 		if task.Rebuilds() {
 			effect.Effect = Rebuilt
 		}
+		extended := roaring.New()
 		for _, input := range task.Inputs {
 			c.noteInput(effect, input)
+			if c.Extension != nil && c.isBuilt(input.Segment) {
+				extended.Or(input.Stored)
+			}
 		}
+		effect.Outline.NewRows += LiveRows(c.Head.FragmentsIn(extended))
 	}
 }
 
@@ -106,7 +111,6 @@ func (c *Carry) noteInput(effect *Effect, input *SegmentInput) {
 		moved := c.physicalRows(roaring.FastAnd(input.Stored, sourcesOf(c.Moves), c.Head.Live))
 		bytes = int64(float64(bytes) * float64(moved) / float64(max(all, 1)))
 	case c.Extension != nil && c.isBuilt(input.Segment):
-		effect.Outline.NewRows += LiveRows(c.Head.FragmentsIn(input.Stored))
 		bytes *= 2 // it is written once as it is built
 	case !input.built:
 		effect.Outline.Replaced++

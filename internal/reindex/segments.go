@@ -203,18 +203,23 @@ func writeMissing(ctx context.Context, run *engine.Run, carry *Carry, works []*s
 		if err != nil {
 			return err
 		}
-		result := &segmentResult{Segment: &segment}
-		result.Files = resultFiles(path.Join(table.IndicesDir, segment.UUID.String()), segment.Files)
-		if err := run.Record(ctx, work.resultName, result); err != nil {
-			return err
-		}
-		work.written = result.Segment
-		return nil
+		return work.record(ctx, run, segment)
 	})
 	if err != nil && slices.ContainsFunc(pieces, func(p piece) bool { return !p.isWhole() }) {
 		run.CleanIfEnded(ctx)
 	}
 	return err
+}
+
+// record takes a segment that was written whole. That of another attempt counts if it was first.
+func (w *segmentWork) record(ctx context.Context, run *engine.Run, segment NewSegment) error {
+	result := &segmentResult{Segment: &segment}
+	result.Files = resultFiles(path.Join(table.IndicesDir, segment.UUID.String()), segment.Files)
+	if err := run.Record(ctx, w.resultName, result); err != nil {
+		return err
+	}
+	w.written = result.Segment
+	return nil
 }
 
 func joinParts(ctx context.Context, run *engine.Run, carry *Carry, works []*segmentWork) error {

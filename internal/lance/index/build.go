@@ -19,9 +19,9 @@ type BuildJob struct {
 	Threads int
 	// Covered lists the fragments of the new segment, in rising order.
 	Covered []uint32
-	// Rows counts their physical rows.
+	// Rows is about how many Read has, deleted ones included.
 	Rows int64
-	// Read hands visit all rows of those fragments, in order. It may be called more than once.
+	// Read hands visit rows of those fragments, and is called once. For zones it has whole fragments, in order.
 	Read func(ctx context.Context, visit func(Batch) error) error
 }
 

@@ -23,8 +23,8 @@ type collector interface {
 // runsDir is where the runs lie, within the new segment's folder, so that cleanup finds those of a job that was killed.
 const runsDir = "staging"
 
-// mostMergedRuns bounds the memory of a merge, which holds a few pages of each input.
-const mostMergedRuns = 8
+// MostMergedRuns bounds the memory of a merge, which holds a few pages of each input.
+const MostMergedRuns = 8
 
 // buildInRuns writes a segment of its own whenever the collector has filled the memory, and merges those runs.
 func buildInRuns(ctx context.Context, job *BuildJob, c collector) error {
@@ -106,11 +106,11 @@ func (r *runs) add(write func(to *Output) error) error {
 
 // mergeAll merges the oldest runs first, and no more of them than it must, so that few entries are written often.
 func (r *runs) mergeAll(ctx context.Context) error {
-	for at := 0; len(r.written) > mostMergedRuns; at++ {
+	for at := 0; len(r.written) > MostMergedRuns; at++ {
 		if at+1 >= len(r.written) {
 			at = 0
 		}
-		count := min(mostMergedRuns, len(r.written)-mostMergedRuns+1, len(r.written)-at)
+		count := min(MostMergedRuns, len(r.written)-MostMergedRuns+1, len(r.written)-at)
 		group := slices.Clone(r.written[at : at+count])
 		if err := r.add(func(to *Output) error { return r.merge(ctx, group, to) }); err != nil {
 			return err

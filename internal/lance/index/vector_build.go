@@ -33,7 +33,7 @@ func checkIVFBuild(ctx context.Context, model *Segment, field *array.Type) (mem.
 		return 0, err
 	}
 	// A merge holds the centroids of each run.
-	merging := mostMergedRuns * int64(len(r.centroids.Data))
+	merging := MostMergedRuns * int64(len(r.centroids.Data))
 	collecting := spareShares * max(r.encoderBytes(), 128<<10)
 	return mem.Budget(r.tableBytes() + merging + collecting), nil
 }
