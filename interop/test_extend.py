@@ -201,11 +201,15 @@ def test_a_recluster_puts_all_rows_in_one_run(path, stable, route):
 
 
 @stable_or_not
-@pytest.mark.parametrize("route", ["sort", "by_index"])
+@pytest.mark.parametrize("route", ROUTES)
 def test_the_same_in_shards_of_small_tasks(path, stable, route):
-    make_with_many_new_rows(path, enable_stable_row_ids=stable)
-    tasks = remap("job", "plan", path, *ROUTES[route], "--target-rows", "9k", "--task-size", "1MiB")["jobs"][0]["tasks"]
-    assert sum(task["name"].startswith("cover-") for task in tasks) > len(EXTENDED)
+    """The tasks' rows start and end within fragments, and so do the segments that they build."""
+    make_with_many_new_rows(path, enable_stable_row_ids=stable).delete("id % 7 = 0 OR id >= 10000 AND id < 13000")
+    (job,) = remap("job", "plan", path, *ROUTES[route], "--target-rows", "6k", "--task-size", "1MiB")["jobs"]
+    assert all(effect["new_rows"] == lance.dataset(path).count_rows("id >= 10000") for effect in job["indexes"])
+    with_tasks = {int(task["name"].split("-")[1]) for task in job["tasks"] if task["name"].startswith("cover-")}
+    expected = {"zonemap", "bloomfilter"} | ({"ivf_pq"} if route == "by_index" else set())
+    assert {job["indexes"][i]["name"] for i in with_tasks} == expected
     for stage in ["label", "scatter", "write", "index"]:
         for shard in ["1/2", "0/2"]:
             remap("job", "work", path, "--stage", stage, "--shard", shard)

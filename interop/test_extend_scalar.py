@@ -190,10 +190,10 @@ def not_in_plan(path, columns):
     return [text for name, text in filters(columns) if f"@{name}" not in ds.scanner(["id"], text).explain_plan()]
 
 
-def extend_and_check(path, columns):
+def extend_and_check(path, columns, command=("indexes", "--extend")):
     scanned = answers(path, columns, indexed=False)
     assert all(scanned.values()), [text for text, found in scanned.items() if not found]
-    remap("indexes", path, "--extend")
+    remap(command[0], path, *command[1:])
     assert not unindexed(path)
     assert remap("verify", path, "--deep")["ok"]
     assert not not_in_plan(path, columns)
@@ -254,6 +254,30 @@ def test_json_over_zones(path):
     columns = only(JSON_COLUMNS, ["zonemap"])
     write_table(path, columns)
     extend_and_check(path, columns)
+
+
+@pytest.mark.parametrize("memory", ["1GiB", "64MiB"])
+def test_a_recluster_builds_from_the_rows_that_it_scans(path, memory):
+    """The smaller budget has no room for so many builds beside the task."""
+    columns = FEW | pick("flag", "string_view", "dictionary") | only(JSON_COLUMNS, ["btree", "zonemap"])
+    write_table(path, columns)
+    extend_and_check(path, columns, ["recluster", "--by", "id", "--memory", memory])
+
+
+@pytest.mark.parametrize("kind", ["BTREE", "BITMAP"])
+def test_a_recluster_builds_from_the_members_of_a_struct(path, kind):
+    def some_rows(first, n):
+        members = [None if i % 7 == 0 else {"a": str(i), "b": {"c": i % 5}} for i in range(first, first + n)]
+        return pa.table({"id": range(first, first + n), "key": [-i for i in range(n)], "s": members})
+
+    ds = lance.write_dataset(some_rows(0, 50), path, data_storage_version="2.1")
+    ds.create_scalar_index("s.b.c", kind, name="i")
+    ds.insert(some_rows(50, 200))
+    assert "unindexed" not in remap("recluster", path, "--by", "key")
+    ds = lance.dataset(path)
+    for condition in ["s.b.c = 0", "s.b.c IS NULL"]:
+        indexed, scanned = (ds.scanner(["id"], condition, use_scalar_index=use) for use in [True, False])
+        assert "@i" in indexed.explain_plan() and ids(indexed) == ids(scanned)
 
 
 def test_a_btree_in_ranges_as_the_model(path):

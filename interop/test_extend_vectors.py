@@ -235,6 +235,15 @@ def test_a_sort_merges_our_segment_with_its_model(path, case):
     assert entries(path) == before
 
 
+@pytest.mark.parametrize("case", MAINTAINED, ids=str)
+def test_a_sort_makes_the_entries_that_extending_does(path, case):
+    case.make(path)
+    extended = shutil.copytree(path, f"{path}.extended")
+    extend(extended)
+    remap("recluster", path, "--by", "key")
+    assert entries(path) == entries(extended)
+
+
 def test_a_segment_that_stock_merged_is_a_model(path):
     case = Case("IVF_PQ", "l2")
     ds = lance.write_dataset(case.rows(0, OLD, gaps=False), path, max_rows_per_file=300)

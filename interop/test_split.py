@@ -254,6 +254,30 @@ def test_stock_misreads_a_split_inverted_segment_with_row_ids(path, small_segmen
     assert found_by_any_word(path) == expected
 
 
+@pytest.mark.parametrize("is_split", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "column", "where", "last_with_row_ids"),
+    [("BTREE", "n", "n = 15", 13), ("BITMAP", "n", "n = 15", 14), ("LABEL_LIST", "tags", "array_has(tags, 15)", 14)],
+)
+def test_stock_misreads_a_split_scalar_segment_with_row_ids(path, kind, column, where, last_with_row_ids, is_split):
+    """This is why remap merges them. Stock alone gives fragment 1 to a second segment, and then updates a row of it."""
+    table = pa.table({"id": range(20), "n": range(20), "tags": [[n] for n in range(20)]})
+    ds = lance.write_dataset(table, path, max_rows_per_file=10, enable_stable_row_ids=True)
+    ds.create_scalar_index(column, kind, name="i")
+    if is_split:
+        (whole,) = ds.read_transaction(ds.version).operation.new_indices
+        operation = lance.LanceOperation.CreateIndex([dataclasses.replace(whole, fragment_ids={0})], [whole])
+        ds = lance.LanceDataset.commit(path, operation, read_version=ds.version)
+        ds.optimize.optimize_indices(num_indices_to_merge=0)
+    assert len(segments(path)["i"]) == 1 + is_split
+    assert ids(lance.dataset(path).scanner(columns=["id"], filter=where)) == [15]
+
+    lance.dataset(path).update({"n": "99", "tags": "[99]"}, "id = 15")
+    lance.dataset(path).optimize.optimize_indices()
+    found_by_old_value = ids(lance.dataset(path).scanner(columns=["id"], filter=where))
+    assert found_by_old_value == ([15] if is_split and LANCE <= last_with_row_ids else [])
+
+
 @pytest.mark.parametrize(("options", "choice", "groups"), [([], "merge", 1), (["--withdraw", "i"], "keep", 2)])
 def test_inverted_segments_with_row_ids_are_merged_or_moved_apart(path, options, choice, groups):
     write_with_two_inverted_segments(path)

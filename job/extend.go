@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -157,10 +156,8 @@ func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap, describe
 		typeNames[segment.Index] = segment.Type
 	}
 	last := map[string]*pb.IndexMetadata{}
-	segments := map[string]int{}
 	for _, entry := range s.Indices {
 		last[entry.Name] = entry
-		segments[entry.Name]++
 	}
 	var all []Unindexed
 	for _, name := range slices.Sorted(maps.Keys(covered)) {
@@ -171,21 +168,11 @@ func unindexedIn(s *table.Snapshot, covered map[string]*roaring.Bitmap, describe
 		t := index.TypeOf(last[name])
 		u := Unindexed{Name: name, Type: cmp.Or(typeNames[name], t.Name), Fragments: lacking.ToArray()}
 		u.Rows = reindex.LiveRows(s.FragmentsIn(lacking))
-		u.Pylance = pylanceCall(s, last[name], segments[name])
+		u.Pylance = reindex.CoveringCall(s, name)
 		if err := t.CheckBuilds(); err != nil {
 			u.Reason = err.Error()
 		}
 		all = append(all, u)
 	}
 	return all
-}
-
-// pylanceCall merges all segments, since Lance would find an updated row in its old one too. A vector search does
-// not, and the last segment is enough to keep the new rows out of a graph of their own. The values of all
-// segments could outnumber the keys of a narrow dictionary, on which Lance panics.
-func pylanceCall(s *table.Snapshot, last *pb.IndexMetadata, segments int) string {
-	if index.TypeOf(last).Partitioned || s.HasNarrowKeys(last) {
-		segments = 1
-	}
-	return reindex.OptimizeCall(last.Name, fmt.Sprint("num_indices_to_merge=", segments))
 }

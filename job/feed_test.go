@@ -2,10 +2,8 @@ package job
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -40,12 +38,10 @@ func (f countedFile) ReadRange(ctx context.Context, dst []byte, offset int64) er
 	return f.OpenFile.ReadRange(ctx, dst, offset)
 }
 
-// keepOnlyIndex drops all others, and leaves it only the first fragment.
-func (s *scene) keepOnlyIndex(name string) {
+// uncoverVectors leaves the vector index only the first fragment.
+func (s *scene) uncoverVectors() {
 	s.forge(func(next *table.Snapshot) {
-		entry := entryNamed(next, name)
-		entry.FragmentBitmap = rowset.AppendSorted(nil, []uint32{next.Live.Minimum()})
-		next.Indices = append(next.Indices[:0], entry)
+		entryNamed(next, "vec_idx").FragmentBitmap = rowset.AppendSorted(nil, []uint32{next.Live.Minimum()})
 	})
 }
 
@@ -56,37 +52,35 @@ func (s *scene) sourceBytesRead(o ReclusterOptions) (int64, *ReclusterReport) {
 		o.Fragments = append(o.Fragments, uint32(fragment.Id))
 		counting.names = append(counting.names, fragment.Files[0].Path)
 	}
-	o.CommitOptions.Table = s.root
+	o.Table = s.root
 	o.storage = counting
+	o.blockRows = 256
+	// With less, the share of the builds could make a task open its sources for one more lane.
+	o.Memory = 8 << 30
 	report := testkit.Must(Recluster(s.Context(), o))
 	return counting.bytes.Load(), report
 }
 
 func TestExtendingInAReclusterReadsNoColumnAgain(t *testing.T) {
-	for _, name := range []string{"indexed13", "stable13"} {
-		for route, o := range map[string]ReclusterOptions{
-			"sort":              {By: []string{"key"}},
-			"sort in tasks":     {By: []string{"key"}, TargetRows: 500, TaskBytes: 100 << 10, blockRows: 256},
-			"keep order":        {By: []string{"key"}, KeepOrder: true, TargetRows: 2000},
-			"keep order, tasks": {By: []string{"key"}, KeepOrder: true, TargetRows: 500, TaskBytes: 100 << 10},
-			"compaction":        {TargetRows: 100_000},
-		} {
-			t.Run(fmt.Sprint(name, " ", route), func(t *testing.T) {
-				left := &scene{T: t, root: testkit.CopyTable(t, name)}
-				left.keepOnlyIndex("vec_idx")
-				withdrawing := o
-				withdrawing.Withdraw = []string{"vec_idx"}
-				plain, _ := left.sourceBytesRead(withdrawing)
+	const small = 100 << 10
+	for name, o := range map[string]ReclusterOptions{
+		"a sort":                  {By: []string{"key"}},
+		"a sort with spills":      {By: []string{"key"}, TargetRows: 500, TaskBytes: small},
+		"a partition":             {By: []string{"key"}, KeepOrder: true, TargetRows: 2000},
+		"a partition with spills": {By: []string{"key"}, KeepOrder: true, TargetRows: 500, TaskBytes: small},
+		"a compaction":            {TargetRows: 100_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			indexed := &scene{T: t, root: testkit.CopyTable(t, "stable13")}
+			want, _ := indexed.sourceBytesRead(o)
 
-				s := &scene{T: t, root: testkit.CopyTable(t, name)}
-				s.keepOnlyIndex("vec_idx")
-				extending, report := s.sourceBytesRead(o)
-				if extending > plain || len(report.Unindexed) > 0 || report.Job.Indexes[0].NewRows == 0 {
-					t.Errorf("%d bytes read, and %d without extending: %+v", extending, plain, report)
-				}
-				t.Log(extending, plain, len(report.Job.Tasks), strings.Count(fmt.Sprint(report.Job.Tasks), "scatter-"))
-				testkit.Check(s.verifyDeep().Err())
-			})
-		}
+			s := &scene{T: t, root: testkit.CopyTable(t, "stable13")}
+			s.uncoverVectors()
+			got, report := s.sourceBytesRead(o)
+			if got != want || len(report.Unindexed) > 0 {
+				t.Errorf("it reads %d bytes, and %d if all rows are indexed; it leaves %v", got, want, report.Unindexed)
+			}
+			testkit.Check(s.verifyDeep().Err())
+		})
 	}
 }

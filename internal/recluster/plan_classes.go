@@ -126,18 +126,13 @@ func (p *planner) provisoOf(name string) string {
 	return ""
 }
 
-// mendingOf returns the pylance call after which an index is one segment with all rows.
+// mendingOf returns the pylance calls after which a sort can mix all rows of an index.
 func (p *planner) mendingOf(name string) string {
+	covering := reindex.CoveringCall(p.Snapshot, name)
 	for _, index := range p.unmerged {
-		if index.Name == name {
-			return index.Mending()
+		if index.Name == name && index.Mending() != covering {
+			return covering + " and then " + index.Mending()
 		}
 	}
-	segments := 0
-	for _, entry := range p.Indices {
-		if entry.Name == name {
-			segments++
-		}
-	}
-	return reindex.OptimizeCall(name, fmt.Sprint("num_indices_to_merge=", segments))
+	return covering
 }

@@ -75,31 +75,31 @@ func TestPlans(t *testing.T) {
 	}{
 		{
 			"indexed13", Request{},
-			"0-5 to 1 by 1", [4]int{3, 0, 1, 7},
+			"0-5 to 1 by 1", [4]int{1, 0, 1, 7},
 		},
 		{
 			"indexed13", Request{Spec: Spec{TargetRows: 1000}},
-			"0-5 to 21 by 1", [4]int{3, 0, 21, 7},
+			"0-5 to 21 by 1", [4]int{1, 0, 21, 7},
 		},
 		{
 			"indexed13", Request{Spec: Spec{TargetRows: 4000}},
-			"0-1,3-5 to 5 by 1", [4]int{3, 0, 5, 7},
+			"0-1,3-5 to 5 by 1", [4]int{1, 0, 5, 7},
 		},
 		{
 			"indexed13", Request{Spec: byKey(4000)},
-			"0-5 to 6 by 6", [4]int{3, 0, 1, 7},
+			"0-5 to 6 by 6", [4]int{1, 0, 1, 7},
 		},
 		{
 			"indexed13", Request{Spec: leavingOut},
-			"0-4 to 5 by 5; 5 to 1 by 1", [4]int{3, 0, 2, 7},
+			"0-4 to 5 by 5; 5 to 1 by 1", [4]int{2, 0, 2, 7},
 		},
 		{
 			"indexed13", Request{Spec: byKey(50)},
-			"0-5 to 417 by 16 from 1 spills", [4]int{3, 1, 27, 7},
+			"0-5 to 417 by 16 from 1 spills", [4]int{1, 1, 27, 7},
 		},
 		{
 			"indexed13", Request{Spec: byKey(500), Memory: 32 << 20},
-			"0-5 to 42 by 16 from 1 spills", [4]int{3, 1, 3, 7},
+			"0-5 to 42 by 16 from 1 spills", [4]int{1, 1, 3, 7},
 		},
 		{
 			"indexed13", Request{Spec: onCurve},
@@ -111,7 +111,7 @@ func TestPlans(t *testing.T) {
 		},
 		{
 			"indexed13", Request{Spec: Spec{ByIndex: "vec_idx", TargetRows: 4000}},
-			"0-5 to 6 by 6", [4]int{3, 0, 1, 7},
+			"0-5 to 6 by 6", [4]int{2, 0, 1, 7},
 		},
 		{
 			"stable13", Request{},
@@ -139,7 +139,7 @@ func TestPlans(t *testing.T) {
 		},
 		{
 			"indexed13", Request{Spec: byKey(4000), TaskBytes: 1 << 20, BlockRows: 1024},
-			"0-5 to 6 by 3 from 2 spills in 2 parts", [4]int{4, 2, 2, 7},
+			"0-5 to 6 by 3 from 2 spills in 2 parts", [4]int{2, 2, 2, 7},
 		},
 	} {
 		plan := testkit.Must(planOn(t, store.Local{}, c.table, c.request))

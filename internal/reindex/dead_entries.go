@@ -49,17 +49,13 @@ func (c *Carry) planDeadEntriesOf(ctx context.Context, i int) error {
 		return err
 	}
 	files.Rows = noRows
-	found, err := c.findDeadEntry(ctx, files, c.coveredNow[i])
+	found, keeps, err := c.judgeDeadEntries(ctx, i, files)
 	if err != nil {
 		return err
 	}
 	if !found {
 		c.withoutDeadEntries[segment.UUID] = true
 		return nil
-	}
-	keeps, err := c.maskingIsCheaper(ctx, i, files)
-	if err != nil {
-		return err
 	}
 	if keeps {
 		choice := c.Chosen().ByIndex[segment.Index]
@@ -74,16 +70,21 @@ func (c *Carry) planDeadEntriesOf(ctx context.Context, i int) error {
 	return nil
 }
 
-// maskingIsCheaper reports whether a segment with dead entries is to keep its files.
-func (c *Carry) maskingIsCheaper(ctx context.Context, i int, files *index.Segment) (bool, error) {
+// judgeDeadEntries reports whether a segment has any, and whether it is then to keep its files.
+// It counts them only if that could come out so.
+func (c *Carry) judgeDeadEntries(ctx context.Context, i int, files *index.Segment) (found, keeps bool, err error) {
 	segment := c.indexes.Segments[i]
 	// Without moves, the dead entries are masked only if the bitmap names a fragment that is gone.
 	isMasked := len(c.Moves) == 0 && !roaring.AndNot(segment.Stored, c.Head.Live).IsEmpty()
 	if !c.mayChoose(segment.Index) || !isMasked && !c.movesLittle(i) {
-		return false, nil
+		found, err = c.findDeadEntry(ctx, files, c.coveredNow[i])
+		return found, false, err
 	}
-	dead, err := idRows{head: c.Head, fragments: c.coveredNow[i], deletedIn: c.Head}.deadShare(ctx, files)
-	return keepingIsCheaper(entryBytes(segment.Entry), dead, c.Choices.segmentCost()), err
+	if err := index.Check(ctx, files); err != nil {
+		return false, false, err
+	}
+	dead, err := c.unpurgedRows(c.coveredNow[i]).deadShare(ctx, files)
+	return dead > 0, keepingIsCheaper(entryBytes(segment.Entry), dead, c.Choices.segmentCost()), err
 }
 
 // mayHaveDeadEntries goes by metadata. Without moves any segment may, since stock compaction leaves no trace.
@@ -110,15 +111,20 @@ func (c *Carry) mayHaveDeadEntries(i int) bool {
 	return len(c.Moves) == 0 || dropsRows || touched && namesRetired
 }
 
-// findDeadEntry looks for an id that none of some fragments has, or that the moves will purge from them.
+// unpurgedRows returns those of some fragments, less the ones that the moves will purge.
 // A deleted row of a fragment that stays is masked as before, and so is no reason to write anything.
+func (c *Carry) unpurgedRows(fragments *roaring.Bitmap) idRows {
+	return idRows{head: c.Head, fragments: fragments, deletedIn: c.Head, keepDeleted: c.after.Live}
+}
+
+// findDeadEntry looks for an id that is not of such a row.
 func (c *Carry) findDeadEntry(ctx context.Context, files *index.Segment, fragments *roaring.Bitmap) (bool, error) {
 	// Files that cannot be read spare reading the ids of the rows.
 	if err := index.Check(ctx, files); err != nil {
 		return false, err
 	}
-	known := idRows{head: c.Head, fragments: fragments, deletedIn: c.Head, keepDeleted: c.after.Live}
-	return known.anyFiltered(ctx, files, func(ids []uint64) bool { return slices.Contains(ids, index.Dead) })
+	anyDead := func(ids []uint64) bool { return slices.Contains(ids, index.Dead) }
+	return c.unpurgedRows(fragments).anyFiltered(ctx, files, anyDead)
 }
 
 // noRows is the Rows of a segment with row ids, which are in no fragment.

@@ -14,7 +14,8 @@ import (
 
 // Segments with stable row ids follow a move with the files that they have, unless they would share a destination.
 // Such segments are merged. Only a vector segment is split instead. The ids of its moved rows stay alive, and
-// Lance 13 and 14 would find those rows twice in an INVERTED one.
+// Lance 13 and 14 would find those rows twice in an INVERTED one. In a scalar one they would find a row by its old
+// value, once it is updated and their optimize_indices has added it to the small segment.
 
 // planRowIDMerges adds the tasks that merge such segments, and those that the choices take.
 // What it cannot merge is left to the proposal, which reports the loss.

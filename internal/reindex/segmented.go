@@ -34,13 +34,32 @@ type Segmented struct {
 // Mending returns the call on a pylance dataset ds that makes the segments one.
 func (s Segmented) Mending() string {
 	if !s.sameCentroids {
-		return OptimizeCall(s.Name, "retrain=True")
+		return optimizeCall(s.Name, "retrain=True")
 	}
-	return OptimizeCall(s.Name, fmt.Sprint("num_indices_to_merge=", s.segments))
+	return optimizeCall(s.Name, fmt.Sprint("num_indices_to_merge=", s.segments))
 }
 
-// OptimizeCall returns pylance's optimize_indices for one index, with a further argument.
-func OptimizeCall(name, argument string) string {
+// CoveringCall returns the call on a pylance dataset ds after which an index has all rows.
+//
+// It merges all segments, since Lance would find an updated row in its old one too. A vector search does
+// not, and the last segment is enough to keep the new rows out of a graph of their own. The values of all
+// segments could outnumber the keys of a narrow dictionary, on which Lance panics.
+func CoveringCall(s *table.Snapshot, name string) string {
+	segments := 0
+	for _, entry := range s.Indices {
+		if entry.Name != name {
+			continue
+		}
+		segments++
+		if index.TypeOf(entry).Partitioned || s.HasNarrowKeys(entry) {
+			break
+		}
+	}
+	return optimizeCall(name, fmt.Sprint("num_indices_to_merge=", segments))
+}
+
+// optimizeCall returns pylance's optimize_indices for one index, with a further argument.
+func optimizeCall(name, argument string) string {
 	quoted, _ := json.Marshal(name) // a string cannot fail, and Python reads the result as the same one
 	return fmt.Sprintf("ds.optimize.optimize_indices(index_names=[%s], %s)", quoted, argument)
 }

@@ -104,16 +104,12 @@ func (c *Carry) hasEntriesIn(ctx context.Context, segment table.Segment, fragmen
 	if err != nil {
 		return false, ignoreUnsupported(err)
 	}
-	found, err := index.AnyAddresses(ctx, files, anyKeptBy(newFragmentSet(fragments).keepOnly))
+	found, err := hasAddressesIn(ctx, files, fragments)
 	return found, ignoreUnsupported(err)
 }
 
-// anyKeptBy takes what makes some entries index.Dead. It returns what tells whether a batch has any other.
-func anyKeptBy(keepOnly func([]uint64)) func([]uint64) bool {
-	return func(entries []uint64) bool {
-		keepOnly(entries)
-		return anyLive(entries)
-	}
+func hasAddressesIn(ctx context.Context, files *index.Segment, fragments *roaring.Bitmap) (bool, error) {
+	return index.AnyAddresses(ctx, files, func(addresses []uint64) bool { return index.AnyIn(addresses, fragments) })
 }
 
 func anyLive(entries []uint64) bool {

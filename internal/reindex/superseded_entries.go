@@ -10,7 +10,6 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
 )
@@ -102,7 +101,7 @@ func (c *Carry) hasSupersededEntries(ctx context.Context, segment table.Segment,
 		return idRows{head: c.Head, fragments: suspects, deletedIn: c.Head}.anyFiltered(ctx, files, anyLive)
 	}
 	// Readers take an address through the history, so it counts where it ends.
-	return index.AnyAddresses(ctx, files, anyKeptBy(newFragmentSet(c.after.Origins(suspects)).keepOnly))
+	return hasAddressesIn(ctx, files, c.after.Origins(suspects))
 }
 
 // olderThan returns those of some fragments that may have rows from before a segment was committed.

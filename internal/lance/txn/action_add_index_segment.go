@@ -42,8 +42,7 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 	if entry.BaseId, err = s.baseID(a.Base); err != nil {
 		return err
 	}
-	isSibling := func(old *pb.IndexMetadata) bool { return old.Name == a.Name }
-	hasOldEntries := a.DataUnchanged || slices.ContainsFunc(s.replaced, isSibling)
+	hasOldEntries := a.DataUnchanged
 	if a.CoveredFragments != nil {
 		covered, err := s.fragmentSet(a.CoveredFragments.Fragments)
 		if err != nil {
@@ -55,46 +54,72 @@ func applyAddIndexSegment(s *state, a *pb.AddIndexSegment) error {
 		// Fragments that come with the plan have its moved rows.
 		hasOldEntries = hasOldEntries || !roaring.AndNot(covered, s.Head.Live).IsEmpty()
 	}
-	s.inheritMetadata(entry)
-	at := len(s.Indices)
-	if hasOldEntries && s.Head.HasNarrowKeys(entry) {
-		at = s.beforeLastSegment(entry.Name)
+	predecessors := s.takeReplaced(entry.Name)
+	// As in stock Lance, a segment that replaces just one other is the same object with new addresses.
+	// One that merges several is a new object.
+	if len(predecessors) == 1 {
+		entry.ClusteringId, entry.Metadata = predecessors[0].ClusteringId, predecessors[0].Metadata
 	}
-	s.Indices = slices.Insert(s.Indices, at, proto.CloneOf(entry))
+	s.insertSegment(proto.CloneOf(entry), s.placeFor(entry, predecessors, hasOldEntries))
 	return nil
 }
 
-// beforeLastSegment returns the position of an index's last segment at the head, or the end if that has been removed.
-// Stock Lance adds new values to the last one, and another in its place might have no keys left for them.
-func (s *state) beforeLastSegment(name string) int {
-	for _, last := range slices.Backward(s.Head.Indices) {
-		if last.Name != name {
-			continue
-		}
-		at := slices.IndexFunc(s.Indices, func(entry *pb.IndexMetadata) bool { return equal(entry.Uuid, last.Uuid) })
-		if at >= 0 {
-			return at
-		}
-		break
-	}
-	return len(s.Indices)
-}
-
-// inheritMetadata follows stock Lance. A segment that replaces just one other, with its data
-// unchanged, is the same object with new addresses. One that merges several is a new object.
-func (s *state) inheritMetadata(entry *pb.IndexMetadata) {
-	var sources, others []*pb.IndexMetadata
+// takeReplaced returns the segments of an index that were removed as unchanged since its last addition.
+func (s *state) takeReplaced(name string) []*pb.IndexMetadata {
+	var taken, others []*pb.IndexMetadata
 	for _, old := range s.replaced {
-		if old.Name == entry.Name {
-			sources = append(sources, old)
+		if old.Name == name {
+			taken = append(taken, old)
 		} else {
 			others = append(others, old)
 		}
 	}
 	s.replaced = others
-	if len(sources) == 1 {
-		entry.ClusteringId, entry.Metadata = sources[0].ClusteringId, sources[0].Metadata
+	return taken
+}
+
+// Stock Lance adds new rows to an index's last segment, so the order of its segments matters.
+// A place is a position among those of the head.
+
+// placeFor gives a successor the place of its last predecessor.
+func (s *state) placeFor(entry *pb.IndexMetadata, predecessors []*pb.IndexMetadata, hasOldEntries bool) int {
+	place := -1
+	for _, old := range predecessors {
+		place = max(place, s.placeOf(old))
 	}
+	if place >= 0 {
+		return place
+	}
+	if hasOldEntries && s.Head.HasNarrowKeys(entry) {
+		// It comes before the last, since it might have no keys left for new values.
+		for at, last := range slices.Backward(s.Head.Indices) {
+			if last.Name == entry.Name {
+				return at - 1
+			}
+		}
+	}
+	return len(s.Head.Indices)
+}
+
+func (s *state) placeOf(entry *pb.IndexMetadata) int {
+	if place, added := s.places[table.UUIDText(entry.Uuid)]; added {
+		return place
+	}
+	return slices.IndexFunc(s.Head.Indices, func(old *pb.IndexMetadata) bool { return equal(old.Uuid, entry.Uuid) })
+}
+
+// insertSegment puts one before those of its index that have a later place, or else at the end.
+func (s *state) insertSegment(entry *pb.IndexMetadata, place int) {
+	isLater := func(other *pb.IndexMetadata) bool { return other.Name == entry.Name && s.placeOf(other) > place }
+	at := slices.IndexFunc(s.Indices, isLater)
+	if at < 0 {
+		at = len(s.Indices)
+	}
+	s.Indices = slices.Insert(s.Indices, at, entry)
+	if s.places == nil {
+		s.places = map[string]int{}
+	}
+	s.places[table.UUIDText(entry.Uuid)] = place
 }
 
 func (s *state) fragmentSet(refs []*pb.Ref) (*roaring.Bitmap, error) {

@@ -144,6 +144,7 @@ type state struct {
 	transitions          []pendingTransition
 	trim                 bool
 	replaced             []*pb.IndexMetadata // segments removed as unchanged that no added one has replaced yet
+	places               map[string]int      // of the added segments, by uuid
 }
 
 // movement is a fragment that an action added or removed.

@@ -415,3 +415,25 @@ func FuzzPlan(f *testing.F) {
 		}
 	})
 }
+
+func TestASuccessorTakesThePlaceOfItsPredecessor(t *testing.T) {
+	const (
+		add    = `add_index_segment{name:"k" fields F1 BTREE `
+		remove = `remove_index_segment{name:"k" data_unchanged:true `
+		third  = `uuid{uuid:"a third segment."}`
+	)
+	base := after(t, fixture(t, "indexed13"),
+		add+"FRESH covered_fragments{fragments F0}}; "+add+"OTHER covered_fragments{fragments F2}}")
+	rewriteFirst := remove + "FRESH}; " + add + third + " covered_fragments{fragments F0}}"
+	rewriteLast := remove + "OTHER}; " + add + `uuid{uuid:"a fourth segment"} covered_fragments{fragments F2}}`
+	for actions, want := range map[string]string{
+		rewriteFirst:                      "k {0} {0}; k {2} {2}",
+		rewriteLast + "; " + rewriteFirst: "k {0} {0}; k {2} {2}",
+		// One with other data is new, and comes last.
+		strings.Replace(rewriteFirst, "data_unchanged:true", "", 1): "k {2} {2}; k {0} {0}",
+	} {
+		if got := summary(t, after(t, base, actions)); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s", actions, got)
+		}
+	}
+}
