@@ -275,7 +275,7 @@ def test_stock_misreads_a_split_scalar_segment_with_row_ids(path, kind, column, 
     lance.dataset(path).update({"n": "99", "tags": "[99]"}, "id = 15")
     lance.dataset(path).optimize.optimize_indices()
     found_by_old_value = ids(lance.dataset(path).scanner(columns=["id"], filter=where))
-    assert found_by_old_value == ([15] if is_split and LANCE <= last_with_row_ids else [])
+    assert found_by_old_value == ([15] if is_split and last_with_row_ids >= LANCE else [])
 
 
 @pytest.mark.parametrize(("options", "choice", "groups"), [([], "merge", 1), (["--withdraw", "i"], "keep", 2)])
