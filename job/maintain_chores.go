@@ -48,7 +48,8 @@ func (m *maintenance) refreshViews(ctx context.Context) error {
 		return err
 	}
 	for _, name := range names {
-		refreshed, err := ViewOptions{CommitOptions: m.CommitOptions, Name: name}.refresh(ctx, m.now.Snapshot, m.options)
+		named := ViewOptions{CommitOptions: m.CommitOptions, Name: name}
+		refreshed, err := named.refresh(ctx, m.now.Snapshot, m.options)
 		var done *CommitReport
 		if err == nil {
 			done = &CommitReport{Status: refreshed.Status, Version: refreshed.Version}

@@ -39,8 +39,9 @@ func (m *maintenance) mendIndexes(ctx context.Context) error {
 		if err := m.coverRows(ctx); err != nil {
 			return err
 		}
-		if m.DryRun && (m.hasHistory() || m.notes.IndexesWait) {
-			return nil // catchUpFirst has listed that work
+		// In a dry run catchUpFirst has listed that work, or the moves will change it.
+		if m.DryRun && (m.hasHistory() || m.notes.IndexesWait || m.rewritten > 0) {
+			return nil
 		}
 		finished, err := m.rewriteSegments(ctx)
 		if err != nil || m.DryRun || m.notes.IndexesWait {
@@ -122,6 +123,7 @@ func (m *maintenance) rewriteSegments(ctx context.Context) (finished bool, _ err
 		step = MaintainStep{Kind: "catch_up", Why: "indexes hold addresses from before a deferred move"}
 	}
 	upkeep := &reindex.Upkeep{MostSegments: m.now.MostSegments(), MostBytes: m.now.Budget}
+	upkeep.KeepsDead = m.now.Agenda(0).DueBytes > 0
 	m.notes.IndexesWait = false
 	if m.now.Budget > 0 {
 		bytes, err := m.segmentBytes(ctx, upkeep)

@@ -55,13 +55,17 @@ func PlanMaintainJob(ctx context.Context, o MaintainOptions) (*JobsReport, error
 // moves chooses the pieces of a run, one after the other.
 type moves struct {
 	*maintenance
-	// left has the fragments that this run does not try again.
-	left *roaring.Bitmap
+	// begun counts the jobs.
+	begun int
+	// conflicted has the fragments that have met a conflict, and left those that this run does not try again.
+	conflicted, left *roaring.Bitmap
 	// share is how much of the budget's rest the next piece is chosen for.
 	share float64
 }
 
-func (m *maintenance) newMoves() *moves { return &moves{maintenance: m, left: roaring.New(), share: 1} }
+func (m *maintenance) newMoves() *moves {
+	return &moves{maintenance: m, conflicted: roaring.New(), left: roaring.New(), share: 1}
+}
 
 func (m *moves) next() (pick.Piece, bool) {
 	room := int64(m.share * float64(m.budgetLeft()))
@@ -84,55 +88,60 @@ func (m *moves) firstWithin(room int64) (pick.Piece, bool) {
 }
 
 func (m *maintenance) moveRows(ctx context.Context) error {
-	// Pieces lead to others, and conflicts to the same again, but other writers must not keep a run going for ever.
-	const morePieces, mostConflicts = 12, 2
+	// Pieces lead to others, but a stream of appends must not keep a run going for ever.
+	const morePieces = 12
 	most := len(m.now.Agenda(m.budgetLeft()).Pieces) + morePieces
-	conflicts := map[uint32]int{}
 	moves := m.newMoves()
-	for tried := 0; tried < most; {
+	for moves.begun < most {
 		piece, found := moves.next()
 		if !found {
 			return nil
 		}
-		j, err := moves.plan(ctx, piece, true)
-		if j == nil && err == nil {
-			continue
-		}
-		tried++
-		step := m.describePiece(piece)
-		var done *CommitReport
-		if err == nil {
-			done, err = m.finishMove(ctx, j, &step)
-		}
-		if err == nil && piece.Need&pick.NeedsSorting != 0 {
-			m.noteGrowth(piece, step.BytesWritten+done.IndexBytesWritten)
-		}
-		if refusal, isRefused := errors.AsType[*reindex.BuildRefusal](err); isRefused {
-			m.warn(fmt.Sprintf("index %q does not get the rows that it lacks: %v", refusal.Index, refusal.Cause))
-			m.judge.Base.Unextended = append(m.judge.Base.Unextended, refusal.Index)
-			if err := m.judgeAgain(ctx); err != nil {
-				return err
-			}
-			continue
-		}
-		for _, id := range step.Fragments {
-			if conflictsWithTable(err) {
-				conflicts[id]++
-			}
-			if isRefusal(err) || conflicts[id] >= mostConflicts {
-				moves.left.Add(id)
-			}
-		}
-		if err := m.record(ctx, step, done, err); err != nil {
+		if err := moves.do(ctx, piece); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (m *moves) do(ctx context.Context, piece pick.Piece) error {
+	step := m.describePiece(piece)
+	j, err := m.plan(ctx, piece, true)
+	if err != nil {
+		return m.fail(ctx, step, err)
+	}
+	if j == nil {
+		return nil
+	}
+	m.begun++
+	done, err := m.finishMove(ctx, j, &step)
+	if err != nil {
+		return m.fail(ctx, step, err)
+	}
+	m.noteGrowth(piece, step.BytesWritten+done.IndexBytesWritten)
+	return m.record(ctx, step, done, nil)
+}
+
+// fail lets the run go on with other pieces if it can, and after a conflict try the same rows once more.
+func (m *moves) fail(ctx context.Context, step MaintainStep, failure error) error {
+	if refusal, isRefused := errors.AsType[*reindex.BuildRefusal](failure); isRefused {
+		m.warn(fmt.Sprintf("index %q does not get the rows that it lacks: %v", refusal.Index, refusal.Cause))
+		m.judge.Base.Unextended = append(m.judge.Base.Unextended, refusal.Index)
+		return m.judgeAgain(ctx)
+	}
+	sources := roaring.BitmapOf(step.Fragments...)
+	if conflictsWithTable(failure) && !sources.Intersects(m.conflicted) {
+		m.conflicted.Or(sources)
+	} else {
+		m.left.Or(sources)
+	}
+	return m.record(ctx, step, nil, failure)
+}
+
 // noteGrowth learns from a sort that was large enough to tell.
 func (m *maintenance) noteGrowth(piece pick.Piece, written int64) {
-	if m.now.Budget > 0 && piece.Bytes > m.now.Budget/pick.FragmentsPerBudget {
+	sortsNewRows := piece.Need&pick.NeedsSorting != 0
+	if sortsNewRows && m.now.Budget > 0 && piece.Bytes > m.now.Budget/pick.FragmentsPerBudget {
 		expected := float64(piece.Bytes) / max(m.notes.SortGrowth, 1)
 		m.notes.SortGrowth = float64(written) / expected
 	}
@@ -268,7 +277,7 @@ func (m *maintenance) rehearseMoves(ctx context.Context) error {
 			continue
 		}
 		done := &CommitReport{Status: string(commit.DryRun)}
-		if err == nil {
+		if j != nil {
 			planned := m.describeJob(j)
 			done.Effects = planned.Indexes
 			step.BytesWritten = planned.WriteBytes - writeBytes(planned.Indexes)

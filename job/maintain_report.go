@@ -98,7 +98,8 @@ type MaintainStep struct {
 
 // MaintainForecast is what all the moves that are due would gain, in however many runs.
 type MaintainForecast struct {
-	Depth int `json:"depth"`
+	Depth     int `json:"depth"`
+	Fragments int `json:"fragments"`
 	// SortedRows are not sorted now, and DroppedRows are deleted ones that go.
 	SortedRows  int64 `json:"sorted_rows"`
 	DroppedRows int64 `json:"dropped_rows"`
@@ -135,7 +136,10 @@ func (r *MaintainReport) add(step MaintainStep) {
 func (m *maintenance) forecast(ctx context.Context) (_ *MaintainForecast, err error) {
 	v := m.now
 	agenda := v.Agenda(0)
-	forecast := &MaintainForecast{Depth: agenda.DepthAfter, SortedRows: agenda.Unsorted, DroppedRows: agenda.Deleted}
+	forecast := &MaintainForecast{
+		Depth: agenda.DepthAfter, Fragments: agenda.FragmentsAfter,
+		SortedRows: agenda.Unsorted, DroppedRows: agenda.Deleted,
+	}
 	if v.IsNewKey {
 		forecast.Lookups, err = m.lookupCosts(ctx, v.Snapshot, v.Request.By, v.Curve, v.ByIndex)
 	}
@@ -202,8 +206,8 @@ func (m *maintenance) reportRows() {
 		r.isDue(fmt.Sprintf("about %s are yet to be rewritten: %s", byteSize(agenda.DueBytes), agenda.Need))
 	}
 	if len(agenda.AboveBudget) > 0 {
-		above := pick.Reason{Fragments: agenda.AboveBudget, Why: "that takes a --budget of " + roundedUp(agenda.LeastBudget)}
-		m.obstacles = append(m.obstacles, above.String())
+		why := "that takes a --budget of " + roundedUp(agenda.LeastBudget)
+		m.obstacles = append(m.obstacles, pick.Reason{Fragments: agenda.AboveBudget, Why: why}.String())
 	}
 	if agenda.DepthAfter > v.Depth() && len(agenda.AboveBudget) == 0 {
 		r.Reasons = append(r.Reasons, fmt.Sprintf("the depth cannot go below %d, since not all fragments may move "+
@@ -252,10 +256,10 @@ func (m *maintenance) reportIndexes(ctx context.Context) error {
 		r.SegmentsByIndex[segment.Index]++
 		r.Segments = max(r.Segments, r.SegmentsByIndex[segment.Index])
 	}
-	if r.Segments <= v.MostSegments() {
-		return nil
+	if r.Segments > v.MostSegments() {
+		return m.reportSurplusSegments(ctx)
 	}
-	return m.reportSurplusSegments(ctx)
+	return nil
 }
 
 func (m *maintenance) reportSurplusSegments(ctx context.Context) error {

@@ -98,19 +98,22 @@ func printMaintain(out io.Writer, r *job.MaintainReport) {
 		printReasons(out, r.Reasons)
 	}
 	printForecast(out, r)
-	printUnindexed(out, slices.DeleteFunc(slices.Clone(r.Unindexed), func(u job.Unindexed) bool { return u.Reason == "" }))
+	isOnlyDue := func(index job.Unindexed) bool { return index.Reason == "" }
+	printUnindexed(out, slices.DeleteFunc(slices.Clone(r.Unindexed), isOnlyDue))
 	printUnindexedKey(out, r.UnindexedKey)
 }
 
 func describePolicy(p *job.MaintainPolicy) string {
+	key := strings.Join(p.By, ", ")
+	if p.ByIndex != "" {
+		key = fmt.Sprintf("index %q", p.ByIndex)
+	}
+	if p.Curve != "" {
+		key = "a curve through " + key
+	}
 	order := "compacted, in no order"
-	switch {
-	case p.ByIndex != "":
-		order = fmt.Sprintf("sorted by index %q at a depth of at most %d", p.ByIndex, p.MaxDepth)
-	case p.Curve != "":
-		order = fmt.Sprintf("sorted along a curve through %s at a depth of at most %d", strings.Join(p.By, ", "), p.MaxDepth)
-	case len(p.By) > 0:
-		order = fmt.Sprintf("sorted by %s at a depth of at most %d", strings.Join(p.By, ", "), p.MaxDepth)
+	if key != "" {
+		order = fmt.Sprintf("sorted by %s at a depth of at most %d", key, p.MaxDepth)
 	}
 	text := fmt.Sprintf("%s; fragments of %s rows or %s", order, number(p.TargetRows), byteSize(p.TargetBytes))
 	if p.Budget > 0 {
@@ -166,7 +169,8 @@ func printShape(out io.Writer, r *job.MaintainReport) {
 	}
 	fmt.Fprintf(out, "; %s deleted", number(r.DeletedRows))
 	if r.Segments > 0 {
-		fmt.Fprintf(out, "; %s unindexed; up to %s in an index", number(r.UnindexedRows), counted(r.Segments, "segment"))
+		fmt.Fprintf(out, "; %s unindexed", number(r.UnindexedRows))
+		fmt.Fprintf(out, "; up to %s in an index", counted(r.Segments, "segment"))
 	}
 	fmt.Fprintln(out)
 }
@@ -177,11 +181,11 @@ func printForecast(out io.Writer, r *job.MaintainReport) {
 		return
 	}
 	if r.DueBytes > 0 {
-		fmt.Fprint(out, "  once all that is due is done: ")
+		fmt.Fprintf(out, "  once all that is due is done: about %s", counted(f.Fragments, "fragment"))
 		if r.Depth > 0 {
-			fmt.Fprintf(out, "depth %d; %s more sorted; ", f.Depth, counted(f.SortedRows, "row"))
+			fmt.Fprintf(out, " at depth %d; %s unsorted", f.Depth, number(r.UnsortedRows-f.SortedRows))
 		}
-		fmt.Fprintf(out, "%s dropped\n", counted(f.DroppedRows, "deleted row"))
+		fmt.Fprintf(out, "; %s deleted\n", number(r.DeletedRows-f.DroppedRows))
 	}
 	printLookupCosts(out, f.Lookups)
 }

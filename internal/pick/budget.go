@@ -58,8 +58,12 @@ func (p Policy) affordable(units []*unit, room int64) []*unit {
 func (p Policy) partOf(u *unit, room int64) *unit {
 	sources := slices.SortedFunc(slices.Values(u.sources), compareSpans)
 	flawed, sound := partition(sources, func(source *unit) bool { return source.need != 0 })
-	if part := fitting(flawed, room); len(part) > 0 {
-		return join(part, 0)
+	if len(flawed) > 0 {
+		first := slices.IndexFunc(flawed, func(source *unit) bool { return source.cost <= room })
+		if first < 0 {
+			return nil
+		}
+		return join(leading(flawed[first:], room), 0)
 	}
 	// Runs are merged from the lowest key on. What a part leaves of a wide fragment is taken up by the next.
 	for len(sound) > 1 && !p.belongTogether(sound[0], sound[1]) {
@@ -93,13 +97,4 @@ func leading(units []*unit, room int64) []*unit {
 		}
 	}
 	return units
-}
-
-// fitting is leading from the first unit that fits at all.
-func fitting(units []*unit, room int64) []*unit {
-	first := slices.IndexFunc(units, func(u *unit) bool { return u.cost <= room })
-	if first < 0 {
-		return nil
-	}
-	return leading(units[first:], room)
 }

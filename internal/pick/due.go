@@ -2,6 +2,7 @@ package pick
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 
@@ -80,6 +81,8 @@ type Agenda struct {
 	Unsorted, Deleted int64
 	// Depth is that of the table now, and DepthAfter that once all that is due has been done.
 	Depth, DepthAfter int
+	// FragmentsAfter is about how many it then has.
+	FragmentsAfter int
 	// AboveBudget has the fragments that are due but that no run can move. LeastBudget would move any of them.
 	AboveBudget []uint32
 	LeastBudget int64
@@ -89,6 +92,11 @@ type Agenda struct {
 func (a Agenda) IsEmpty() bool { return a.DueBytes == 0 && len(a.AboveBudget) == 0 }
 
 func (a *Agenda) add(u *unit) {
+	if u.need == 0 {
+		a.FragmentsAfter += len(u.sources)
+		return
+	}
+	a.FragmentsAfter += int(math.Ceil(u.fill))
 	a.DueBytes += u.cost
 	a.Need |= u.need
 	a.Deleted += u.deleted
@@ -108,10 +116,10 @@ func Due(fragments []Fragment, p Policy, room int64) Agenda {
 		units = p.settleWithinBudget(units, fragments, &agenda)
 	}
 	agenda.DepthAfter = p.depthOf(units)
-	units = slices.DeleteFunc(units, func(u *unit) bool { return u.need == 0 })
 	for _, u := range units {
 		agenda.add(u)
 	}
+	units = slices.DeleteFunc(units, func(u *unit) bool { return u.need == 0 })
 	slices.SortStableFunc(units, compareUse)
 	agenda.Pieces = batch(p.affordable(units, room))
 	return agenda

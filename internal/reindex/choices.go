@@ -220,7 +220,7 @@ func (c *Carry) idle(siblings, others []int) []int {
 // chooseSpent returns those of some idle segments with addresses whose dead entries cost more than a rewrite.
 // Only a job that moves nothing looks for them.
 func (c *Carry) chooseSpent(ctx context.Context, idle []int) ([]int, error) {
-	if len(c.Moves) > 0 {
+	if len(c.Moves) > 0 || c.Choices.Upkeep != nil && c.Choices.Upkeep.KeepsDead {
 		return nil, nil
 	}
 	var spent []int

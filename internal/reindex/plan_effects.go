@@ -103,7 +103,7 @@ func (c *Carry) noteTasks(byName map[string]*Effect) {
 }
 
 func (c *Carry) noteInput(effect *Effect, input *SegmentInput) {
-	bytes := entryBytes(input.Entry)
+	bytes := liveBytes(c.Head, input.Entry)
 	switch {
 	case input.stays:
 		effect.Outline.Split++

@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	"github.com/rowremap/remap/internal/depth"
-	"github.com/rowremap/remap/internal/lance/table"
 )
 
 // Upkeep takes the place of the cost in cost.go on a table that is maintained. A move then always gives its rows a
@@ -17,6 +14,8 @@ type Upkeep struct {
 	MostSegments int
 	// MostBytes bounds what a job that moves nothing chooses to write, unless it is 0.
 	MostBytes int64
+	// KeepsDead leaves segments with dead entries as they are, since more of their rows are due to move.
+	KeepsDead bool
 }
 
 // prefersKeeping reports whether a segment of that size, with that share of dead entries, is to keep its files.
@@ -38,12 +37,15 @@ func (c *Carry) affordable(segments, written []int) []int {
 		all += entryBytes(segment.Entry)
 	}
 	own := c.bytesOf(c.segmentsOf(c.indexes.Segments[segments[0]].Index)...)
-	room := int64(float64(c.Choices.Upkeep.MostBytes)*float64(own)/float64(max(all, 1))) - c.bytesOf(written...)
-	segments = slices.SortedFunc(slices.Values(segments), func(a, b int) int {
-		return cmp.Compare(c.bytesOf(a), c.bytesOf(b))
-	})
+	room := int64(float64(c.Choices.Upkeep.MostBytes) * float64(own) / float64(max(all, 1)))
+	bytesOf := func(i int) int64 { return liveBytes(c.Head, c.indexes.Segments[i].Entry) }
+	for _, i := range written {
+		room -= bytesOf(i)
+	}
+	segments = slices.Clone(segments)
+	slices.SortFunc(segments, func(a, b int) int { return cmp.Compare(bytesOf(a), bytesOf(b)) })
 	for n, i := range segments {
-		room -= c.bytesOf(i)
+		room -= bytesOf(i)
 		if room < 0 {
 			return segments[:n]
 		}
@@ -75,39 +77,4 @@ func (c *Carry) surplus(idle, written []int) []int {
 		staying = depth.Keep(sizes, most)
 	}
 	return union(c.affordable(idle[staying:], written))
-}
-
-// RowBytes is about what a row takes in all indexes, once each has it. It goes by the manifest.
-func RowBytes(s *table.Snapshot) (total float64) {
-	bytes := map[string]int64{}
-	rows := map[string]int64{}
-	for _, entry := range s.Indices {
-		stored, err := table.StoredCoverage(entry)
-		if err != nil || stored == nil || table.IsSystemIndex(entry.Name) {
-			continue // what is damaged is reported where it is needed
-		}
-		// The size of a segment with dead entries says too little about its live ones.
-		if live := roaring.And(stored, s.Live); 2*live.GetCardinality() > stored.GetCardinality() {
-			bytes[entry.Name] += entryBytes(entry)
-			rows[entry.Name] += physicalRows(s.FragmentsIn(live))
-		}
-	}
-	for name := range bytes {
-		total += float64(bytes[name]) / float64(max(rows[name], 1))
-	}
-	return total
-}
-
-// NewBytes is the size of the segments that one version has, and an earlier one has not.
-func NewBytes(before, after *table.Snapshot) (bytes int64) {
-	old := map[string]bool{}
-	for _, entry := range before.Indices {
-		old[table.UUIDText(entry.Uuid)] = true
-	}
-	for _, entry := range after.Indices {
-		if !old[table.UUIDText(entry.Uuid)] {
-			bytes += entryBytes(entry)
-		}
-	}
-	return bytes
 }
