@@ -143,6 +143,7 @@ var faultCases = map[string]faultCase{
 		}
 	}, func(s *scene) bool { return !hasKey(s, pin.KeyPrefix) }},
 	"extend":                extendCase,
+	"maintain":              maintainCase,
 	"recluster that splits": splitCase,
 	"match":                 matchCase,
 	"view create":           viewCreateCase,
@@ -286,8 +287,9 @@ func (w *faultSweep) try(faults *faultyStore) bool {
 		return true // it wrote nothing
 	}
 	want(err != nil || w.done(s), "the job claims a success that the table does not have")
-	// Cleanup goes on to delete after its commit, and may fail there.
-	mayHaveLanded := err == nil || errors.Is(err, ErrOutcomeUnknown) || strings.HasSuffix(s.Name(), "cleanup")
+	// These go on after their commit, and may fail there.
+	goesOn := strings.HasSuffix(s.Name(), "cleanup") || strings.HasSuffix(s.Name(), "maintain")
+	mayHaveLanded := err == nil || errors.Is(err, ErrOutcomeUnknown) || goesOn
 	want(mayHaveLanded || !w.done(s), "the job landed, but says %v", err)
 	want(!errors.Is(err, ErrUsage) && !errors.Is(err, ErrUnsupported), "the fault is taken for the user's: %v", err)
 	damage := s.verifyDeep().Err()
@@ -332,6 +334,7 @@ func (s *scene) endLeases() {
 // litter returns the files that no version names.
 func (s *scene) litter() []string {
 	head, named := s.head(), map[string]bool{"_versions/latest_version_hint.json": true}
+	named["_remap/maintain/notes.json.gz"] = true
 	for _, version := range testkit.Must(head.Versions(s.Context())) {
 		v := testkit.Must(head.At(s.Context(), version))
 		paths := []string{v.ManifestPath(version), v.Path(table.TransactionsDir, v.Manifest.TransactionFile)}

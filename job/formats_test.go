@@ -75,6 +75,10 @@ func writeJobInParts(t *testing.T, fixture string) {
 	for _, file := range lost.Files {
 		testkit.Check(os.Remove(filepath.Join(s.root, file.Path)))
 	}
+	s.copyNewFiles(before, fixture)
+}
+
+func (s *scene) copyNewFiles(before []string, fixture string) {
 	for _, name := range s.files() {
 		if slices.Contains(before, name) || strings.HasPrefix(name, "_remap/leases") {
 			continue

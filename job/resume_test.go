@@ -26,7 +26,11 @@ func (s *scene) finishedSegments() []string {
 	for _, path := range testkit.Must(filepath.Glob(filepath.Join(s.root, "_remap/jobs/*/done/segment-*.json"))) {
 		var result struct{ Segment reindex.NewSegment }
 		testkit.Check(json.Unmarshal(testkit.Must(os.ReadFile(path)), &result))
-		if slices.Equal(result.Segment.Covered, []uint32{uncoveredSource}) {
+		uncovered := []uint32{uncoveredSource}
+		if strings.HasSuffix(s.Name(), "maintain") {
+			uncovered = []uint32{2}
+		}
+		if slices.Equal(result.Segment.Covered, uncovered) {
 			continue // it is merged into the one that is committed
 		}
 		id := result.Segment.UUID.String()

@@ -1,5 +1,7 @@
 package depth
 
+import "math"
+
 // Keep chooses a merge that leaves at most that many runs. Sizes are those of the runs, from the largest. It
 // returns how many of them stay, and the others become one.
 //
@@ -11,7 +13,8 @@ func Keep(sizes []int64, most int) int {
 		return len(sizes)
 	}
 	// The smallest run stands for one append, unless it is a stray that would make all others look overdue.
-	const mostBelowNext = 8
+	// With few runs, the next one grows further before it is merged.
+	mostBelowNext := max(math.Exp2(12/float64(most)), 8)
 	last := len(sizes) - 1
 	unit := max(float64(sizes[last]), float64(sizes[last-1])/mostBelowNext, 1)
 	var later int64

@@ -13,8 +13,8 @@ import (
 	"github.com/rowremap/remap/internal/naming"
 )
 
-// Format is the version of a job's files. Format 4 is format 5 without the pieces of maintenance and their curves.
-// Format 3 also lacks sorts and exact sizes of destinations.
+// Format is the version of a job's files. Format 4 is format 5 without maintenance, stored curves, segments that
+// tasks build from the rows in hand, and row maps that several tasks join. Format 3 also lacks sorts and exact sizes.
 // Format 2 also lacks a kind, a list of tasks and work in parts, and format 1 bases, pieces and lineage files.
 const Format = 5
 

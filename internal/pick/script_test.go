@@ -75,6 +75,8 @@ func (s *script) run(input string) (answer string) {
 		}
 		if goal, known := goals[words[0]]; known {
 			answer = s.choose(goal)
+		} else if words[0] == "maintain" {
+			answer = s.due()
 		} else {
 			fragments = append(fragments, s.parseFragments(words[0])...)
 			s.fragments = fragments
@@ -177,6 +179,29 @@ func (s *script) choose(goal Goal) string {
 		lines = append(lines, "nothing to do")
 	}
 	return strings.Join(append(lines, choice.Explanation.Lines()...), "\n")
+}
+
+func (s *script) due() string {
+	options := Options{Goal: ByKey, TargetRows: s.number("target", 1000)}
+	if _, keyless := s.take("keyless"); keyless {
+		options.Goal = Compact
+	}
+	policy := Policy{Options: options, Limits: options, MaxDepth: int(s.number("depth", 4))}
+	policy.Budget = s.number("budget", 0)
+	policy.TargetBytes = policy.Budget / FragmentsPerBudget
+	agenda := Due(s.fragments, policy, policy.Budget)
+	lines := []string{fmt.Sprintf("depth %d, then %d; %d bytes due", agenda.Depth, agenda.DepthAfter, agenda.DueBytes)}
+	for _, piece := range agenda.Pieces {
+		var groups []string
+		for _, ids := range piece.Groups {
+			groups = append(groups, coverage.FormatIDs(ids))
+		}
+		lines = append(lines, fmt.Sprintf("piece %s: %s", strings.Join(groups, " and "), piece.Need))
+	}
+	if len(agenda.AboveBudget) > 0 {
+		lines = append(lines, fmt.Sprintf("%s would take %d", coverage.FormatIDs(agenda.AboveBudget), agenda.LeastBudget))
+	}
+	return strings.Join(lines, "\n")
 }
 
 func describe(g Group, d Division) string {
