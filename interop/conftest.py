@@ -3,7 +3,7 @@ import zlib
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "maintained")
 
 
 @pytest.fixture

@@ -40,6 +40,14 @@ def after(*first, then):
     return prepare
 
 
+def after_a_night(path):
+    """The run has a policy to store, rows to sort, and others only to index. Its lock does not hold up the next."""
+    remap("maintain", path, *BY_KEY)
+    lance.dataset(path).insert(narrow(2000, 400).sort_by("key"))
+    lance.dataset(path).insert(narrow(2400, 100))
+    return ["maintain", path, "--max-depth", 3, "--lease", "100ms"]
+
+
 KILLS = int(os.environ.get("KILLS", 200))
 # Each prepares a table and returns the command to kill, and has its share of 200 kills.
 KILLED = {
@@ -47,8 +55,9 @@ KILLED = {
     "sort in many tasks": (after(then=["recluster", *SPILLED]), 25),
     "keep order": (after(then=["recluster", *BY_KEY, "--keep-order"]), 20),
     "pinned": (after(then=["recluster", *SPILLED, "--keep-order", "--pin"]), 20),
-    "indexes": (after(["recluster", *BY_KEY, "--defer"], then=["indexes"]), 35),
-    "publish": (lambda path: ["publish", *Recluster(lance.dataset(path)).arguments()], 35),
+    "maintain": (after_a_night, 20),
+    "indexes": (after(["recluster", *BY_KEY, "--defer"], then=["indexes"]), 25),
+    "publish": (lambda path: ["publish", *Recluster(lance.dataset(path)).arguments()], 25),
     "trim": (after(["recluster", *BY_KEY], then=["trim", "--older-than", "0s"]), 20),
     "cleanup": (
         after(
@@ -77,8 +86,9 @@ def wait_for_first_write(process, path):
 @pytest.mark.parametrize("name", KILLED)
 def test_kill_at_random_moments(path, name):
     make_narrow_table(path)
-    (prepare, share), moments, want = KILLED[name], random.Random(name), content(path)
+    (prepare, share), moments = KILLED[name], random.Random(name)
     command, kills = prepare(path), max(share * KILLS // 200, 1)
+    want = content(path)
     template, duration = linked_copy(path, f"{path}.template"), None
     while kills:
         linked_copy(template, path)

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pytest
 
 from builder import Builder
+from maintained import assert_idle, depth, unsorted_rows
 from support import SCALAR, add_index, ids, remap, rows, start, stock_cleanup
 from views import View
 
@@ -26,6 +27,7 @@ INDEXES = ["btree", "bitmap", "inverted", "zonemap", "ivf_flat"]
 STOCK_DECLINES = ["conflict", "preempted", "tagged"]
 # Ours: deferring with stable row ids, and adopting a segment whose rows stock has moved without a record.
 OUR_REFUSALS = ["keeps no history to translate them", "no record says where its rows went", "neither a record nor"]
+POLICY_KEYS = [["--by", "key"], ["--by", "cat,num"], ["--by", "key,num", "--curve", "hilbert"], ["--by-index", "ivf_flat"]]
 OUR_DATA_FILE = re.compile(r"[0-9a-f]{24}-[0-9a-f]{8}-\d+-[0-9a-f]{12}\.lance")
 
 
@@ -153,6 +155,21 @@ class Soak:
         job = remap("recluster", self.path, "--by", "num", "--fragments", smallest)["job"]
         self.tally["splits"] += any(index["choice"] == "split" for index in job["indexes"]) if job else 0
 
+    def maintain(self):
+        """Half of its runs change the policy."""
+        key = self.random.choice(POLICY_KEYS)
+        sizes = ["--max-depth", self.random.randint(1, 4), "--target-rows", self.random.randint(200, 900)]
+        budget = ["--budget", self.random.choice(["none", "4MiB", "12MiB"])]
+        self.background("maintain", self.path, *self.random.choice([[], [], budget, [*key, *sizes, *budget]]))
+
+    def settle(self):
+        """Whatever came before, runs of maintain bring the table within a policy."""
+        assert remap("maintain", self.path, "--by", "key", "--max-depth", 4, "--budget", "none")["due"] is False
+        report = assert_idle(self.path)
+        assert unsorted_rows(self.path) == 0 and depth(self.path) <= report["depth"]
+        assert report["depth"] <= 4 or not report["within_policy"]
+        self.check()
+
     def remap_indexes(self):
         self.background("indexes", self.path)
 
@@ -247,6 +264,7 @@ WEIGHTS = {
     Soak.optimize_indexes: 1,
     Soak.stock_cleanup: 1,
     Soak.recluster: 4,
+    Soak.maintain: 4,
     Soak.remap_indexes: 2,
     Soak.extend: 3,
     Soak.trim: 1,
@@ -281,10 +299,12 @@ def test_soak(path, stable):
     soak.check()
     soak.mount_on("disk")
     soak.view.run("refresh")
+    soak.settle()
     soak.view.check_targets()
     assert soak.tally["checks of state for our fragments"]
     assert remap("verify", path, "--deep")["ok"]
     assert soak.tally["remap recluster: exit 0"] > OPERATIONS / 50
+    assert soak.tally["remap maintain: exit 0"] > OPERATIONS / 50
     assert soak.tally["extend"] and soak.tally["splits"]
     assert all(soak.tally[f"recluster: {route}"] for route in ["sort", "sort in many tasks", "keep order"])
     assert soak.tally["queries that used an index"] > OPERATIONS

@@ -1,0 +1,20 @@
+"""A table in a bucket that maintain keeps."""
+
+import lance
+
+from maintained import append, assert_clustered, assert_idle, create, live, maintain, narrow
+
+
+def test_a_run_with_nothing_due_takes_few_requests_however_many_fragments(path, proxy, via):
+    create(path)
+    maintain(path, "--by", "key", "--target-rows", 10)
+    append(path, narrow(600, 100))
+    maintain(path)
+    assert_clustered(path, most=2)
+    lance.dataset(path).delete("id = 3")
+
+    assert assert_idle(path, *via)["within_policy"] and len(live(path)) == 70
+    asked = [(request.method, request.path) for request in proxy.requests]
+    print(*asked, sep="\n")
+    assert 0 < len(asked) <= 30
+    assert all(method in ["GET", "HEAD"] and "/data/" not in name for method, name in asked)
