@@ -69,10 +69,13 @@ func (m *maintenance) newMoves() *moves {
 
 func (m *moves) next() (pick.Piece, bool) {
 	room := int64(m.share * float64(m.budgetLeft()))
-	// Rows may take far more room once they are sorted. Until that is known, a sort takes only half of the budget.
+	// Rows may take far more room once they are sorted. Until that is known, a sort takes only a part of the budget.
 	if m.now.Budget > 0 && m.notes.SortGrowth == 0 {
-		if piece, found := m.firstWithin(room / 2); found && piece.Need&pick.NeedsSorting != 0 {
-			return piece, true
+		for _, part := range []float64{0.3, 0.5} {
+			piece, found := m.firstWithin(int64(part * float64(room)))
+			if found && piece.Need&pick.NeedsSorting != 0 {
+				return piece, true
+			}
 		}
 	}
 	return m.firstWithin(room)
@@ -138,12 +141,14 @@ func (m *moves) fail(ctx context.Context, step MaintainStep, failure error) erro
 	return m.record(ctx, step, nil, failure)
 }
 
-// noteGrowth learns from a sort that was large enough to tell.
+// noteGrowth learns from a sort that was large enough to tell. A small sort grows less than a large one, so the
+// figure falls only slowly.
 func (m *maintenance) noteGrowth(piece pick.Piece, written int64) {
 	sortsNewRows := piece.Need&pick.NeedsSorting != 0
 	if sortsNewRows && m.now.Budget > 0 && piece.Bytes > m.now.Budget/pick.FragmentsPerBudget {
 		expected := float64(piece.Bytes) / max(m.notes.SortGrowth, 1)
-		m.notes.SortGrowth = float64(written) / expected
+		const kept = 0.95
+		m.notes.SortGrowth = max(float64(written)/expected, kept*m.notes.SortGrowth)
 	}
 }
 

@@ -36,7 +36,7 @@ type Notes struct {
 	IndexesWait bool `json:"indexes_wait,omitempty"`
 	// Unextended has, by name, the indexes that this check found it could not extend.
 	Unextended map[string]Obstacle `json:"unextended,omitempty"`
-	// SortGrowth is what the last large sort wrote, over what it was expected to. It is 0 before the first.
+	// SortGrowth is what recent large sorts wrote, over what they were expected to. It is 0 before the first.
 	SortGrowth float64 `json:"sort_growth,omitempty"`
 	// Cleaned is when litter was last looked for, and Littered says that some may have come or been spared since.
 	Cleaned  time.Time `json:"cleaned,omitzero"`

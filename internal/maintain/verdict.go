@@ -192,13 +192,25 @@ func (v *Verdict) IndexesDigest() string {
 	hash := sha256.New()
 	fmt.Fprintln(hash, v.MostSegments(), v.Budget, v.Request.Withdraw, v.Request.Memory, v.Snapshot.Live.ToArray())
 	for _, entry := range v.Snapshot.Indices {
-		fmt.Fprintf(hash, "%s %x\n", table.UUIDText(entry.Uuid), entry.FragmentBitmap)
+		fmt.Fprintln(hash, table.UUIDText(entry.Uuid))
+	}
+	// Each commit of stock Lance encodes the bitmaps anew, so their bytes would not do.
+	for _, segment := range v.Survey.Indexes().Segments {
+		if segment.Stored != nil {
+			fmt.Fprintln(hash, segment.UUID, segment.Stored.ToArray())
+		}
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// A job is planned for a little less than the budget, since rows may take more room in their new order.
-const plannedShare = 0.9
+// plannedShare is how much of the budget jobs are planned for, since rows may take more room in their new order.
+// Rows that grow when they are sorted grow the more the larger the sort is, and again when they are merged.
+func plannedShare(sortGrowth float64) float64 {
+	if sortGrowth > 1.1 {
+		return 0.75
+	}
+	return 0.9
+}
 
 // Agenda returns what is due. Its pieces fit what is left of the budget, if there is one.
 func (v *Verdict) Agenda(left int64) pick.Agenda {
@@ -212,12 +224,13 @@ func (v *Verdict) Agenda(left int64) pick.Agenda {
 	if v.TargetBytes == 0 {
 		policy.Limits.StockBytes = v.Sizes.askedBytes
 	}
+	share := plannedShare(policy.SortGrowth)
 	if v.Budget > 0 {
-		policy.Budget = max(int64(plannedShare*float64(v.Budget)), 1)
+		policy.Budget = max(int64(share*float64(v.Budget)), 1)
 	}
-	agenda := pick.Due(v.ordered, policy, int64(plannedShare*float64(left)))
+	agenda := pick.Due(v.ordered, policy, int64(share*float64(left)))
 	if agenda.LeastBudget > 0 {
-		agenda.LeastBudget = int64(float64(agenda.LeastBudget)/plannedShare) + 2
+		agenda.LeastBudget = int64(float64(agenda.LeastBudget)/share) + 2
 	}
 	return agenda
 }
