@@ -69,13 +69,13 @@ def test_runs_within_a_budget_compact_a_table(path):
 
 def test_a_budget_holds_for_rows_that_grow_when_they_are_sorted(path):
     """Runs of equal values take next to no room, until a sort takes them apart."""
-    ids = np.arange(200_000)
+    count, budget = 200_000, 1 << 20
     rng = np.random.default_rng(0)
-    runs = {f"run{i}": np.repeat(rng.integers(1 << 62, size=1000), 200) for i in range(2)}
-    data = pa.table({"id": ids, "key": rng.integers(1 << 16, size=len(ids)), **runs})
-    create(path, data, indexes=[], per_file=5000)
+    runs = {f"run{i}": np.repeat(rng.integers(1 << 62, size=count // 500), 500) for i in range(8)}
+    data = pa.table({"id": np.arange(count), "key": rng.integers(1 << 20, size=count), **runs})
+    create(path, data, indexes=[], per_file=10_000)
     before = sum(sizes(path).values())
-    converge(path, "--by", "key", "--budget", 1 << 20, budget=1 << 20, names=[])
+    converge(path, "--by", "key", "--max-depth", 2, "--budget", budget, budget=budget, names=[])
     ds = lance.dataset(path)
     assert sum(file.file_size_bytes for f in ds.get_fragments() for file in f.data_files()) > 1.5 * before
     assert all((np.diff(f.to_table()["key"]) >= 0).all() for f in ds.get_fragments())

@@ -14,7 +14,6 @@ import pytest
 
 from maintained import (
     BY_KEY,
-    NAMES,
     append,
     assert_clustered,
     assert_idle,
@@ -136,8 +135,10 @@ def test_the_litter_of_an_abandoned_job_goes_once_it_is_old(path):
 
 
 def test_with_nothing_due_no_data_is_read_and_no_file_changes(path):
-    maintained_table(path)
-    append(path, narrow(600, 100).sort_by("key"))
+    create(path)
+    remap("maintain", path, "--by", "key", "--target-rows", 20)
+    append(path, narrow(600, 20).sort_by("key"))
+    append(path, narrow(700, 400))
     remap("maintain", path)
     lance.dataset(path).delete("id = 5")
     for folder in ["data", "_indices", "_deletions"]:
@@ -272,7 +273,7 @@ ODD_KEYS = {
 @pytest.mark.parametrize("kind", ODD_KEYS)
 def test_odd_keys_are_sorted_once(path, kind):
     numbers = np.random.default_rng(0).permutation(1000)
-    for night, some in enumerate(np.split(numbers[:500], 5)):
+    for some in np.split(numbers[:500], 5):
         append(path, pa.table({"id": some, "key": ODD_KEYS[kind](some)}))
         remap("maintain", path, *BY_KEY, "--max-depth", 2)
         assert_clustered(path, most=2)

@@ -23,12 +23,11 @@ from maintained import (
     live,
     maintain,
     narrow,
-    policy,
     segments,
     unsorted_rows,
     wide,
 )
-from support import QUADRANTS, add_index, remap, run
+from support import QUADRANTS, remap, run
 
 
 def test_a_policy_is_stored_changed_and_forgotten(path):

@@ -24,10 +24,10 @@ OPERATIONS, SEED = int(os.environ.get("SOAK_OPERATIONS", 80)), int(os.environ.ge
 COLUMNS = ["id", "key", "num", "cat", "text", "zone", "vec"]
 INDEXES = ["btree", "bitmap", "inverted", "zonemap", "ivf_flat"]
 # What stock Lance says when it loses a race, or declines a table with a deferred rewrite.
-STOCK_DECLINES = ["conflict", "preempted", "tagged"]
+STOCK_DECLINES = ["conflict", "preempted", "tagged", "pending remaps"]
 # Ours: deferring with stable row ids, and adopting a segment whose rows stock has moved without a record.
 OUR_REFUSALS = ["keeps no history to translate them", "no record says where its rows went", "neither a record nor"]
-POLICY_KEYS = [["--by", "key"], ["--by", "cat,num"], ["--by", "key,num", "--curve", "hilbert"], ["--by-index", "ivf_flat"]]
+POLICY_KEYS = ["--by key", "--by cat,num", "--by key,num --curve hilbert", "--by-index ivf_flat"]
 OUR_DATA_FILE = re.compile(r"[0-9a-f]{24}-[0-9a-f]{8}-\d+-[0-9a-f]{12}\.lance")
 
 
@@ -157,7 +157,7 @@ class Soak:
 
     def maintain(self):
         """Half of its runs change the policy."""
-        key = self.random.choice(POLICY_KEYS)
+        key = self.random.choice(POLICY_KEYS).split()
         sizes = ["--max-depth", self.random.randint(1, 4), "--target-rows", self.random.randint(200, 900)]
         budget = ["--budget", self.random.choice(["none", "4MiB", "12MiB"])]
         self.background("maintain", self.path, *self.random.choice([[], [], budget, [*key, *sizes, *budget]]))
