@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -77,25 +79,22 @@ func Maintain(ctx context.Context, o MaintainOptions) (*MaintainReport, error) {
 	if o.DryRun {
 		return m.rehearse(ctx)
 	}
-	// What the run has found out spares the next one work even if this one fails.
-	defer m.saveNotes(ctx)
 	due, err := m.mayHaveWork(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !due {
-		return m.finishReport(ctx)
+	if due {
+		err = m.work(ctx)
+	} else {
+		m.saveNotes(ctx)
 	}
-	lock, err := pin.Lock(ctx, latest.Table, pin.ForMaintenance, min(m.options.TTL(), pin.LockTTL), m.warn)
 	if errors.Is(err, pin.ErrLocked) {
-		m.report.Status = statusBusy
-		return m.finishReport(ctx)
+		err = m.giveWay(ctx)
+	}
+	if err != nil && m.report.Status == string(commit.Committed) {
+		return nil, errs.At(err, "after the steps up to version %d, which stay", m.now.Snapshot.Version())
 	}
 	if err != nil {
-		return nil, err
-	}
-	defer lock.Release(ctx)
-	if err := m.work(ctx); err != nil {
 		return nil, err
 	}
 	return m.finishReport(ctx)
@@ -112,6 +111,8 @@ type maintenance struct {
 	report *MaintainReport
 	// rewritten counts the bytes that the budget bounds.
 	rewritten int64
+	// left has the fragments that this run does not try to move, or not again.
+	left *roaring.Bitmap
 	// obstacles say what has kept this run from some work.
 	obstacles []string
 }
@@ -129,7 +130,7 @@ func (o MaintainOptions) beginMaintenance(ctx context.Context) (*maintenance, *t
 		return nil, nil, err
 	}
 	report := &MaintainReport{Table: o.Table, Status: string(commit.NothingToDo), Steps: []MaintainStep{}}
-	return &maintenance{MaintainOptions: o, options: options, report: report}, latest, nil
+	return &maintenance{MaintainOptions: o, options: options, report: report, left: roaring.New()}, latest, nil
 }
 
 // eachOnce drops the warnings that each of a run's jobs would repeat.
@@ -162,6 +163,7 @@ func (m *maintenance) judgeFirst(ctx context.Context, latest *table.Snapshot) (e
 	}
 	m.notes = m.judge.Notes
 	m.judge.Wishes = m.wishes()
+	m.judge.InOneStep = m.DryRun
 	m.judge.Base.TaskBytes = cmp.Or(m.TaskBytes, DefaultTaskBytes)
 	m.judge.Base.SpillRowIDs = m.SpillRowIDs
 	m.now, err = m.judge.Judge(ctx, latest)
@@ -194,8 +196,11 @@ func (m *maintenance) judgeAgain(ctx context.Context) error {
 	return nil
 }
 
-// saveNotes only warns, since the notes only save time.
+// saveNotes only warns, since a run can do without them.
 func (m *maintenance) saveNotes(ctx context.Context) {
+	if m.DryRun {
+		return
+	}
 	err := m.notes.Save(context.WithoutCancel(ctx), m.now.Snapshot.Table)
 	if err != nil {
 		m.warn(fmt.Sprintf("the next run will read the keys again, since the notes on them were not saved: %v", err))
@@ -215,11 +220,38 @@ func (m *maintenance) mayHaveWork(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
+func (m *maintenance) lock(ctx context.Context, t *table.Table) (*pin.Holder, error) {
+	return pin.Lock(ctx, t, pin.ForMaintenance, min(m.options.TTL(), pin.LockTTL), m.warn)
+}
+
+var errPolicyUnchanged = errs.Conflict("the policy stays as it is, since another process is maintaining the table")
+
+// giveWay fails if the run was to change the policy, which no later run would make up for.
+func (m *maintenance) giveWay(ctx context.Context) error {
+	m.report.Status = statusBusy
+	if !m.wishes().Any() || !m.now.Differs {
+		return nil
+	}
+	// The other process may have been given the same.
+	if err := m.judgeAgain(ctx); err != nil || !m.now.Differs {
+		return err
+	}
+	return errPolicyUnchanged
+}
+
 func (m *maintenance) work(ctx context.Context) error {
+	lock, err := m.lock(ctx, m.now.Snapshot.Table)
+	if err != nil {
+		return err
+	}
+	defer lock.Release(ctx)
+	// What the run has found out spares the next one work even if this one fails.
+	defer m.saveNotes(ctx)
 	// A rival may have done it all while this run waited for the lock.
 	if err := m.judgeAgain(ctx); err != nil {
 		return err
 	}
+	m.saveNotes(ctx)
 	return m.doSteps(ctx, m.storePolicy, m.finishEarlierJobs, m.catchUpFirst, m.moveRows, m.indexKey,
 		m.mendIndexes, m.storePolicy, m.refreshViews, m.trimHistory, m.removeLitter)
 }
@@ -268,7 +300,11 @@ func (m *maintenance) record(ctx context.Context, step MaintainStep, done *Commi
 	}
 	m.report.add(step)
 	m.notes.Littered = true
-	return m.judgeAgain(ctx)
+	if err := m.judgeAgain(ctx); err != nil {
+		return err
+	}
+	m.saveNotes(ctx)
+	return nil
 }
 
 // budgetLeft is 0 without a budget too.

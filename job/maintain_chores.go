@@ -103,9 +103,13 @@ func (m *maintenance) removeLitter(ctx context.Context) error {
 	if err != nil {
 		return m.record(ctx, step, nil, err)
 	}
-	if len(cleaned.Files)+len(cleaned.ExpiredPins) > 0 {
+	files := len(cleaned.Files)
+	for _, target := range cleaned.Targets {
+		files += target.Files
+	}
+	if files+len(cleaned.ExpiredPins) > 0 {
 		step.Why = fmt.Sprintf("nothing needs %d files and folders, and %d pins have expired",
-			len(cleaned.Files), len(cleaned.ExpiredPins))
+			files, len(cleaned.ExpiredPins))
 		done := &CommitReport{Status: statusDeleted}
 		if m.DryRun {
 			done.Status = string(commit.DryRun)

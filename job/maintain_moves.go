@@ -33,12 +33,10 @@ func PlanMaintainJob(ctx context.Context, o MaintainOptions) (*JobsReport, error
 	if m.now.NeedsCurve() {
 		return nil, errs.Unsupported("the policy's curve is to be fitted again, which remap maintain does")
 	}
-	if !o.DryRun {
-		defer m.saveNotes(ctx)
-	}
+	defer m.saveNotes(ctx)
 	moves := m.newMoves()
 	for {
-		piece, found := moves.next()
+		piece, found := moves.next(m.budgetLeft())
 		if !found {
 			return m.reportJob(ctx, nil, m.options)
 		}
@@ -57,32 +55,19 @@ type moves struct {
 	*maintenance
 	// begun counts the jobs.
 	begun int
-	// conflicted has the fragments that have met a conflict, and left those that this run does not try again.
-	conflicted, left *roaring.Bitmap
+	// conflicted has the fragments that have met a conflict.
+	conflicted *roaring.Bitmap
 	// share is how much of the budget's rest the next piece is chosen for.
 	share float64
 }
 
 func (m *maintenance) newMoves() *moves {
-	return &moves{maintenance: m, conflicted: roaring.New(), left: roaring.New(), share: 1}
+	return &moves{maintenance: m, conflicted: roaring.New(), share: 1}
 }
 
-func (m *moves) next() (pick.Piece, bool) {
-	room := int64(m.share * float64(m.budgetLeft()))
-	// Rows may take far more room once they are sorted. Until that is known, a sort takes only a part of the budget.
-	if m.now.Budget > 0 && m.notes.SortGrowth == 0 {
-		for _, part := range []float64{0.3, 0.5} {
-			piece, found := m.firstWithin(int64(part * float64(room)))
-			if found && piece.Need&pick.NeedsSorting != 0 {
-				return piece, true
-			}
-		}
-	}
-	return m.firstWithin(room)
-}
-
-func (m *moves) firstWithin(room int64) (pick.Piece, bool) {
-	for _, piece := range m.now.Agenda(room).Pieces {
+// next takes what is left of the budget.
+func (m *moves) next(room int64) (pick.Piece, bool) {
+	for _, piece := range m.now.Agenda(int64(m.share * float64(room))).Pieces {
 		if !slices.ContainsFunc(piece.Sources(), m.left.Contains) {
 			return piece, true
 		}
@@ -96,7 +81,7 @@ func (m *maintenance) moveRows(ctx context.Context) error {
 	most := len(m.now.Agenda(m.budgetLeft()).Pieces) + morePieces
 	moves := m.newMoves()
 	for moves.begun < most {
-		piece, found := moves.next()
+		piece, found := moves.next(m.budgetLeft())
 		if !found {
 			return nil
 		}
@@ -121,7 +106,9 @@ func (m *moves) do(ctx context.Context, piece pick.Piece) error {
 	if err != nil {
 		return m.fail(ctx, step, err)
 	}
-	m.noteGrowth(piece, step.BytesWritten+done.IndexBytesWritten)
+	if m.now.Budget > 0 && m.now.HasKey() && done.Status == string(commit.Committed) {
+		m.notes.Growth.Learn(piece, step.BytesWritten+done.IndexBytesWritten, m.now.Budget)
+	}
 	return m.record(ctx, step, done, nil)
 }
 
@@ -139,17 +126,6 @@ func (m *moves) fail(ctx context.Context, step MaintainStep, failure error) erro
 		m.left.Or(sources)
 	}
 	return m.record(ctx, step, nil, failure)
-}
-
-// noteGrowth learns from a sort that was large enough to tell. A small sort grows less than a large one, so the
-// figure falls only slowly.
-func (m *maintenance) noteGrowth(piece pick.Piece, written int64) {
-	sortsNewRows := piece.Need&pick.NeedsSorting != 0
-	if sortsNewRows && m.now.Budget > 0 && piece.Bytes > m.now.Budget/pick.FragmentsPerBudget {
-		expected := float64(piece.Bytes) / max(m.notes.SortGrowth, 1)
-		const kept = 0.95
-		m.notes.SortGrowth = max(float64(written)/expected, kept*m.notes.SortGrowth)
-	}
 }
 
 func (m *maintenance) describePiece(piece pick.Piece) MaintainStep {
@@ -172,7 +148,7 @@ func (m *moves) plan(ctx context.Context, piece pick.Piece, runsHere bool) (*eng
 	}
 	plan, err := recluster.NewPlan(ctx, latest, request)
 	if _, tooLarge := errors.AsType[recluster.GrowthError](err); tooLarge && request.Sort {
-		if !m.DryRun && m.now.GiveUpSorting(piece) {
+		if m.now.GiveUpSorting(piece) {
 			return nil, nil
 		}
 		// Ids that stay in order within each destination take far less room, and the ranges still come apart.
@@ -255,8 +231,16 @@ func (m *maintenance) finishEarlierJob(ctx context.Context, j *engine.Job, spec 
 	if j == nil || err != nil {
 		return err
 	}
-	if !m.now.HasOrderOf(spec) || !m.canAfford(planned.WriteBytes) {
+	if !m.now.HasOrderOf(spec) {
+		m.warn(fmt.Sprintf("the unfinished job %s is removed, since it follows another policy", j.ID))
 		j.AbortOrWarn(ctx, m.options)
+		return nil
+	}
+	if !m.canAfford(planned.WriteBytes) {
+		m.left.AddMany(spec.Fragments)
+		m.obstacles = append(m.obstacles, fmt.Sprintf("the unfinished job %s writes about %s, which is more than is "+
+			"left of the budget; remap job work and commit finish it, and remap job abort removes it",
+			j.ID, byteSize(planned.WriteBytes)))
 		return nil
 	}
 	step := m.describePiece(pick.Piece{Groups: [][]uint32{spec.Fragments}})
@@ -274,13 +258,20 @@ func (m *maintenance) finishEarlierJob(ctx context.Context, j *engine.Job, spec 
 // rehearseMoves plans each piece on the present version. Those along a curve that is yet to be fitted are
 // planned along one of their own, which costs the same.
 func (m *maintenance) rehearseMoves(ctx context.Context) error {
+	room := m.budgetLeft()
 	moves := m.newMoves()
-	for _, piece := range m.now.Agenda(m.budgetLeft()).Pieces {
+	for {
+		// The table stays as it is, so the pieces that are listed already keep their share of the room.
+		piece, found := moves.next(room)
+		if !found {
+			return nil
+		}
 		step := m.describePiece(piece)
 		j, err := moves.plan(ctx, piece, true)
 		if j == nil && err == nil {
 			continue
 		}
+		m.left.AddMany(step.Fragments)
 		done := &CommitReport{Status: string(commit.DryRun)}
 		if j != nil {
 			planned := m.describeJob(j)
@@ -292,7 +283,6 @@ func (m *maintenance) rehearseMoves(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
 }
 
 func writeBytes(effects []IndexEffect) (bytes int64) {

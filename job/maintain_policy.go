@@ -11,6 +11,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/txn"
 	"github.com/rowremap/remap/internal/maintain"
 	"github.com/rowremap/remap/internal/pick"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/recluster"
 )
 
@@ -28,9 +29,6 @@ func (m *maintenance) storePolicy(ctx context.Context) error {
 			return err
 		}
 		step.Why = "the curve is fitted to the table's rows"
-	}
-	if m.now.IsNewKey {
-		m.notes.SortGrowth = 0
 	}
 	done, err := m.commitPolicy(ctx, m.now.Snapshot, change, change.Step(false))
 	if err != nil {
@@ -66,6 +64,16 @@ func (m *maintenance) forget(ctx context.Context, latest *table.Snapshot) (*Main
 	if !change.Differs {
 		return m.report, nil
 	}
+	if !m.DryRun {
+		lock, err := m.lock(ctx, latest.Table)
+		if errors.Is(err, pin.ErrLocked) {
+			return nil, errPolicyUnchanged
+		}
+		if err != nil {
+			return nil, err
+		}
+		defer lock.Release(ctx)
+	}
 	done, err := m.commitPolicy(ctx, latest, change, change.Step(true))
 	if err != nil {
 		return nil, err
@@ -85,7 +93,7 @@ func (o ReclusterOptions) heedPolicy(ctx context.Context, latest *table.Snapshot
 		return err
 	}
 	if o.hasKey() || o.Labels.Path != "" {
-		if !policy.HasOrderOf(request.Spec) {
+		if !policy.HasOrderOf(request.Spec) || !request.Sort && !request.InsteadOfSort {
 			o.warn("the next remap maintain will sort these rows back into the order of the table's policy")
 		}
 		return nil

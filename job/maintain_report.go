@@ -172,8 +172,14 @@ func (m *maintenance) finishReport(ctx context.Context) (*MaintainReport, error)
 			r.isDue(obstacle)
 		}
 	}
+	if m.DryRun && len(r.Steps) > 0 && !r.Due {
+		r.isDue("the steps above are due")
+	}
 	r.WithinPolicy = len(r.Reasons) == 0
-	r.Due = r.Due || m.DryRun && len(r.Steps) > 0
+	if v.Budget > 0 && m.rewritten > v.Budget {
+		m.warn(fmt.Sprintf("the run has rewritten %s, which is above the budget: the rows took more room in their "+
+			"new order than was expected. Later runs allow for that", byteSize(m.rewritten)))
+	}
 	if r.Due && r.Status == string(commit.NothingToDo) {
 		r.Status = statusIncomplete
 	}

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -41,14 +42,16 @@ func FindColumns(s *table.Snapshot, names []string) ([]Column, error) {
 }
 
 // followColumns returns the columns of a stored key as the table has them now.
-func followColumns(s *table.Snapshot, stored []Column) ([]Column, error) {
+func (j *Judge) followColumns(s *table.Snapshot, stored []Column) ([]Column, error) {
 	names := Names(stored)
 	for i, column := range stored {
-		if _, err := recluster.FindKeys(s, names[i:i+1]); err == nil {
+		field := fieldByID(s, column.ID)
+		if field == nil || field.LogicalType != column.Type || pathOf(s, field) == column.Name {
 			continue
 		}
-		if field := fieldByID(s, column.ID); field != nil && field.LogicalType == column.Type {
+		if j.Notes.sharesFiles(s) {
 			names[i] = pathOf(s, field)
+			j.Base.Warn(fmt.Sprintf("the key column %q is now called %q", column.Name, names[i]))
 		}
 	}
 	columns, err := FindColumns(s, names)

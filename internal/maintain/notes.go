@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -23,8 +25,8 @@ const (
 	mostNotesBytes = 1 << 30
 )
 
-// Notes spare a run what earlier ones have found out. Each is checked against the table before it is used, so
-// losing them, or finding old ones, costs only time.
+// Notes spare a run what earlier ones have found out. Each is checked against the table before it is used, or is
+// only an estimate, so losing them, or finding old ones, never harms the table.
 type Notes struct {
 	Format    int                     `json:"format"`
 	Fragments map[uint32]FragmentNote `json:"fragments,omitempty"`
@@ -36,8 +38,9 @@ type Notes struct {
 	IndexesWait bool `json:"indexes_wait,omitempty"`
 	// Unextended has, by name, the indexes that this check found it could not extend.
 	Unextended map[string]Obstacle `json:"unextended,omitempty"`
-	// SortGrowth is what recent large sorts wrote, over what they were expected to. It is 0 before the first.
-	SortGrowth float64 `json:"sort_growth,omitempty"`
+	Growth     Growth              `json:"growth,omitzero"`
+	// Files are some of the table's data files. While it has any of them, a field's id stands for the same column.
+	Files []string `json:"files,omitempty"`
 	// Cleaned is when litter was last looked for, and Littered says that some may have come or been spared since.
 	Cleaned  time.Time `json:"cleaned,omitzero"`
 	Littered bool      `json:"littered,omitempty"`
@@ -60,6 +63,26 @@ type FragmentNote struct {
 type Obstacle struct {
 	Reason  string `json:"reason"`
 	Pylance string `json:"pylance,omitempty"`
+}
+
+// noteFiles takes those of fragments from all over a version, so that a compaction seldom replaces them all.
+func (n *Notes) noteFiles(s *table.Snapshot) {
+	const most = 32
+	n.Files = nil
+	fragments := s.Manifest.Fragments
+	for i := 0; i < len(fragments); i += len(fragments)/most + 1 {
+		if files := fragments[i].Files; len(files) > 0 {
+			n.Files = append(n.Files, files[0].Path)
+		}
+	}
+}
+
+// sharesFiles is false after an overwrite, which gives the fields' ids out anew.
+func (n *Notes) sharesFiles(s *table.Snapshot) bool {
+	isNoted := func(file *pb.DataFile) bool { return slices.Contains(n.Files, file.Path) }
+	return slices.ContainsFunc(s.Manifest.Fragments, func(fragment *pb.DataFragment) bool {
+		return slices.ContainsFunc(fragment.Files, isNoted)
+	})
 }
 
 func notesPath(t *table.Table) string { return t.Path(table.OwnDir, table.MaintainDir, notesFile) }

@@ -32,7 +32,8 @@ const (
 )
 
 // resolve returns the policy that holds on a version, and where it came from. Stored may be nil.
-func (w Wishes) resolve(s *table.Snapshot, stored *Policy) (p Policy, from string, err error) {
+func (j *Judge) resolve(s *table.Snapshot, stored *Policy) (p Policy, from string, err error) {
+	w := j.Wishes
 	from = FromDefault
 	if stored != nil {
 		p = *stored
@@ -44,7 +45,7 @@ func (w Wishes) resolve(s *table.Snapshot, stored *Policy) (p Policy, from strin
 		p.ByIndex = w.ByIndex
 		p.Curve = ""
 	case len(p.By) > 0:
-		p.By, err = followColumns(s, p.By)
+		p.By, err = j.followColumns(s, p.By)
 	case p.ByIndex == "":
 		p.By, err = FindColumns(s, clusteringKey(s))
 		err = errs.At(err, "the table's clustering key, in whose place --by takes another")

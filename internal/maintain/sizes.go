@@ -2,8 +2,10 @@ package maintain
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/recluster"
@@ -20,6 +22,8 @@ type Sizes struct {
 	Hard        bool
 	// askedBytes is the user's target, or 0. Only that makes a fragment too large.
 	askedBytes int64
+	// stockBytes is the limit for stock compaction.
+	stockBytes int64
 	// rowBytes and indexRowBytes are what an average row takes in data files and in all indexes, or 0 if unknown.
 	rowBytes, indexRowBytes float64
 }
@@ -44,9 +48,15 @@ func (p Policy) sizes(s *table.Snapshot) (Sizes, error) {
 		Hard: p.TargetBytes > 0, askedBytes: bytes,
 	}
 	sizes.rowBytes, sizes.indexRowBytes = averageRow(s)
+	sizes.stockBytes = sizes.Bytes
 	if p.Budget > 0 && sizes.budgetBytes(p.Budget) < sizes.Bytes {
 		sizes.Bytes = sizes.budgetBytes(p.Budget)
 		sizes.Hard = sizes.Hard && sizes.Bytes > p.TargetBytes/2
+		// A budget that cannot move the table's fragments may be a slip, which must not have stock Lance shred them.
+		isAbove := func(fragment *pb.DataFragment) bool { return fileBytes(fragment) > uint64(p.Budget) }
+		if !slices.ContainsFunc(s.Manifest.Fragments, isAbove) {
+			sizes.stockBytes = sizes.Bytes
+		}
 	}
 	return sizes, nil
 }
@@ -76,9 +86,7 @@ func averageRow(s *table.Snapshot) (dataBytes, indexBytes float64) {
 	var rows, bytes uint64
 	for _, fragment := range s.Manifest.Fragments {
 		rows += fragment.PhysicalRows
-		for _, file := range fragment.Files {
-			bytes += file.FileSizeBytes
-		}
+		bytes += fileBytes(fragment)
 	}
 	if rows == 0 {
 		return 0, 0
@@ -86,21 +94,27 @@ func averageRow(s *table.Snapshot) (dataBytes, indexBytes float64) {
 	return float64(bytes) / float64(rows), reindex.RowBytes(s)
 }
 
+func fileBytes(fragment *pb.DataFragment) (bytes uint64) {
+	for _, file := range fragment.Files {
+		bytes += file.FileSizeBytes
+	}
+	return bytes
+}
+
 // withConfig gives a policy the sizes for stock compaction that the user has not set, and returns the entries that
 // change. Unless it is being changed anyway, it only follows the width of the rows.
 func (p Policy) withConfig(s *table.Snapshot, z Sizes, isChanged bool) (Policy, map[string]*string) {
 	wanted := map[string]int64{
 		recluster.TargetRowsKey:  z.stockRows(s, !isChanged && p.owns(s, recluster.TargetRowsKey)),
-		recluster.TargetBytesKey: z.Bytes,
-		// Lance 15 then takes for full whatever is of a good size to remap.
-		recluster.LeastBytesKey: max(z.Bytes/2, 1),
+		recluster.TargetBytesKey: z.stockBytes,
 	}
-	if _, set := s.Manifest.Config[recluster.TargetBytesKey]; set && !p.owns(s, recluster.TargetBytesKey) {
-		delete(wanted, recluster.LeastBytesKey) // it could be above the user's limit
+	// Stock compaction refuses a limit below the user's least size.
+	if _, set := s.Manifest.Config[recluster.LeastBytesKey]; set {
+		delete(wanted, recluster.TargetBytesKey)
 	}
 	config := map[string]string{}
 	entries := map[string]*string{}
-	for _, key := range []string{recluster.TargetRowsKey, recluster.TargetBytesKey, recluster.LeastBytesKey} {
+	for _, key := range []string{recluster.TargetRowsKey, recluster.TargetBytesKey} {
 		now, set := s.Manifest.Config[key]
 		value, isWanted := wanted[key]
 		switch {
@@ -126,7 +140,7 @@ func (z Sizes) stockRows(s *table.Snapshot, mayStay bool) int64 {
 	fullRows := float64(z.Rows)
 	if z.rowBytes > 0 {
 		const planned = 7.0 / 8
-		fullRows = max(min(fullRows, planned*float64(z.Bytes)/z.rowBytes), 1)
+		fullRows = max(min(fullRows, planned*float64(z.stockBytes)/z.rowBytes), 1)
 	}
 	now, err := recluster.ConfiguredRows(s)
 	if mayStay && err == nil && float64(now) <= fullRows && float64(now) >= fullRows/4 {

@@ -18,6 +18,8 @@ type Judge struct {
 	// Base has the resources and the options of jobs that are no part of a policy.
 	Base  recluster.Request
 	Notes *Notes
+	// InOneStep is for a dry run, which cannot learn from a small first piece how far to trust its estimates.
+	InOneStep bool
 }
 
 // Verdict is how one version stands against its policy.
@@ -36,16 +38,21 @@ type Verdict struct {
 	// Unsortable has the fragments that stay unsorted for their stable row ids, and count as sorted.
 	Unsortable []uint32
 
-	notes *Notes
+	notes     *Notes
+	inOneStep bool
 	// ordered has the fragments that can be put in order, with their keys.
 	ordered []pick.Fragment
 }
 
 // Judge reads the keys of the fragments that the notes do not know, and of indexes only what a choice depends on.
 func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) {
-	v := &Verdict{Snapshot: s, notes: j.Notes}
-	if err := v.settlePolicy(ctx, j.Wishes); err != nil {
+	v := &Verdict{Snapshot: s, notes: j.Notes, inOneStep: j.InOneStep}
+	if err := v.settlePolicy(ctx, j); err != nil {
 		return nil, err
+	}
+	// The files of a renamed key stay noted until the policy has its new name.
+	if !v.Differs {
+		j.Notes.noteFiles(s)
 	}
 	v.Request = j.Base
 	v.Request.Spec = v.spec()
@@ -76,13 +83,13 @@ func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) 
 	return v, nil
 }
 
-func (v *Verdict) settlePolicy(ctx context.Context, wishes Wishes) error {
+func (v *Verdict) settlePolicy(ctx context.Context, j *Judge) error {
 	s := v.Snapshot
 	stored, err := ReadPolicy(s)
 	if err != nil {
 		return err
 	}
-	v.Policy, v.From, err = wishes.resolve(s, stored)
+	v.Policy, v.From, err = j.resolve(s, stored)
 	if err != nil {
 		return err
 	}
@@ -96,8 +103,11 @@ func (v *Verdict) settlePolicy(ctx context.Context, wishes Wishes) error {
 		}
 	}
 	v.IsNewKey = v.HasKey() && (stored == nil || !v.SameKey(*stored))
+	if v.IsNewKey {
+		v.notes.Growth = Growth{}
+	}
 	v.Sizes, err = v.sizes(s)
-	if err != nil || stored == nil && !wishes.Any() {
+	if err != nil || stored == nil && !j.Wishes.Any() {
 		return err
 	}
 	isChanged := stored == nil || v.encode() != stored.encode()
@@ -203,30 +213,24 @@ func (v *Verdict) IndexesDigest() string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// plannedShare is how much of the budget jobs are planned for, since rows may take more room in their new order.
-// Rows that grow when they are sorted grow the more the larger the sort is, and again when they are merged.
-func plannedShare(sortGrowth float64) float64 {
-	if sortGrowth > 1.1 {
-		return 0.75
-	}
-	return 0.9
-}
-
 // Agenda returns what is due. Its pieces fit what is left of the budget, if there is one.
 func (v *Verdict) Agenda(left int64) pick.Agenda {
 	policy := pick.Policy{
 		Options: v.Request.PickOptions(v.Snapshot), MaxDepth: v.Depth(), IndexRowBytes: v.Sizes.indexRowBytes,
 	}
-	if v.HasKey() && !v.IsNewKey {
-		policy.SortGrowth = v.notes.SortGrowth
-	}
 	policy.Limits = pick.Options{TargetRows: v.Sizes.Rows, TargetBytes: v.Sizes.askedBytes}
 	if v.TargetBytes == 0 {
 		policy.Limits.StockBytes = v.Sizes.askedBytes
 	}
-	share := plannedShare(policy.SortGrowth)
+	growth := v.notes.Growth
+	share := growth.plannedShare()
 	if v.Budget > 0 {
 		policy.Budget = max(int64(share*float64(v.Budget)), 1)
+		policy.Growth = growth.Factor
+		policy.GrownRowBytes = growth.RowBytes
+		if v.HasKey() && !v.inOneStep {
+			policy.MostPiece = growth.mostPiece(v.Budget)
+		}
 	}
 	agenda := pick.Due(v.ordered, policy, int64(share*float64(left)))
 	if agenda.LeastBudget > 0 {

@@ -1,6 +1,9 @@
 package pick
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // FragmentsPerBudget is how many destinations a budget should have room for. Sorting within a budget is a merge
 // sort with that many ways.
@@ -38,20 +41,29 @@ func (p Policy) affordable(units []*unit, room int64) []*unit {
 	}
 	var fitting []*unit
 	for _, u := range units {
-		if u.cost > room {
-			// A part that is much smaller than the budget gains too little for its bytes.
-			if room < p.Budget/4 {
-				continue
-			}
-			u = p.partOf(u, room)
-			if u == nil {
-				continue
-			}
+		// A part that is much smaller than the budget gains too little for its bytes.
+		if u.cost > room && room < p.Budget/4 {
+			continue
 		}
-		fitting = append(fitting, u)
-		room -= u.cost
+		if part := p.mostOf(u, room); part != nil {
+			fitting = append(fitting, part)
+			room -= part.cost
+		}
 	}
 	return fitting
+}
+
+// mostOf returns a unit, or a part of it, that fits the room and exceeds MostPiece as little as it can. Or nil.
+func (p Policy) mostOf(u *unit, room int64) *unit {
+	for size := cmp.Or(p.MostPiece, room); ; size *= 2 {
+		size = min(size, room)
+		if u.cost <= size {
+			return u
+		}
+		if part := p.partOf(u, size); part != nil || size == room {
+			return part
+		}
+	}
 }
 
 // partOf returns some of a unit's fragments that fit the room and bring the end nearer, or nil.

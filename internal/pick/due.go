@@ -24,8 +24,10 @@ type Policy struct {
 	Budget int64
 	// IndexRowBytes is what a row takes in all indexes.
 	IndexRowBytes float64
-	// SortGrowth is by how much unsorted rows have been found to exceed their estimate, or 0.
-	SortGrowth float64
+	// Rows are expected to grow by the factor Growth when they move, but to no more than GrownRowBytes.
+	Growth, GrownRowBytes float64
+	// MostPiece, unless 0, bounds a piece where the budget would allow more, and where it can be cut.
+	MostPiece int64
 }
 
 // Need is a set of reasons to rewrite fragments. A lower one is more urgent.
@@ -62,8 +64,8 @@ type Piece struct {
 	// Groups each have sources that move together, by id.
 	Groups   [][]uint32
 	LiveRows int64
-	// Bytes estimates what the job writes, in data files and indexes.
-	Bytes int64
+	// Bytes estimates what the job writes, in data files and indexes. SourceBytes is that without any growth.
+	Bytes, SourceBytes int64
 }
 
 // Sources returns those of all groups, by id.
@@ -121,7 +123,7 @@ func Due(fragments []Fragment, p Policy, room int64) Agenda {
 	}
 	units = slices.DeleteFunc(units, func(u *unit) bool { return u.need == 0 })
 	slices.SortStableFunc(units, compareUse)
-	agenda.Pieces = batch(p.affordable(units, room))
+	agenda.Pieces = p.batch(p.affordable(units, room))
 	return agenda
 }
 
@@ -165,22 +167,24 @@ const (
 	mostSharedGroups = 256
 )
 
-func batch(units []*unit) []Piece {
+func (p Policy) batch(units []*unit) []Piece {
+	most := min(cmp.Or(p.MostPiece, mostSharedBytes), mostSharedBytes)
 	var pieces []Piece
 	for _, u := range units {
-		if len(pieces) == 0 || !pieces[len(pieces)-1].takes(u) {
+		if len(pieces) == 0 || !pieces[len(pieces)-1].takes(u, most) {
 			pieces = append(pieces, Piece{Need: u.need})
 		}
 		piece := &pieces[len(pieces)-1]
 		piece.Groups = append(piece.Groups, u.ids())
 		piece.LiveRows += u.rows
 		piece.Bytes += u.cost
+		piece.SourceBytes += u.bytes
 	}
 	return pieces
 }
 
-func (p Piece) takes(u *unit) bool {
-	return p.Need == u.need && p.Bytes+u.cost <= mostSharedBytes && len(p.Groups) < mostSharedGroups
+func (p Piece) takes(u *unit, most int64) bool {
+	return p.Need == u.need && p.Bytes+u.cost <= most && len(p.Groups) < mostSharedGroups
 }
 
 // Given returns the choice that moves the groups of a piece.

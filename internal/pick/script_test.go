@@ -188,6 +188,9 @@ func (s *script) due() string {
 	}
 	policy := Policy{Options: options, Limits: options, MaxDepth: int(s.number("depth", 4))}
 	policy.Budget = s.number("budget", 0)
+	policy.Growth = float64(s.number("growth", 0))
+	policy.GrownRowBytes = float64(s.number("grown-row", 0))
+	policy.MostPiece = s.number("most-piece", 0)
 	policy.TargetBytes = policy.Budget / FragmentsPerBudget
 	agenda := Due(s.fragments, policy, policy.Budget)
 	lines := []string{fmt.Sprintf("depth %d, then %d; %d bytes due", agenda.Depth, agenda.DepthAfter, agenda.DueBytes)}
@@ -199,7 +202,8 @@ func (s *script) due() string {
 		lines = append(lines, fmt.Sprintf("piece %s: %s", strings.Join(groups, " and "), piece.Need))
 	}
 	if len(agenda.AboveBudget) > 0 {
-		lines = append(lines, fmt.Sprintf("%s would take %d", coverage.FormatIDs(agenda.AboveBudget), agenda.LeastBudget))
+		above := coverage.FormatIDs(agenda.AboveBudget)
+		lines = append(lines, fmt.Sprintf("%s would take %d", above, agenda.LeastBudget))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -20,7 +20,8 @@ type unit struct {
 	newest uint32
 	// rows are the live ones.
 	rows, deleted int64
-	cost          int64
+	// bytes is what those take with their index entries, and cost what moving them is expected to write.
+	bytes, cost int64
 	// fill is the share of a destination that its rows take.
 	fill float64
 }
@@ -66,8 +67,9 @@ func (p Policy) newUnits(fragments []Fragment) []*unit {
 func (p Policy) newUnit(f Fragment, span depth.Span) *unit {
 	u := &unit{
 		span: span, kind: unitKind{class: f.Class, base: f.Base}, newest: f.ID, rows: f.LiveRows(), deleted: f.Deleted,
-		cost: p.costOf(f), fill: float64(f.LiveRows()) / float64(p.targetFor(f)),
+		fill: float64(f.LiveRows()) / float64(p.targetFor(f)),
 	}
+	u.bytes, u.cost = p.costOf(f)
 	u.sources = []*unit{u}
 	if p.Goal == Compact {
 		u.span = depth.Span{High: 1} // without a key, any rows may go together
@@ -83,13 +85,13 @@ func (p Policy) newUnit(f Fragment, span depth.Span) *unit {
 	return u
 }
 
-// costOf estimates the bytes that moving a fragment writes. It is above 0.
-func (p Policy) costOf(f Fragment) int64 {
+// costOf returns the bytes of a fragment's live rows, and what moving them is expected to write. Both are above 0.
+func (p Policy) costOf(f Fragment) (bytes, cost int64) {
 	rowBytes := float64(f.Bytes)/float64(max(f.Rows, 1)) + p.IndexRowBytes
-	if !f.Keys.Sorted {
-		rowBytes *= max(p.SortGrowth, 1)
-	}
-	return int64(rowBytes*float64(f.LiveRows())) + 1
+	bytes = int64(rowBytes*float64(f.LiveRows())) + 1
+	grown := int64(min(rowBytes*p.Growth, p.GrownRowBytes) * float64(f.LiveRows()))
+	// Growth is a guess, and must not keep a fragment from moving by itself.
+	return bytes, max(bytes, min(grown, p.Budget))
 }
 
 // join returns one unit for several of a kind, with a further reason.
@@ -102,6 +104,7 @@ func join(units []*unit, need Need) *unit {
 		joined.newest = max(joined.newest, u.newest)
 		joined.rows += u.rows
 		joined.deleted += u.deleted
+		joined.bytes += u.bytes
 		joined.cost += u.cost
 		joined.fill += u.fill
 	}

@@ -14,13 +14,15 @@ import (
 	"github.com/rowremap/remap/internal/testkit"
 )
 
+func failing(t *testing.T) func(string) { return func(warning string) { t.Error(warning) } }
+
 func TestOnlyOneOfManyHoldsALock(t *testing.T) {
 	locked := &table.Table{Store: store.Local{}, Root: t.TempDir()}
 	var holding, held atomic.Int32
 	var group sync.WaitGroup
 	for range 8 {
 		group.Go(func() {
-			lock, err := Lock(t.Context(), locked, ForMaintenance, 5*time.Second, func(message string) { t.Error(message) })
+			lock, err := Lock(t.Context(), locked, ForMaintenance, 5*time.Second, failing(t))
 			if errors.Is(err, ErrLocked) {
 				return
 			}
@@ -44,7 +46,7 @@ func TestTheLockOfADeadProcessRunsOut(t *testing.T) {
 	locked := &table.Table{Store: store.Local{}, Root: t.TempDir()}
 	testkit.Check(Lease{Kind: ForMaintenance, ID: uuid.New()}.Write(t.Context(), locked, 200*time.Millisecond))
 	dead := testkit.Must(Leases(t.Context(), locked, ForMaintenance))[0]
-	lock := testkit.Must(Lock(t.Context(), locked, ForMaintenance, time.Second, func(message string) { t.Error(message) }))
+	lock := testkit.Must(Lock(t.Context(), locked, ForMaintenance, time.Second, failing(t)))
 	defer lock.Release(t.Context())
 	if !dead.Expired() {
 		t.Error("the lock was taken before it ran out")

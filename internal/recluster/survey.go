@@ -81,6 +81,9 @@ func (s *Survey) Identity(id uint32) string {
 			parts = append(parts, file.Path)
 		}
 	}
+	for _, overlay := range fragment.Overlays {
+		parts = append(parts, fmt.Sprint(overlay))
+	}
 	return digest(parts)
 }
 
