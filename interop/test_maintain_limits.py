@@ -30,7 +30,7 @@ from maintained import (
     wide,
     written_since,
 )
-from support import LANCE, add_index, content, lineage, remap, run, start
+from support import LANCE, add_index, content, lineage, remap, rows, run, start
 
 BUDGET = 400 << 10
 
@@ -238,3 +238,15 @@ def test_row_ids_too_many_for_the_manifest_keep_a_table_unsorted_until_they_may_
         assert np.array_equal(found["key"], np.arange(1 - count, 1))
         assert np.array_equal(found["_rowid"], -found["key"].to_numpy())
         assert_idle(path)
+
+
+def test_a_move_whose_graph_is_above_the_budget_is_named(path):
+    """A graph is rewritten whole, so the move writes more than the share of its rows."""
+    create(path, wide(0, 2000, width=300).append_column("vec", rows(0, 2000)["vec"]), ["ivf_hnsw_sq"], per_file=500)
+    remap("maintain", path, "--by", "id", "--target-rows", 500)
+    lance.dataset(path).delete("id < 60")
+    needed = remap("maintain", path, "--dry-run")["bytes_written"]
+    report = remap("maintain", path, "--budget", int(0.85 * needed))
+    assert live(path) == {0, 1, 2, 3} and report["due"]
+    assert "moving fragments 0 writes about" in str(report["reasons"])
+    assert "sort" in kinds(maintain(path, "--budget", "none", names=["ivf_hnsw_sq"]))

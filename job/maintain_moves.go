@@ -61,6 +61,8 @@ type moves struct {
 	conflicted, left *roaring.Bitmap
 	// share is how much of the budget's rest the next piece is chosen for.
 	share float64
+	// aboveBudget tells of the last piece that gave way to smaller ones, if no run could afford it.
+	aboveBudget string
 }
 
 func (m *maintenance) newMoves() *moves {
@@ -98,11 +100,14 @@ func (m *maintenance) moveRows(ctx context.Context) error {
 	for moves.begun < most {
 		piece, found := moves.next()
 		if !found {
-			return nil
+			break
 		}
 		if err := moves.do(ctx, piece); err != nil {
 			return err
 		}
+	}
+	if moves.begun == 0 && moves.aboveBudget != "" {
+		m.obstacles = append(m.obstacles, moves.aboveBudget)
 	}
 	return nil
 }
@@ -195,14 +200,20 @@ func (m *moves) plan(ctx context.Context, piece pick.Piece, runsHere bool) (*eng
 // passOver is for a piece whose plan writes more than the picker expected, as when a graph must be rewritten whole.
 func (m *moves) passOver(piece pick.Piece, bytes int64) {
 	const leastShare, shrink = 0.4, 0.75
+	obstacle := ""
+	if bytes > m.now.Budget {
+		obstacle = fmt.Sprintf("moving fragments %s writes about %s with their indexes, which is above the budget",
+			coverage.FormatIDs(piece.Sources()), byteSize(bytes))
+	}
 	if m.share > leastShare && bytes < 2*m.budgetLeft() {
 		m.share *= shrink
+		m.aboveBudget = obstacle
 		return
 	}
 	m.left.AddMany(piece.Sources())
-	if bytes > m.now.Budget {
-		m.obstacles = append(m.obstacles, fmt.Sprintf("moving fragments %s writes about %s with their indexes, "+
-			"which is above the budget", coverage.FormatIDs(piece.Sources()), byteSize(bytes)))
+	if obstacle != "" {
+		m.obstacles = append(m.obstacles, obstacle)
+		m.aboveBudget = ""
 	}
 }
 
