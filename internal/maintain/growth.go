@@ -31,10 +31,6 @@ func (g *Growth) Learn(piece pick.Piece, written, budget int64) {
 // mostPiece lets pieces become larger only step by step.
 func (g Growth) mostPiece(budget int64) int64 { return max(budget/firstShare, 3*g.Measured, 1) }
 
-// plannedShare is how much of a budget pieces are chosen for.
-func (g Growth) plannedShare() float64 {
-	if g.Factor > 1.1 {
-		return 0.75
-	}
-	return 0.9
-}
+// caution is a further factor on the estimate. Rows that have grown may grow again at once, as when the values
+// of a column become too many for a dictionary.
+func (g Growth) caution() float64 { return min(max(g.Factor, 1), 1.8) }

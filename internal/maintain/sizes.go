@@ -72,10 +72,13 @@ func (p Policy) asked(
 }
 
 // budgetBytes is the size of a data file of which a budget has room for several, with their index entries.
-// It goes in steps, so that it seldom changes.
+// It goes in steps, so that it seldom changes, and in only two, since some indexes grow as fragments shrink.
 func (z Sizes) budgetBytes(budget int64) int64 {
 	bytes := budget / pick.FragmentsPerBudget
-	for covered := z.rowBytes; covered > 0 && z.indexRowBytes > covered; covered *= 2 {
+	if z.indexRowBytes > z.rowBytes {
+		bytes /= 2
+	}
+	if z.indexRowBytes > 3*z.rowBytes {
 		bytes /= 2
 	}
 	return max(bytes, 1)

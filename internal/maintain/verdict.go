@@ -213,6 +213,9 @@ func (v *Verdict) IndexesDigest() string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
+// plannedShare is how much of a budget pieces are chosen for, since their bytes are only estimated.
+const plannedShare = 0.9
+
 // Agenda returns what is due. Its pieces fit what is left of the budget, if there is one.
 func (v *Verdict) Agenda(left int64) pick.Agenda {
 	policy := pick.Policy{
@@ -223,18 +226,17 @@ func (v *Verdict) Agenda(left int64) pick.Agenda {
 		policy.Limits.StockBytes = v.Sizes.askedBytes
 	}
 	growth := v.notes.Growth
-	share := growth.plannedShare()
 	if v.Budget > 0 {
-		policy.Budget = max(int64(share*float64(v.Budget)), 1)
-		policy.Growth = growth.Factor
-		policy.GrownRowBytes = growth.RowBytes
+		policy.Budget = max(int64(plannedShare*float64(v.Budget)), 1)
+		policy.Growth = growth.Factor * growth.caution()
+		policy.GrownRowBytes = growth.RowBytes * growth.caution()
 		if v.HasKey() && !v.inOneStep {
 			policy.MostPiece = growth.mostPiece(v.Budget)
 		}
 	}
-	agenda := pick.Due(v.ordered, policy, int64(share*float64(left)))
+	agenda := pick.Due(v.ordered, policy, int64(plannedShare*float64(left)))
 	if agenda.LeastBudget > 0 {
-		agenda.LeastBudget = int64(float64(agenda.LeastBudget)/share) + 2
+		agenda.LeastBudget = int64(float64(agenda.LeastBudget)/plannedShare) + 2
 	}
 	return agenda
 }

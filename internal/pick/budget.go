@@ -84,12 +84,19 @@ func (p Policy) partOf(u *unit, room int64) *unit {
 	if len(sound) < 2 {
 		return nil
 	}
-	if sound[0].cost+sound[1].cost <= room {
-		return join(leading(sound, room), u.need&(NeedsMerging|NeedsJoining))
+	need := u.need & (NeedsMerging | NeedsJoining)
+	pair := join(sound[:2], need)
+	if pair.cost <= room {
+		return join(leading(sound, room), need)
+	}
+	// Growth is a guess, and must not keep a whole budget from merging two fragments.
+	if room == p.Budget && pair.bytes <= room {
+		pair.cost = room
+		return pair
 	}
 	// Fragments from before the budget may be too large to be merged, until they have been cut.
 	for _, source := range sound[:2] {
-		if source.cost <= room && source.cost > p.Budget/2 && source.fill > 1 {
+		if source.cost <= room && source.bytes > p.Budget/2 && source.fill > 1 {
 			return join([]*unit{source}, NeedsCutting)
 		}
 	}
