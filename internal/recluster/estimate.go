@@ -153,10 +153,11 @@ func (e *estimator) rowTasks(ctx context.Context, tasks []engine.Task) (mem.Hold
 	}
 	workers, each := e.shareOut(tasks)
 	holdings := make([]mem.Holding, len(tasks))
+	hostsAt := func(i int) bool { return e.extension.LeastToFeed(tasks[i].Name) > 0 }
 	for i, task := range tasks {
 		// The tasks of a group are alike, but for the segments that they build.
-		hosts := e.extension.LeastToFeed(task.Name) > 0
-		if i > 0 && task.Group == tasks[i-1].Group && task.Op == tasks[i-1].Op && !hosts {
+		hosts := hostsAt(i)
+		if i > 0 && task.Group == tasks[i-1].Group && task.Op == tasks[i-1].Op && !hosts && !hostsAt(i-1) {
 			holdings[i] = holdings[i-1]
 			continue
 		}

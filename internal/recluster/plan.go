@@ -31,7 +31,7 @@ type Request struct {
 	// BTreeRanges is as in [reindex.Split].
 	BTreeRanges bool
 	Memory      mem.Budget
-	// Threads read keys, and are all cores if 0.
+	// Threads read keys, and will run the tasks. They are all cores if 0.
 	Threads int
 	// BlockRows is for tests, whose tables are too small to have several blocks of the usual size.
 	BlockRows int

@@ -12,6 +12,8 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/reindex"
 )
 
@@ -67,12 +69,15 @@ func (p *planner) chooseBuilds(ctx context.Context) (reindex.Choices, error) {
 	if err != nil {
 		return choices, err
 	}
+	sideBySide := max(min(len(hosts), parallel.Threads(p.Threads)), 1)
+	buildMemory := p.Memory.For(mem.FedEntries).Split(sideBySide * len(p.gaps))
+	hosting := reindex.Hosting{Tasks: hosts, Memory: p.Memory, BuildMemory: buildMemory}
 	for _, gap := range p.gaps {
 		// The labels go by the partitions of these segments, so no row moves before they are built.
 		if gap.Name == p.ByIndex {
 			choices.ByIndex[gap.Name] = gap.Choice(p.Snapshot, sources, p.TaskBytes)
 		} else {
-			choices.ByIndex[gap.Name] = gap.HostedChoice(p.Snapshot, sources, p.TaskBytes, hosts, p.Memory)
+			choices.ByIndex[gap.Name] = gap.HostedChoice(p.Snapshot, sources, p.TaskBytes, hosting)
 		}
 	}
 	return choices, nil

@@ -27,7 +27,7 @@ func (w *worker) scatterByKey(
 		return result, err
 	}
 	result.Totals = make([]uint32, state.Buckets)
-	b := &bucketer{mapWriter: m, part: part, ranges: ranges, totals: result.Totals, feed: feed}
+	b := &bucketer{mapWriter: m, part: part, ranges: ranges, totals: result.Totals, offer: feed.Offer}
 	b.partitions.mapWriter = m
 	return result, w.writeSpill(ctx, state, b.read, share, result)
 }
@@ -39,7 +39,8 @@ type bucketer struct {
 	ranges     *keyrange.Labeller
 	partitions partitionReader
 	totals     []uint32
-	feed       *reindex.Feed
+	// offer is [reindex.Feed.Offer].
+	offer func(source uint32, first int64, columns []*array.Array) error
 
 	batch           batch
 	keys            keyrange.Keys
@@ -59,9 +60,6 @@ func (b *bucketer) read(ctx context.Context, _ []int, bytes int, checksums [][]u
 	return b.scansOf(ctx, b.state, pieces, scanned, bytes).Each(ctx, 1, func(_, i int, scan table.Scan) error {
 		return scan.Each(ctx, func() error {
 			rows := piece{pieces[i].source, scan.First, scan.First + int64(scan.Rows)}
-			if err := b.feed.Offer(b.state.Sources[rows.source], rows.first, scan.Batch); err != nil {
-				return err
-			}
 			if err := b.takeColumns(ctx, scan.Batch, rows); err != nil {
 				return err
 			}
@@ -69,6 +67,10 @@ func (b *bucketer) read(ctx context.Context, _ []int, bytes int, checksums [][]u
 			for c, column := range b.batch.columns {
 				b.hashes = column.Hashes(b.hashes)
 				addToChecksums(checksums[c], b.hashes, b.batch.addresses, b.part, 1)
+			}
+			// The checksums come first, so that they show it if a build changes the values.
+			if err := b.offer(b.state.Sources[rows.source], rows.first, scan.Batch); err != nil {
+				return err
 			}
 			return visit(&b.batch)
 		})

@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/keyrange"
@@ -172,7 +171,7 @@ func (w *worker) shareOut(tasks []engine.Task) (workers int, each share) {
 			mapBytes = max(mapBytes, g.countsBytes())
 		}
 	}
-	files := openFileLimit() - otherFiles
+	files := store.OpenFileLimit() - otherFiles
 	if !w.reopensPermutations() {
 		files -= len(w.Groups)
 	}
@@ -208,14 +207,6 @@ func (w *worker) threadsWithinMemory() int {
 		threads = min(threads, w.run.Memory.Count(rowsPerThread*rowBytes))
 	}
 	return int(max(threads, 1))
-}
-
-func openFileLimit() int {
-	var limit syscall.Rlimit
-	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
-		return 256
-	}
-	return int(min(limit.Cur, 1<<20))
 }
 
 // writeFile creates a file of the job, if fill succeeds. Fill returns its size.

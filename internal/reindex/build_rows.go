@@ -84,9 +84,7 @@ func (b *batcher) seek(ctx context.Context, rows Stretch, deleted *roaring.Bitma
 	b.fragment = rows.Fragment
 	b.next = rows.First
 	b.cursor = all.Cursor()
-	for range rows.First {
-		b.cursor.Next()
-	}
+	b.cursor.Skip(uint64(rows.First))
 	b.deleted = deleted.Iterator()
 	b.deleted.AdvanceIfNeeded(uint32(rows.First))
 	return nil

@@ -35,6 +35,8 @@ type Gap struct {
 	least mem.Budget
 	// rowBytes is about the size of an indexed value.
 	rowBytes int64
+	// entryBytes is about what a build holds for each row.
+	entryBytes int64
 	// summarizes says that the index has zones, which are made of whole fragments.
 	summarizes bool
 }
@@ -74,8 +76,21 @@ func (g *Gap) inspect(ctx context.Context, s *table.Snapshot) error {
 	g.Model = task.Inputs[0].UUID
 	g.least = task.build.least
 	g.rowBytes = valueBytes(task.build.field.Field)
+	g.entryBytes = heldEntryBytes(task)
 	g.summarizes = task.Inputs[0].files.Type.Summarizes
 	return nil
+}
+
+// heldEntryBytes allows for a value and its copy, its address, and sorting.
+func heldEntryBytes(task *SegmentTask) int64 {
+	const copies, sortingBytes = 2, 16
+	b := task.build
+	value := valueBytes(b.field.Field)
+	if task.Inputs[0].files.Type.Partitioned {
+		// Vectors are held as their codes.
+		value = min(value, b.bytes/max(b.rows, 1))
+	}
+	return copies*value + addressBytes + sortingBytes
 }
 
 // Fits reports whether a process with that much memory can close the gap.
@@ -106,7 +121,7 @@ func (g Gap) Choice(s *table.Snapshot, fragments *roaring.Bitmap, taskBytes int6
 	return Choice{Covers: shareOut(lacking, segmentsFor(lacking, g.rowBytes, taskBytes))}
 }
 
-// mostBuiltSegments bounds how many segments a job builds for an index, since a later merge has them all open.
+// mostBuiltSegments bounds how many segments a job builds for an index, since a later merge reads them side by side.
 const mostBuiltSegments = 64
 
 func segmentsFor(fragments []*pb.DataFragment, rowBytes, taskBytes int64) int {

@@ -23,8 +23,8 @@ type Extension struct {
 	carry *Carry
 	// made lacks the segments that are not known to be written. Their models stand in for them.
 	made map[*SegmentTask]NewSegment
-	// byHost has the tasks of each [Host].
-	byHost map[string][]*SegmentTask
+	// byHost has the tasks of each [Host], index by index, in the order of their rows.
+	byHost map[string][][]*SegmentTask
 }
 
 // NewExtension returns that of some choices, with nothing written.
@@ -34,11 +34,11 @@ func NewExtension(ctx context.Context, read *table.Snapshot, choices Choices) (*
 	if err := c.addExtensions(ctx); err != nil {
 		return nil, err
 	}
-	e := &Extension{carry: c, byHost: map[string][]*SegmentTask{}}
+	e := &Extension{carry: c, byHost: map[string][][]*SegmentTask{}}
 	for _, task := range c.Tasks {
 		b := task.build
 		if b.host != nil {
-			e.byHost[b.host.Task] = append(e.byHost[b.host.Task], task)
+			e.addHosted(task)
 		}
 		// The carry makes such zones anew from the destinations, so an empty segment serves as well.
 		if index.ReadsColumn(task.Inputs[0].files) {
@@ -47,6 +47,17 @@ func NewExtension(ctx context.Context, read *table.Snapshot, choices Choices) (*
 		}
 	}
 	return e, nil
+}
+
+// addHosted takes the tasks of one index after the other.
+func (e *Extension) addHosted(task *SegmentTask) {
+	host := task.build.host.Task
+	indexes := e.byHost[host]
+	if len(indexes) == 0 || indexes[len(indexes)-1][0].Index() != task.Index() {
+		indexes = append(indexes, nil)
+	}
+	indexes[len(indexes)-1] = append(indexes[len(indexes)-1], task)
+	e.byHost[host] = indexes
 }
 
 // Written returns the extension with all its segments. It builds those that no task has, unless the run is a dry one.

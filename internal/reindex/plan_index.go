@@ -164,6 +164,7 @@ func (c *Carry) newTask(ctx context.Context, group []int, covered []*roaring.Bit
 		task.Inputs = append(task.Inputs, input)
 		task.Covered.Or(covered[i])
 	}
+	task.boundOpenFiles()
 	if err := index.Check(ctx, task.inputFiles()...); err != nil {
 		return nil, err
 	}

@@ -115,7 +115,7 @@ func (c *Carry) eachPiece(ctx context.Context, r Resources, pieces []piece, writ
 	})
 }
 
-// workersFor leaves each worker the memory that the most demanding piece needs.
+// workersFor leaves each worker the memory that the most demanding piece needs, and the open files.
 func (c *Carry) workersFor(ctx context.Context, r Resources, pieces []piece) (int, error) {
 	threads := parallel.Threads(r.Threads)
 	workers := min(threads, len(pieces))
@@ -124,6 +124,7 @@ func (c *Carry) workersFor(ctx context.Context, r Resources, pieces []piece) (in
 	if len(pieces) < 2*threads && threads >= parallel.Threads(0) {
 		workers = len(pieces)
 	}
+	workers = min(workers, workersWithinOpenFiles(pieces))
 	if workers <= 1 {
 		return 1, nil
 	}

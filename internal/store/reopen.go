@@ -3,7 +3,17 @@ package store
 import (
 	"context"
 	"errors"
+	"syscall"
 )
+
+// OpenFileLimit is how many files the process may have open.
+func OpenFileLimit() int {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return 256
+	}
+	return int(min(limit.Cur, 1<<20))
+}
 
 // Reopening returns a store for a location whose files are open only during a read, so that any number of them can
 // be held at once. Those in a bucket are so anyway.

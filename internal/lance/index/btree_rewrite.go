@@ -1,11 +1,6 @@
 package index
 
-import (
-	"context"
-	"slices"
-
-	"github.com/rowremap/remap/internal/array"
-)
+import "context"
 
 func rewriteBTree(ctx context.Context, job *Job) error {
 	var trees []*btree
@@ -57,43 +52,4 @@ func rewriteKeepingValues(ctx context.Context, old *btree, source *btreeSource, 
 		return false, err
 	}
 	return true, pages.out.CopyColumn(ctx, btreeValuesColumn, old.entries[0].File)
-}
-
-// mergeBTrees takes runs from whichever source has the lowest value.
-func mergeBTrees(ctx context.Context, sources []*btreeSource, pages *btreeWriter) error {
-	var queue []*btreeSource // by next value
-	compareNext := func(a, b *btreeSource) int {
-		return array.Compare(a.values, int(a.rows[a.taken]), b.values, int(b.rows[b.taken]))
-	}
-	enqueue := func(s *btreeSource) error {
-		for s.taken == len(s.rows) {
-			if more, err := s.next(ctx); err != nil || !more {
-				return err
-			}
-		}
-		at, _ := slices.BinarySearchFunc(queue, s, compareNext)
-		queue = slices.Insert(queue, at, s)
-		return nil
-	}
-	for _, s := range sources {
-		if err := enqueue(s); err != nil {
-			return err
-		}
-	}
-	for len(queue) > 0 {
-		s := queue[0]
-		queue = slices.Delete(queue, 0, 1)
-		from := s.taken
-		s.taken++
-		for s.taken < len(s.rows) && (len(queue) == 0 || compareNext(s, queue[0]) <= 0) {
-			s.taken++
-		}
-		if err := pages.add(s.values, s.rows[from:s.taken], array.Values[uint64](s.live)[from:s.taken]); err != nil {
-			return err
-		}
-		if err := enqueue(s); err != nil {
-			return err
-		}
-	}
-	return pages.finish()
 }

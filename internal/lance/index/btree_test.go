@@ -134,6 +134,37 @@ func TestBTreesAreRewrittenAndMerged(t *testing.T) {
 	})
 }
 
+func TestAMergeOfManyBTreesKeepsEqualValuesInTheOrderOfItsInputs(t *testing.T) {
+	const inputs = 20
+	for name, keyOf := range map[string]func(key, input int) int{
+		"mixed":      func(key, _ int) int { return key },
+		"few values": func(key, _ int) int { return key / 7000 },
+		"apart":      func(key, input int) int { return key + 20_000*(inputs-input) },
+	} {
+		for _, keyType := range []string{"int64", "string"} {
+			var segments []*index.Segment
+			var all []btreeEntry
+			for input := range inputs {
+				entries := sortedEntries(1+150*input, uint64(input))
+				for i := range entries {
+					entries[i].key = keyOf(entries[i].key, input)
+				}
+				segments = append(segments, btreeSegment(t, "", keyType, lancefile.V22, entries))
+				all = append(all, entries...)
+			}
+			slices.SortStableFunc(all, func(a, b btreeEntry) int { return a.key - b.key })
+			_, want := btreeFiles(keyType, lancefile.V22, all)
+			stay := func(address uint64) uint64 { return address }
+			for budget, job := range scalarBudgets {
+				merged := rewritten(t, job, lancefile.V22, stay, segments...)
+				if !sameColumns(readStored(t, merged, "page_data.lance").columns, want[0].columns) {
+					t.Errorf("%s, %s, %s: the entries differ", name, keyType, budget)
+				}
+			}
+		}
+	}
+}
+
 // Addresses are written ahead of their values while it seems that the values can be copied.
 func TestBTreeWhoseFirstDeadEntryComesLate(t *testing.T) {
 	entries := sortedEntries(10_000, 0, 1)

@@ -100,7 +100,10 @@ func (r *runs) add(write func(to *Output) error) error {
 	if err := write(to); err != nil {
 		return err
 	}
-	r.written = append(r.written, r.job.Model.Written(to))
+	run := r.job.Model.Written(to)
+	// Many builds may merge their runs at once, and none counts on open files for that.
+	run.Store = store.Reopening(run.Store, dir)
+	r.written = append(r.written, run)
 	return nil
 }
 

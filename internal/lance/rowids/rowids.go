@@ -70,6 +70,18 @@ func (c *Cursor) Fill(values []uint64) {
 	}
 }
 
+// Skip passes over rows, a run at a time. It must not be given more than there are left.
+func (c *Cursor) Skip(rows uint64) {
+	for rows > 0 {
+		if c.used == c.runs[0].Rows {
+			c.runs, c.used = c.runs[1:], 0
+		}
+		n := min(uint64(c.runs[0].Rows-c.used), rows)
+		c.used += uint32(n)
+		rows -= n
+	}
+}
+
 // Next must not be called more often than there are rows.
 func (c *Cursor) Next() uint64 {
 	for c.used == c.runs[0].Rows {

@@ -40,6 +40,23 @@ func TestEveryKindOfSegment(t *testing.T) {
 	testkit.WantError(t, err, errs.ErrCorrupt, "more values")
 }
 
+func TestACursorSkipsAnyNumberOfRows(t *testing.T) {
+	ids := slices.Insert(testkit.Must(ParseIDs(stored(), 10)), 1, Run{})
+	want := values(ids)
+	for first := range len(want) + 1 {
+		for second := range len(want) - first + 1 {
+			cursor := ids.Cursor()
+			cursor.Skip(uint64(first))
+			cursor.Skip(uint64(second))
+			rest := make([]uint64, len(want)-first-second)
+			cursor.Fill(rest)
+			if !slices.Equal(rest, want[first+second:]) {
+				t.Errorf("after %d and %d rows come %v", first, second, rest)
+			}
+		}
+	}
+}
+
 func FuzzSequences(f *testing.F) {
 	f.Add(stored())
 	f.Add(testkit.Must(EncodeVersions(Sequence{{First: 3, Rows: 990}, {First: 4, Rows: 10}})))
