@@ -122,8 +122,7 @@ func (m *maintenance) rewriteSegments(ctx context.Context) (finished bool, _ err
 	if m.hasHistory() {
 		step = MaintainStep{Kind: "catch_up", Why: "indexes hold addresses from before a deferred move"}
 	}
-	upkeep := &reindex.Upkeep{MostSegments: m.now.MostSegments(), MostBytes: m.now.Budget}
-	upkeep.KeepsDead = m.now.Agenda(0).DueBytes > 0
+	upkeep := m.now.Upkeep()
 	m.notes.IndexesWait = false
 	if m.now.Budget > 0 {
 		bytes, err := m.segmentBytes(ctx, upkeep)
@@ -134,7 +133,8 @@ func (m *maintenance) rewriteSegments(ctx context.Context) (finished bool, _ err
 			m.obstacles = append(m.obstacles, fmt.Sprintf("bringing the indexes up to date writes about %s, "+
 				"which is above the budget", byteSize(bytes)))
 		}
-		if !m.canAfford(bytes) {
+		// Work that cannot be cut gets a whole budget without that margin.
+		if !m.canAfford(min(int64(float64(bytes)/maintain.IndexShare), max(bytes, m.now.Budget))) {
 			m.notes.IndexesWait = true
 			return false, nil
 		}

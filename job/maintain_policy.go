@@ -22,6 +22,9 @@ func (m *maintenance) storePolicy(ctx context.Context) error {
 		return nil
 	}
 	step := MaintainStep{Kind: "policy", Why: "the policy has changed"}
+	if change.OnlyConfig {
+		step.Why = "the sizes for stock compaction follow those of the table"
+	}
 	if change.NeedsCurve() && !m.DryRun {
 		var err error
 		change.Fitted, err = m.now.FitCurve(ctx)
@@ -86,10 +89,10 @@ func (m *maintenance) forget(ctx context.Context, latest *table.Snapshot) (*Main
 	return m.report, nil
 }
 
-// heedPolicy keeps a compaction from undoing the order of a stored policy, and warns of a job that has another.
+// heedPolicy keeps a compaction from undoing the order that a table is maintained in, and warns of a job that has another.
 func (o ReclusterOptions) heedPolicy(ctx context.Context, latest *table.Snapshot, request *recluster.Request) error {
-	policy, err := maintain.ReadPolicy(latest)
-	if err != nil || policy == nil || !policy.HasKey() {
+	policy, err := maintain.KeptOrder(ctx, latest, o.warn)
+	if err != nil || !policy.HasKey() {
 		return err
 	}
 	if o.hasKey() || o.Labels.Path != "" {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/rowremap/remap/coverage"
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/maintain"
 	"github.com/rowremap/remap/internal/pick"
@@ -71,9 +70,10 @@ type MaintainPolicy struct {
 	Curve    string   `json:"curve,omitempty"`
 	ByIndex  string   `json:"by_index,omitempty"`
 	MaxDepth int      `json:"max_depth"`
-	// TargetRows and TargetBytes bound a new fragment. A small budget lowers the second.
-	TargetRows  int64 `json:"target_rows"`
-	TargetBytes int64 `json:"target_bytes"`
+	// TargetRows and TargetBytes bound a new fragment. TargetByBudget says that the budget has lowered the second.
+	TargetRows     int64 `json:"target_rows"`
+	TargetBytes    int64 `json:"target_bytes"`
+	TargetByBudget bool  `json:"target_by_budget,omitempty"`
 	// Budget is 0 if there is none.
 	Budget int64 `json:"budget"`
 }
@@ -151,7 +151,7 @@ func (m *maintenance) finishReport(ctx context.Context) (*MaintainReport, error)
 	r.Version = v.Snapshot.Version()
 	r.Policy = &MaintainPolicy{
 		From: v.From, By: maintain.Names(v.By), Curve: v.Curve, ByIndex: v.ByIndex, MaxDepth: v.Depth(),
-		TargetRows: v.Sizes.Rows, TargetBytes: v.Sizes.Bytes, Budget: v.Budget,
+		TargetRows: v.Sizes.Rows, TargetBytes: v.Sizes.Bytes, TargetByBudget: v.Sizes.ByBudget, Budget: v.Budget,
 	}
 	r.UnindexedKey = unindexedKey(v.Snapshot, r.Policy.By)
 	m.reportRows()
@@ -177,8 +177,8 @@ func (m *maintenance) finishReport(ctx context.Context) (*MaintainReport, error)
 	}
 	r.WithinPolicy = len(r.Reasons) == 0
 	if v.Budget > 0 && m.rewritten > v.Budget {
-		m.warn(fmt.Sprintf("the run has rewritten %s, which is above the budget: the rows took more room in their "+
-			"new order than was expected. Later runs allow for that", byteSize(m.rewritten)))
+		m.warn(fmt.Sprintf("the run has rewritten %s, which is above the budget: the new files "+
+			"came out larger than those that they replace", byteSize(m.rewritten)))
 	}
 	if r.Due && r.Status == string(commit.NothingToDo) {
 		r.Status = statusIncomplete
@@ -221,12 +221,12 @@ func (m *maintenance) reportRows() {
 		r.Reasons = append(r.Reasons, v.Survey.WhyApart()...)
 	}
 	if len(uncovered) > 0 {
-		r.Reasons = append(r.Reasons, fmt.Sprintf("fragments %s are not sorted, since index %q does not cover them",
-			coverage.FormatIDs(uncovered), v.ByIndex))
+		why := fmt.Sprintf("not covered by index %q", v.ByIndex)
+		r.Reasons = append(r.Reasons, pick.Reason{Fragments: uncovered, Why: why}.String())
 	}
 	if len(v.Unsortable) > 0 {
-		reason := fmt.Sprintf("%d fragments are not sorted: the table has stable row ids, which would take too much "+
-			"room in every later manifest. %s", len(v.Unsortable), recluster.SpillAdvice)
+		reason := "some fragments are not sorted: the table has stable row ids, which would take too much room in " +
+			"every later manifest. " + recluster.SpillAdvice
 		m.warn(reason)
 		r.Reasons = append(r.Reasons, reason)
 	}
@@ -285,7 +285,7 @@ func (m *maintenance) reportSurplusSegments(ctx context.Context) error {
 		case at >= 0 && !segmented[at].Merges:
 			r.Reasons = append(r.Reasons, fmt.Sprintf("%s, and remap cannot merge them. In pylance, %s makes them one",
 				reason, segmented[at].Mending()))
-		case v.Budget > 0 && m.areIndexesChecked():
+		case v.Budget > 0 && r.DueBytes == 0 && m.areIndexesChecked():
 			m.obstacles = append(m.obstacles, reason+", and merging more of them takes a larger budget")
 		default:
 			r.isDue(reason)

@@ -116,6 +116,9 @@ func describePolicy(p *job.MaintainPolicy) string {
 		order = fmt.Sprintf("sorted by %s at a depth of at most %d", key, p.MaxDepth)
 	}
 	text := fmt.Sprintf("%s; fragments of %s rows or %s", order, number(p.TargetRows), byteSize(p.TargetBytes))
+	if p.TargetByBudget {
+		text += ", to fit the budget"
+	}
 	if p.Budget > 0 {
 		text += fmt.Sprintf("; %s a run", byteSize(p.Budget))
 	}
@@ -151,6 +154,9 @@ func printSteps(out io.Writer, steps []job.MaintainStep) {
 		}
 		if step.Error != "" {
 			row[3] = step.Status
+		}
+		if step.Status == "already_committed" {
+			row[3] = "done by another run"
 		}
 		rows = append(rows, row)
 	}

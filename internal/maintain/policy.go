@@ -133,6 +133,8 @@ type Change struct {
 	Entries map[string]*string
 	// Differs says that the table does not have this policy and config yet.
 	Differs bool
+	// OnlyConfig says that the rest is as it is stored.
+	OnlyConfig bool
 }
 
 // Step returns what stores the policy, or with forget removes it.

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -30,6 +31,28 @@ const (
 	FromClusteringKey = "clustering_key"
 	FromDefault       = "default"
 )
+
+// KeptOrder returns a policy with the key that a table is maintained by, if any. A clustering key counts only once a
+// run has left notes.
+func KeptOrder(ctx context.Context, s *table.Snapshot, warn func(string)) (Policy, error) {
+	stored, err := ReadPolicy(s)
+	if err != nil {
+		return Policy{}, err
+	}
+	if stored != nil {
+		return *stored, nil
+	}
+	names := clusteringKey(s)
+	if len(names) == 0 {
+		return Policy{}, nil
+	}
+	notes, err := ReadNotes(ctx, s.Table, warn)
+	if err != nil || len(notes.Fragments) == 0 {
+		return Policy{}, err
+	}
+	by, err := FindColumns(s, names)
+	return Policy{By: by}, err
+}
 
 // resolve returns the policy that holds on a version, and where it came from. Stored may be nil.
 func (j *Judge) resolve(s *table.Snapshot, stored *Policy) (p Policy, from string, err error) {

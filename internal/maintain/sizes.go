@@ -15,11 +15,17 @@ import (
 // DefaultTargetBytes keeps the fragments of wide rows small enough to be rewritten one at a time.
 const DefaultTargetBytes = 512 << 20
 
+// stockLeastBytes is the size from which Lance 15 is to leave a fragment alone. It would otherwise join a small run
+// with each append, and all of it would have to be sorted again. It still joins tiny fragments.
+const stockLeastBytes = 1 << 20
+
 // Sizes are those that a policy comes to on one version.
 type Sizes struct {
 	// Rows and Bytes bound what is written. Hard says that the user asked that no file exceed Bytes.
 	Rows, Bytes int64
 	Hard        bool
+	// ByBudget says that Bytes has been lowered to fit the budget.
+	ByBudget bool
 	// askedBytes is the user's target, or 0. Only that makes a fragment too large.
 	askedBytes int64
 	// stockBytes is the limit for stock compaction.
@@ -32,6 +38,11 @@ type Sizes struct {
 func (p Policy) owns(s *table.Snapshot, key string) bool {
 	value, set := s.Manifest.Config[key]
 	return set && value == p.Config[key]
+}
+
+func (p Policy) isUsers(s *table.Snapshot, key string) bool {
+	_, set := s.Manifest.Config[key]
+	return set && !p.owns(s, key)
 }
 
 func (p Policy) sizes(s *table.Snapshot) (Sizes, error) {
@@ -51,6 +62,7 @@ func (p Policy) sizes(s *table.Snapshot) (Sizes, error) {
 	sizes.stockBytes = sizes.Bytes
 	if p.Budget > 0 && sizes.budgetBytes(p.Budget) < sizes.Bytes {
 		sizes.Bytes = sizes.budgetBytes(p.Budget)
+		sizes.ByBudget = true
 		sizes.Hard = sizes.Hard && sizes.Bytes > p.TargetBytes/2
 		// A budget that cannot move the table's fragments may be a slip, which must not have stock Lance shred them.
 		isAbove := func(fragment *pb.DataFragment) bool { return fileBytes(fragment) > uint64(p.Budget) }
@@ -110,14 +122,16 @@ func (p Policy) withConfig(s *table.Snapshot, z Sizes, isChanged bool) (Policy, 
 	wanted := map[string]int64{
 		recluster.TargetRowsKey:  z.stockRows(s, !isChanged && p.owns(s, recluster.TargetRowsKey)),
 		recluster.TargetBytesKey: z.stockBytes,
+		recluster.LeastBytesKey:  max(min(stockLeastBytes, z.stockBytes/2), 1),
 	}
-	// Stock compaction refuses a limit below the user's least size.
-	if _, set := s.Manifest.Config[recluster.LeastBytesKey]; set {
+	// Stock compaction refuses a least size above the limit, so the two come from one hand.
+	if p.isUsers(s, recluster.TargetBytesKey) || p.isUsers(s, recluster.LeastBytesKey) {
 		delete(wanted, recluster.TargetBytesKey)
+		delete(wanted, recluster.LeastBytesKey)
 	}
 	config := map[string]string{}
 	entries := map[string]*string{}
-	for _, key := range []string{recluster.TargetRowsKey, recluster.TargetBytesKey} {
+	for _, key := range []string{recluster.TargetRowsKey, recluster.TargetBytesKey, recluster.LeastBytesKey} {
 		now, set := s.Manifest.Config[key]
 		value, isWanted := wanted[key]
 		switch {

@@ -10,6 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/recluster"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
 // Judge says what is due on the versions of one table.
@@ -112,6 +113,7 @@ func (v *Verdict) settlePolicy(ctx context.Context, j *Judge) error {
 	}
 	isChanged := stored == nil || v.encode() != stored.encode()
 	v.Policy, v.Entries = v.withConfig(s, v.Sizes, isChanged)
+	v.OnlyConfig = !isChanged
 	v.Differs = isChanged || len(v.Entries) > 0 || v.NeedsCurve()
 	return nil
 }
@@ -200,7 +202,7 @@ func (v *Verdict) RequestFor(piece pick.Piece) recluster.Request {
 // IndexesDigest changes with all that decides what is due for the indexes.
 func (v *Verdict) IndexesDigest() string {
 	hash := sha256.New()
-	fmt.Fprintln(hash, v.MostSegments(), v.Budget, v.Request.Withdraw, v.Request.Memory, v.Snapshot.Live.ToArray())
+	fmt.Fprintln(hash, *v.Upkeep(), v.Request.Withdraw, v.Request.Memory, v.Snapshot.Live.ToArray())
 	for _, entry := range v.Snapshot.Indices {
 		fmt.Fprintln(hash, table.UUIDText(entry.Uuid))
 	}
@@ -211,6 +213,24 @@ func (v *Verdict) IndexesDigest() string {
 		}
 	}
 	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// IndexShare is how much of a budget the merges of segments are chosen for. A merged segment can be larger than its
+// parts, since its addresses come from more fragments.
+const IndexShare = 0.7
+
+// Upkeep returns what the segments are held to. While rows are due to move, most work on them would be done again.
+func (v *Verdict) Upkeep() *reindex.Upkeep {
+	upkeep := &reindex.Upkeep{MostSegments: v.MostSegments()}
+	if v.Budget > 0 {
+		upkeep.MostBytes = max(int64(IndexShare*float64(v.Budget)), 1)
+	}
+	if v.Budget > 0 && v.Agenda(0).DueBytes > 0 {
+		const leeway = 4
+		upkeep.MostSegments *= leeway
+		upkeep.KeepsDead = true
+	}
+	return upkeep
 }
 
 // plannedShare is how much of a budget pieces are chosen for, since their bytes are only estimated.

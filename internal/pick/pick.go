@@ -71,6 +71,8 @@ type Options struct {
 	KeysKnown bool
 	// Named says that the user named the fragments. A compaction then takes one for any deleted row.
 	Named bool
+	// InOrder says that the classes of a compaction come from [InSets].
+	InOrder bool
 	// TargetRows is about the rows of a destination. It is above 0.
 	TargetRows int64
 	// TargetBytes is the most that a destination may take, or 0 if that is no limit.

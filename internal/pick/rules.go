@@ -28,6 +28,7 @@ const (
 	fewDeleted     = "at most a tenth of the rows are deleted; to drop them, compact with --fragments"
 	asFullAsCan    = "small, but as full as stock Lance can read"
 	hasNoPartner   = "small, but no other fragment with the same indexes, pins and base needs compacting"
+	wouldUnsort    = "small, but joining it with another would undo the order that remap maintain keeps"
 	clustered      = "already clustered this way"
 	alreadyMoved   = "already moved by these labels"
 	sortedAndApart = "sorted, of a good size, and with a range of keys that overlaps no other"
@@ -209,6 +210,8 @@ func (o Options) whyNotCompact(sources []Fragment) string {
 	switch {
 	case slices.ContainsFunc(sources, func(f Fragment) bool { return o.flawOf(f) != tooSmall }):
 		return ""
+	case len(sources) <= 1 && o.InOrder:
+		return wouldUnsort
 	case len(sources) <= 1:
 		return hasNoPartner
 	case o.TargetBytes > 0 && isOneCluster(sources):

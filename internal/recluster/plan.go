@@ -121,6 +121,7 @@ func (p *planner) choose(ctx context.Context, fragments []pick.Fragment) (pick.C
 	}
 	if p.Sets != nil {
 		fragments = pick.InSets(fragments, p.Sets)
+		options.InOrder = true
 	}
 	options.KeysKnown = p.needsKeys(fragments)
 	if err := p.allowForStock(ctx, fragments, options); err != nil {

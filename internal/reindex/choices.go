@@ -265,14 +265,17 @@ func (c *Carry) toMerge(idle, written []int) []int {
 	if c.Choices.Upkeep != nil {
 		return c.surplus(idle, written)
 	}
-	var sized []sizedSegment
-	for _, i := range idle {
-		// Early releases of Lance did not record the size.
+	return worthMerging(c.sized(idle), c.bytesOf(written...), c.Choices.segmentCost())
+}
+
+// sized leaves out the segments of early releases of Lance, which did not record the size.
+func (c *Carry) sized(segments []int) (sized []sizedSegment) {
+	for _, i := range segments {
 		if bytes := c.bytesOf(i); bytes > 0 {
 			sized = append(sized, sizedSegment{i, bytes})
 		}
 	}
-	return worthMerging(sized, c.bytesOf(written...), c.Choices.segmentCost())
+	return sized
 }
 
 // union returns the positions of some lists in order, each once.

@@ -76,5 +76,10 @@ func (c *Carry) surplus(idle, written []int) []int {
 	if len(written) == 0 {
 		staying = depth.Keep(sizes, most)
 	}
-	return union(c.affordable(idle[staying:], written))
+	merged := c.affordable(idle[staying:], written)
+	if len(idle)-len(merged) < most {
+		return union(merged)
+	}
+	// The limit is out of reach, and each run would spend its budget on adding a little to the same segment.
+	return worthMerging(c.sized(merged), c.bytesOf(written...), 0)
 }
