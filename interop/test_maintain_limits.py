@@ -250,3 +250,27 @@ def test_a_move_whose_graph_is_above_the_budget_is_named(path):
     assert live(path) == {0, 1, 2, 3} and report["due"]
     assert "moving fragments 0 writes about" in str(report["reasons"])
     assert "sort" in kinds(maintain(path, "--budget", "none", names=["ivf_hnsw_sq"]))
+
+
+def test_a_budget_holds_for_merges_of_segments(path):
+    rng = np.random.default_rng(0)
+    count, budget = 40_000, 300_000
+    data = pa.table({"id": np.arange(count), "key": rng.integers(10**6, size=count), "x": rng.random(count)})
+    create(path, data, indexes=[], per_file=2500).create_scalar_index("x", "BTREE")
+    before = sizes(path)
+    converge(path, "--by", "key", "--budget", budget, budget=budget, names=[])
+    assert written_since(path, before) < 4 * sum(before.values())
+    assert_clustered(path)
+    assert len(lance.dataset(path).describe_indices()[0].segments) <= 5
+
+
+def test_a_planned_job_above_the_budget_is_left_to_its_workers(path):
+    create(path, wide(0, 1000), per_file=100)
+    remap("maintain", path, "--by", "id", "--target-rows", 100)
+    append(path, wide(1000, 1000).sort_by("key"))
+    job = remap("job", "plan", path, "--maintain")["jobs"][0]["id"]
+    remap("job", "work", path)
+    report = remap("maintain", path, "--budget", BUDGET)
+    assert report["due"] and any(job in reason for reason in report["reasons"])
+    assert remap("job", "commit", path)["status"] == "committed"
+    assert_clustered(path, "id")

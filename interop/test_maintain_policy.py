@@ -27,7 +27,7 @@ from maintained import (
     unsorted_rows,
     wide,
 )
-from support import QUADRANTS, remap, run
+from support import LANCE, QUADRANTS, remap, run
 
 
 def test_a_policy_is_stored_changed_and_forgotten(path):
@@ -214,7 +214,7 @@ def test_rows_that_a_graph_lacks_stay_unsorted_and_the_report_says_so(path):
     append(path, narrow(600, 100, "vec"))
     report = maintain(path, names=names, whole=False)
     assert not report["within_policy"] and report["unindexed_rows"] == 100
-    assert "does not cover them" in str(report["reasons"])
+    assert "not covered by index" in str(report["reasons"])
     lance.dataset(path).optimize.optimize_indices(num_indices_to_merge=1)
     assert maintain(path, names=names)["within_policy"]
     assert_by_partition(path, QUADRANTS, 1)
@@ -292,3 +292,59 @@ def test_a_dry_run_shows_what_other_lookups_lose_by_a_new_key(path):
     day, key = sorted(lookups, key=lambda lookup: lookup["column"])
     assert day["rows_read_now"] <= 10_000 and day["rows_read_after"] == 100_000
     assert key["rows_read_now"] == 100_000 and key["rows_read_after"] <= 10_000
+
+
+def test_a_key_does_not_pass_to_the_column_that_an_overwrite_gives_its_id(path):
+    create(path, narrow(0, 600).select(["key", "id"]), indexes=[])
+    remap("maintain", path, *BY_KEY)
+    lance.write_dataset(narrow(0, 600).select(["key", "id"]).rename_columns(["price", "id"]), path, mode="overwrite")
+    before = live(path)
+    assert 'no column "key"' in remap("maintain", path, code=1)["error"]
+    assert live(path) == before
+
+
+def test_a_renamed_key_is_followed_although_a_new_column_has_its_name(path):
+    create(path, indexes=[])
+    remap("maintain", path, *BY_KEY)
+    lance.dataset(path).alter_columns({"path": "key", "name": "old"})
+    lance.dataset(path).add_columns({"key": "0 - old"})
+    report = remap("maintain", path)
+    assert report["policy"]["by"] == ["old"] and kinds(report) == ["policy"]
+    assert 'is now called "old"' in report["warnings"][0]
+
+
+def test_a_least_size_of_the_users_gets_no_limit_below_it(path):
+    create(path).update_config({"lance.compaction.min_bytes_per_file": str(600 << 20)})
+    assert list(maintain(path, *BY_KEY)["config"]) == [ROWS_KEY]
+    assert lance.dataset(path).optimize.compact_files().fragments_removed == 0
+
+
+def test_a_budget_that_moves_nothing_does_not_lower_the_sizes_of_stock_compaction(path):
+    create(path, wide(0, 600), per_file=600)
+    report = remap("maintain", path, "--by", "key", "--budget", "4KiB")
+    assert report["due"] and kinds(report) == ["policy"]
+    lance.dataset(path).delete("id < 200")
+    assert lance.dataset(path).optimize.compact_files().fragments_added == 1
+
+
+def test_stock_compaction_joins_a_small_run_with_new_rows_only_before_lance_15(path):
+    create(path, wide(0, 1500))
+    maintain(path, "--by", "key")
+    append(path, wide(1500, 10)).optimize.optimize_indices()
+    joined = lance.dataset(path).optimize.compact_files().fragments_removed
+    assert joined == (0 if LANCE >= 15 else 2)
+    maintain(path)
+    assert_clustered(path)
+
+
+def test_a_compaction_keeps_the_order_of_a_clustering_key_once_it_is_maintained(path):
+    data = narrow(0, 600)
+    key = data.schema.field("key").with_metadata({"lance-schema:unenforced-clustering-key:position": "1"})
+    schema = data.schema.set(1, key)
+    create(path, data.cast(schema), indexes=[])
+    remap("maintain", path)
+    append(path, narrow(600, 600).cast(schema))
+    remap("maintain", path)
+    report = remap("recluster", path)
+    assert report["status"] == "nothing_to_do" and "would undo the order" in report["reasons"][0]
+    assert "sort these rows back" in remap("recluster", path, "--by", "key", "--keep-order", "--dry-run")["warnings"][0]

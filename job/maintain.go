@@ -24,7 +24,7 @@ const (
 	DefaultMaintainTargetBytes = maintain.DefaultTargetBytes
 )
 
-// NoBudget, as [MaintainOptions.Budget], removes that of the stored policy.
+// NoBudget is the [MaintainOptions.Budget] that removes that of the stored policy.
 const NoBudget = -1
 
 // MaintainOptions configure [Maintain].

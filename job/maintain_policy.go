@@ -89,7 +89,7 @@ func (m *maintenance) forget(ctx context.Context, latest *table.Snapshot) (*Main
 	return m.report, nil
 }
 
-// heedPolicy keeps a compaction from undoing the order that a table is maintained in, and warns of a job that has another.
+// heedPolicy keeps a compaction from undoing the order that a table is maintained in, and warns of any other order.
 func (o ReclusterOptions) heedPolicy(ctx context.Context, latest *table.Snapshot, request *recluster.Request) error {
 	policy, err := maintain.KeptOrder(ctx, latest, o.warn)
 	if err != nil || !policy.HasKey() {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/maintain"
 	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/testkit"
@@ -57,14 +58,34 @@ func TestMaintainLeavesAllToTheHolderOfTheLock(t *testing.T) {
 	before := s.head().Version()
 	warn := func(message string) { t.Error(message) }
 	lock := testkit.Must(pin.Lock(t.Context(), s.head().Table, pin.ForMaintenance, 3*time.Second, warn))
-	if report := s.maintain(maintainingTiny(s.options())); report.Status != "busy" || !report.Due {
+	if report := s.maintain(MaintainOptions{CommitOptions: s.options()}); report.Status != "busy" || !report.Due {
 		t.Errorf("got %+v", report)
 	}
+	// A change of the policy must not be lost without a word.
+	_, err := Maintain(t.Context(), maintainingTiny(s.options()))
+	testkit.WantError(t, err, ErrConflict)
 	if s.head().Version() != before {
 		t.Error("it committed")
 	}
 	lock.Release(t.Context())
 	if report := s.maintain(maintainingTiny(s.options())); kindsOf(report) != "policy sort" || !report.WithinPolicy {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestMaintainDropsOldRecordsOfMoves(t *testing.T) {
+	s := &scene{T: t, root: testkit.CopyTable(t, "tiny14")}
+	s.maintain(maintainingTiny(s.options()))
+	if report := s.maintain(maintainingTiny(s.options())); len(report.Steps) > 0 || !hasKey(s, table.MoveKeyPrefix) {
+		t.Fatalf("got %+v", report)
+	}
+	s.forge(func(next *table.Snapshot) {
+		record := testkit.Must(next.MoveKeys())[0]
+		record.Made = time.Now().Add(-DefaultRecordAge - time.Minute)
+		key, value := record.Entry()
+		next.Manifest.TableMetadata[key] = value
+	})
+	if report := s.maintain(maintainingTiny(s.options())); kindsOf(report) != "trim" || hasKey(s, table.MoveKeyPrefix) {
 		t.Errorf("got %+v", report)
 	}
 }
