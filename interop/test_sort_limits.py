@@ -40,3 +40,13 @@ def test_a_sort_may_have_more_groups_than_open_files(path):
     found = lance.dataset(path).to_table(filter="key >= 0")["key"].to_pylist()
     assert sorted(found) == keys[keys % (2 * rows) >= 2].tolist()
     assert remap("verify", path, "--deep")["ok"]
+
+
+def test_a_task_writes_no_more_destinations_than_it_may_open(path):
+    keys = np.random.default_rng(0).permutation(12_000)
+    lance.write_dataset(pa.table({"key": keys}), path)
+    few_files = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
+    limited = start("recluster", path, "--by", "key", "--target-rows", "100", under=few_files)
+    _, errors = limited.communicate()
+    assert limited.returncode == 0, errors
+    assert np.array_equal(lance.dataset(path).to_table()["key"], np.sort(keys))

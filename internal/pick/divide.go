@@ -18,6 +18,8 @@ type Limits struct {
 	BlockRows int
 	// NarrowDictionaries counts the fields whose keys a destination holds until it is complete.
 	NarrowDictionaries int
+	// OpenDestinations is how many the limit on open files lets a task write at once, or 0 if that is no limit.
+	OpenDestinations int64
 	// Sort says that the rows are to be sorted by their key.
 	Sort bool
 }
@@ -125,9 +127,11 @@ func (l Limits) heldKeyBytes(g Group) int64 {
 	return BytesPerHeldKey * int64(l.NarrowDictionaries) * (g.LiveRows / int64(g.Destinations))
 }
 
+func (l Limits) mostOpen() int64 { return cmp.Or(l.OpenDestinations, mostDirect) }
+
 func (l Limits) fitsOneTask(g Group) bool {
 	byMemory := l.Memory.Count(leastDestinationBytes + l.heldKeyBytes(g))
-	return int64(g.Destinations) <= min(mostDirect, byMemory) && g.Bytes <= l.TaskBytes
+	return int64(g.Destinations) <= min(mostDirect, byMemory, l.mostOpen()) && g.Bytes <= l.TaskBytes
 }
 
 func (l Limits) perSpill(g Group) int {
@@ -135,7 +139,7 @@ func (l Limits) perSpill(g Group) int {
 	taskBytes := min(l.TaskBytes, mostPerSpill*max(g.Bytes, 1))
 	byTaskSize := taskBytes * int64(g.Destinations) / max(g.Bytes, 1)
 	byMemory := l.Memory.For(mem.SpilledDictionaryKeys).Count(l.heldKeyBytes(g))
-	return int(max(min(mostPerSpill, byTaskSize, byMemory), 1))
+	return int(max(min(mostPerSpill, byTaskSize, byMemory, l.mostOpen()), 1))
 }
 
 func (l Limits) scatters(g Group) int {

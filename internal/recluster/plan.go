@@ -17,6 +17,7 @@ import (
 	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/rewrite"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // Request is a spec and what planning it needs besides.
@@ -177,6 +178,7 @@ func (p *planner) addGroup(ctx context.Context, chosen pick.Group) error {
 		Memory:             p.Memory,
 		Counts:             p.Memory.For(mem.MapCounts),
 		BlockRows:          p.BlockRows,
+		OpenDestinations:   int64(max(store.OpenFileLimit()-otherFiles-2*filesPerLane, 1)),
 		NarrowDictionaries: lancefile.NarrowDictionaries(columns),
 	})
 	p.plan.Groups = append(p.plan.Groups, Group{

@@ -156,9 +156,11 @@ type share struct {
 	memory  mem.Budget
 }
 
+// The files that a process keeps open besides its tasks, and those of each lane of a task besides its destinations.
+const otherFiles, filesPerLane = 32, 6
+
 // shareOut runs as many tasks at once as cores, memory and open files allow.
 func (w *worker) shareOut(tasks []engine.Task) (workers int, each share) {
-	const otherFiles, filesPerLane = 32, 6
 	filesPerTask := filesPerLane
 	var mapBytes, entryBytes int64
 	for _, task := range tasks {
