@@ -45,5 +45,8 @@ interop-cloud: cloud-tests $(WEED) $(AZURITE)
 interop-gcs: cloud-tests $(FAKE_GCS)
 	$(NEWEST_VENV)/bin/pytest -q interop/cloud -k gcs
 
+# bench/maintain.mk is read before WEED is set.
+bench-maintain: $(WEED)
+
 bench-storage: build $(NEWEST_VENV)/ready $(WEED) $(MINIO)
 	PYTHONPATH=interop $(NEWEST_VENV)/bin/python bench/tables/storage.py $(ARGS)

@@ -79,7 +79,8 @@ def _so_far() -> Cost:
     return Cost(time.process_time(), time.perf_counter(), peak, int(fields["rchar"]), int(fields["wchar"]))
 
 
-def _measured(work: Callable[..., object], *args: object) -> Cost:
+def measured_here(work: Callable[..., object], *args: object) -> Cost:
+    """Measures a function in this process, whose peak it therefore has."""
     before = _so_far()
     work(*args)
     return _so_far().beyond(before)
@@ -88,7 +89,7 @@ def _measured(work: Callable[..., object], *args: object) -> Cost:
 def stock(work: Callable[..., object], *args: object) -> Cost:
     """Measures a top-level function in a new process. Starting Python and importing pylance count only in the peak."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measured, work, *args).result()
+        return process.submit(measured_here, work, *args).result()
 
 
 Sides = Mapping[str, Callable[[], Cost]]
@@ -171,12 +172,12 @@ SCALAR_INDEXES = {"key": "BTREE", "name": "BTREE", "category": "BITMAP"}
 SEARCH_INDEXES = {"text": "INVERTED", "vector": "IVF_PQ"}
 
 
-def build_indexes(table: Path, indexes: Mapping[str, str]) -> None:
+def build_indexes(table: Path, indexes: Mapping[str, str], partitions: int | None = None) -> None:
     ds = lance.dataset(table)
     kind: Any
     for column, kind in indexes.items():
         if kind == "IVF_PQ":
-            partitions = min(max(ds.count_rows() // 4096, 1), 256)
+            partitions = partitions or min(max(ds.count_rows() // 4096, 1), 256)
             ds.create_index(column, kind, name=column, replace=True, num_partitions=partitions, num_sub_vectors=16)
         else:
             ds.create_scalar_index(column, kind, name=column, replace=True)

@@ -168,8 +168,8 @@ def kept_table(bench: Bench, make: Callable[[int, int], pa.RecordBatch], rows: i
     return table
 
 
-def sort_and_rebuild(table: Path, indexes: Mapping[str, str]) -> None:
-    lance.write_dataset(lance.dataset(table).to_table().sort_by("key"), table, mode="overwrite")
+def sort_and_rebuild(table: Path, indexes: Mapping[str, str], key: str = "key") -> None:
+    lance.write_dataset(lance.dataset(table).to_table().sort_by(key), table, mode="overwrite")
     harness.build_indexes(table, indexes)
 
 

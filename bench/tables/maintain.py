@@ -1,0 +1,236 @@
+"""`remap maintain` over 100 nights of appends, upserts and deletes, beside pylance and LanceDB.
+
+pylance either runs compact_files and optimize_indices, or sorts, overwrites and rebuilds the indexes. The
+second is the fully sorted copy that lookups are compared with. Bytes written are those of the files that
+appear in the table's folder, without the appends and upserts themselves. Rows, indexed answers and depth
+are checked with pylance after every night. --scale also shortens the replay, to no fewer than 8 nights.
+
+LANCEDB_PYTHON names a Python that has LanceDB, and MAINTAIN_CHART a file for the chart.
+"""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import mean
+
+import lance
+import numpy as np
+
+import harness
+import sorting
+import workloads
+from harness import MIB, Bench, Cost, measured_here
+from maintain_chart import Point, chart
+from maintain_idle import idle, idle_in_bucket
+from replay import FOLDERS, Side, Step, replay
+from workloads import Workload
+
+DEPTH = 4
+# The rows that lookups find. The chart has the second.
+WIDTHS = (1, 200, 2000)
+MAINTAIN, CLEANUP, OPTIMIZE = "remap maintain", "remap cleanup --delete", "LanceDB's optimize"
+
+
+def nights(bench: Bench) -> int:
+    return min(max(round(100 * bench.scale), 8), 100)
+
+
+def maintain(workload: Workload, *flags: object) -> Step:
+    """Only the first night has flags."""
+    policy = ["--by", workload.key, *flags]
+    return lambda table, night: harness.remap("maintain", table, *([] if night else policy))
+
+
+def ours(workload: Workload, *flags: object, depth: int = DEPTH) -> Side:
+    return Side(f"remap, depth {depth}", {MAINTAIN: maintain(workload, "--max-depth", depth, *flags)})
+
+
+def compacting() -> Side:
+    def compact(table: Path) -> None:
+        lance.dataset(table).optimize.compact_files()
+        lance.dataset(table).optimize.optimize_indices()
+
+    return Side("pylance: compact and optimize", {"compact": lambda table, _: measured_here(compact, table)})
+
+
+def rebuilding(workload: Workload, first_night: int = 0) -> Side:
+    def rebuild(table: Path, _: int) -> Cost:
+        return measured_here(sorting.sort_and_rebuild, table, workload.indexes, workload.key)
+
+    return Side("pylance: sort and rebuild", {"rebuild": rebuild}, first_night)
+
+
+@contextmanager
+def lancedb() -> Iterator[Step]:
+    """The step's cost is only that of waiting for LanceDB's process."""
+    command = [os.environ["LANCEDB_PYTHON"], str(Path(__file__).with_name("lancedb_optimize.py"))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def optimize(table: Path) -> None:
+            assert process.stdin and process.stdout
+            print(table, file=process.stdin, flush=True)
+            harness.require(process.stdout.readline(), "LanceDB's optimize failed")
+
+        yield lambda table, _: measured_here(optimize, table)
+
+
+def print_writes(workload: Workload, sides: Sequence[Side]) -> None:
+    loaded = sides[0]
+    print(f"\n{workload.name}: {workload.nights} nights load {loaded.loaded_rows:,} rows", end="")
+    print(f" in {loaded.loaded_bytes / MIB:.0f} MiB")
+    print(f"{'':32}{'times written':>16}{'MiB written':>45}{'worst night':>36}")
+    print(f"{'':32}{'rows':>8}{'indexes':>8}", *(f"{name:>8}" for name in [*FOLDERS, "other", "process"]), end="")
+    print(f"{'depth':>6}{'unsorted':>10}{'unindexed':>10}{'segments':>10}")
+    for side in sides:
+        written, worst = side.bytes(), side.worst()
+        # What the process wrote also has its temporary files.
+        sizes = [*(written[name] for name in [*FOLDERS, "other"]), sum(w.cost.written for w in side.all_written())]
+        print(f"  {side.name:<30}{side.times_written():8.2f}{written['_indices'] / side.index_bytes:8.2f}", end=" ")
+        print(*(f"{size / MIB:8.1f}" for size in sizes), end="")
+        print(f"{worst.depth:6}{worst.unsorted_rows:10}{worst.unindexed_rows:10}{worst.segments:10}", flush=True)
+
+
+def read_ratios(side: Side, copy: Side, kind: str) -> list[float]:
+    return [read / least for read, least in zip(side.reads[kind], copy.reads[kind], strict=True)]
+
+
+def print_reads(sides: Sequence[Side], copy: Side) -> None:
+    for kind in copy.reads:
+        print(f"{'lookups of ' + kind:<32}{'mean KiB':>10}{'over the copy: mean':>21}{'worst':>8}{'night':>7}", end="")
+        print(f"{'nights above ' + str(DEPTH):>16}")
+        for side in sides:
+            ratios = read_ratios(side, copy, kind)
+            print(f"  {side.name:<30}{mean(side.reads[kind]) / 1024:10.0f}{mean(ratios):21.2f}", end="")
+            print(f"{max(ratios):8.2f}{np.argmax(ratios) + 1:7}{sum(r > DEPTH for r in ratios):16}", flush=True)
+
+
+def check_shape(title: str, side: Side, depth: int = DEPTH) -> None:
+    """These are promises at any scale."""
+    worst = side.worst()
+    harness.require(worst.depth <= depth and worst.unsorted_rows == 0, f"{title}: {side.name} has {worst}")
+    harness.require(worst.segments <= depth + 1 and worst.unindexed_rows == 0, f"{title}: {side.name} has {worst}")
+
+
+def judge_writes(bench: Bench, title: str, side: Side) -> None:
+    bench.report.at_most(f"{title}: times a row is written", side.times_written(), 5)
+    bench.report.at_most(f"{title}: index bytes / final size", side.bytes()["_indices"] / side.index_bytes, 7)
+
+
+def judge_reads(bench: Bench, title: str, side: Side, copy: Side) -> None:
+    for kind in copy.reads:
+        bench.report.at_most(f"{title}: {kind} / sorted copy, worst", max(read_ratios(side, copy, kind)), 4)
+
+
+def alone(bench: Bench, workload: Workload, *flags: object) -> Side:
+    side = ours(workload, *flags)
+    replay(bench.folder, workload, [side])
+    print_writes(workload, [side])
+    check_shape(workload.name, side)
+    return side
+
+
+def beside_pylance(bench: Bench, workload: Workload, depths: Sequence[int]) -> tuple[dict[int, Side], list[Side]]:
+    by_depth = {depth: ours(workload, depth=depth) for depth in depths}
+    copy = rebuilding(workload)
+    stock = [compacting(), copy]
+    sides = [*by_depth.values(), *stock]
+    replay(bench.folder, workload, sides, WIDTHS)
+    print_writes(workload, sides)
+    print_reads(sides, copy)
+    for depth, side in by_depth.items():
+        check_shape(workload.name, side, depth)
+    judge_reads(bench, workload.name, by_depth[DEPTH], copy)
+    return by_depth, stock
+
+
+def equal(bench: Bench) -> None:
+    size = bench.rows(15_000)
+    workload = workloads.equal(nights(bench), size)
+    by_depth, stock = beside_pylance(bench, workload, [1, 2, DEPTH, 8])
+    judge_writes(bench, workload.name, by_depth[DEPTH])
+
+    def point(side: Side) -> Point:
+        return Point(side.name, side.bytes().total() / MIB, mean(side.reads[f"{WIDTHS[1]} rows"]) / 1024)
+
+    subtitle = f"{workload.nights} nightly appends of {size:,} rows with three indexes; lookups of {WIDTHS[1]} rows"
+    drawn = chart(subtitle + " by key. Lower left is better.", [*map(point, by_depth.values())], [*map(point, stock)])
+    Path(os.environ.get("MAINTAIN_CHART", bench.folder / "chart.svg")).write_text(drawn)
+
+
+def flights(bench: Bench) -> None:
+    beside_pylance(bench, workloads.flights(nights(bench), sorting.flights(bench)), [DEPTH])
+
+
+def changing(bench: Bench) -> None:
+    beside_pylance(bench, workloads.changing(nights(bench), bench.rows(5_000)), [DEPTH])
+
+
+def vectors(bench: Bench) -> None:
+    workload = workloads.vectors(nights(bench), bench.rows(3_000))
+    judge_writes(bench, workload.name, alone(bench, workload))
+
+
+def growing(bench: Bench) -> None:
+    size = bench.rows(5_000)
+    for is_sorted in [False, True]:
+        workload = workloads.growing(nights(bench), size, is_sorted)
+        side = alone(bench, workload, "--target-rows", size)
+        bench.report.at_most(f"{workload.name}: times a row is written", side.times_written(), 1.1)
+
+
+def uneven(bench: Bench) -> None:
+    size = bench.rows(5_000)
+    count = nights(bench)
+    for workload in [workloads.varying(count, size // 20), workloads.hot(count, size), workloads.late(count, size)]:
+        alone(bench, workload, "--target-rows", 4 * size)
+
+
+def processor_time(bench: Bench) -> None:
+    """A replay is too quick for maintain to look for litter each night, so a cleanup is added."""
+    workload = workloads.equal(nights(bench), bench.rows(50_000))
+    last = workload.nights // 5
+    steps = {MAINTAIN: maintain(workload), CLEANUP: lambda table, _: harness.remap("cleanup", table, "--delete")}
+    side, copy = Side(f"remap, depth {DEPTH}", steps, keeps_versions=True), rebuilding(workload, workload.nights - last)
+    replay(bench.folder, workload, [side, copy])
+    print_writes(workload, [side])
+    check_shape(workload.name, side)
+    judge_writes(bench, workload.name, side)
+    seconds = {name: mean(w.cost.cpu for w in done[-last:]) for name, done in (side.written | copy.written).items()}
+    print(f"CPU seconds a night, over the last {last}:", ", ".join(f"{n} {s:.3f}" for n, s in seconds.items()))
+    ratio = seconds["rebuild"] / (seconds[MAINTAIN] + seconds[CLEANUP])
+    bench.report.at_least(f"{workload.name}: CPU, rebuild / maintain and cleanup", ratio, 20)
+
+
+def lancedb_reads_config(bench: Bench, optimize: Step) -> bool:
+    """Whether it leaves fragments alone that are of the size that maintain has put in the table's config."""
+    table = bench.folder / "config.lance"
+    lance.write_dataset(workloads.scalar_rows(0, 4000), table)
+    harness.remap("maintain", table, "--by", "key", "--target-rows", 1000)
+    optimize(table, 0)
+    return len(lance.dataset(table).get_fragments()) == 4
+
+
+def with_lancedb(bench: Bench) -> None:
+    workload = workloads.equal(nights(bench), bench.rows(15_000))
+    without = ours(workload)
+    with lancedb() as optimize:
+        print(f"\nLanceDB follows the table's lance.compaction config: {lancedb_reads_config(bench, optimize)}")
+        before = Side("optimize, then maintain", {OPTIMIZE: optimize, MAINTAIN: maintain(workload)})
+        after = Side("maintain, then optimize", {MAINTAIN: maintain(workload), OPTIMIZE: optimize})
+        replay(bench.folder, workload, [without, before, after])
+    print_writes(workload, [without, before, after])
+    check_shape(workload.name, before)
+    usual = without.bytes().total()
+    for side in [before, after]:
+        for step in side.steps:
+            sizes = ", ".join(f"{name} {side.bytes(step)[name] / MIB:.0f}" for name in FOLDERS)
+            print(f"  {side.name}: MiB by {step}: {sizes}")
+        bench.report.at_most(f"{side.name}: remap's bytes / without", side.bytes(MAINTAIN).total() / usual, 2)
+        bench.report.at_most(f"{side.name}: bytes of both / without", side.bytes().total() / usual, 2)
+
+
+if __name__ == "__main__":
+    replays = [equal, flights, changing, vectors, growing, uneven, processor_time, with_lancedb]
+    harness.main(__doc__, [*replays, idle, idle_in_bucket])
