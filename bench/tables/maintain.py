@@ -17,6 +17,7 @@ from statistics import mean
 
 import lance
 import numpy as np
+import pyarrow as pa
 
 import harness
 import sorting
@@ -24,8 +25,8 @@ import workloads
 from harness import MIB, Bench, Cost, measured_here
 from maintain_chart import Point, chart
 from maintain_idle import idle, idle_in_bucket
-from replay import FOLDERS, Side, Step, replay
-from workloads import Workload
+from replay import FOLDERS, Side, Step, lookups_of, replay
+from workloads import Night, Workload
 
 DEPTH = 4
 # The rows that lookups find. The chart has the second.
@@ -167,6 +168,31 @@ def changing(bench: Bench) -> None:
     beside_pylance(bench, workloads.changing(nights(bench), bench.rows(5_000)), [DEPTH])
 
 
+def print_fragment_reads(bench: Bench, name: str, rows: pa.Table, key: str, sizes: Sequence[int]) -> None:
+    print(f"\n{name}, 200 rows of one sorted fragment: KiB / requests, with gaps of 64 and of 4 KiB joined")
+    for size in sizes:
+        some = rows.slice(0, bench.rows(size))
+        queries = lookups_of(Night(0, some, some.slice(0, 0), [], some), key, [200])["200 rows"].queries
+        for writer in ["remap", "pylance"]:
+            table = bench.folder / f"{name}-{size}-{writer}.lance"
+            lance.write_dataset(some if writer == "remap" else some.sort_by(key), table)
+            harness.build_indexes(table, {key: "BTREE"})
+            if writer == "remap":
+                harness.remap("maintain", table, "--by", key)
+            print(f"  {some.num_rows:8,} rows by {writer:<8}", end="")
+            for block_size in [64 << 10, 4 << 10]:
+                read, requests, _ = sorting.traffic(table, queries, block_size)
+                print(f"{read / len(queries) / 1024:8.0f} / {requests / len(queries):4.1f}", end="")
+            print()
+
+
+def small_fragments(bench: Bench) -> None:
+    """Shows what bounds lookups: Lance reads across small gaps, and so reads most of a small fragment."""
+    sizes = [3_000, 15_000, 30_000, 100_000, 300_000]
+    print_fragment_reads(bench, "synthetic", workloads.scalar_rows(0, bench.rows(sizes[-1])), "key", sizes)
+    print_fragment_reads(bench, "flights", sorting.flights(bench), "tailnum", sizes)
+
+
 def vectors(bench: Bench) -> None:
     workload = workloads.vectors(nights(bench), bench.rows(3_000))
     judge_writes(bench, workload.name, alone(bench, workload))
@@ -233,4 +259,4 @@ def with_lancedb(bench: Bench) -> None:
 
 if __name__ == "__main__":
     replays = [equal, flights, changing, vectors, growing, uneven, processor_time, with_lancedb]
-    harness.main(__doc__, [*replays, idle, idle_in_bucket])
+    harness.main(__doc__, [*replays, small_fragments, idle, idle_in_bucket])

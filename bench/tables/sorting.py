@@ -47,9 +47,11 @@ def write_unsorted(rows: pa.Table, table: Path) -> lance.LanceDataset:
     return lance.write_dataset(rows, table, max_rows_per_file=-(-rows.num_rows // 12))
 
 
-def traffic(table: Path, queries: Sequence[Mapping[str, Any]]) -> tuple[int, int, list[list[int]]]:
+def traffic(
+    table: Path, queries: Sequence[Mapping[str, Any]], block_size: int = BLOCK_SIZE
+) -> tuple[int, int, list[list[int]]]:
     """Returns the bytes and the requests of some queries once their indexes are cached, and the ids that they find."""
-    ds = lance.dataset(table, block_size=BLOCK_SIZE)
+    ds = lance.dataset(table, block_size=block_size)
     statistics: list[Any] = []
     found = []
     for query in queries:
