@@ -19,7 +19,7 @@ class Axis:
 
     def __init__(self, values: Sequence[float], start: int, end: int) -> None:
         ticks = [step * 10.0**power for power in range(-3, 9) for step in (1, 2, 5)]
-        low = max(tick for tick in ticks if tick < min(values) / 1.2)
+        low = max(tick for tick in ticks if tick < min(values) / 1.5)
         high = min(tick for tick in ticks if tick > max(values) * 1.2)
         self.ticks = [tick for tick in ticks if low <= tick <= high]
         self.start, self.end = start, end
@@ -50,7 +50,7 @@ def chart(subtitle: str, ours: Sequence[Point], stock: Sequence[Point]) -> str:
     line = " ".join(f"{x(point.written_mib)},{y(point.read_kib)}" for point in ours)
     parts.append(f'<polyline points="{line}" fill="none" stroke="{OURS}"/>')
     for point in ours:
-        parts.append(mark(point, x, y, OURS, 'dy="-10" text-anchor="middle"'))
+        parts.append(mark(point, x, y, OURS, 'dx="6" dy="-8"'))
     for point in stock:
         parts.append(mark(point, x, y, STOCK, 'dx="4" dy="19" text-anchor="end"'))
     return "\n".join([*parts, "</svg>\n"])
