@@ -274,3 +274,25 @@ def test_a_planned_job_above_the_budget_is_left_to_its_workers(path):
     assert report["due"] and any(job in reason for reason in report["reasons"])
     assert remap("job", "commit", path)["status"] == "committed"
     assert_clustered(path, "id")
+
+
+def test_jobs_within_a_budget_reach_the_policy_too(path):
+    create(path, wide(0, 1000), per_file=100, indexes=[])
+    remap("maintain", path, "--by", "id", "--target-rows", 100, "--max-depth", 1, "--budget", BUDGET)
+    append(path, wide(0, 200))
+    append(path, wide(500, 200))
+    append(path, wide(0, 1000).take(list(range(999, 0, -5))))
+    for _ in range(12):
+        if not remap("job", "plan", path, "--maintain")["jobs"]:
+            break
+        remap("job", "work", path)
+        remap("job", "commit", path)
+    assert_clustered(path, "id", most=1)
+
+
+def test_nothing_waits_for_an_index_that_was_dropped(path):
+    create(path, wide(0, 600), indexes=["btree"])
+    remap("recluster", path, "--by", "id", "--defer", "--target-rows", 300)
+    assert "index files" in str(remap("maintain", path, "--budget", "1KiB", "--target-rows", 300)["reasons"])
+    lance.dataset(path).drop_index("btree")
+    assert remap("maintain", path, "--budget", "none")["within_policy"]

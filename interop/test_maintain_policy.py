@@ -348,3 +348,11 @@ def test_a_compaction_keeps_the_order_of_a_clustering_key_once_it_is_maintained(
     report = remap("recluster", path)
     assert report["status"] == "nothing_to_do" and "would undo the order" in report["reasons"][0]
     assert "sort these rows back" in remap("recluster", path, "--by", "key", "--keep-order", "--dry-run")["warnings"][0]
+
+
+def test_a_key_does_not_pass_to_a_new_column_that_gets_its_id(path):
+    create(path, indexes=[]).add_columns({"day": "id + 1"})
+    remap("maintain", path, "--by", "day", "--target-rows", 200)
+    lance.dataset(path).drop_columns(["day"])
+    lance.dataset(path).add_columns({"score": "0 - id"})
+    assert 'no column "day"' in remap("maintain", path, code=1)["error"]

@@ -67,7 +67,7 @@ func (r Runtime) lookupCosts(
 		}
 		isField := func(key *table.FieldColumn) bool { return sameField(key, field) }
 		costs[i] = LookupCost{
-			Column:        pathOf(field),
+			Column:        field.Path(),
 			IsKey:         i == 0 || slices.ContainsFunc(keys, isField),
 			RowsReadNow:   int64(math.Round(estimates[i].Now)),
 			RowsReadAfter: int64(math.Round(estimates[i].Sorted)),
@@ -122,15 +122,4 @@ func indexedField(s *table.Snapshot, columns []*array.Type, name string) *table.
 		}
 	}
 	return nil
-}
-
-// pathOf names a member of a struct as a key does, such as "a.b".
-func pathOf(field *table.FieldColumn) string {
-	path := field.Column.Name()
-	id := field.Field.Field.Id
-	for t := field.Column; t.Field.Id != id; path += "." + t.Name() {
-		leadsThere := func(child *array.Type) bool { return table.FindField([]*array.Type{child}, id) != nil }
-		t = t.Children[slices.IndexFunc(t.Children, leadsThere)]
-	}
-	return path
 }

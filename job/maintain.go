@@ -73,7 +73,7 @@ func Maintain(ctx context.Context, o MaintainOptions) (*MaintainReport, error) {
 	if o.Forget {
 		return m.forget(ctx, latest)
 	}
-	if err := m.judgeFirst(ctx, latest); err != nil {
+	if err := m.judgeFirst(ctx, latest, o.DryRun); err != nil {
 		return nil, err
 	}
 	if o.DryRun {
@@ -156,14 +156,14 @@ func (o CommitOptions) newJudge(ctx context.Context, t *table.Table) (*maintain.
 	return &maintain.Judge{Base: base, Notes: notes}, nil
 }
 
-func (m *maintenance) judgeFirst(ctx context.Context, latest *table.Snapshot) (err error) {
+func (m *maintenance) judgeFirst(ctx context.Context, latest *table.Snapshot, onlyPlans bool) (err error) {
 	m.judge, err = m.newJudge(ctx, latest.Table)
 	if err != nil {
 		return err
 	}
 	m.notes = m.judge.Notes
 	m.judge.Wishes = m.wishes()
-	m.judge.InOneStep = m.DryRun
+	m.judge.InOneStep = onlyPlans
 	m.judge.Base.TaskBytes = cmp.Or(m.TaskBytes, DefaultTaskBytes)
 	m.judge.Base.SpillRowIDs = m.SpillRowIDs
 	m.now, err = m.judge.Judge(ctx, latest)
@@ -209,7 +209,7 @@ func (m *maintenance) saveNotes(ctx context.Context) {
 
 // mayHaveWork reads no data, and takes few requests.
 func (m *maintenance) mayHaveWork(ctx context.Context) (bool, error) {
-	if m.now.Differs || len(m.now.Agenda(m.now.Budget).Pieces) > 0 || m.IndexKey || !m.areIndexesChecked() {
+	if m.now.Differs || len(m.now.Due.Pieces) > 0 || m.IndexKey || !m.areIndexesChecked() {
 		return true, nil
 	}
 	for _, isDue := range []func(context.Context) (bool, error){m.isTrimDue, m.isCleanupDue, m.doViewsLag} {
@@ -229,11 +229,11 @@ var errPolicyUnchanged = errs.Conflict("the policy stays as it is, since another
 // giveWay fails if the run was to change the policy, which no later run would make up for.
 func (m *maintenance) giveWay(ctx context.Context) error {
 	m.report.Status = statusBusy
-	if !m.wishes().Any() || !m.now.Differs {
+	if !m.wishes().Any() || m.now.IsStored() {
 		return nil
 	}
 	// The other process may have been given the same.
-	if err := m.judgeAgain(ctx); err != nil || !m.now.Differs {
+	if err := m.judgeAgain(ctx); err != nil || m.now.IsStored() {
 		return err
 	}
 	return errPolicyUnchanged

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -27,7 +26,7 @@ func PlanMaintainJob(ctx context.Context, o MaintainOptions) (*JobsReport, error
 	if err != nil {
 		return nil, err
 	}
-	if err := m.judgeFirst(ctx, latest); err != nil {
+	if err := m.judgeFirst(ctx, latest, true); err != nil {
 		return nil, err
 	}
 	if m.now.NeedsCurve() {
@@ -36,7 +35,7 @@ func PlanMaintainJob(ctx context.Context, o MaintainOptions) (*JobsReport, error
 	defer m.saveNotes(ctx)
 	moves := m.newMoves()
 	for {
-		piece, found := moves.next(m.budgetLeft())
+		piece, found := moves.next()
 		if !found {
 			return m.reportJob(ctx, nil, m.options)
 		}
@@ -67,23 +66,21 @@ func (m *maintenance) newMoves() *moves {
 	return &moves{maintenance: m, conflicted: roaring.New(), share: 1}
 }
 
-// next takes what is left of the budget.
-func (m *moves) next(room int64) (pick.Piece, bool) {
-	for _, piece := range m.now.Agenda(int64(m.share * float64(room))).Pieces {
-		if !slices.ContainsFunc(piece.Sources(), m.left.Contains) {
-			return piece, true
-		}
+func (m *moves) next() (pick.Piece, bool) {
+	pieces := m.now.Agenda(int64(m.share*float64(m.budgetLeft())), m.left).Pieces
+	if len(pieces) == 0 {
+		return pick.Piece{}, false
 	}
-	return pick.Piece{}, false
+	return pieces[0], true
 }
 
 func (m *maintenance) moveRows(ctx context.Context) error {
 	// Pieces lead to others, but a stream of appends must not keep a run going for ever.
 	const morePieces = 12
-	most := len(m.now.Agenda(m.budgetLeft()).Pieces) + morePieces
+	most := len(m.now.Due.Pieces) + morePieces
 	moves := m.newMoves()
 	for moves.begun < most {
-		piece, found := moves.next(m.budgetLeft())
+		piece, found := moves.next()
 		if !found {
 			break
 		}
@@ -269,11 +266,9 @@ func (m *maintenance) finishEarlierJob(ctx context.Context, j *engine.Job, spec 
 // rehearseMoves plans each piece on the present version. Those along a curve that is yet to be fitted are
 // planned along one of their own, which costs the same.
 func (m *maintenance) rehearseMoves(ctx context.Context) error {
-	room := m.budgetLeft()
 	moves := m.newMoves()
 	for {
-		// The table stays as it is, so the pieces that are listed already keep their share of the room.
-		piece, found := moves.next(room)
+		piece, found := moves.next()
 		if !found {
 			return nil
 		}

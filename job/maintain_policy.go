@@ -62,12 +62,7 @@ func (m *maintenance) commitPolicy(
 
 // forget reports nothing of the table's state, which has no policy to be measured by.
 func (m *maintenance) forget(ctx context.Context, latest *table.Snapshot) (*MaintainReport, error) {
-	m.report.Version = latest.Version()
-	change := maintain.Forget(latest)
-	if !change.Differs {
-		return m.report, nil
-	}
-	if !m.DryRun {
+	if maintain.Forget(latest).Differs && !m.DryRun {
 		lock, err := m.lock(ctx, latest.Table)
 		if errors.Is(err, pin.ErrLocked) {
 			return nil, errPolicyUnchanged
@@ -76,6 +71,15 @@ func (m *maintenance) forget(ctx context.Context, latest *table.Snapshot) (*Main
 			return nil, err
 		}
 		defer lock.Release(ctx)
+		latest, err = latest.Reopen(ctx)
+		if err != nil {
+			return nil, err
+		}
+	}
+	m.report.Version = latest.Version()
+	change := maintain.Forget(latest)
+	if !change.Differs {
+		return m.report, nil
 	}
 	done, err := m.commitPolicy(ctx, latest, change, change.Step(true))
 	if err != nil {

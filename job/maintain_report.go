@@ -135,7 +135,7 @@ func (r *MaintainReport) add(step MaintainStep) {
 
 func (m *maintenance) forecast(ctx context.Context) (_ *MaintainForecast, err error) {
 	v := m.now
-	agenda := v.Agenda(0)
+	agenda := v.Due
 	forecast := &MaintainForecast{
 		Depth: agenda.DepthAfter, Fragments: agenda.FragmentsAfter,
 		SortedRows: agenda.Unsorted, DroppedRows: agenda.Deleted,
@@ -204,12 +204,16 @@ func (m *maintenance) reportRows() {
 			uncovered = append(uncovered, f.ID)
 		}
 	}
-	agenda := v.Agenda(0)
+	agenda := v.Due
 	r.Fragments = len(v.Survey.Fragments)
 	r.Depth = agenda.Depth
 	r.DueBytes = agenda.DueBytes
 	if agenda.DueBytes > 0 {
 		r.isDue(fmt.Sprintf("about %s are yet to be rewritten: %s", byteSize(agenda.DueBytes), agenda.Need))
+	}
+	if agenda.DueBytes > 0 && len(agenda.Pieces) == 0 {
+		m.obstacles = append(m.obstacles, "the fragments that are to be merged do not fit the budget two at a time, "+
+			"with their index entries; that takes a --budget of up to "+roundedUp(2*v.Budget))
 	}
 	if len(agenda.AboveBudget) > 0 {
 		why := "that takes a --budget of " + roundedUp(agenda.LeastBudget)
@@ -254,7 +258,7 @@ func (m *maintenance) reportIndexes(ctx context.Context) error {
 			r.Reasons = append(r.Reasons, reason+", which remap cannot add")
 		}
 	}
-	if m.notes.IndexesWait || m.hasHistory() && !m.areIndexesChecked() {
+	if (m.notes.IndexesWait || m.hasHistory()) && !m.areIndexesChecked() {
 		r.isDue("index files are yet to be rewritten")
 	}
 	r.SegmentsByIndex = map[string]int{}

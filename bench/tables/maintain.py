@@ -193,6 +193,27 @@ def small_fragments(bench: Bench) -> None:
     print_fragment_reads(bench, "flights", sorting.flights(bench), "tailnum", sizes)
 
 
+def four_runs(bench: Bench) -> None:
+    """Shows from which size of a night a table at its full depth keeps to the target for lookups."""
+    print(f"\n{DEPTH} runs of 15, 4, 2 and 1 nights: bytes over the sorted copy's, with gaps of 64 and of 4 KiB joined")
+    for size in [bench.rows(15_000), bench.rows(100_000)]:
+        table, copy = (bench.folder / f"{name}-{size}.lance" for name in ["runs", "copy"])
+        rows = workloads.scalar_rows(0, 22 * size)
+        for first, end in [(0, 15), (15, 19), (19, 21), (21, 22)]:
+            lance.write_dataset(rows[first * size : end * size], table, mode="append" if first else "create")
+            if not first:
+                harness.build_indexes(table, harness.SCALAR_INDEXES)
+            harness.remap("maintain", table, "--by", "key")
+        lance.write_dataset(rows.sort_by("key"), copy)
+        harness.build_indexes(copy, harness.SCALAR_INDEXES)
+        for kind, asked in lookups_of(Night(0, rows, rows.slice(0, 0), [], rows), "key", WIDTHS).items():
+            print(f"  {size:8,} rows a night, {kind:<12}", end="")
+            for block_size in [64 << 10, 4 << 10]:
+                read, least = (sorting.traffic(one, asked.queries, block_size)[0] for one in [table, copy])
+                print(f"{read / least:8.2f}", end="")
+            print()
+
+
 def vectors(bench: Bench) -> None:
     workload = workloads.vectors(nights(bench), bench.rows(3_000))
     judge_writes(bench, workload.name, alone(bench, workload))
@@ -259,4 +280,4 @@ def with_lancedb(bench: Bench) -> None:
 
 if __name__ == "__main__":
     replays = [equal, flights, changing, vectors, growing, uneven, processor_time, with_lancedb]
-    harness.main(__doc__, [*replays, small_fragments, idle, idle_in_bucket])
+    harness.main(__doc__, [*replays, small_fragments, four_runs, idle, idle_in_bucket])

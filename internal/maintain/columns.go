@@ -12,11 +12,10 @@ import (
 	"github.com/rowremap/remap/internal/recluster"
 )
 
-// Column is one of a key. Its name outlasts an overwrite or a cast, and its id and type a rename.
+// Column is one of a key. Its name outlasts an overwrite or a cast, and its id a rename.
 type Column struct {
 	Name string `json:"name"`
 	ID   int32  `json:"id"`
-	Type string `json:"type"`
 }
 
 // Names returns those of some columns, or nil.
@@ -35,22 +34,22 @@ func FindColumns(s *table.Snapshot, names []string) ([]Column, error) {
 	}
 	var columns []Column
 	for i, key := range keys {
-		field := key.Field.Field
-		columns = append(columns, Column{Name: names[i], ID: field.Id, Type: field.LogicalType})
+		columns = append(columns, Column{Name: names[i], ID: key.Field.Field.Id})
 	}
 	return columns, nil
 }
 
 // followColumns returns the columns of a stored key as the table has them now.
 func (j *Judge) followColumns(s *table.Snapshot, stored []Column) ([]Column, error) {
+	all, err := s.Columns()
+	if err != nil {
+		return nil, err
+	}
 	names := Names(stored)
 	for i, column := range stored {
-		field := fieldByID(s, column.ID)
-		if field == nil || field.LogicalType != column.Type || pathOf(s, field) == column.Name {
-			continue
-		}
-		if j.Notes.sharesFiles(s) {
-			names[i] = pathOf(s, field)
+		field := table.FindField(all, column.ID)
+		if field != nil && field.Path() != column.Name && j.Notes.isSameField(s, column.ID) {
+			names[i] = field.Path()
 			j.Base.Warn(fmt.Sprintf("the key column %q is now called %q", column.Name, names[i]))
 		}
 	}
@@ -58,32 +57,10 @@ func (j *Judge) followColumns(s *table.Snapshot, stored []Column) ([]Column, err
 	return columns, errs.At(err, "the key of the stored policy, which --by replaces")
 }
 
-func fieldByID(s *table.Snapshot, id int32) *pb.Field {
-	at := slices.IndexFunc(s.Manifest.Fields, func(field *pb.Field) bool { return field.Id == id })
-	if at < 0 {
-		return nil
-	}
-	return s.Manifest.Fields[at]
-}
-
-// pathOf returns a field's name as --by takes it.
-func pathOf(s *table.Snapshot, field *pb.Field) string {
-	path := field.Name
-	// The count ends the walk in a damaged schema, whose parents may form a cycle.
-	for range s.Manifest.Fields {
-		field = fieldByID(s, field.ParentId)
-		if field == nil {
-			break
-		}
-		path = field.Name + "." + path
-	}
-	return path
-}
-
 const clusteringKeyMarker = "lance-schema:unenforced-clustering-key:position"
 
-// clusteringKey returns the names of the columns that the schema declares as such.
-func clusteringKey(s *table.Snapshot) []string {
+// clusteringKey returns the columns that the schema declares as such.
+func clusteringKey(s *table.Snapshot) ([]Column, error) {
 	positionOf := func(field *pb.Field) uint64 {
 		marked, _ := strconv.ParseUint(string(field.Metadata[clusteringKeyMarker]), 10, 32) // Lance too ignores others
 		return cmp.Or(uint64(field.UnenforcedClusteringKeyPosition), marked)
@@ -91,10 +68,22 @@ func clusteringKey(s *table.Snapshot) []string {
 	fields := slices.DeleteFunc(slices.Clone(s.Manifest.Fields), func(field *pb.Field) bool {
 		return positionOf(field) == 0
 	})
+	if len(fields) == 0 {
+		return nil, nil
+	}
 	slices.SortStableFunc(fields, func(a, b *pb.Field) int { return cmp.Compare(positionOf(a), positionOf(b)) })
+	all, err := s.Columns()
+	if err != nil {
+		return nil, err
+	}
 	var names []string
 	for _, field := range fields {
-		names = append(names, pathOf(s, field))
+		name := field.Name
+		if found := table.FindField(all, field.Id); found != nil {
+			name = found.Path()
+		}
+		names = append(names, name)
 	}
-	return names
+	columns, err := FindColumns(s, names)
+	return columns, errs.At(err, "the table's clustering key, in whose place --by takes another")
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/testkit"
 )
 
-const storedPolicy = `{"format":1,"by":[{"name":"a","id":1,"type":"int64"},{"name":"s.b","id":3,"type":"string"}],` +
+const storedPolicy = `{"format":1,"by":[{"name":"a","id":1},{"name":"s.b","id":3}],` +
 	`"curve":"hilbert","fitted":{"file":"5d0c9a41-f3b2-4e68-81a4-d7f09b3e2a56.curve","rows":7},"max_depth":2,` +
 	`"target_rows":10,"target_bytes":2048,"budget":4096,"config":{"lance.compaction.max_bytes_per_file":"512"}}`
 

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/rowremap/remap/internal/errs"
-	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
 )
@@ -39,7 +38,7 @@ type Notes struct {
 	// Unextended has, by name, the indexes that this check found it could not extend.
 	Unextended map[string]Obstacle `json:"unextended,omitempty"`
 	Growth     Growth              `json:"growth,omitzero"`
-	// Files are some of the table's data files. While it has any of them, a field's id stands for the same column.
+	// Files are some of those that hold the key. While one has a field's id, that stands for the same column.
 	Files []string `json:"files,omitempty"`
 	// Cleaned is when litter was last looked for, and Littered says that some may have come or been spared since.
 	Cleaned  time.Time `json:"cleaned,omitzero"`
@@ -65,24 +64,32 @@ type Obstacle struct {
 	Pylance string `json:"pylance,omitempty"`
 }
 
-// noteFiles takes those of fragments from all over a version, so that a compaction seldom replaces them all.
-func (n *Notes) noteFiles(s *table.Snapshot) {
-	const most = 32
+// noteFiles takes some for each column from all over a version, so that a compaction seldom replaces them all.
+func (n *Notes) noteFiles(s *table.Snapshot, key []Column) {
+	const most = 16
 	n.Files = nil
-	fragments := s.Manifest.Fragments
-	for i := 0; i < len(fragments); i += len(fragments)/most + 1 {
-		if files := fragments[i].Files; len(files) > 0 {
-			n.Files = append(n.Files, files[0].Path)
+	for _, column := range key {
+		paths := filesWith(s, column.ID)
+		for i := 0; i < len(paths); i += len(paths)/most + 1 {
+			n.Files = append(n.Files, paths[i])
 		}
 	}
 }
 
-// sharesFiles is false after an overwrite, which gives the fields' ids out anew.
-func (n *Notes) sharesFiles(s *table.Snapshot) bool {
-	isNoted := func(file *pb.DataFile) bool { return slices.Contains(n.Files, file.Path) }
-	return slices.ContainsFunc(s.Manifest.Fragments, func(fragment *pb.DataFragment) bool {
-		return slices.ContainsFunc(fragment.Files, isNoted)
-	})
+// isSameField is false once Lance has given a field's id out again, after an overwrite or a drop.
+func (n *Notes) isSameField(s *table.Snapshot, id int32) bool {
+	return slices.ContainsFunc(filesWith(s, id), func(path string) bool { return slices.Contains(n.Files, path) })
+}
+
+func filesWith(s *table.Snapshot, field int32) (paths []string) {
+	for _, fragment := range s.Manifest.Fragments {
+		for _, file := range fragment.Files {
+			if slices.Contains(file.Fields, field) {
+				paths = append(paths, file.Path)
+			}
+		}
+	}
+	return paths
 }
 
 func notesPath(t *table.Table) string { return t.Path(table.OwnDir, table.MaintainDir, notesFile) }

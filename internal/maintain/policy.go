@@ -137,6 +137,9 @@ type Change struct {
 	OnlyConfig bool
 }
 
+// IsStored reports whether the table has the policy, if perhaps not its config.
+func (c Change) IsStored() bool { return !c.Differs || c.OnlyConfig }
+
 // Step returns what stores the policy, or with forget removes it.
 func (c Change) Step(forget bool) *pb.UserStep {
 	policy := &pb.UpdateMap_Entry{Key: PolicyKey}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
 )
 
@@ -42,16 +41,15 @@ func KeptOrder(ctx context.Context, s *table.Snapshot, warn func(string)) (Polic
 	if stored != nil {
 		return *stored, nil
 	}
-	names := clusteringKey(s)
-	if len(names) == 0 {
-		return Policy{}, nil
+	by, err := clusteringKey(s)
+	if err != nil || len(by) == 0 {
+		return Policy{}, nil //nolint:nilerr // no run can have sorted by a key that is refused
 	}
 	notes, err := ReadNotes(ctx, s.Table, warn)
 	if err != nil || len(notes.Fragments) == 0 {
 		return Policy{}, err
 	}
-	by, err := FindColumns(s, names)
-	return Policy{By: by}, err
+	return Policy{By: by}, nil
 }
 
 // resolve returns the policy that holds on a version, and where it came from. Stored may be nil.
@@ -70,8 +68,7 @@ func (j *Judge) resolve(s *table.Snapshot, stored *Policy) (p Policy, from strin
 	case len(p.By) > 0:
 		p.By, err = j.followColumns(s, p.By)
 	case p.ByIndex == "":
-		p.By, err = FindColumns(s, clusteringKey(s))
-		err = errs.At(err, "the table's clustering key, in whose place --by takes another")
+		p.By, err = clusteringKey(s)
 		if len(p.By) > 0 && stored == nil {
 			from = FromClusteringKey
 		}

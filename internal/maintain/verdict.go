@@ -1,11 +1,14 @@
 package maintain
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pick"
@@ -19,7 +22,7 @@ type Judge struct {
 	// Base has the resources and the options of jobs that are no part of a policy.
 	Base  recluster.Request
 	Notes *Notes
-	// InOneStep is for a dry run, which cannot learn from a small first piece how far to trust its estimates.
+	// InOneStep is for a caller that does not do the pieces, and so cannot learn from a small first one.
 	InOneStep bool
 }
 
@@ -38,6 +41,8 @@ type Verdict struct {
 	Survey  *recluster.Survey
 	// Unsortable has the fragments that stay unsorted for their stable row ids, and count as sorted.
 	Unsortable []uint32
+	// Due is the agenda for a whole budget.
+	Due pick.Agenda
 
 	notes     *Notes
 	inOneStep bool
@@ -53,7 +58,7 @@ func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) 
 	}
 	// The files of a renamed key stay noted until the policy has its new name.
 	if !v.Differs {
-		j.Notes.noteFiles(s)
+		j.Notes.noteFiles(s, v.By)
 	}
 	v.Request = j.Base
 	v.Request.Spec = v.spec()
@@ -72,15 +77,15 @@ func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) 
 	if err := v.findKeys(ctx); err != nil {
 		return nil, err
 	}
-	v.ordered = v.orderedFragments()
+	v.pick()
 	// Nothing can be due within classes if nothing is without them.
-	if v.Agenda(0).IsEmpty() {
+	if v.Due.IsEmpty() {
 		return v, nil
 	}
 	if err := v.Survey.Classify(ctx); err != nil {
 		return nil, err
 	}
-	v.ordered = v.orderedFragments()
+	v.pick()
 	return v, nil
 }
 
@@ -164,7 +169,8 @@ func (v *Verdict) findKeys(ctx context.Context) error {
 	return nil
 }
 
-func (v *Verdict) orderedFragments() []pick.Fragment {
+// pick fills in ordered, Unsortable and Due.
+func (v *Verdict) pick() {
 	canSort := v.Request.SpillRowIDs || v.Snapshot.SpillsLineage()
 	v.Unsortable = nil
 	ordered := slices.DeleteFunc(slices.Clone(v.Survey.Fragments), func(f pick.Fragment) bool { return f.Uncovered })
@@ -174,7 +180,8 @@ func (v *Verdict) orderedFragments() []pick.Fragment {
 			v.Unsortable = append(v.Unsortable, f.ID)
 		}
 	}
-	return ordered
+	v.ordered = ordered
+	v.Due = v.Agenda(v.Budget, nil)
 }
 
 // GiveUpSorting notes that the unsorted sources of a piece are to stay so, and reports whether there were any.
@@ -187,7 +194,7 @@ func (v *Verdict) GiveUpSorting(piece pick.Piece) (noted bool) {
 			noted = true
 		}
 	}
-	v.ordered = v.orderedFragments()
+	v.pick()
 	return noted
 }
 
@@ -203,14 +210,10 @@ func (v *Verdict) RequestFor(piece pick.Piece) recluster.Request {
 func (v *Verdict) IndexesDigest() string {
 	hash := sha256.New()
 	fmt.Fprintln(hash, *v.Upkeep(), v.Request.Withdraw, v.Request.Memory, v.Snapshot.Live.ToArray())
-	for _, entry := range v.Snapshot.Indices {
-		fmt.Fprintln(hash, table.UUIDText(entry.Uuid))
-	}
+	fmt.Fprintln(hash, len(v.Survey.Indexes().History.Records))
 	// Each commit of stock Lance encodes the bitmaps anew, so their bytes would not do.
 	for _, segment := range v.Survey.Indexes().Segments {
-		if segment.Stored != nil {
-			fmt.Fprintln(hash, segment.UUID, segment.Stored.ToArray())
-		}
+		fmt.Fprintln(hash, segment.UUID, cmp.Or(segment.Stored, roaring.New()).ToArray())
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
@@ -225,7 +228,7 @@ func (v *Verdict) Upkeep() *reindex.Upkeep {
 	if v.Budget > 0 {
 		upkeep.MostBytes = max(int64(IndexShare*float64(v.Budget)), 1)
 	}
-	if v.Budget > 0 && v.Agenda(0).DueBytes > 0 {
+	if v.Budget > 0 && v.Due.DueBytes > 0 {
 		const leeway = 4
 		upkeep.MostSegments *= leeway
 		upkeep.KeepsDead = true
@@ -236,10 +239,11 @@ func (v *Verdict) Upkeep() *reindex.Upkeep {
 // plannedShare is how much of a budget pieces are chosen for, since their bytes are only estimated.
 const plannedShare = 0.9
 
-// Agenda returns what is due. Its pieces fit what is left of the budget, if there is one.
-func (v *Verdict) Agenda(left int64) pick.Agenda {
+// Agenda returns what is due. Its pieces fit what is left of the budget, if there is one. Skipped may be nil.
+func (v *Verdict) Agenda(left int64, skipped *roaring.Bitmap) pick.Agenda {
 	policy := pick.Policy{
 		Options: v.Request.PickOptions(v.Snapshot), MaxDepth: v.Depth(), IndexRowBytes: v.Sizes.indexRowBytes,
+		Skipped: skipped,
 	}
 	policy.Limits = pick.Options{TargetRows: v.Sizes.Rows, TargetBytes: v.Sizes.askedBytes}
 	if v.TargetBytes == 0 {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"github.com/rowremap/remap/internal/depth"
 )
 
@@ -28,6 +30,8 @@ type Policy struct {
 	Growth, GrownRowBytes float64
 	// MostPiece, unless 0, bounds a piece where the budget would allow more, and where it can be cut.
 	MostPiece int64
+	// Skipped, unless nil, has fragments that no piece is to have, nor any that would move with them.
+	Skipped *roaring.Bitmap
 }
 
 // Need is a set of reasons to rewrite fragments. A lower one is more urgent.
@@ -121,10 +125,15 @@ func Due(fragments []Fragment, p Policy, room int64) Agenda {
 	for _, u := range units {
 		agenda.add(u)
 	}
-	units = slices.DeleteFunc(units, func(u *unit) bool { return u.need == 0 })
+	units = slices.DeleteFunc(units, func(u *unit) bool { return u.need == 0 || p.skips(u) })
 	slices.SortStableFunc(units, compareUse)
 	agenda.Pieces = p.batch(p.affordable(units, room))
 	return agenda
+}
+
+func (p Policy) skips(u *unit) bool {
+	isSkipped := func(source *unit) bool { return p.Skipped.Contains(source.newest) }
+	return p.Skipped != nil && slices.ContainsFunc(u.sources, isSkipped)
 }
 
 // settle joins units until no more are due.

@@ -82,7 +82,7 @@ func (s *Survey) Identity(id uint32) string {
 		}
 	}
 	for _, overlay := range fragment.Overlays {
-		parts = append(parts, fmt.Sprint(overlay))
+		parts = append(parts, overlay.DataFile.GetPath())
 	}
 	return digest(parts)
 }

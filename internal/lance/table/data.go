@@ -62,6 +62,17 @@ func FindField(columns []*array.Type, id int32) *FieldColumn {
 	return nil
 }
 
+// Path names a member of a struct as a key does, such as "a.b".
+func (f *FieldColumn) Path() string {
+	t := f.Column
+	path := t.Name()
+	for _, step := range f.steps {
+		t = t.Children[step]
+		path += "." + t.Name()
+	}
+	return path
+}
+
 // Values returns the field's part of some rows of the column.
 func (f *FieldColumn) Values(rows *array.Array) *array.Array {
 	for _, step := range f.steps {
