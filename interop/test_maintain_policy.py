@@ -356,3 +356,14 @@ def test_a_key_does_not_pass_to_a_new_column_that_gets_its_id(path):
     lance.dataset(path).drop_columns(["day"])
     lance.dataset(path).add_columns({"score": "0 - id"})
     assert 'no column "day"' in remap("maintain", path, code=1)["error"]
+
+
+@pytest.mark.parametrize("metadata", [{}, {"lance-encoding:packed": "true"}], ids=["plain", "packed"])
+def test_a_key_within_a_struct_follows_a_rename_of_the_struct(path, metadata):
+    keys = np.random.default_rng(0).permutation(400)
+    members = pa.StructArray.from_arrays([keys, keys], ["b", "a"])
+    lance.write_dataset(pa.table([members], pa.schema([pa.field("s", members.type, metadata=metadata)])), path)
+    remap("maintain", path, "--by", "s.a")
+    lance.dataset(path).alter_columns({"path": "s", "name": "t"})
+    report = remap("maintain", path)
+    assert report["policy"]["by"] == ["t.a"] and kinds(report) == ["policy"]

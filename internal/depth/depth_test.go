@@ -57,7 +57,10 @@ func TestMergesWriteNearlyAsLittleAsAnyPolicyCan(t *testing.T) {
 					t.Fatalf("%d runs, above %d", len(sizes), most)
 				}
 			}
-			if least := leastWrites(appends, most); float64(written) > 1.25*float64(least) {
+			least := leastWrites(appends, most)
+			t.Logf("%d appends in %d runs: each is written %.1f times, and at best %.1f",
+				appends, most, float64(written)/float64(appends), float64(least)/float64(appends))
+			if float64(written) > 1.25*float64(least) {
 				t.Errorf("%d appends in %d runs: %d writes, where %d would do", appends, most, written, least)
 			}
 		}

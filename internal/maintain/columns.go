@@ -48,7 +48,7 @@ func (j *Judge) followColumns(s *table.Snapshot, stored []Column) ([]Column, err
 	names := Names(stored)
 	for i, column := range stored {
 		field := table.FindField(all, column.ID)
-		if field != nil && field.Path() != column.Name && j.Notes.isSameField(s, column.ID) {
+		if field != nil && field.Path() != column.Name && j.Notes.isSameField(s, field) {
 			names[i] = field.Path()
 			j.Base.Warn(fmt.Sprintf("the key column %q is now called %q", column.Name, names[i]))
 		}

@@ -65,11 +65,11 @@ type Obstacle struct {
 }
 
 // noteFiles takes some for each column from all over a version, so that a compaction seldom replaces them all.
-func (n *Notes) noteFiles(s *table.Snapshot, key []Column) {
+func (n *Notes) noteFiles(s *table.Snapshot, key []*table.FieldColumn) {
 	const most = 16
 	n.Files = nil
 	for _, column := range key {
-		paths := filesWith(s, column.ID)
+		paths := filesWith(s, column)
 		for i := 0; i < len(paths); i += len(paths)/most + 1 {
 			n.Files = append(n.Files, paths[i])
 		}
@@ -77,14 +77,14 @@ func (n *Notes) noteFiles(s *table.Snapshot, key []Column) {
 }
 
 // isSameField is false once Lance has given a field's id out again, after an overwrite or a drop.
-func (n *Notes) isSameField(s *table.Snapshot, id int32) bool {
-	return slices.ContainsFunc(filesWith(s, id), func(path string) bool { return slices.Contains(n.Files, path) })
+func (n *Notes) isSameField(s *table.Snapshot, field *table.FieldColumn) bool {
+	return slices.ContainsFunc(filesWith(s, field), func(path string) bool { return slices.Contains(n.Files, path) })
 }
 
-func filesWith(s *table.Snapshot, field int32) (paths []string) {
+func filesWith(s *table.Snapshot, field *table.FieldColumn) (paths []string) {
 	for _, fragment := range s.Manifest.Fragments {
 		for _, file := range fragment.Files {
-			if slices.Contains(file.Fields, field) {
+			if table.FileHasData(file, field.Column) {
 				paths = append(paths, file.Path)
 			}
 		}

@@ -56,10 +56,6 @@ func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) 
 	if err := v.settlePolicy(ctx, j); err != nil {
 		return nil, err
 	}
-	// The files of a renamed key stay noted until the policy has its new name.
-	if !v.Differs {
-		j.Notes.noteFiles(s, v.By)
-	}
 	v.Request = j.Base
 	v.Request.Spec = v.spec()
 	v.Request.Withdraw = j.Base.Withdraw
@@ -73,6 +69,10 @@ func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) 
 	v.Survey, err = recluster.NewSurvey(ctx, s, v.Request)
 	if err != nil {
 		return nil, err
+	}
+	// The files of a renamed key stay noted until the policy has its new name.
+	if !v.Differs {
+		j.Notes.noteFiles(s, v.Survey.Keys())
 	}
 	if err := v.findKeys(ctx); err != nil {
 		return nil, err

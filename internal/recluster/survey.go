@@ -43,6 +43,9 @@ func NewSurvey(ctx context.Context, s *table.Snapshot, r Request) (*Survey, erro
 	return &Survey{Fragments: fragments, planner: p}, err
 }
 
+// Keys returns the columns of the key, if it has any.
+func (s *Survey) Keys() []*table.FieldColumn { return s.planner.keys }
+
 // Indexes returns those of the surveyed version.
 func (s *Survey) Indexes() *table.Indexes { return s.planner.indexes }
 
