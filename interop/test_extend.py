@@ -185,7 +185,9 @@ def test_a_recluster_puts_all_rows_in_one_run(path, stable, route):
     make_with_new_rows(path, EXTENDED, enable_stable_row_ids=stable).optimize.optimize_indices(num_indices_to_merge=0)
     lance.dataset(path).insert(rows(5000, 200))
     want = content(path)
-    report = remap("recluster", path, *ROUTES[route], "--target-rows", 900)
+    # The first fragment has too few deleted rows to be compacted unless it is named.
+    named = ["--fragments", "0-6"] if route == "compact" else []
+    report = remap("recluster", path, *ROUTES[route], *named, "--target-rows", 900)
     assert [group["sources"] for group in report["job"]["groups"]] == [list(range(7))]
     assert all(effect["new_rows"] == 200 for effect in report["job"]["indexes"])
     assert content(path).equals(want) and all(len(after) == 1 for after in segments(path).values())
