@@ -57,6 +57,8 @@ type Runtime struct {
 	Traffic *Traffic
 
 	storage store.Store // nil sends each location where its scheme says
+	// quota is that of a run of [Maintain], or nil.
+	quota *store.Quota
 	// blockRows lets tests cut the row map of a small table into parts.
 	blockRows int
 	// segmentCost lets them split its indexes.

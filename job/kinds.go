@@ -43,5 +43,5 @@ func (o CommitOptions) hooks() recluster.Hooks {
 }
 
 func (r Runtime) jobResources() engine.Resources {
-	return engine.Resources{Threads: r.Threads, Memory: r.memory(), Progress: r.progress}
+	return engine.Resources{Threads: r.Threads, Memory: r.memory(), Progress: r.progress, Quota: r.quota}
 }

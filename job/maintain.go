@@ -105,12 +105,11 @@ type maintenance struct {
 	MaintainOptions
 	options commit.Options
 	judge   *maintain.Judge
-	notes   *maintain.Notes
 	// now is the verdict on the latest version that the run has seen.
 	now    *maintain.Verdict
 	report *MaintainReport
-	// rewritten counts the bytes that the budget bounds.
-	rewritten int64
+	// recorded is what the steps in the report have taken of the budget.
+	recorded int64
 	// left has the fragments that this run does not try to move, or not again.
 	left *roaring.Bitmap
 	// obstacles say what has kept this run from some work.
@@ -161,7 +160,6 @@ func (m *maintenance) judgeFirst(ctx context.Context, latest *table.Snapshot, on
 	if err != nil {
 		return err
 	}
-	m.notes = m.judge.Notes
 	m.judge.Wishes = m.wishes()
 	m.judge.InOneStep = onlyPlans
 	m.judge.Base.TaskBytes = cmp.Or(m.TaskBytes, DefaultTaskBytes)
@@ -170,6 +168,7 @@ func (m *maintenance) judgeFirst(ctx context.Context, latest *table.Snapshot, on
 	if err != nil {
 		return err
 	}
+	m.openBudget()
 	if m.IndexKey && len(m.now.By) == 0 {
 		return errs.Usage("--index-key needs key columns")
 	}
@@ -201,7 +200,7 @@ func (m *maintenance) saveNotes(ctx context.Context) {
 	if m.DryRun {
 		return
 	}
-	err := m.notes.Save(context.WithoutCancel(ctx), m.now.Snapshot.Table)
+	err := m.judge.Notes.Save(context.WithoutCancel(ctx), m.now.Snapshot.Table)
 	if err != nil {
 		m.warn(fmt.Sprintf("the next run will read the keys again, since the notes on them were not saved: %v", err))
 	}
@@ -251,6 +250,7 @@ func (m *maintenance) work(ctx context.Context) error {
 	if err := m.judgeAgain(ctx); err != nil {
 		return err
 	}
+	m.openBudget()
 	m.saveNotes(ctx)
 	return m.doSteps(ctx, m.storePolicy, m.finishEarlierJobs, m.catchUpFirst, m.moveRows, m.indexKey,
 		m.mendIndexes, m.storePolicy, m.refreshViews, m.trimHistory, m.removeLitter)
@@ -281,9 +281,17 @@ func (m *maintenance) doSteps(ctx context.Context, steps ...func(context.Context
 }
 
 // record adds a step to the report, unless it found nothing to do. It takes the step's own report or error, and
-// returns an error only if that ends the run. After a commit or a conflict it judges the table again.
+// returns an error only if that ends the run. It then judges the table again.
 func (m *maintenance) record(ctx context.Context, step MaintainStep, done *CommitReport, err error) error {
+	taken := m.quota.Used() - m.recorded
+	m.recorded += taken
+	if err != nil {
+		step.BytesWritten = taken
+	}
 	switch {
+	case isStopped(err):
+		step.Status = statusStopped
+		step.Error = "its files came out larger than what was left of the budget, and are removed"
 	case isRefusal(err):
 		step.Status = statusRefused
 		step.Error = err.Error()
@@ -299,17 +307,10 @@ func (m *maintenance) record(ctx context.Context, step MaintainStep, done *Commi
 		step.takeFrom(done)
 	}
 	m.report.add(step)
-	m.notes.Littered = true
+	m.judge.Notes.Littered = true
 	if err := m.judgeAgain(ctx); err != nil {
 		return err
 	}
 	m.saveNotes(ctx)
 	return nil
-}
-
-// budgetLeft is 0 without a budget too.
-func (m *maintenance) budgetLeft() int64 { return max(m.now.Budget-m.rewritten, 0) }
-
-func (m *maintenance) canAfford(bytes int64) bool {
-	return m.now.Budget == 0 || bytes <= m.budgetLeft()
 }

@@ -86,7 +86,7 @@ func (m *maintenance) trimHistory(ctx context.Context) error {
 const cleanupInterval = 20 * time.Hour
 
 func (m *maintenance) isCleanupDue(ctx context.Context) (bool, error) {
-	if m.notes.Cleaned.IsZero() || m.notes.Littered && time.Since(m.notes.Cleaned).Abs() > cleanupInterval {
+	if m.judge.Notes.Cleaned.IsZero() || m.judge.Notes.Littered && time.Since(m.judge.Notes.Cleaned).Abs() > cleanupInterval {
 		return true, nil
 	}
 	// The folder of a job is the sign that a process died.
@@ -118,7 +118,7 @@ func (m *maintenance) removeLitter(ctx context.Context) error {
 			return err
 		}
 	}
-	m.notes.Cleaned = time.Now().UTC()
-	m.notes.Littered = cleaned.SparedRecent+cleaned.SparedRunning > 0
+	m.judge.Notes.Cleaned = time.Now().UTC()
+	m.judge.Notes.Littered = cleaned.SparedRecent+cleaned.SparedRunning > 0
 	return nil
 }

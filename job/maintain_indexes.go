@@ -15,48 +15,55 @@ import (
 
 // areIndexesChecked reports whether a run has found no more work in these very segments and fragments.
 func (m *maintenance) areIndexesChecked() bool {
-	return len(m.now.Snapshot.Indices) == 0 || m.notes.IndexesChecked == m.now.IndexesDigest()
+	return len(m.now.Snapshot.Indices) == 0 || m.judge.Notes.IndexesChecked == m.now.IndexesDigest()
 }
 
 func (m *maintenance) hasHistory() bool { return len(m.now.Survey.Indexes().History.Records) > 0 }
 
+func (m *maintenance) doIndexesWait() bool {
+	return m.judge.Notes.IndexesWait || m.judge.Notes.CoverWaits
+}
+
 // catchUpFirst ends deferred moves, under which no segment can be split, and does what the last budget had no
 // room for.
 func (m *maintenance) catchUpFirst(ctx context.Context) error {
-	if m.areIndexesChecked() || !m.hasHistory() && !m.notes.IndexesWait {
+	if m.areIndexesChecked() {
 		return nil
 	}
-	_, err := m.rewriteSegments(ctx)
-	return err
+	if m.hasHistory() || m.judge.Notes.IndexesWait {
+		if err := m.rewriteSegments(ctx); err != nil {
+			return err
+		}
+	}
+	if m.judge.Notes.CoverWaits && !m.DryRun {
+		return m.coverRows(ctx)
+	}
+	return nil
 }
 
-// mendIndexes covers the rows that no move has, and then merges segments.
+// mendIndexes covers the rows that no move has, and then merges segments. It goes on until it finds nothing to do,
+// since another writer may have brought more meanwhile, and what a budget left out may fit once the rest is done.
 func (m *maintenance) mendIndexes(ctx context.Context) error {
-	const mostTries = 3
-	for tries := 0; tries < mostTries && !m.areIndexesChecked(); tries++ {
-		version := m.now.Snapshot.Version()
+	const mostRounds = 4
+	for round := 0; round < mostRounds && !m.areIndexesChecked(); round++ {
 		first := len(m.report.Steps)
 		if err := m.coverRows(ctx); err != nil {
 			return err
 		}
 		// In a dry run catchUpFirst has listed that work, or the moves will change it.
-		if m.DryRun && (m.hasHistory() || m.notes.IndexesWait || m.rewritten > 0) {
+		if m.DryRun && (m.hasHistory() || m.judge.Notes.IndexesWait || m.quota.Used() > 0) {
 			return nil
 		}
-		finished, err := m.rewriteSegments(ctx)
-		if err != nil || m.DryRun || m.notes.IndexesWait {
+		if err := m.rewriteSegments(ctx); err != nil {
 			return err
 		}
-		for _, step := range m.report.Steps[first:] {
-			if step.Status == statusRefused {
-				return nil
-			}
-			finished = finished && step.Status == string(commit.Committed)
-			version++
+		steps := m.report.Steps[first:]
+		isRefused := func(step MaintainStep) bool { return step.Status == statusRefused }
+		if m.DryRun || m.doIndexesWait() || slices.ContainsFunc(steps, isRefused) {
+			return nil
 		}
-		// Another writer's commit may have brought rows or segments that these steps did not see.
-		if finished && m.now.Snapshot.Version() == version {
-			m.notes.IndexesChecked = m.now.IndexesDigest()
+		if len(steps) == 0 {
+			m.judge.Notes.IndexesChecked = m.now.IndexesDigest()
 		}
 	}
 	return nil
@@ -66,46 +73,91 @@ func (m *maintenance) indexSpec() reindex.Spec {
 	return IndexesOptions{CommitOptions: m.CommitOptions}.spec()
 }
 
-// coverRows takes nothing of the budget, since it rewrites nothing.
+// coverRows takes of the budget only for the segments that it must rewrite, which have old entries of updated rows.
 func (m *maintenance) coverRows(ctx context.Context) error {
-	m.notes.Unextended = nil
+	m.judge.Notes.Unextended = nil
+	m.judge.Notes.CoverWaits = false
+	lacking := m.lackingFragments()
+	if lacking.IsEmpty() {
+		return nil
+	}
+	step := MaintainStep{Kind: "cover", Why: "indexes lack these rows", Fragments: lacking.ToArray()}
+	step.Rows = reindex.LiveRows(m.now.Snapshot.FragmentsIn(lacking))
+	spec := m.indexSpec()
+	work := func(o CommitOptions, options commit.Options) (*CommitReport, error) {
+		extension := IndexesOptions{CommitOptions: o, Extend: true}
+		if m.DryRun {
+			extension.Fragments = step.Fragments
+		}
+		done, err := extension.extend(ctx, m.now.Snapshot, options, spec)
+		if err == nil {
+			m.noteUnextended(done.Unindexed)
+		}
+		return done, err
+	}
+
+	var estimate int64
+	if m.now.Budget > 0 {
+		planned, err := m.tryOut(work)
+		if err != nil {
+			return m.record(ctx, step, nil, err)
+		}
+		var waiting []string
+		estimate, waiting = m.admitRewrites(planned.Effects)
+		m.judge.Notes.CoverWaits = len(waiting) > 0
+		spec.Withdraw = slices.Sorted(slices.Values(append(waiting, spec.Withdraw...)))
+	}
+	stopped, err := m.doIndexWork(ctx, step, estimate, work)
+	m.judge.Notes.CoverWaits = m.judge.Notes.CoverWaits || stopped
+	return err
+}
+
+// lackingFragments returns those that some index is to be extended over. A dry run leaves out what it has listed.
+func (m *maintenance) lackingFragments() *roaring.Bitmap {
 	lacking := roaring.New()
 	for _, index := range m.unindexed() {
 		if index.Reason == "" {
 			lacking.AddMany(index.Fragments)
 		}
 	}
-	extension := IndexesOptions{CommitOptions: m.CommitOptions, Extend: true}
-	if m.DryRun {
-		for _, step := range m.report.Steps {
-			if step.Status != statusRefused {
-				lacking.AndNot(roaring.BitmapOf(step.Fragments...))
-			}
-		}
-		extension.Fragments = lacking.ToArray()
-	}
-	if lacking.IsEmpty() {
-		return nil
-	}
-	done, err := extension.extend(ctx, m.now.Snapshot, m.options, m.indexSpec())
-	if err == nil {
-		m.notes.Unextended = map[string]maintain.Obstacle{}
-		for _, index := range done.Unindexed {
-			if index.Reason != "" {
-				m.notes.Unextended[index.Name] = maintain.Obstacle{Reason: index.Reason, Pylance: index.Pylance}
-			}
+	for _, step := range m.report.Steps {
+		if step.Status == string(commit.DryRun) {
+			lacking.AndNot(roaring.BitmapOf(step.Fragments...))
 		}
 	}
-	step := MaintainStep{Kind: "cover", Why: "indexes lack these rows", Fragments: lacking.ToArray()}
-	step.Rows = reindex.LiveRows(m.now.Snapshot.FragmentsIn(lacking))
-	return m.record(ctx, step, done, err)
+	return lacking
+}
+
+// admitRewrites returns the estimate of those in an extension that the budget has room for, and the other indexes.
+func (m *maintenance) admitRewrites(effects []IndexEffect) (estimate int64, waiting []string) {
+	for _, effect := range effects {
+		if effect.SegmentsReplaced == 0 {
+			continue
+		}
+		what := fmt.Sprintf("adding updated rows to index %q", effect.Name)
+		if m.anyRunHasRoom(what, effect.WriteBytes) && m.hasRoomForSegments(estimate+effect.WriteBytes) {
+			estimate += effect.WriteBytes
+		} else {
+			waiting = append(waiting, effect.Name)
+		}
+	}
+	return estimate, waiting
+}
+
+func (m *maintenance) noteUnextended(left []Unindexed) {
+	m.judge.Notes.Unextended = map[string]maintain.Obstacle{}
+	for _, index := range left {
+		if index.Reason != "" {
+			m.judge.Notes.Unextended[index.Name] = maintain.Obstacle{Reason: index.Reason, Pylance: index.Pylance}
+		}
+	}
 }
 
 // unindexed has the reasons that were found by trying, too.
 func (m *maintenance) unindexed() []Unindexed {
 	all := unindexedOf(m.now.Snapshot, m.now.Survey.Indexes())
 	for i := range all {
-		if obstacle, known := m.notes.Unextended[all[i].Name]; known {
+		if obstacle, known := m.judge.Notes.Unextended[all[i].Name]; known {
 			all[i].Reason = obstacle.Reason
 			all[i].Pylance = obstacle.Pylance
 		}
@@ -116,48 +168,32 @@ func (m *maintenance) unindexed() []Unindexed {
 	return all
 }
 
-// rewriteSegments reports whether it has left nothing of its kind to do.
-func (m *maintenance) rewriteSegments(ctx context.Context) (finished bool, _ error) {
+// rewriteSegments catches up deferred moves, merges segments and drops their dead entries.
+func (m *maintenance) rewriteSegments(ctx context.Context) error {
 	step := MaintainStep{Kind: "segments", Why: "segments are too many, or have many dead entries"}
 	if m.hasHistory() {
 		step = MaintainStep{Kind: "catch_up", Why: "indexes hold addresses from before a deferred move"}
 	}
-	upkeep := m.now.Upkeep()
-	m.notes.IndexesWait = false
-	if m.now.Budget > 0 {
-		bytes, err := m.segmentBytes(ctx, upkeep)
-		if err != nil {
-			return false, m.record(ctx, step, nil, err)
-		}
-		if bytes > m.now.Budget {
-			m.obstacles = append(m.obstacles, fmt.Sprintf("bringing the indexes up to date writes about %s, "+
-				"which is above the budget", byteSize(bytes)))
-		}
-		// Work that cannot be cut gets a whole budget without that margin.
-		if !m.canAfford(min(int64(float64(bytes)/maintain.IndexShare), max(bytes, m.now.Budget))) {
-			m.notes.IndexesWait = true
-			return false, nil
-		}
+	work := func(o CommitOptions, options commit.Options) (*CommitReport, error) {
+		return o.catchUp(ctx, m.now.Snapshot, options, m.indexSpec(), m.now.Upkeep())
 	}
-	done, err := m.catchUp(ctx, m.now.Snapshot, m.options, m.indexSpec(), upkeep)
-	if err == nil {
-		m.rewritten += indexBytesOf(done)
-		// What a budget left out may fit once the rest is done.
-		finished = m.now.Budget == 0 || done.Status == string(commit.NothingToDo)
-	}
-	return finished, m.record(ctx, step, done, err)
-}
+	m.judge.Notes.IndexesWait = false
 
-// segmentBytes estimates what rewriteSegments would write.
-func (m *maintenance) segmentBytes(ctx context.Context, upkeep *reindex.Upkeep) (int64, error) {
-	trial := m.options
-	trial.DryRun = true
-	trial.Warn = func(string) {}
-	plan := reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), upkeep)
-	if _, err := plan.Prepare(ctx, m.now.Snapshot, trial, reindex.Split{}); err != nil {
-		return 0, err
+	var estimate int64
+	if m.now.Budget > 0 {
+		planned, err := m.tryOut(work)
+		if err != nil || planned.Status == string(commit.NothingToDo) {
+			return m.record(ctx, step, planned, err)
+		}
+		estimate = writeBytes(planned.Effects)
+		if !m.anyRunHasRoom("bringing the indexes up to date", estimate) || !m.hasRoomForSegments(estimate) {
+			m.judge.Notes.IndexesWait = true
+			return nil
+		}
 	}
-	return writeBytes(describeEffects(plan.Indexes)), nil
+	stopped, err := m.doIndexWork(ctx, step, estimate, work)
+	m.judge.Notes.IndexesWait = stopped
+	return err
 }
 
 // indexBytesOf is what a commit wrote, or what a dry run expects it to.

@@ -104,12 +104,17 @@ func (m *moves) do(ctx context.Context, piece pick.Piece) error {
 		return nil
 	}
 	m.begun++
+	room := m.budgetLeft()
 	done, err := m.finishMove(ctx, j, &step)
+	growth := &m.judge.Notes.Growth
+	if isStopped(err) {
+		growth.LearnOfStop(m.now.Snapshot, piece, room, m.now.Budget)
+	}
 	if err != nil {
 		return m.fail(ctx, step, err)
 	}
-	if m.now.Budget > 0 && m.now.HasKey() && done.Status == string(commit.Committed) {
-		m.notes.Growth.Learn(piece, step.BytesWritten+done.IndexBytesWritten, m.now.Budget)
+	if done.Status == string(commit.Committed) {
+		growth.Learn(piece, step.BytesWritten+done.IndexBytesWritten, m.now.Budget)
 	}
 	return m.record(ctx, step, done, nil)
 }
@@ -117,7 +122,7 @@ func (m *moves) do(ctx context.Context, piece pick.Piece) error {
 // fail lets the run go on with other pieces if it can, and after a conflict try the same rows once more.
 func (m *moves) fail(ctx context.Context, step MaintainStep, failure error) error {
 	if refusal, isRefused := errors.AsType[*reindex.BuildRefusal](failure); isRefused {
-		m.warn(fmt.Sprintf("index %q does not get the rows that it lacks: %v", refusal.Index, refusal.Cause))
+		m.warnOfRefusal(refusal)
 		m.judge.Base.Unextended = append(m.judge.Base.Unextended, refusal.Index)
 		return m.judgeAgain(ctx)
 	}
@@ -153,10 +158,7 @@ func (m *moves) plan(ctx context.Context, piece pick.Piece, runsHere bool) (*eng
 		if m.now.GiveUpSorting(piece) {
 			return nil, nil
 		}
-		// Ids that stay in order within each destination take far less room, and the ranges still come apart.
-		request.Sort = false
-		request.InsteadOfSort = true
-		plan, err = recluster.NewPlan(ctx, latest, request)
+		plan, err = recluster.NewPlan(ctx, latest, request.WithoutSort())
 	}
 	if err != nil {
 		return nil, err
@@ -197,14 +199,10 @@ func (m *maintenance) finishMove(ctx context.Context, j *engine.Job, step *Maint
 		j.AbortOrWarn(ctx, m.options)
 	}
 	done, err := m.CommitOptions.report(outcome.Outcome, err)
-	if conflictsWithTable(err) {
-		m.rewritten += m.describeJob(j).WriteBytes // for all that is known, it has written them
-	}
 	if err != nil {
 		return nil, err
 	}
 	step.BytesWritten = outcome.BytesWritten
-	m.rewritten += outcome.BytesWritten + done.IndexBytesWritten
 	return done, nil
 }
 
@@ -283,7 +281,7 @@ func (m *maintenance) rehearseMoves(ctx context.Context) error {
 			planned := m.describeJob(j)
 			done.Effects = planned.Indexes
 			step.BytesWritten = planned.WriteBytes - writeBytes(planned.Indexes)
-			m.rewritten += planned.WriteBytes
+			err = m.quota.Take(planned.WriteBytes)
 		}
 		if err := m.record(ctx, step, done, err); err != nil {
 			return err

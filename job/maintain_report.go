@@ -84,7 +84,8 @@ type MaintainStep struct {
 	Kind string `json:"kind"`
 	// Why has words that may change between releases.
 	Why string `json:"why"`
-	// Status is that of a [CommitReport], "deleted" for a cleanup, or "conflict" or "refused" with an Error.
+	// Status is that of a [CommitReport], "deleted" for a cleanup, or with an Error "conflict", "refused", or
+	// "stopped" if it would have exceeded the budget.
 	Status  string `json:"status"`
 	Error   string `json:"error,omitempty"`
 	Version uint64 `json:"version,omitempty"`
@@ -92,6 +93,7 @@ type MaintainStep struct {
 	Fragments []uint32 `json:"fragments,omitempty"`
 	Rows      int64    `json:"rows,omitempty"`
 	// BytesWritten has IndexBytesWritten in it. A dry run estimates them.
+	// A step with an Error has removed its files again.
 	BytesWritten      int64 `json:"bytes_written"`
 	IndexBytesWritten int64 `json:"index_bytes_written"`
 }
@@ -112,6 +114,7 @@ const (
 	statusIncomplete = "incomplete"
 	statusConflict   = "conflict"
 	statusRefused    = "refused"
+	statusStopped    = "stopped"
 	statusDeleted    = "deleted"
 )
 
@@ -176,10 +179,6 @@ func (m *maintenance) finishReport(ctx context.Context) (*MaintainReport, error)
 		r.isDue("the steps above are due")
 	}
 	r.WithinPolicy = len(r.Reasons) == 0
-	if v.Budget > 0 && m.rewritten > v.Budget {
-		m.warn(fmt.Sprintf("the run has rewritten %s, which is above the budget: the new files "+
-			"came out larger than those that they replace", byteSize(m.rewritten)))
-	}
 	if r.Due && r.Status == string(commit.NothingToDo) {
 		r.Status = statusIncomplete
 	}
@@ -258,7 +257,7 @@ func (m *maintenance) reportIndexes(ctx context.Context) error {
 			r.Reasons = append(r.Reasons, reason+", which remap cannot add")
 		}
 	}
-	if (m.notes.IndexesWait || m.hasHistory()) && !m.areIndexesChecked() {
+	if (m.doIndexesWait() || m.hasHistory()) && !m.areIndexesChecked() {
 		r.isDue("index files are yet to be rewritten")
 	}
 	r.SegmentsByIndex = map[string]int{}

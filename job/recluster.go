@@ -120,7 +120,7 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 		if _, err := j.Abort(ctx, options); err != nil {
 			return nil, err
 		}
-		o.warn(fmt.Sprintf("index %q does not get the rows that it lacks: %v", refusal.Index, refusal.Cause))
+		o.warnOfRefusal(refusal)
 		o.unextended = append(slices.Clip(o.unextended), refusal.Index)
 		return Recluster(ctx, o)
 	}
@@ -133,6 +133,11 @@ func Recluster(ctx context.Context, o ReclusterOptions) (*ReclusterReport, error
 	}
 	report.Job.Targets = planned.targets
 	return report, nil
+}
+
+// warnOfRefusal is for a move that goes on without extending that index.
+func (r Runtime) warnOfRefusal(refusal *reindex.BuildRefusal) {
+	r.warn(fmt.Sprintf("index %q does not get the rows that it lacks: %v", refusal.Index, refusal.Cause))
 }
 
 func isRemoved(ctx context.Context, j *engine.Job) bool {
@@ -279,10 +284,7 @@ func (o ReclusterOptions) plan(
 	}
 	planned, err := o.findOrPlan(ctx, latest, request, options, runsHere)
 	if growth, tooLarge := errors.AsType[recluster.GrowthError](err); tooLarge && request.Sort {
-		// Ids that stay in order within each destination take far less room.
-		request.Sort = false
-		request.InsteadOfSort = true
-		planned, err = o.findOrPlan(ctx, latest, request, options, runsHere)
+		planned, err = o.findOrPlan(ctx, latest, request.WithoutSort(), options, runsHere)
 		if err == nil {
 			o.warn(fmt.Sprintf("the rows are not sorted, but keep their order within each destination: the table "+
 				"has stable row ids, and a sort would add %v. %s, or --keep-order to accept this",

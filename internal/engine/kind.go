@@ -6,6 +6,7 @@ import (
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // Kind is the plan of one kind of job: a struct that embeds [Plan], and is stored as JSON.
@@ -51,4 +52,6 @@ type Resources struct {
 	Memory  mem.Budget
 	// Progress returns what is told how far an activity, such as "choosing labels", has come.
 	Progress func(activity string) func(done, total int64)
+	// Quota, unless nil, bounds the data files and the segments that take the place of others.
+	Quota *store.Quota
 }

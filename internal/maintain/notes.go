@@ -33,8 +33,10 @@ type Notes struct {
 	Centroids map[string]uint64 `json:"centroids,omitempty"`
 	// IndexesChecked is a digest of the segments and fragments in which a run last found no work on indexes.
 	IndexesChecked string `json:"indexes_checked,omitempty"`
-	// IndexesWait says that work on indexes did not fit the last run's budget, and so goes first in the next.
+	// IndexesWait says that work on segments did not fit the last run's budget, and so goes first in the next.
+	// CoverWaits says so of covering updated rows.
 	IndexesWait bool `json:"indexes_wait,omitempty"`
+	CoverWaits  bool `json:"cover_waits,omitempty"`
 	// Unextended has, by name, the indexes that this check found it could not extend.
 	Unextended map[string]Obstacle `json:"unextended,omitempty"`
 	Growth     Growth              `json:"growth,omitzero"`

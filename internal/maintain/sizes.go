@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"strconv"
 
@@ -60,8 +61,8 @@ func (p Policy) sizes(s *table.Snapshot) (Sizes, error) {
 	}
 	sizes.rowBytes, sizes.indexRowBytes = averageRow(s)
 	sizes.stockBytes = sizes.Bytes
-	if p.Budget > 0 && sizes.budgetBytes(p.Budget) < sizes.Bytes {
-		sizes.Bytes = sizes.budgetBytes(p.Budget)
+	if lowered := sizes.budgetBytes(s, p.Budget); lowered < sizes.Bytes {
+		sizes.Bytes = lowered
 		sizes.ByBudget = true
 		sizes.Hard = sizes.Hard && sizes.Bytes > p.TargetBytes/2
 		// A budget that cannot move the table's fragments may be a slip, which must not have stock Lance shred them.
@@ -85,7 +86,10 @@ func (p Policy) asked(
 
 // budgetBytes is the size of a data file of which a budget has room for several, with their index entries.
 // It goes in steps, so that it seldom changes, and in only two, since some indexes grow as fragments shrink.
-func (z Sizes) budgetBytes(budget int64) int64 {
+func (z Sizes) budgetBytes(s *table.Snapshot, budget int64) int64 {
+	if budget == 0 {
+		return z.Bytes
+	}
 	bytes := budget / pick.FragmentsPerBudget
 	if z.indexRowBytes > z.rowBytes {
 		bytes /= 2
@@ -93,7 +97,9 @@ func (z Sizes) budgetBytes(budget int64) int64 {
 	if z.indexRowBytes > 3*z.rowBytes {
 		bytes /= 2
 	}
-	return max(bytes, 1)
+	// Files that are smaller than their zones would only add to what a move writes.
+	zoneBytes := int64(1) << (bits.Len64(uint64(max(reindex.FragmentBytes(s), 1))) - 1)
+	return max(bytes, zoneBytes)
 }
 
 // averageRow goes by the sizes in the manifest, which early releases of Lance left out.

@@ -77,6 +77,7 @@ func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) 
 	if err := v.findKeys(ctx); err != nil {
 		return nil, err
 	}
+	j.Notes.Growth.markStopped(s, v.Survey.Fragments)
 	v.pick()
 	// Nothing can be due within classes if nothing is without them.
 	if v.Due.IsEmpty() {
@@ -226,7 +227,7 @@ const IndexShare = 0.7
 func (v *Verdict) Upkeep() *reindex.Upkeep {
 	upkeep := &reindex.Upkeep{MostSegments: v.MostSegments()}
 	if v.Budget > 0 {
-		upkeep.MostBytes = max(int64(IndexShare*float64(v.Budget)), 1)
+		upkeep.MostBytes = max(int64(IndexShare*float64(v.Budget)/max(v.notes.Growth.Segments, 1)), 1)
 	}
 	if v.Budget > 0 && v.Due.DueBytes > 0 {
 		const leeway = 4

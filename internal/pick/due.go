@@ -68,7 +68,7 @@ type Piece struct {
 	// Groups each have sources that move together, by id.
 	Groups   [][]uint32
 	LiveRows int64
-	// Bytes estimates what the job writes, in data files and indexes. SourceBytes is that without any growth.
+	// Bytes estimates what the job writes, in data files and indexes. SourceBytes is that without a guess at growth.
 	Bytes, SourceBytes int64
 }
 

@@ -54,6 +54,7 @@ func (t *writeTask) cut(ctx context.Context, d *destination, ends []int64, order
 		return err
 	}
 	defer reader.Close()
+	t.run.Quota.GiveBack(d.stored.Bytes)
 	var first int64
 	for _, end := range ends {
 		piece := &destination{label: d.label, rows: end - first, mostHeld: lancefile.MostHeldBytes}

@@ -59,6 +59,7 @@ func (w *worker) giveLineage(ctx context.Context, group int, move *rewrite.Move,
 	if err != nil {
 		return err
 	}
+	spiller.Quota = w.run.Quota
 	if found {
 		if err := recorded.handTo(spiller); err != nil {
 			return errs.At(err, "%s", w.run.ResultPath(name))

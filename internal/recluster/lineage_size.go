@@ -124,6 +124,14 @@ func (p *planner) manifestGrowth(ctx context.Context, limit int64) (growth int64
 	return growth, nil
 }
 
+// WithoutSort is for a request that has met a [GrowthError]. Ids that stay in order within each destination take
+// far less room, and the ranges of keys still come apart.
+func (r Request) WithoutSort() Request {
+	r.Sort = false
+	r.InsteadOfSort = true
+	return r
+}
+
 // keptOrderInsteadOfSort reports whether an earlier run of this sort may have left a fragment unsorted. What that
 // has added to the manifest counts as the sort's, or the next run would go past the limit in a second step.
 func (p *planner) keptOrderInsteadOfSort(id uint32) bool {

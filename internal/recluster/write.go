@@ -148,7 +148,8 @@ func (t *writeTask) start(ctx context.Context, order string, d *destination) (er
 	if err != nil {
 		return err
 	}
-	d.file, err = lancefile.NewFragmentWriter(d.draft, t.state.version, t.state.columns, d.rows, d.mostHeld)
+	out := t.run.Quota.Writer(d.draft)
+	d.file, err = lancefile.NewFragmentWriter(out, t.state.version, t.state.columns, d.rows, d.mostHeld)
 	if err != nil {
 		d.draft.Abort()
 	}

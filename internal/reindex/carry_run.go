@@ -26,6 +26,8 @@ type Resources struct {
 	Memory  mem.Budget
 	// Progress is told how many bytes are done, and of how many.
 	Progress func(done, total int64)
+	// Quota, unless nil, bounds the segments that are made of others.
+	Quota *store.Quota
 }
 
 // NewSegment is the folder that a task has written, or is to write.

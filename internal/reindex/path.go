@@ -177,5 +177,7 @@ func planWithIDs(ctx context.Context, run *engine.Run, change Change, latest *ta
 
 // ResourcesOf returns what a run may use to rewrite indexes.
 func ResourcesOf(run *engine.Run) Resources {
-	return Resources{Threads: run.Threads, Memory: run.Memory, Progress: run.Progress("rewriting indexes")}
+	return Resources{
+		Threads: run.Threads, Memory: run.Memory, Progress: run.Progress("rewriting indexes"), Quota: run.Quota,
+	}
 }

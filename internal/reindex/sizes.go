@@ -5,6 +5,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 )
@@ -60,6 +61,37 @@ func RowBytes(s *table.Snapshot) (total float64) {
 		}
 	}
 	return total
+}
+
+// FragmentBytes is about what the least fragment takes in all indexes, since it has a zone of its own in some.
+func FragmentBytes(s *table.Snapshot) (total int64) {
+	least := map[string]int64{}
+	for _, entry := range s.Indices {
+		bytes := zoneBytes(s, entry)
+		if bytes > 0 && (least[entry.Name] == 0 || bytes < least[entry.Name]) {
+			least[entry.Name] = bytes
+		}
+	}
+	for _, bytes := range least {
+		total += bytes
+	}
+	return total
+}
+
+// zoneBytes is 0 for a segment without zones. It assumes those of the usual length, and one for a retired fragment.
+func zoneBytes(s *table.Snapshot, entry *pb.IndexMetadata) int64 {
+	if !index.TypeOf(entry).Summarizes {
+		return 0
+	}
+	stored, err := table.StoredCoverage(entry)
+	if err != nil || stored == nil || stored.IsEmpty() {
+		return 0
+	}
+	zones := int64(stored.GetCardinality())
+	for _, fragment := range s.FragmentsIn(roaring.And(stored, s.Live)) {
+		zones += (int64(fragment.PhysicalRows) - 1) / index.DefaultZoneRows
+	}
+	return entryBytes(entry) / zones
 }
 
 // NewBytes is the size of the segments that one version has, and an earlier one has not.

@@ -15,6 +15,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/parallel"
+	"github.com/rowremap/remap/internal/store"
 )
 
 // writer is what the goroutines share that write the pieces of a carry.
@@ -24,6 +25,7 @@ type writer struct {
 	threads int
 	// memory is that of all of them.
 	memory mem.Budget
+	quota  *store.Quota
 
 	// translation and late are made when they are first needed, which for a join is seldom.
 	translation func() (*translation, error)
@@ -39,6 +41,7 @@ type writer struct {
 // newWriter returns one that the caller closes.
 func (c *Carry) newWriter(ctx context.Context, r Resources, pieces []piece, workers int) *writer {
 	w := &writer{Carry: c, workers: workers, threads: r.Threads, memory: r.Memory, idBytes: c.idSetsBytes(pieces)}
+	w.quota = r.Quota
 	w.idPasses = chooseIDPasses(w.memory, w.idBytes, workers)
 	w.translation = sync.OnceValues(func() (_ *translation, err error) {
 		records := table.Downstream(c.records, heldBy(pieces))
@@ -151,6 +154,9 @@ func (w *writer) newJob(task *SegmentTask, id uuid.UUID) (*index.Job, error) {
 		Read: func(ctx context.Context, ids []uint32, visit func(uint32, index.Column) error) error {
 			return w.readColumn(ctx, task, ids, w.memory.Split(w.workers), visit)
 		},
+	}
+	if task.build == nil {
+		job.Output.Quota = w.quota
 	}
 	for _, input := range task.Inputs {
 		job.Inputs = append(job.Inputs, index.Input{Segment: input.files})

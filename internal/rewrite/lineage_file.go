@@ -34,6 +34,8 @@ type Spiller struct {
 	Files []LineageFile
 	// ReadOnly makes it an error that a file is needed and not set.
 	ReadOnly bool
+	// Quota, unless nil, bounds the files.
+	Quota *store.Quota
 
 	limit uint64
 	mark  naming.Mark
@@ -148,7 +150,7 @@ func (s *Spiller) spill(
 	}
 	if file.Name == "" {
 		file.Name = s.mark.DataFile(unordered, 0)
-		file.Bytes, err = writeLineage(ctx, read.Store, read.Path(table.DataDir, file.Name), version, kinds, columns)
+		file.Bytes, err = s.write(ctx, read.Store, read.Path(table.DataDir, file.Name), version, kinds, columns)
 		if err != nil {
 			return err
 		}
@@ -176,19 +178,19 @@ func (s *Spiller) spill(
 // unordered takes the place of the digest of a key in the name of a lineage file.
 const unordered = "00000000"
 
-// writeLineage returns the size of the file.
-func writeLineage(
-	ctx context.Context, s store.Store, path string, version lancefile.Version,
+// write returns the size of the file.
+func (s *Spiller) write(
+	ctx context.Context, storage store.Store, path string, version lancefile.Version,
 	kinds []rowids.Kind, columns []rowids.Sequence,
 ) (int64, error) {
 	const pageRows = 1 << 18
-	draft, err := s.Create(ctx, path, store.Exclusive)
+	draft, err := storage.Create(ctx, path, store.Exclusive)
 	if err != nil {
 		return 0, err
 	}
 	defer draft.Abort()
 	types := table.LineageColumns(kinds...)
-	file, err := lancefile.NewFileWriter(draft, version, types)
+	file, err := lancefile.NewFileWriter(s.Quota.Writer(draft), version, types)
 	if err != nil {
 		return 0, err
 	}

@@ -128,6 +128,8 @@ type Output struct {
 	Version lancefile.Version
 	// Shared says that other attempts write the same files to the folder. Of each, the first to be complete stays.
 	Shared bool
+	// Quota, unless nil, bounds the files.
+	Quota *store.Quota
 	// Files are those that are complete.
 	Files []*pb.IndexFile
 	// Concatenate, if set, takes the place of [store.Concatenation.Create] for the files that are made of parts.
@@ -174,7 +176,7 @@ func (o *Output) write(
 		return err
 	}
 	defer draft.Abort()
-	f, err := startFile(draft, version, like)
+	f, err := startFile(o.Quota.Writer(draft), version, like)
 	if err != nil {
 		return err
 	}
@@ -217,6 +219,9 @@ func (o *Output) join(
 	location := store.Join(o.Dir, name)
 	if o.onlyJoined {
 		return o.Concatenate(ctx, &pieces, location)
+	}
+	if err := o.Quota.Take(size); err != nil {
+		return err
 	}
 	return o.commit(ctx, name, size, func() error {
 		if o.Concatenate != nil {
@@ -266,7 +271,7 @@ func (o *Output) copy(ctx context.Context, name string, from *Segment, fromName 
 		return err
 	}
 	defer draft.Abort()
-	if err := store.Copy(ctx, draft, source); err != nil {
+	if err := store.Copy(ctx, o.Quota.Writer(draft), source); err != nil {
 		return err
 	}
 	return o.commit(ctx, name, source.Size(), draft.Commit)
