@@ -1,7 +1,6 @@
-"""What keeps maintain from some of its work: a budget, other processes, and rows that may not move."""
+"""What keeps maintain from some of its work: other processes, and rows that may not move."""
 
 import json
-import re
 import signal
 import time
 from pathlib import Path
@@ -25,71 +24,9 @@ from maintained import (
     maintain,
     narrow,
     segments,
-    sizes,
     unsorted_rows,
-    wide,
-    written_since,
 )
-from support import LANCE, add_index, content, lineage, remap, rows, run, start
-
-BUDGET = 400 << 10
-
-
-def converge(path, *flags, budget=BUDGET, names=NAMES):
-    """Runs until nothing is due, and returns how often. No run may write more than the budget."""
-    want = content(path)
-    for runs in range(1, 31):
-        before = sizes(path)
-        report = remap("maintain", path, *flags)
-        assert written_since(path, before) <= budget, (runs, report)
-        if not report["due"]:
-            assert_sound(path, want, names)
-            assert_idle(path)
-            return runs
-        assert report["status"] == "committed" and report["reasons"], report
-        flags = []
-    raise AssertionError(f"work is still due: {report}")
-
-
-def test_runs_within_a_budget_reach_a_key_and_then_another(path):
-    create(path, wide(0, 1000), per_file=100)
-    assert converge(path, "--by", "key", "--max-depth", 2, "--budget", BUDGET) >= 3
-    assert_clustered(path, most=2)
-    assert converge(path, "--by", "num") >= 3
-    assert_clustered(path, "num", most=2)
-    assert maintain(path, "--by", "id", "--budget", "none")["policy"]["budget"] == 0
-    assert_clustered(path, "id", most=1)
-
-
-def test_runs_within_a_budget_compact_a_table(path):
-    create(path, wide(0, 1000), per_file=10)
-    assert converge(path, "--budget", BUDGET) >= 3
-    assert len(live(path)) < 50
-
-
-def test_a_budget_holds_for_rows_that_grow_when_they_are_sorted(path):
-    """Runs of equal values take next to no room, until a sort takes them apart."""
-    count, budget = 200_000, 1 << 20
-    rng = np.random.default_rng(0)
-    runs = {f"run{i}": np.repeat(rng.integers(1 << 62, size=count // 500), 500) for i in range(8)}
-    data = pa.table({"id": np.arange(count), "key": rng.integers(1 << 20, size=count), **runs})
-    create(path, data, indexes=[], per_file=10_000)
-    before = sum(sizes(path).values())
-    converge(path, "--by", "key", "--max-depth", 2, "--budget", budget, budget=budget, names=[])
-    ds = lance.dataset(path)
-    assert sum(file.file_size_bytes for f in ds.get_fragments() for file in f.data_files()) > 1.5 * before
-    assert all((np.diff(f.to_table()["key"]) >= 0).all() for f in ds.get_fragments())
-
-
-def test_a_fragment_above_the_budget_is_named_with_a_budget_that_moves_it(path):
-    create(path, wide(0, 600), per_file=500)
-    report = remap("maintain", path, "--by", "key", "--budget", BUDGET)
-    assert 0 in live(path) and unsorted_rows(path) == 500 and report["due"] and not report["within_policy"]
-    again = remap("maintain", path)
-    assert again["status"] == "incomplete" and again["version"] == report["version"]
-    enough = int(re.search(r"--budget of (\d+)KiB", str(again["reasons"]))[1]) << 10
-    converge(path, "--budget", enough, budget=enough)
-    assert_clustered(path)
+from support import LANCE, add_index, content, lineage, remap, run, start
 
 
 def job_folders(path):
@@ -238,61 +175,3 @@ def test_row_ids_too_many_for_the_manifest_keep_a_table_unsorted_until_they_may_
         assert np.array_equal(found["key"], np.arange(1 - count, 1))
         assert np.array_equal(found["_rowid"], -found["key"].to_numpy())
         assert_idle(path)
-
-
-def test_a_move_whose_graph_is_above_the_budget_is_named(path):
-    """A graph is rewritten whole, so the move writes more than the share of its rows."""
-    create(path, wide(0, 2000, width=300).append_column("vec", rows(0, 2000)["vec"]), ["ivf_hnsw_sq"], per_file=500)
-    remap("maintain", path, "--by", "id", "--target-rows", 500)
-    lance.dataset(path).delete("id < 60")
-    needed = remap("maintain", path, "--dry-run")["bytes_written"]
-    report = remap("maintain", path, "--budget", int(0.85 * needed))
-    assert live(path) == {0, 1, 2, 3} and report["due"]
-    assert "moving fragments 0 writes about" in str(report["reasons"])
-    assert "sort" in kinds(maintain(path, "--budget", "none", names=["ivf_hnsw_sq"]))
-
-
-def test_a_budget_holds_for_merges_of_segments(path):
-    rng = np.random.default_rng(0)
-    count, budget = 40_000, 300_000
-    data = pa.table({"id": np.arange(count), "key": rng.integers(10**6, size=count), "x": rng.random(count)})
-    create(path, data, indexes=[], per_file=2500).create_scalar_index("x", "BTREE")
-    before = sizes(path)
-    converge(path, "--by", "key", "--budget", budget, budget=budget, names=[])
-    assert written_since(path, before) < 4 * sum(before.values())
-    assert_clustered(path)
-    assert len(lance.dataset(path).describe_indices()[0].segments) <= 5
-
-
-def test_a_planned_job_above_the_budget_is_left_to_its_workers(path):
-    create(path, wide(0, 1000), per_file=100)
-    remap("maintain", path, "--by", "id", "--target-rows", 100)
-    append(path, wide(1000, 1000).sort_by("key"))
-    job = remap("job", "plan", path, "--maintain")["jobs"][0]["id"]
-    remap("job", "work", path)
-    report = remap("maintain", path, "--budget", BUDGET)
-    assert report["due"] and any(job in reason for reason in report["reasons"])
-    assert remap("job", "commit", path)["status"] == "committed"
-    assert_clustered(path, "id")
-
-
-def test_jobs_within_a_budget_reach_the_policy_too(path):
-    create(path, wide(0, 1000), per_file=100, indexes=[])
-    remap("maintain", path, "--by", "id", "--target-rows", 100, "--max-depth", 1, "--budget", BUDGET)
-    append(path, wide(0, 200))
-    append(path, wide(500, 200))
-    append(path, wide(0, 1000).take(list(range(999, 0, -5))))
-    for _ in range(12):
-        if not remap("job", "plan", path, "--maintain")["jobs"]:
-            break
-        remap("job", "work", path)
-        remap("job", "commit", path)
-    assert_clustered(path, "id", most=1)
-
-
-def test_nothing_waits_for_an_index_that_was_dropped(path):
-    create(path, wide(0, 600), indexes=["btree"])
-    remap("recluster", path, "--by", "id", "--defer", "--target-rows", 300)
-    assert "index files" in str(remap("maintain", path, "--budget", "1KiB", "--target-rows", 300)["reasons"])
-    lance.dataset(path).drop_index("btree")
-    assert remap("maintain", path, "--budget", "none")["within_policy"]

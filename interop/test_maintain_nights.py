@@ -119,6 +119,18 @@ def test_views_are_refreshed(path):
     view.check_targets()
 
 
+def test_a_view_with_a_missing_target_is_reported_and_left_to_a_refresh(path, tmp_path):
+    maintained_table(path)
+    target = tmp_path / "target.lance"
+    remap("view", "create", path, "counts", "--group-by", "cat", "--agg", "count(*)", "--target", target)
+    target.rename(tmp_path / "unmounted")
+    report = assert_idle(path)
+    assert not report["within_policy"] and 'view "counts" is not refreshed' in str(report["reasons"])
+    assert not target.exists()
+    remap("view", "refresh", path, "counts")
+    assert assert_idle(path)["within_policy"]
+
+
 def test_the_litter_of_an_abandoned_job_goes_once_it_is_old(path):
     maintained_table(path)
     before = set(sizes(path))

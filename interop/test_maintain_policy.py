@@ -157,6 +157,7 @@ def test_a_curve_is_kept_until_the_table_outgrows_it_or_its_file_is_lost(path):
     assert curves(path) == [first] and live(path) > before
 
     append(path, points(900, 2400))
+    assert "fitted again" in str(remap("job", "plan", path, "--maintain", code=4)["error"])
     maintain(path, names=[])
     (second,) = curves(path)
     assert second != first and not live(path) & before and boxes(path) < 2.5

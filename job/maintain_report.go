@@ -215,7 +215,7 @@ func (m *maintenance) reportRows() {
 			"with their index entries; that takes a --budget of up to "+roundedUp(2*v.Budget))
 	}
 	if len(agenda.AboveBudget) > 0 {
-		why := "that takes a --budget of " + roundedUp(agenda.LeastBudget)
+		why := "that takes a --budget of at least " + roundedUp(agenda.LeastBudget)
 		m.obstacles = append(m.obstacles, pick.Reason{Fragments: agenda.AboveBudget, Why: why}.String())
 	}
 	if agenda.DepthAfter > v.Depth() && len(agenda.AboveBudget) == 0 {

@@ -1,0 +1,248 @@
+"""A budget bounds what a run of maintain rewrites, and the report names the work that no run has room for."""
+
+import re
+
+import lance
+import numpy as np
+import pyarrow as pa
+
+from maintained import (
+    NAMES,
+    append,
+    assert_clustered,
+    assert_idle,
+    assert_sound,
+    create,
+    kinds,
+    live,
+    maintain,
+    segments,
+    sizes,
+    unsorted_rows,
+    wide,
+    written_since,
+)
+from support import content, remap, rows
+
+BUDGET = 400 << 10
+
+
+def converge(path, *flags, budget=BUDGET, names=NAMES):
+    """Runs until nothing is due, and returns how often. No run may write more than the budget."""
+    want = content(path)
+    for runs in range(1, 31):
+        before = sizes(path)
+        report = remap("maintain", path, *flags)
+        assert written_since(path, before) <= budget, (runs, report)
+        if not report["due"]:
+            assert_sound(path, want, names)
+            assert_idle(path)
+            return runs
+        assert report["steps"] and report["reasons"], report
+        flags = []
+    raise AssertionError(f"work is still due: {report}")
+
+
+def test_runs_within_a_budget_reach_a_key_and_then_another(path):
+    create(path, wide(0, 1000), per_file=100)
+    assert converge(path, "--by", "key", "--max-depth", 2, "--budget", BUDGET) >= 3
+    assert_clustered(path, most=2)
+    assert converge(path, "--by", "num") >= 3
+    assert_clustered(path, "num", most=2)
+    assert maintain(path, "--by", "id", "--budget", "none")["policy"]["budget"] == 0
+    assert_clustered(path, "id", most=1)
+
+
+def test_runs_within_a_budget_compact_a_table(path):
+    create(path, wide(0, 1000), per_file=10)
+    assert converge(path, "--budget", BUDGET) >= 3
+    assert len(live(path)) < 50
+
+
+def test_a_budget_holds_for_rows_that_grow_when_they_are_sorted(path):
+    budget = 1 << 20
+    create(path, runs_of_values(200_000, 8, 500, keys=1 << 20), indexes=[], per_file=10_000)
+    before = sum(sizes(path).values())
+    converge(path, "--by", "key", "--max-depth", 2, "--budget", budget, budget=budget, names=[])
+    ds = lance.dataset(path)
+    assert sum(file.file_size_bytes for f in ds.get_fragments() for file in f.data_files()) > 1.5 * before
+    assert all((np.diff(f.to_table()["key"]) >= 0).all() for f in ds.get_fragments())
+
+
+def advised(report):
+    return int(re.search(r"--budget of at least (\d+)KiB", str(report["reasons"]))[1]) << 10
+
+
+def test_a_fragment_above_the_budget_is_named_with_a_budget_that_moves_it(path):
+    create(path, wide(0, 600), per_file=500)
+    report = remap("maintain", path, "--by", "key", "--budget", BUDGET)
+    assert 0 in live(path) and unsorted_rows(path) == 500 and report["due"] and not report["within_policy"]
+    again = remap("maintain", path)
+    assert again["status"] == "incomplete" and again["version"] == report["version"]
+    converge(path, "--budget", advised(again), budget=advised(again))
+    assert_clustered(path)
+
+
+def test_a_move_whose_graph_is_above_the_budget_is_named(path):
+    """A graph is rewritten whole, so the move writes more than the share of its rows."""
+    create(path, wide(0, 2000, width=300).append_column("vec", rows(0, 2000)["vec"]), ["ivf_hnsw_sq"], per_file=500)
+    remap("maintain", path, "--by", "id", "--target-rows", 500)
+    lance.dataset(path).delete("id < 60")
+    needed = remap("maintain", path, "--dry-run")["bytes_written"]
+    report = remap("maintain", path, "--budget", int(0.85 * needed))
+    assert live(path) == {0, 1, 2, 3} and report["due"]
+    assert "moving fragments 0 writes about" in str(report["reasons"])
+    assert "sort" in kinds(maintain(path, "--budget", "none", names=["ivf_hnsw_sq"]))
+
+
+def test_a_budget_holds_for_merges_of_segments(path):
+    rng = np.random.default_rng(0)
+    count, budget = 40_000, 300_000
+    data = pa.table({"id": np.arange(count), "key": rng.integers(10**6, size=count), "x": rng.random(count)})
+    create(path, data, indexes=[], per_file=2500).create_scalar_index("x", "BTREE")
+    before = sizes(path)
+    converge(path, "--by", "key", "--budget", budget, budget=budget, names=[])
+    assert written_since(path, before) < 4 * sum(before.values())
+    assert_clustered(path)
+    assert len(lance.dataset(path).describe_indices()[0].segments) <= 5
+
+
+def test_a_planned_job_above_the_budget_is_left_to_its_workers(path):
+    create(path, wide(0, 1000), per_file=100)
+    remap("maintain", path, "--by", "id", "--target-rows", 100)
+    append(path, wide(1000, 1000).sort_by("key"))
+    job = remap("job", "plan", path, "--maintain")["jobs"][0]["id"]
+    remap("job", "work", path)
+    report = remap("maintain", path, "--budget", BUDGET)
+    assert report["due"] and any(job in reason for reason in report["reasons"])
+    assert remap("job", "commit", path)["status"] == "committed"
+    assert_clustered(path, "id")
+
+
+def test_jobs_within_a_budget_reach_the_policy_too(path):
+    create(path, wide(0, 1000), per_file=100, indexes=[])
+    remap("maintain", path, "--by", "id", "--target-rows", 100, "--max-depth", 1, "--budget", BUDGET)
+    append(path, wide(0, 200))
+    append(path, wide(500, 200))
+    append(path, wide(0, 1000).take(list(range(999, 0, -5))))
+    for _ in range(12):
+        if not remap("job", "plan", path, "--maintain")["jobs"]:
+            break
+        remap("job", "work", path)
+        remap("job", "commit", path)
+    assert_clustered(path, "id", most=1)
+
+
+def test_nothing_waits_for_an_index_that_was_dropped(path):
+    create(path, wide(0, 600), indexes=["btree"])
+    remap("recluster", path, "--by", "id", "--defer", "--target-rows", 300)
+    reasons = str(remap("maintain", path, "--budget", "1KiB", "--target-rows", 300)["reasons"])
+    assert "index files" in reasons and "bringing the indexes up to date writes about" in reasons
+    lance.dataset(path).drop_index("btree")
+    assert remap("maintain", path, "--budget", "none")["within_policy"]
+
+
+def runs_of_values(count, columns, length, keys=1 << 8):
+    """These take next to no room, until a sort takes them apart."""
+    rng = np.random.default_rng(0)
+    runs = {f"run{i}": np.repeat(rng.integers(1 << 62, size=count // length), length) for i in range(columns)}
+    return pa.table({"id": np.arange(count), "key": rng.integers(keys, size=count), **runs})
+
+
+def statuses(report, kind):
+    return [step["status"] for step in report["steps"] if step["kind"] == kind]
+
+
+def assert_stops(path, kind, budget, *flags):
+    """The run's only step of that kind is given up, and leaves no file."""
+    before = sizes(path)
+    report = remap("maintain", path, *flags)
+    assert statuses(report, kind) == ["stopped"] and report["due"] and report["bytes_written"] <= budget
+    assert sizes(path) == before and remap("job", "status", path)["jobs"] == []
+
+
+def test_a_fragment_that_outgrows_the_budget_is_tried_once(path):
+    create(path, runs_of_values(100_000, 8, 200), indexes=[], per_file=100_000)
+    budget = 2 * sum(sizes(path).values())
+    assert_stops(path, "sort", budget, "--by", "key", "--budget", budget)
+    again = remap("maintain", path)
+    assert again["status"] == "incomplete" and not statuses(again, "sort")
+    assert advised(again) > 2 * budget
+    converge(path, "--budget", 4 * budget, budget=4 * budget, names=[])
+    assert_clustered(path)
+
+
+def test_a_piece_that_outgrows_the_budget_gives_way_to_smaller_ones(path):
+    create(path, runs_of_values(400_000, 60, 250), indexes=[], per_file=20_000)
+    budget = 3 * sum(sizes(path).values())
+    assert_stops(path, "sort", budget, "--by", "key", "--budget", budget, "--max-depth", 64)
+    converge(path, budget=budget, names=[])
+    assert unsorted_rows(path) == 0
+
+
+def test_a_budget_makes_no_fragment_smaller_than_its_bloom_filter(path):
+    count, budget = 30_000, 250_000
+    data = pa.table({"id": np.arange(count), "key": np.random.default_rng(0).integers(1 << 30, size=count)})
+    create(path, data, indexes=[], per_file=3000).create_scalar_index("id", "BLOOMFILTER")
+    converge(path, "--by", "key", "--budget", budget, budget=budget, names=[])
+    assert_clustered(path)
+    assert len(live(path)) <= 10
+
+
+def test_fragments_that_no_run_can_merge_are_named(path):
+    """Cutting them would not help, since their filters take the most."""
+    data = pa.table({"id": np.arange(200), "key": np.arange(200) % 100})
+    create(path, data, indexes=[], per_file=100).create_scalar_index("id", "BLOOMFILTER")
+    report = remap("maintain", path, "--by", "key", "--max-depth", 1, "--budget", 50_000)
+    assert report["due"] and "two at a time" in str(report["reasons"]) and live(path) == {0, 1}
+    converge(path, "--budget", 100_000, budget=100_000, names=[])
+    assert_clustered(path, most=1)
+
+
+def in_segments(path, count):
+    """Sorted fragments, each with a segment of its own. Returns the size of one."""
+    data = pa.table({"id": np.arange(count * 5000), "x": np.random.default_rng(0).random(count * 5000)})
+    create(path, data.slice(0, 5000), indexes=[], per_file=5000).create_scalar_index("x", "BTREE")
+    for first in range(5000, len(data), 5000):
+        append(path, data.slice(first, 5000)).optimize.optimize_indices(num_indices_to_merge=0)
+    return sum(size for file, size in sizes(path).items() if "_indices" in file.parts) // count
+
+
+def test_segments_that_no_run_can_merge_are_named(path):
+    budget = in_segments(path, 4)
+    report = remap("maintain", path, "--by", "id", "--target-rows", 5000, "--max-depth", 1, "--budget", budget)
+    assert report["due"] and "merging more of them takes a larger budget" in str(report["reasons"])
+    assert report["segments"] == 4 and report["bytes_written"] == 0
+    converge(path, "--budget", 5 * budget, budget=5 * budget, names=[])
+    assert len(segments(path)["x_idx"]) <= 2
+
+
+def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):
+    data = pa.table({"id": np.arange(20_000), "x": np.random.default_rng(0).random(20_000), "y": np.zeros(20_000)})
+    create(path, data, indexes=[], per_file=5000).create_scalar_index("x", "BTREE")
+    size = sum(size for file, size in sizes(path).items() if "_indices" in file.parts)
+    remap("maintain", path, "--by", "id", "--target-rows", 5000)
+    update = lance.dataset(path).merge_insert("id").when_matched_update_all().write_mode("rewrite_columns")
+    update.execute(pa.table({"id": [7], "x": [2.0]}))
+    report = remap("maintain", path, "--budget", size // 2)
+    assert report["due"] and report["unindexed_rows"] == 5000 and report["bytes_written"] == 0
+    assert 'adding updated rows to index "x_idx" writes about' in str(report["reasons"])
+    converge(path, "--budget", 2 * size, budget=2 * size, names=[])
+    assert set().union(*segments(path)["x_idx"]) >= live(path)
+    assert lance.dataset(path).to_table(filter="x > 1")["id"].to_pylist() == [7]
+
+
+def test_a_segment_that_outgrows_the_budget_is_tried_once(path):
+    """The live entries of the second segment are estimated by the first, whose values take no room."""
+    lean = pa.table({"id": np.arange(5000), "x": [""] * 5000})
+    create(path, lean, indexes=[], per_file=5000).create_scalar_index("x", "BTREE")
+    rng = np.random.default_rng(0)
+    data = pa.table({"id": np.arange(5000, 15_000), "x": [rng.bytes(30).hex() for _ in range(10_000)]})
+    ds = lance.write_dataset(data, path, mode="append", max_rows_per_file=5000)
+    ds.optimize.optimize_indices(num_indices_to_merge=0)
+    ds.delete("id >= 10000")
+    budget = 100_000
+    assert_stops(path, "segments", budget, "--by", "id", "--target-rows", 5000, "--budget", budget)
+    assert not statuses(remap("maintain", path), "segments")
+    assert statuses(remap("maintain", path, "--budget", 10 * budget), "segments") == ["committed"]
+    assert_idle(path)

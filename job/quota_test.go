@@ -1,0 +1,64 @@
+package job
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rowremap/remap/internal/store"
+	"github.com/rowremap/remap/internal/testkit"
+)
+
+// tableBytes is the size of the data files and segments.
+func (s *scene) tableBytes() (bytes int64) {
+	for _, file := range s.files() {
+		if strings.HasPrefix(file, "data/") || strings.HasPrefix(file, "_indices/") {
+			bytes += testkit.Must(os.Stat(filepath.Join(s.root, file))).Size()
+		}
+	}
+	return bytes
+}
+
+func TestAQuotaCountsAllThatAMoveLeavesAndStopsItCleanly(t *testing.T) {
+	onTable := func(name string, edit func(*ReclusterOptions)) func(*testing.T) (*scene, ReclusterOptions) {
+		return func(t *testing.T) (*scene, ReclusterOptions) {
+			s := &scene{T: t, root: testkit.CopyTable(t, name)}
+			o := s.byKey()
+			edit(&o)
+			return s, o
+		}
+	}
+	for name, prepare := range map[string]func(*testing.T) (*scene, ReclusterOptions){
+		"whole segments": onTable("indexed13", func(*ReclusterOptions) {}),
+		"parts":          onTable("indexed13", func(o *ReclusterOptions) { o.TaskBytes = 20_000 }),
+		"cut files":      onTable("tiny14", func(o *ReclusterOptions) { o.TargetBytes = 1200 }),
+		"row ids":        newSpillingScene,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, o := prepare(t)
+			before := s.tableBytes()
+			o.quota = store.NewQuota(0)
+			testkit.Must(Recluster(t.Context(), o))
+			needed := s.tableBytes() - before
+			if o.quota.Used() != needed {
+				t.Fatalf("it counted %d bytes of %d", o.quota.Used(), needed)
+			}
+
+			s, o = prepare(t)
+			want := s.content()
+			// Names are random, and so sizes differ a little.
+			for _, limit := range []int64{1, needed / 2, needed - 200} {
+				o.quota = store.NewQuota(limit)
+				if _, err := Recluster(t.Context(), o); !errors.Is(err, store.ErrQuota) || o.quota.Used() > limit {
+					t.Fatalf("with %d of %d bytes: %v", limit, needed, err)
+				}
+				if s.tableBytes() != before || len(s.litter()) > 0 || !slices.Equal(s.content(), want) {
+					t.Fatalf("with %d of %d bytes the table differs, or has %v", limit, needed, s.litter())
+				}
+			}
+		})
+	}
+}
