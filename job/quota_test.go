@@ -23,19 +23,22 @@ func (s *scene) tableBytes() (bytes int64) {
 }
 
 func TestAQuotaCountsAllThatAMoveLeavesAndStopsItCleanly(t *testing.T) {
-	onTable := func(name string, edit func(*ReclusterOptions)) func(*testing.T) (*scene, ReclusterOptions) {
+	onIndexed := func(edit func(*ReclusterOptions)) func(*testing.T) (*scene, ReclusterOptions) {
 		return func(t *testing.T) (*scene, ReclusterOptions) {
-			s := &scene{T: t, root: testkit.CopyTable(t, name)}
+			s := &scene{T: t, root: testkit.CopyTable(t, "indexed13")}
 			o := s.byKey()
 			edit(&o)
 			return s, o
 		}
 	}
 	for name, prepare := range map[string]func(*testing.T) (*scene, ReclusterOptions){
-		"whole segments": onTable("indexed13", func(*ReclusterOptions) {}),
-		"parts":          onTable("indexed13", func(o *ReclusterOptions) { o.TaskBytes = 20_000 }),
-		"cut files":      onTable("tiny14", func(o *ReclusterOptions) { o.TargetBytes = 1200 }),
-		"row ids":        newSpillingScene,
+		"whole segments": onIndexed(func(*ReclusterOptions) {}),
+		"parts":          onIndexed(func(o *ReclusterOptions) { o.TaskBytes = 20_000 }),
+		"cut files": onIndexed(func(o *ReclusterOptions) {
+			o.Fragments = []uint32{0, 1, 2}
+			o.TargetBytes = 12 << 10 // so small a file is mostly metadata, which the plan does not expect
+		}),
+		"row ids": newSpillingScene,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, o := prepare(t)
@@ -49,8 +52,7 @@ func TestAQuotaCountsAllThatAMoveLeavesAndStopsItCleanly(t *testing.T) {
 
 			s, o = prepare(t)
 			want := s.content()
-			// Names are random, and so sizes differ a little.
-			for _, limit := range []int64{1, needed / 2, needed - 200} {
+			for _, limit := range []int64{1, needed / 2, needed - needed/100} {
 				o.quota = store.NewQuota(limit)
 				if _, err := Recluster(t.Context(), o); !errors.Is(err, store.ErrQuota) || o.quota.Used() > limit {
 					t.Fatalf("with %d of %d bytes: %v", limit, needed, err)

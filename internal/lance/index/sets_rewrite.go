@@ -31,7 +31,11 @@ func (l setLayout) write(ctx context.Context, job *Job, part Part, to *Output) e
 			if err != nil {
 				return err
 			}
-			return w.writeAll(ctx, files)
+			err = w.writeAll(ctx, files)
+			if errors.Is(err, errGrown) {
+				to.Quota.GiveBack(out.Size())
+			}
+			return err
 		})
 	}
 	// Sets that are spread over more fragments have more headers, which compress well.
