@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -25,10 +26,7 @@ type room struct {
 	zoneSize, zoneValueBytes int64
 }
 
-const (
-	leastValueBytes = 64
-	stockZoneRows   = 8192
-)
+const leastValueBytes = 64
 
 // zonesWithin starts from the zones of a stock ZONEMAP, and makes them larger if they are too many.
 func zonesWithin(memory mem.Budget, fragments []*pb.DataFragment) (size, valueBytes int64) {
@@ -38,7 +36,7 @@ func zonesWithin(memory mem.Budget, fragments []*pb.DataFragment) (size, valueBy
 		rows += int64(fragment.PhysicalRows)
 	}
 	most := max(memory.Count(zoneBytes+bounds*leastValueBytes), 1)
-	size = stockZoneRows * (rows/stockZoneRows/most + 1)
+	size = index.DefaultZoneRows * (rows/index.DefaultZoneRows/most + 1)
 	zones := rows/size + int64(len(fragments)) + 1
 	return size, max((memory.Count(zones)-zoneBytes)/bounds, leastValueBytes)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/keyrange"
+	"github.com/rowremap/remap/internal/lance/index"
 )
 
 // A place says how a value lies among the sought ones: 2i+1 if it is number i, and 2i if it is just below that.
@@ -66,7 +67,7 @@ func newTally(lookup Lookup, values [][]byte, blockRows int64) *tally {
 		t.column = lookup.Column.Field
 	}
 	if lookup.ByZone {
-		t.blocksPerUnit = int(max(stockZoneRows/blockRows, 1))
+		t.blocksPerUnit = int(max(index.DefaultZoneRows/blockRows, 1))
 	}
 	slices.SortFunc(values, t.column.CompareValues)
 	count := min(len(values), soughtValues)
