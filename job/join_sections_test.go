@@ -3,75 +3,18 @@ package job
 import (
 	"context"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 
-	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
 
-func TestAnySharingOfARowMapsJoinGivesTheSameFiles(t *testing.T) {
-	planned := planJoinJob(t, true)
-	alone := planned.fork(t)
-	alone.commit()
-	want := alone.joinedFiles()
-	for name, shareOut := range sharingsOfJoins {
-		t.Run(name, func(t *testing.T) {
-			j := planned.fork(t)
-			shareOut(j)
-			j.commit()
-			if !maps.Equal(j.joinedFiles(), want) {
-				t.Error("the files are not those of a commit that does all")
-			}
-		})
-	}
-}
-
-func TestCommitAfterTheJoinStageLinksTheRowMap(t *testing.T) {
-	j := planJoinJob(t, true)
-	j.work()
-	var outlines []os.FileInfo
-	for _, path := range j.glob("_remap/jobs/*/join/*") {
-		outlines = append(outlines, testkit.Must(os.Stat(path)))
-	}
-	testkit.Must(CommitJob(t.Context(), j.through(inPlaceStore{beforeWrite: func() { t.Error("the commit copies") }})))
-	joined := testkit.Must(os.Stat(j.only(filepath.Join(table.OwnDir, table.OwnMapsDir, "*"))))
-	if !slices.ContainsFunc(outlines, func(outline os.FileInfo) bool { return os.SameFile(outline, joined) }) {
-		t.Error("the row map is not the file that the tasks filled in")
-	}
-	testkit.Check(j.verifyDeep().Err())
-}
-
-func TestARottenSectionOfARowMapIsFoundAndDoneWithout(t *testing.T) {
-	planned := planJoinJob(t, true)
-	want := planned.fork(t).commit()
-	for _, suffix := range []string{".part", ".counts"} {
-		j := planned.fork(t)
-		rotten := j.glob("_remap/jobs/*/map/*" + suffix)[0]
-		rot(rotten)
-		o := j.through(store.Local{}, "join")
-		var warnings []string
-		o.Threads = 1
-		o.Warn = func(message string) { warnings = append(warnings, message) }
-		testkit.Must(WorkJob(t.Context(), o))
-		if !strings.Contains(strings.Join(warnings, ""), rotten) {
-			t.Errorf("the warnings are %q", warnings)
-		}
-		if !maps.EqualFunc(j.commit(), want, slices.Equal) {
-			t.Error("the indexes differ")
-		}
-	}
-}
-
 func TestTheCommitDoesWithoutASectionWhoseMetadataHasRotted(t *testing.T) {
 	j := planJoinJob(t, true)
-	rotten := j.glob("_remap/jobs/*/map/*.part")[0]
-	testkit.Check(os.WriteFile(rotten, make([]byte, testkit.Must(os.Stat(rotten)).Size()), 0o600))
+	fillWithZeros(j.glob("_remap/jobs/*/map/*.part")[0])
 	j.work()
 	j.commit()
 	testkit.Check(j.verifyDeep().Err())

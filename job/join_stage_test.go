@@ -46,7 +46,7 @@ func planJoinJob(t *testing.T, keepOrder bool) *partedJob {
 	return j
 }
 
-// joinedFiles returns a hash of each file of the job's segments, and of its permutation.
+// joinedFiles returns a hash of each file of the job's segments, and of its row map or permutation.
 func (j *partedJob) joinedFiles() map[string][sha256.Size]byte {
 	hashes := map[string][sha256.Size]byte{}
 	for _, folder := range j.jobSegments() {
@@ -55,7 +55,7 @@ func (j *partedJob) joinedFiles() map[string][sha256.Size]byte {
 		}
 	}
 	for _, file := range j.glob(filepath.Join(table.OwnDir, table.OwnMapsDir, "*")) {
-		hashes["permutation"] = sha256.Sum256(testkit.Must(os.ReadFile(file)))
+		hashes["map"] = sha256.Sum256(testkit.Must(os.ReadFile(file)))
 	}
 	return hashes
 }
@@ -88,6 +88,10 @@ func rot(path string) {
 	content[len(content)/2]++
 	testkit.Check(os.WriteFile(path, content, 0o600))
 	testkit.Check(os.Chtimes(path, modified, modified))
+}
+
+func fillWithZeros(path string) {
+	testkit.Check(os.WriteFile(path, make([]byte, testkit.Must(os.Stat(path)).Size()), 0o600))
 }
 
 var sharingsOfJoins = map[string]func(j *partedJob){
@@ -128,75 +132,118 @@ var sharingsOfJoins = map[string]func(j *partedJob){
 	},
 }
 
-func TestAnySharingOfJoinsGivesTheSameFiles(t *testing.T) {
-	planned := newJoinJob(t)
-	alone := planned.fork(t)
-	alone.commit()
-	want := alone.joinedFiles()
-	for name, shareOut := range sharingsOfJoins {
-		t.Run(name, func(t *testing.T) {
-			j := planned.fork(t)
-			shareOut(j)
-			j.commit()
-			if !maps.Equal(j.joinedFiles(), want) {
-				t.Error("the files are not those of a commit that does all")
-			}
-		})
+// joinCase is a kind of map that the join stage lays out.
+type joinCase struct {
+	keepOrder bool
+	// rotting has patterns of files in the job's folder, each with what follows a rotten one's name in the warning.
+	rotting map[string]string
+	// swept has the tasks whose every step is made to fail.
+	swept []string
+}
+
+const notAsWritten = " is not as it was written"
+
+var joinCases = map[string]joinCase{
+	"permutation": {
+		rotting: map[string]string{
+			"index/*/page_data.lance": notAsWritten, "index/*/page_lookup.lance": notAsWritten,
+			"map/*.part": notAsWritten,
+		},
+		swept: []string{"join-map-0-0", "join-index-0-0"},
+	},
+	"row map": {
+		keepOrder: true,
+		rotting:   map[string]string{"map/*.part": "", "map/*.counts": ""},
+		swept:     []string{"join-map-0-0"},
+	},
+}
+
+func eachJoinCase(t *testing.T, test func(t *testing.T, c joinCase, planned *partedJob)) {
+	for name, c := range joinCases {
+		t.Run(name, func(t *testing.T) { test(t, c, planJoinJob(t, c.keepOrder)) })
 	}
+}
+
+// filesOfCommitAlone returns the joinedFiles of a copy of the job whose commit does all that is left.
+func (j *partedJob) filesOfCommitAlone() map[string][sha256.Size]byte {
+	alone := j.fork(j.T)
+	alone.commit()
+	return alone.joinedFiles()
+}
+
+func TestAnySharingOfJoinsGivesTheSameFiles(t *testing.T) {
+	eachJoinCase(t, func(t *testing.T, _ joinCase, planned *partedJob) {
+		want := planned.filesOfCommitAlone()
+		for name, shareOut := range sharingsOfJoins {
+			t.Run(name, func(t *testing.T) {
+				j := planned.fork(t)
+				shareOut(j)
+				j.commit()
+				if !maps.Equal(j.joinedFiles(), want) {
+					t.Error("the files are not those of a commit that does all")
+				}
+			})
+		}
+	})
 }
 
 func TestCommitAfterTheJoinStageCopiesAndReadsNoEntries(t *testing.T) {
-	j := newJoinJob(t)
-	j.work()
-	outlines := map[int64]os.FileInfo{}
-	for _, path := range j.glob("_remap/jobs/*/join/*") {
-		info := testkit.Must(os.Stat(path))
-		outlines[info.Size()] = info
-	}
-	if len(j.glob("_remap/jobs/*/done/hint-*")) == 0 {
-		t.Error("no task has left the ends of a BTREE's pages")
-	}
-	// With zeros in the parts of the permutation, only the outline has it.
-	for _, part := range j.glob("_remap/jobs/*/map/*") {
-		testkit.Check(os.WriteFile(part, make([]byte, testkit.Must(os.Stat(part)).Size()), 0o600))
-	}
-	testkit.Must(CommitJob(t.Context(), j.through(inPlaceStore{beforeWrite: func() { t.Error("the commit copies") }})))
-	j.entries()
-	joined := j.glob(filepath.Join(table.OwnDir, table.OwnMapsDir, "*"))
-	for _, folder := range j.jobSegments() {
-		joined = append(joined, testkit.Must(filepath.Glob(filepath.Join(folder, "page_data.lance")))...)
-	}
-	if len(joined) != 3 {
-		t.Fatalf("the permutation and two BTREEs are %v", joined)
-	}
-	for _, path := range joined {
-		if info := testkit.Must(os.Stat(path)); !os.SameFile(info, outlines[info.Size()]) {
-			t.Errorf("%s is not the file that the tasks filled in", path)
+	eachJoinCase(t, func(t *testing.T, c joinCase, j *partedJob) {
+		j.work()
+		var outlines []os.FileInfo
+		for _, path := range j.glob("_remap/jobs/*/join/*") {
+			outlines = append(outlines, testkit.Must(os.Stat(path)))
 		}
-	}
+		if len(j.glob("_remap/jobs/*/done/hint-*")) == 0 {
+			t.Error("no task has left the ends of a BTREE's pages")
+		}
+		if !c.keepOrder {
+			// With zeros in the parts of the permutation, only the outline has it.
+			for _, part := range j.glob("_remap/jobs/*/map/*") {
+				fillWithZeros(part)
+			}
+		}
+		noCopies := inPlaceStore{beforeWrite: func() { t.Error("the commit copies") }}
+		testkit.Must(CommitJob(t.Context(), j.through(noCopies)))
+		j.entries()
+		joined := j.glob(filepath.Join(table.OwnDir, table.OwnMapsDir, "*"))
+		for _, folder := range j.jobSegments() {
+			joined = append(joined, testkit.Must(filepath.Glob(filepath.Join(folder, "page_data.lance")))...)
+		}
+		if len(joined) != 3 {
+			t.Fatalf("the map and two BTREEs are %v", joined)
+		}
+		for _, path := range joined {
+			info := testkit.Must(os.Stat(path))
+			if !slices.ContainsFunc(outlines, func(outline os.FileInfo) bool { return os.SameFile(outline, info) }) {
+				t.Errorf("%s is not the file that the tasks filled in", path)
+			}
+		}
+	})
 }
 
 func TestJoinTasksFindWhatHasRotted(t *testing.T) {
-	planned := newJoinJob(t)
-	want := planned.fork(t).commit()
-	for _, pattern := range []string{"index/*/page_data.lance", "index/*/page_lookup.lance", "map/*.part"} {
-		t.Run(pattern, func(t *testing.T) {
-			j := planned.fork(t)
-			rotten := j.glob("_remap/jobs/*/" + pattern)[0]
-			rot(rotten)
-			o := j.through(store.Local{}, "join")
-			var warnings []string
-			o.Threads = 1
-			o.Warn = func(message string) { warnings = append(warnings, message) }
-			testkit.Must(WorkJob(t.Context(), o))
-			if !strings.Contains(strings.Join(warnings, ""), rotten+" is not as it was written") {
-				t.Errorf("the warnings are %q", warnings)
-			}
-			if !maps.EqualFunc(j.commit(), want, slices.Equal) {
-				t.Error("the indexes differ")
-			}
-		})
-	}
+	eachJoinCase(t, func(t *testing.T, c joinCase, planned *partedJob) {
+		want := planned.fork(t).commit()
+		for pattern, phrase := range c.rotting {
+			t.Run(pattern, func(t *testing.T) {
+				j := planned.fork(t)
+				rotten := j.glob("_remap/jobs/*/" + pattern)[0]
+				rot(rotten)
+				o := j.through(store.Local{}, "join")
+				var warnings []string
+				o.Threads = 1
+				o.Warn = func(message string) { warnings = append(warnings, message) }
+				testkit.Must(WorkJob(t.Context(), o))
+				if !strings.Contains(strings.Join(warnings, ""), rotten+phrase) {
+					t.Errorf("the warnings are %q", warnings)
+				}
+				if !maps.EqualFunc(j.commit(), want, slices.Equal) {
+					t.Error("the indexes differ")
+				}
+			})
+		}
+	})
 }
 
 func TestCommitWithoutJoinTasksFindsARottenPartOfThePermutation(t *testing.T) {
@@ -206,7 +253,7 @@ func TestCommitWithoutJoinTasksFindsARottenPartOfThePermutation(t *testing.T) {
 	rotten := j.glob("_remap/jobs/*/map/*.part")[0]
 	rot(rotten)
 	_, err := CommitJob(t.Context(), j.through(store.Local{}))
-	testkit.WantError(t, err, ErrCorrupt, rotten+" is not as it was written")
+	testkit.WantError(t, err, ErrCorrupt, rotten+notAsWritten)
 	if !maps.EqualFunc(j.commit(), want, slices.Equal) {
 		t.Error("the indexes differ")
 	}
@@ -214,8 +261,7 @@ func TestCommitWithoutJoinTasksFindsARottenPartOfThePermutation(t *testing.T) {
 
 func TestCommitFindsWhatWasWrittenToAnOutlineAfterItsTasks(t *testing.T) {
 	planned := newJoinJob(t)
-	alone := planned.fork(t)
-	alone.commit()
+	want := planned.filesOfCommitAlone()
 	for _, name := range []string{"first byte", "last byte"} {
 		t.Run(name, func(t *testing.T) {
 			j := planned.fork(t)
@@ -234,7 +280,7 @@ func TestCommitFindsWhatWasWrittenToAnOutlineAfterItsTasks(t *testing.T) {
 				}
 			}
 			testkit.Must(CommitJob(t.Context(), o))
-			if !warned.Load() || !maps.Equal(j.joinedFiles(), alone.joinedFiles()) {
+			if !warned.Load() || !maps.Equal(j.joinedFiles(), want) {
 				t.Error("there was no warning, or the files are not those of a commit that does all")
 			}
 		})
@@ -275,18 +321,10 @@ func TestJoinTaskThatOutlivesItsJobChangesNoFile(t *testing.T) {
 }
 
 // The table of TestEveryStorageStepCanFail is too small for parts that have whole blocks, and its index for any.
-func TestEveryStepOfAJoinCanFail(t *testing.T) {
-	sweepJoinTasks(t, newJoinJob(t), "join-map-0-0", "join-index-0-0")
-}
+func TestEveryStepOfAJoinCanFail(t *testing.T) { eachJoinCase(t, sweepJoinTasks) }
 
-func TestEveryStepOfARowMapsJoinCanFail(t *testing.T) {
-	sweepJoinTasks(t, planJoinJob(t, true), "join-map-0-0")
-}
-
-func sweepJoinTasks(t *testing.T, planned *partedJob, swept ...string) {
-	alone := planned.fork(t)
-	alone.commit()
-	want := alone.joinedFiles()
+func sweepJoinTasks(t *testing.T, c joinCase, planned *partedJob) {
+	want := planned.filesOfCommitAlone()
 	for _, kind := range faultKinds {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
@@ -297,7 +335,7 @@ func sweepJoinTasks(t *testing.T, planned *partedJob, swept ...string) {
 			for at, reached := 1, true; reached; at += stride {
 				j := planned.fork(t)
 				faults := &faultyStore{kind: kind, at: at}
-				o := j.through(faults, swept...)
+				o := j.through(faults, c.swept...)
 				o.Threads = 1
 				_, err := WorkJob(t.Context(), o)
 				faults.loseUnsynced()
