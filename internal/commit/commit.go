@@ -30,6 +30,9 @@ type Options struct {
 	DryRun bool
 	// Unwritten says of a dry run that the files of its new index segments are not there.
 	Unwritten bool
+	// ConflictsOnly says of a dry run that it only looks for conflicts. It then neither checks the rows of a plan nor
+	// follows those that were deleted since, both of which take memory for each row.
+	ConflictsOnly bool
 	// V2 records the actions themselves, which breaks concurrent stock writers.
 	V2    bool
 	Guard txn.Guard

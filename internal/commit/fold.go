@@ -19,8 +19,8 @@ import (
 	"github.com/rowremap/remap/sweep"
 )
 
-// deletedBetween returns the offsets of a fragment that are live in from and not in to.
-func deletedBetween(ctx context.Context, from, to *table.Snapshot, fragment *pb.DataFragment) (*roaring.Bitmap, error) {
+// DeletedBetween returns the offsets of a fragment that are live in from and not in to.
+func DeletedBetween(ctx context.Context, from, to *table.Snapshot, fragment *pb.DataFragment) (*roaring.Bitmap, error) {
 	later := to.Fragment(uint32(fragment.Id))
 	if later != nil && proto.Equal(later.DeletionFile, fragment.DeletionFile) {
 		return roaring.New(), nil
@@ -50,7 +50,7 @@ func eachDeletedBetween(
 ) ([]*roaring.Bitmap, error) {
 	offsets := make([]*roaring.Bitmap, len(fragments))
 	err := parallel.Do(ctx, parallel.IOConcurrency, len(fragments), func(_, i int) (err error) {
-		offsets[i], err = deletedBetween(ctx, from, to, fragments[i])
+		offsets[i], err = DeletedBetween(ctx, from, to, fragments[i])
 		return err
 	})
 	return offsets, err

@@ -288,6 +288,9 @@ func (c *planChange) draft(ctx context.Context, head *table.Snapshot) (*Draft, e
 	steps := []func(context.Context, *Draft) error{
 		c.checkLosses, c.validate, c.foldDeletions, c.recordMoves, c.recordPastMoves, c.warnOfUnmasked,
 	}
+	if c.DryRun && c.ConflictsOnly {
+		steps = []func(context.Context, *Draft) error{c.checkLosses, c.recordMoves}
+	}
 	for _, step := range steps {
 		if err := step(ctx, d); err != nil {
 			return nil, err

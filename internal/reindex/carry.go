@@ -30,6 +30,8 @@ type CarryRequest struct {
 	// Moves are yet to be committed. With any, only the segments that they touch are
 	// carried, and those must be. With none, all are that can be.
 	Moves []table.Record
+	// Read is the version whose rows they take. It is nil if there are none.
+	Read *table.Snapshot
 	// Fragments are the destinations of the moves, without the empty ones.
 	Fragments []*pb.DataFragment
 	// Deferred leaves all index files as they are, for readers to translate.

@@ -10,9 +10,9 @@ import (
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
 	"github.com/rowremap/remap/internal/lance/pb"
+	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
-	"github.com/rowremap/remap/sweep"
 )
 
 // entryCheck counts a new segment's entries against its coverage. Without it, a damaged index
@@ -23,8 +23,8 @@ type entryCheck struct {
 	// passes are the fragments to check, as many at a time as can be counted in memory.
 	passes [][]*pb.DataFragment
 	memory mem.Budget
-	// late has, by destination, the rows that were deleted from the sources after those were read.
-	late map[uint32]*roaring.Bitmap
+	// translation is called only if deleted rows have to be followed to their destinations.
+	translation func() (*translation, error)
 	// rule is nil if each row must be there once. Field is the column that it goes by.
 	rule  index.Occurrences
 	field *table.FieldColumn
@@ -34,12 +34,10 @@ type entryCheck struct {
 
 // newEntryCheck has no passes if the index goes by values that cannot be read as a column.
 func (w *writer) newEntryCheck(ctx context.Context, task *SegmentTask) (*entryCheck, error) {
-	late, err := w.late()
-	if err != nil {
-		return nil, err
-	}
-	e := &entryCheck{Carry: w.Carry, task: task, late: late, memory: w.jobMemory()}
+	const leastMemory = 4 << 20
+	e := &entryCheck{Carry: w.Carry, task: task, translation: w.translation, memory: max(w.jobMemory(), leastMemory)}
 	files := task.Inputs[0].files
+	var err error
 	e.rule, err = index.OccurrencesOf(ctx, files)
 	if err != nil {
 		return nil, err
@@ -76,28 +74,41 @@ func (w *writer) checkEntries(ctx context.Context, task *SegmentTask, written *i
 
 func (e *entryCheck) planPasses() {
 	ids := e.task.Covered
-	var lookupBytes int64
 	if e.task.HoldsRowIDs() {
 		// Moves do not change which ids there are, so those are looked up where they are now.
 		ids = roaring.New()
-		lookupBytes = IDRunBytes
 		for _, input := range e.task.Inputs {
 			ids.Or(input.covered)
 		}
 	}
-	const leastMemory = 4 << 20
-	room := int64(0)
+	// All late deletions may lie in one pass, as far as its fragments have rows for them.
+	allLateBytes := offsetBytes * e.countLateDeletions()
+	var passBytes, passLateBytes int64
 	for _, fragment := range e.fragments(ids) {
-		bytes := index.TallyBytes(fragment.PhysicalRows, !e.onceIsEnough())
-		bytes += lookupBytes * int64(fragment.PhysicalRows)
-		if len(e.passes) == 0 || bytes > room {
+		bytes := e.bytesToCheck(fragment)
+		lateBytes := mostOffsetsBytes(fragment.PhysicalRows)
+		passBytes += bytes
+		passLateBytes += lateBytes
+		if len(e.passes) == 0 || !e.memory.Fits(passBytes+min(passLateBytes, allLateBytes)) {
 			e.passes = append(e.passes, nil)
-			room = max(e.memory.Bytes(), leastMemory)
+			passBytes = bytes
+			passLateBytes = lateBytes
 		}
 		last := len(e.passes) - 1
 		e.passes[last] = append(e.passes[last], fragment)
-		room -= bytes
 	}
+}
+
+// bytesToCheck is what a pass holds for a fragment, apart from late deletions.
+func (e *entryCheck) bytesToCheck(fragment *pb.DataFragment) int64 {
+	bytes := index.TallyBytes(fragment.PhysicalRows, !e.onceIsEnough())
+	if e.task.HoldsRowIDs() {
+		bytes += IDRunBytes * int64(fragment.PhysicalRows)
+	}
+	if e.rule != nil && fragment.DeletionFile != nil {
+		bytes += deletionsBytes(fragment) // they wait until the column is read
+	}
+	return bytes
 }
 
 // run takes the new segment, and reads its addresses for each pass that is not counted yet.
@@ -112,7 +123,7 @@ func (e *entryCheck) run(ctx context.Context, made *index.Segment) error {
 				return err
 			}
 		}
-		if err := e.compare(ctx, tally, fragments); err != nil {
+		if err := e.checkPass(ctx, tally, fragments); err != nil {
 			return err
 		}
 	}
@@ -145,16 +156,37 @@ func (e *entryCheck) onceIsEnough() bool {
 	return e.rule == nil || e.task.Inputs[0].files.Type.UsuallyOnce && e.field.Field.Kind != array.List
 }
 
-// compare reads the column only of the fragments whose counts it has to explain.
-func (e *entryCheck) compare(ctx context.Context, tally *index.Tally, fragments []*pb.DataFragment) error {
+// checkPass works out late deletions only for counts that are wrong without them, which is rare.
+func (e *entryCheck) checkPass(ctx context.Context, tally *index.Tally, fragments []*pb.DataFragment) error {
+	failure := e.compare(ctx, tally, fragments, nil)
+	if !errors.Is(failure, errs.ErrCorrupt) {
+		return failure
+	}
+	late, err := e.lateDeletions(ctx, fragments)
+	if err != nil {
+		return err
+	}
+	if len(late) == 0 {
+		return failure
+	}
+	return e.compare(ctx, tally, fragments, late)
+}
+
+// compare reads the column only of the fragments whose counts it has to explain. Late rows count as deleted.
+func (e *entryCheck) compare(
+	ctx context.Context, tally *index.Tally, fragments []*pb.DataFragment, late rowset.Union,
+) error {
+	withLate := func(id uint32, deleted *roaring.Bitmap) *roaring.Bitmap {
+		if late[id] == nil {
+			return deleted
+		}
+		return roaring.Or(deleted, late[id])
+	}
 	var unexplained []*pb.DataFragment
 	deletions := map[uint32]*roaring.Bitmap{}
 	err := e.Head.EachDeletions(ctx, fragments, func(fragment *pb.DataFragment, deleted *roaring.Bitmap) error {
 		id := uint32(fragment.Id)
-		if late := e.late[id]; late != nil {
-			deleted = roaring.Or(deleted, late)
-		}
-		err := tally.CheckOnce(id, deleted)
+		err := tally.CheckOnce(id, withLate(id, deleted))
 		if e.rule == nil || err == nil && e.onceIsEnough() {
 			return e.damage(err)
 		}
@@ -177,7 +209,7 @@ func (e *entryCheck) compare(ctx context.Context, tally *index.Tally, fragments 
 				return mismatch
 			})
 		}
-		err := tally.Check(id, deletions[id], e.rule, column)
+		err := tally.Check(id, withLate(id, deletions[id]), e.rule, column)
 		if mismatch != nil {
 			return e.damage(mismatch)
 		}
@@ -200,67 +232,4 @@ func (e *entryCheck) damage(mismatch error) error {
 // newFiles describes a segment that a task has written.
 func (c *Carry) newFiles(task *SegmentTask, output *index.Output) *index.Segment {
 	return task.Inputs[len(task.Inputs)-1].files.Written(output)
-}
-
-// lateDeletions returns, by destination, the rows that were deleted from the sources of moves after
-// those were read. The commit will mark them as deleted, and a segment built since then lacks them.
-func (c *Carry) lateDeletions(ctx context.Context, t *translation) (map[uint32]*roaring.Bitmap, error) {
-	late := map[uint32]*roaring.Bitmap{}
-	sources := roaring.And(sourcesOf(c.Moves), sourcesOf(t.records))
-	translate := t.whole(sources)
-	var addresses []uint64
-	flush := func() error {
-		if err := translate(ctx, addresses); err != nil {
-			return err
-		}
-		for _, address := range addresses {
-			if address == index.Dead {
-				continue
-			}
-			id, offset := sweep.Split(address)
-			if late[id] == nil {
-				late[id] = roaring.New()
-			}
-			late[id].Add(offset)
-		}
-		addresses = addresses[:0]
-		return nil
-	}
-	for _, move := range c.Moves {
-		for _, source := range move.Sources {
-			if !sources.Contains(uint32(source.Id)) {
-				continue
-			}
-			deleted, err := c.deletionsIfChanged(ctx, source)
-			if err != nil {
-				return nil, err
-			}
-			for offset := range roaring.Values(deleted) {
-				addresses = append(addresses, sweep.Address(uint32(source.Id), offset))
-				if len(addresses) < t.batch {
-					continue
-				}
-				if err := flush(); err != nil {
-					return nil, err
-				}
-			}
-		}
-	}
-	if len(addresses) == 0 {
-		return late, nil
-	}
-	return late, flush()
-}
-
-// deletionsIfChanged returns all deleted rows of a source, or none if they are those that the move knows of.
-func (c *Carry) deletionsIfChanged(ctx context.Context, source *pb.FragmentDigest) (*roaring.Bitmap, error) {
-	deleted := roaring.New()
-	fragment := c.Head.Fragment(uint32(source.Id))
-	switch {
-	case fragment == nil:
-		deleted.AddRange(0, source.PhysicalRows)
-	case fragment.DeletionFile.GetNumDeletedRows() != source.NumDeletedRows:
-		return c.Head.Deletions(ctx, fragment)
-	}
-	return deleted, nil
 }

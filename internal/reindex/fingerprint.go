@@ -223,11 +223,22 @@ func (t *SegmentTask) choosesAmongRowIDs() bool {
 	return t.HoldsRowIDs() && (len(t.Inputs) > 1 || byAddress)
 }
 
-// deletionsBytes is about the memory of a fragment's deleted rows: two bytes each, or a bit for every row.
+// deletionsBytes is about the memory of a fragment's deleted rows.
 func deletionsBytes(fragment *pb.DataFragment) int64 {
-	asBits := int64(fragment.PhysicalRows / 8)
+	most := mostOffsetsBytes(fragment.PhysicalRows)
 	if fragment.DeletionFile.NumDeletedRows == 0 {
-		return asBits // old writers did not count them
+		return most // old writers did not count them
 	}
-	return min(2*int64(fragment.DeletionFile.NumDeletedRows), asBits)
+	return min(offsetBytes*int64(fragment.DeletionFile.NumDeletedRows), most)
+}
+
+// offsetBytes is the most that a Roaring bitmap takes for each offset.
+const offsetBytes = 2
+
+// mostOffsetsBytes is for a bitmap of any of a fragment's rows: a bit for each, but more in a container that is short.
+func mostOffsetsBytes(rows uint64) int64 {
+	const containerRows, containerBytes = 1 << 16, 8 << 10
+	whole := int64(rows / containerRows)
+	rest := int64(rows % containerRows)
+	return whole*containerBytes + min(offsetBytes*rest, containerBytes)
 }

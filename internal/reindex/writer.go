@@ -27,9 +27,8 @@ type writer struct {
 	memory mem.Budget
 	quota  *store.Quota
 
-	// translation and late are made when they are first needed, which for a join is seldom.
+	// translation is made when it is first needed, which for a join is seldom.
 	translation func() (*translation, error)
-	late        func() (map[uint32]*roaring.Bitmap, error)
 	opened      *translation
 	// idSets has what reads the row ids that stay, once for all pieces with the same fragments.
 	idSets sync.Map
@@ -47,13 +46,6 @@ func (c *Carry) newWriter(ctx context.Context, r Resources, pieces []piece, work
 		records := table.Downstream(c.records, heldBy(pieces))
 		w.opened, err = newPartTranslation(ctx, c.Head, records, r, workers, addressesOf(pieces))
 		return w.opened, err
-	})
-	w.late = sync.OnceValues(func() (map[uint32]*roaring.Bitmap, error) {
-		t, err := w.translation()
-		if err != nil {
-			return nil, err
-		}
-		return c.lateDeletions(ctx, t)
 	})
 	return w
 }

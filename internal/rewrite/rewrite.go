@@ -148,7 +148,7 @@ func (r *Rewrite) planCarry(
 		return nil, err
 	}
 	request := reindex.CarryRequest{
-		Head: head, Deferred: r.Defer, Proposal: proposal, Withdraw: withdraw,
+		Head: head, Read: r.Read, Deferred: r.Defer, Proposal: proposal, Withdraw: withdraw,
 		Choices: r.Choices, Extension: r.Extension,
 	}
 	for _, move := range r.Moves {
@@ -245,6 +245,7 @@ func (r *Rewrite) Explain(
 	ctx context.Context, latest *table.Snapshot, options commit.Options, failure error,
 ) (*commit.Outcome, error) {
 	options.DryRun = true
+	options.ConflictsOnly = true
 	options.Edits = nil
 	options.Warn = func(string) {}
 	bare := reindex.EmptyCarry(reindex.CarryRequest{Head: cmp.Or(r.Reserved, latest)})
