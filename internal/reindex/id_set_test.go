@@ -15,6 +15,7 @@ import (
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mem"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 	"github.com/rowremap/remap/sweep"
 )
@@ -172,5 +173,20 @@ func TestOnlyTheIDsOfTracedRowsStay(t *testing.T) {
 	testkit.Check(rows.keepOnly(t.Context(), passed))
 	if !slices.Equal(held, want) || !slices.Equal(passed, want) || slices.Min(want) == sweep.Deleted {
 		t.Error("other ids stay")
+	}
+}
+
+func TestPartsAndWholeSegmentsAreEachAllowedTheirOwnIDs(t *testing.T) {
+	head := testkit.Must(table.Open(t.Context(), store.Local{}, testkit.CopyTable(t, "stable13"), 0))
+	carry := EmptyCarry(CarryRequest{Head: head})
+	pieceOf := func(part index.Part) piece {
+		input := &SegmentInput{covered: head.Live}
+		input.HoldsRowIDs = true
+		return piece{task: &SegmentTask{Inputs: []*SegmentInput{input}}, part: part}
+	}
+	alike := carry.idSetsBytes([]piece{pieceOf(index.Whole), pieceOf(index.Whole)})
+	mixed := carry.idSetsBytes([]piece{pieceOf(index.Whole), pieceOf(index.Part{Of: 2})})
+	if alike == 0 || mixed != 2*alike {
+		t.Errorf("two whole segments are allowed %d bytes, and one with a part %d", alike, mixed)
 	}
 }

@@ -133,8 +133,10 @@ func (c *Carry) idSetsBytes(pieces []piece) (bytes int64) {
 	for _, own := range bySegment(pieces) {
 		task := own[0].task
 		for _, input := range task.Inputs {
-			if input.HoldsRowIDs && task.build == nil && !counted[input.idSetKey()] {
-				counted[input.idSetKey()] = true
+			// Parts go by the deletions of another version than whole segments do, so the two share no ids.
+			key := fmt.Sprint(own[0].isWhole(), " ", input.idSetKey())
+			if input.HoldsRowIDs && task.build == nil && !counted[key] {
+				counted[key] = true
 				bytes += idRows{head: c.Head, fragments: input.covered}.mostBytes()
 			}
 		}
