@@ -23,6 +23,8 @@ type Given struct {
 	move      table.Move
 	mapFile   store.File
 	mapDigest []byte
+	// planned says that a job was planned with this very map, which was then compared with the sources' deletions.
+	planned bool
 
 	// addresses, unless nil, are what Rewrite makes the map from.
 	addresses *oldAddresses
@@ -171,6 +173,9 @@ func hasRowIDs(fragment *pb.DataFragment) bool { return hasSequence(fragment, ro
 
 // fit returns the sources as the version has them. It makes the map if the user gave addresses.
 func (g *Given) fit(ctx context.Context, read *table.Snapshot, r reindex.Resources) ([]table.RowCount, error) {
+	if g.planned {
+		return g.countSources(ctx, read)
+	}
 	if g.addresses != nil {
 		file, err := g.addresses.toMap(ctx, read, r)
 		if err != nil {
@@ -182,4 +187,23 @@ func (g *Given) fit(ctx context.Context, read *table.Snapshot, r reindex.Resourc
 	}
 	sources, err := read.FitMove(ctx, g.move, r.Threads)
 	return table.RowCountsOf(sources), err
+}
+
+// countSources spares each task of a job the deletions of all sources. The commit compares the map with them again.
+func (g *Given) countSources(ctx context.Context, read *table.Snapshot) ([]table.RowCount, error) {
+	ids := make([]uint32, len(g.move.Sources))
+	for i, source := range g.move.Sources {
+		ids[i] = source.ID
+	}
+	counts, err := read.RowCounts(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	for i, count := range counts {
+		if planned := g.move.Sources[i].Rows; count.Rows != planned {
+			return nil, errs.Corrupt("fragment %d has %d rows in %s, but %d in the job's plan",
+				count.ID, count.Rows, read, planned)
+		}
+	}
+	return counts, nil
 }

@@ -80,7 +80,7 @@ func (in *Inputs) Check(plan *engine.Plan) error {
 	return nil
 }
 
-// Open implements [reindex.Inputs]. It checks the copies as the user's own files were checked.
+// Open implements [reindex.Inputs]. It checks that the copies are what the job was planned with.
 func (in *Inputs) Open(ctx context.Context, run *engine.Run) (reindex.Change, error) {
 	mapPath := in.mapPath(run.Table)
 	given, err := OpenGiven(ctx, run.Table.Store, mapPath, in.mapSources(), run.Path(fragmentsFile))
@@ -97,6 +97,7 @@ func (in *Inputs) Open(ctx context.Context, run *engine.Run) (reindex.Change, er
 		err := errs.Corrupt("%s and %s are not what job %s was planned with", mapPath, given.fragmentsPath, run.ID)
 		return nil, errors.Join(err, given.Close())
 	}
+	given.planned = true
 	p, err := given.Publication(ctx, run.Read, false, reindex.ResourcesOf(run))
 	if err != nil {
 		return nil, errors.Join(err, given.Close())
