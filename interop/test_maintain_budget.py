@@ -1,6 +1,9 @@
 """A budget bounds what a run of maintain rewrites, and the report names the work that no run has room for."""
 
+import os
 import re
+import subprocess
+from datetime import timedelta
 
 import lance
 import numpy as np
@@ -137,7 +140,7 @@ def test_nothing_waits_for_an_index_that_was_dropped(path):
     create(path, wide(0, 600), indexes=["btree"])
     remap("recluster", path, "--by", "id", "--defer", "--target-rows", 300)
     reasons = str(remap("maintain", path, "--budget", "1KiB", "--target-rows", 300)["reasons"])
-    assert "index files" in reasons and "bringing the indexes up to date writes about" in reasons
+    assert "index files" in reasons and "bringing the indexes up to date writes at least" in reasons
     lance.dataset(path).drop_index("btree")
     assert remap("maintain", path, "--budget", "none")["within_policy"]
 
@@ -170,6 +173,27 @@ def test_a_fragment_that_outgrows_the_budget_is_tried_once(path):
     assert advised(again) > 2 * budget
     converge(path, "--budget", 4 * budget, budget=4 * budget, names=[])
     assert_clustered(path)
+
+
+def test_what_was_stopped_is_tried_again_once_its_columns_are_dropped(path):
+    create(path, runs_of_values(100_000, 8, 200), indexes=[], per_file=100_000)
+    budget = 2 * sum(sizes(path).values())
+    assert_stops(path, "sort", budget, "--by", "key", "--budget", budget)
+    lance.dataset(path).drop_columns([f"run{i}" for i in range(8)])
+    assert statuses(remap("maintain", path), "sort") == ["committed"]
+
+
+def test_a_planned_job_that_outgrows_the_budget_is_tried_once_and_left_to_its_workers(path):
+    data = runs_of_values(100_000, 8, 200)
+    create(path, data.slice(0, 1), indexes=[])
+    remap("maintain", path, "--by", "key", "--budget", 1 << 20)
+    append(path, data)
+    job = remap("job", "plan", path, "--maintain")["jobs"][0]["id"]
+    for tried in [["stopped"], []]:
+        report = remap("maintain", path)
+        assert statuses(report, "sort") == tried and job in str(report["reasons"])
+    remap("job", "work", path)
+    assert remap("job", "commit", path)["status"] == "committed" and unsorted_rows(path) == 0
 
 
 def test_a_piece_that_outgrows_the_budget_gives_way_to_smaller_ones(path):
@@ -221,12 +245,18 @@ def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):
     data = pa.table({"id": np.arange(20_000), "x": np.random.default_rng(0).random(20_000), "y": np.zeros(20_000)})
     create(path, data, indexes=[], per_file=5000).create_scalar_index("x", "BTREE")
     size = sum(size for file, size in sizes(path).items() if "_indices" in file.parts)
+    lance.dataset(path).create_scalar_index("id", "BTREE")
     remap("maintain", path, "--by", "id", "--target-rows", 5000)
     update = lance.dataset(path).merge_insert("id").when_matched_update_all().write_mode("rewrite_columns")
     update.execute(pa.table({"id": [7], "x": [2.0]}))
-    report = remap("maintain", path, "--budget", size // 2)
-    assert report["due"] and report["unindexed_rows"] == 5000 and report["bytes_written"] == 0
-    assert 'adding updated rows to index "x_idx" writes about' in str(report["reasons"])
+    append(path, data.slice(0, 5000).set_column(0, "id", [np.arange(20_000, 25_000)]))
+    lance.dataset(path).cleanup_old_versions(timedelta(0), delete_unverified=True)
+    for added in [size, 0]:
+        report = remap("maintain", path, "--budget", size // 2)
+        assert report["due"] and report["unindexed_rows"] == 5000 and report["bytes_written"] <= added
+        assert str(report["reasons"]).count('adding updated rows to index "x_idx" writes at least') == 1
+    assert set().union(*segments(path)["x_idx"]) == live(path) - {0}
+    assert set().union(*segments(path)["id_idx"]) == live(path)
     converge(path, "--budget", 2 * size, budget=2 * size, names=[])
     assert set().union(*segments(path)["x_idx"]) >= live(path)
     assert lance.dataset(path).to_table(filter="x > 1")["id"].to_pylist() == [7]
@@ -244,5 +274,25 @@ def test_a_segment_that_outgrows_the_budget_is_tried_once(path):
     budget = 100_000
     assert_stops(path, "segments", budget, "--by", "id", "--target-rows", 5000, "--budget", budget)
     assert not statuses(remap("maintain", path), "segments")
-    assert statuses(remap("maintain", path, "--budget", 10 * budget), "segments") == ["committed"]
+    for first in range(20_000, 50_000, 5000):
+        append(path, lean.set_column(0, "id", [np.arange(first, first + 5000)]))
+        assert "stopped" not in statuses(remap("maintain", path), "segments")
+    assert len(segments(path)["x_idx"]) <= 6
+    assert "committed" in statuses(remap("maintain", path, "--budget", 10 * budget), "segments")
     assert_idle(path)
+
+
+def test_a_catch_up_of_unknown_size_is_tried_once(path):
+    """Old releases of Lance left the sizes of index files out of the manifest."""
+    script = f"""
+import lance, numpy, pyarrow
+data = pyarrow.table({{"id": numpy.arange(40_000), "x": numpy.random.default_rng(0).random(40_000)}})
+ds = lance.write_dataset(data, {str(path)!r}, max_rows_per_file=20_000, data_storage_version="2.1")
+ds.create_scalar_index("x", "BTREE")
+"""
+    subprocess.run([os.environ["OLD_PYLANCE_PYTHON"], "-c", script], check=True)
+    remap("recluster", path, "--defer")
+    assert_stops(path, "catch_up", 200_000, "--budget", 200_000)
+    again = remap("maintain", path)
+    assert not statuses(again, "catch_up") and "up to date writes at least" in str(again["reasons"])
+    assert remap("maintain", path, "--budget", "1MiB")["within_policy"]

@@ -54,7 +54,7 @@ func (o CommitOptions) resumeOrCheckAndCommit(
 		return o.commitPlan(ctx, latest, options, plan)
 	}
 	outcome, err := o.finishJob(ctx, j, options)
-	if _, refusesValue := errors.AsType[*reindex.BuildRefusal](err); refusesValue {
+	if _, refusesValue := errors.AsType[*reindex.BuildRefusal](err); refusesValue || isStopped(err) {
 		j.AbortOrWarn(ctx, options) // no later run could finish it
 	} else if isRefusal(err) {
 		o.warn(fmt.Sprintf("job %s stays with its finished work; remap job abort removes it", j.ID))
@@ -126,7 +126,7 @@ func (o CommitOptions) saveAndFinish(
 		return nil, err
 	}
 	outcome, err := o.finishJob(ctx, j, options)
-	if isRefusal(err) {
+	if isRefusal(err) || isStopped(err) {
 		j.AbortOrWarn(ctx, options)
 	}
 	return outcome.Outcome, err

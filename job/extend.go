@@ -57,6 +57,14 @@ func (o IndexesOptions) planExtension(
 		return extension{}, err
 	}
 	gaps = slices.DeleteFunc(gaps, func(gap reindex.Gap) bool { return slices.Contains(spec.Withdraw, gap.Name) })
+	for i, gap := range gaps {
+		if !slices.Contains(o.keepsSegments, gap.Name) {
+			continue
+		}
+		if err := gaps[i].LeaveOutUpdated(ctx, latest); err != nil {
+			return extension{}, err
+		}
+	}
 	choices, err := reindex.ChooseToClose(latest, gaps, taskBytes)
 	if err != nil {
 		return extension{}, err

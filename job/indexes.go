@@ -42,6 +42,9 @@ type IndexesOptions struct {
 	TaskBytes int64
 	// BTreeRanges is for [PlanIndexJob], and as in [ReclusterOptions].
 	BTreeRanges bool
+
+	// keepsSegments names the indexes that Extend leaves without updated rows, so as to rewrite none of their segments.
+	keepsSegments []string
 }
 
 // Indexes rewrites every index segment that holds old addresses, and trims the

@@ -108,12 +108,12 @@ type maintenance struct {
 	// now is the verdict on the latest version that the run has seen.
 	now    *maintain.Verdict
 	report *MaintainReport
-	// recorded is what the steps in the report have taken of the budget.
-	recorded int64
 	// left has the fragments that this run does not try to move, or not again.
 	left *roaring.Bitmap
 	// obstacles say what has kept this run from some work.
 	obstacles []string
+	// unaffordable has the bytes of each work on segments that no run has room for.
+	unaffordable map[string]int64
 }
 
 func (o MaintainOptions) beginMaintenance(ctx context.Context) (*maintenance, *table.Snapshot, error) {
@@ -129,7 +129,10 @@ func (o MaintainOptions) beginMaintenance(ctx context.Context) (*maintenance, *t
 		return nil, nil, err
 	}
 	report := &MaintainReport{Table: o.Table, Status: string(commit.NothingToDo), Steps: []MaintainStep{}}
-	return &maintenance{MaintainOptions: o, options: options, report: report, left: roaring.New()}, latest, nil
+	m := &maintenance{
+		MaintainOptions: o, options: options, report: report, left: roaring.New(), unaffordable: map[string]int64{},
+	}
+	return m, latest, nil
 }
 
 // eachOnce drops the warnings that each of a run's jobs would repeat.
@@ -283,15 +286,10 @@ func (m *maintenance) doSteps(ctx context.Context, steps ...func(context.Context
 // record adds a step to the report, unless it found nothing to do. It takes the step's own report or error, and
 // returns an error only if that ends the run. It then judges the table again.
 func (m *maintenance) record(ctx context.Context, step MaintainStep, done *CommitReport, err error) error {
-	taken := m.quota.Used() - m.recorded
-	m.recorded += taken
-	if err != nil {
-		step.BytesWritten = taken
-	}
 	switch {
 	case isStopped(err):
 		step.Status = statusStopped
-		step.Error = "its files came out larger than what was left of the budget, and are removed"
+		step.Error = "its files came out larger than what was left of the budget"
 	case isRefusal(err):
 		step.Status = statusRefused
 		step.Error = err.Error()

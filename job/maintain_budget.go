@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
-	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/maintain"
+	"github.com/rowremap/remap/internal/reindex"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -25,52 +27,56 @@ func (m *maintenance) canAfford(bytes int64) bool {
 
 func isStopped(err error) bool { return errors.Is(err, store.ErrQuota) }
 
-// indexWork does a step on indexes, or in a dry run plans it.
-type indexWork func(CommitOptions, commit.Options) (*CommitReport, error)
-
-// tryOut returns what a step would do.
-func (m *maintenance) tryOut(work indexWork) (*CommitReport, error) {
-	quiet := m.CommitOptions
-	quiet.DryRun = true
-	quiet.Warn = nil
-	options := m.options
-	options.DryRun = true
-	options.Warn = quiet.warn
-	return work(quiet, options)
+// tryOut returns what a plan would do to the indexes.
+func (m *maintenance) tryOut(ctx context.Context, plan *reindex.Plan) ([]reindex.Effect, error) {
+	trial := m.options
+	trial.DryRun = true
+	trial.Warn = func(string) {}
+	_, err := plan.Prepare(ctx, m.now.Snapshot, trial, reindex.Split{})
+	return plan.Indexes, err
 }
 
-// anyRunHasRoom takes the estimate of some work on segments. If no run has room, it notes that as an obstacle.
-func (m *maintenance) anyRunHasRoom(what string, estimate int64) bool {
-	bytes := m.judge.Notes.Growth.OfSegments(estimate)
-	if bytes > m.now.Budget {
-		m.obstacles = append(m.obstacles,
-			fmt.Sprintf("%s writes about %s, which is above the budget", what, byteSize(bytes)))
+// anyRunHasRoom takes the segments that some work replaces. If no run has room, it notes that for the report.
+func (m *maintenance) anyRunHasRoom(work string, replaced reindex.SegmentBytes) bool {
+	bytes := m.judge.Notes.Growth.OfSegments(replaced)
+	if bytes <= m.now.Budget {
+		delete(m.unaffordable, work)
+		return true
 	}
-	return bytes <= m.now.Budget
+	m.unaffordable[work] = bytes
+	return false
 }
 
-// hasRoomForSegments wants a margin, unless the work gets a whole budget.
-func (m *maintenance) hasRoomForSegments(estimate int64) bool {
-	bytes := m.judge.Notes.Growth.OfSegments(estimate)
-	withMargin := int64(float64(bytes) / maintain.IndexShare)
-	return m.canAfford(bytes) && m.canAfford(min(withMargin, m.now.Budget))
+func (m *maintenance) whyUnaffordable() (obstacles []string) {
+	for _, work := range slices.Sorted(maps.Keys(m.unaffordable)) {
+		obstacles = append(obstacles,
+			fmt.Sprintf("%s writes at least %s, which is above the budget", work, byteSize(m.unaffordable[work])))
+	}
+	return obstacles
 }
 
-// doIndexWork records a step that is expected to rewrite that many bytes, and reports whether the budget stopped it.
+// hasRoomFor wants a margin, unless the work gets a whole budget.
+func (m *maintenance) hasRoomFor(replaced reindex.SegmentBytes) bool {
+	bytes := m.judge.Notes.Growth.OfSegments(replaced)
+	withMargin := min(int64(float64(bytes)/maintain.IndexShare), m.now.Budget)
+	return m.canAfford(max(bytes, withMargin))
+}
+
+// doIndexWork records a step that replaces some segments, and reports whether the budget stopped it.
 func (m *maintenance) doIndexWork(
-	ctx context.Context, step MaintainStep, estimate int64, work indexWork,
+	ctx context.Context, step MaintainStep, replaced reindex.SegmentBytes, work func() (*CommitReport, error),
 ) (stopped bool, _ error) {
-	room := m.budgetLeft()
-	done, err := work(m.CommitOptions, m.options)
 	growth := &m.judge.Notes.Growth
-	switch {
-	case isStopped(err):
-		growth.LearnOfStoppedSegments(estimate, room, m.now.Budget)
-	case err != nil:
-	case m.DryRun:
-		err = m.quota.Take(estimate)
-	default:
-		growth.LearnOfSegments(estimate, room-m.budgetLeft(), m.now.Budget)
+	before := m.quota.Used()
+	done, err := work()
+	if err == nil && m.DryRun {
+		err = m.quota.Take(growth.OfSegments(replaced))
+	}
+	if err != nil {
+		step.BytesWritten = m.quota.Used() - before
+	}
+	if isStopped(err) {
+		growth.LearnOfStoppedSegments(m.now.Snapshot, replaced, m.now.Budget-before)
 	}
 	return isStopped(err), m.record(ctx, step, done, err)
 }

@@ -86,7 +86,8 @@ func (m *maintenance) trimHistory(ctx context.Context) error {
 const cleanupInterval = 20 * time.Hour
 
 func (m *maintenance) isCleanupDue(ctx context.Context) (bool, error) {
-	if m.judge.Notes.Cleaned.IsZero() || m.judge.Notes.Littered && time.Since(m.judge.Notes.Cleaned).Abs() > cleanupInterval {
+	notes := m.judge.Notes
+	if notes.Cleaned.IsZero() || notes.Littered && time.Since(notes.Cleaned).Abs() > cleanupInterval {
 		return true, nil
 	}
 	// The folder of a job is the sign that a process died.

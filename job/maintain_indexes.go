@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -44,6 +45,9 @@ func (m *maintenance) catchUpFirst(ctx context.Context) error {
 // mendIndexes covers the rows that no move has, and then merges segments. It goes on until it finds nothing to do,
 // since another writer may have brought more meanwhile, and what a budget left out may fit once the rest is done.
 func (m *maintenance) mendIndexes(ctx context.Context) error {
+	if !m.areIndexesChecked() {
+		m.judge.Notes.Unextended = nil
+	}
 	const mostRounds = 4
 	for round := 0; round < mostRounds && !m.areIndexesChecked(); round++ {
 		first := len(m.report.Steps)
@@ -59,7 +63,7 @@ func (m *maintenance) mendIndexes(ctx context.Context) error {
 		}
 		steps := m.report.Steps[first:]
 		isRefused := func(step MaintainStep) bool { return step.Status == statusRefused }
-		if m.DryRun || m.doIndexesWait() || slices.ContainsFunc(steps, isRefused) {
+		if m.DryRun || m.doIndexesWait() || len(m.unaffordable) > 0 || slices.ContainsFunc(steps, isRefused) {
 			return nil
 		}
 		if len(steps) == 0 {
@@ -75,40 +79,30 @@ func (m *maintenance) indexSpec() reindex.Spec {
 
 // coverRows takes of the budget only for the segments that it must rewrite, which have old entries of updated rows.
 func (m *maintenance) coverRows(ctx context.Context) error {
-	m.judge.Notes.Unextended = nil
-	m.judge.Notes.CoverWaits = false
+	notes := m.judge.Notes
+	notes.CoverWaits = false
 	lacking := m.lackingFragments()
 	if lacking.IsEmpty() {
 		return nil
 	}
 	step := MaintainStep{Kind: "cover", Why: "indexes lack these rows", Fragments: lacking.ToArray()}
 	step.Rows = reindex.LiveRows(m.now.Snapshot.FragmentsIn(lacking))
-	spec := m.indexSpec()
-	work := func(o CommitOptions, options commit.Options) (*CommitReport, error) {
-		extension := IndexesOptions{CommitOptions: o, Extend: true}
-		if m.DryRun {
-			extension.Fragments = step.Fragments
-		}
-		done, err := extension.extend(ctx, m.now.Snapshot, options, spec)
+	extension := IndexesOptions{CommitOptions: m.CommitOptions, Extend: true}
+	if m.DryRun {
+		extension.Fragments = step.Fragments
+	}
+	replaced, err := m.fitToBudget(ctx, &extension)
+	if err != nil {
+		return m.record(ctx, step, nil, err)
+	}
+	stopped, err := m.doIndexWork(ctx, step, replaced, func() (*CommitReport, error) {
+		done, err := extension.extend(ctx, m.now.Snapshot, m.options, m.indexSpec())
 		if err == nil {
 			m.noteUnextended(done.Unindexed)
 		}
 		return done, err
-	}
-
-	var estimate int64
-	if m.now.Budget > 0 {
-		planned, err := m.tryOut(work)
-		if err != nil {
-			return m.record(ctx, step, nil, err)
-		}
-		var waiting []string
-		estimate, waiting = m.admitRewrites(planned.Effects)
-		m.judge.Notes.CoverWaits = len(waiting) > 0
-		spec.Withdraw = slices.Sorted(slices.Values(append(waiting, spec.Withdraw...)))
-	}
-	stopped, err := m.doIndexWork(ctx, step, estimate, work)
-	m.judge.Notes.CoverWaits = m.judge.Notes.CoverWaits || stopped
+	})
+	notes.CoverWaits = notes.CoverWaits || stopped
 	return err
 }
 
@@ -128,20 +122,34 @@ func (m *maintenance) lackingFragments() *roaring.Bitmap {
 	return lacking
 }
 
-// admitRewrites returns the estimate of those in an extension that the budget has room for, and the other indexes.
-func (m *maintenance) admitRewrites(effects []IndexEffect) (estimate int64, waiting []string) {
+// fitToBudget has an extension keep the segments that there is no room to rewrite, and returns the others.
+func (m *maintenance) fitToBudget(ctx context.Context, o *IndexesOptions) (reindex.SegmentBytes, error) {
+	replaced := reindex.SegmentBytes{}
+	if m.now.Budget == 0 {
+		return replaced, nil
+	}
+	planned, err := o.planExtension(ctx, m.now.Snapshot, m.indexSpec(), 0)
+	if err != nil {
+		return nil, err
+	}
+	effects, err := m.tryOut(ctx, planned.plan)
+	if err != nil {
+		return nil, err
+	}
 	for _, effect := range effects {
-		if effect.SegmentsReplaced == 0 {
-			continue
-		}
-		what := fmt.Sprintf("adding updated rows to index %q", effect.Name)
-		if m.anyRunHasRoom(what, effect.WriteBytes) && m.hasRoomForSegments(estimate+effect.WriteBytes) {
-			estimate += effect.WriteBytes
-		} else {
-			waiting = append(waiting, effect.Name)
+		withIt := maps.Clone(replaced)
+		maps.Copy(withIt, effect.Replaces)
+		switch {
+		case !m.anyRunHasRoom(fmt.Sprintf("adding updated rows to index %q", effect.Name), effect.Replaces):
+			o.keepsSegments = append(o.keepsSegments, effect.Name)
+		case !m.hasRoomFor(withIt):
+			o.keepsSegments = append(o.keepsSegments, effect.Name)
+			m.judge.Notes.CoverWaits = true
+		default:
+			replaced = withIt
 		}
 	}
-	return estimate, waiting
+	return replaced, nil
 }
 
 func (m *maintenance) noteUnextended(left []Unindexed) {
@@ -174,24 +182,25 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 	if m.hasHistory() {
 		step = MaintainStep{Kind: "catch_up", Why: "indexes hold addresses from before a deferred move"}
 	}
-	work := func(o CommitOptions, options commit.Options) (*CommitReport, error) {
-		return o.catchUp(ctx, m.now.Snapshot, options, m.indexSpec(), m.now.Upkeep())
-	}
+	upkeep := m.now.Upkeep()
 	m.judge.Notes.IndexesWait = false
-
-	var estimate int64
+	replaced := reindex.SegmentBytes{}
 	if m.now.Budget > 0 {
-		planned, err := m.tryOut(work)
-		if err != nil || planned.Status == string(commit.NothingToDo) {
-			return m.record(ctx, step, planned, err)
+		effects, err := m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), upkeep))
+		if err != nil {
+			return m.record(ctx, step, nil, err)
 		}
-		estimate = writeBytes(planned.Effects)
-		if !m.anyRunHasRoom("bringing the indexes up to date", estimate) || !m.hasRoomForSegments(estimate) {
+		for _, effect := range effects {
+			maps.Copy(replaced, effect.Replaces)
+		}
+		if !m.anyRunHasRoom("bringing the indexes up to date", replaced) || !m.hasRoomFor(replaced) {
 			m.judge.Notes.IndexesWait = true
 			return nil
 		}
 	}
-	stopped, err := m.doIndexWork(ctx, step, estimate, work)
+	stopped, err := m.doIndexWork(ctx, step, replaced, func() (*CommitReport, error) {
+		return m.catchUp(ctx, m.now.Snapshot, m.options, m.indexSpec(), upkeep)
+	})
 	m.judge.Notes.IndexesWait = stopped
 	return err
 }

@@ -108,6 +108,7 @@ func (m *moves) do(ctx context.Context, piece pick.Piece) error {
 	done, err := m.finishMove(ctx, j, &step)
 	growth := &m.judge.Notes.Growth
 	if isStopped(err) {
+		j.AbortOrWarn(ctx, m.options)
 		growth.LearnOfStop(m.now.Snapshot, piece, room, m.now.Budget)
 	}
 	if err != nil {
@@ -192,14 +193,16 @@ func (m *moves) passOver(piece pick.Piece, bytes int64) {
 	}
 }
 
-// finishMove gives the step the bytes of the data files. A job that cannot commit is removed.
+// finishMove gives the step the bytes of the data files. A job that is refused is removed.
 func (m *maintenance) finishMove(ctx context.Context, j *engine.Job, step *MaintainStep) (*CommitReport, error) {
+	before := m.quota.Used()
 	outcome, err := m.finishJob(ctx, j, m.options)
 	if isRefusal(err) {
 		j.AbortOrWarn(ctx, m.options)
 	}
 	done, err := m.CommitOptions.report(outcome.Outcome, err)
 	if err != nil {
+		step.BytesWritten = m.quota.Used() - before
 		return nil, err
 	}
 	step.BytesWritten = outcome.BytesWritten
@@ -242,23 +245,33 @@ func (m *maintenance) finishEarlierJob(ctx context.Context, j *engine.Job, spec 
 		j.AbortOrWarn(ctx, m.options)
 		return nil
 	}
-	if !m.canAfford(planned.WriteBytes) {
-		m.left.AddMany(spec.Fragments)
-		m.obstacles = append(m.obstacles, fmt.Sprintf("the unfinished job %s writes about %s, which is more than is "+
-			"left of the budget; remap job work and commit finish it, and remap job abort removes it",
-			j.ID, byteSize(planned.WriteBytes)))
+	piece := pick.Piece{Groups: [][]uint32{spec.Fragments}, SourceBytes: planned.WriteBytes}
+	for _, group := range planned.Groups {
+		piece.LiveRows += group.LiveRows
+	}
+	if bytes := max(planned.WriteBytes, m.now.LeastOf(spec.Fragments)); !m.canAfford(bytes) {
+		m.leaveToWorkers(j, piece, bytes)
 		return nil
 	}
-	step := m.describePiece(pick.Piece{Groups: [][]uint32{spec.Fragments}})
+	step := m.describePiece(piece)
 	step.Why = "an earlier run began to move them"
-	for _, group := range planned.Groups {
-		step.Rows += group.LiveRows
-	}
+	room := m.budgetLeft()
 	done, err := m.finishMove(ctx, j, &step)
 	if _, refusesValue := errors.AsType[*reindex.BuildRefusal](err); refusesValue {
 		return nil // the piece is planned again, and then without that index
 	}
+	if isStopped(err) {
+		m.judge.Notes.Growth.LearnOfStop(m.now.Snapshot, piece, room, m.now.Budget)
+		m.leaveToWorkers(j, piece, room)
+	}
 	return m.record(ctx, step, done, err)
+}
+
+// leaveToWorkers keeps a job that the budget has no room for, since other processes may be at work on it.
+func (m *maintenance) leaveToWorkers(j *engine.Job, piece pick.Piece, bytes int64) {
+	m.left.AddMany(piece.Sources())
+	m.obstacles = append(m.obstacles, fmt.Sprintf("the unfinished job %s writes at least %s, for which the budget "+
+		"has no room; remap job work and commit finish it, and remap job abort removes it", j.ID, byteSize(bytes)))
 }
 
 // rehearseMoves plans each piece on the present version. Those along a curve that is yet to be fitted are

@@ -93,7 +93,7 @@ type MaintainStep struct {
 	Fragments []uint32 `json:"fragments,omitempty"`
 	Rows      int64    `json:"rows,omitempty"`
 	// BytesWritten has IndexBytesWritten in it. A dry run estimates them.
-	// A step with an Error has removed its files again.
+	// A step with an Error has written them in vain.
 	BytesWritten      int64 `json:"bytes_written"`
 	IndexBytesWritten int64 `json:"index_bytes_written"`
 }
@@ -169,7 +169,7 @@ func (m *maintenance) finishReport(ctx context.Context) (*MaintainReport, error)
 		r.isDue(fmt.Sprintf("view %q lags", name))
 	}
 	r.Reasons = append(r.Reasons, problems...)
-	for _, obstacle := range m.obstacles {
+	for _, obstacle := range append(m.obstacles, m.whyUnaffordable()...) {
 		m.warn(obstacle)
 		if !slices.Contains(r.Reasons, obstacle) {
 			r.isDue(obstacle)

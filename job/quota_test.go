@@ -57,6 +57,7 @@ func TestAQuotaCountsAllThatAMoveLeavesAndStopsItCleanly(t *testing.T) {
 				if _, err := Recluster(t.Context(), o); !errors.Is(err, store.ErrQuota) || o.quota.Used() > limit {
 					t.Fatalf("with %d of %d bytes: %v", limit, needed, err)
 				}
+				testkit.Must(AbortJob(t.Context(), JobOptions{CommitOptions: s.options()}))
 				if s.tableBytes() != before || len(s.litter()) > 0 || !slices.Equal(s.content(), want) {
 					t.Fatalf("with %d of %d bytes the table differs, or has %v", limit, needed, s.litter())
 				}

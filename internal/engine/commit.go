@@ -102,11 +102,10 @@ func (j *Job) guardAttempts() commit.Edit {
 	}
 }
 
-// Finish does all that is left of a job in this process. After a conflict, or at the end of its quota,
-// it removes the job.
+// Finish does all that is left of a job in this process. After a conflict it removes the job.
 func (j *Job) Finish(ctx context.Context, options commit.Options, resources Resources) (Outcome, error) {
 	outcome, err := j.workAndCommit(ctx, options, resources)
-	if errors.Is(err, errs.ErrConflict) || errors.Is(err, store.ErrQuota) {
+	if errors.Is(err, errs.ErrConflict) {
 		j.AbortOrWarn(ctx, options)
 	}
 	return outcome, err

@@ -1,25 +1,32 @@
 package maintain
 
 import (
-	"math"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pick"
+	"github.com/rowremap/remap/internal/reindex"
 )
 
 // Growth is what the steps under a budget have shown: rows may take several times the room in their new order,
-// and the more so the more fragments are mixed. It is zero for a new key.
+// and the more so the more fragments are mixed. It starts anew with another key, or other columns or indexes.
 type Growth struct {
+	// Shape is a digest of the columns and indexes.
+	Shape string `json:"shape,omitempty"`
 	// Factor is the most by which a piece has exceeded the size of its sources.
 	Factor float64 `json:"factor"`
 	// RowBytes is what a row has taken of late, with its index entries.
 	RowBytes float64 `json:"row_bytes"`
 	// Measured is the most that a piece has written since one was stopped.
 	Measured int64 `json:"measured"`
-	// Stopped has the least factor by which the sources of stopped pieces grow, by their first data file.
-	Stopped map[string]float64 `json:"stopped,omitempty"`
-	// Segments is the factor by which the last work on segments has exceeded its estimate.
-	Segments float64 `json:"segments,omitempty"`
+	// Rows has the least that a row of a stopped piece takes, by the first data file of its fragment.
+	Rows map[string]float64 `json:"stopped_rows,omitempty"`
+	// Segments has the least that those of stopped steps take when they are written again.
+	Segments reindex.SegmentBytes `json:"stopped_segments,omitempty"`
 }
 
 const (
@@ -29,38 +36,36 @@ const (
 	pieceStep = 3
 )
 
-// isTelling is false of a step so small that its footers would mislead.
-func isTelling(bytes, budget int64) bool { return budget > 0 && bytes >= budget/(4*firstShare) }
-
-// Learn takes the bytes that a piece has written.
-func (g *Growth) Learn(piece pick.Piece, written, budget int64) {
-	if piece.LiveRows == 0 || !isTelling(max(piece.Bytes, written), budget) {
-		return
+// follow forgets what does not hold for a version.
+func (g *Growth) follow(s *table.Snapshot) {
+	if shape := shapeOf(s); shape != g.Shape {
+		*g = Growth{Shape: shape}
 	}
-	// A small piece grows less than a large one, so the figure falls only slowly.
-	const kept = 0.95
-	g.RowBytes = max(float64(written)/float64(piece.LiveRows), kept*g.RowBytes)
-	g.Factor = max(g.Factor, float64(written)/float64(piece.SourceBytes))
-	g.Measured = max(g.Measured, written)
+	present := map[string]bool{}
+	for _, fragment := range s.Manifest.Fragments {
+		present[firstFile(s, uint32(fragment.Id))] = true
+	}
+	for _, entry := range s.Indices {
+		present[table.UUIDText(entry.Uuid)] = true
+	}
+	maps.DeleteFunc(g.Rows, func(file string, _ float64) bool { return !present[file] })
+	maps.DeleteFunc(g.Segments, func(id string, _ int64) bool { return !present[id] })
 }
 
-// LearnOfStop takes a piece that has not fitted some room. No later run tries it in as little.
-func (g *Growth) LearnOfStop(s *table.Snapshot, piece pick.Piece, room, budget int64) {
-	g.Learn(piece, room, budget)
-	g.Measured = min(g.Measured, budget/(2*pieceStep))
-
-	sources := piece.Sources()
-	factor := float64(room) / float64(piece.SourceBytes)
-	if len(sources) == 1 && room == budget {
-		factor *= 2 // only a larger budget helps, and the one that is advised should be enough
+func shapeOf(s *table.Snapshot) string {
+	hash := sha256.New()
+	for _, field := range s.Manifest.Fields {
+		fmt.Fprintln(hash, field.Id)
 	}
-	if g.Stopped == nil {
-		g.Stopped = map[string]float64{}
+	var names []string
+	for _, entry := range s.Indices {
+		if !table.IsSystemIndex(entry.Name) {
+			names = append(names, entry.Name)
+		}
 	}
-	for _, id := range sources {
-		file := firstFile(s, id)
-		g.Stopped[file] = max(g.Stopped[file], 1) * factor
-	}
+	slices.Sort(names)
+	fmt.Fprintf(hash, "%q", slices.Compact(names))
+	return hex.EncodeToString(hash.Sum(nil))
 }
 
 // firstFile tells a fragment from one that has its id after an overwrite.
@@ -72,20 +77,47 @@ func firstFile(s *table.Snapshot, id uint32) string {
 	return files[0].Path
 }
 
-// markStopped gives fragments their least growth, and forgets that of all others.
-func (g *Growth) markStopped(s *table.Snapshot, fragments []pick.Fragment) {
-	if len(g.Stopped) == 0 {
+// Learn takes the bytes that a piece has written. The footers of a small one would mislead.
+func (g *Growth) Learn(piece pick.Piece, written, budget int64) {
+	if budget == 0 || piece.LiveRows == 0 || max(piece.Bytes, written) < budget/(4*firstShare) {
 		return
 	}
-	kept := map[string]float64{}
-	for i, f := range fragments {
-		file := firstFile(s, f.ID)
-		if factor, known := g.Stopped[file]; known {
-			fragments[i].LeastGrowth = factor
-			kept[file] = factor
+	// A small piece grows less than a large one, so the figure falls only slowly.
+	const kept = 0.95
+	g.RowBytes = max(float64(written)/float64(piece.LiveRows), kept*g.RowBytes)
+	g.Factor = max(g.Factor, float64(written)/float64(max(piece.SourceBytes, 1)))
+	g.Measured = max(g.Measured, written)
+}
+
+// LearnOfStop takes a piece that has not fitted some room. No later run tries it in as little.
+func (g *Growth) LearnOfStop(s *table.Snapshot, piece pick.Piece, room, budget int64) {
+	g.Learn(piece, room, budget)
+	g.Measured = min(g.Measured, budget/(2*pieceStep))
+
+	sources := piece.Sources()
+	// A byte more than the room survives rounding.
+	rowBytes := float64(room+2) / float64(max(piece.LiveRows, 1))
+	if len(sources) == 1 && room == budget {
+		rowBytes *= 2 // only a larger budget helps, and one that is just a little larger would be spent in vain
+	}
+	if g.Rows == nil {
+		g.Rows = map[string]float64{}
+	}
+	for _, id := range sources {
+		file := firstFile(s, id)
+		g.Rows[file] = max(g.Rows[file], rowBytes)
+	}
+}
+
+// LeastOf returns the bytes that moving some fragments is known to take.
+func (v *Verdict) LeastOf(ids []uint32) int64 {
+	var bytes float64
+	for _, f := range v.Survey.Fragments {
+		if f.LeastRowBytes > 0 && slices.Contains(ids, f.ID) {
+			bytes += f.LeastRowBytes * float64(f.LiveRows())
 		}
 	}
-	g.Stopped = kept
+	return int64(bytes)
 }
 
 // mostPiece lets pieces become larger only step by step.
@@ -95,21 +127,28 @@ func (g Growth) mostPiece(budget int64) int64 { return max(budget/firstShare, pi
 // of a column become too many for a dictionary.
 func (g Growth) caution() float64 { return min(max(g.Factor, 1), 1.8) }
 
-// OfSegments corrects the estimate of some work on them.
-func (g Growth) OfSegments(estimate int64) int64 {
-	return int64(math.Ceil(float64(estimate) * max(g.Segments, 1)))
-}
-
-// LearnOfSegments takes the bytes that some work on them has written.
-func (g *Growth) LearnOfSegments(estimate, written, budget int64) {
-	if estimate > 0 && isTelling(max(g.OfSegments(estimate), written), budget) {
-		g.Segments = float64(written) / float64(estimate)
+// OfSegments returns what writing some again takes. It is given an estimate for each.
+func (g Growth) OfSegments(estimates reindex.SegmentBytes) (bytes int64) {
+	for id, estimate := range estimates {
+		bytes += max(estimate, g.Segments[id])
 	}
+	return bytes
 }
 
-// LearnOfStoppedSegments takes work that has not fitted some room.
-func (g *Growth) LearnOfStoppedSegments(estimate, room, budget int64) {
-	if estimate > 0 && isTelling(room, budget) {
-		g.Segments = max(g.Segments, float64(room+1)/float64(estimate))
+// LearnOfStoppedSegments takes those that have not fitted some room. It blames each by the size of its files.
+func (g *Growth) LearnOfStoppedSegments(s *table.Snapshot, estimates reindex.SegmentBytes, room int64) {
+	if g.Segments == nil {
+		g.Segments = reindex.SegmentBytes{}
+	}
+	// Old writers left the sizes out, and their segments then share alike.
+	stored := reindex.StoredBytes(s)
+	var all int64
+	for id := range estimates {
+		all += stored[id] + 1
+	}
+	missing := max(room-g.OfSegments(estimates), 0)
+	for id, estimate := range estimates {
+		share := float64(stored[id]+1) / float64(all)
+		g.Segments[id] = max(estimate, g.Segments[id]) + int64(share*float64(missing)) + 1
 	}
 }

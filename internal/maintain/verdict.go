@@ -77,7 +77,7 @@ func (j *Judge) Judge(ctx context.Context, s *table.Snapshot) (*Verdict, error) 
 	if err := v.findKeys(ctx); err != nil {
 		return nil, err
 	}
-	j.Notes.Growth.markStopped(s, v.Survey.Fragments)
+	v.recallGrowth()
 	v.pick()
 	// Nothing can be due within classes if nothing is without them.
 	if v.Due.IsEmpty() {
@@ -170,6 +170,18 @@ func (v *Verdict) findKeys(ctx context.Context) error {
 	return nil
 }
 
+// recallGrowth gives the fragments of the survey what stopped pieces have shown.
+func (v *Verdict) recallGrowth() {
+	if v.Budget == 0 {
+		return
+	}
+	growth := &v.notes.Growth
+	growth.follow(v.Snapshot)
+	for i, f := range v.Survey.Fragments {
+		v.Survey.Fragments[i].LeastRowBytes = growth.Rows[firstFile(v.Snapshot, f.ID)]
+	}
+}
+
 // pick fills in ordered, Unsortable and Due.
 func (v *Verdict) pick() {
 	canSort := v.Request.SpillRowIDs || v.Snapshot.SpillsLineage()
@@ -227,7 +239,8 @@ const IndexShare = 0.7
 func (v *Verdict) Upkeep() *reindex.Upkeep {
 	upkeep := &reindex.Upkeep{MostSegments: v.MostSegments()}
 	if v.Budget > 0 {
-		upkeep.MostBytes = max(int64(IndexShare*float64(v.Budget)/max(v.notes.Growth.Segments, 1)), 1)
+		upkeep.MostBytes = max(int64(IndexShare*float64(v.Budget)), 1)
+		upkeep.LeastBytes = v.notes.Growth.Segments
 	}
 	if v.Budget > 0 && v.Due.DueBytes > 0 {
 		const leeway = 4

@@ -22,8 +22,8 @@ type Fragment struct {
 	Files int
 	// WastedBytes is the part of Bytes that its rows would not take along: footers and dropped columns.
 	WastedBytes int64
-	// LeastGrowth, if above 1, is a factor by which its rows are known to grow when they move.
-	LeastGrowth float64
+	// LeastRowBytes, unless 0, is what a row is known to take when it moves, with its index entries.
+	LeastRowBytes float64
 	// MostRows is how many rows as large as these a destination can hold, or 0 if that is no limit.
 	MostRows int64
 	// Full says that a compaction had to end it early, since stock Lance could not read more.

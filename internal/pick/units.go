@@ -88,7 +88,7 @@ func (p Policy) newUnit(f Fragment, span depth.Span) *unit {
 // costOf returns the bytes of a fragment's live rows, and what moving them is expected to write. Both are above 0.
 func (p Policy) costOf(f Fragment) (bytes, cost int64) {
 	rowBytes := float64(f.Bytes)/float64(max(f.Rows, 1)) + p.IndexRowBytes
-	bytes = int64(rowBytes*max(f.LeastGrowth, 1)*float64(f.LiveRows())) + 1
+	bytes = int64(max(rowBytes, f.LeastRowBytes)*float64(f.LiveRows())) + 1
 	grown := int64(min(rowBytes*p.Growth, p.GrownRowBytes) * float64(f.LiveRows()))
 	// Growth is a guess, and must not keep a fragment from moving by itself.
 	return bytes, max(bytes, min(grown, p.Budget))

@@ -19,6 +19,8 @@ type Effect struct {
 	Bytes      int64   `json:"bytes"`
 	WriteBytes int64   `json:"write_bytes,omitempty"`
 	Outline    Outline `json:"outline,omitzero"`
+	// Replaces has the part of WriteBytes that each replaced segment takes. A stored plan lacks it.
+	Replaces SegmentBytes `json:"-"`
 	Choice
 	Reason string `json:"reason,omitempty"`
 	// Tasks is how many share the writing of the new segments, or 0 if one does it.

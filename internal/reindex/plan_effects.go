@@ -114,6 +114,10 @@ func (c *Carry) noteInput(effect *Effect, input *SegmentInput) {
 		bytes *= 2 // it is written once as it is built
 	case !input.built:
 		effect.Outline.Replaced++
+		if effect.Replaces == nil {
+			effect.Replaces = SegmentBytes{}
+		}
+		effect.Replaces[input.UUID] = bytes
 	}
 	effect.WriteBytes += bytes
 }

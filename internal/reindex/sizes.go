@@ -12,6 +12,18 @@ import (
 
 // This file estimates the sizes of indexes from the manifest alone.
 
+// SegmentBytes has a size for each of some segments, by its uuid.
+type SegmentBytes map[string]int64
+
+// StoredBytes returns those of all of a version's segments.
+func StoredBytes(s *table.Snapshot) SegmentBytes {
+	stored := SegmentBytes{}
+	for _, entry := range s.Indices {
+		stored[table.UUIDText(entry.Uuid)] = entryBytes(entry)
+	}
+	return stored
+}
+
 // namedRows returns the physical rows of the live fragments that a segment names, and whether it names others too.
 // A bitmap that is damaged names none here, and is reported where it is needed.
 func namedRows(s *table.Snapshot, entry *pb.IndexMetadata) (rows int64, namesRetired bool) {
@@ -96,13 +108,10 @@ func zoneBytes(s *table.Snapshot, entry *pb.IndexMetadata) int64 {
 
 // NewBytes is the size of the segments that one version has, and an earlier one has not.
 func NewBytes(before, after *table.Snapshot) (bytes int64) {
-	old := map[string]bool{}
-	for _, entry := range before.Indices {
-		old[table.UUIDText(entry.Uuid)] = true
-	}
-	for _, entry := range after.Indices {
-		if !old[table.UUIDText(entry.Uuid)] {
-			bytes += entryBytes(entry)
+	old := StoredBytes(before)
+	for id, size := range StoredBytes(after) {
+		if _, isOld := old[id]; !isOld {
+			bytes += size
 		}
 	}
 	return bytes

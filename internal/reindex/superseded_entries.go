@@ -1,11 +1,13 @@
 package reindex
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"maps"
 	"slices"
+	"sort"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -54,6 +56,22 @@ func (c *Carry) addPurgesOf(ctx context.Context, segments, siblings []int) error
 		c.Tasks = append(c.Tasks, tasks...)
 	}
 	return nil
+}
+
+// LeaveOutUpdated narrows a gap to the newest fragments that can be covered without writing any segment anew.
+func (g *Gap) LeaveOutUpdated(ctx context.Context, s *table.Snapshot) error {
+	c, err := newCarry(ctx, CarryRequest{Head: s})
+	if err != nil {
+		return err
+	}
+	ids := g.Fragments.ToArray()
+	first := sort.Search(len(ids), func(i int) bool {
+		found, failure := c.withSupersededEntries(ctx, c.segmentsOf(g.Name), roaring.BitmapOf(ids[i:]...))
+		err = cmp.Or(err, failure)
+		return len(found) == 0
+	})
+	g.Fragments = roaring.BitmapOf(ids[first:]...)
+	return errs.At(err, "index %q", g.Name)
 }
 
 func (c *Carry) segmentsOf(name string) []int {

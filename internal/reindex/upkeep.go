@@ -14,6 +14,8 @@ type Upkeep struct {
 	MostSegments int
 	// MostBytes bounds what a job that moves nothing chooses to write, unless it is 0.
 	MostBytes int64
+	// LeastBytes has what writing some segments again is known to take.
+	LeastBytes SegmentBytes
 	// KeepsDead leaves segments with dead entries as they are, since more of their rows are due to move.
 	KeepsDead bool
 }
@@ -38,7 +40,10 @@ func (c *Carry) affordable(segments, written []int) []int {
 	}
 	own := c.bytesOf(c.segmentsOf(c.indexes.Segments[segments[0]].Index)...)
 	room := int64(float64(c.Choices.Upkeep.MostBytes) * float64(own) / float64(max(all, 1)))
-	bytesOf := func(i int) int64 { return liveBytes(c.Head, c.indexes.Segments[i].Entry) }
+	bytesOf := func(i int) int64 {
+		segment := c.indexes.Segments[i]
+		return max(liveBytes(c.Head, segment.Entry), c.Choices.Upkeep.LeastBytes[segment.UUID])
+	}
 	for _, i := range written {
 		room -= bytesOf(i)
 	}
