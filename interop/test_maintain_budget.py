@@ -16,6 +16,7 @@ from maintained import (
     assert_idle,
     assert_sound,
     create,
+    depth,
     kinds,
     live,
     maintain,
@@ -36,7 +37,7 @@ def converge(path, *flags, budget=BUDGET, names=NAMES):
     for runs in range(1, 31):
         before = sizes(path)
         report = remap("maintain", path, *flags)
-        assert written_since(path, before) <= budget, (runs, report)
+        assert written_since(path, before) <= budget and report["bytes_rewritten"] <= budget, (runs, report)
         if not report["due"]:
             assert_sound(path, want, names)
             assert_idle(path)
@@ -54,6 +55,17 @@ def test_runs_within_a_budget_reach_a_key_and_then_another(path):
     assert_clustered(path, "num", most=2)
     assert maintain(path, "--by", "id", "--budget", "none")["policy"]["budget"] == 0
     assert_clustered(path, "id", most=1)
+
+
+def test_nights_within_a_budget_keep_all_keys_shallow(path):
+    """Some merges take several nights, each of which brings rows over the whole range of the key."""
+    rng = np.random.default_rng(0)
+    for night in range(45):
+        data = wide(200 * night, 200, width=300).set_column(1, "key", [rng.integers(10**6, size=200)])
+        lance.write_dataset(data, path, mode="append" if night else "create")
+        report = remap("maintain", path, "--by", "key", "--budget", BUDGET)
+        assert report["depth"] <= 8 and 0 < report["bytes_rewritten"] <= BUDGET
+    assert depth(path) == report["depth"]
 
 
 def test_runs_within_a_budget_compact_a_table(path):
@@ -170,6 +182,8 @@ def test_a_fragment_that_outgrows_the_budget_is_tried_once(path):
     assert_stops(path, "sort", budget, "--by", "key", "--budget", budget)
     again = remap("maintain", path)
     assert again["status"] == "incomplete" and not statuses(again, "sort")
+    append(path, runs_of_values(100_000, 8, 200).set_column(0, "id", [np.arange(100_000, 200_000)]))
+    assert not statuses(remap("maintain", path), "sort")
     assert advised(again) > 2 * budget
     converge(path, "--budget", 4 * budget, budget=4 * budget, names=[])
     assert_clustered(path)
@@ -254,6 +268,7 @@ def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):
     for added in [size, 0]:
         report = remap("maintain", path, "--budget", size // 2)
         assert report["due"] and report["unindexed_rows"] == 5000 and report["bytes_written"] <= added
+        assert report["bytes_rewritten"] == 0
         assert str(report["reasons"]).count('adding updated rows to index "x_idx" writes at least') == 1
     assert set().union(*segments(path)["x_idx"]) == live(path) - {0}
     assert set().union(*segments(path)["id_idx"]) == live(path)

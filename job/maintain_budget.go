@@ -39,7 +39,7 @@ func (m *maintenance) tryOut(ctx context.Context, plan *reindex.Plan) ([]reindex
 // anyRunHasRoom takes the segments that some work replaces. If no run has room, it notes that for the report.
 func (m *maintenance) anyRunHasRoom(work string, replaced reindex.SegmentBytes) bool {
 	bytes := m.judge.Notes.Growth.OfSegments(replaced)
-	if bytes <= m.now.Budget {
+	if m.now.Budget == 0 || bytes <= m.now.Budget {
 		delete(m.unaffordable, work)
 		return true
 	}

@@ -125,7 +125,7 @@ func (m *maintenance) lackingFragments() *roaring.Bitmap {
 // fitToBudget has an extension keep the segments that there is no room to rewrite, and returns the others.
 func (m *maintenance) fitToBudget(ctx context.Context, o *IndexesOptions) (reindex.SegmentBytes, error) {
 	replaced := reindex.SegmentBytes{}
-	if m.now.Budget == 0 {
+	if m.now.Budget == 0 && !m.DryRun {
 		return replaced, nil
 	}
 	planned, err := o.planExtension(ctx, m.now.Snapshot, m.indexSpec(), 0)
@@ -185,7 +185,7 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 	upkeep := m.now.Upkeep()
 	m.judge.Notes.IndexesWait = false
 	replaced := reindex.SegmentBytes{}
-	if m.now.Budget > 0 {
+	if m.now.Budget > 0 || m.DryRun {
 		effects, err := m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), upkeep))
 		if err != nil {
 			return m.record(ctx, step, nil, err)
@@ -193,10 +193,10 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 		for _, effect := range effects {
 			maps.Copy(replaced, effect.Replaces)
 		}
-		if !m.anyRunHasRoom("bringing the indexes up to date", replaced) || !m.hasRoomFor(replaced) {
-			m.judge.Notes.IndexesWait = true
-			return nil
-		}
+	}
+	if !m.anyRunHasRoom("bringing the indexes up to date", replaced) || !m.hasRoomFor(replaced) {
+		m.judge.Notes.IndexesWait = true
+		return nil
 	}
 	stopped, err := m.doIndexWork(ctx, step, replaced, func() (*CommitReport, error) {
 		return m.catchUp(ctx, m.now.Snapshot, m.options, m.indexSpec(), upkeep)

@@ -106,16 +106,15 @@ func (m *moves) do(ctx context.Context, piece pick.Piece) error {
 	m.begun++
 	room := m.budgetLeft()
 	done, err := m.finishMove(ctx, j, &step)
-	growth := &m.judge.Notes.Growth
 	if isStopped(err) {
 		j.AbortOrWarn(ctx, m.options)
-		growth.LearnOfStop(m.now.Snapshot, piece, room, m.now.Budget)
+		m.now.LearnOfStop(piece, room)
 	}
 	if err != nil {
 		return m.fail(ctx, step, err)
 	}
 	if done.Status == string(commit.Committed) {
-		growth.Learn(piece, step.BytesWritten+done.IndexBytesWritten, m.now.Budget)
+		m.judge.Notes.Growth.Learn(piece, step.BytesWritten+done.IndexBytesWritten, m.now.Budget)
 	}
 	return m.record(ctx, step, done, nil)
 }
@@ -261,7 +260,7 @@ func (m *maintenance) finishEarlierJob(ctx context.Context, j *engine.Job, spec 
 		return nil // the piece is planned again, and then without that index
 	}
 	if isStopped(err) {
-		m.judge.Notes.Growth.LearnOfStop(m.now.Snapshot, piece, room, m.now.Budget)
+		m.now.LearnOfStop(piece, room)
 		m.leaveToWorkers(j, piece, room)
 	}
 	return m.record(ctx, step, done, err)

@@ -31,6 +31,8 @@ type MaintainReport struct {
 	// BytesWritten is that of all steps, in data files and indexes. IndexBytesWritten is a part of it.
 	BytesWritten      int64 `json:"bytes_written"`
 	IndexBytesWritten int64 `json:"index_bytes_written"`
+	// BytesRewritten is what a budget bounds. It leaves out the indexing of rows that do not move.
+	BytesRewritten int64 `json:"bytes_rewritten"`
 
 	// Due says that work is left for a later run, and DueBytes is about what its moves of rows will write.
 	Due      bool  `json:"due"`
@@ -152,6 +154,7 @@ func (m *maintenance) forecast(ctx context.Context) (_ *MaintainForecast, err er
 func (m *maintenance) finishReport(ctx context.Context) (*MaintainReport, error) {
 	r, v := m.report, m.now
 	r.Version = v.Snapshot.Version()
+	r.BytesRewritten = m.quota.Used()
 	r.Policy = &MaintainPolicy{
 		From: v.From, By: maintain.Names(v.By), Curve: v.Curve, ByIndex: v.ByIndex, MaxDepth: v.Depth(),
 		TargetRows: v.Sizes.Rows, TargetBytes: v.Sizes.Bytes, TargetByBudget: v.Sizes.ByBudget, Budget: v.Budget,

@@ -25,6 +25,8 @@ type Growth struct {
 	Measured int64 `json:"measured"`
 	// Rows has the least that a row of a stopped piece takes, by the first data file of its fragment.
 	Rows map[string]float64 `json:"stopped_rows,omitempty"`
+	// Sorting is the least factor by which a fragment has grown that was stopped while it was sorted alone.
+	Sorting float64 `json:"stopped_sorting,omitempty"`
 	// Segments has the least that those of stopped steps take when they are written again.
 	Segments reindex.SegmentBytes `json:"stopped_segments,omitempty"`
 }
@@ -90,22 +92,56 @@ func (g *Growth) Learn(piece pick.Piece, written, budget int64) {
 }
 
 // LearnOfStop takes a piece that has not fitted some room. No later run tries it in as little.
-func (g *Growth) LearnOfStop(s *table.Snapshot, piece pick.Piece, room, budget int64) {
-	g.Learn(piece, room, budget)
-	g.Measured = min(g.Measured, budget/(2*pieceStep))
+func (v *Verdict) LearnOfStop(piece pick.Piece, room int64) {
+	g := &v.notes.Growth
+	g.Learn(piece, room, v.Budget)
+	g.Measured = min(g.Measured, v.Budget/(2*pieceStep))
 
 	sources := piece.Sources()
 	// A byte more than the room survives rounding.
 	rowBytes := float64(room+2) / float64(max(piece.LiveRows, 1))
-	if len(sources) == 1 && room == budget {
+	if len(sources) == 1 {
+		v.learnOfLoneSort(sources[0], rowBytes)
+	}
+	if len(sources) == 1 && room == v.Budget {
 		rowBytes *= 2 // only a larger budget helps, and one that is just a little larger would be spent in vain
 	}
 	if g.Rows == nil {
 		g.Rows = map[string]float64{}
 	}
 	for _, id := range sources {
-		file := firstFile(s, id)
+		file := firstFile(v.Snapshot, id)
 		g.Rows[file] = max(g.Rows[file], rowBytes)
+	}
+}
+
+// learnOfLoneSort spares other unsorted fragments a trial of their own, which would take a budget for each.
+func (v *Verdict) learnOfLoneSort(id uint32, rowBytes float64) {
+	g := &v.notes.Growth
+	for _, f := range v.Survey.Fragments {
+		if f.ID == id && v.isUnsorted(f) && f.Bytes > 0 {
+			g.Sorting = max(g.Sorting, rowBytes/storedRowBytes(f))
+		}
+	}
+}
+
+func (v *Verdict) isUnsorted(f pick.Fragment) bool { return v.HasKey() && !f.Keys.Sorted }
+
+func storedRowBytes(f pick.Fragment) float64 { return float64(f.Bytes) / float64(max(f.Rows, 1)) }
+
+// recallGrowth gives the fragments of the survey what stopped pieces have shown.
+func (v *Verdict) recallGrowth() {
+	if v.Budget == 0 {
+		return
+	}
+	g := &v.notes.Growth
+	g.follow(v.Snapshot)
+	for i, f := range v.Survey.Fragments {
+		least := g.Rows[firstFile(v.Snapshot, f.ID)]
+		if v.isUnsorted(f) {
+			least = max(least, g.Sorting*storedRowBytes(f))
+		}
+		v.Survey.Fragments[i].LeastRowBytes = least
 	}
 }
 

@@ -170,18 +170,6 @@ func (v *Verdict) findKeys(ctx context.Context) error {
 	return nil
 }
 
-// recallGrowth gives the fragments of the survey what stopped pieces have shown.
-func (v *Verdict) recallGrowth() {
-	if v.Budget == 0 {
-		return
-	}
-	growth := &v.notes.Growth
-	growth.follow(v.Snapshot)
-	for i, f := range v.Survey.Fragments {
-		v.Survey.Fragments[i].LeastRowBytes = growth.Rows[firstFile(v.Snapshot, f.ID)]
-	}
-}
-
 // pick fills in ordered, Unsortable and Due.
 func (v *Verdict) pick() {
 	canSort := v.Request.SpillRowIDs || v.Snapshot.SpillsLineage()

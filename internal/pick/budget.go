@@ -3,6 +3,8 @@ package pick
 import (
 	"cmp"
 	"slices"
+
+	"github.com/rowremap/remap/internal/depth"
 )
 
 // FragmentsPerBudget is how many destinations a budget should have room for. Sorting within a budget is a merge
@@ -77,7 +79,8 @@ func (p Policy) partOf(u *unit, room int64) *unit {
 		}
 		return join(leading(flawed[first:], room), 0)
 	}
-	// Runs are merged from the lowest key on. What a part leaves of a wide fragment is taken up by the next.
+	// Runs are merged in the order of the keys. What a part leaves of a wide fragment is taken up by the next.
+	sound = fromDeepest(sound)
 	for len(sound) > 1 && !p.belongTogether(sound[0], sound[1]) {
 		sound = sound[1:]
 	}
@@ -101,6 +104,17 @@ func (p Policy) partOf(u *unit, room int64) *unit {
 		}
 	}
 	return nil
+}
+
+// fromDeepest leaves out the units that end before the first key where the most overlap. A merge that always began
+// at the lowest key would never reach the highest, since each night's rows make the lowest due again.
+func fromDeepest(units []*unit) []*unit {
+	profile := depth.ProfileOf(spansOf(units))
+	if profile.Worst() <= 1 {
+		return units
+	}
+	deepest := slices.Index(profile, profile.Worst())
+	return slices.DeleteFunc(units, func(u *unit) bool { return u.span.High <= deepest })
 }
 
 func (p Policy) belongTogether(a, b *unit) bool {

@@ -173,7 +173,7 @@ func TestNightsKeepTheDepthAndWriteLittle(t *testing.T) {
 
 func TestRunsWithinABudgetConverge(t *testing.T) {
 	for _, c := range []struct{ fragments, budgetRows, maxDepth, mostWrites int }{
-		{10, 2500, 4, 2}, {10, 1200, 1, 3}, {20, 4000, 1, 3}, {100, 8000, 4, 3}, {100, 3000, 1, 5},
+		{10, 2500, 4, 2}, {10, 1200, 1, 4}, {20, 4000, 1, 3}, {100, 8000, 4, 3}, {100, 3000, 1, 5},
 	} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			l := newLivingTable(t, 1<<20)
@@ -236,5 +236,28 @@ func TestCompactionAloneWritesLittle(t *testing.T) {
 	}
 	if l.written > 5*l.appended {
 		t.Errorf("%d rows written for %d", l.written, l.appended)
+	}
+}
+
+func TestNightsWithinABudgetKeepAllKeysShallow(t *testing.T) {
+	for _, c := range []struct{ appendsInBudget, nights, mostDepth int }{
+		{6, 60, 8}, {8, 150, 8}, {12, 150, 8}, {30, 150, 6},
+	} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			l := newLivingTable(t, 1<<20)
+			l.setBudget(int64(100 * c.appendsInBudget))
+			worst, sum := 0, 0
+			for range c.nights {
+				l.appendRows(100, l.random.Uint32)
+				l.maintain()
+				worst = max(worst, l.depth())
+				sum += l.depth()
+			}
+			t.Logf("each row was written %.2f times, and the depth was %.1f on average and %d at worst",
+				float64(l.written)/float64(l.appended), float64(sum)/float64(c.nights), worst)
+			if worst > c.mostDepth {
+				t.Errorf("the depth reached %d", worst)
+			}
+		})
 	}
 }
