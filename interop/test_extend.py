@@ -393,6 +393,18 @@ def test_a_dry_run_knows_about_what_new_segments_take(path):
         assert written / 2 < effect["write_bytes"] < 2 * written
 
 
+@pytest.mark.parametrize("command", ["indexes --extend", "recluster --by=key", "recluster --by=key --target-rows=500"])
+def test_a_dry_run_counts_the_zones_of_a_bloom_filter(path, command):
+    data = pa.table({"key": np.random.default_rng(0).permutation(20_000)})
+    lance.write_dataset(data, path, max_rows_per_file=2000).create_scalar_index("key", "BLOOMFILTER")
+    name, *flags = command.split()
+    if name == "indexes":
+        lance.dataset(path).insert(data.slice(0, 10))
+    plan = remap(name, path, *flags, "--dry-run")
+    (effect,) = plan.get("index_effects") or plan["job"]["indexes"]
+    assert effect["write_bytes"] == pytest.approx(remap(name, path, *flags)["index_bytes_written"], rel=0.1)
+
+
 def make_with_two_dictionaries(path, kind, first, second):
     """Fragments 0 and 1 have so many values of their own, and a segment each."""
     ds = lance.write_dataset(words(0, first).append_column("rank", pa.array(range(first, 0, -1))), path)

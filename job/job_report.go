@@ -33,7 +33,7 @@ type JobReport struct { //nolint:revive // beside the other reports, it says wha
 	WriteBytes int64 `json:"write_bytes"`
 	// SpillBytes are written and read again on the way. They are not compressed, so there may be more.
 	SpillBytes int64 `json:"spill_bytes"`
-	// MemoryBytes is the budget of each process.
+	// MemoryBytes is the budget of the process that reports. A job stores none.
 	MemoryBytes int64 `json:"memory_bytes"`
 	// MemoryEstimate is set by a dry run of [Recluster], and by [PlanJob].
 	MemoryEstimate *MemoryEstimate `json:"memory_estimate,omitempty"`

@@ -43,7 +43,7 @@ func (c *call) keyFlags(by *[]string, curve, byIndex *string) {
 }
 
 func (c *call) moveFlags(taskBytes *int64, indexKey, spillRowIDs *bool) {
-	flagOf(c, taskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most (default 16GiB)")
+	flagOf(c, taskBytes, parseMemory, "task-size", "have one task read about `SIZE` at most, from 1MiB (default 16GiB)")
 	c.flags.BoolVar(indexKey, "index-key", false, "add a zone map on each key column that has no index")
 	c.flags.BoolVar(spillRowIDs, "spill-row-ids", false,
 		"keep stable row ids in data files, not in the manifest; shuts out Lance before 14")
@@ -159,7 +159,7 @@ func printJobPlan(out io.Writer, r *job.JobReport) {
 	if r.SpillBytes > 0 {
 		fmt.Fprintf(out, "; to spill: at least %s", byteSize(r.SpillBytes))
 	}
-	fmt.Fprintf(out, "; memory: a budget of %s\n", byteSize(r.MemoryBytes))
+	fmt.Fprintf(out, "; memory: a budget of %s in this process\n", byteSize(r.MemoryBytes))
 	if r.MemoryEstimate != nil {
 		printEstimate(out, r.MemoryEstimate)
 	}

@@ -59,14 +59,7 @@ func shapeOf(s *table.Snapshot) string {
 	for _, field := range s.Manifest.Fields {
 		fmt.Fprintln(hash, field.Id)
 	}
-	var names []string
-	for _, entry := range s.Indices {
-		if !table.IsSystemIndex(entry.Name) {
-			names = append(names, entry.Name)
-		}
-	}
-	slices.Sort(names)
-	fmt.Fprintf(hash, "%q", slices.Compact(names))
+	fmt.Fprintf(hash, "%q", reindex.IndexNames(s))
 	return hex.EncodeToString(hash.Sum(nil))
 }
 

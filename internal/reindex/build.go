@@ -73,8 +73,10 @@ func (c *Carry) estimateBuild(task *SegmentTask) int64 {
 	if model.Stored == nil {
 		// A new zone map has two values and five numbers for each zone.
 		const footerBytes, numbersBytes = 1 << 10, 40
-		zones := b.rows/index.DefaultZoneRows + int64(task.Covered.GetCardinality())
-		return footerBytes + zones*(2*value+numbersBytes)
+		return footerBytes + zonesOf(c.fragments(task.Covered))*(2*value+numbersBytes)
+	}
+	if bytes := c.bytesByZones(task); bytes > 0 {
+		return bytes
 	}
 	modelRows := c.physicalRows(roaring.And(model.Stored, c.Head.Live))
 	if modelRows == 0 {

@@ -19,7 +19,7 @@ type Effect struct {
 	Bytes      int64   `json:"bytes"`
 	WriteBytes int64   `json:"write_bytes,omitempty"`
 	Outline    Outline `json:"outline,omitzero"`
-	// Replaces has the part of WriteBytes that each replaced segment takes. A stored plan lacks it.
+	// Replaces has about what is written of each replaced segment. A stored plan lacks it.
 	Replaces SegmentBytes `json:"-"`
 	Choice
 	Reason string `json:"reason,omitempty"`

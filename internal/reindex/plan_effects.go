@@ -1,6 +1,7 @@
 package reindex
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -92,17 +93,23 @@ func (c *Carry) noteTasks(byName map[string]*Effect) {
 			effect.Effect = Rebuilt
 		}
 		extended := roaring.New()
+		var bytes int64
 		for _, input := range task.Inputs {
-			c.noteInput(effect, input)
+			bytes += c.noteInput(effect, input)
 			if c.Extension != nil && c.isBuilt(input.Segment) {
 				extended.Or(input.Stored)
 			}
 		}
+		if task.Rebuilds() {
+			bytes = cmp.Or(c.bytesByZones(task), bytes)
+		}
+		effect.WriteBytes += bytes
 		effect.Outline.NewRows += LiveRows(c.Head.FragmentsIn(extended))
 	}
 }
 
-func (c *Carry) noteInput(effect *Effect, input *SegmentInput) {
+// noteInput returns about what is written of it.
+func (c *Carry) noteInput(effect *Effect, input *SegmentInput) int64 {
 	bytes := liveBytes(c.Head, input.Entry)
 	switch {
 	case input.stays:
@@ -119,7 +126,7 @@ func (c *Carry) noteInput(effect *Effect, input *SegmentInput) {
 		}
 		effect.Replaces[input.UUID] = bytes
 	}
-	effect.WriteBytes += bytes
+	return bytes
 }
 
 func (c *Carry) whyKept(name string) string {

@@ -2,6 +2,7 @@ package reindex
 
 import (
 	"math"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -63,47 +64,65 @@ func liveBytes(s *table.Snapshot, entry *pb.IndexMetadata) int64 {
 	return min(entryBytes(entry), int64(leanestRowBytes(s, entry.Name)*float64(rows)))
 }
 
+// IndexNames returns those of a version's indexes, each once.
+func IndexNames(s *table.Snapshot) []string {
+	var names []string
+	for _, entry := range s.Indices {
+		if !table.IsSystemIndex(entry.Name) {
+			names = append(names, entry.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // RowBytes is about what a row takes in all indexes, once each has it.
 func RowBytes(s *table.Snapshot) (total float64) {
-	counted := map[string]bool{}
-	for _, entry := range s.Indices {
-		if !counted[entry.Name] && !table.IsSystemIndex(entry.Name) {
-			counted[entry.Name] = true
-			total += leanestRowBytes(s, entry.Name)
-		}
+	for _, name := range IndexNames(s) {
+		total += leanestRowBytes(s, name)
 	}
 	return total
 }
 
 // FragmentBytes is about what the least fragment takes in all indexes, since it has a zone of its own in some.
 func FragmentBytes(s *table.Snapshot) (total int64) {
-	least := map[string]int64{}
-	for _, entry := range s.Indices {
-		bytes := zoneBytes(s, entry)
-		if bytes > 0 && (least[entry.Name] == 0 || bytes < least[entry.Name]) {
-			least[entry.Name] = bytes
-		}
-	}
-	for _, bytes := range least {
-		total += bytes
+	for _, name := range IndexNames(s) {
+		total += leanestZoneBytes(s, name)
 	}
 	return total
 }
 
-// zoneBytes is 0 for a segment without zones. It assumes those of the usual length, and one for a retired fragment.
-func zoneBytes(s *table.Snapshot, entry *pb.IndexMetadata) int64 {
-	if !index.TypeOf(entry).Summarizes {
-		return 0
+// leanestZoneBytes is as leanestRowBytes for a zone. It is 0 for an index without zones.
+func leanestZoneBytes(s *table.Snapshot, name string) (leanest int64) {
+	for _, entry := range s.Indices {
+		if entry.Name != name || !index.TypeOf(entry).Summarizes {
+			continue
+		}
+		stored, err := table.StoredCoverage(entry)
+		if err != nil || stored == nil || stored.IsEmpty() {
+			continue
+		}
+		// A retired fragment had at least one.
+		retired := int64(roaring.AndNot(stored, s.Live).GetCardinality())
+		bytes := entryBytes(entry) / (zonesOf(s.FragmentsIn(roaring.And(stored, s.Live))) + retired)
+		if bytes > 0 && (leanest == 0 || bytes < leanest) {
+			leanest = bytes
+		}
 	}
-	stored, err := table.StoredCoverage(entry)
-	if err != nil || stored == nil || stored.IsEmpty() {
-		return 0
+	return leanest
+}
+
+// zonesOf assumes those of the usual length.
+func zonesOf(fragments []*pb.DataFragment) (zones int64) {
+	for _, fragment := range fragments {
+		zones += (int64(fragment.PhysicalRows)-1)/index.DefaultZoneRows + 1
 	}
-	zones := int64(stored.GetCardinality())
-	for _, fragment := range s.FragmentsIn(roaring.And(stored, s.Live)) {
-		zones += (int64(fragment.PhysicalRows) - 1) / index.DefaultZoneRows
-	}
-	return entryBytes(entry) / zones
+	return zones
+}
+
+// bytesByZones is about the size of the segment that a task makes from rows, or 0 if its index has no zones.
+func (c *Carry) bytesByZones(task *SegmentTask) int64 {
+	return leanestZoneBytes(c.Head, task.Index()) * zonesOf(c.fragments(task.Covered))
 }
 
 // NewBytes is the size of the segments that one version has, and an earlier one has not.
