@@ -1,6 +1,8 @@
 """What test_maintain_*.py share. Depth, order, coverage and bytes are measured with stock Lance and the file system."""
 
+import gzip
 import json
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import lance
@@ -81,6 +83,17 @@ def policy(path):
 
 def notes_file(path):
     return Path(path, "_remap", "maintain", "notes.json.gz")
+
+
+def last_look(path):
+    """When a run last looked for litter."""
+    return datetime.fromisoformat(json.loads(gzip.decompress(notes_file(path).read_bytes()))["cleaned"])
+
+
+def age_last_look(path, days):
+    notes = json.loads(gzip.decompress(notes_file(path).read_bytes()))
+    notes["cleaned"] = (last_look(path) - timedelta(days)).isoformat()
+    notes_file(path).write_bytes(gzip.compress(json.dumps(notes).encode()))
 
 
 def sizes(path):

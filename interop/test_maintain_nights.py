@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+import uuid
 from pathlib import Path
 
 import lance
@@ -14,6 +15,7 @@ import pytest
 
 from maintained import (
     BY_KEY,
+    age_last_look,
     append,
     assert_clustered,
     assert_idle,
@@ -22,6 +24,7 @@ from maintained import (
     depth,
     has_history,
     kinds,
+    last_look,
     live,
     maintain,
     narrow,
@@ -131,6 +134,12 @@ def test_a_view_with_a_missing_target_is_reported_and_left_to_a_refresh(path, tm
     assert assert_idle(path)["within_policy"]
 
 
+def age_files(path):
+    long_ago = time.time() - 30 * 86400
+    for entry in Path(path).rglob("*"):
+        os.utime(entry, (long_ago, long_ago))
+
+
 def test_the_litter_of_an_abandoned_job_goes_once_it_is_old(path):
     maintained_table(path)
     before = set(sizes(path))
@@ -139,11 +148,91 @@ def test_the_litter_of_an_abandoned_job_goes_once_it_is_old(path):
     litter = set(sizes(path)) - before
     assert_idle(path)
     assert litter and all(file.exists() for file in litter)
-    long_ago = time.time() - 30 * 86400
-    for entry in Path(path).rglob("*"):
-        os.utime(entry, (long_ago, long_ago))
+    age_files(path)
     assert kinds(maintain(path)) == ["cleanup"]
     assert set(sizes(path)) == before and remap("job", "status", path)["jobs"] == []
+
+
+def looks_for_litter(path, days=1):
+    """Whether a run with new rows to sort does, that many days after the last run."""
+    age_last_look(path, days)
+    before = last_look(path)
+    append(path, narrow(1000 * lance.dataset(path).version, 50))
+    remap("maintain", path)
+    return last_look(path) != before
+
+
+def stray_file(path):
+    """One that nothing points to."""
+    file = notes_file(path).with_name(".tmp-remap-stray.part")
+    file.touch()
+    return file
+
+
+def test_without_a_sign_of_litter_a_run_looks_for_it_once_a_week(path):
+    maintained_table(path)
+    stray = stray_file(path)
+    age_files(path)
+    assert [looks_for_litter(path) for _ in range(8)] == [False] * 6 + [True, False]
+    assert not stray.exists()
+
+
+def test_the_maps_of_a_removed_version_go_on_the_next_night(path):
+    maintained_table(path)
+    maps = files(Path(path, "_remap", "maps"))
+    remap("trim", path, "--older-than", "0s")
+    age_files(path)
+    lance.dataset(path).tags.create("kept", 1)  # the oldest version is then still the same
+    lance.dataset(path).cleanup_old_versions(retain_versions=1, error_if_tagged_old_versions=False)
+    assert not looks_for_litter(path, days=0.5)
+    assert maps and all(file.exists() for file in maps)
+    assert looks_for_litter(path, days=0.5)
+    assert not any(file.exists() for file in maps)
+    assert not looks_for_litter(path)
+
+
+def test_the_lease_of_a_dead_process_goes_on_the_next_night(path):
+    maintained_table(path)
+    lease = Path(path, "_remap", "leases", f"commit.{uuid.uuid4()}.json")
+    lease.write_text(json.dumps({"format": 1, "expires": "2020-01-01T00:00:00Z"}))
+    age_files(path)
+    assert looks_for_litter(path) and not lease.exists()
+    assert not looks_for_litter(path)
+
+
+def test_an_expired_pin_goes_on_the_next_night_though_nothing_else_commits(path):
+    maintained_table(path)
+    assert not looks_for_litter(path)
+    remap("pin", "add", path, "--ttl", "1s")
+    time.sleep(1)
+    assert kinds(remap("maintain", path)) == ["cleanup"]
+    assert lance.dataset(path).tags.list() == {}
+
+
+def test_a_file_that_was_too_young_is_looked_at_again_on_the_next_night(path):
+    maintained_table(path)
+    stray = stray_file(path)
+    assert looks_for_litter(path, days=7) and stray.exists()
+    age_files(path)
+    assert looks_for_litter(path) and not stray.exists()
+    assert not looks_for_litter(path)
+
+
+def test_a_step_that_failed_leads_to_a_look_on_the_next_night(path):
+    maintained_table(path)
+    ds = append(path, narrow(600, 50))
+    blob = pa.field("blob", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
+    ds.merge(pa.table({"id": range(650), "blob": [b"x"] * 650}, pa.schema([ds.schema.field("id"), blob])), "id")
+    remap("maintain", path, code=4)
+    lance.dataset(path).drop_columns(["blob"])
+    assert looks_for_litter(path)
+    assert not looks_for_litter(path)
+
+
+def test_the_targets_of_views_are_tidied_each_night(path):
+    maintained_table(path)
+    View(path, "cat", "count(*)").create()
+    assert looks_for_litter(path) and looks_for_litter(path)
 
 
 def test_with_nothing_due_no_data_is_read_and_no_file_changes(path):

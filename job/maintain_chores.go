@@ -9,6 +9,7 @@ import (
 	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/pin"
 	"github.com/rowremap/remap/internal/view"
 )
 
@@ -81,13 +82,20 @@ func (m *maintenance) trimHistory(ctx context.Context) error {
 	return m.record(ctx, MaintainStep{Kind: "trim", Why: "nothing needs some of the history any more"}, done, err)
 }
 
-// cleanupInterval is a little less than a day, so that each nightly run has its turn. Looking for litter reads
-// every manifest, and finds none that is younger than a day.
-const cleanupInterval = 20 * time.Hour
+// Looking for litter reads every manifest, and finds none that is younger than a day. Both intervals are four hours
+// short, so that a nightly run has its turn.
+const (
+	intervalIfLitterIsLikely = 20 * time.Hour
+	intervalIfLitterIsNot    = intervalIfLitterIsLikely + 6*24*time.Hour
+)
 
 func (m *maintenance) isCleanupDue(ctx context.Context) (bool, error) {
 	notes := m.judge.Notes
-	if notes.Cleaned.IsZero() || notes.Littered && time.Since(notes.Cleaned).Abs() > cleanupInterval {
+	if notes.Cleaned.IsZero() {
+		return true, nil
+	}
+	age := time.Since(notes.Cleaned).Abs()
+	if notes.Littered && age > intervalIfLitterIsLikely && (age > intervalIfLitterIsNot || m.isLitterLikely(ctx)) {
 		return true, nil
 	}
 	// The folder of a job is the sign that a process died.
@@ -95,8 +103,46 @@ func (m *maintenance) isCleanupDue(ctx context.Context) (bool, error) {
 	return len(jobs) > 0, err
 }
 
+// isLitterLikely reads no manifest. Work that succeeds leaves litter only in the targets of views, or once the last
+// version that names a file is gone. What cannot be read here counts as a sign, so that the look reports it.
+func (m *maintenance) isLitterLikely(ctx context.Context) bool {
+	latest := m.now.Snapshot
+	if m.judge.Notes.LitterLikely || len(view.Names(latest)) > 0 {
+		return true
+	}
+	pins, err := pin.List(latest)
+	if err != nil || slices.ContainsFunc(pins, pin.Pin.Expired) {
+		return true
+	}
+	gone, err := countVersionsGone(ctx, latest.Table)
+	if err != nil || gone != m.judge.Notes.VersionsGone {
+		return true
+	}
+	// A process that died has left its lease.
+	leases, err := pin.Leases(ctx, latest.Table, pin.Kinds...)
+	return err != nil || slices.ContainsFunc(leases, pin.Lease.Expired)
+}
+
+// countVersionsGone rises with each version that is removed, wherever it lay, and not with a commit.
+func countVersionsGone(ctx context.Context, t *table.Table) (uint64, error) {
+	versions, err := t.Versions(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return versions[len(versions)-1] - uint64(len(versions)), nil
+}
+
 func (m *maintenance) removeLitter(ctx context.Context) error {
+	notes := m.judge.Notes
+	if slices.ContainsFunc(m.report.Steps, func(step MaintainStep) bool { return step.Error != "" }) {
+		notes.LitterLikely = true
+	}
 	if due, err := m.isCleanupDue(ctx); !due || err != nil {
+		return err
+	}
+	// A version that goes during the look must lead to another.
+	gone, err := countVersionsGone(ctx, m.now.Snapshot.Table)
+	if err != nil {
 		return err
 	}
 	step := MaintainStep{Kind: "cleanup"}
@@ -119,7 +165,9 @@ func (m *maintenance) removeLitter(ctx context.Context) error {
 			return err
 		}
 	}
-	m.judge.Notes.Cleaned = time.Now().UTC()
-	m.judge.Notes.Littered = cleaned.SparedRecent+cleaned.SparedRunning > 0
+	notes.Cleaned = time.Now().UTC()
+	notes.Littered = cleaned.SparedRecent+cleaned.SparedRunning > 0
+	notes.LitterLikely = notes.Littered
+	notes.VersionsGone = gone
 	return nil
 }

@@ -24,14 +24,17 @@ import sorting
 import workloads
 from harness import MIB, Bench, Cost, measured_here
 from maintain_chart import Point, chart
+from maintain_clock import let_a_day_pass
 from maintain_idle import idle, idle_in_bucket
-from replay import FOLDERS, Side, Step, lookups_of, replay
+from replay import BLOCK_SIZES, FOLDERS, Side, Step, lookups_of, replay
 from workloads import Night, Workload
 
 DEPTH = 4
 # The rows that lookups find. The chart has the second.
 WIDTHS = (1, 200, 2000)
-MAINTAIN, CLEANUP, OPTIMIZE = "remap maintain", "remap cleanup --delete", "LanceDB's optimize"
+MAINTAIN, OPTIMIZE = "remap maintain", "LanceDB's optimize"
+# The default of cleanup_old_versions.
+STOCK_KEPT_NIGHTS = 14
 
 
 def nights(bench: Bench) -> int:
@@ -93,17 +96,19 @@ def print_writes(workload: Workload, sides: Sequence[Side]) -> None:
         print(f"{worst.depth:6}{worst.unsorted_rows:10}{worst.unindexed_rows:10}{worst.segments:10}", flush=True)
 
 
-def read_ratios(side: Side, copy: Side, kind: str) -> list[float]:
-    return [read / least for read, least in zip(side.reads[kind], copy.reads[kind], strict=True)]
+def read_ratios(side: Side, copy: Side, kind: str, block_size: int) -> list[float]:
+    pairs = zip(side.reads[kind, block_size], copy.reads[kind, block_size], strict=True)
+    return [read / least for read, least in pairs]
 
 
 def print_reads(sides: Sequence[Side], copy: Side) -> None:
-    for kind in copy.reads:
-        print(f"{'lookups of ' + kind:<32}{'mean KiB':>10}{'over the copy: mean':>21}{'worst':>8}{'night':>7}", end="")
+    for kind, block_size in copy.reads:
+        title = f"{kind}, blocks of {block_size >> 10} KiB"
+        print(f"{title:<32}{'mean KiB':>10}{'over the copy: mean':>21}{'worst':>8}{'night':>7}", end="")
         print(f"{'nights above ' + str(DEPTH):>16}")
         for side in sides:
-            ratios = read_ratios(side, copy, kind)
-            print(f"  {side.name:<30}{mean(side.reads[kind]) / 1024:10.0f}{mean(ratios):21.2f}", end="")
+            ratios = read_ratios(side, copy, kind, block_size)
+            print(f"  {side.name:<30}{mean(side.reads[kind, block_size]) / 1024:10.0f}{mean(ratios):21.2f}", end="")
             print(f"{max(ratios):8.2f}{np.argmax(ratios) + 1:7}{sum(r > DEPTH for r in ratios):16}", flush=True)
 
 
@@ -120,8 +125,9 @@ def judge_writes(bench: Bench, title: str, side: Side) -> None:
 
 
 def judge_reads(bench: Bench, title: str, side: Side, copy: Side) -> None:
-    for kind in copy.reads:
-        bench.report.at_most(f"{title}: {kind} / sorted copy, worst", max(read_ratios(side, copy, kind)), 4)
+    for kind, block_size in copy.reads:
+        worst = max(read_ratios(side, copy, kind, block_size))
+        bench.report.at_most(f"{title}: {kind}, {block_size >> 10} KiB / sorted copy, worst", worst, 4)
 
 
 def alone(bench: Bench, workload: Workload, *flags: object) -> Side:
@@ -153,7 +159,8 @@ def equal(bench: Bench) -> None:
     judge_writes(bench, workload.name, by_depth[DEPTH])
 
     def point(side: Side) -> Point:
-        return Point(side.name, side.bytes().total() / MIB, mean(side.reads[f"{WIDTHS[1]} rows"]) / 1024)
+        read = mean(side.reads[f"{WIDTHS[1]} rows", sorting.BLOCK_SIZE])
+        return Point(side.name, side.bytes().total() / MIB, read / 1024)
 
     subtitle = f"{workload.nights} nightly appends of {size:,} rows with three indexes; lookups of {WIDTHS[1]} rows"
     drawn = chart(subtitle + " by key. Lower left is better.", [*map(point, by_depth.values())], [*map(point, stock)])
@@ -180,7 +187,7 @@ def print_fragment_reads(bench: Bench, name: str, rows: pa.Table, key: str, size
             if writer == "remap":
                 harness.remap("maintain", table, "--by", key)
             print(f"  {some.num_rows:8,} rows by {writer:<8}", end="")
-            for block_size in [64 << 10, 4 << 10]:
+            for block_size in BLOCK_SIZES:
                 read, requests, _ = sorting.traffic(table, queries, block_size)
                 print(f"{read / len(queries) / 1024:8.0f} / {requests / len(queries):4.1f}", end="")
             print()
@@ -208,7 +215,7 @@ def four_runs(bench: Bench) -> None:
         harness.build_indexes(copy, harness.SCALAR_INDEXES)
         for kind, asked in lookups_of(Night(0, rows, rows.slice(0, 0), [], rows), "key", WIDTHS).items():
             print(f"  {size:8,} rows a night, {kind:<12}", end="")
-            for block_size in [64 << 10, 4 << 10]:
+            for block_size in BLOCK_SIZES:
                 read, least = (sorting.traffic(one, asked.queries, block_size)[0] for one in [table, copy])
                 print(f"{read / least:8.2f}", end="")
             print()
@@ -234,20 +241,39 @@ def uneven(bench: Bench) -> None:
         alone(bench, workload, "--target-rows", 4 * size)
 
 
+def a_day_apart(workload: Workload, kept_nights: int | None = None) -> Side:
+    """Has each run do the chores of a real night. Stock cleanup leaves the versions of so many nights, or all."""
+    run = maintain(workload)
+    first_versions: list[int] = []
+
+    def step(table: Path, night: int) -> Cost:
+        first_versions.append(lance.dataset(table).version)
+        if night:
+            let_a_day_pass(table)
+        if kept_nights and night >= kept_nights:
+            ds = lance.dataset(table)
+            ds.cleanup_old_versions(retain_versions=ds.version - first_versions[-kept_nights - 1] + 1)
+        return run(table, night)
+
+    name = f"versions of {kept_nights} nights" if kept_nights else "all versions"
+    return Side(name, {MAINTAIN: step}, keeps_versions=True)
+
+
 def processor_time(bench: Bench) -> None:
-    """A replay is too quick for maintain to look for litter each night, so a cleanup is added."""
+    """With all versions a run looks for litter seldom and long, and beside stock cleanup each night."""
     workload = workloads.equal(nights(bench), bench.rows(50_000))
     last = workload.nights // 5
-    steps = {MAINTAIN: maintain(workload), CLEANUP: lambda table, _: harness.remap("cleanup", table, "--delete")}
-    side, copy = Side(f"remap, depth {DEPTH}", steps, keeps_versions=True), rebuilding(workload, workload.nights - last)
-    replay(bench.folder, workload, [side, copy])
-    print_writes(workload, [side])
-    check_shape(workload.name, side)
-    judge_writes(bench, workload.name, side)
-    seconds = {name: mean(w.cost.cpu for w in done[-last:]) for name, done in (side.written | copy.written).items()}
+    sides = [a_day_apart(workload), a_day_apart(workload, STOCK_KEPT_NIGHTS)]
+    copy = rebuilding(workload, workload.nights - last)
+    replay(bench.folder, workload, [*sides, copy])
+    print_writes(workload, sides)
+    seconds = {side.name: mean(w.cost.cpu for w in side.all_written()[-last:]) for side in [*sides, copy]}
     print(f"CPU seconds a night, over the last {last}:", ", ".join(f"{n} {s:.3f}" for n, s in seconds.items()))
-    ratio = seconds["rebuild"] / (seconds[MAINTAIN] + seconds[CLEANUP])
-    bench.report.at_least(f"{workload.name}: CPU, rebuild / maintain and cleanup", ratio, 20)
+    for side in sides:
+        title = f"{workload.name}, {side.name}"
+        check_shape(title, side)
+        judge_writes(bench, title, side)
+        bench.report.at_least(f"{title}: CPU, rebuild / maintain", seconds[copy.name] / seconds[side.name], 20)
 
 
 def lancedb_reads_config(bench: Bench, optimize: Step) -> bool:

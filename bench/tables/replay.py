@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 
 import lance
@@ -22,6 +23,8 @@ from workloads import Night, Workload, nights_of
 Step = Callable[[Path, int], Cost]
 FOLDERS = ("data", "_indices", "_remap")
 QUERIES = 8
+# Lance's defaults for object storage and for a local disk.
+BLOCK_SIZES = (sorting.BLOCK_SIZE, 4 << 10)
 
 
 @dataclass
@@ -48,13 +51,13 @@ class Side:
     name: str
     steps: Mapping[str, Step]
     first_night: int = 0
-    # Without this, old versions are removed each night to save room, which would make `remap cleanup` look cheap.
+    # Without this, old versions are removed each night to save room, which would make looking for litter cheap.
     keeps_versions: bool = False
 
     written: dict[str, list[Written]] = field(default_factory=dict)
     shapes: list[Shape] = field(default_factory=list)
-    # The mean bytes of a lookup, for each kind.
-    reads: dict[str, list[float]] = field(default_factory=dict)
+    # The mean bytes of a lookup, for each kind and block size.
+    reads: dict[tuple[str, int], list[float]] = field(default_factory=dict)
     # What the appends and upserts wrote, and the size of the indexes at the end.
     loaded_rows: int = 0
     loaded_bytes: int = 0
@@ -150,10 +153,10 @@ def spend_night(side: Side, table: Path, workload: Workload, night: Night, looku
     night.check(found)
     harness.check_indexes(table, workload.indexes)
     side.shapes.append(shape_of(ds, found[workload.key]))
-    for kind, asked in lookups.items():
-        read, _, answers = sorting.traffic(table, asked.queries)
+    for (kind, asked), block_size in product(lookups.items(), BLOCK_SIZES):
+        read, _, answers = sorting.traffic(table, asked.queries, block_size)
         require(answers == asked.answers, f"{side.name} answers lookups of {kind} wrongly on night {night.number}")
-        side.reads.setdefault(kind, []).append(read / QUERIES)
+        side.reads.setdefault((kind, block_size), []).append(read / QUERIES)
     if not side.keeps_versions:
         ds.cleanup_old_versions(timedelta(0))
 

@@ -179,6 +179,15 @@ func (c *call) start() job.Runtime {
 	}
 }
 
+// collectLessOften is for commands that mostly have little to do, where early collections take a tenth of the time or
+// more. Garbage may then fill the heap up to its limit, which for a small --memory lies well above that.
+func (c *call) collectLessOften() {
+	const roomy = 256 << 20
+	if c.runtime.memory >= roomy {
+		debug.SetGCPercent(400)
+	}
+}
+
 func (c *call) inputFlags(in *job.Input, defaultColumn string) {
 	in.Stream = c.In
 	c.flags.StringVar(&in.Column, "column", "",

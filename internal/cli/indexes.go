@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"strings"
 
 	"github.com/rowremap/remap/job"
@@ -44,11 +43,8 @@ After an interruption, the same command goes on from the segments that were fini
 		c.planFlags(&o.CommitOptions)
 		var report *job.CommitReport
 		run := func(ctx context.Context) (_ *job.CommitReport, err error) {
-			// Early collections take a tenth of a small extension's time. But without them garbage fills
-			// the heap up to its limit, which for a small --memory lies well above that.
-			const roomy = 256 << 20
-			if o.Extend && o.Memory >= roomy {
-				debug.SetGCPercent(400)
+			if o.Extend {
+				c.collectLessOften()
 			}
 			report, err = job.Indexes(ctx, o)
 			return report, err

@@ -48,6 +48,7 @@ func defineMaintain(c *call) func(context.Context) error {
 	c.withdrawFlag(&o.Withdraw)
 	var report *job.MaintainReport
 	run := func(ctx context.Context) (_ *job.MaintainReport, err error) {
+		c.collectLessOften()
 		report, err = job.Maintain(ctx, o)
 		return report, err
 	}

@@ -45,6 +45,10 @@ type Notes struct {
 	// Cleaned is when litter was last looked for, and Littered says that some may have come or been spared since.
 	Cleaned  time.Time `json:"cleaned,omitzero"`
 	Littered bool      `json:"littered,omitempty"`
+	// LitterLikely says that this look spared files, or that a step has failed since.
+	LitterLikely bool `json:"litter_likely,omitempty"`
+	// VersionsGone is how many versions had been removed before this look.
+	VersionsGone uint64 `json:"versions_gone,omitempty"`
 
 	// stored is the JSON that the file has.
 	stored []byte

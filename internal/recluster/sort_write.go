@@ -127,6 +127,7 @@ func (l *sortedLane) write(columns []*array.Array) error {
 	for from := 0; from < columns[0].Len; {
 		to := int(min(int64(l.endOfStep(columns, from)), int64(from)+l.room()))
 		for k, page := range l.pending {
+			l.reserve(page, columns[k])
 			page.AppendRange(columns[k], from, to)
 		}
 		if err := l.advance(to - from); err != nil {
@@ -135,6 +136,19 @@ func (l *sortedLane) write(columns []*array.Array) error {
 		from = to
 	}
 	return nil
+}
+
+// reserve sizes a column's first page by its first batch. Growing it step by step would touch twice the memory.
+func (l *sortedLane) reserve(page, batch *array.Array) {
+	if !page.IsScalar() || cap(page.Data) > 0 {
+		return
+	}
+	// A page is written only after the batch that fills it.
+	toFillPage := l.fullPageBytes(page.Kind)/max(batch.Size(), 1) + 1
+	toFillDestination := int(l.room())/batch.Len + 1
+	if batches := min(toFillPage, toFillDestination); batches > 1 {
+		page.Reserve(batches*batch.Len, batches*len(batch.Data))
+	}
 }
 
 // room is the rows that the current destination lacks.
