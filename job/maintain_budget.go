@@ -69,14 +69,15 @@ func (m *maintenance) doIndexWork(
 	growth := &m.judge.Notes.Growth
 	before := m.quota.Used()
 	done, err := work()
-	if err == nil && m.DryRun {
-		err = m.quota.Take(growth.OfSegments(replaced))
+	if isStopped(err) {
+		growth.LearnOfStoppedSegments(m.now.Snapshot, replaced, m.now.Budget-before)
 	}
 	if err != nil {
 		step.BytesWritten = m.quota.Used() - before
+		return isStopped(err), m.record(ctx, step, done, err)
 	}
-	if isStopped(err) {
-		growth.LearnOfStoppedSegments(m.now.Snapshot, replaced, m.now.Budget-before)
+	if m.DryRun {
+		err = m.quota.Take(growth.OfSegments(replaced))
 	}
 	return isStopped(err), m.record(ctx, step, done, err)
 }
