@@ -189,6 +189,18 @@ def test_a_fragment_that_outgrows_the_budget_is_tried_once(path):
     assert_clustered(path)
 
 
+def test_a_stopped_fragment_holds_back_no_rows_that_are_unlike_it_or_outlive_it(path):
+    data = runs_of_values(100_000, 8, 200)
+    create(path, data, indexes=[], per_file=100_000)
+    budget = 4 * sum(sizes(path).values())
+    assert_stops(path, "sort", budget, "--by", "key", "--budget", budget)
+    append(path, runs_of_values(7000, 8, 1))
+    assert statuses(remap("maintain", path), "sort") == ["committed"] and unsorted_rows(path) == 100_000
+    lance.dataset(path).delete("true")
+    append(path, data.sort_by("key").take(np.arange(100_000)[::-1]).select(["id", "key"]))
+    assert statuses(remap("maintain", path), "sort") == ["committed"] and unsorted_rows(path) == 0
+
+
 def test_what_was_stopped_is_tried_again_once_its_columns_are_dropped(path):
     create(path, runs_of_values(100_000, 8, 200), indexes=[], per_file=100_000)
     budget = 2 * sum(sizes(path).values())
@@ -277,18 +289,30 @@ def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):
     assert lance.dataset(path).to_table(filter="x > 1")["id"].to_pylist() == [7]
 
 
-def test_a_segment_that_outgrows_the_budget_is_tried_once(path):
+def stop_a_segment(path, budget, per_file):
     """The live entries of the second segment are estimated by the first, whose values take no room."""
     lean = pa.table({"id": np.arange(5000), "x": [""] * 5000})
-    create(path, lean, indexes=[], per_file=5000).create_scalar_index("x", "BTREE")
+    create(path, lean, indexes=[], per_file=per_file).create_scalar_index("x", "BTREE")
     rng = np.random.default_rng(0)
     data = pa.table({"id": np.arange(5000, 15_000), "x": [rng.bytes(30).hex() for _ in range(10_000)]})
-    ds = lance.write_dataset(data, path, mode="append", max_rows_per_file=5000)
+    ds = lance.write_dataset(data, path, mode="append", max_rows_per_file=per_file)
     ds.optimize.optimize_indices(num_indices_to_merge=0)
     ds.delete("id >= 10000")
-    budget = 100_000
-    assert_stops(path, "segments", budget, "--by", "id", "--target-rows", 5000, "--budget", budget)
+    assert_stops(path, "segments", budget, "--by", "id", "--target-rows", per_file, "--budget", budget)
     assert not statuses(remap("maintain", path), "segments")
+    return lean
+
+
+def test_a_stopped_segment_is_tried_again_once_most_of_its_rows_are_gone(path):
+    stop_a_segment(path, 100_000, per_file=500)
+    lance.dataset(path).delete("id >= 5500")
+    assert statuses(remap("maintain", path), "segments") == ["committed"]
+    assert_idle(path)
+
+
+def test_a_segment_that_outgrows_the_budget_is_tried_once(path):
+    budget = 100_000
+    lean = stop_a_segment(path, budget, per_file=5000)
     for first in range(20_000, 50_000, 5000):
         append(path, lean.set_column(0, "id", [np.arange(first, first + 5000)]))
         assert "stopped" not in statuses(remap("maintain", path), "segments")

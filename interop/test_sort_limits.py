@@ -17,6 +17,15 @@ def test_a_table_named_by_a_file_url_sorts_through_scratch_files(path):
     assert np.array_equal(lance.dataset(path).to_table()["key"], np.sort(keys))
 
 
+def test_texts_may_be_null_or_empty_for_the_first_batches_of_a_page(path):
+    keys = np.random.default_rng(0).permutation(1_200_000)
+    texts = pa.array(np.where(keys < 200_000, "", "a"), mask=keys < 70_000)
+    data = pa.table({"key": keys, "text": texts})
+    lance.write_dataset(data, path)
+    remap("recluster", path, "--by", "key")
+    assert lance.dataset(path).to_table().equals(data.sort_by("key"))
+
+
 def test_keys_too_long_for_their_bounds_are_sorted_once(path):
     keys = ["p" * 100_000 + f"{i:03}" for i in np.random.default_rng(0).permutation(100)]
     lance.write_dataset(pa.table({"key": keys}), path)

@@ -81,6 +81,8 @@ func (m *maintenance) indexSpec() reindex.Spec {
 func (m *maintenance) coverRows(ctx context.Context) error {
 	notes := m.judge.Notes
 	notes.CoverWaits = false
+	// A move may since have covered the rows for which there was no room.
+	maps.DeleteFunc(m.unaffordable, func(work string, _ int64) bool { return work != catchUpWork })
 	lacking := m.lackingFragments()
 	if lacking.IsEmpty() {
 		return nil
@@ -176,6 +178,8 @@ func (m *maintenance) unindexed() []Unindexed {
 	return all
 }
 
+const catchUpWork = "bringing the indexes up to date"
+
 // rewriteSegments catches up deferred moves, merges segments and drops their dead entries.
 func (m *maintenance) rewriteSegments(ctx context.Context) error {
 	step := MaintainStep{Kind: "segments", Why: "segments are too many, or have many dead entries"}
@@ -194,7 +198,7 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 			maps.Copy(replaced, effect.Replaces)
 		}
 	}
-	if !m.anyRunHasRoom("bringing the indexes up to date", replaced) || !m.hasRoomFor(replaced) {
+	if !m.anyRunHasRoom(catchUpWork, replaced) || !m.hasRoomFor(replaced) {
 		m.judge.Notes.IndexesWait = true
 		return nil
 	}

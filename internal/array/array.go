@@ -56,17 +56,17 @@ func (a *Array) Free() {
 	}
 }
 
-// Reserve makes room in an empty array of scalars, or of vectors of them, for that many rows and bytes of values.
+// Reserve makes room in an array of scalars, or of vectors of them, for that many rows and bytes of values in all.
 func (a *Array) Reserve(rows, bytes int) {
 	if a.Kind == FixedList {
 		a.Items[0].Reserve(rows*a.Width, bytes)
 		return
 	}
 	if cap(a.Data) < bytes {
-		a.Data = mem.Huge[byte](bytes)[:0]
+		a.Data = append(mem.Huge[byte](bytes)[:0], a.Data...)
 	}
 	if a.Kind == Variable && cap(a.Offsets) <= rows {
-		a.Offsets = mem.Huge[int](rows + 1)[:1]
+		a.Offsets = append(mem.Huge[int](rows + 1)[:0], a.Offsets...)
 	}
 }
 

@@ -25,10 +25,12 @@ type Growth struct {
 	Measured int64 `json:"measured"`
 	// Rows has the least that a row of a stopped piece takes, by the first data file of its fragment.
 	Rows map[string]float64 `json:"stopped_rows,omitempty"`
-	// Sorting is the least factor by which a fragment has grown that was stopped while it was sorted alone.
-	Sorting float64 `json:"stopped_sorting,omitempty"`
+	// LoneSorts has the same for the fragments that were stopped alone, without a margin.
+	LoneSorts map[string]float64 `json:"stopped_sorts,omitempty"`
 	// Segments has the least that those of stopped steps take when they are written again.
 	Segments reindex.SegmentBytes `json:"stopped_segments,omitempty"`
+	// SegmentRows has the live rows of each at that time.
+	SegmentRows map[string]int64 `json:"stopped_segment_rows,omitempty"`
 }
 
 const (
@@ -47,11 +49,24 @@ func (g *Growth) follow(s *table.Snapshot) {
 	for _, fragment := range s.Manifest.Fragments {
 		present[firstFile(s, uint32(fragment.Id))] = true
 	}
-	for _, entry := range s.Indices {
-		present[table.UUIDText(entry.Uuid)] = true
+	isGone := func(file string, _ float64) bool { return !present[file] }
+	maps.DeleteFunc(g.Rows, isGone)
+	maps.DeleteFunc(g.LoneSorts, isGone)
+	g.followSegments(s)
+}
+
+// followSegments has one tried again once half of its rows have left. At each smaller loss it would waste a budget.
+func (g *Growth) followSegments(s *table.Snapshot) {
+	if len(g.Segments) == 0 {
+		return
 	}
-	maps.DeleteFunc(g.Rows, func(file string, _ float64) bool { return !present[file] })
-	maps.DeleteFunc(g.Segments, func(id string, _ int64) bool { return !present[id] })
+	rowsNow := reindex.NamedLiveRows(s)
+	for id := range g.Segments {
+		if rows, present := rowsNow[id]; !present || 2*rows < g.SegmentRows[id] {
+			delete(g.Segments, id)
+			delete(g.SegmentRows, id)
+		}
+	}
 }
 
 func shapeOf(s *table.Snapshot) string {
@@ -94,28 +109,22 @@ func (v *Verdict) LearnOfStop(piece pick.Piece, room int64) {
 	// A byte more than the room survives rounding.
 	rowBytes := float64(room+2) / float64(max(piece.LiveRows, 1))
 	if len(sources) == 1 {
-		v.learnOfLoneSort(sources[0], rowBytes)
+		g.LoneSorts = raise(g.LoneSorts, firstFile(v.Snapshot, sources[0]), rowBytes)
 	}
 	if len(sources) == 1 && room == v.Budget {
 		rowBytes *= 2 // only a larger budget helps, and one that is just a little larger would be spent in vain
 	}
-	if g.Rows == nil {
-		g.Rows = map[string]float64{}
-	}
 	for _, id := range sources {
-		file := firstFile(v.Snapshot, id)
-		g.Rows[file] = max(g.Rows[file], rowBytes)
+		g.Rows = raise(g.Rows, firstFile(v.Snapshot, id), rowBytes)
 	}
 }
 
-// learnOfLoneSort spares other unsorted fragments a trial of their own, which would take a budget for each.
-func (v *Verdict) learnOfLoneSort(id uint32, rowBytes float64) {
-	g := &v.notes.Growth
-	for _, f := range v.Survey.Fragments {
-		if f.ID == id && v.isUnsorted(f) && f.Bytes > 0 {
-			g.Sorting = max(g.Sorting, rowBytes/storedRowBytes(f))
-		}
+func raise(rowBytes map[string]float64, file string, least float64) map[string]float64 {
+	if rowBytes == nil {
+		rowBytes = map[string]float64{}
 	}
+	rowBytes[file] = max(rowBytes[file], least)
+	return rowBytes
 }
 
 func (v *Verdict) isUnsorted(f pick.Fragment) bool { return v.HasKey() && !f.Keys.Sorted }
@@ -130,11 +139,24 @@ func (v *Verdict) recallGrowth() {
 	g := &v.notes.Growth
 	g.follow(v.Snapshot)
 	for i, f := range v.Survey.Fragments {
-		least := g.Rows[firstFile(v.Snapshot, f.ID)]
-		if v.isUnsorted(f) {
-			least = max(least, g.Sorting*storedRowBytes(f))
+		v.Survey.Fragments[i].LeastRowBytes = g.Rows[firstFile(v.Snapshot, f.ID)]
+	}
+	for _, f := range v.Survey.Fragments {
+		if rowBytes := g.LoneSorts[firstFile(v.Snapshot, f.ID)]; rowBytes > 0 && v.isUnsorted(f) {
+			v.expectOfAlike(f, rowBytes)
 		}
-		v.Survey.Fragments[i].LeastRowBytes = least
+	}
+}
+
+// expectOfAlike spares the unsorted fragments that are stored as densely as a stopped one a trial of their own,
+// which would take a budget for each.
+func (v *Verdict) expectOfAlike(stopped pick.Fragment, rowBytes float64) {
+	const alike = 1.5
+	for i, f := range v.Survey.Fragments {
+		ratio := storedRowBytes(f) / storedRowBytes(stopped)
+		if v.isUnsorted(f) && ratio > 1/alike && ratio < alike {
+			v.Survey.Fragments[i].LeastRowBytes = max(f.LeastRowBytes, rowBytes)
+		}
 	}
 }
 
@@ -169,6 +191,10 @@ func (g *Growth) LearnOfStoppedSegments(s *table.Snapshot, estimates reindex.Seg
 	if g.Segments == nil {
 		g.Segments = reindex.SegmentBytes{}
 	}
+	if g.SegmentRows == nil {
+		g.SegmentRows = map[string]int64{}
+	}
+	rows := reindex.NamedLiveRows(s)
 	// Old writers left the sizes out, and their segments then share alike.
 	stored := reindex.StoredBytes(s)
 	var all int64
@@ -179,5 +205,6 @@ func (g *Growth) LearnOfStoppedSegments(s *table.Snapshot, estimates reindex.Seg
 	for id, estimate := range estimates {
 		share := float64(stored[id]+1) / float64(all)
 		g.Segments[id] = max(estimate, g.Segments[id]) + int64(share*float64(missing)) + 1
+		g.SegmentRows[id] = rows[id]
 	}
 }

@@ -140,7 +140,7 @@ func (l *sortedLane) write(columns []*array.Array) error {
 
 // reserve sizes a column's first page by its first batch. Growing it step by step would touch twice the memory.
 func (l *sortedLane) reserve(page, batch *array.Array) {
-	if !page.IsScalar() || cap(page.Data) > 0 {
+	if !page.IsScalar() || page.Len > 0 || cap(page.Data) > 0 {
 		return
 	}
 	// A page is written only after the batch that fills it.

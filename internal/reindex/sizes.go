@@ -25,6 +25,20 @@ func StoredBytes(s *table.Snapshot) SegmentBytes {
 	return stored
 }
 
+// NamedLiveRows returns the live rows of the fragments that each segment names, by its uuid. A bitmap that is
+// damaged names none here.
+func NamedLiveRows(s *table.Snapshot) map[string]int64 {
+	rows := map[string]int64{}
+	for _, entry := range s.Indices {
+		stored, err := table.StoredCoverage(entry)
+		if err != nil || stored == nil {
+			stored = roaring.New()
+		}
+		rows[table.UUIDText(entry.Uuid)] = LiveRows(s.FragmentsIn(roaring.And(stored, s.Live)))
+	}
+	return rows
+}
+
 // namedRows returns the physical rows of the live fragments that a segment names, and whether it names others too.
 // A bitmap that is damaged names none here, and is reported where it is needed.
 func namedRows(s *table.Snapshot, entry *pb.IndexMetadata) (rows int64, namesRetired bool) {
