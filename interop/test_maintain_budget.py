@@ -8,6 +8,7 @@ from datetime import timedelta
 import lance
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from maintained import (
     NAMES,
@@ -66,6 +67,20 @@ def test_nights_within_a_budget_keep_all_keys_shallow(path):
         report = remap("maintain", path, "--by", "key", "--budget", BUDGET)
         assert report["depth"] <= 8 and 0 < report["bytes_rewritten"] <= BUDGET
     assert depth(path) == report["depth"]
+
+
+def test_nightly_appends_do_not_hold_back_fragments_that_take_most_of_a_budget(path):
+    rng = np.random.default_rng(0)
+
+    def rows_from(first, count):
+        return pa.table({"id": np.arange(first, first + count), "key": rng.integers(1 << 62, size=count)})
+
+    create(path, rows_from(0, 400_000), indexes=[], per_file=100_000)
+    budget = int(0.29 * sum(sizes(path).values()))
+    for night in range(8):
+        append(path, rows_from(400_000 + 10_000 * night, 10_000))
+        assert remap("maintain", path, "--by", "key", "--budget", budget)["bytes_rewritten"] <= budget
+    assert live(path).isdisjoint(range(4))
 
 
 def test_runs_within_a_budget_compact_a_table(path):
@@ -265,6 +280,21 @@ def test_segments_that_no_run_can_merge_are_named(path):
     assert report["segments"] == 4 and report["bytes_written"] == 0
     converge(path, "--budget", 5 * budget, budget=5 * budget, names=[])
     assert len(segments(path)["x_idx"]) <= 2
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_small_indexes_get_the_share_of_a_large_one_that_needs_none(path, stable):
+    rng = np.random.default_rng(0)
+    data = pa.table({"id": np.arange(8000), "x": rng.random(8000), "text": [rng.bytes(200) for _ in range(8000)]})
+    lance.write_dataset(data.slice(0, 2000), path, enable_stable_row_ids=stable)
+    for column in ["id", "x"]:
+        lance.dataset(path).create_scalar_index(column, "BTREE")
+    for first in range(2000, 8000, 2000):
+        append(path, data.slice(first, 2000)).optimize.optimize_indices(num_indices_to_merge=0)
+    budget = sum(size for file, size in sizes(path).items() if "_indices" in file.parts)
+    lance.dataset(path).create_scalar_index("text", "BTREE")
+    converge(path, "--by", "id", "--target-rows", 2000, "--max-depth", 1, "--budget", budget, budget=budget, names=[])
+    assert all(len(own) <= 2 for own in segments(path).values())
 
 
 def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):

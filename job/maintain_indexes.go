@@ -188,15 +188,17 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 	}
 	upkeep := m.now.Upkeep()
 	m.judge.Notes.IndexesWait = false
-	replaced := reindex.SegmentBytes{}
-	if m.now.Budget > 0 || m.DryRun {
-		effects, err := m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), upkeep))
-		if err != nil {
-			return m.record(ctx, step, nil, err)
-		}
-		for _, effect := range effects {
-			maps.Copy(replaced, effect.Replaces)
-		}
+	replaced, err := m.replacedBy(ctx, upkeep)
+	if err != nil {
+		return m.record(ctx, step, nil, err)
+	}
+	if len(replaced) == 0 && m.now.Budget > 0 {
+		// No index can use its share, but one may get further with the shares of all.
+		upkeep.FirstTakesAll = true
+		replaced, err = m.replacedBy(ctx, upkeep)
+	}
+	if err != nil {
+		return m.record(ctx, step, nil, err)
 	}
 	if !m.anyRunHasRoom(catchUpWork, replaced) || !m.hasRoomFor(replaced) {
 		m.judge.Notes.IndexesWait = true
@@ -231,4 +233,17 @@ func (m *maintenance) indexKey(ctx context.Context) error {
 		return reindex.NewExtend(latest, reindex.Spec{IndexKey: m.now.Request.By}, choices)
 	})
 	return m.record(ctx, step, done, err)
+}
+
+// replacedBy returns the segments that a catch-up would write again, if anything needs to know.
+func (m *maintenance) replacedBy(ctx context.Context, upkeep *reindex.Upkeep) (reindex.SegmentBytes, error) {
+	replaced := reindex.SegmentBytes{}
+	if m.now.Budget == 0 && !m.DryRun {
+		return replaced, nil
+	}
+	effects, err := m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), upkeep))
+	for _, effect := range effects {
+		maps.Copy(replaced, effect.Replaces)
+	}
+	return replaced, err
 }

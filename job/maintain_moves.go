@@ -67,7 +67,14 @@ func (m *maintenance) newMoves() *moves {
 }
 
 func (m *moves) next() (pick.Piece, bool) {
-	pieces := m.now.Agenda(int64(m.share*float64(m.budgetLeft())), m.left).Pieces
+	room := int64(m.share * float64(m.budgetLeft()))
+	var pieces []pick.Piece
+	if m.begun == 0 {
+		pieces = m.now.WaitingPieces(room, m.left)
+	}
+	if len(pieces) == 0 {
+		pieces = m.now.Agenda(room, m.left).Pieces
+	}
 	if len(pieces) == 0 {
 		return pick.Piece{}, false
 	}
@@ -91,6 +98,7 @@ func (m *maintenance) moveRows(ctx context.Context) error {
 	if moves.begun == 0 && moves.aboveBudget != "" {
 		m.obstacles = append(m.obstacles, moves.aboveBudget)
 	}
+	m.now.NoteWaitingPieces(m.budgetLeft())
 	return nil
 }
 
@@ -114,7 +122,7 @@ func (m *moves) do(ctx context.Context, piece pick.Piece) error {
 		return m.fail(ctx, step, err)
 	}
 	if done.Status == string(commit.Committed) {
-		m.judge.Notes.Growth.Learn(piece, step.BytesWritten+done.IndexBytesWritten, m.now.Budget)
+		m.judge.Notes.Growth.Learn(piece, step.BytesWritten, done.IndexBytesWritten, m.now.Budget)
 	}
 	return m.record(ctx, step, done, nil)
 }

@@ -87,11 +87,13 @@ func firstFile(s *table.Snapshot, id uint32) string {
 	return files[0].Path
 }
 
-// Learn takes the bytes that a piece has written. The footers of a small one would mislead.
-func (g *Growth) Learn(piece pick.Piece, written, budget int64) {
-	if budget == 0 || piece.LiveRows == 0 || max(piece.Bytes, written) < budget/(4*firstShare) {
+// Learn takes the bytes that a piece has written. A small one would mislead, by its footers, and by the centroids and
+// filters that a segment has however few its rows are.
+func (g *Growth) Learn(piece pick.Piece, dataBytes, indexBytes, budget int64) {
+	if budget == 0 || piece.LiveRows == 0 || max(piece.SourceBytes, dataBytes) < budget/(4*firstShare) {
 		return
 	}
+	written := dataBytes + indexBytes
 	// A small piece grows less than a large one, so the figure falls only slowly.
 	const kept = 0.95
 	g.RowBytes = max(float64(written)/float64(piece.LiveRows), kept*g.RowBytes)
@@ -102,7 +104,7 @@ func (g *Growth) Learn(piece pick.Piece, written, budget int64) {
 // LearnOfStop takes a piece that has not fitted some room. No later run tries it in as little.
 func (v *Verdict) LearnOfStop(piece pick.Piece, room int64) {
 	g := &v.notes.Growth
-	g.Learn(piece, room, v.Budget)
+	g.Learn(piece, room, 0, v.Budget)
 	g.Measured = min(g.Measured, v.Budget/(2*pieceStep))
 
 	sources := piece.Sources()

@@ -243,6 +243,28 @@ const plannedShare = 0.9
 
 // Agenda returns what is due. Its pieces fit what is left of the budget, if there is one. Skipped may be nil.
 func (v *Verdict) Agenda(left int64, skipped *roaring.Bitmap) pick.Agenda {
+	return v.agendaOf(v.ordered, left, skipped)
+}
+
+// WaitingPieces returns those that the last run had no room left for. They go first, since each night's new rows
+// would otherwise leave too little room again.
+func (v *Verdict) WaitingPieces(left int64, skipped *roaring.Bitmap) []pick.Piece {
+	if v.Budget == 0 || v.notes.MovesWaitBelow == 0 {
+		return nil
+	}
+	isNew := func(f pick.Fragment) bool { return f.ID >= v.notes.MovesWaitBelow }
+	return v.agendaOf(slices.DeleteFunc(slices.Clone(v.ordered), isNew), left, skipped).Pieces
+}
+
+// NoteWaitingPieces takes what a run's moves have left of the budget. One that has used most of it has got on well.
+func (v *Verdict) NoteWaitingPieces(left int64) {
+	v.notes.MovesWaitBelow = 0
+	if len(v.Due.Pieces) > 0 && left > v.Budget/2 {
+		v.notes.MovesWaitBelow = v.Snapshot.Live.Maximum() + 1
+	}
+}
+
+func (v *Verdict) agendaOf(fragments []pick.Fragment, left int64, skipped *roaring.Bitmap) pick.Agenda {
 	policy := pick.Policy{
 		Options: v.Request.PickOptions(v.Snapshot), MaxDepth: v.Depth(), IndexRowBytes: v.Sizes.indexRowBytes,
 		Skipped: skipped,
@@ -260,7 +282,7 @@ func (v *Verdict) Agenda(left int64, skipped *roaring.Bitmap) pick.Agenda {
 			policy.MostPiece = growth.mostPiece(v.Budget)
 		}
 	}
-	agenda := pick.Due(v.ordered, policy, int64(plannedShare*float64(left)))
+	agenda := pick.Due(fragments, policy, int64(plannedShare*float64(left)))
 	if agenda.LeastBudget > 0 {
 		agenda.LeastBudget = int64(float64(agenda.LeastBudget)/plannedShare) + 2
 	}

@@ -14,6 +14,8 @@ type Upkeep struct {
 	MostSegments int
 	// MostBytes bounds what a job that moves nothing chooses to write, unless it is 0.
 	MostBytes int64
+	// FirstTakesAll gives those bytes to the first index that can use them, and not to each by its size.
+	FirstTakesAll bool
 	// LeastBytes has what writing some segments again is known to take.
 	LeastBytes SegmentBytes
 	// KeepsDead leaves segments with dead entries as they are, since more of their rows are due to move.
@@ -34,12 +36,7 @@ func (c *Carry) affordable(segments, written []int) []int {
 	if c.Choices.Upkeep == nil || c.Choices.Upkeep.MostBytes == 0 || len(segments) == 0 {
 		return segments
 	}
-	var all int64
-	for _, segment := range c.indexes.Segments {
-		all += entryBytes(segment.Entry)
-	}
-	own := c.bytesOf(c.segmentsOf(c.indexes.Segments[segments[0]].Index)...)
-	room := int64(float64(c.Choices.Upkeep.MostBytes) * float64(own) / float64(max(all, 1)))
+	room := c.shareOf(c.indexes.Segments[segments[0]].Index)
 	bytesOf := func(i int) int64 {
 		segment := c.indexes.Segments[i]
 		return max(liveBytes(c.Head, segment.Entry), c.Choices.Upkeep.LeastBytes[segment.UUID])
@@ -56,6 +53,23 @@ func (c *Carry) affordable(segments, written []int) []int {
 		}
 	}
 	return segments
+}
+
+// shareOf returns the part of MostBytes that an index gets.
+func (c *Carry) shareOf(name string) int64 {
+	upkeep := c.Choices.Upkeep
+	if upkeep.FirstTakesAll && len(c.Tasks) > 0 {
+		return 0
+	}
+	if upkeep.FirstTakesAll {
+		return upkeep.MostBytes
+	}
+	var all int64
+	for _, segment := range c.indexes.Segments {
+		all += entryBytes(segment.Entry)
+	}
+	own := c.bytesOf(c.segmentsOf(name)...)
+	return int64(float64(upkeep.MostBytes) * float64(own) / float64(max(all, 1)))
 }
 
 func (c *Carry) bytesOf(segments ...int) (bytes int64) {
