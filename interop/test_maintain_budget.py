@@ -73,11 +73,12 @@ def test_nightly_appends_do_not_hold_back_fragments_that_take_most_of_a_budget(p
     rng = np.random.default_rng(0)
 
     def rows_from(first, count):
-        return pa.table({"id": np.arange(first, first + count), "key": rng.integers(1 << 62, size=count)})
+        ids = np.arange(first, first + count)
+        return pa.table({"id": ids, "key": rng.permutation(ids), "x": rng.random(count)})
 
     create(path, rows_from(0, 400_000), indexes=[], per_file=100_000)
     budget = int(0.29 * sum(sizes(path).values()))
-    for night in range(8):
+    for night in range(10):
         append(path, rows_from(400_000 + 10_000 * night, 10_000))
         assert remap("maintain", path, "--by", "key", "--budget", budget)["bytes_rewritten"] <= budget
     assert live(path).isdisjoint(range(4))
@@ -285,16 +286,30 @@ def test_segments_that_no_run_can_merge_are_named(path):
 @pytest.mark.parametrize("stable", [False, True])
 def test_small_indexes_get_the_share_of_a_large_one_that_needs_none(path, stable):
     rng = np.random.default_rng(0)
-    data = pa.table({"id": np.arange(8000), "x": rng.random(8000), "text": [rng.bytes(200) for _ in range(8000)]})
+    texts = [rng.bytes(200) for _ in range(8000)]
+    data = pa.table({"id": np.arange(8000), "x": rng.random(8000), "y": rng.random(8000), "text": texts})
     lance.write_dataset(data.slice(0, 2000), path, enable_stable_row_ids=stable)
-    for column in ["id", "x"]:
+    for column in ["x", "y"]:
         lance.dataset(path).create_scalar_index(column, "BTREE")
     for first in range(2000, 8000, 2000):
         append(path, data.slice(first, 2000)).optimize.optimize_indices(num_indices_to_merge=0)
-    budget = sum(size for file, size in sizes(path).items() if "_indices" in file.parts)
+    # It has room for the merge of one of them.
+    budget = int(0.7 * sum(size for file, size in sizes(path).items() if "_indices" in file.parts))
     lance.dataset(path).create_scalar_index("text", "BTREE")
     converge(path, "--by", "id", "--target-rows", 2000, "--max-depth", 1, "--budget", budget, budget=budget, names=[])
     assert all(len(own) <= 2 for own in segments(path).values())
+
+
+def test_nightly_appends_do_not_hold_back_a_merge_of_segments_that_takes_most_of_a_budget(path):
+    def rows_from(first):
+        ids = np.arange(first, first + 5000)
+        return pa.table({"id": ids[::-1], "x": np.random.default_rng(first).random(5000)})
+
+    size = in_segments(path, 1)
+    for night in range(1, 5):
+        append(path, rows_from(5000 * night))
+        report = remap("maintain", path, "--by", "id", "--target-rows", 5000, "--max-depth", 1, "--budget", 5 * size)
+        assert report["bytes_rewritten"] <= 5 * size and report["segments"] <= 4, night
 
 
 def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):

@@ -187,27 +187,26 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 		step = MaintainStep{Kind: "catch_up", Why: "indexes hold addresses from before a deferred move"}
 	}
 	upkeep := m.now.Upkeep()
-	m.judge.Notes.IndexesWait = false
-	replaced, err := m.replacedBy(ctx, upkeep)
+	notes := m.judge.Notes
+	notes.IndexesWait = false
+	notes.OnlyIndexesWait = false
+	replaced, err := m.shareOutBudget(ctx, upkeep)
 	if err != nil {
 		return m.record(ctx, step, nil, err)
 	}
-	if len(replaced) == 0 && m.now.Budget > 0 {
-		// No index can use its share, but one may get further with the shares of all.
-		upkeep.FirstTakesAll = true
-		replaced, err = m.replacedBy(ctx, upkeep)
+	if !m.anyRunHasRoom(catchUpWork, replaced) {
+		notes.IndexesWait = true
+		return nil
 	}
-	if err != nil {
-		return m.record(ctx, step, nil, err)
-	}
-	if !m.anyRunHasRoom(catchUpWork, replaced) || !m.hasRoomFor(replaced) {
-		m.judge.Notes.IndexesWait = true
+	if !m.hasRoomFor(replaced) {
+		notes.IndexesWait = true
+		notes.OnlyIndexesWait = m.now.Due.DueBytes == 0
 		return nil
 	}
 	stopped, err := m.doIndexWork(ctx, step, replaced, func() (*CommitReport, error) {
 		return m.catchUp(ctx, m.now.Snapshot, m.options, m.indexSpec(), upkeep)
 	})
-	m.judge.Notes.IndexesWait = stopped
+	notes.IndexesWait = stopped
 	return err
 }
 
@@ -235,15 +234,35 @@ func (m *maintenance) indexKey(ctx context.Context) error {
 	return m.record(ctx, step, done, err)
 }
 
-// replacedBy returns the segments that a catch-up would write again, if anything needs to know.
-func (m *maintenance) replacedBy(ctx context.Context, upkeep *reindex.Upkeep) (reindex.SegmentBytes, error) {
+// shareOutBudget returns the segments that a catch-up would write again, if anything needs to know. If no index can
+// use its share, the first that gets further with the shares of all takes those.
+func (m *maintenance) shareOutBudget(ctx context.Context, upkeep *reindex.Upkeep) (reindex.SegmentBytes, error) {
 	replaced := reindex.SegmentBytes{}
 	if m.now.Budget == 0 && !m.DryRun {
 		return replaced, nil
 	}
 	effects, err := m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), upkeep))
+	if err != nil {
+		return nil, err
+	}
 	for _, effect := range effects {
 		maps.Copy(replaced, effect.Replaces)
 	}
-	return replaced, err
+	if len(replaced) > 0 || m.now.Budget == 0 {
+		return replaced, nil
+	}
+
+	generous := *upkeep
+	generous.Takers = reindex.IndexNames(m.now.Snapshot)
+	effects, err = m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), &generous))
+	if err != nil {
+		return nil, err
+	}
+	for _, effect := range effects {
+		if len(effect.Replaces) > 0 {
+			upkeep.Takers = []string{effect.Name}
+			return effect.Replaces, nil
+		}
+	}
+	return replaced, nil
 }

@@ -33,6 +33,7 @@ func PlanMaintainJob(ctx context.Context, o MaintainOptions) (*JobsReport, error
 		return nil, errs.Unsupported("the policy's curve is to be fitted again, which remap maintain does")
 	}
 	defer m.saveNotes(ctx)
+	m.judge.Notes.MovesWaitBelow = 0 // each job has a whole budget
 	moves := m.newMoves()
 	for {
 		piece, found := moves.next()
@@ -295,6 +296,7 @@ func (m *maintenance) rehearseMoves(ctx context.Context) error {
 		if j == nil && err == nil {
 			continue
 		}
+		moves.begun++
 		m.left.AddMany(step.Fragments)
 		done := &CommitReport{Status: string(commit.DryRun)}
 		if j != nil {

@@ -90,7 +90,7 @@ func firstFile(s *table.Snapshot, id uint32) string {
 // Learn takes the bytes that a piece has written. A small one would mislead, by its footers, and by the centroids and
 // filters that a segment has however few its rows are.
 func (g *Growth) Learn(piece pick.Piece, dataBytes, indexBytes, budget int64) {
-	if budget == 0 || piece.LiveRows == 0 || max(piece.SourceBytes, dataBytes) < budget/(4*firstShare) {
+	if budget == 0 || piece.LiveRows == 0 || max(piece.Bytes, dataBytes) < budget/(4*firstShare) {
 		return
 	}
 	written := dataBytes + indexBytes

@@ -37,6 +37,8 @@ type Notes struct {
 	// CoverWaits says so of covering updated rows.
 	IndexesWait bool `json:"indexes_wait,omitempty"`
 	CoverWaits  bool `json:"cover_waits,omitempty"`
+	// OnlyIndexesWait says that no moves were due then, so that new rows are no reason to put that work off.
+	OnlyIndexesWait bool `json:"only_indexes_wait,omitempty"`
 	// MovesWaitBelow, unless 0, says that the last run had no room left for a move of fragments with lower ids.
 	MovesWaitBelow uint32 `json:"moves_wait_below,omitempty"`
 	// Unextended has, by name, the indexes that this check found it could not extend.

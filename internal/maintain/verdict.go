@@ -230,7 +230,7 @@ func (v *Verdict) Upkeep() *reindex.Upkeep {
 		upkeep.MostBytes = max(int64(IndexShare*float64(v.Budget)), 1)
 		upkeep.LeastBytes = v.notes.Growth.Segments
 	}
-	if v.Budget > 0 && v.Due.DueBytes > 0 {
+	if v.Budget > 0 && v.Due.DueBytes > 0 && !v.notes.OnlyIndexesWait {
 		const leeway = 4
 		upkeep.MostSegments *= leeway
 		upkeep.KeepsDead = true

@@ -14,8 +14,8 @@ type Upkeep struct {
 	MostSegments int
 	// MostBytes bounds what a job that moves nothing chooses to write, unless it is 0.
 	MostBytes int64
-	// FirstTakesAll gives those bytes to the first index that can use them, and not to each by its size.
-	FirstTakesAll bool
+	// Takers, unless nil, names indexes that each get all those bytes. Otherwise they are shared out by size.
+	Takers []string
 	// LeastBytes has what writing some segments again is known to take.
 	LeastBytes SegmentBytes
 	// KeepsDead leaves segments with dead entries as they are, since more of their rows are due to move.
@@ -58,11 +58,11 @@ func (c *Carry) affordable(segments, written []int) []int {
 // shareOf returns the part of MostBytes that an index gets.
 func (c *Carry) shareOf(name string) int64 {
 	upkeep := c.Choices.Upkeep
-	if upkeep.FirstTakesAll && len(c.Tasks) > 0 {
-		return 0
-	}
-	if upkeep.FirstTakesAll {
+	if slices.Contains(upkeep.Takers, name) {
 		return upkeep.MostBytes
+	}
+	if upkeep.Takers != nil {
+		return 0
 	}
 	var all int64
 	for _, segment := range c.indexes.Segments {
