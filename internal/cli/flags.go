@@ -179,14 +179,9 @@ func (c *call) start() job.Runtime {
 	}
 }
 
-// collectLessOften is for commands that mostly have little to do, where early collections take a tenth of the time or
-// more. Garbage may then fill the heap up to its limit, which for a small --memory lies well above that.
-func (c *call) collectLessOften() {
-	const roomy = 256 << 20
-	if c.runtime.memory >= roomy {
-		debug.SetGCPercent(400)
-	}
-}
+// roomyMemory is the least with which a command collects less often. Garbage may then fill the heap up to its limit,
+// which for a small --memory lies well above that.
+const roomyMemory = 256 << 20
 
 func (c *call) inputFlags(in *job.Input, defaultColumn string) {
 	in.Stream = c.In

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"strings"
 
 	"github.com/rowremap/remap/job"
@@ -43,8 +44,9 @@ After an interruption, the same command goes on from the segments that were fini
 		c.planFlags(&o.CommitOptions)
 		var report *job.CommitReport
 		run := func(ctx context.Context) (_ *job.CommitReport, err error) {
-			if o.Extend {
-				c.collectLessOften()
+			// Early collections take a tenth of a small extension's time.
+			if o.Extend && o.Memory >= roomyMemory {
+				debug.SetGCPercent(400)
 			}
 			report, err = job.Indexes(ctx, o)
 			return report, err

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strings"
 
+	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/pick"
 	"github.com/rowremap/remap/internal/recluster"
 	"github.com/rowremap/remap/internal/store"
@@ -48,7 +50,11 @@ func defineMaintain(c *call) func(context.Context) error {
 	c.withdrawFlag(&o.Withdraw)
 	var report *job.MaintainReport
 	run := func(ctx context.Context) (_ *job.MaintainReport, err error) {
-		c.collectLessOften()
+		// Page faults and early collections take a quarter of a usual night's time.
+		if o.Memory >= roomyMemory {
+			debug.SetGCPercent(200)
+			mem.StartHeapOnHugePages(roomyMemory / 2)
+		}
 		report, err = job.Maintain(ctx, o)
 		return report, err
 	}
