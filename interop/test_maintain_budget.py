@@ -283,8 +283,9 @@ def test_segments_that_no_run_can_merge_are_named(path):
     assert len(segments(path)["x_idx"]) <= 2
 
 
-@pytest.mark.parametrize("stable", [False, True])
-def test_small_indexes_get_the_share_of_a_large_one_that_needs_none(path, stable):
+@pytest.mark.parametrize("stable, room, merges", [(False, 0.7, 2), (True, 0.7, 2), (False, 2, 1)])
+def test_small_indexes_get_the_share_of_a_large_one_that_needs_none(path, stable, room, merges):
+    """The budget has room for the merge of one of them at a time, or of both."""
     rng = np.random.default_rng(0)
     texts = [rng.bytes(200) for _ in range(8000)]
     data = pa.table({"id": np.arange(8000), "x": rng.random(8000), "y": rng.random(8000), "text": texts})
@@ -293,10 +294,13 @@ def test_small_indexes_get_the_share_of_a_large_one_that_needs_none(path, stable
         lance.dataset(path).create_scalar_index(column, "BTREE")
     for first in range(2000, 8000, 2000):
         append(path, data.slice(first, 2000)).optimize.optimize_indices(num_indices_to_merge=0)
-    # It has room for the merge of one of them.
-    budget = int(0.7 * sum(size for file, size in sizes(path).items() if "_indices" in file.parts))
+    budget = int(room * sum(size for file, size in sizes(path).items() if "_indices" in file.parts))
     lance.dataset(path).create_scalar_index("text", "BTREE")
-    converge(path, "--by", "id", "--target-rows", 2000, "--max-depth", 1, "--budget", budget, budget=budget, names=[])
+    remap("maintain", path, "--by", "id", "--target-rows", 2000)
+    before = lance.dataset(path).version
+    converge(path, "--max-depth", 1, "--budget", budget, budget=budget, names=[])
+    commits = [lance.dataset(path, version) for version in range(before, lance.dataset(path).version + 1)]
+    assert len({sum(len(index.segments) for index in ds.describe_indices()) for ds in commits}) == merges + 1
     assert all(len(own) <= 2 for own in segments(path).values())
 
 
@@ -310,6 +314,7 @@ def test_nightly_appends_do_not_hold_back_a_merge_of_segments_that_takes_most_of
         append(path, rows_from(5000 * night))
         report = remap("maintain", path, "--by", "id", "--target-rows", 5000, "--max-depth", 1, "--budget", 5 * size)
         assert report["bytes_rewritten"] <= 5 * size and report["segments"] <= 4, night
+        assert unsorted_rows(path, "id") <= 5000
 
 
 def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):

@@ -207,6 +207,7 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 		return m.catchUp(ctx, m.now.Snapshot, m.options, m.indexSpec(), upkeep)
 	})
 	notes.IndexesWait = stopped
+	notes.OnlyIndexesWait = stopped && m.now.Due.DueBytes == 0
 	return err
 }
 
@@ -235,7 +236,7 @@ func (m *maintenance) indexKey(ctx context.Context) error {
 }
 
 // shareOutBudget returns the segments that a catch-up would write again, if anything needs to know. If no index can
-// use its share, the first that gets further with the shares of all takes those.
+// use its share, the shares go to as many indexes as they have room for, from the one that merges the most.
 func (m *maintenance) shareOutBudget(ctx context.Context, upkeep *reindex.Upkeep) (reindex.SegmentBytes, error) {
 	replaced := reindex.SegmentBytes{}
 	if m.now.Budget == 0 && !m.DryRun {
@@ -258,10 +259,14 @@ func (m *maintenance) shareOutBudget(ctx context.Context, upkeep *reindex.Upkeep
 	if err != nil {
 		return nil, err
 	}
+	slices.SortStableFunc(effects, func(a, b reindex.Effect) int { return len(b.Replaces) - len(a.Replaces) })
+	var taken int64
 	for _, effect := range effects {
-		if len(effect.Replaces) > 0 {
-			upkeep.Takers = []string{effect.Name}
-			return effect.Replaces, nil
+		bytes := m.judge.Notes.Growth.OfSegments(effect.Replaces)
+		if len(effect.Replaces) > 0 && (taken == 0 || taken+bytes <= upkeep.MostBytes) {
+			upkeep.Takers = append(upkeep.Takers, effect.Name)
+			maps.Copy(replaced, effect.Replaces)
+			taken += bytes
 		}
 	}
 	return replaced, nil

@@ -18,6 +18,7 @@ func TestGrowthIsLearnedOnlyFromPiecesWithMuchData(t *testing.T) {
 	}{
 		{"a few rows with the fixed bytes of a segment", small, 100, 5000, 0},
 		{"a few bytes that grow when sorted", small, 5000, 100, 51},
+		{"a few bytes that were expected to grow", pick.Piece{LiveRows: 10, Bytes: 1000, SourceBytes: 100}, 100, 0, 1},
 		{"many rows", large, 1000, 500, 1.5},
 	} {
 		var g Growth

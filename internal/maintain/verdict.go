@@ -111,7 +111,10 @@ func (v *Verdict) settlePolicy(ctx context.Context, j *Judge) error {
 	}
 	v.IsNewKey = v.HasKey() && (stored == nil || !v.SameKey(*stored))
 	if v.IsNewKey {
+		// Every row is about to move, so nothing that waited has a claim to go first.
 		v.notes.Growth = Growth{}
+		v.notes.OnlyIndexesWait = false
+		v.notes.MovesWaitBelow = 0
 	}
 	v.Sizes, err = v.sizes(s)
 	if err != nil || stored == nil && !j.Wishes.Any() {
@@ -224,6 +227,7 @@ func (v *Verdict) IndexesDigest() string {
 const IndexShare = 0.7
 
 // Upkeep returns what the segments are held to. While rows are due to move, most work on them would be done again.
+// But new rows come each night, so they do not put off what was waiting before them.
 func (v *Verdict) Upkeep() *reindex.Upkeep {
 	upkeep := &reindex.Upkeep{MostSegments: v.MostSegments()}
 	if v.Budget > 0 {

@@ -12,8 +12,8 @@ func Huge[T Integer](n int) []T {
 	return table
 }
 
-// StartHeapOnHugePages does the same for that many bytes of the allocations to come, without touching any. The advice
-// outlasts the table, and Go fills the lowest free addresses first.
+// StartHeapOnHugePages does the same for that many bytes of the allocations to come. The advice outlasts the table,
+// and Go fills the lowest free addresses first. It is cheap while the heap is fresh, and needs no clearing.
 func StartHeapOnHugePages(bytes int) {
 	Huge[byte](bytes)
 	runtime.GC()
