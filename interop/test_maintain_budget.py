@@ -327,10 +327,12 @@ def test_a_segment_that_is_rewritten_for_updated_rows_counts(path):
     update.execute(pa.table({"id": [7], "x": [2.0]}))
     append(path, data.slice(0, 5000).set_column(0, "id", [np.arange(20_000, 25_000)]))
     lance.dataset(path).cleanup_old_versions(timedelta(0), delete_unverified=True)
-    for added in [size, 0]:
+    # Lance 13 also writes the joined column again. Its index is the smaller one, and fits.
+    is_id_updated = 0 not in set().union(*segments(path)["id_idx"])
+    for added, rewrites in [(size, is_id_updated), (0, False)]:
         report = remap("maintain", path, "--budget", size // 2)
         assert report["due"] and report["unindexed_rows"] == 5000 and report["bytes_written"] <= added
-        assert report["bytes_rewritten"] == 0
+        assert report["bytes_rewritten"] <= size // 2 and (report["bytes_rewritten"] > 0) == rewrites
         assert str(report["reasons"]).count('adding updated rows to index "x_idx" writes at least') == 1
     assert set().union(*segments(path)["x_idx"]) == live(path) - {0}
     assert set().union(*segments(path)["id_idx"]) == live(path)
