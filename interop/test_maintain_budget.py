@@ -304,6 +304,31 @@ def test_small_indexes_get_the_share_of_a_large_one_that_needs_none(path, stable
     assert all(len(own) <= 2 for own in segments(path).values())
 
 
+def test_small_indexes_are_not_held_to_shares_that_merge_little(path):
+    """Each share has room for three of an index's 16 segments, and the budget for all of them."""
+    rng = np.random.default_rng(0)
+    data = pa.table({"id": np.arange(16_000), "x": rng.random(16_000), "text": [rng.bytes(200) for _ in range(16_000)]})
+    lance.write_dataset(data.slice(0, 1000), path).create_scalar_index("x", "BTREE")
+    for first in range(1000, 16_000, 1000):
+        append(path, data.slice(first, 1000)).optimize.optimize_indices(num_indices_to_merge=0)
+    lance.dataset(path).create_scalar_index("text", "BTREE")
+    budget = sum(size for file, size in sizes(path).items() if "_indices" in file.parts) // 3
+    report = remap("maintain", path, "--by", "id", "--target-rows", 1000, "--max-depth", 1, "--budget", budget)
+    assert not report["due"] and kinds(report).count("segments") == 1, report
+    assert len(segments(path)["x_idx"]) <= 2 and report["bytes_rewritten"] <= budget
+
+
+def test_two_segments_of_like_size_are_merged_when_three_do_not_fit(path):
+    rng = np.random.default_rng(0)
+    data = pa.table({"id": np.arange(20_600), "x": rng.random(20_600)})
+    lance.write_dataset(data.slice(0, 5000), path).create_scalar_index("x", "BTREE")
+    for first, count in [(5000, 5100), (10_100, 5200), (15_300, 5300)]:
+        append(path, data.slice(first, count)).optimize.optimize_indices(num_indices_to_merge=0)
+    budget = int(0.9 * sum(size for file, size in sizes(path).items() if "_indices" in file.parts))
+    converge(path, "--by", "id", "--target-rows", 5300, "--max-depth", 1, "--budget", budget, budget=budget, names=[])
+    assert len(segments(path)["x_idx"]) == 2
+
+
 def test_nightly_appends_do_not_hold_back_a_merge_of_segments_that_takes_most_of_a_budget(path):
     def rows_from(first):
         ids = np.arange(first, first + 5000)

@@ -198,16 +198,14 @@ func (m *maintenance) rewriteSegments(ctx context.Context) error {
 		notes.IndexesWait = true
 		return nil
 	}
-	if !m.hasRoomFor(replaced) {
-		notes.IndexesWait = true
-		notes.OnlyIndexesWait = m.now.Due.DueBytes == 0
-		return nil
+	waits := true
+	if m.hasRoomFor(replaced) {
+		waits, err = m.doIndexWork(ctx, step, replaced, func() (*CommitReport, error) {
+			return m.catchUp(ctx, m.now.Snapshot, m.options, m.indexSpec(), upkeep)
+		})
 	}
-	stopped, err := m.doIndexWork(ctx, step, replaced, func() (*CommitReport, error) {
-		return m.catchUp(ctx, m.now.Snapshot, m.options, m.indexSpec(), upkeep)
-	})
-	notes.IndexesWait = stopped
-	notes.OnlyIndexesWait = stopped && m.now.Due.DueBytes == 0
+	notes.IndexesWait = waits
+	notes.OnlyIndexesWait = waits && m.now.Due.DueBytes == 0
 	return err
 }
 
@@ -233,41 +231,4 @@ func (m *maintenance) indexKey(ctx context.Context) error {
 		return reindex.NewExtend(latest, reindex.Spec{IndexKey: m.now.Request.By}, choices)
 	})
 	return m.record(ctx, step, done, err)
-}
-
-// shareOutBudget returns the segments that a catch-up would write again, if anything needs to know. If no index can
-// use its share, the shares go to as many indexes as they have room for, from the one that merges the most.
-func (m *maintenance) shareOutBudget(ctx context.Context, upkeep *reindex.Upkeep) (reindex.SegmentBytes, error) {
-	replaced := reindex.SegmentBytes{}
-	if m.now.Budget == 0 && !m.DryRun {
-		return replaced, nil
-	}
-	effects, err := m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), upkeep))
-	if err != nil {
-		return nil, err
-	}
-	for _, effect := range effects {
-		maps.Copy(replaced, effect.Replaces)
-	}
-	if len(replaced) > 0 || m.now.Budget == 0 {
-		return replaced, nil
-	}
-
-	generous := *upkeep
-	generous.Takers = reindex.IndexNames(m.now.Snapshot)
-	effects, err = m.tryOut(ctx, reindex.NewCatchUp(m.now.Snapshot, m.indexSpec(), &generous))
-	if err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(effects, func(a, b reindex.Effect) int { return len(b.Replaces) - len(a.Replaces) })
-	var taken int64
-	for _, effect := range effects {
-		bytes := m.judge.Notes.Growth.OfSegments(effect.Replaces)
-		if len(effect.Replaces) > 0 && (taken == 0 || taken+bytes <= upkeep.MostBytes) {
-			upkeep.Takers = append(upkeep.Takers, effect.Name)
-			maps.Copy(replaced, effect.Replaces)
-			taken += bytes
-		}
-	}
-	return replaced, nil
 }
