@@ -2,14 +2,18 @@ package job
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/store"
 	"github.com/rowremap/remap/internal/testkit"
 )
 
@@ -35,11 +39,9 @@ func TestADryRunOfPublishWritesNoLineage(t *testing.T) {
 	}
 }
 
-// The commit is rehearsed before the job is stored. Without the files, that would hold all ids in memory.
-func TestPublishSpillsLineageBeforeItsJobAndAgainWhenResumed(t *testing.T) {
-	s := newSpillingPublish(t)
-	want := s.rowsByID()
-	ctx, stop := context.WithCancel(t.Context())
+// stopPublishAtItsJob leaves a stored job, none of whose tasks is done.
+func (s *scene) stopPublishAtItsJob() {
+	ctx, stop := context.WithCancel(s.Context())
 	defer stop()
 	var stored atomic.Bool
 	o := s.publish
@@ -52,15 +54,51 @@ func TestPublishSpillsLineageBeforeItsJobAndAgainWhenResumed(t *testing.T) {
 		}
 	}}
 	if _, err := Publish(ctx, o); err == nil || len(s.lineageFiles()) > 0 {
-		t.Fatalf("got %v and the files %v", err, s.lineageFiles())
+		s.Fatalf("got %v and the files %v", err, s.lineageFiles())
 	}
 	if plans := testkit.Must(filepath.Glob(filepath.Join(s.root, "_remap/jobs/*/plan.json"))); len(plans) != 1 {
-		t.Fatalf("the jobs are %v", plans)
+		s.Fatalf("the jobs are %v", plans)
 	}
+}
 
+// The commit is rehearsed before the job is stored. Without the files, that would hold all ids in memory.
+func TestPublishSpillsLineageBeforeItsJobAndAgainWhenResumed(t *testing.T) {
+	s := newSpillingPublish(t)
+	want := s.rowsByID()
+	s.stopPublishAtItsJob()
 	testkit.Must(Publish(t.Context(), s.publish))
 	if !maps.Equal(s.rowsByID(), want) || len(s.lineageFiles()) != 2 {
 		t.Errorf("the rows differ, or the lineage files are %v", s.lineageFiles())
 	}
 	testkit.Check(s.verifyDeep().Err())
+}
+
+// fullStore has no room for index files, and calls a function before it says so.
+type fullStore struct {
+	store.Local
+	before func()
+}
+
+func (f fullStore) Create(ctx context.Context, name string, mode store.Mode) (store.Draft, error) {
+	if !strings.Contains(name, "_indices") {
+		return f.Local.Create(ctx, name, mode)
+	}
+	f.before()
+	return nil, errInjected
+}
+
+// A task never places the row ids, and a rewrite without any would be refused whether it conflicts or not.
+func TestAFailedTaskOfASpillingPublishTellsAConflictFromItsFailure(t *testing.T) {
+	s := newSpillingPublish(t)
+	s.stopPublishAtItsJob()
+	job := JobOptions{CommitOptions: s.options()}
+	job.storage = fullStore{before: func() {}}
+	if _, err := WorkJob(t.Context(), job); !errors.Is(err, errInjected) || len(s.lineageFiles()) > 0 {
+		t.Fatalf("got %v and the files %v", err, s.lineageFiles())
+	}
+
+	rival := ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}, TargetRows: 400}
+	job.storage = fullStore{before: sync.OnceFunc(func() { testkit.Must(Recluster(t.Context(), rival)) })}
+	_, err := WorkJob(t.Context(), job)
+	testkit.WantError(t, err, ErrConflict)
 }

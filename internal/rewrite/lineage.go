@@ -257,3 +257,22 @@ func lacksLineage(fragment *pb.DataFragment) bool {
 	lacks := func(kind rowids.Kind) bool { return !hasSequence(fragment, kind) }
 	return fragment.PhysicalRows > 0 && slices.ContainsFunc(rowids.Kinds[:], lacks)
 }
+
+// withPlaceholderIDs returns a copy in which the destinations that have no row ids yet have one run of them. It only
+// serves to look for conflicts, in which ids have no part, and must never be committed.
+func (m *Move) withPlaceholderIDs() (*Move, error) {
+	copied := *m
+	copied.Destinations = slices.Clone(m.Destinations)
+	for label, destination := range m.Destinations {
+		if destination.PhysicalRows == 0 || hasRowIDs(destination) {
+			continue
+		}
+		ids, err := rowids.EncodeIDs(rowids.Sequence{{Rows: uint32(destination.PhysicalRows), Step: 1}})
+		if err != nil {
+			return nil, err
+		}
+		copied.Destinations[label] = table.CloneSharingBytes(destination)
+		rowids.RowID.SetInline(copied.Destinations[label], ids)
+	}
+	return &copied, nil
+}

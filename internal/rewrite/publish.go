@@ -215,14 +215,20 @@ func (p *Publication) completeInManifest(ctx context.Context) error {
 	return p.Moves[0].completeLineage(ctx, p.Read, nil, p.resources)
 }
 
-// Explain implements [reindex.Change].
+// Explain implements [reindex.Change]. A task that fails must not hold the row ids of all destinations.
 func (p *Publication) Explain(
 	ctx context.Context, latest *table.Snapshot, options commit.Options, failure error,
 ) (*commit.Outcome, error) {
-	if err := p.completeInManifest(ctx); err != nil {
+	if !p.Spills {
+		return p.Rewrite.Explain(ctx, latest, options, failure)
+	}
+	move, err := p.Moves[0].withPlaceholderIDs()
+	if err != nil {
 		return nil, failure
 	}
-	return p.Rewrite.Explain(ctx, latest, options, failure)
+	trial := *p.Rewrite
+	trial.Moves = []*Move{move}
+	return trial.Explain(ctx, latest, options, failure)
 }
 
 // Close removes the lineage files that no version can name.
