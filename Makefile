@@ -91,8 +91,7 @@ test-race:
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -race $(RACE_FLAGS) $(CORE_PACKAGES)
 
 # Needs qemu-user. The command tests are left out, as they start arm64 processes of their own.
-ARM64_LEFT_OUT ?=
-ARM64_PACKAGES = $(filter-out ./internal/cli $(ARM64_LEFT_OUT),$(CORE_PACKAGES))
+ARM64_PACKAGES = $(filter-out ./internal/cli,$(CORE_PACKAGES))
 test-arm64:
 	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64 -timeout 30m -short $(ARM64_PACKAGES)
 
@@ -102,13 +101,9 @@ interop-needs: build $(OLD_VENV)/ready $(TOOLS)/lance-table-$(LANCE_CRATE_VERSIO
 pytest_of = LANCE_PROTOS=$(TOOLS)/lance-table-$(LANCE_CRATE_VERSION) OLD_PYLANCE_PYTHON=$(OLD_VENV)/bin/python \
 	$(IN_MEMORY) $(1)/bin/pytest $(PYTEST_FLAGS) -n 2 --dist worksteal $(wildcard interop/test_*.py)
 
-# The oldest pylance runs one test in so many.
-OLDEST_SAMPLE ?= 1
 interop: interop-needs $(foreach version,$(PYLANCE_VERSIONS),$(call venv,$(version))/ready)
 	for version in $(PYLANCE_VERSIONS); do \
-		sample=1; \
-		if [ $$version = $(lastword $(PYLANCE_VERSIONS)) ]; then sample=$(OLDEST_SAMPLE); fi; \
-		echo "pylance $$version" && $(call pytest_of,$(call venv,$$version)) --sample $$sample || exit 1; \
+		echo "pylance $$version" && $(call pytest_of,$(call venv,$$version)) --own-cores || exit 1; \
 	done
 
 # One test in so many, on the newest pylance.
@@ -172,7 +167,7 @@ lint: lint-plain lint-workflows $(GOLANGCI_LINT) $(NEWEST_VENV)/ready
 	for file in internal/lance/pb/*.pb.go; do cmp $$file $(TOOLS)/generated/$$(basename $$file) || exit 1; done
 	$(NEWEST_VENV)/bin/ruff check interop testdata examples
 	$(NEWEST_VENV)/bin/ruff format --check interop testdata examples
-	MYPYPATH=interop $(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py examples bench/tables interop/cloud/proxy.py
+	MYPYPATH=interop $(NEWEST_VENV)/bin/mypy --strict --ignore-missing-imports testdata/*.py examples bench/tables interop/cloud/proxy.py interop/cores.py
 
 generate:
 	cd tools && $(GO) run ./protogen ../internal/lance/pb/proto ../internal/lance/pb

@@ -3,6 +3,8 @@ import zlib
 
 import pytest
 
+import cores
+
 pytest.register_assert_rewrite("support", "maintained")
 
 
@@ -13,6 +15,13 @@ def path(tmp_path):
 
 def pytest_addoption(parser):
     parser.addoption("--sample", type=int, default=1, help="run one test in so many")
+    parser.addoption("--own-cores", action="store_true", help="keep each worker of -n to its share of the cores")
+
+
+def pytest_configure(config):
+    worker = getattr(config, "workerinput", None)
+    if worker and config.getoption("--own-cores"):
+        cores.keep_to_share(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
 
 
 def pytest_collection_modifyitems(config, items):

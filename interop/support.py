@@ -17,6 +17,8 @@ import pyarrow.parquet as pq
 from lance.fragment import LanceFragment, RowIdSequence
 from lance.indices import IndexConfig
 
+from cores import all_cores
+
 ROOT = Path(__file__).parent.parent
 LANCE = int(lance.__version__.split(".")[0])
 
@@ -39,7 +41,8 @@ def remap(*args, code=0, unmasked=False):
 
 def start(*args, under=()):
     command = [*under, ROOT / "bin" / "remap", *map(str, args)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    with all_cores():
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def interrupt_recluster(path, options, signal, when):

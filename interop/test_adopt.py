@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from builder import CENTROIDS, SCRIPT, Builder
+from cores import all_cores
 from support import LANCE, ROOT, Recluster, check_indexes, content, files, ids, make_table, remap, rows, stock_cleanup
 
 BY_KEY = ["--by", "key", "--target-rows", 400]
@@ -86,7 +87,7 @@ def test_builders_that_commit_at_once(path):
     make_table(path, [])
     builders = [Builder(path, "btree", [fragment]) for fragment in range(4)]
     remap("recluster", path, *BY_KEY, "--fragments", "0-2")
-    with ThreadPoolExecutor(4) as pool:
+    with all_cores(), ThreadPoolExecutor(4) as pool:
         list(pool.map(Builder.adopt, builders))
     check_indexes(path, ["btree"])
     assert_released(path)

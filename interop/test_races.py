@@ -7,6 +7,7 @@ import lance
 import pytest
 from lance.optimize import Compaction
 
+from cores import all_cores
 from support import (
     ADDING,
     CONFLICTING,
@@ -110,8 +111,9 @@ def test_eight_processes_lose_no_commit(path):
     ds = make_table(path, deletions=False)
     spawn = multiprocessing.get_context("spawn")
     workers = [spawn.Process(target=target, args=(path, i)) for i in range(4) for target in [stock_writer, our_writer]]
-    for worker in workers:
-        worker.start()
+    with all_cores():
+        for worker in workers:
+            worker.start()
     for worker in workers:
         worker.join()
     assert [worker.exitcode for worker in workers] == [0] * 8

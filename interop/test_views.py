@@ -15,6 +15,7 @@ import pyarrow as pa
 import pytest
 from lance.commit import CommitConflictError
 
+from cores import all_cores
 from support import ROOT, Recluster, files, remap, run
 from views import View, assert_same, events
 
@@ -323,7 +324,7 @@ def test_a_stream_of_stock_commits_does_not_starve_shipping(view, path):
                 lance.dataset(path).delete(f"id = {i}")
             written.set()
 
-    with ThreadPoolExecutor() as pool:
+    with all_cores(), ThreadPoolExecutor() as pool:
         writer = pool.submit(write)
         try:
             assert written.wait(60)

@@ -86,6 +86,7 @@ func latestOf(t *testing.T, root string) *table.Snapshot {
 }
 
 func TestLookupCostsAreThoseMeasuredAfterASort(t *testing.T) {
+	unsorted := map[string]float64{} // by column
 	for _, key := range []ReclusterOptions{
 		{By: []string{"destination"}},
 		{By: []string{"region", "week"}},
@@ -101,7 +102,10 @@ func TestLookupCostsAreThoseMeasuredAfterASort(t *testing.T) {
 			t.Fatalf("by %v: got %+v", key.By, costs)
 		}
 		for _, cost := range costs {
-			now, sorted := measureLookups(t, before, cost.Column), measureLookups(t, after, cost.Column)
+			if unsorted[cost.Column] == 0 {
+				unsorted[cost.Column] = measureLookups(t, before, cost.Column)
+			}
+			now, sorted := unsorted[cost.Column], measureLookups(t, after, cost.Column)
 			t.Logf("by %v: %+v; measured %.0f and %.0f", key.By, cost, now, sorted)
 			isNear := func(estimate int64, measured float64) bool {
 				return max(float64(estimate)/measured, measured/float64(estimate)) < 1.25
