@@ -35,12 +35,23 @@ type sizedSegment struct {
 // A segment does if writing it costs no more than it saves readers, or if it at most doubles the new one.
 // The second rule keeps the number of segments, and how often an entry is written, logarithmic in the index's size.
 func worthMerging(idle []sizedSegment, newBytes, segmentCost int64) []int {
+	return upToLargest(idle, newBytes, func(bytes, smaller int64) bool { return bytes <= segmentCost+smaller })
+}
+
+// growingByHalf returns those of an index's idle segments whose merge is at least half as large again as any of them.
+// Two of like size qualify, and yet an entry is written only a logarithmic number of times.
+func growingByHalf(idle []sizedSegment, newBytes int64) []int {
+	return upToLargest(idle, newBytes, func(bytes, smaller int64) bool { return bytes <= 2*smaller })
+}
+
+// upToLargest returns the largest segment that qualifies beside the new bytes and all smaller segments, and those.
+func upToLargest(idle []sizedSegment, newBytes int64, qualifies func(bytes, smaller int64) bool) []int {
 	idle = slices.Clone(idle)
 	slices.SortStableFunc(idle, func(a, b sizedSegment) int { return cmp.Compare(a.bytes, b.bytes) })
 	count := 0
 	smaller := newBytes
 	for i, segment := range idle {
-		if segment.bytes <= segmentCost+smaller {
+		if qualifies(segment.bytes, smaller) {
 			count = i + 1
 		}
 		smaller += segment.bytes

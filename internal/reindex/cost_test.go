@@ -48,6 +48,29 @@ func TestWorthMerging(t *testing.T) {
 	}
 }
 
+func TestWhichSegmentsGrowByHalf(t *testing.T) {
+	for _, c := range []struct {
+		sizes    []int64
+		newBytes int64
+		want     []int
+	}{
+		{[]int64{5100, 5000}, 0, []int{0, 1}},
+		{[]int64{20, 5000, 6000}, 0, []int{0, 1, 2}},
+		{[]int64{1000, 2000}, 0, []int{0, 1}},
+		{[]int64{1000, 2001}, 0, nil},
+		{[]int64{5000}, 20, nil},
+		{[]int64{5000, 30}, 20, []int{1}},
+	} {
+		var idle []sizedSegment
+		for i, bytes := range c.sizes {
+			idle = append(idle, sizedSegment{i, bytes})
+		}
+		if got := growingByHalf(idle, c.newBytes); !slices.Equal(got, c.want) {
+			t.Errorf("%v beside %d new bytes: got %v, want %v", c.sizes, c.newBytes, got, c.want)
+		}
+	}
+}
+
 func TestMergesAreLogarithmic(t *testing.T) {
 	const appends, size = 1000, 100 << 20
 	var segments []sizedSegment

@@ -100,14 +100,5 @@ func (c *Carry) surplus(idle, written []int) []int {
 		return union(merged)
 	}
 	// The limit is out of reach, and each run would spend its budget on adding a little to the same segment.
-	// The leeway lets two segments merge whose sizes are alike, and need not be equal.
-	candidates := c.sized(merged)
-	newBytes := c.bytesOf(written...)
-	leeway := newBytes
-	for _, segment := range candidates {
-		if leeway == 0 || segment.bytes < leeway {
-			leeway = segment.bytes
-		}
-	}
-	return worthMerging(candidates, newBytes, leeway)
+	return growingByHalf(c.sized(merged), c.bytesOf(written...))
 }
