@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import time
 import uuid
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -26,7 +27,10 @@ LANCE = int(lance.__version__.split(".")[0])
 def run(program, *args, code=0):
     # On a tiny table, collecting garbage takes a fifth of a command's time. The limit of --memory still holds.
     environment = os.environ | {"GOGC": "400"}
-    done = subprocess.run([ROOT / "bin" / program, *map(str, args)], capture_output=True, text=True, env=environment)
+    command = [ROOT / "bin" / program, *map(str, args)]
+    # On one core, remap would run one of its --threads at a time.
+    with all_cores() if any(word.startswith("--threads") for word in command[1:]) else nullcontext():
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == code, done.stdout + done.stderr
     return done
 
