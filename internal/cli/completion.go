@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/userio/numfile"
 	"github.com/rowremap/remap/internal/userio/synthetic"
@@ -26,9 +27,16 @@ var choices = map[string][]string{
 	"curve":        {"hilbert"},
 	"format":       numfile.OutputFormats,
 	"input-format": numfile.InputFormats,
-	"stage":        {"label", "scatter", "write", "index", "join"},
+	"stage":        stageNames(),
 	"synthetic":    synthetic.Kinds,
 	"transaction":  {"classic", "v2"},
+}
+
+func stageNames() (names []string) {
+	for _, stage := range engine.Stages {
+		names = append(names, string(stage))
+	}
+	return names
 }
 
 // pathValues are the names that the help gives to values that are paths.

@@ -2,10 +2,12 @@ package rewrite
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -94,5 +96,24 @@ func TestLineageFollowsAPermutationInLittleMemory(t *testing.T) {
 			}
 			position++
 		}
+	}
+}
+
+// The move has no map, so its row ids cannot be worked out.
+func TestAFailureIsExplainedWithoutRowIDs(t *testing.T) {
+	ctx := t.Context()
+	read := testkit.Must(table.Open(ctx, store.Local{}, testkit.CopyTable(t, "stable13"), 0))
+	source := read.Manifest.Fragments[0]
+	sources := testkit.Must(read.RowCounts(ctx, []uint32{uint32(source.Id)}))
+	destination := &pb.DataFragment{PhysicalRows: uint64(sources[0].Rows - sources[0].Deleted), Files: source.Files}
+	move := &Move{Sources: sources, Destinations: []*pb.DataFragment{destination}}
+	publication := &Publication{Rewrite: &Rewrite{Read: read, Moves: []*Move{move}, Spills: true}}
+
+	failure := errors.New("the disk is full")
+	if _, err := publication.Explain(ctx, read, commit.Options{}, failure); !errors.Is(err, failure) {
+		t.Errorf("got %v", err)
+	}
+	if move.Destinations[0] != destination || hasRowIDs(destination) {
+		t.Error("the placeholders have stayed, and could be committed")
 	}
 }
