@@ -73,6 +73,19 @@ func TestPublishSpillsLineageBeforeItsJobAndAgainWhenResumed(t *testing.T) {
 	testkit.Check(s.verifyDeep().Err())
 }
 
+func TestTheTasksOfAPublishStopAtAConflict(t *testing.T) {
+	s := newSpillingPublish(t)
+	s.stopPublishAtItsJob()
+	testkit.Must(Recluster(t.Context(), ReclusterOptions{CommitOptions: s.options(), By: []string{"key"}}))
+	before := s.files()
+	_, err := WorkJob(t.Context(), JobOptions{CommitOptions: s.options()})
+	testkit.WantError(t, err, ErrConflict)
+	isNewSegment := func(file string) bool { return strings.HasPrefix(file, "_indices") && !slices.Contains(before, file) }
+	if slices.ContainsFunc(s.files(), isNewSegment) {
+		t.Error("a task has run")
+	}
+}
+
 // fullStore has no room for index files, and calls a function before it says so.
 type fullStore struct {
 	store.Local

@@ -210,6 +210,9 @@ func actionsBetween(previous, next *table.Snapshot, record *pb.Transaction) (*pb
 	if record == nil {
 		return nil, errors.New("it left no record of what it did")
 	}
+	if restore := record.GetRestore(); restore != nil {
+		return nil, fmt.Errorf("it took the table back to version %d", restore.Version)
+	}
 	return txn.ActionsOf(record, previous)
 }
 

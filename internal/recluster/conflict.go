@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rowremap/remap/internal/commit"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -20,16 +19,14 @@ type conflicts struct {
 	withdraw []string
 	// outline has the job's sources, and destinations without files.
 	outline *rewrite.Rewrite
-	commits *commit.Watch
 	// checked is the newest version that has no conflict.
 	checked *table.Snapshot
 }
 
-func newConflicts(p *Plan, read *table.Snapshot, extension *reindex.Extension, withdraw []string) (*conflicts, error) {
+func newConflicts(p *Plan, read *table.Snapshot, extension *reindex.Extension, withdraw []string) *conflicts {
 	outline := &rewrite.Rewrite{
 		Read: read, ID: p.ID.String(), Defer: p.Spec.Defer, Choices: reindex.ChoicesIn(p.Indexes), Extension: extension,
 	}
-	var sources []uint32
 	for _, g := range p.Groups {
 		move := &rewrite.Move{Destinations: []*pb.DataFragment{{PhysicalRows: 1}}}
 		for _, id := range g.Sources {
@@ -37,17 +34,12 @@ func newConflicts(p *Plan, read *table.Snapshot, extension *reindex.Extension, w
 			move.Sources = append(move.Sources, table.RowCount{ID: id, Rows: rows})
 		}
 		outline.Moves = append(outline.Moves, move)
-		sources = append(sources, g.Sources...)
 	}
-	commits, err := commit.NewWatch(read, outline.Transaction(), sources)
-	if err != nil {
-		return nil, err
-	}
-	return &conflicts{withdraw: withdraw, outline: outline, commits: commits, checked: read}, nil
+	return &conflicts{withdraw: withdraw, outline: outline, checked: read}
 }
 
 func (c *conflicts) check(ctx context.Context, latest *table.Snapshot) error {
-	if err := c.commits.Check(ctx, latest); err != nil {
+	if err := c.outline.CheckCommits(ctx, latest); err != nil {
 		return err
 	}
 	if hasNewSegment(c.checked, latest) {

@@ -40,10 +40,7 @@ func (p *Plan) Start(ctx context.Context, run *engine.Run) (engine.Worker, error
 	if err != nil {
 		return nil, err
 	}
-	conflicts, err := newConflicts(p, run.Read, extension, run.Options.Withdraw)
-	if err != nil {
-		return nil, err
-	}
+	conflicts := newConflicts(p, run.Read, extension, run.Options.Withdraw)
 	return &worker{
 		Plan: p, run: run, read: run.Read, conflicts: conflicts, extension: extension, progress: newProgress(p, run),
 		groups: map[int]*groupState{},

@@ -181,7 +181,7 @@ func (w *worker) change(ctx context.Context) (Change, error) {
 	return opened, nil
 }
 
-// Check leaves conflicts to the commit, which looks for them before it writes any segment.
+// Check leaves conflicts to the tasks and the commit, which have the job's inputs open.
 func (w *worker) Check(context.Context, *table.Snapshot) error { return nil }
 
 func (w *worker) Close() {
@@ -193,6 +193,9 @@ func (w *worker) Close() {
 func (w *worker) Do(ctx context.Context, tasks []engine.Task) error {
 	change, err := w.change(ctx)
 	if err != nil {
+		return err
+	}
+	if err := change.CheckCommits(ctx, w.run.Head); err != nil {
 		return err
 	}
 	if change.Destinations() == 0 {

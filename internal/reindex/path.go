@@ -27,6 +27,8 @@ type Change interface {
 	Land(
 		ctx context.Context, options commit.Options, carry *Carry, made map[*SegmentTask]NewSegment,
 	) (*commit.Outcome, error)
+	// CheckCommits fails with a conflict that other writers' commits up to a version make certain. It may miss one.
+	CheckCommits(ctx context.Context, latest *table.Snapshot) error
 	// Explain takes a failure to carry the indexes, and returns a conflict or an earlier commit if that says more.
 	Explain(ctx context.Context, latest *table.Snapshot, options commit.Options, failure error) (*commit.Outcome, error)
 }
@@ -39,6 +41,9 @@ func (NoMoves) Destinations() int { return 0 }
 
 // UseIDs implements [Change].
 func (NoMoves) UseIDs(uint32, *table.Snapshot) {}
+
+// CheckCommits leaves conflicts to the commit, which looks for them before it writes any segment.
+func (NoMoves) CheckCommits(context.Context, *table.Snapshot) error { return nil }
 
 // Explain implements [Change].
 func (NoMoves) Explain(_ context.Context, _ *table.Snapshot, _ commit.Options, failure error) (*commit.Outcome, error) {

@@ -42,6 +42,8 @@ type Rewrite struct {
 
 	// unreserved is the last carry that was planned without a reservation, or nil.
 	unreserved *reindex.Carry
+	// commits is nil until CheckCommits has been called.
+	commits *commit.Watch
 }
 
 // Destinations counts those of all moves.
@@ -238,6 +240,23 @@ func (r *Rewrite) checkStillSpills(_ context.Context, head *table.Snapshot, _ ma
 		}
 	}
 	return nil
+}
+
+// CheckCommits implements [reindex.Change].
+func (r *Rewrite) CheckCommits(ctx context.Context, latest *table.Snapshot) (err error) {
+	if r.commits == nil {
+		var sources []uint32
+		for _, move := range r.Moves {
+			sources = append(sources, Proposed(move.Sources, nil).Sources...)
+		}
+		// With reserved ids, the commit that reserved them would count as another writer's.
+		unnumbered := Rewrite{Read: r.Read, ID: r.ID, Moves: r.Moves, Defer: r.Defer}
+		r.commits, err = commit.NewWatch(r.Read, unnumbered.Transaction(), sources)
+		if err != nil {
+			return err
+		}
+	}
+	return r.commits.Check(ctx, latest)
 }
 
 // Explain implements [reindex.Change], by a dry run of the moves without any new segment.
