@@ -213,6 +213,7 @@ bench-once: build $(NEWEST_VENV)/ready
 	$(NEWEST_VENV)/bin/python bench/tables/extend.py --scale 0.002 --turns 1 --only label_list
 	$(NEWEST_VENV)/bin/python bench/tables/extend_vectors.py --scale 0.002 --turns 1 --only pq_128
 	$(NEWEST_VENV)/bin/python bench/tables/split.py --scale 0.0001 --only scalar
+	$(NEWEST_VENV)/bin/python bench/tables/blobs.py --scale 0.002 --turns 1 --only packed huge
 	BASE_REMAP=$(CURDIR)/bin/remap $(NEWEST_VENV)/bin/python bench/tables/revisions.py --scale 0.002 --turns 1 --only scalar
 	$(NEWEST_VENV)/bin/python bench/tables/scale.py --scale 0.01 --turns 1 --only shards
 

@@ -51,6 +51,10 @@ def describe_table(ds):
     }
 
 
+def has_blobs(ds):
+    return re.search("lance-encoding:blob|lance.blob.v2", str(ds.lance_schema)) is not None
+
+
 def read_rows(ds):
     """Each column's values in the order of `id`. A scan and a take decode differently, so both are asked."""
     table = ds.to_table()
@@ -63,6 +67,10 @@ def read_rows(ds):
         for name in table.column_names:
             assert stored_values(taken[name]) == columns[name][first:end:3], f"a take of {name} differs from a scan"
         first = end
+    if has_blobs(ds):
+        # So far they are descriptors, which say where the payloads lie.
+        payloads = ds.scanner(blob_handling="all_binary").to_table()
+        columns = {name: stored_values(payloads[name]) for name in payloads.column_names}
     if ds.has_stable_row_ids:
         columns |= ds.to_table(columns=LINEAGE).to_pydict()
     order = np.argsort(table["id"].to_numpy(), kind="stable")
@@ -99,7 +107,9 @@ def assert_equal(path, destinations=3, check=lambda ds: None, appended=None):
         assert rows_after[name] == values, name
     check(after)
     assert remap("verify", path, "--deep")["ok"]
-    assert_writable(after, after.to_table() if appended is None else appended)
+    if appended is None:
+        appended = after.to_table(columns=["id", "key"] if has_blobs(after) else None)
+    assert_writable(after, appended)
 
 
 def assert_writable(ds, appended):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from census import FORMATS, assert_equal, assert_refused, numbered, unknown_keys_in_binary
+from census import FORMATS, assert_equal, numbered, unknown_keys_in_binary
 from census_values import make_array
 from support import ROOT
 
@@ -190,11 +190,11 @@ def test_other_field_metadata_is_equal(path, metadata, version):
 
 @pytest.mark.parametrize("version", FORMATS)
 @pytest.mark.parametrize("value", ["true", "false"])
-def test_the_blob_hint_is_refused(path, value, version):
+def test_the_blob_hint_is_equal(path, value, version):
     write_hinted(
         path, version, {"c": pa.array([b"a", None, b"bb"] * 4, pa.large_binary())}, with_prefix({"blob": value})
     )
-    assert_refused(path, "blob")
+    assert_equal(path)
 
 
 def test_every_hint_in_the_library_is_counted():

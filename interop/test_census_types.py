@@ -69,7 +69,7 @@ COUNTED_ELSEWHERE = {
     "from_numpy_dtype": "gives one of the other types",
     "infer_type": "gives one of the other types",
     "type_for_alias": "gives one of the other types",
-    "BlobType": "test_blobs_are_refused",
+    "BlobType": "test_blobs_are_equal",
 }
 
 NESTINGS = {
@@ -258,10 +258,10 @@ BLOBS = {
 
 
 @pytest.mark.parametrize("nesting", BLOBS)
-def test_blobs_are_refused(path, nesting):
+def test_blobs_are_equal(path, nesting):
     field, values = BLOBS[nesting]()
     lance.write_dataset(numbered(0, 4).append_column(field, values), path, data_storage_version="2.2")
-    assert_refused(path, "blob")
+    assert_equal(path, destinations=2, appended=numbered(0, 4).append_column(field, values))
 
 
 def test_every_type_factory_of_pyarrow_is_counted():

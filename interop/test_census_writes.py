@@ -167,9 +167,7 @@ def odd_column_names(path):
     lance.write_dataset(table.append_column("s", [[{"a.b": i} for i in range(60)]]), path, max_rows_per_file=20)
 
 
-@case(
-    WRITES, "external_blob_mode", "allow_external_blob_outside_bases", "blob_pack_file_size_threshold", refused="blob"
-)
+@case(WRITES, "external_blob_mode", "allow_external_blob_outside_bases", "blob_pack_file_size_threshold")
 def external_blobs(path):
     outside = Path(path).parent / "outside.bin"
     outside.write_bytes(b"payload")
@@ -178,7 +176,7 @@ def external_blobs(path):
     lance.write_dataset(table, path, data_storage_version="2.2", external_blob_mode="reference", **options)
 
 
-@case(WRITES, "lance.blob.managed", since=14, refused="blob")
+@case(WRITES, "lance.blob.managed", since=14)
 def managed_blobs(path):
     table = numbered(2, 2).append_column(lance.blob_field("b"), lance.blob_array([b"x" * 100_000, b"inline"]))
     lance.write_dataset(table.replace_schema_metadata({"lance.blob.managed": "true"}), path, data_storage_version="2.2")

@@ -112,8 +112,10 @@ def test_a_new_index_that_cannot_follow_stops_it_until_it_is_withdrawn(path, fla
 
 
 def test_a_column_that_cannot_be_compared_is_named(path):
-    blob = pa.field("picture", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
-    data = pa.table({"id": [2, 0, 1], "picture": [b"c", b"a", b"b"]}, pa.schema([("id", pa.int64()), blob]))
+    blob = pa.field("item", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
+    # Stock Lance writes such a list in this format, but cannot read it.
+    schema = pa.schema([("id", pa.int64()), ("picture", pa.list_(blob))])
+    data = pa.table({"id": [2, 0, 1], "picture": [[b"c"], [b"a"], [b"b"]]}, schema)
     ds = lance.write_dataset(data, path, data_storage_version="2.1")
     fragment = LanceFragment.create(path, data.take([1, 2, 0]), data_storage_version="2.1")
     old, new = Path(path).with_name("old.txt"), Path(path).with_name("new.json")

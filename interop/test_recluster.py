@@ -330,14 +330,7 @@ def test_an_outside_index_follows(path, tmp_path):
     assert lance.dataset(path)._take_rows(addresses, columns=["id"])["id"].equals(old["id"])
 
 
-def blob_table(path):
-    blob = pa.field("b", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
-    schema = pa.schema([("key", pa.int64()), blob])
-    lance.write_dataset(pa.table([[2, 1], [b"x", b"y"]], schema=schema), path, data_storage_version="2.1")
-
-
 REFUSED = {
-    "blob columns": blob_table,
     "legacy": lambda path: lance.write_dataset(pa.table({"key": [2, 1]}), path, data_storage_version="0.1"),
     "RTREE": lambda path: make_table(path, ["rtree"]),
     "has no order": lambda path: lance.write_dataset(pa.table({"key": [[2], [1]]}), path),

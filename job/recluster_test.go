@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/rowremap/remap/internal/array"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowset"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -22,6 +23,9 @@ import (
 // liveRows returns, by address, a hash of all columns of each live row.
 func liveRows(t testing.TB, s *table.Snapshot) map[uint64]uint64 {
 	rows, columns := map[uint64]uint64{}, testkit.Must(s.Columns())
+	for i, column := range columns {
+		columns[i] = lancefile.WithBlobs(column, array.BlobDigests)
+	}
 	for _, fragment := range s.Manifest.Fragments {
 		reader := testkit.Must(s.OpenFragment(t.Context(), fragment, columns...))
 		deleted := testkit.Must(s.Deletions(t.Context(), fragment))

@@ -55,7 +55,19 @@ type Type struct {
 	Arrow arrow.DataType
 	// Key is the type of a dictionary's keys, and else nil.
 	Key *Type
+	// Blobs says what the values of a Variable type stand for, if its field is a blob.
+	Blobs BlobForm
 }
+
+// BlobForm is how a blob field is read. Its payloads are never held in an array.
+type BlobForm uint8
+
+// The forms. A descriptor says where a payload lies, and a digest is equal for equal payloads.
+const (
+	NoBlobs BlobForm = iota
+	BlobDescriptors
+	BlobDigests
+)
 
 // The limits on a schema.
 const (

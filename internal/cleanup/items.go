@@ -51,6 +51,9 @@ type Item struct {
 	outside bool
 }
 
+// Name is what [Referenced] knows the item by.
+func (i *Item) Name() string { return i.name }
+
 // place is a folder whose entries are items if read says so.
 type place struct {
 	kind Kind

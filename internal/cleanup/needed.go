@@ -24,8 +24,8 @@ import (
 // It is the one proof that a file may be deleted, and fails unless it has seen every such version. The caller must
 // know that no commit which is still under way can name the files.
 //
-// A name is that of a data, deletion or transaction file, or the uuid of a segment, a row map, a
-// permutation or a record.
+// A name is that of a data, deletion or transaction file or of a folder of sidecars, or the uuid of a segment,
+// a row map, a permutation or a record.
 // Versions up to a given one are not read: they were there before the files.
 func Referenced(ctx context.Context, s *table.Snapshot, after uint64, names []string) (map[string]bool, error) {
 	r := newReferences(s, after, names)
@@ -265,7 +265,10 @@ func (r *references) readManifest(ctx context.Context, location string) error {
 	}
 	r.note(s.Manifest.TransactionFile)
 	for _, file := range files {
-		r.note(path.Base(file.Path))
+		r.note(path.Base(file.Path), table.SidecarFolder(file.Path))
+	}
+	if err := r.noteManagedBlobs(ctx, s); err != nil {
+		return err
 	}
 	for _, w := range waiting {
 		r.note(w.ID.String())

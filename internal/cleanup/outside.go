@@ -40,12 +40,14 @@ func InBases(ctx context.Context, s *table.Snapshot, jobs ...uuid.UUID) (items [
 		}
 		walked[dir] = true
 		err = s.Store.Walk(ctx, dir, func(entry store.Entry) error {
-			mark, ours := naming.Read(entry.Path)
-			if !ours || !marks[mark] || entry.Folder || entry.Link || strings.Contains(entry.Path, "/") {
+			// A sidecar goes by the name of its folder.
+			name, _, nested := strings.Cut(entry.Path, "/")
+			mark, ours := naming.Read(name)
+			if !ours || !marks[mark] || entry.Folder || entry.Link || nested && !naming.IsSidecarFolder(name) {
 				return nil
 			}
 			item := outsideItem(dir, entry, Data)
-			item.name, item.mark, item.files = entry.Path, mark, []string{path.Join(table.DataDir, entry.Path)}
+			item.name, item.mark, item.files = name, mark, []string{path.Join(table.DataDir, entry.Path)}
 			if strings.HasPrefix(entry.Path, naming.TemporaryPrefix) {
 				item.Kind = Temporary
 			}

@@ -3,6 +3,7 @@ package commit
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -79,6 +80,10 @@ func (l *loop) checkNotDoomed(ctx context.Context, files []table.StoredFile) err
 		}
 		for _, path := range notice.Doomed {
 			doomed[l.head.Path(path)] = true
+			// A data file is lost with any of its sidecars.
+			if strings.HasSuffix(path, ".blob") {
+				doomed[l.head.Path(path[:max(strings.LastIndex(path, "/"), 0)]+".lance")] = true
+			}
 		}
 	}
 	if len(doomed) == 0 {

@@ -139,7 +139,7 @@ func (j *Job) listOutputs(ctx context.Context) ([]output, error) {
 	inBases, err := cleanup.InBases(ctx, j.Opened, j.ID)
 	outputs := slices.Concat(found...)
 	for _, item := range inBases {
-		outputs = append(outputs, output{item.Path, path.Base(item.Path)})
+		outputs = append(outputs, output{item.Path, item.Name()})
 	}
 	return outputs, err
 }

@@ -55,6 +55,8 @@ var (
 	DictionaryKeys = share("write task", 10)
 	// CutBatch is a batch of a destination that is cut into pieces.
 	CutBatch = share("write task", 2)
+	// PayloadWindows is the bytes of blobs on their way.
+	PayloadWindows = share("write task", 2)
 )
 
 // Ranking rows by their keys. A chunk of keys has all but RankerSteps, and is gone before the others begin.

@@ -73,11 +73,17 @@ var (
 	anyUUID  = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 )
 
+// IsSidecarFolder reports whether a name is that of the folder with the blobs of one of our data files.
+func IsSidecarFolder(name string) bool { return dataFile.FindString(name+".lance") == name+".lance" }
+
 // Read reports whether the name of a file or a folder is one of ours, and gives its mark if it has one.
 func Read(name string) (mark Mark, ours bool) {
 	temporary := strings.HasPrefix(name, TemporaryPrefix)
 	if found := dataFile.FindStringSubmatch(name); found != nil && (temporary || found[0] == name && found[2] == "") {
 		return Mark(found[1]), true
+	}
+	if IsSidecarFolder(name) {
+		return Read(name + ".lance")
 	}
 	if id, err := uuid.Parse(anyUUID.FindString(name)); err == nil && signed(id) == id {
 		// A copy that somebody made, such as NAME.bak, is theirs.

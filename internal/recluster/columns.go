@@ -26,6 +26,7 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 	fragments := oneOfEachLayout(fragmentsOf(s, sources))
 	var columns []*array.Type
 	for _, t := range all {
+		t = lancefile.WithBlobs(t, array.BlobDescriptors)
 		stored := 0
 		for _, fragment := range fragments {
 			if table.HasData(fragment, t) {
@@ -36,6 +37,9 @@ func columnsOf(s *table.Snapshot, sources []uint32) ([]*array.Type, error) {
 			continue
 		}
 		if err := lancefile.CheckType(t, version); err != nil {
+			return nil, errs.At(err, "%s", s)
+		}
+		if err := lancefile.CheckBlobsWritable(t, version); err != nil {
 			return nil, errs.At(err, "%s", s)
 		}
 		if stored < len(fragments) && t.Kind == array.Struct && !version.HasNullStructs() {

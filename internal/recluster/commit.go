@@ -95,6 +95,7 @@ func (w *worker) Commit(ctx context.Context) (engine.Outcome, error) {
 	if err != nil {
 		return engine.Outcome{}, err
 	}
+	var outcome engine.Outcome
 	var results []writeResult
 	for position := range w.Groups {
 		written, err := w.collect(ctx, position)
@@ -104,12 +105,16 @@ func (w *worker) Commit(ctx context.Context) (engine.Outcome, error) {
 		if err := w.completeMove(ctx, written); err != nil {
 			return engine.Outcome{}, err
 		}
+		sidecarBytes, err := w.checkBlobs(ctx, written)
+		if err != nil {
+			return engine.Outcome{}, err
+		}
+		outcome.BytesWritten += sidecarBytes
 		planned.Moves = append(planned.Moves, written.move)
 		results = append(results, written.results...)
 	}
 	w.warnOfCrowdedDictionaries(results)
 
-	var outcome engine.Outcome
 	var notes []Note
 	for _, result := range results {
 		for _, file := range result.dataFiles() {

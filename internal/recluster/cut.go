@@ -19,8 +19,11 @@ const fullOrder = "ffffffff"
 
 // keepOrCut adds a file that can be read to the result, or its pieces.
 func (t *writeTask) keepOrCut(ctx context.Context, d *destination) error {
+	if err := t.checkPayloads(ctx, d); err != nil {
+		return err
+	}
 	overflowing := d.file.Overflowing()
-	if overflowing == nil && t.Spec.isTooLarge(d.stored.Bytes) && d.rows > 1 {
+	if overflowing == nil && t.Spec.isTooLarge(d.sizedBytes()) && d.rows > 1 {
 		ends, err := t.findEndsBySize(ctx, d)
 		if err != nil {
 			return err
@@ -31,6 +34,9 @@ func (t *writeTask) keepOrCut(ctx context.Context, d *destination) error {
 		t.result.Files = append(t.result.Files, d.stored)
 		t.result.Fragments = append(t.result.Fragments, writtenFragment{d.label, d.rows})
 		t.result.Crowded = append(t.result.Crowded, d.file.Crowded()...)
+		if d.blobs != nil {
+			t.sidecars = append(t.sidecars, d.blobs.sidecars...)
+		}
 		return nil
 	}
 	if d.rows == 1 && d.mostHeld == lancefile.MostHeldBytes {
@@ -55,9 +61,14 @@ func (t *writeTask) cut(ctx context.Context, d *destination, ends []int64, order
 	}
 	defer reader.Close()
 	t.run.Quota.GiveBack(d.stored.Bytes)
+	if d.blobs != nil {
+		t.run.Quota.GiveBack(d.blobs.taken)
+	}
 	var first int64
 	for _, end := range ends {
-		piece := &destination{label: d.label, rows: end - first, mostHeld: lancefile.MostHeldBytes}
+		piece := &destination{
+			label: d.label, rows: end - first, mostHeld: lancefile.MostHeldBytes, whole: d, first: d.first + first,
+		}
 		if err := t.writePiece(ctx, reader, first, order, piece); err != nil {
 			return err
 		}
@@ -101,7 +112,8 @@ func (t *writeTask) findEnds(ctx context.Context, d *destination) (ends []int64,
 
 // findEndsBySize returns at least two, for pieces that decode to about the same size and should fit the target.
 func (t *writeTask) findEndsBySize(ctx context.Context, d *destination) (ends []int64, err error) {
-	reader, err := t.read.OpenFragment(ctx, t.state.fragment(d.stored, d.rows), t.state.columns...)
+	fragment := t.state.fragment(d.stored, d.rows)
+	reader, err := t.read.OpenFragment(ctx, fragment, t.state.columns...)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +125,11 @@ func (t *writeTask) findEndsBySize(ctx context.Context, d *destination) (ends []
 				column.Expand()
 			}
 			for row := range scanner.Rows {
-				visit(scanner.First+int64(row), rowBytes(scanner.Batch, row))
+				bytes := rowBytes(scanner.Batch, row)
+				if d.blobs != nil {
+					bytes += t.payloadBytesOfRow(fragment.Files[0], scanner.Batch, row)
+				}
+				visit(scanner.First+int64(row), bytes)
 			}
 			return nil
 		})
@@ -122,7 +138,7 @@ func (t *writeTask) findEndsBySize(ctx context.Context, d *destination) (ends []
 	if err := eachRow(func(_, bytes int64) { total += bytes }); err != nil {
 		return nil, err
 	}
-	each := t.Spec.pieceBytes(total, d.stored.Bytes)
+	each := t.Spec.pieceBytes(total, d.sizedBytes())
 	var before int64
 	err = eachRow(func(row, bytes int64) {
 		// A row belongs to the piece that has its middle.
@@ -158,7 +174,7 @@ func (t *writeTask) writePiece(
 	for i := range t.state.columns {
 		source, column := reader.Sources[i:i+1], t.state.columns[i:i+1]
 		scanner := lancefile.NewScanner(source, column, first, first+piece.rows, t.batchBytes())
-		err := scanner.Each(ctx, func() error { return piece.file.WritePage(&encoder, i, scanner.Batch[0]) })
+		err := scanner.Each(ctx, func() error { return piece.writePage(&encoder, i, scanner.Batch[0]) })
 		if err != nil {
 			return err
 		}

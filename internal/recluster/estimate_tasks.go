@@ -10,6 +10,7 @@ import (
 	"github.com/rowremap/remap/internal/engine"
 	"github.com/rowremap/remap/internal/keyrange"
 	"github.com/rowremap/remap/internal/lance/lancefile"
+	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/mapfile"
 	"github.com/rowremap/remap/internal/mem"
 	"github.com/rowremap/remap/internal/pick"
@@ -142,6 +143,12 @@ func (e *estimator) besideLanes(state *groupState, share share) mem.Holding {
 	rows := state.rowsPerWriteTask()
 	keys := pick.BytesPerHeldKey * int64(lancefile.NarrowDictionaries(state.columns)) * rows
 	h["dictionary keys"] = min(keys, share.memory.For(mem.DictionaryKeys).Bytes())
+	if len(lancefile.BlobFields(state.columns...)) > 0 {
+		// A page of descriptors is held twice more while it is changed and written.
+		const descriptorBytes = 2 * 48
+		windows := table.PayloadWindows * e.read.PayloadWindowBytes(share.payloadMemory())
+		h["blobs"] = int64(share.threads*windows) + min(descriptorBytes*rows, 2*largePageBytes)
+	}
 	if e.observed {
 		// At worst each row is a group of its own.
 		const groupBytes = 128

@@ -62,7 +62,7 @@ func (p pager) fullPageBytes(kind array.Kind) int {
 
 // writePage takes a position among the lane's columns, and empties the page.
 func (p pager) writePage(d *destination, k int, page *array.Array) error {
-	err := d.file.WritePage(p.encoder, p.columns[k], page)
+	err := d.writePage(p.encoder, p.columns[k], page)
 	// A buffer is allowed twice its page. Every destination could otherwise keep the room for a huge row.
 	if page.Reset().Capacity() > 5*p.pageBytes/2 {
 		page.Free()

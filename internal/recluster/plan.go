@@ -172,6 +172,9 @@ func (p *planner) addGroup(ctx context.Context, chosen pick.Group) error {
 	if err := p.accountFor(ctx, chosen.Sources, columns); err != nil {
 		return err
 	}
+	if err := p.checkBlobsCanMove(chosen.Sources, columns); err != nil {
+		return err
+	}
 	division := pick.Divide(chosen, p.goal(), pick.Limits{
 		Sort:               p.Sort,
 		TaskBytes:          p.TaskBytes,

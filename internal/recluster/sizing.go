@@ -73,6 +73,7 @@ func (p *planner) wastedBytes(ctx context.Context, fragment *pb.DataFragment, by
 	return max(bytes, 0), nil
 }
 
+// storedBytes is the size of a fragment's data files, and of the payloads that a move would copy beside them.
 func (p *planner) storedBytes(ctx context.Context, fragment *pb.DataFragment) (total int64, err error) {
 	for _, file := range fragment.Files {
 		path, err := p.DataPath(file)
@@ -88,7 +89,8 @@ func (p *planner) storedBytes(ctx context.Context, fragment *pb.DataFragment) (t
 		}
 		total += size
 	}
-	return total, nil
+	sidecars, err := p.sidecarBytes(ctx, fragment)
+	return total + sidecars, err
 }
 
 // largestStrings returns the stored bytes of a fragment's largest field of strings with 32-bit offsets.

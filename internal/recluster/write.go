@@ -8,7 +8,9 @@ import (
 	"path"
 	"slices"
 
+	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
+	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -17,7 +19,8 @@ import (
 	"github.com/rowremap/remap/internal/store"
 )
 
-// writeResult is what a write task leaves. Its files are those of Fragments, the observer's, and last Piece.
+// writeResult is what a write task leaves. Its files are those of Fragments, the observer's, the sidecars,
+// and last Piece.
 type writeResult struct {
 	engine.Output
 	// Fragments has several, in order, for a label that was cut.
@@ -60,6 +63,13 @@ type writeTask struct {
 	result *writeResult
 	// written has all finished files, also those that pieces have replaced.
 	written []engine.File
+
+	// blobs are those of all destinations, and sidecars those of the ones that are kept.
+	blobs    []*destinationBlobs
+	sidecars []engine.File
+	// blobChanges has what new descriptors add to the checksum of each column.
+	blobChanges    []uint64
+	payloadReaders chan *table.PayloadReader
 }
 
 // destination is a data file being written.
@@ -72,6 +82,13 @@ type destination struct {
 	stored engine.File
 	draft  store.Draft
 	file   *lancefile.FileWriter
+	// writePage moves the payloads of a page's blobs, and writes the page.
+	writePage func(e *lancefile.Encoder, column int, page *array.Array) error
+	// blobs is nil unless a column has any.
+	blobs *destinationBlobs
+	// A piece is cut from whole, and starts at the row first of its label.
+	whole *destination
+	first int64
 }
 
 func (w *worker) write(
@@ -83,10 +100,13 @@ func (w *worker) write(
 		return result, err
 	}
 	t := &writeTask{worker: w, state: state, part: part, share: share, feed: feed, parts: parts, result: result}
+	t.blobChanges = make([]uint64, len(state.columns))
+	t.payloadReaders = make(chan *table.PayloadReader, share.threads)
 	defer t.removeReplaced(ctx)
 	if err := t.writeAndCheck(ctx); err != nil {
 		return result, err
 	}
+	result.Files = append(result.Files, t.sidecars...)
 	if result.Piece != nil {
 		result.Files = append(result.Files, *result.Piece)
 	}
@@ -133,6 +153,9 @@ func (t *writeTask) writeAndCheck(ctx context.Context) error {
 				return err
 			}
 		}
+		for c, change := range t.blobChanges {
+			checksums[c] += change
+		}
 		return t.check(ctx, checksums)
 	})
 }
@@ -147,6 +170,13 @@ func (t *writeTask) start(ctx context.Context, order string, d *destination) (er
 	d.draft, err = t.read.Store.Create(ctx, t.run.Locate(d.stored), store.Exclusive)
 	if err != nil {
 		return err
+	}
+	d.blobs = t.startBlobs(d)
+	d.writePage = func(e *lancefile.Encoder, column int, page *array.Array) error {
+		if err := t.moveBlobs(ctx, d, column, page); err != nil {
+			return errs.At(err, "column %q", page.Name())
+		}
+		return d.file.WritePage(e, column, page)
 	}
 	out := t.run.Quota.Writer(d.draft)
 	d.file, err = lancefile.NewFragmentWriter(out, t.state.version, t.state.columns, d.rows, d.mostHeld)
@@ -172,6 +202,9 @@ func (t *writeTask) removeReplaced(ctx context.Context) {
 	kept := map[engine.File]bool{}
 	for _, file := range t.result.Files {
 		kept[file] = true
+	}
+	for _, b := range t.blobs {
+		t.written = append(t.written, b.sidecars...)
 	}
 	t.run.RemoveFiles(ctx, slices.DeleteFunc(t.written, func(file engine.File) bool { return kept[file] }))
 }

@@ -2,12 +2,15 @@ package rewrite
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
+	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/reindex"
 )
 
@@ -20,6 +23,12 @@ func (m *Move) Compare(
 	all, err := read.Columns()
 	if err != nil {
 		return []string{err.Error()}, nil
+	}
+	for i, column := range all {
+		all[i] = withDigests(read, column)
+	}
+	if err := m.checkBlobs(ctx, read, resources.Threads); err != nil {
+		return nil, err
 	}
 	var sources []*pb.DataFragment
 	for _, source := range m.Sources {
@@ -52,6 +61,27 @@ func (m *Move) Compare(
 		return nil, m.refuse(difference, m.likelyCause(difference))
 	}
 	return skipped, nil
+}
+
+// withDigests returns a column whose blobs are compared by their payloads, unless those cannot be read.
+func withDigests(read *table.Snapshot, column *array.Type) *array.Type {
+	digested := lancefile.WithBlobs(column, array.BlobDigests)
+	version, err := read.FileVersion()
+	if err != nil || lancefile.CheckBlobsWritable(digested, version) != nil {
+		return column
+	}
+	return digested
+}
+
+// checkBlobs looks for the payloads of all new rows. What cannot be read is reported as not compared.
+func (m *Move) checkBlobs(ctx context.Context, read *table.Snapshot, threads int) error {
+	return parallel.Do(ctx, parallel.Threads(threads), len(m.Destinations), func(_, i int) error {
+		_, err := read.CheckBlobs(ctx, m.Destinations[i])
+		if errors.Is(err, errs.ErrUnsupported) {
+			return nil
+		}
+		return errs.At(err, "the fragment for label %d", i)
+	})
 }
 
 func isIndexed(column *array.Type, indexes []*pb.IndexMetadata) bool {

@@ -103,13 +103,18 @@ func (d *objectDraft) appendPiece(p piece, source Object) error {
 	for len(d.held) > 0 && d.ctx.Err() == nil {
 		d.send()
 	}
-	parts := (rest-1)/copiedPartBytes + 1
+	d.startCopies(source, Range{Offset: lacking, Size: rest})
+	return context.Cause(d.ctx)
+}
+
+// startCopies cuts a range into equal parts.
+func (d *objectDraft) startCopies(source Object, within Range) {
+	parts := (within.Size-1)/copiedPartBytes + 1
 	for i := range parts {
-		start := lacking + rest*i/parts
-		end := lacking + rest*(i+1)/parts
+		start := within.Offset + within.Size*i/parts
+		end := within.Offset + within.Size*(i+1)/parts
 		d.startCopy(source, Range{Offset: start, Size: end - start})
 	}
-	return context.Cause(d.ctx)
 }
 
 // startCopy is send for a part that the service copies.

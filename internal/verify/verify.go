@@ -48,6 +48,9 @@ func Table(ctx context.Context, s *table.Snapshot, deep bool, r reindex.Resource
 	if err := c.checkFiles(ctx, cmp.Or(history, &table.History{})); err != nil {
 		return nil, err
 	}
+	if err := c.checkBlobs(ctx); err != nil {
+		return nil, err
+	}
 	origins, err := c.checkVersions(ctx)
 	if err != nil {
 		return nil, err

@@ -25,6 +25,8 @@ type FileWriter struct {
 	file   *Writer
 	stored map[int32]int
 	rows   []int64
+	// blobLayers has those of the stored columns whose pages are wrapped in a layout for blobs.
+	blobLayers map[int][]pb.Layer
 
 	// The rest is set only for a fragment's data file. The maps are by field id, and offsets by column.
 	fragmentRows int64
@@ -40,11 +42,19 @@ func NewFileWriter(out io.Writer, version Version, columns []*array.Type) (*File
 		if err := CheckType(t, version); err != nil {
 			return nil, err
 		}
+		if err := CheckBlobsWritable(t, version); err != nil {
+			return nil, err
+		}
 	}
 	stored := storedColumns(version, columns)
-	return &FileWriter{
+	w := &FileWriter{
 		Columns: columns, file: NewWriter(out, version, len(stored)), stored: stored, rows: make([]int64, len(columns)),
-	}, nil
+		blobLayers: map[int][]pb.Layer{},
+	}
+	for _, t := range columns {
+		eachLeaf(t, nil, 0, func(path []*array.Type, _ int) { w.noteBlobsV1(path) })
+	}
+	return w, nil
 }
 
 // Encoder is the working memory for writing pages. The zero value is ready.
@@ -97,6 +107,9 @@ func (e *Encoder) writeColumn(rows *array.Array) (err error) {
 			if held != nil {
 				return held.add(e, arraysOn(nil, part, path))
 			}
+			if path[len(path)-1].Blobs != array.NoBlobs {
+				return e.writeBlobs(arraysOn(nil, part, path), path)
+			}
 			return e.writeLeaf(arraysOn(nil, part, path), path)
 		})
 	})
@@ -124,6 +137,10 @@ func (w *FileWriter) emit(t *array.Type, rows int, layout proto.Message, buffers
 	if w.file.version.ShapesHaveColumns() && t.Kind == array.Struct && !isPacked(t) && len(pages) > 0 {
 		pages[0].Length += uint64(rows)
 		return nil
+	}
+	if inner, ok := layout.(*pb.PageLayout); ok && w.blobLayers[column] != nil {
+		wrapped := &pb.BlobLayout{InnerLayout: inner, Layers: w.blobLayers[column]}
+		layout = &pb.PageLayout{Kind: &pb.PageLayout_Blob{Blob: wrapped}}
 	}
 	spans := make([]span, len(buffers))
 	for i, buffer := range buffers {
@@ -206,6 +223,6 @@ func (w *FileWriter) Finish(metadata map[string][]byte) (int64, error) {
 	if w.fragmentRows > 0 && rows != w.fragmentRows {
 		return 0, errs.Corrupt("%d rows were written for a fragment of %d", rows, w.fragmentRows)
 	}
-	err := w.file.Finish(&pb.Schema{Fields: array.Fields(w.Columns...), Metadata: metadata}, rows)
+	err := w.file.Finish(&pb.Schema{Fields: fileFields(w.Columns), Metadata: metadata}, rows)
 	return w.file.Size(), err
 }

@@ -52,6 +52,9 @@ func (c *Column) openNode20(ctx context.Context, t *array.Type, stored map[int32
 		if err := p.describe(arrayEncodingURL, &encoding); err != nil {
 			return nil, err
 		}
+		if t.Blobs != array.NoBlobs {
+			return c.openBlobs20(ctx, p, &encoding, t)
+		}
 		read, err := c.openValues20(ctx, p, &encoding, t)
 		return c.spending(read), err
 	}

@@ -94,6 +94,13 @@ func (l *leafReader) openPage(ctx context.Context, p *page) (pageReader, error) 
 	if err := p.describe(pageLayoutURL, &layout); err != nil {
 		return nil, err
 	}
+	if l.leafType().Blobs != array.NoBlobs {
+		return l.openBlobPage(ctx, p, &layout)
+	}
+	return l.openLayout(ctx, p, &layout)
+}
+
+func (l *leafReader) openLayout(ctx context.Context, p *page, layout *pb.PageLayout) (pageReader, error) {
 	switch kind := layout.Kind.(type) {
 	case *pb.PageLayout_MiniBlock:
 		return l.openMiniBlock(ctx, p, kind.MiniBlock)
@@ -101,8 +108,10 @@ func (l *leafReader) openPage(ctx context.Context, p *page) (pageReader, error) 
 		return l.openConstant(ctx, p, kind.Constant)
 	case *pb.PageLayout_FullZip:
 		return l.openFullZip(p, kind.FullZip)
+	case *pb.PageLayout_Blob:
+		return nil, errs.Unsupported("the field is stored as a blob, but is not marked as one")
 	}
-	return nil, unknownCase("page layout", &layout)
+	return nil, unknownCase("page layout", layout)
 }
 
 // place adds checked entries to the nodes above the leaf, and marks the nulls

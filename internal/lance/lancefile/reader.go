@@ -20,6 +20,8 @@ type Column struct {
 	KeepSymbols bool
 	// Limit is DefaultReadLimit unless it is changed.
 	Limit int
+	// Fragment is the id that its blobs are given.
+	Fragment uint32
 
 	file   *File
 	pagers []*pager

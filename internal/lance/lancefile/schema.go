@@ -8,6 +8,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
 )
 
 // settingPrefix starts the keys of field metadata that choose an encoding.
@@ -20,10 +21,13 @@ func isPacked(t *array.Type) bool {
 	return t.Kind == array.Struct && (truthy("packed") || truthy(settingPrefix+"packed"))
 }
 
-func isBlob(t *array.Type) bool {
-	_, hinted := t.Field.GetMetadata()[settingPrefix+"blob"]
-	extension := t.Setting("ARROW:extension:name")
-	return hinted || t.Field.GetLogicalType() == "blob" || strings.HasPrefix(extension, "lance.blob")
+func isBlob(t *array.Type) bool { return IsBlobField(t.Field) }
+
+// IsBlobField reports whether a field is marked as a blob in any way.
+func IsBlobField(field *pb.Field) bool {
+	_, hinted := field.GetMetadata()[settingPrefix+"blob"]
+	extension := string(field.GetMetadata()["ARROW:extension:name"])
+	return hinted || field.GetLogicalType() == "blob" || strings.HasPrefix(extension, "lance.blob")
 }
 
 // HasBlobs reports whether a column is a blob, or has one at any depth.
@@ -88,8 +92,8 @@ func CheckType(t *array.Type, version Version) error {
 
 func checkType(t *array.Type, version Version, inList bool) error {
 	switch {
-	case isBlob(t):
-		return errs.Unsupported("blob columns are not supported")
+	case isBlob(t) && t.Blobs == array.NoBlobs:
+		return errs.Unsupported("blob columns are not supported here, or not with this type")
 	case !version.hasMapsAndStructVectors() && (t.Is(arrow.MAP) || t.Kind == array.FixedList && !IsLeaf(t)):
 		return errs.Unsupported("file format %s has no maps and no fixed-size lists of structs", version)
 	case t.Kind == array.FixedList && !IsLeaf(t) && inList:

@@ -25,6 +25,8 @@ func (e *Encoder) writeNode20(a *array.Array) error {
 	p := &page20{Encoder: e}
 	var err error
 	switch {
+	case a.Blobs != array.NoBlobs:
+		return p.writeBlobs(a)
 	case a.Kind == array.Struct && a.NullCount(0, a.Len) > 0:
 		return errs.Unsupported("file format 2.0 cannot hold the null rows of the struct %q", a.Name())
 	case a.Kind == array.Struct && !isPacked(a.Type):

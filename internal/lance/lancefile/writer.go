@@ -3,6 +3,7 @@ package lancefile
 import (
 	"encoding/binary"
 	"io"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -20,6 +21,8 @@ type Writer struct {
 	err      error
 	// padsForJoin is set by [FileWriter.PadForJoin].
 	padsForJoin bool
+	// blobColumns are those of format 2.0 that hold the descriptors of blobs.
+	blobColumns []int
 }
 
 // NewWriter starts a file with the given number of columns.
@@ -99,11 +102,17 @@ func (w *Writer) Finish(schema *pb.Schema, rows int64) error {
 
 	plainValues, err := directEncoding(columnEncodingURL, []byte{0x0a, 0x00})
 	w.fail(err)
+	blobsOfPlainValues, err := directEncoding(columnEncodingURL, []byte{0x1a, 0x04, 0x0a, 0x02, 0x0a, 0x00})
+	w.fail(err)
 	le := binary.LittleEndian
 	start := uint64(w.position)
 	var rest, columnTable []byte
-	for _, pages := range w.columns {
-		metadata := w.marshal(&pb.ColumnMetadata{Encoding: plainValues, Pages: pages})
+	for column, pages := range w.columns {
+		encoding := plainValues
+		if slices.Contains(w.blobColumns, column) {
+			encoding = blobsOfPlainValues
+		}
+		metadata := w.marshal(&pb.ColumnMetadata{Encoding: encoding, Pages: pages})
 		columnTable = le.AppendUint64(le.AppendUint64(columnTable, start+uint64(len(rest))), uint64(len(metadata)))
 		rest = append(rest, metadata...)
 	}

@@ -141,6 +141,7 @@ type PageLayout struct {
 	//	*PageLayout_MiniBlock
 	//	*PageLayout_Constant
 	//	*PageLayout_FullZip
+	//	*PageLayout_Blob
 	Kind          isPageLayout_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -210,6 +211,15 @@ func (x *PageLayout) GetFullZip() *FullZipLayout {
 	return nil
 }
 
+func (x *PageLayout) GetBlob() *BlobLayout {
+	if x != nil {
+		if x, ok := x.Kind.(*PageLayout_Blob); ok {
+			return x.Blob
+		}
+	}
+	return nil
+}
+
 type isPageLayout_Kind interface {
 	isPageLayout_Kind()
 }
@@ -226,11 +236,70 @@ type PageLayout_FullZip struct {
 	FullZip *FullZipLayout `protobuf:"bytes,3,opt,name=full_zip,json=fullZip,proto3,oneof"`
 }
 
+type PageLayout_Blob struct {
+	Blob *BlobLayout `protobuf:"bytes,4,opt,name=blob,proto3,oneof"`
+}
+
 func (*PageLayout_MiniBlock) isPageLayout_Kind() {}
 
 func (*PageLayout_Constant) isPageLayout_Kind() {}
 
 func (*PageLayout_FullZip) isPageLayout_Kind() {}
+
+func (*PageLayout_Blob) isPageLayout_Kind() {}
+
+// BlobLayout is a page of positions and sizes, which has its levels in the positions of the empty values.
+type BlobLayout struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	InnerLayout   *PageLayout            `protobuf:"bytes,1,opt,name=inner_layout,json=innerLayout,proto3" json:"inner_layout,omitempty"`
+	Layers        []Layer                `protobuf:"varint,2,rep,packed,name=layers,proto3,enum=remap.lance.Layer" json:"layers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BlobLayout) Reset() {
+	*x = BlobLayout{}
+	mi := &file_remap_encodings21_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BlobLayout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BlobLayout) ProtoMessage() {}
+
+func (x *BlobLayout) ProtoReflect() protoreflect.Message {
+	mi := &file_remap_encodings21_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BlobLayout.ProtoReflect.Descriptor instead.
+func (*BlobLayout) Descriptor() ([]byte, []int) {
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *BlobLayout) GetInnerLayout() *PageLayout {
+	if x != nil {
+		return x.InnerLayout
+	}
+	return nil
+}
+
+func (x *BlobLayout) GetLayers() []Layer {
+	if x != nil {
+		return x.Layers
+	}
+	return nil
+}
 
 type MiniBlockLayout struct {
 	state                protoimpl.MessageState `protogen:"open.v1"`
@@ -250,7 +319,7 @@ type MiniBlockLayout struct {
 
 func (x *MiniBlockLayout) Reset() {
 	*x = MiniBlockLayout{}
-	mi := &file_remap_encodings21_proto_msgTypes[1]
+	mi := &file_remap_encodings21_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +331,7 @@ func (x *MiniBlockLayout) String() string {
 func (*MiniBlockLayout) ProtoMessage() {}
 
 func (x *MiniBlockLayout) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[1]
+	mi := &file_remap_encodings21_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +344,7 @@ func (x *MiniBlockLayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MiniBlockLayout.ProtoReflect.Descriptor instead.
 func (*MiniBlockLayout) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{1}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *MiniBlockLayout) GetRepCompression() *Compression {
@@ -362,7 +431,7 @@ type ConstantLayout struct {
 
 func (x *ConstantLayout) Reset() {
 	*x = ConstantLayout{}
-	mi := &file_remap_encodings21_proto_msgTypes[2]
+	mi := &file_remap_encodings21_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +443,7 @@ func (x *ConstantLayout) String() string {
 func (*ConstantLayout) ProtoMessage() {}
 
 func (x *ConstantLayout) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[2]
+	mi := &file_remap_encodings21_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +456,7 @@ func (x *ConstantLayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConstantLayout.ProtoReflect.Descriptor instead.
 func (*ConstantLayout) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{2}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ConstantLayout) GetLayers() []Layer {
@@ -451,7 +520,7 @@ type FullZipLayout struct {
 
 func (x *FullZipLayout) Reset() {
 	*x = FullZipLayout{}
-	mi := &file_remap_encodings21_proto_msgTypes[3]
+	mi := &file_remap_encodings21_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +532,7 @@ func (x *FullZipLayout) String() string {
 func (*FullZipLayout) ProtoMessage() {}
 
 func (x *FullZipLayout) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[3]
+	mi := &file_remap_encodings21_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +545,7 @@ func (x *FullZipLayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FullZipLayout.ProtoReflect.Descriptor instead.
 func (*FullZipLayout) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{3}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FullZipLayout) GetBitsRep() uint32 {
@@ -585,7 +654,7 @@ type Compression struct {
 
 func (x *Compression) Reset() {
 	*x = Compression{}
-	mi := &file_remap_encodings21_proto_msgTypes[4]
+	mi := &file_remap_encodings21_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +666,7 @@ func (x *Compression) String() string {
 func (*Compression) ProtoMessage() {}
 
 func (x *Compression) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[4]
+	mi := &file_remap_encodings21_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +679,7 @@ func (x *Compression) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compression.ProtoReflect.Descriptor instead.
 func (*Compression) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{4}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Compression) GetKind() isCompression_Kind {
@@ -814,7 +883,7 @@ type BufferCompression struct {
 
 func (x *BufferCompression) Reset() {
 	*x = BufferCompression{}
-	mi := &file_remap_encodings21_proto_msgTypes[5]
+	mi := &file_remap_encodings21_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +895,7 @@ func (x *BufferCompression) String() string {
 func (*BufferCompression) ProtoMessage() {}
 
 func (x *BufferCompression) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[5]
+	mi := &file_remap_encodings21_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +908,7 @@ func (x *BufferCompression) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BufferCompression.ProtoReflect.Descriptor instead.
 func (*BufferCompression) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{5}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *BufferCompression) GetScheme() Scheme {
@@ -866,7 +935,7 @@ type Flat struct {
 
 func (x *Flat) Reset() {
 	*x = Flat{}
-	mi := &file_remap_encodings21_proto_msgTypes[6]
+	mi := &file_remap_encodings21_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +947,7 @@ func (x *Flat) String() string {
 func (*Flat) ProtoMessage() {}
 
 func (x *Flat) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[6]
+	mi := &file_remap_encodings21_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +960,7 @@ func (x *Flat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flat.ProtoReflect.Descriptor instead.
 func (*Flat) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{6}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Flat) GetBitsPerValue() uint64 {
@@ -918,7 +987,7 @@ type OutOfLineBitpacking struct {
 
 func (x *OutOfLineBitpacking) Reset() {
 	*x = OutOfLineBitpacking{}
-	mi := &file_remap_encodings21_proto_msgTypes[7]
+	mi := &file_remap_encodings21_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +999,7 @@ func (x *OutOfLineBitpacking) String() string {
 func (*OutOfLineBitpacking) ProtoMessage() {}
 
 func (x *OutOfLineBitpacking) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[7]
+	mi := &file_remap_encodings21_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1012,7 @@ func (x *OutOfLineBitpacking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutOfLineBitpacking.ProtoReflect.Descriptor instead.
 func (*OutOfLineBitpacking) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{7}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *OutOfLineBitpacking) GetUncompressedBits() uint64 {
@@ -970,7 +1039,7 @@ type InlineBitpacking struct {
 
 func (x *InlineBitpacking) Reset() {
 	*x = InlineBitpacking{}
-	mi := &file_remap_encodings21_proto_msgTypes[8]
+	mi := &file_remap_encodings21_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1051,7 @@ func (x *InlineBitpacking) String() string {
 func (*InlineBitpacking) ProtoMessage() {}
 
 func (x *InlineBitpacking) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[8]
+	mi := &file_remap_encodings21_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1064,7 @@ func (x *InlineBitpacking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineBitpacking.ProtoReflect.Descriptor instead.
 func (*InlineBitpacking) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{8}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *InlineBitpacking) GetUncompressedBits() uint64 {
@@ -1022,7 +1091,7 @@ type Rle struct {
 
 func (x *Rle) Reset() {
 	*x = Rle{}
-	mi := &file_remap_encodings21_proto_msgTypes[9]
+	mi := &file_remap_encodings21_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1103,7 @@ func (x *Rle) String() string {
 func (*Rle) ProtoMessage() {}
 
 func (x *Rle) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[9]
+	mi := &file_remap_encodings21_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1116,7 @@ func (x *Rle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rle.ProtoReflect.Descriptor instead.
 func (*Rle) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{9}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Rle) GetValues() *Compression {
@@ -1073,7 +1142,7 @@ type ByteStreamSplit struct {
 
 func (x *ByteStreamSplit) Reset() {
 	*x = ByteStreamSplit{}
-	mi := &file_remap_encodings21_proto_msgTypes[10]
+	mi := &file_remap_encodings21_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1154,7 @@ func (x *ByteStreamSplit) String() string {
 func (*ByteStreamSplit) ProtoMessage() {}
 
 func (x *ByteStreamSplit) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[10]
+	mi := &file_remap_encodings21_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1167,7 @@ func (x *ByteStreamSplit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ByteStreamSplit.ProtoReflect.Descriptor instead.
 func (*ByteStreamSplit) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{10}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ByteStreamSplit) GetValues() *Compression {
@@ -1118,7 +1187,7 @@ type General struct {
 
 func (x *General) Reset() {
 	*x = General{}
-	mi := &file_remap_encodings21_proto_msgTypes[11]
+	mi := &file_remap_encodings21_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1199,7 @@ func (x *General) String() string {
 func (*General) ProtoMessage() {}
 
 func (x *General) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[11]
+	mi := &file_remap_encodings21_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1212,7 @@ func (x *General) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use General.ProtoReflect.Descriptor instead.
 func (*General) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{11}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *General) GetCompression() *BufferCompression {
@@ -1170,7 +1239,7 @@ type Variable struct {
 
 func (x *Variable) Reset() {
 	*x = Variable{}
-	mi := &file_remap_encodings21_proto_msgTypes[12]
+	mi := &file_remap_encodings21_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1251,7 @@ func (x *Variable) String() string {
 func (*Variable) ProtoMessage() {}
 
 func (x *Variable) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[12]
+	mi := &file_remap_encodings21_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1264,7 @@ func (x *Variable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Variable.ProtoReflect.Descriptor instead.
 func (*Variable) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{12}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Variable) GetOffsets() *Compression {
@@ -1222,7 +1291,7 @@ type ConstantValue struct {
 
 func (x *ConstantValue) Reset() {
 	*x = ConstantValue{}
-	mi := &file_remap_encodings21_proto_msgTypes[13]
+	mi := &file_remap_encodings21_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1303,7 @@ func (x *ConstantValue) String() string {
 func (*ConstantValue) ProtoMessage() {}
 
 func (x *ConstantValue) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[13]
+	mi := &file_remap_encodings21_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1316,7 @@ func (x *ConstantValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConstantValue.ProtoReflect.Descriptor instead.
 func (*ConstantValue) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{13}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ConstantValue) GetValue() []byte {
@@ -1267,7 +1336,7 @@ type Fsst struct {
 
 func (x *Fsst) Reset() {
 	*x = Fsst{}
-	mi := &file_remap_encodings21_proto_msgTypes[14]
+	mi := &file_remap_encodings21_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1348,7 @@ func (x *Fsst) String() string {
 func (*Fsst) ProtoMessage() {}
 
 func (x *Fsst) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[14]
+	mi := &file_remap_encodings21_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1361,7 @@ func (x *Fsst) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fsst.ProtoReflect.Descriptor instead.
 func (*Fsst) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{14}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Fsst) GetSymbolTable() []byte {
@@ -1320,7 +1389,7 @@ type FixedSizeList struct {
 
 func (x *FixedSizeList) Reset() {
 	*x = FixedSizeList{}
-	mi := &file_remap_encodings21_proto_msgTypes[15]
+	mi := &file_remap_encodings21_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1401,7 @@ func (x *FixedSizeList) String() string {
 func (*FixedSizeList) ProtoMessage() {}
 
 func (x *FixedSizeList) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[15]
+	mi := &file_remap_encodings21_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1414,7 @@ func (x *FixedSizeList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FixedSizeList.ProtoReflect.Descriptor instead.
 func (*FixedSizeList) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{15}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FixedSizeList) GetItemsPerValue() uint64 {
@@ -1379,7 +1448,7 @@ type PackedStruct struct {
 
 func (x *PackedStruct) Reset() {
 	*x = PackedStruct{}
-	mi := &file_remap_encodings21_proto_msgTypes[16]
+	mi := &file_remap_encodings21_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1391,7 +1460,7 @@ func (x *PackedStruct) String() string {
 func (*PackedStruct) ProtoMessage() {}
 
 func (x *PackedStruct) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[16]
+	mi := &file_remap_encodings21_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1404,7 +1473,7 @@ func (x *PackedStruct) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackedStruct.ProtoReflect.Descriptor instead.
 func (*PackedStruct) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{16}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PackedStruct) GetBitsPerValue() []uint64 {
@@ -1430,7 +1499,7 @@ type VariablePackedStruct struct {
 
 func (x *VariablePackedStruct) Reset() {
 	*x = VariablePackedStruct{}
-	mi := &file_remap_encodings21_proto_msgTypes[17]
+	mi := &file_remap_encodings21_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1511,7 @@ func (x *VariablePackedStruct) String() string {
 func (*VariablePackedStruct) ProtoMessage() {}
 
 func (x *VariablePackedStruct) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[17]
+	mi := &file_remap_encodings21_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1524,7 @@ func (x *VariablePackedStruct) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariablePackedStruct.ProtoReflect.Descriptor instead.
 func (*VariablePackedStruct) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{17}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *VariablePackedStruct) GetFields() []*VariablePackedStruct_Member {
@@ -1479,7 +1548,7 @@ type VariablePackedStruct_Member struct {
 
 func (x *VariablePackedStruct_Member) Reset() {
 	*x = VariablePackedStruct_Member{}
-	mi := &file_remap_encodings21_proto_msgTypes[18]
+	mi := &file_remap_encodings21_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1560,7 @@ func (x *VariablePackedStruct_Member) String() string {
 func (*VariablePackedStruct_Member) ProtoMessage() {}
 
 func (x *VariablePackedStruct_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_remap_encodings21_proto_msgTypes[18]
+	mi := &file_remap_encodings21_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1504,7 +1573,7 @@ func (x *VariablePackedStruct_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariablePackedStruct_Member.ProtoReflect.Descriptor instead.
 func (*VariablePackedStruct_Member) Descriptor() ([]byte, []int) {
-	return file_remap_encodings21_proto_rawDescGZIP(), []int{17, 0}
+	return file_remap_encodings21_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *VariablePackedStruct_Member) GetValue() *Compression {
@@ -1559,14 +1628,19 @@ var File_remap_encodings21_proto protoreflect.FileDescriptor
 
 const file_remap_encodings21_proto_rawDesc = "" +
 	"\n" +
-	"\x17remap/encodings21.proto\x12\vremap.lance\"\xc7\x01\n" +
+	"\x17remap/encodings21.proto\x12\vremap.lance\"\xf6\x01\n" +
 	"\n" +
 	"PageLayout\x12=\n" +
 	"\n" +
 	"mini_block\x18\x01 \x01(\v2\x1c.remap.lance.MiniBlockLayoutH\x00R\tminiBlock\x129\n" +
 	"\bconstant\x18\x02 \x01(\v2\x1b.remap.lance.ConstantLayoutH\x00R\bconstant\x127\n" +
-	"\bfull_zip\x18\x03 \x01(\v2\x1a.remap.lance.FullZipLayoutH\x00R\afullZipB\x06\n" +
-	"\x04kind\"\x92\x04\n" +
+	"\bfull_zip\x18\x03 \x01(\v2\x1a.remap.lance.FullZipLayoutH\x00R\afullZip\x12-\n" +
+	"\x04blob\x18\x04 \x01(\v2\x17.remap.lance.BlobLayoutH\x00R\x04blobB\x06\n" +
+	"\x04kind\"t\n" +
+	"\n" +
+	"BlobLayout\x12:\n" +
+	"\finner_layout\x18\x01 \x01(\v2\x17.remap.lance.PageLayoutR\vinnerLayout\x12*\n" +
+	"\x06layers\x18\x02 \x03(\x0e2\x12.remap.lance.LayerR\x06layers\"\x92\x04\n" +
 	"\x0fMiniBlockLayout\x12A\n" +
 	"\x0frep_compression\x18\x01 \x01(\v2\x18.remap.lance.CompressionR\x0erepCompression\x12A\n" +
 	"\x0fdef_compression\x18\x02 \x01(\v2\x18.remap.lance.CompressionR\x0edefCompression\x12E\n" +
@@ -1688,77 +1762,81 @@ func file_remap_encodings21_proto_rawDescGZIP() []byte {
 }
 
 var file_remap_encodings21_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_remap_encodings21_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_remap_encodings21_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_remap_encodings21_proto_goTypes = []any{
 	(Layer)(0),                          // 0: remap.lance.Layer
 	(Scheme)(0),                         // 1: remap.lance.Scheme
 	(*PageLayout)(nil),                  // 2: remap.lance.PageLayout
-	(*MiniBlockLayout)(nil),             // 3: remap.lance.MiniBlockLayout
-	(*ConstantLayout)(nil),              // 4: remap.lance.ConstantLayout
-	(*FullZipLayout)(nil),               // 5: remap.lance.FullZipLayout
-	(*Compression)(nil),                 // 6: remap.lance.Compression
-	(*BufferCompression)(nil),           // 7: remap.lance.BufferCompression
-	(*Flat)(nil),                        // 8: remap.lance.Flat
-	(*OutOfLineBitpacking)(nil),         // 9: remap.lance.OutOfLineBitpacking
-	(*InlineBitpacking)(nil),            // 10: remap.lance.InlineBitpacking
-	(*Rle)(nil),                         // 11: remap.lance.Rle
-	(*ByteStreamSplit)(nil),             // 12: remap.lance.ByteStreamSplit
-	(*General)(nil),                     // 13: remap.lance.General
-	(*Variable)(nil),                    // 14: remap.lance.Variable
-	(*ConstantValue)(nil),               // 15: remap.lance.ConstantValue
-	(*Fsst)(nil),                        // 16: remap.lance.Fsst
-	(*FixedSizeList)(nil),               // 17: remap.lance.FixedSizeList
-	(*PackedStruct)(nil),                // 18: remap.lance.PackedStruct
-	(*VariablePackedStruct)(nil),        // 19: remap.lance.VariablePackedStruct
-	(*VariablePackedStruct_Member)(nil), // 20: remap.lance.VariablePackedStruct.Member
+	(*BlobLayout)(nil),                  // 3: remap.lance.BlobLayout
+	(*MiniBlockLayout)(nil),             // 4: remap.lance.MiniBlockLayout
+	(*ConstantLayout)(nil),              // 5: remap.lance.ConstantLayout
+	(*FullZipLayout)(nil),               // 6: remap.lance.FullZipLayout
+	(*Compression)(nil),                 // 7: remap.lance.Compression
+	(*BufferCompression)(nil),           // 8: remap.lance.BufferCompression
+	(*Flat)(nil),                        // 9: remap.lance.Flat
+	(*OutOfLineBitpacking)(nil),         // 10: remap.lance.OutOfLineBitpacking
+	(*InlineBitpacking)(nil),            // 11: remap.lance.InlineBitpacking
+	(*Rle)(nil),                         // 12: remap.lance.Rle
+	(*ByteStreamSplit)(nil),             // 13: remap.lance.ByteStreamSplit
+	(*General)(nil),                     // 14: remap.lance.General
+	(*Variable)(nil),                    // 15: remap.lance.Variable
+	(*ConstantValue)(nil),               // 16: remap.lance.ConstantValue
+	(*Fsst)(nil),                        // 17: remap.lance.Fsst
+	(*FixedSizeList)(nil),               // 18: remap.lance.FixedSizeList
+	(*PackedStruct)(nil),                // 19: remap.lance.PackedStruct
+	(*VariablePackedStruct)(nil),        // 20: remap.lance.VariablePackedStruct
+	(*VariablePackedStruct_Member)(nil), // 21: remap.lance.VariablePackedStruct.Member
 }
 var file_remap_encodings21_proto_depIdxs = []int32{
-	3,  // 0: remap.lance.PageLayout.mini_block:type_name -> remap.lance.MiniBlockLayout
-	4,  // 1: remap.lance.PageLayout.constant:type_name -> remap.lance.ConstantLayout
-	5,  // 2: remap.lance.PageLayout.full_zip:type_name -> remap.lance.FullZipLayout
-	6,  // 3: remap.lance.MiniBlockLayout.rep_compression:type_name -> remap.lance.Compression
-	6,  // 4: remap.lance.MiniBlockLayout.def_compression:type_name -> remap.lance.Compression
-	6,  // 5: remap.lance.MiniBlockLayout.value_compression:type_name -> remap.lance.Compression
-	6,  // 6: remap.lance.MiniBlockLayout.dictionary:type_name -> remap.lance.Compression
-	0,  // 7: remap.lance.MiniBlockLayout.layers:type_name -> remap.lance.Layer
-	0,  // 8: remap.lance.ConstantLayout.layers:type_name -> remap.lance.Layer
-	6,  // 9: remap.lance.ConstantLayout.rep_compression:type_name -> remap.lance.Compression
-	6,  // 10: remap.lance.ConstantLayout.def_compression:type_name -> remap.lance.Compression
-	6,  // 11: remap.lance.FullZipLayout.value_compression:type_name -> remap.lance.Compression
-	0,  // 12: remap.lance.FullZipLayout.layers:type_name -> remap.lance.Layer
-	8,  // 13: remap.lance.Compression.flat:type_name -> remap.lance.Flat
-	14, // 14: remap.lance.Compression.variable:type_name -> remap.lance.Variable
-	15, // 15: remap.lance.Compression.constant:type_name -> remap.lance.ConstantValue
-	9,  // 16: remap.lance.Compression.out_of_line_bitpacking:type_name -> remap.lance.OutOfLineBitpacking
-	10, // 17: remap.lance.Compression.inline_bitpacking:type_name -> remap.lance.InlineBitpacking
-	16, // 18: remap.lance.Compression.fsst:type_name -> remap.lance.Fsst
-	11, // 19: remap.lance.Compression.rle:type_name -> remap.lance.Rle
-	12, // 20: remap.lance.Compression.byte_stream_split:type_name -> remap.lance.ByteStreamSplit
-	13, // 21: remap.lance.Compression.general:type_name -> remap.lance.General
-	17, // 22: remap.lance.Compression.fixed_size_list:type_name -> remap.lance.FixedSizeList
-	18, // 23: remap.lance.Compression.packed_struct:type_name -> remap.lance.PackedStruct
-	19, // 24: remap.lance.Compression.variable_packed_struct:type_name -> remap.lance.VariablePackedStruct
-	1,  // 25: remap.lance.BufferCompression.scheme:type_name -> remap.lance.Scheme
-	7,  // 26: remap.lance.Flat.data:type_name -> remap.lance.BufferCompression
-	6,  // 27: remap.lance.OutOfLineBitpacking.values:type_name -> remap.lance.Compression
-	7,  // 28: remap.lance.InlineBitpacking.values:type_name -> remap.lance.BufferCompression
-	6,  // 29: remap.lance.Rle.values:type_name -> remap.lance.Compression
-	6,  // 30: remap.lance.Rle.run_lengths:type_name -> remap.lance.Compression
-	6,  // 31: remap.lance.ByteStreamSplit.values:type_name -> remap.lance.Compression
-	7,  // 32: remap.lance.General.compression:type_name -> remap.lance.BufferCompression
-	6,  // 33: remap.lance.General.values:type_name -> remap.lance.Compression
-	6,  // 34: remap.lance.Variable.offsets:type_name -> remap.lance.Compression
-	7,  // 35: remap.lance.Variable.values:type_name -> remap.lance.BufferCompression
-	6,  // 36: remap.lance.Fsst.values:type_name -> remap.lance.Compression
-	6,  // 37: remap.lance.FixedSizeList.values:type_name -> remap.lance.Compression
-	6,  // 38: remap.lance.PackedStruct.values:type_name -> remap.lance.Compression
-	20, // 39: remap.lance.VariablePackedStruct.fields:type_name -> remap.lance.VariablePackedStruct.Member
-	6,  // 40: remap.lance.VariablePackedStruct.Member.value:type_name -> remap.lance.Compression
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	4,  // 0: remap.lance.PageLayout.mini_block:type_name -> remap.lance.MiniBlockLayout
+	5,  // 1: remap.lance.PageLayout.constant:type_name -> remap.lance.ConstantLayout
+	6,  // 2: remap.lance.PageLayout.full_zip:type_name -> remap.lance.FullZipLayout
+	3,  // 3: remap.lance.PageLayout.blob:type_name -> remap.lance.BlobLayout
+	2,  // 4: remap.lance.BlobLayout.inner_layout:type_name -> remap.lance.PageLayout
+	0,  // 5: remap.lance.BlobLayout.layers:type_name -> remap.lance.Layer
+	7,  // 6: remap.lance.MiniBlockLayout.rep_compression:type_name -> remap.lance.Compression
+	7,  // 7: remap.lance.MiniBlockLayout.def_compression:type_name -> remap.lance.Compression
+	7,  // 8: remap.lance.MiniBlockLayout.value_compression:type_name -> remap.lance.Compression
+	7,  // 9: remap.lance.MiniBlockLayout.dictionary:type_name -> remap.lance.Compression
+	0,  // 10: remap.lance.MiniBlockLayout.layers:type_name -> remap.lance.Layer
+	0,  // 11: remap.lance.ConstantLayout.layers:type_name -> remap.lance.Layer
+	7,  // 12: remap.lance.ConstantLayout.rep_compression:type_name -> remap.lance.Compression
+	7,  // 13: remap.lance.ConstantLayout.def_compression:type_name -> remap.lance.Compression
+	7,  // 14: remap.lance.FullZipLayout.value_compression:type_name -> remap.lance.Compression
+	0,  // 15: remap.lance.FullZipLayout.layers:type_name -> remap.lance.Layer
+	9,  // 16: remap.lance.Compression.flat:type_name -> remap.lance.Flat
+	15, // 17: remap.lance.Compression.variable:type_name -> remap.lance.Variable
+	16, // 18: remap.lance.Compression.constant:type_name -> remap.lance.ConstantValue
+	10, // 19: remap.lance.Compression.out_of_line_bitpacking:type_name -> remap.lance.OutOfLineBitpacking
+	11, // 20: remap.lance.Compression.inline_bitpacking:type_name -> remap.lance.InlineBitpacking
+	17, // 21: remap.lance.Compression.fsst:type_name -> remap.lance.Fsst
+	12, // 22: remap.lance.Compression.rle:type_name -> remap.lance.Rle
+	13, // 23: remap.lance.Compression.byte_stream_split:type_name -> remap.lance.ByteStreamSplit
+	14, // 24: remap.lance.Compression.general:type_name -> remap.lance.General
+	18, // 25: remap.lance.Compression.fixed_size_list:type_name -> remap.lance.FixedSizeList
+	19, // 26: remap.lance.Compression.packed_struct:type_name -> remap.lance.PackedStruct
+	20, // 27: remap.lance.Compression.variable_packed_struct:type_name -> remap.lance.VariablePackedStruct
+	1,  // 28: remap.lance.BufferCompression.scheme:type_name -> remap.lance.Scheme
+	8,  // 29: remap.lance.Flat.data:type_name -> remap.lance.BufferCompression
+	7,  // 30: remap.lance.OutOfLineBitpacking.values:type_name -> remap.lance.Compression
+	8,  // 31: remap.lance.InlineBitpacking.values:type_name -> remap.lance.BufferCompression
+	7,  // 32: remap.lance.Rle.values:type_name -> remap.lance.Compression
+	7,  // 33: remap.lance.Rle.run_lengths:type_name -> remap.lance.Compression
+	7,  // 34: remap.lance.ByteStreamSplit.values:type_name -> remap.lance.Compression
+	8,  // 35: remap.lance.General.compression:type_name -> remap.lance.BufferCompression
+	7,  // 36: remap.lance.General.values:type_name -> remap.lance.Compression
+	7,  // 37: remap.lance.Variable.offsets:type_name -> remap.lance.Compression
+	8,  // 38: remap.lance.Variable.values:type_name -> remap.lance.BufferCompression
+	7,  // 39: remap.lance.Fsst.values:type_name -> remap.lance.Compression
+	7,  // 40: remap.lance.FixedSizeList.values:type_name -> remap.lance.Compression
+	7,  // 41: remap.lance.PackedStruct.values:type_name -> remap.lance.Compression
+	21, // 42: remap.lance.VariablePackedStruct.fields:type_name -> remap.lance.VariablePackedStruct.Member
+	7,  // 43: remap.lance.VariablePackedStruct.Member.value:type_name -> remap.lance.Compression
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_remap_encodings21_proto_init() }
@@ -1770,13 +1848,14 @@ func file_remap_encodings21_proto_init() {
 		(*PageLayout_MiniBlock)(nil),
 		(*PageLayout_Constant)(nil),
 		(*PageLayout_FullZip)(nil),
+		(*PageLayout_Blob)(nil),
 	}
-	file_remap_encodings21_proto_msgTypes[2].OneofWrappers = []any{}
-	file_remap_encodings21_proto_msgTypes[3].OneofWrappers = []any{
+	file_remap_encodings21_proto_msgTypes[3].OneofWrappers = []any{}
+	file_remap_encodings21_proto_msgTypes[4].OneofWrappers = []any{
 		(*FullZipLayout_BitsPerValue)(nil),
 		(*FullZipLayout_BitsPerOffset)(nil),
 	}
-	file_remap_encodings21_proto_msgTypes[4].OneofWrappers = []any{
+	file_remap_encodings21_proto_msgTypes[5].OneofWrappers = []any{
 		(*Compression_Flat)(nil),
 		(*Compression_Variable)(nil),
 		(*Compression_Constant)(nil),
@@ -1790,9 +1869,9 @@ func file_remap_encodings21_proto_init() {
 		(*Compression_PackedStruct)(nil),
 		(*Compression_VariablePackedStruct)(nil),
 	}
-	file_remap_encodings21_proto_msgTypes[5].OneofWrappers = []any{}
-	file_remap_encodings21_proto_msgTypes[13].OneofWrappers = []any{}
-	file_remap_encodings21_proto_msgTypes[18].OneofWrappers = []any{
+	file_remap_encodings21_proto_msgTypes[6].OneofWrappers = []any{}
+	file_remap_encodings21_proto_msgTypes[14].OneofWrappers = []any{}
+	file_remap_encodings21_proto_msgTypes[19].OneofWrappers = []any{
 		(*VariablePackedStruct_Member_BitsPerValue)(nil),
 		(*VariablePackedStruct_Member_BitsPerLength)(nil),
 	}
@@ -1802,7 +1881,7 @@ func file_remap_encodings21_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_remap_encodings21_proto_rawDesc), len(file_remap_encodings21_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -170,7 +170,13 @@ func (s *Snapshot) OpenFragment(
 			}
 		}
 	}
+	for _, column := range all {
+		column.Fragment = uint32(fragment.Id)
+	}
 	lancefile.Together(all)
+	if err := r.digestBlobs(ctx, s, fragment); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
 	return r, nil
 }
 
