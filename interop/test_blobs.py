@@ -139,8 +139,9 @@ def test_lists_of_structs_of_lists(path):
     inner = nested_rows("2.2")["l"].chunk(0)
     structs = pa.StructArray.from_arrays([inner, pa.array(range(ROWS))], ["blobs", "n"])
     offsets = [min(2 * row, ROWS) for row in range(ROWS + 1)]
-    write(path, blob_rows().append_column("deep", pa.LargeListArray.from_arrays(offsets, structs)))
-    assert_moves(path, "--by", "id", "--target-rows", 15)
+    table = blob_rows().set_column(1, "key", pa.array(range(ROWS, 0, -1)))
+    write(path, table.append_column("deep", pa.LargeListArray.from_arrays(offsets, structs)))
+    assert_moves(path, "--by", "key", "--target-rows", 15)
 
 
 def test_packs_keep_to_the_size_that_the_field_asks_for(path):
@@ -196,6 +197,37 @@ def test_stock_cleanup_spares_the_links_of_a_running_job(path):
     assert_same_after_cleanup(path, want)
 
 
+@pytest.mark.parametrize("metadata", [None, MANAGED])
+def test_a_job_in_stages_spills_no_payload_and_follows_a_late_deletion(path, metadata):
+    field = lance.blob_field("b", dedicated_size_threshold=100_000)
+    values = blob_array(payloads(sizes=[60_000, 60_000, 70_000, 60_000, None, 60_000, 110_000]))
+    write(path, numbered(0, ROWS).append_column(field, values), metadata=metadata)
+    remap("job", "plan", path, *SORT, "--task-size", "1MiB", "--pin")
+    for stage in ["label", "scatter", "write", "index"]:
+        for shard in ["0/2", "1/2"]:
+            remap("job", "work", path, "--stage", stage, "--shard", shard)
+        if stage == "scatter":
+            spills = [file.stat().st_size for file in Path(path).glob("_remap/jobs/*/spill*/*")]
+            assert 0 < sum(spills) < 60_000
+    lance.dataset(path).delete("id % 8 = 3")
+    want = read(lance.dataset(path))
+    lance.dataset(path).cleanup_old_versions(timedelta(0), error_if_tagged_old_versions=False)
+    remap("job", "commit", path)
+    assert_same_after_cleanup(path, want)
+
+
+@pytest.mark.parametrize("version", ["2.1", "2.2"])
+def test_updated_blobs_with_stable_row_ids(path, version):
+    ds = write(path, blob_rows(version=version), version, enable_stable_row_ids=True)
+    ds.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(blob_rows(50, 20, version))
+    others = blob_rows(7, 20, version).select(["id", "b"]).set_column(0, "id", pa.array(range(10, 30)))
+    lance.dataset(path).merge_insert("id").when_matched_update_all().execute(others)
+    want = read(lance.dataset(path))
+    assert remap("maintain", path, "--by", "key", "--target-size", "500KB")["bytes_written"] > 0
+    assert remap("maintain", path)["bytes_written"] == 0
+    assert_same_after_cleanup(path, want)
+
+
 def test_a_task_whose_sidecar_is_gone_is_done_again(path):
     want = read(write(path, blob_rows()))
     before = sidecars(path)
@@ -247,12 +279,15 @@ def test_a_destination_that_is_too_large_is_cut(path, metadata):
         assert sum(copied) <= 150_000
 
 
-def test_external_blobs_are_not_read(path, tmp_path):
-    outside = tmp_path / "outside.bin"
+@pytest.mark.parametrize("in_base", [False, True])
+def test_external_blobs_are_not_read(path, tmp_path, in_base):
+    outside = tmp_path / "media" / "outside.bin"
+    outside.parent.mkdir()
     outside.write_bytes(b"0123456789")
     values = [outside.as_uri(), lance.Blob.from_uri(outside.as_uri(), position=2, size=3), b"inline"] * 20
     table = numbered(0, ROWS).append_column(blob_field("b"), lance.blob_array(values))
-    want = read(write(path, table, allow_external_blob_outside_bases=True))
+    bases = [lance.DatasetBasePath(outside.parent.as_uri(), name="media")] if in_base else None
+    want = read(write(path, table, initial_bases=bases, allow_external_blob_outside_bases=not in_base))
     away = outside.rename(tmp_path / "away.bin")
     remap("recluster", path, *SORT)
     away.rename(outside)
@@ -273,15 +308,30 @@ def test_blobs_in_only_some_fragments(path, version):
     assert found == {number: value for number, value in want.items() if number >= 40 or number % 13 != 4}
 
 
-def test_blobs_of_version_1_in_a_table_that_went_on_to_version_2(path):
-    ds = write(path, blob_rows(0, 40, "2.1"), "2.1")
-    if LANCE < 14:
-        with pytest.raises(OSError, match="lob|schema"):
-            lance.write_dataset(blob_rows(40, 20), path, mode="append", data_storage_version="2.2")
-        return
-    ds = lance.write_dataset(blob_rows(40, 20, "2.1"), ds, mode="append", data_storage_version="2.2")
-    assert {file.file_minor_version for fragment in ds.get_fragments() for file in fragment.data_files()} == {1, 2}
-    assert_moves(path, *SORT)
+@pytest.mark.skipif(LANCE < 14, reason="a table has one file format before release 14")
+@pytest.mark.parametrize(("version", "moved"), [("2.0", "0-1"), ("2.1", "0-1"), ("2.1", "0-2")])
+def test_blobs_of_version_1_in_a_table_that_went_on_to_version_2(path, version, moved):
+    ds = write(path, blob_rows(0, 40, version), version)
+    ds = lance.write_dataset(blob_rows(40, 20, version), ds, mode="append", data_storage_version="2.2")
+    assert len({file.file_minor_version for fragment in ds.get_fragments() for file in fragment.data_files()}) == 2
+    want = read(ds)
+    assert remap("recluster", path, *SORT, "--fragments", moved)["removed_fragments"][:2] == [0, 1]
+    assert_same_after_cleanup(path, want)
+
+
+@pytest.mark.parametrize(("version", "key"), [("2.1", "b"), ("2.2", "b"), ("2.2", "b.uri")])
+def test_a_blob_is_no_key(path, version, key):
+    write(path, blob_rows(version=version, sizes=[7]), version)
+    before = files(path)
+    assert "is a blob" in run("remap", "job", "plan", path, "--by", key, code=1).stderr
+    assert files(path) == before
+
+
+@pytest.mark.parametrize("version", ["2.1", "2.2"])
+def test_an_index_on_a_blob_stops_a_move_until_it_is_withdrawn(path, version):
+    write(path, blob_rows(version=version, sizes=[7, None]), version).create_scalar_index("b", "ZONEMAP")
+    assert_refused(path, 'index "b_idx".*blob columns')
+    assert_moves(path, *SORT, "--withdraw", "b_idx")
 
 
 def test_a_list_of_version_1_that_stock_lance_cannot_read_is_refused(path):
@@ -320,6 +370,19 @@ def test_our_sidecars_stay_while_managed_blobs_lie_in_them(path):
     assert_same_after_cleanup(path, want)
     assert not any(file.parent.with_suffix(".lance").exists() for file in ours)
     assert sidecars(path) & ours == (ours if LANCE >= 14 else set())
+
+
+@pytest.mark.skipif(LANCE < 14, reason="managed blobs came with release 14")
+def test_our_sidecars_stay_while_only_a_branch_has_managed_blobs_in_them(path):
+    want = read(write(path, blob_rows()))
+    remap("recluster", path, *SORT)
+    opt_in(path)
+    lance.dataset(path).create_branch("side")
+    remap("recluster", f"{path}/tree/side", "--by", "id")
+    lance.dataset(path).checkout_version(("side", None)).cleanup_old_versions(timedelta(0), delete_unverified=True)
+    lance.dataset(path).delete("true")
+    assert_same_after_cleanup(path, {})
+    assert read(lance.dataset(path).checkout_version(("side", None))) == want
 
 
 @pytest.mark.parametrize("metadata", [None, MANAGED])
@@ -366,6 +429,17 @@ def test_a_damaged_sidecar_is_a_fault_and_stops_a_job(path, size, damage):
     assert fault["kind"] == "blob" and victim.name in fault["message"] and damage in fault["message"]
     assert victim.name in run("remap", "recluster", path, *SORT, code=1).stderr
     assert lance.dataset(path).get_fragments()[0].data_files() == ds.get_fragments()[0].data_files()
+
+
+def test_a_version_that_has_lost_a_sidecar_is_not_restored(path):
+    ds = write(path, blob_rows())
+    want, victim = read(ds), max(sidecars(path), key=lambda file: (file.stat().st_size != 360_000, file))
+    remap("recluster", path, *SORT)
+    away = victim.rename(Path(path).with_name("away"))
+    assert f"{victim.name} is missing" in remap("restore", path, "--version", ds.version, code=1)["error"]
+    away.rename(victim)
+    remap("restore", path, "--version", ds.version)
+    assert_same_after_cleanup(path, want)
 
 
 def test_maintain_counts_the_payloads_against_its_budget(path):

@@ -66,6 +66,25 @@ func TestBlobsSurviveAFaultAtEachStep(t *testing.T) {
 	}
 }
 
+func TestAJobWithSidecarsOfFormat6GoesOn(t *testing.T) {
+	fixture := testkit.Data("formats", "job_v6")
+	if _, err := os.Stat(fixture); err != nil && *writeJobFixtures {
+		s := newBlobScene(t)
+		before := s.files()
+		testkit.Must(PlanJob(t.Context(), s.sortBlobs(nil)))
+		testkit.Must(WorkJob(t.Context(), JobOptions{CommitOptions: s.options()}))
+		s.copyNewFiles(before, fixture)
+	}
+	s := newBlobScene(t)
+	testkit.Check(os.CopyFS(s.root, os.DirFS(fixture)))
+	want := s.content()
+	report := testkit.Must(CommitJob(t.Context(), JobOptions{CommitOptions: s.options()}))
+	if report.Status != "committed" || !slices.Equal(s.content(), want) {
+		t.Errorf("the blobs differ, or %+v", report)
+	}
+	testkit.Check(s.verifyDeep().Err())
+}
+
 // payloadGarbler changes one byte of a payload on its way to a file.
 type payloadGarbler struct {
 	store.Store

@@ -3,9 +3,11 @@ package commit
 import (
 	"context"
 	"slices"
-	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/pin"
@@ -61,10 +63,50 @@ func (l *loop) checkFiles(ctx context.Context, d *Draft) error {
 	if err != nil {
 		return errs.At(err, "cannot commit to %s", d.After.Root)
 	}
+	if err := l.checkBlobs(ctx, d, files); err != nil {
+		return errs.At(err, "cannot commit to %s", d.After.Root)
+	}
 	for _, file := range files {
 		l.checked[file.Path] = true
 	}
 	return nil
+}
+
+// checkBlobs looks for the payloads of the fragments that have new data files, since no manifest lists a sidecar.
+// It does so once: there can be so many that an attempt which looked again would always lose to other writers.
+func (l *loop) checkBlobs(ctx context.Context, d *Draft, files []table.StoredFile) error {
+	if !d.After.HasBlobFields() {
+		return nil
+	}
+	unchecked := map[*pb.DataFile]bool{}
+	for _, file := range files {
+		unchecked[file.Data] = !l.checked[file.Path]
+	}
+	fragments := d.After.Manifest.Fragments
+	return parallel.Do(ctx, parallel.Threads(0), len(fragments), func(_, i int) error {
+		if !slices.ContainsFunc(fragments[i].Files, func(file *pb.DataFile) bool { return unchecked[file] }) {
+			return nil
+		}
+		deleted, err := d.deletionsOf(ctx, fragments[i])
+		if err != nil {
+			return err
+		}
+		// A field that cannot be read is no obstacle: remap has not written it, and publish warns of it.
+		_, err = d.After.CheckBlobs(ctx, fragments[i], deleted)
+		return err
+	})
+}
+
+// deletionsOf takes a fragment of the version that the draft makes.
+func (d *Draft) deletionsOf(ctx context.Context, fragment *pb.DataFragment) (*roaring.Bitmap, error) {
+	if fragment.DeletionFile == nil {
+		return nil, nil
+	}
+	deleted, err := d.UnwrittenDeletions(fragment)
+	if deleted != nil || err != nil {
+		return deleted, err
+	}
+	return d.After.Deletions(ctx, fragment)
 }
 
 // checkNotDoomed must come before the look at the files: a cleanup takes its notice down after it has deleted them.
@@ -81,8 +123,8 @@ func (l *loop) checkNotDoomed(ctx context.Context, files []table.StoredFile) err
 		for _, path := range notice.Doomed {
 			doomed[l.head.Path(path)] = true
 			// A data file is lost with any of its sidecars.
-			if strings.HasSuffix(path, ".blob") {
-				doomed[l.head.Path(path[:max(strings.LastIndex(path, "/"), 0)]+".lance")] = true
+			if owner, isSidecar := table.DataFileOfSidecar(path); isSidecar {
+				doomed[l.head.Path(owner)] = true
 			}
 		}
 	}

@@ -13,10 +13,11 @@ import (
 	"github.com/rowremap/remap/internal/naming"
 )
 
-// Format is the version of a job's files. Format 4 is format 5 without maintenance, stored curves, segments that
+// Format is the version of a job's files. Format 5 is format 6 without blobs; a release that does not know of their
+// sidecars would remove those at the job's end. Format 4 also lacks maintenance, stored curves, segments that
 // tasks build from the rows in hand, and row maps that several tasks join. Format 3 also lacks sorts and exact sizes.
 // Format 2 also lacks a kind, a list of tasks and work in parts, and format 1 bases, pieces and lineage files.
-const Format = 5
+const Format = 6
 
 // Plan is what all jobs store.
 type Plan struct {

@@ -144,8 +144,11 @@ func (j *Job) listOutputs(ctx context.Context) ([]output, error) {
 	return outputs, err
 }
 
-// referenceName takes a path relative to the table, or that of a data file anywhere.
+// referenceName takes a path relative to the table, or that of a data file or a sidecar anywhere.
 func referenceName(file string) string {
+	if owner, isSidecar := table.DataFileOfSidecar(file); isSidecar {
+		return table.SidecarFolder(owner)
+	}
 	parts := strings.Split(file, "/")
 	switch {
 	case len(parts) > 1 && (parts[0] == table.IndicesDir || parts[0] == table.RowMapsDir):

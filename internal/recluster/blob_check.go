@@ -34,7 +34,7 @@ func (t *writeTask) returnPayloadReader(reader *table.PayloadReader) {
 	}
 }
 
-// checkPayloads reads back those that passed through this process. It finds them as a reader would.
+// checkPayloads reads back those that were copied. It finds them as a reader would.
 func (t *writeTask) checkPayloads(ctx context.Context, d *destination) error {
 	if d.blobs == nil {
 		return nil
@@ -72,7 +72,7 @@ func (t *writeTask) hashCopied(
 	var places []uint64
 	for _, blob := range blobs {
 		inSidecar := blob.Kind == lancefile.PackedBlob || blob.Kind == lancefile.DedicatedBlob
-		if blob.Kind == lancefile.InlineBlob || inSidecar && d.blobs.streamed[blob.ID] {
+		if blob.Kind == lancefile.InlineBlob || inSidecar && d.blobs.isCopy[blob.ID] {
 			payload, err := t.read.Locate(file, blob)
 			if err != nil {
 				return err
@@ -97,29 +97,4 @@ func (t *writeTask) hashCopied(
 	})
 	sum.checksum += checksum.Load()
 	return err
-}
-
-// checkBlobs looks for the payloads of a group's destinations, and returns the bytes that were copied to sidecars.
-func (w *worker) checkBlobs(ctx context.Context, written *writtenGroup) (int64, error) {
-	if len(lancefile.BlobFields(written.state.columns...)) == 0 {
-		return 0, nil
-	}
-	destinations := written.move.Destinations
-	var copied atomic.Int64
-	err := parallel.Do(ctx, w.run.Threads, len(destinations), func(_, i int) error {
-		if len(destinations[i].Files) == 0 {
-			return nil
-		}
-		bytes, err := w.read.CheckBlobs(ctx, destinations[i])
-		if err != nil {
-			return err
-		}
-		for kind, ofKind := range bytes {
-			if copiesSidecar(w.read, destinations[i].Files[0], lancefile.BlobKind(kind)) {
-				copied.Add(ofKind)
-			}
-		}
-		return nil
-	})
-	return copied.Load(), err
 }

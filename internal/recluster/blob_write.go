@@ -3,8 +3,6 @@ package recluster
 import (
 	"context"
 	"io"
-	"path"
-	"strconv"
 	"sync"
 
 	"github.com/rowremap/remap/internal/array"
@@ -13,8 +11,6 @@ import (
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/parallel"
-	"github.com/rowremap/remap/internal/store"
 )
 
 // Only the descriptors of blobs are sorted and spilled. When a page of them is about to be written, their payloads
@@ -32,13 +28,14 @@ type destinationBlobs struct {
 	mu       sync.Mutex
 	lastID   uint32
 	sidecars []engine.File
-	// streamed has the ids of the sidecars whose bytes passed through this process.
-	streamed map[uint32]bool
-	// taken is what the sidecars took from the quota, and sized what counts towards a target size.
-	taken, sized int64
+	// isCopy has the ids of the sidecars that are not links, and copiedBytes their size.
+	isCopy      map[uint32]bool
+	copiedBytes int64
+	// sized is what counts towards a target size. It leaves out a copy that stands in for a link, as planning does.
+	sized int64
 }
 
-// copiedBlobs is the checksum of the payloads of one field that passed through this process.
+// copiedBlobs is the checksum of the payloads of one field that were copied.
 // The place of each is its number among the field's blobs.
 type copiedBlobs struct{ blobs, checksum uint64 }
 
@@ -48,7 +45,7 @@ func (t *writeTask) startBlobs(d *destination) *destinationBlobs {
 	if len(fields) == 0 {
 		return nil
 	}
-	b := &destinationBlobs{origin: t.read.Fragment, copies: map[int32]*copiedBlobs{}, streamed: map[uint32]bool{}}
+	b := &destinationBlobs{origin: t.read.Fragment, copies: map[int32]*copiedBlobs{}, isCopy: map[uint32]bool{}}
 	if d.whole != nil {
 		fragment := t.state.fragment(d.whole.stored, d.whole.rows)
 		b.origin = func(uint32) *pb.DataFragment { return fragment }
@@ -100,13 +97,6 @@ type blobMover struct {
 	// blobs are those in hand, and sources has where each lies that is to be copied or linked.
 	blobs   []lancefile.Blob
 	sources []table.Payload
-}
-
-// sidecar is one that is being written.
-type sidecar struct {
-	id     uint32
-	stored engine.File
-	draft  store.Draft
 }
 
 func (m *blobMover) moveAll(ctx context.Context, values *array.Array) error {
@@ -218,184 +208,4 @@ func (m *blobMover) copyInline(ctx context.Context, which []int) error {
 		position += int64(blob.Size)
 	}
 	return nil
-}
-
-func (m *blobMover) copyPacked(ctx context.Context, which []int) (err error) {
-	limit := packBytes(m.field)
-	for len(which) > 0 {
-		if m.pack == nil {
-			m.pack, err = m.startSidecar(ctx)
-			if err != nil {
-				return err
-			}
-		}
-		fitting := m.placeInPack(which, limit)
-		if err := m.stream(ctx, m.run.Quota.Writer(m.pack.draft), which[:fitting]); err != nil {
-			return err
-		}
-		which = which[fitting:]
-		if len(which) == 0 {
-			break
-		}
-		if err := m.endPack(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// packBytes is the size that a field's packs keep to.
-func packBytes(field *array.Type) int64 {
-	const usual = 1 << 30
-	asked, err := strconv.ParseInt(field.Setting("lance-encoding:blob-pack-file-size-threshold"), 10, 64)
-	if err != nil || asked <= 0 {
-		return usual
-	}
-	return asked
-}
-
-// placeInPack returns how many of some blobs the open pack takes. An empty one takes any.
-func (m *blobMover) placeInPack(which []int, limit int64) int {
-	used := &m.pack.stored.Bytes
-	for k, i := range which {
-		size := m.sources[i].Size
-		if *used > 0 && size > limit-*used {
-			return k
-		}
-		m.blobs[i].ID = m.pack.id
-		m.blobs[i].Position = uint64(*used)
-		*used += size
-	}
-	return len(which)
-}
-
-func (m *blobMover) endPack() error {
-	if m.pack == nil {
-		return nil
-	}
-	if err := m.commitSidecar(m.pack); err != nil {
-		return err
-	}
-	m.to.blobs.addSized(m.pack.stored.Bytes)
-	m.pack = nil
-	return nil
-}
-
-// shareDedicated links the sidecars, or has the service copy them. It streams those for which neither works.
-func (m *blobMover) shareDedicated(ctx context.Context, which []int) error {
-	if len(which) == 0 {
-		return nil
-	}
-	folder := m.run.Locate(engine.File{Path: path.Dir(m.sidecarPath(0))})
-	atOnce := 1
-	if store.IsRemote(folder) {
-		atOnce = parallel.IOConcurrency
-	}
-	shared := make([]bool, len(which))
-	err := parallel.Do(ctx, atOnce, len(which), func(_, k int) (err error) {
-		shared[k], err = m.shareOne(ctx, which[k])
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	for k, i := range which {
-		if store.IsRemote(m.sources[i].Path) {
-			m.to.blobs.addSized(m.sources[i].Size)
-		}
-		if shared[k] {
-			continue
-		}
-		if err := m.streamDedicated(ctx, i); err != nil {
-			return err
-		}
-	}
-	if store.IsRemote(folder) {
-		return nil
-	}
-	return store.SyncLinks(folder)
-}
-
-func (m *blobMover) shareOne(ctx context.Context, i int) (bool, error) {
-	source := m.sources[i]
-	m.blobs[i].ID = m.to.blobs.newID()
-	stored := engine.File{Path: m.sidecarPath(m.blobs[i].ID), Bytes: source.Size}
-	linked, err := store.Link(m.read.Store, source.Path, m.run.Locate(stored), source.Size)
-	if err != nil {
-		return false, err
-	}
-	if linked {
-		m.to.blobs.add(stored, 0)
-		return true, nil
-	}
-
-	if err := m.run.Quota.Take(source.Size); err != nil {
-		return false, err
-	}
-	copied, err := store.CopyInBucket(ctx, m.read.Store, source.Path, m.run.Locate(stored), source.Size)
-	if !copied {
-		m.run.Quota.GiveBack(source.Size)
-		return false, err
-	}
-	m.to.blobs.add(stored, source.Size)
-	return true, nil
-}
-
-// streamDedicated takes a new id, since a copy that the service reported as failed may yet have landed.
-func (m *blobMover) streamDedicated(ctx context.Context, i int) error {
-	s, err := m.startSidecar(ctx)
-	if err != nil {
-		return err
-	}
-	defer s.draft.Abort()
-	m.blobs[i].ID = s.id
-	s.stored.Bytes = m.sources[i].Size
-	if err := m.stream(ctx, m.run.Quota.Writer(s.draft), []int{i}); err != nil {
-		return err
-	}
-	return m.commitSidecar(s)
-}
-
-func (m *blobMover) sidecarPath(id uint32) string {
-	return path.Join(m.state.dataFolder(), table.SidecarPath(m.to.stored.Path, id))
-}
-
-func (m *blobMover) startSidecar(ctx context.Context) (*sidecar, error) {
-	id := m.to.blobs.newID()
-	stored := engine.File{Path: m.sidecarPath(id)}
-	draft, err := m.read.Store.Create(ctx, m.run.Locate(stored), store.Exclusive)
-	if err != nil {
-		return nil, err
-	}
-	return &sidecar{id, stored, draft}, nil
-}
-
-func (m *blobMover) commitSidecar(s *sidecar) error {
-	b := m.to.blobs
-	b.add(s.stored, s.stored.Bytes)
-	b.mu.Lock()
-	b.streamed[s.id] = true
-	b.mu.Unlock()
-	return s.draft.Commit()
-}
-
-// newID counts from 1, as stock Lance does.
-func (b *destinationBlobs) newID() uint32 {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.lastID++
-	return b.lastID
-}
-
-func (b *destinationBlobs) add(stored engine.File, taken int64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.sidecars = append(b.sidecars, stored)
-	b.taken += taken
-}
-
-func (b *destinationBlobs) addSized(bytes int64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.sized += bytes
 }

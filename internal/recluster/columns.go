@@ -86,7 +86,25 @@ func fileVersionFor(s *table.Snapshot, sources []uint32) (lancefile.Version, err
 			newest = max(newest, version)
 		}
 	}
+	if !newest.HasBlobStructs() && hasUpgradedBlobs(s, sources) {
+		return lancefile.FirstWithBlobStructs, nil
+	}
 	return newest, nil
+}
+
+// hasUpgradedBlobs reports whether sources have data for a blob field that an append in a newer format has turned
+// into version 2. That changes the field for the whole table, and leaves the table's format as it was.
+func hasUpgradedBlobs(s *table.Snapshot, sources []uint32) bool {
+	if s.Manifest.WriterFeatureFlags&table.FlagMixedFileVersions == 0 {
+		return false
+	}
+	for _, field := range s.Manifest.Fields {
+		hasData := func(id uint32) bool { return table.HasData(s.Fragment(id), &array.Type{Field: field}) }
+		if lancefile.IsBlobV2Field(field) && slices.ContainsFunc(sources, hasData) {
+			return true
+		}
+	}
+	return false
 }
 
 // accountFor refuses sources that store anything that moving the columns would leave behind.

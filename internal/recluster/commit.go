@@ -95,7 +95,6 @@ func (w *worker) Commit(ctx context.Context) (engine.Outcome, error) {
 	if err != nil {
 		return engine.Outcome{}, err
 	}
-	var outcome engine.Outcome
 	var results []writeResult
 	for position := range w.Groups {
 		written, err := w.collect(ctx, position)
@@ -105,21 +104,18 @@ func (w *worker) Commit(ctx context.Context) (engine.Outcome, error) {
 		if err := w.completeMove(ctx, written); err != nil {
 			return engine.Outcome{}, err
 		}
-		sidecarBytes, err := w.checkBlobs(ctx, written)
-		if err != nil {
-			return engine.Outcome{}, err
-		}
-		outcome.BytesWritten += sidecarBytes
 		planned.Moves = append(planned.Moves, written.move)
 		results = append(results, written.results...)
 	}
 	w.warnOfCrowdedDictionaries(results)
 
+	var outcome engine.Outcome
 	var notes []Note
 	for _, result := range results {
 		for _, file := range result.dataFiles() {
 			outcome.BytesWritten += file.Bytes
 		}
+		outcome.BytesWritten += result.SidecarBytes
 		outcome.CheckSeconds += result.CheckSeconds
 		if result.Note != nil {
 			notes = append(notes, Note{Content: result.Note, Files: result.Files, Location: result.location})

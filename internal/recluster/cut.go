@@ -36,6 +36,7 @@ func (t *writeTask) keepOrCut(ctx context.Context, d *destination) error {
 		t.result.Crowded = append(t.result.Crowded, d.file.Crowded()...)
 		if d.blobs != nil {
 			t.sidecars = append(t.sidecars, d.blobs.sidecars...)
+			t.result.SidecarBytes += d.blobs.copiedBytes
 		}
 		return nil
 	}
@@ -62,7 +63,7 @@ func (t *writeTask) cut(ctx context.Context, d *destination, ends []int64, order
 	defer reader.Close()
 	t.run.Quota.GiveBack(d.stored.Bytes)
 	if d.blobs != nil {
-		t.run.Quota.GiveBack(d.blobs.taken)
+		t.run.Quota.GiveBack(d.blobs.copiedBytes)
 	}
 	var first int64
 	for _, end := range ends {

@@ -28,6 +28,7 @@ import (
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/keyrange"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
 	"github.com/rowremap/remap/internal/pick"
@@ -147,6 +148,10 @@ func FindKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err
 		if t == nil {
 			return nil, noSuchKey(s, columns, name)
 		}
+		key := table.FindField(columns, t.Field.Id)
+		if lancefile.IsBlobField(t.Field) || t.IsScalar() && lancefile.HasBlobs(key.Column) {
+			return nil, errs.Invalid("column %q is a blob or part of one, which has no order", name)
+		}
 		if t.Kind == array.Struct && len(t.Children) > 0 {
 			return nil, errs.Invalid("column %q is a struct, which has no order; name its members, such as %q",
 				name, name+"."+t.Children[0].Name())
@@ -155,10 +160,10 @@ func FindKeys(s *table.Snapshot, names []string) (keys []*table.FieldColumn, err
 			return nil, errs.Invalid("column %q is of type %s, which has no order; for vectors there is --by-index",
 				name, t.Arrow)
 		}
-		if slices.ContainsFunc(keys, func(key *table.FieldColumn) bool { return key.Field == t }) {
+		if slices.ContainsFunc(keys, func(other *table.FieldColumn) bool { return other.Field == t }) {
 			return nil, errs.Usage("the key column %q is given twice", name)
 		}
-		keys = append(keys, table.FindField(columns, t.Field.Id))
+		keys = append(keys, key)
 	}
 	return keys, nil
 }

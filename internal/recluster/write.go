@@ -29,6 +29,8 @@ type writeResult struct {
 	Crowded []string `json:"crowded,omitempty"`
 	// Piece says where the task's rows came from. Only a large sort has one.
 	Piece *engine.File `json:"piece,omitempty"`
+	// SidecarBytes is the size of the sidecars, but for those that are links.
+	SidecarBytes int64 `json:"sidecar_bytes,omitempty"`
 	// CheckSeconds is how long reading the files back took.
 	CheckSeconds float64 `json:"check_seconds,omitempty"`
 	// Note is the observer's.

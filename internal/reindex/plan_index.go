@@ -8,6 +8,7 @@ import (
 
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/index"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/table"
 )
 
@@ -221,6 +222,10 @@ func (c *Carry) newInput(ctx context.Context, i int, later []int, covered []*roa
 func (c *Carry) checkColumn(task *SegmentTask) error {
 	field, err := c.fieldOf(task)
 	if err != nil {
+		return err
+	}
+	// The type is checked apart from the fragments, since a planned destination has no files yet.
+	if err := lancefile.CheckType(field.Column, lancefile.Newest); err != nil {
 		return err
 	}
 	for id := range roaring.Values(task.Covered) {

@@ -2,7 +2,6 @@ package rewrite
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/rowremap/remap/internal/array"
@@ -10,7 +9,6 @@ import (
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
-	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/reindex"
 )
 
@@ -26,9 +24,6 @@ func (m *Move) Compare(
 	}
 	for i, column := range all {
 		all[i] = withDigests(read, column)
-	}
-	if err := m.checkBlobs(ctx, read, resources.Threads); err != nil {
-		return nil, err
 	}
 	var sources []*pb.DataFragment
 	for _, source := range m.Sources {
@@ -71,17 +66,6 @@ func withDigests(read *table.Snapshot, column *array.Type) *array.Type {
 		return column
 	}
 	return digested
-}
-
-// checkBlobs looks for the payloads of all new rows. What cannot be read is reported as not compared.
-func (m *Move) checkBlobs(ctx context.Context, read *table.Snapshot, threads int) error {
-	return parallel.Do(ctx, parallel.Threads(threads), len(m.Destinations), func(_, i int) error {
-		_, err := read.CheckBlobs(ctx, m.Destinations[i])
-		if errors.Is(err, errs.ErrUnsupported) {
-			return nil
-		}
-		return errs.At(err, "the fragment for label %d", i)
-	})
 }
 
 func isIndexed(column *array.Type, indexes []*pb.IndexMetadata) bool {

@@ -125,7 +125,7 @@ func ReplaceBlobs(a *array.Array, change func([]Blob) error) error {
 
 // WithBlobs returns a column whose blob fields are read in that form, or t itself if it has none of a known type.
 func WithBlobs(t *array.Type, form array.BlobForm) *array.Type {
-	if isBlob(t) && (IsBlobV2(t) || t.Is(arrow.LARGE_BINARY) && t.Key == nil) {
+	if isKnownBlob(t) {
 		return &array.Type{Field: t.Field, Kind: array.Variable, Arrow: arrow.BinaryTypes.LargeBinary, Blobs: form}
 	}
 	if isBlob(t) || IsLeaf(t) || !HasBlobs(t) {
@@ -139,9 +139,17 @@ func WithBlobs(t *array.Type, form array.BlobForm) *array.Type {
 	return &changed
 }
 
+func isKnownBlob(t *array.Type) bool {
+	return IsBlobV2(t) || isBlob(t) && t.Is(arrow.LARGE_BINARY) && t.Key == nil
+}
+
 // IsBlobV2 reports whether a blob field is written in version 2. Its older files may still have version 1.
-func IsBlobV2(t *array.Type) bool {
-	return t.Setting("ARROW:extension:name") == "lance.blob.v2" && t.Field.LogicalType == "struct"
+func IsBlobV2(t *array.Type) bool { return IsBlobV2Field(t.Field) }
+
+// IsBlobV2Field is IsBlobV2 for a field of a schema that has not been parsed.
+func IsBlobV2Field(field *pb.Field) bool {
+	extension := string(field.GetMetadata()["ARROW:extension:name"])
+	return extension == "lance.blob.v2" && field.GetLogicalType() == "struct"
 }
 
 // BlobFields returns those in some columns from [WithBlobs].

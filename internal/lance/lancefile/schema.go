@@ -92,8 +92,10 @@ func CheckType(t *array.Type, version Version) error {
 
 func checkType(t *array.Type, version Version, inList bool) error {
 	switch {
+	case isBlob(t) && t.Blobs == array.NoBlobs && isKnownBlob(t):
+		return errs.Unsupported("blob columns can be moved, but their values cannot be used")
 	case isBlob(t) && t.Blobs == array.NoBlobs:
-		return errs.Unsupported("blob columns are not supported here, or not with this type")
+		return errs.Unsupported("blob columns of this type are not supported")
 	case !version.hasMapsAndStructVectors() && (t.Is(arrow.MAP) || t.Kind == array.FixedList && !IsLeaf(t)):
 		return errs.Unsupported("file format %s has no maps and no fixed-size lists of structs", version)
 	case t.Kind == array.FixedList && !IsLeaf(t) && inList:

@@ -20,6 +20,8 @@ const (
 
 	// Newest can hold every type that any of the others can.
 	Newest = V22
+	// FirstWithBlobStructs is the oldest that can hold blobs of version 2.
+	FirstWithBlobStructs = V22
 )
 
 func (v Version) String() string { return fmt.Sprintf("2.%d", int(v)) }
@@ -75,7 +77,7 @@ func (v Version) nullIsDictionaryEntry() bool { return v < V21 }
 // What came with format 2.2.
 
 // HasBlobStructs reports whether a blob column may be a struct, of the extension type lance.blob.v2.
-func (v Version) HasBlobStructs() bool { return v >= V22 }
+func (v Version) HasBlobStructs() bool { return v >= FirstWithBlobStructs }
 
 // hasMapsAndStructVectors reports whether there are maps, and fixed-size lists of structs.
 func (v Version) hasMapsAndStructVectors() bool { return v >= V22 }

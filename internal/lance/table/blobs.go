@@ -1,24 +1,17 @@
 package table
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"math"
 	"math/bits"
 	"path"
 	"slices"
 	"strings"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
-	"github.com/rowremap/remap/internal/parallel"
 	"github.com/rowremap/remap/internal/store"
 )
 
@@ -40,6 +33,11 @@ func SidecarFolder(dataFile string) string { return strings.TrimSuffix(path.Base
 // SidecarPath is relative to the folder of the data files.
 func SidecarPath(dataFile string, id uint32) string {
 	return fmt.Sprintf("%s/%032b.blob", SidecarFolder(dataFile), bits.Reverse32(id))
+}
+
+// DataFileOfSidecar takes the path of any file, and gives that of the data file if it is a sidecar's.
+func DataFileOfSidecar(file string) (dataFile string, isSidecar bool) {
+	return path.Dir(file) + ".lance", path.Ext(file) == ".blob"
 }
 
 // BlobFile returns the data file of a fragment that has a blob field, or nil.
@@ -123,136 +121,4 @@ func (s *Snapshot) Locate(file *pb.DataFile, blob lancefile.Blob) (Payload, erro
 		return Payload{}, errs.At(err, "a blob of %s", file.Path)
 	}
 	return Payload{store.Join(root, blob.URI), int64(blob.Position), int64(blob.Size)}, nil
-}
-
-// BlobColumn is a blob field, with only what leads to it in its column.
-type BlobColumn struct{ Column, Field *array.Type }
-
-// BlobColumns returns all blob fields of the schema, to be read as descriptors.
-func (s *Snapshot) BlobColumns() (found []BlobColumn, err error) {
-	// Most tables have none, and a schema that cannot be parsed is then no obstacle.
-	if !slices.ContainsFunc(s.Manifest.Fields, lancefile.IsBlobField) {
-		return nil, nil
-	}
-	columns, err := s.Columns()
-	if err != nil {
-		return nil, err
-	}
-	for _, column := range columns {
-		described := []*array.Type{lancefile.WithBlobs(column, array.BlobDescriptors)}
-		for _, field := range lancefile.BlobFields(described...) {
-			found = append(found, BlobColumn{FindField(described, field.Field.Id).Column, field})
-		}
-	}
-	return found, nil
-}
-
-// BlobScan is some rows of one blob field of a fragment.
-type BlobScan struct {
-	BlobColumn
-	Fragment *pb.DataFragment
-	// Rows are ranges of offsets, each as its first and its end. Nil stands for all.
-	Rows [][2]int64
-	// Deleted, unless nil, are passed over. Stock cleanup removes the managed blobs of deleted rows.
-	Deleted *roaring.Bitmap
-}
-
-const blobBatchBytes = 256 << 10
-
-// EachBlobs hands visit the blobs that are not null, in batches, with their data file.
-func (s *Snapshot) EachBlobs(
-	ctx context.Context, scan BlobScan, visit func(*pb.DataFile, []lancefile.Blob) error,
-) error {
-	file := BlobFile(scan.Fragment, scan.Field)
-	if file == nil {
-		return nil
-	}
-	reader, err := s.OpenFragment(ctx, scan.Fragment, scan.Column)
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	if scan.Rows == nil {
-		scan.Rows = [][2]int64{{0, int64(scan.Fragment.PhysicalRows)}}
-	}
-	for _, rows := range scan.Rows {
-		scanner := reader.Scanner(rows[0], rows[1], blobBatchBytes)
-		err := scanner.Each(ctx, func() error {
-			batch := scanner.Batch[0]
-			if scan.Deleted != nil {
-				batch = nullDeleted(batch, scan.Deleted, scanner.First)
-			}
-			values := lancefile.BlobArrays(batch)[0]
-			blobs, err := lancefile.BlobsIn(values, 0, values.Len)
-			if err != nil {
-				return err
-			}
-			return visit(file, blobs)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// BlobBytes has the size of some payloads, by their kind.
-type BlobBytes [lancefile.ManagedBaseBlob + 1]int64
-
-// CheckBlobs fails unless each blob of a fragment's live rows lies within a file that is there.
-// It does not look for external ones.
-func (s *Snapshot) CheckBlobs(ctx context.Context, fragment *pb.DataFragment) (bytes BlobBytes, err error) {
-	columns, err := s.BlobColumns()
-	if err != nil || len(columns) == 0 {
-		return bytes, err
-	}
-	deleted, err := s.Deletions(ctx, fragment)
-	if err != nil {
-		return bytes, err
-	}
-	for _, column := range columns {
-		scan := BlobScan{BlobColumn: column, Fragment: fragment, Deleted: deleted}
-		err := s.EachBlobs(ctx, scan, func(file *pb.DataFile, blobs []lancefile.Blob) error {
-			for _, blob := range blobs {
-				bytes[blob.Kind] += int64(blob.Size)
-			}
-			return s.checkPresent(ctx, file, blobs)
-		})
-		if err != nil {
-			return bytes, errs.At(err, "blob field %q", column.Field.Name())
-		}
-	}
-	return bytes, nil
-}
-
-func (s *Snapshot) checkPresent(ctx context.Context, file *pb.DataFile, blobs []lancefile.Blob) error {
-	ends := map[string]int64{}
-	for _, blob := range blobs {
-		if blob.Kind == lancefile.ExternalBlob || blob.Size == 0 {
-			continue
-		}
-		payload, err := s.Locate(file, blob)
-		if err != nil {
-			return err
-		}
-		ends[payload.Path] = max(ends[payload.Path], payload.Offset+payload.Size)
-	}
-	paths := slices.Sorted(maps.Keys(ends))
-	return parallel.Do(ctx, parallel.IOConcurrency, len(paths), func(_, i int) error {
-		size, err := s.Store.Size(ctx, paths[i])
-		if errors.Is(err, fs.ErrNotExist) {
-			return errs.Corrupt("%s is missing", paths[i])
-		}
-		if err != nil {
-			return err
-		}
-		return checkBlobEnd(paths[i], size, ends[paths[i]])
-	})
-}
-
-func checkBlobEnd(location string, size, end int64) error {
-	if end > size {
-		return errs.Corrupt("%s has %d bytes, but a blob in it ends at %d", location, size, end)
-	}
-	return nil
 }
