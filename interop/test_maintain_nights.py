@@ -221,10 +221,9 @@ def test_a_file_that_was_too_young_is_looked_at_again_on_the_next_night(path):
 def test_a_step_that_failed_leads_to_a_look_on_the_next_night(path):
     maintained_table(path)
     ds = append(path, narrow(600, 50))
-    blob = pa.field("blob", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
-    ds.merge(pa.table({"id": range(650), "blob": [b"x"] * 650}, pa.schema([ds.schema.field("id"), blob])), "id")
+    ds.merge(pa.table({"id": range(650), "nulls": pa.array([[None]] * 650, pa.list_(pa.null(), 1))}), "id")
     remap("maintain", path, code=4)
-    lance.dataset(path).drop_columns(["blob"])
+    lance.dataset(path).drop_columns(["nulls"])
     assert looks_for_litter(path)
     assert not looks_for_litter(path)
 

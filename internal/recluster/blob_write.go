@@ -18,6 +18,8 @@ import (
 
 // destinationBlobs is what a destination has of blobs. Lanes share it.
 type destinationBlobs struct {
+	// move is moveBlobs with the task's context, which the writers of pages do not have.
+	move func(column int, page *array.Array) error
 	// origin returns the fragment that a descriptor was read from.
 	origin func(fragment uint32) *pb.DataFragment
 	// rows has, for each column, where its next page starts among the rows of the label.
@@ -40,12 +42,15 @@ type destinationBlobs struct {
 type copiedBlobs struct{ blobs, checksum uint64 }
 
 // startBlobs returns nil for a group without any.
-func (t *writeTask) startBlobs(d *destination) *destinationBlobs {
+func (t *writeTask) startBlobs(ctx context.Context, d *destination) *destinationBlobs {
 	fields := lancefile.BlobFields(t.state.columns...)
 	if len(fields) == 0 {
 		return nil
 	}
 	b := &destinationBlobs{origin: t.read.Fragment, copies: map[int32]*copiedBlobs{}, isCopy: map[uint32]bool{}}
+	b.move = func(column int, page *array.Array) error {
+		return errs.At(t.moveBlobs(ctx, d, column, page), "column %q", page.Name())
+	}
 	if d.whole != nil {
 		fragment := t.state.fragment(d.whole.stored, d.whole.rows)
 		b.origin = func(uint32) *pb.DataFragment { return fragment }
@@ -63,7 +68,7 @@ func (t *writeTask) startBlobs(d *destination) *destinationBlobs {
 // moveBlobs also notes how the column's checksum changes. What is read back then matches that of the sources
 // only if the page had the right descriptors, and the file has their replacements.
 func (t *writeTask) moveBlobs(ctx context.Context, d *destination, column int, page *array.Array) error {
-	if d.blobs == nil || page.Len == 0 || !lancefile.HasBlobs(page.Type) {
+	if page.Len == 0 || !lancefile.HasBlobs(page.Type) {
 		return nil
 	}
 	places := newPlacer(t.parts, d.label)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/engine"
-	"github.com/rowremap/remap/internal/errs"
 	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/table"
@@ -84,13 +83,21 @@ type destination struct {
 	stored engine.File
 	draft  store.Draft
 	file   *lancefile.FileWriter
-	// writePage moves the payloads of a page's blobs, and writes the page.
-	writePage func(e *lancefile.Encoder, column int, page *array.Array) error
 	// blobs is nil unless a column has any.
 	blobs *destinationBlobs
 	// A piece is cut from whole, and starts at the row first of its label.
 	whole *destination
 	first int64
+}
+
+// writePage moves the payloads of a page's blobs, and writes the page.
+func (d *destination) writePage(e *lancefile.Encoder, column int, page *array.Array) error {
+	if d.blobs != nil {
+		if err := d.blobs.move(column, page); err != nil {
+			return err
+		}
+	}
+	return d.file.WritePage(e, column, page)
 }
 
 func (w *worker) write(
@@ -173,13 +180,7 @@ func (t *writeTask) start(ctx context.Context, order string, d *destination) (er
 	if err != nil {
 		return err
 	}
-	d.blobs = t.startBlobs(d)
-	d.writePage = func(e *lancefile.Encoder, column int, page *array.Array) error {
-		if err := t.moveBlobs(ctx, d, column, page); err != nil {
-			return errs.At(err, "column %q", page.Name())
-		}
-		return d.file.WritePage(e, column, page)
-	}
+	d.blobs = t.startBlobs(ctx, d)
 	out := t.run.Quota.Writer(d.draft)
 	d.file, err = lancefile.NewFragmentWriter(out, t.state.version, t.state.columns, d.rows, d.mostHeld)
 	if err != nil {

@@ -30,3 +30,21 @@ def test_the_service_copies_dedicated_sidecars(path):
 def test_sidecars_that_the_service_will_not_copy_are_sent(path):
     """Azurite has no Put Block From URL."""
     assert sort_blobs(path) > 1
+
+
+def test_a_copy_by_the_service_is_read_back(path, proxy, via):
+    values = blob_array(payloads(0, 6, [DEDICATED_BYTES]))
+    ds = write(path, numbered(0, 6).append_column(blob_field("b"), values))
+    want = read(ds)
+    source = ds.get_fragment(0).data_files()[0].path.removesuffix(".lance")
+
+    def garble_the_copies(request):
+        answer = request.forward()
+        if request.method == "GET" and ".blob" in request.path and source not in request.path:
+            answer.body = answer.body[::-1]
+        return answer
+
+    proxy.rule = garble_the_copies
+    assert 'blobs of field "b", read back' in remap("recluster", path, *SORT, *via, code=1)["error"]
+    assert any("x-amz-copy-source" in map(str.lower, request.headers) for request in proxy.requests)
+    assert lance.dataset(path).get_fragment(0) and read(lance.dataset(path)) == want
