@@ -373,6 +373,20 @@ def test_our_sidecars_stay_while_managed_blobs_lie_in_them(path):
 
 
 @pytest.mark.skipif(LANCE < 14, reason="managed blobs came with release 14")
+def test_cleanup_deletes_no_sidecar_if_it_cannot_read_the_descriptors(path):
+    write(path, blob_rows())
+    remap("recluster", path, *SORT)
+    opt_in(path)
+    remap("recluster", path, "--by", "id")
+    stock_cleanup(path, delete_unverified=True)
+    before = sidecars(path)
+    [data_file] = Path(path).glob("data/*.lance")
+    os.truncate(data_file, 10)
+    assert "nothing was deleted" in remap("cleanup", path, "--delete", "--older-than", "0s", code=1)["error"]
+    assert before and sidecars(path) == before
+
+
+@pytest.mark.skipif(LANCE < 14, reason="managed blobs came with release 14")
 def test_our_sidecars_stay_while_only_a_branch_has_managed_blobs_in_them(path):
     want = read(write(path, blob_rows()))
     remap("recluster", path, *SORT)
