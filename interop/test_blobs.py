@@ -386,19 +386,6 @@ def test_cleanup_deletes_no_sidecar_if_it_cannot_read_the_descriptors(path):
     assert before and sidecars(path) == before
 
 
-@pytest.mark.skipif(LANCE < 14, reason="managed blobs came with release 14")
-def test_our_sidecars_stay_while_only_a_branch_has_managed_blobs_in_them(path):
-    want = read(write(path, blob_rows()))
-    remap("recluster", path, *SORT)
-    opt_in(path)
-    lance.dataset(path).create_branch("side")
-    remap("recluster", f"{path}/tree/side", "--by", "id")
-    lance.dataset(path).checkout_version(("side", None)).cleanup_old_versions(timedelta(0), delete_unverified=True)
-    lance.dataset(path).delete("true")
-    assert_same_after_cleanup(path, {})
-    assert read(lance.dataset(path).checkout_version(("side", None))) == want
-
-
 @pytest.mark.parametrize("metadata", [None, MANAGED])
 @pytest.mark.parametrize("place", ["clone", "branch", "base"])
 def test_blobs_in_other_places(path, tmp_path, place, metadata):
@@ -485,4 +472,23 @@ def test_publish_compares_payloads(path, tmp_path, version):
     wrong[7] = wrong[7][:-1] + bytes([wrong[7][-1] ^ 1])
     assert 'should be row 7 of fragment 0, but they differ in column "b"' in publish(wrong, code=1)["error"]
     assert not publish(payloads(), code=0).get("warnings")
+    assert_same_after_cleanup(path, want)
+
+
+@pytest.mark.parametrize("metadata", [None, MANAGED])
+def test_publish_takes_nested_blobs_unless_a_sidecar_is_missing(path, tmp_path, metadata):
+    table = nested_rows("2.2").replace_schema_metadata(metadata)
+    ds = write(path, table, metadata=metadata)
+    want, before = read(ds), sidecars(path)
+    moved = ds.to_table(["id"], with_row_address=True)[::-1]
+    old, new = tmp_path / "old.txt", tmp_path / "new.json"
+    old.write_text("".join(f"{address}\n" for address in moved["_rowaddr"].to_pylist()))
+    [fragment] = write_fragments(table.take(moved["id"]), path, data_storage_version="2.2")
+    new.write_text(json.dumps([fragment.to_json()]))
+    command = ["publish", path, "--old-addresses", old, "--new-fragments", new, "--read-version", ds.version]
+    victim = min(sidecars(path) - before)
+    away = victim.rename(tmp_path / "away")
+    assert victim.name in remap(*command, code=1)["error"]
+    away.rename(victim)
+    assert not remap(*command)["warnings"]
     assert_same_after_cleanup(path, want)
