@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import Literal
 
 import lance
 import numpy as np
@@ -20,6 +21,7 @@ TOTAL_BYTES = 4_000_000_000
 FRAGMENTS = 20
 BATCH_BYTES = 50_000_000
 SCHEMA = pa.schema([("id", pa.int64()), ("key", pa.int64()), lance.blob_field("blob")])
+Version = Literal["2.1", "2.2"]
 
 
 def payload(row: int, size: int) -> bytes:
@@ -31,7 +33,7 @@ def batches(rows: int, size: int) -> Iterator[pa.RecordBatch]:
     step = max(BATCH_BYTES // size, 1)
     for first in range(0, rows, step):
         ids = np.arange(first, min(first + step, rows))
-        blobs = lance.blob_array([payload(row, size) for row in ids])
+        blobs = lance.blob_array([payload(row, size) for row in ids.tolist()])
         yield pa.record_batch([ids, keys[ids], blobs], schema=SCHEMA)
 
 
@@ -85,7 +87,7 @@ def dedicated(bench: Bench) -> None:
     measure(bench, 8_000_000, 0.1)
 
 
-def write_huge(table: Path, version: str, size: int) -> None:
+def write_huge(table: Path, version: Version, size: int) -> None:
     values = [payload(0, size), b"small"]
     if version == "2.2":
         field, blobs = SCHEMA.field("blob"), lance.blob_array(values)
@@ -106,7 +108,8 @@ def digest(table: Path, position: int) -> bytes:
 
 def huge(bench: Bench) -> None:
     size = int(3072 * MIB * bench.scale)
-    for version in ["2.2", "2.1"]:
+    versions: list[Version] = ["2.2", "2.1"]
+    for version in versions:
         table = bench.folder / "huge.lance"
         stock(write_huge, table, version, size)
         want = digest(table, 0)
