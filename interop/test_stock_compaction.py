@@ -15,6 +15,8 @@ from lance.optimize import Compaction
 
 from builder import Builder
 from census import stored_bytes
+from census_values import make_array
+from columns import SCALARS
 from support import ROOT, check_indexes, make_table, remap, rows, stock_cleanup
 
 
@@ -287,3 +289,20 @@ def test_the_documented_script(path, tmp_path):
     done = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
     assert int(done.stdout) == lance.dataset(path).version > old.version
     assert pq.read_table(moved)["_rowaddr"].to_pylist() == old.expected()
+
+
+@pytest.mark.parametrize("version", ["2.0", "2.1", "2.2"])
+def test_the_nulls_of_fragments_without_data_equal_those_that_a_compaction_writes(path, version):
+    struct = pa.struct([("a", pa.int32()), ("b", pa.string())])
+    nested = [pa.list_(pa.float32(), 4), pa.list_(pa.string()), pa.large_list(struct)]
+    if version != "2.0":  # where stock Lance refuses to write a null struct
+        nested.append(struct)
+    kinds = [*SCALARS, *nested, pa.dictionary(pa.int32(), pa.string())]
+    ds = lance.write_dataset(pa.table({"id": range(50)}), path, data_storage_version=version)
+    ds.add_columns([pa.field(f"c{i}", kind) for i, kind in enumerate(kinds)])
+    rng = np.random.default_rng(0)
+    values = {f"c{i}": make_array(kind, 50, rng, null_structs=version != "2.0") for i, kind in enumerate(kinds)}
+    ds.insert(pa.table({"id": range(50, 100), **values}))
+    old = Addresses(path)
+    compact(path)
+    old.check()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rowremap/remap/internal/array"
 	"github.com/rowremap/remap/internal/errs"
+	"github.com/rowremap/remap/internal/lance/lancefile"
 	"github.com/rowremap/remap/internal/lance/pb"
 	"github.com/rowremap/remap/internal/lance/rowids"
 	"github.com/rowremap/remap/internal/parallel"
@@ -60,14 +61,34 @@ func ComparableColumns(all []*array.Type, fragments []*pb.DataFragment) (columns
 			unreadable = append(unreadable, err.Error())
 			continue
 		}
-		// An engine may store the same JSON in other bytes, and format 2.0 turns a null struct into one of nulls.
-		isJSON := func(field *pb.Field) bool { return field.LogicalType == "json" }
-		lacksData := func(f *pb.DataFragment) bool { return f.PhysicalRows > 0 && !HasData(f, column) }
-		if !slices.ContainsFunc(array.Fields(column), isJSON) && !slices.ContainsFunc(fragments, lacksData) {
+		// An engine may store the same JSON in other bytes.
+		if !hasLogicalType(column, "json") && !mayLoseNullStructs(column, fragments) {
 			columns = append(columns, column)
 		}
 	}
 	return columns, slices.Compact(unreadable)
+}
+
+func hasLogicalType(column *array.Type, logicalType string) bool {
+	isOfType := func(field *pb.Field) bool { return field.LogicalType == logicalType }
+	return slices.ContainsFunc(array.Fields(column), isOfType)
+}
+
+// mayLoseNullStructs is about the nulls of fragments without data. Format 2.0 turns a null struct into one of nulls.
+func mayLoseNullStructs(column *array.Type, fragments []*pb.DataFragment) bool {
+	lacksData := func(f *pb.DataFragment) bool { return f.PhysicalRows > 0 && !HasData(f, column) }
+	if !hasLogicalType(column, "struct") || !slices.ContainsFunc(fragments, lacksData) {
+		return false
+	}
+	for _, fragment := range fragments {
+		for _, file := range fragment.Files {
+			version, err := lancefile.VersionOf(file.FileMajorVersion, file.FileMinorVersion)
+			if err != nil || !version.HasNullStructs() {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func checkAllReadable(fragments []*pb.DataFragment, column *array.Type) error {
