@@ -455,24 +455,69 @@ def test_maintain_counts_the_payloads_against_its_budget(path):
     assert_same_after_cleanup(path, want)
 
 
-@pytest.mark.parametrize("version", ["2.1", "2.2"])
-def test_publish_compares_payloads(path, tmp_path, version):
-    ds = lance.write_dataset(blob_rows(version=version), path, data_storage_version=version)
-    want = read(ds)
-    old, new = tmp_path / "old.txt", tmp_path / "new.json"
-    old.write_text("".join(f"{row}\n" for row in reversed(range(ROWS))))
+def publish_reversed(path, values, version, code=0, metadata=None, **options):
+    """Stock Lance writes all rows in reverse, with those values as their blobs."""
+    ds = lance.dataset(path)
+    old, new = Path(path).with_name("old.txt"), Path(path).with_name("new.json")
+    addresses = ds.to_table(["id"], with_row_address=True)["_rowaddr"].to_pylist()
+    old.write_text("".join(f"{address}\n" for address in reversed(addresses)))
+    table = numbered(0, ROWS)[::-1].append_column(blob_field("b", version), blob_array(values[::-1], version))
+    options = {"data_storage_version": version} | options
+    [fragment] = write_fragments(table.replace_schema_metadata(metadata), path, **options)
+    new.write_text(json.dumps([fragment.to_json()]))
+    inputs = ["--old-addresses", old, "--new-fragments", new, "--read-version", ds.version]
+    return remap("publish", path, *inputs, code=code)
 
-    def publish(values, code):
-        table = numbered(0, ROWS)[::-1].append_column(blob_field("b", version), blob_array(values[::-1], version))
-        [fragment] = write_fragments(table, path, data_storage_version=version)
-        new.write_text(json.dumps([fragment.to_json()]))
-        return remap("publish", path, "--old-addresses", old, "--new-fragments", new, "--read-version", 1, code=code)
 
-    wrong = payloads()
-    wrong[7] = wrong[7][:-1] + bytes([wrong[7][-1] ^ 1])
-    assert 'should be row 7 of fragment 0, but they differ in column "b"' in publish(wrong, code=1)["error"]
-    assert not publish(payloads(), code=0).get("warnings")
+def assert_publish_compares(path, version, **options):
+    want = read(lance.dataset(path))
+    values = [row["b"] for row in want.values()]
+    wrong = [*values[:51], values[51][:-1] + bytes([values[51][-1] ^ 1]), *values[52:]]
+    assert 'but they differ in column "b"' in publish_reversed(path, wrong, version, code=1, **options)["error"]
+    assert not publish_reversed(path, values, version, **options).get("warnings")
     assert_same_after_cleanup(path, want)
+
+
+@pytest.mark.parametrize("version", ["2.1", "2.2"])
+def test_publish_compares_payloads(path, version):
+    lance.write_dataset(blob_rows(version=version), path, data_storage_version=version)
+    assert_publish_compares(path, version)
+
+
+@pytest.mark.parametrize("version", ["2.0", "2.1", "2.2"])
+def test_publish_compares_payloads_that_only_some_fragments_have(path, version):
+    ds = lance.write_dataset(numbered(0, 40), path, data_storage_version=version)
+    ds.add_columns(blob_field("b", version))
+    ds.insert(blob_rows(40, 20, version))
+    assert_publish_compares(path, version)
+
+
+@pytest.mark.skipif(LANCE < 14, reason="a table has one file format before release 14")
+def test_publish_compares_payloads_of_a_field_that_went_on_to_version_2(path):
+    ds = lance.write_dataset(blob_rows(0, 40, "2.1"), path, data_storage_version="2.1")
+    lance.write_dataset(blob_rows(40, 20, "2.1"), ds, mode="append", data_storage_version="2.2")
+    assert_publish_compares(path, "2.1", data_storage_version="2.2")
+
+
+@pytest.mark.skipif(LANCE < 14, reason="managed blobs came with release 14")
+def test_publish_refuses_managed_blobs_that_stock_cleanup_would_delete(path):
+    ds = lance.write_dataset(blob_rows(), path, data_storage_version="2.2")
+    report = publish_reversed(path, payloads(), "2.2", code=1, metadata=MANAGED, mode="overwrite")
+    assert "has not opted in" in report["error"]
+    assert lance.dataset(path).get_fragments()[0].data_files() == ds.get_fragments()[0].data_files()
+
+
+@pytest.mark.skipif(LANCE < 14, reason="a table has one file format before release 14")
+def test_version_1_never_goes_into_a_newer_format_beside_it(path):
+    ds = write(path, blob_rows(0, 40, "2.1"), "2.1")
+    lance.write_dataset(numbered(40, 20), ds, mode="append", data_storage_version="2.2")
+    assert_refused(path, "version 1 cannot go into file format 2.2.*--fragments")
+    remap("recluster", path, *SORT, "--fragments", "0-1")
+    lance.dataset(path).delete("id = 5")
+    want = read(lance.dataset(path))
+    lance.dataset(path).update({"key": "key"}, where="id = 6")
+    lance.dataset(path).optimize.compact_files()
+    assert read(lance.dataset(path)) == want
 
 
 @pytest.mark.parametrize("metadata", [None, MANAGED])

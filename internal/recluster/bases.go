@@ -66,10 +66,14 @@ func (p *planner) warnOfForeignBases() {
 			}
 		}
 	}
+	exception := ""
+	if p.HasManagedBlobs() {
+		exception = ". The payloads of managed blobs stay there, so the table still needs that base"
+	}
 	for _, base := range p.Manifest.BasePaths {
 		if left[base.Id] && p.Manifest.GetBranch() == "" {
 			p.Warn(fmt.Sprintf("rows that lie in %s are written to the table's own folder, "+
-				"since that base may be another table's, as in a shallow clone", base.Path))
+				"since that base may be another table's, as in a shallow clone%s", base.Path, exception))
 		}
 	}
 }

@@ -62,7 +62,7 @@ func (m *Move) Compare(
 func withDigests(read *table.Snapshot, column *array.Type) *array.Type {
 	digested := lancefile.WithBlobs(column, array.BlobDigests)
 	version, err := read.FileVersion()
-	if err != nil || lancefile.CheckBlobsWritable(digested, version) != nil {
+	if err != nil || lancefile.CheckBlobsReadable(digested, version) != nil {
 		return column
 	}
 	return digested

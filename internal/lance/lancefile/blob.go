@@ -182,7 +182,23 @@ func CheckBlobsWritable(t *array.Type, version Version) (err error) {
 		case err != nil || leaf.Blobs == array.NoBlobs:
 		case IsBlobV2(leaf) && !version.HasBlobStructs():
 			err = errs.Unsupported("file format %s has no blobs of version 2", version)
-		case !IsBlobV2(leaf) && version.hasPageLayouts():
+		case !IsBlobV2(leaf) && version.HasBlobStructs():
+			// Stock Lance would take the field for version 2, and then fail to update a table of an older format.
+			err = errs.Unsupported("its blobs of version 1 cannot go into file format %s, which other fragments "+
+				"have; move those apart with --fragments", version)
+		}
+	})
+	if err != nil {
+		return errs.At(err, "column %q", t.Name())
+	}
+	return CheckBlobsReadable(t, version)
+}
+
+// CheckBlobsReadable refuses a column from [WithBlobs] whose blobs cannot be found in a file of that version.
+func CheckBlobsReadable(t *array.Type, version Version) (err error) {
+	eachLeaf(t, nil, 0, func(path []*array.Type, _ int) {
+		leaf := path[len(path)-1]
+		if err == nil && leaf.Blobs != array.NoBlobs && !IsBlobV2(leaf) && version.hasPageLayouts() {
 			err = checkBlobPath(path)
 		}
 	})

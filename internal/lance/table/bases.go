@@ -54,19 +54,27 @@ func (s *Snapshot) HoldsTable(ctx context.Context, base *pb.BasePath) (bool, err
 
 // DataDirOf returns the folder that has the data files of a base, or for nil those of the table's root.
 func (s *Snapshot) DataDirOf(baseID *uint32) (string, error) {
-	if baseID == nil {
-		return s.Path(DataDir), nil
+	root, dataDir, err := s.baseRoot(baseID)
+	if dataDir == "" {
+		return strings.TrimRight(root, "/"), err
 	}
-	for _, base := range s.Manifest.BasePaths {
-		if base.Id != *baseID {
-			continue
-		}
-		if base.IsDatasetRoot {
-			return store.Join(base.Path, DataDir), nil
-		}
-		return strings.TrimRight(base.Path, "/"), nil
+	return store.Join(root, dataDir), nil
+}
+
+// baseRoot returns what the URIs of managed blobs in a base are relative to, and the data folder within that.
+func (s *Snapshot) baseRoot(id *uint32) (root, dataDir string, err error) {
+	if id == nil {
+		return s.Root, DataDir, nil
 	}
-	return "", errs.Corrupt("%s does not list base %d", s, *baseID)
+	at := slices.IndexFunc(s.Manifest.BasePaths, func(base *pb.BasePath) bool { return base.Id == *id })
+	if at < 0 {
+		return "", "", errs.Corrupt("%s does not list base %d", s, *id)
+	}
+	base := s.Manifest.BasePaths[at]
+	if base.IsDatasetRoot {
+		return base.Path, DataDir, nil
+	}
+	return base.Path, "", nil
 }
 
 // NewJobID returns a random uuid whose first 4 bytes are a checksum of the rest and of the table's location.

@@ -47,6 +47,10 @@ func (s *Snapshot) checkPresent(ctx context.Context, file *pb.DataFile, blobs []
 		if blob.Kind == lancefile.ExternalBlob || blob.Size == 0 {
 			continue
 		}
+		if blob.Kind >= lancefile.ManagedBlob && !s.HasManagedBlobs() {
+			return errs.Corrupt("%s has managed blobs, but the table has not opted in to those with %s=true, "+
+				"so stock cleanup would delete their payloads", file.Path, managedBlobsKey)
+		}
 		payload, err := s.Locate(file, blob)
 		if err != nil {
 			return err

@@ -55,22 +55,6 @@ type Payload struct {
 	Offset, Size int64
 }
 
-// baseRoot returns what the URIs of managed blobs in a base are relative to, and the data folder within that.
-func (s *Snapshot) baseRoot(id *uint32) (root, dataDir string, err error) {
-	if id == nil {
-		return s.Root, DataDir, nil
-	}
-	at := slices.IndexFunc(s.Manifest.BasePaths, func(base *pb.BasePath) bool { return base.Id == *id })
-	if at < 0 {
-		return "", "", errs.Corrupt("%s does not list base %d", s, *id)
-	}
-	base := s.Manifest.BasePaths[at]
-	if base.IsDatasetRoot {
-		return base.Path, DataDir, nil
-	}
-	return base.Path, "", nil
-}
-
 // AsManaged returns a blob of a data file that is neither inline nor external, as one that no longer depends on
 // that file. It is of the kind ManagedBlob only if it lies in the table's root.
 func (s *Snapshot) AsManaged(file *pb.DataFile, blob lancefile.Blob) (lancefile.Blob, error) {
