@@ -231,10 +231,19 @@ func (m *maintenance) finishEarlierJobs(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if plan, movesRows := j.Kind.(*recluster.Plan); movesRows && plan.Spec.Maintains {
-			if err := m.finishEarlierJob(ctx, j, plan.Spec); err != nil {
-				return err
+		switch plan := j.Kind.(type) {
+		case *recluster.Plan:
+			if plan.Spec.Maintains {
+				err = m.finishEarlierJob(ctx, j, plan.Spec)
 			}
+		case *reindex.Plan:
+			// If it was killed after its commit, no step is due that would come upon it.
+			if plan.Query().Recurs {
+				err = j.EndIfLanded(ctx, m.options)
+			}
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

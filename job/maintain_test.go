@@ -90,6 +90,24 @@ func TestMaintainDropsOldRecordsOfMoves(t *testing.T) {
 	}
 }
 
+func TestMaintainEndsAnExtensionThatWasKilledAfterItsCommit(t *testing.T) {
+	s := &scene{T: t, root: testkit.CopyTable(t, "tiny14")}
+	s.maintain(maintainingTiny(s.options()))
+	s.uncover(uint32(s.head().Manifest.Fragments[0].Id))
+	killed := IndexesOptions{CommitOptions: s.options(), Extend: true}
+	killed.storage = keepingStore{}
+	testkit.Must(Indexes(t.Context(), killed))
+	s.endLeases()
+	if hasNoJob(s) {
+		t.Fatal("the job has ended")
+	}
+	s.maintain(maintainingTiny(s.options()))
+	if !hasNoJob(s) {
+		t.Error("the job is left")
+	}
+	testkit.Check(s.verifyDeep().Err())
+}
+
 func TestMaintainRefusesOptionsThatContradict(t *testing.T) {
 	s := &scene{T: t, root: testkit.CopyTable(t, "tiny14")}
 	before := s.files()

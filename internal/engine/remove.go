@@ -85,6 +85,15 @@ func (j *Job) stopCommits(ctx context.Context, options commit.Options) error {
 	return err
 }
 
+// EndIfLanded removes what is left of a job whose process was killed after its commit.
+func (j *Job) EndIfLanded(ctx context.Context, options commit.Options) error {
+	landed, err := j.Landed(ctx)
+	if err == nil && landed != 0 {
+		j.end(ctx, options)
+	}
+	return err
+}
+
 // end gives up all that a committed job still has: the attempts that did not count, and its folder.
 func (j *Job) end(ctx context.Context, options commit.Options) {
 	cleaned := make(chan error)
