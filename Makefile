@@ -40,7 +40,7 @@ CORE_PACKAGES = $(filter-out $(CLOUD_PACKAGES),$(patsubst github.com/rowremap/re
 KERNEL_USERS = ./simd ./counts ./rowmap ./sweep ./internal/mapfile ./internal/permfile \
 	./internal/lance/lancefile ./internal/lance/rowset ./internal/lance/index/posting ./internal/lance/index/nearest
 
-.PHONY: build install demo check test test-short test-cpu-paths test-race test-arm64 interop interop-sample interop-needs soak
+.PHONY: build install demo check test test-short test-cpu-paths test-race test-arm64 precompile interop interop-sample interop-needs soak
 .PHONY: tools lint lint-plain lint-cloud lint-all generate fuzz fuzz-once
 .PHONY: bench bench-large bench-once bench-indexes bench-recluster clean
 
@@ -68,12 +68,13 @@ check: lint-plain
 # Vetting, which would read all of the cloud SDKs, is left to lint.
 GO_TEST = $(IN_MEMORY) $(GO) test -vet=off
 
+# Here and below, ./job comes first since it takes longest, and would otherwise run alone at the end.
 test:
-	$(GO_TEST) ./...
+	$(GO_TEST) ./job ./...
 
 # The sweeps of injected faults take a sample of their steps.
 test-short:
-	$(GO_TEST) -short ./...
+	$(GO_TEST) -short ./job ./...
 
 # Postings are tested by the files that the tag selects, since the tag itself would rebuild Arrow.
 test-cpu-paths:
@@ -88,12 +89,17 @@ PLAIN_ARROW = -gcflags='github.com/apache/arrow-go/...=-N -l -dwarf=false'
 RACE_FLAGS ?= -short -timeout 30m
 # Without GORACE, each process that a test starts would wait a second before it exits.
 test-race:
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -race $(RACE_FLAGS) $(CORE_PACKAGES)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -race $(RACE_FLAGS) ./job $(CORE_PACKAGES)
 
 # Needs qemu-user. The command tests are left out, as they start arm64 processes of their own.
 ARM64_PACKAGES = $(filter-out ./internal/cli,$(CORE_PACKAGES))
 test-arm64:
-	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64 -timeout 30m -short $(ARM64_PACKAGES)
+	REMAP_EXPECT_KERNELS=neon GOARCH=arm64 GOGC=400 $(GO_TEST) $(PLAIN_ARROW) -exec qemu-aarch64 -timeout 30m -short ./job $(ARM64_PACKAGES)
+
+# What those two compile, for when the cores would otherwise be idle.
+precompile:
+	CGO_ENABLED=1 GOGC=400 $(GO) build $(PLAIN_ARROW) -race ./job
+	GOARCH=arm64 GOGC=400 $(GO) build $(PLAIN_ARROW) ./job
 
 interop-needs: build $(OLD_VENV)/ready $(TOOLS)/lance-table-$(LANCE_CRATE_VERSION)
 	$(GO) build -o bin/ ./interop/parity ./interop/codec
