@@ -80,8 +80,8 @@ func TestTheTasksOfAPublishStopAtAConflict(t *testing.T) {
 	before := s.files()
 	_, err := WorkJob(t.Context(), JobOptions{CommitOptions: s.options()})
 	testkit.WantError(t, err, ErrConflict)
-	isNewSegment := func(file string) bool { return strings.HasPrefix(file, "_indices") && !slices.Contains(before, file) }
-	if slices.ContainsFunc(s.files(), isNewSegment) {
+	isNew := func(file string) bool { return strings.HasPrefix(file, "_indices") && !slices.Contains(before, file) }
+	if slices.ContainsFunc(s.files(), isNew) {
 		t.Error("a task has run")
 	}
 }

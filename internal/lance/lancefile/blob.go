@@ -198,9 +198,10 @@ func CheckBlobsWritable(t *array.Type, version Version) (err error) {
 func CheckBlobsReadable(t *array.Type, version Version) (err error) {
 	eachLeaf(t, nil, 0, func(path []*array.Type, _ int) {
 		leaf := path[len(path)-1]
-		if err == nil && leaf.Blobs != array.NoBlobs && !IsBlobV2(leaf) && version.hasPageLayouts() {
-			err = checkBlobPath(path)
+		if err != nil || leaf.Blobs == array.NoBlobs || IsBlobV2(leaf) || !version.hasPageLayouts() {
+			return
 		}
+		err = checkBlobPath(path)
 	})
 	return errs.At(err, "column %q", t.Name())
 }
