@@ -499,6 +499,15 @@ def test_publish_compares_payloads_of_a_field_that_went_on_to_version_2(path):
     assert_publish_compares(path, "2.1", data_storage_version="2.2")
 
 
+@pytest.mark.skipif(LANCE < 14, reason="a table has one file format before release 14")
+def test_publish_does_not_turn_a_field_into_version_2(path):
+    ds = lance.write_dataset(blob_rows(0, 40, "2.1"), path, data_storage_version="2.1")
+    lance.write_dataset(numbered(40, 20), ds, mode="append", data_storage_version="2.2")
+    values = [*payloads(0, 40), *[None] * 20]
+    report = publish_reversed(path, values, "2.1", code=1, data_storage_version="2.2")
+    assert "write the fragments with the table's schema" in report["error"]
+
+
 @pytest.mark.skipif(LANCE < 14, reason="managed blobs came with release 14")
 def test_publish_refuses_managed_blobs_that_stock_cleanup_would_delete(path):
     ds = lance.write_dataset(blob_rows(), path, data_storage_version="2.2")
