@@ -237,9 +237,8 @@ func (m *maintenance) finishEarlierJobs(ctx context.Context) error {
 				err = m.finishEarlierJob(ctx, j, plan.Spec)
 			}
 		case *reindex.Plan:
-			// If it was killed after its commit, no step is due that would come upon it.
 			if plan.Query().Recurs {
-				err = j.EndIfLanded(ctx, m.options)
+				err = m.endIfLanded(ctx, j)
 			}
 		}
 		if err != nil {
@@ -247,6 +246,16 @@ func (m *maintenance) finishEarlierJobs(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// endIfLanded is for an index job that was killed after its commit, since no step is due that would come upon it.
+func (m *maintenance) endIfLanded(ctx context.Context, j *engine.Job) error {
+	ended, err := j.EndIfLanded(ctx, m.options)
+	if err != nil || !ended {
+		return err
+	}
+	// The release of its pin may have made a version.
+	return m.judgeAgain(ctx)
 }
 
 func (m *maintenance) finishEarlierJob(ctx context.Context, j *engine.Job, spec recluster.Spec) error {

@@ -62,7 +62,7 @@ func (w *Watch) Check(ctx context.Context, latest *table.Snapshot) error {
 		return err
 	}
 	if landed != 0 {
-		return errs.Conflict("job %s has been committed meanwhile, as version %d", id, landed)
+		return errs.Conflict("another process has committed this job meanwhile, as version %d", landed)
 	}
 	return conflict
 }

@@ -85,13 +85,14 @@ func (j *Job) stopCommits(ctx context.Context, options commit.Options) error {
 	return err
 }
 
-// EndIfLanded removes what is left of a job whose process was killed after its commit.
-func (j *Job) EndIfLanded(ctx context.Context, options commit.Options) error {
+// EndIfLanded removes what is left of a job whose process was killed after its commit, and reports whether it did.
+func (j *Job) EndIfLanded(ctx context.Context, options commit.Options) (bool, error) {
 	landed, err := j.Landed(ctx)
-	if err == nil && landed != 0 {
-		j.end(ctx, options)
+	if err != nil || landed == 0 {
+		return false, err
 	}
-	return err
+	j.end(ctx, options)
+	return true, nil
 }
 
 // end gives up all that a committed job still has: the attempts that did not count, and its folder.

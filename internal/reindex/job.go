@@ -195,7 +195,11 @@ func (w *worker) Do(ctx context.Context, tasks []engine.Task) error {
 	if err != nil {
 		return err
 	}
-	if err := change.CheckCommits(ctx, w.run.Head); err != nil {
+	latest, err := w.run.Latest(ctx)
+	if err != nil {
+		return err
+	}
+	if err := change.CheckCommits(ctx, latest); err != nil {
 		return err
 	}
 	if change.Destinations() == 0 {
