@@ -42,9 +42,9 @@ def sizes(path):
     return {d.name: d.total_size_bytes for d in lance.dataset(path).describe_indices()}
 
 
-def assert_ordinary(path):
+def assert_ordinary(path, *trim_options):
     assert remap("inspect", path)["history"] == []
-    assert remap("indexes", path)["status"] == remap("trim", path)["status"] == "nothing_to_do"
+    assert remap("indexes", path)["status"] == remap("trim", path, *trim_options)["status"] == "nothing_to_do"
 
 
 def prove(path, names, move):
@@ -218,7 +218,8 @@ def test_a_version_0_history_and_old_files(path):
     want, version = content(path), lance.dataset(path).version
     assert remap("trim", path)["status"] == "nothing_to_do"
     assert remap("indexes", path)["trimmed_transitions"] == 2
-    assert_ordinary(path)
+    # The records of these moves are as old as the table, and must not be due whenever the test runs.
+    assert_ordinary(path, "--older-than", "876000h")
     ds = lance.dataset(path)
     assert content(path).equals(want) and remap("verify", path, "--deep")["ok"] and ds.version == version + 1
     for query in ["cat = 3", "cat IS NULL", "num < 2000", "num IS NULL"]:
