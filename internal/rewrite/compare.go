@@ -25,6 +25,8 @@ func (m *Move) Compare(
 	for i, column := range all {
 		all[i] = withDigests(read, column)
 	}
+	// The commit refuses a destination that lacks a column of its sources, and says so more clearly.
+	all = slices.DeleteFunc(all, m.lacksColumn)
 	var sources []*pb.DataFragment
 	for _, source := range m.Sources {
 		sources = append(sources, read.Fragment(source.ID))
@@ -56,6 +58,13 @@ func (m *Move) Compare(
 		return nil, m.refuse(difference, m.likelyCause(difference))
 	}
 	return skipped, nil
+}
+
+// lacksColumn reports whether some destination with rows has no data for a column.
+func (m *Move) lacksColumn(column *array.Type) bool {
+	return slices.ContainsFunc(m.Destinations, func(destination *pb.DataFragment) bool {
+		return destination.PhysicalRows > 0 && !table.HasData(destination, column)
+	})
 }
 
 // withDigests returns a column whose blobs are compared by their payloads, unless those cannot be read.
